@@ -15,7 +15,7 @@ inputs:
     description: More arguments for `leakrepro check`, quoted as in a shell. Nothing in them is expanded.
     default: ""
   python:
-    description: The interpreter, 3.11 or newer, that has your libraries.
+    description: The interpreter, 3.10 or newer, that has your libraries.
     default: python
   install:
     description: Install this revision of leakrepro with pip. Set it to false if the job has installed it.

@@ -2,10 +2,10 @@
 
 import datetime
 import re
-import tomllib
 from typing import Annotated, Any, Literal
 
 import msgspec
+import tomli
 from msgspec import Meta, Struct, field
 
 from leakrepro.catalog.knobs import Value
@@ -90,7 +90,7 @@ def read_metadata(source: str) -> tuple[list[str], Metadata]:
     """The requirements and the `[tool.leakrepro]` table. Both are optional."""
     try:
         block = msgspec.convert(_read_block(source), _Block)
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+    except (tomli.TOMLDecodeError, msgspec.ValidationError) as error:
         raise BadInputError(f"its `# /// script` block is wrong: {error}. See docs/writing-scenarios.md.") from error
     metadata = block.tool.leakrepro
     metadata.variants = {DEFAULT_VARIANT: Variant()} | metadata.variants
@@ -105,7 +105,7 @@ def _read_block(source: str) -> dict[str, Any]:
     lines = [""] * (source.count("\n", 0, opening.start()) + 1)
     for line in source[opening.end() + 1 :].split("\n"):
         if line.rstrip() == "# ///":
-            return tomllib.loads("\n".join(lines))
+            return tomli.loads("\n".join(lines))
         if not line.startswith("#"):
             break
         lines.append(line[1:].removeprefix(" "))

@@ -1,4 +1,4 @@
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from typing import Annotated
 
 import typer
@@ -36,7 +36,7 @@ def prune(
         raise BadInputError(f"There is no environment {unknown[0]!r}. `leakrepro env list` gives their names.")
     chosen = [environment for name, environment in known.items() if not names or name in names]
     if unused_days is not None:
-        chosen = [each for each in chosen if datetime.now(UTC) - each.last_used >= timedelta(days=unused_days)]
+        chosen = [each for each in chosen if datetime.now(timezone.utc) - each.last_used >= timedelta(days=unused_days)]
     removed = [each for each in chosen if cache.remove_unless_in_use(cache.folder_for(each.name))]
     in_use = [each for each in chosen if each not in removed]
     if json:

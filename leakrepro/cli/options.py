@@ -3,7 +3,7 @@
 import re
 import sys
 from datetime import date, timedelta
-from enum import StrEnum
+from enum import Enum
 from typing import TYPE_CHECKING, Annotated
 
 import msgspec
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from leakrepro.experiments.single import Display
 
 
-class DeviceChoice(StrEnum):
+class DeviceChoice(str, Enum):
     cpu = "cpu"
     gpu = "gpu"
 

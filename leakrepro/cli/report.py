@@ -1,5 +1,5 @@
 import os
-from enum import StrEnum
+from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +12,7 @@ from leakrepro.views.console import emit, emit_verbatim, literal, make_console
 SHORTEST_REDACTION = 3
 
 
-class Template(StrEnum):
+class Template(str, Enum):
     pytorch = "pytorch"
     jax = "jax"
     flax = "flax"
@@ -54,7 +54,9 @@ def report(
     document, result = load_result(path)
     if os.path.realpath(path) == os.path.realpath(folder / "record.json"):
         raise BadInputError(f"The report would replace {path} with a redacted copy. Give another --out.")
-    attachment = build_attachment(document, result, template=template, redact=redact or [], keep=keep or [])
+    attachment = build_attachment(
+        document, result, template=template and template.value, redact=redact or [], keep=keep or []
+    )
     paths = save_attachment(attachment, folder, force=force)
 
     if json:

@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections.abc import Sequence
-from datetime import UTC, date, datetime
+from datetime import date, datetime, timezone
 
 from packaging.utils import canonicalize_name
 
@@ -218,7 +218,7 @@ class _Search:
         bisection = Bisection(
             format=FORMAT,
             leakrepro=__version__,
-            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
             title=self.runner.title,
             outcome="interrupted" if interrupted else "completed" if len(judged) >= 2 else "crashed",
             package=self.runner.package,

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 
 from leakrepro import __version__
@@ -118,7 +118,7 @@ def _assemble(
     return Comparison(
         format=FORMAT,
         leakrepro=__version__,
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         title=title,
         outcome="completed",
         conclusion=" ".join([*refusal, conclusion.conclude(entries, repeatable)]),

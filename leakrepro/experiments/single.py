@@ -4,7 +4,7 @@ import functools
 import hashlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import NamedTuple
 
@@ -98,7 +98,7 @@ def make_record(measurement: Measurement, workload: ScenarioRun | CommandRun) ->
         **msgspec.structs.asdict(measurement),
         format=FORMAT,
         leakrepro=__version__,
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         scenario=workload if isinstance(workload, ScenarioRun) else None,
         command=workload if isinstance(workload, CommandRun) else None,
         verdict=verdict,

@@ -1,7 +1,7 @@
 """Run a scenario at several sizes, and predict others."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from typing import NamedTuple
 
 from leakrepro import __version__
@@ -51,7 +51,7 @@ def run_sweep(runner: PointRunner, grid: Grid, questions: Questions, memory: Mem
     sweep = Sweep(
         format=FORMAT,
         leakrepro=__version__,
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         title=describe_selection(runner.base).label,
         outcome="interrupted" if interrupted else _outcome(points),
         memory=memory,

@@ -18,7 +18,8 @@ class Source:
         self._passes: dict[str, set[int]] = {}
         try:
             if Path(path).is_file() and Path(path).stat().st_size < MIB:
-                with tokenize.open(path) as file, warnings.catch_warnings(action="ignore"):
+                with tokenize.open(path) as file, warnings.catch_warnings():
+                    warnings.simplefilter("ignore")
                     self.lines = file.read().split("\n")
                     self._index(ast.parse("\n".join(self.lines)))
         except (OSError, SyntaxError, ValueError, RecursionError):

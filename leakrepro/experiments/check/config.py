@@ -2,10 +2,11 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import tomli
 
 from leakrepro.errors import BadInputError, suggest
 from leakrepro.experiments.check.definition import Check, define_check, name_of, overridden, read_keys
@@ -51,8 +52,8 @@ def find_config(given: str | None) -> Config | None:
 def _read_config(path: Path) -> Config:
     text = _read_text(path)
     try:
-        document = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        document = tomli.loads(text)
+    except (tomli.TOMLDecodeError, RecursionError) as error:
         raise BadInputError(f"{path} is not valid TOML: {error}. Fix that line.") from error
     section = _our_section(document, path)
     tables = section.get("check", [])

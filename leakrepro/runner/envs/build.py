@@ -6,7 +6,7 @@ import importlib.metadata
 import logging
 import os
 import time
-from datetime import UTC, date, datetime
+from datetime import date, datetime, timezone
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,7 +77,7 @@ def _digest(recipe: Recipe, indexes: Indexes) -> str:
 
 def _edition(recipe: Recipe) -> str:
     """The past is built once, the newest releases once a day, and a checkout or a branch for each command."""
-    today = datetime.now(UTC).date()
+    today = datetime.now(timezone.utc).date()
     if _by_address(recipe):
         return f"-{_THIS_COMMAND}"
     return "" if not recipe.requirements or (recipe.as_of and recipe.as_of < today) else f"-{today:%Y%m%d}"

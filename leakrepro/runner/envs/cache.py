@@ -6,7 +6,7 @@ import logging
 import os
 import shutil
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 
 import msgspec
@@ -93,7 +93,7 @@ def describe(folder: Path) -> CachedEnvironment:
         name=folder.name.removeprefix(_PREFIX),
         path=str(folder),
         bytes=_size(folder),
-        last_used=datetime.fromtimestamp(int(changed), UTC),
+        last_used=datetime.fromtimestamp(int(changed), timezone.utc),
         in_use=in_use,
         environment=built,
     )

@@ -4,7 +4,7 @@ import os
 import ssl
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import UTC, date
+from datetime import date, timezone
 from typing import NamedTuple
 
 import requests
@@ -92,7 +92,7 @@ def _files(package: str, indexes: Indexes) -> Iterator[_File]:
 
 
 def _describe(file: DistributionPackage) -> _File:
-    day = file.upload_time.astimezone(UTC).date() if file.upload_time else None
+    day = file.upload_time.astimezone(timezone.utc).date() if file.upload_time else None
     return _File(file.filename, day, file.is_yanked, file.requires_python)
 
 

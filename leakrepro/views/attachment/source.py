@@ -24,7 +24,8 @@ def read_source(text: str, *, drop_main: bool) -> Source | None:
     text = _SCRIPT_BLOCK.sub("", re.sub(r"\r\n?", "\n", text), count=1)
     text = re.sub(r"\A#!.*\n", "", text)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             tree = ast.parse(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
