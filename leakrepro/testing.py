@@ -45,6 +45,8 @@ class LeakAssertion:
     def _check(self, workload: Any, setup: Callable[[], Step] | None, keys: dict[str, Any]) -> Checked:
         if sum(given is not None for given in (workload, setup, keys.get("command"))) != 1:
             raise BadInputError("Give assert_no_leak one of: a step function, a scenario, setup= or command=.")
+        if "tolerance" in keys:
+            raise BadInputError("tolerance applies to a baseline, and a test has none. Use max_peak or max_growth.")
         if isinstance(workload, str | os.PathLike):
             keys["scenario"] = workload
         elif "command" not in keys:

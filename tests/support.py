@@ -13,7 +13,7 @@ import textwrap
 import time
 from pathlib import Path
 
-from leakrepro.experiments.single import make_record
+from leakrepro.experiments.judging import make_record
 from leakrepro.record.model import Curve, Machine, Measurement, ScenarioRun, Settings
 from leakrepro.units import GIB, MIB
 

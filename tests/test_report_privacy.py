@@ -9,7 +9,7 @@ import zipfile
 import pytest
 
 from leakrepro.catalog.scenario import builtin_paths
-from leakrepro.experiments.single import make_record
+from leakrepro.experiments.judging import make_record
 from leakrepro.record.model import CommandRun, ScenarioRun
 from leakrepro.record.redaction import Redactor
 from leakrepro.record.storage import encode

@@ -11,7 +11,7 @@ import pytest
 
 from leakrepro.catalog.metadata import read_metadata
 from leakrepro.catalog.scenario import builtin_scenarios
-from leakrepro.experiments.single import make_record
+from leakrepro.experiments.judging import make_record
 from leakrepro.record.environment import BuiltEnvironment
 from leakrepro.record.model import CommandRun, ScenarioRun, Settings
 from leakrepro.units import KIB, MIB

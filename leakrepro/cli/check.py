@@ -43,6 +43,9 @@ def rule_options(
     rerun: Annotated[
         bool | None, typer.Option(help="Allow more than one run. Default: for scenarios, not for commands.")
     ] = None,
+    explain: Annotated[
+        bool | None, typer.Option(help="Say what keeps the memory in a failed check, and the line to change.")
+    ] = None,
 ) -> dict[str, Any]:
     """The keys of a check that were given as flags."""
     given = {name.replace("_", "-"): value for name, value in locals().items() if value is not None}
@@ -80,7 +83,7 @@ def check(
     from leakrepro.experiments.check.gate import run_checks, sum_up
     from leakrepro.experiments.check.plan import choose_baseline, plan_catalog, plan_checks, take_shard
 
-    overrides = _typed_options(context, how) | rules  # both have a `rerun`, and the flag is the rule
+    overrides = _typed_options(context, how) | rules  # both have `rerun` and `explain`, and the flags are the rules
     if knobs := given_knobs(context):
         overrides["knobs"] = knobs
     if command := given_command(context):

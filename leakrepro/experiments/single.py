@@ -4,24 +4,19 @@ import functools
 import hashlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from datetime import datetime, timezone
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
-from leakrepro import __version__
-from leakrepro.analysis.cause import diagnose
-from leakrepro.analysis.verdict import graver, judge
 from leakrepro.catalog.metadata import Variant
-from leakrepro.catalog.search import closest_example
 from leakrepro.catalog.selection import Selection
 from leakrepro.errors import LeakreproError
 from leakrepro.experiments.environments import interpreter_for_scenario, note_environment
+from leakrepro.experiments.judging import make_record
 from leakrepro.experiments.options import Options
 from leakrepro.experiments.retest import retest, second_log, second_test
-from leakrepro.record.model import FORMAT, CommandRun, Example, Measurement, Record, ScenarioRun, Settings
+from leakrepro.record.model import Record, ScenarioRun, Settings
 from leakrepro.record.progress import OnProgress
 from leakrepro.record.storage import choose_destination, choose_log, fresh_name, save_document
 from leakrepro.runner import machine
@@ -83,37 +78,6 @@ def run_scenario(
                 retest(record, again, lambda how: measure(how, second_log(log), interrupts, on_progress))
             save_document(record, path)
     return SavedRun(record, path, log)
-
-
-def make_record(measurement: Measurement, workload: ScenarioRun | CommandRun) -> Record:
-    verdict = host = judge(measurement)
-    gpu = judge(measurement, "gpu") if measurement.settings.device == "gpu" else None
-    if gpu:
-        verdict = graver(host, gpu)
-    diagnosis = diagnose(measurement, verdict)
-    is_builtin = isinstance(workload, ScenarioRun) and workload.path is None  # which describes its own fixes
-    if diagnosis.cause and not is_builtin:
-        diagnosis.example = _example_of(diagnosis.cause, measurement)
-    return Record(
-        **msgspec.structs.asdict(measurement),
-        format=FORMAT,
-        leakrepro=__version__,
-        created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        scenario=workload if isinstance(workload, ScenarioRun) else None,
-        command=workload if isinstance(workload, CommandRun) else None,
-        verdict=verdict,
-        host_verdict=host if gpu else None,
-        gpu_verdict=gpu,
-        diagnosis=diagnosis,
-    )
-
-
-def _example_of(cause: str, measurement: Measurement) -> Example | None:
-    scenario = closest_example(cause, measurement.versions)
-    if scenario is None:
-        return None
-    command = f"leakrepro compare {scenario.name}{'' if scenario.metadata.shows_today(cause) else ' --as-reported'}"
-    return Example(scenario=scenario.name, title=scenario.metadata.title, command=command)
 
 
 def describe_selection(selection: Selection) -> ScenarioRun:

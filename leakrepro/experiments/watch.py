@@ -3,23 +3,18 @@
 from pathlib import Path
 from typing import Literal
 
-from leakrepro.analysis.processes import judge_processes
-from leakrepro.analysis.verdict import GRAVITY
 from leakrepro.errors import LeakreproError
 from leakrepro.experiments.environments import interpreter_for_command, note_environment
+from leakrepro.experiments.judging import gravest_record
 from leakrepro.experiments.options import Options
 from leakrepro.experiments.retest import retest, second_log, second_test
-from leakrepro.experiments.single import Display, SavedRun, make_record, no_display
-from leakrepro.record.model import Record, Settings
+from leakrepro.experiments.single import Display, SavedRun, no_display
+from leakrepro.record.model import Settings
 from leakrepro.record.storage import choose_destination, choose_log, fresh_name, save_document
 from leakrepro.runner import machine
-from leakrepro.runner.command import Launch, View, measure_command, measure_running_job
+from leakrepro.runner.command import Launch, measure_command, measure_running_job
 from leakrepro.runner.process import AttachedProcess
 from leakrepro.runner.signals import ENDING_SIGNALS, PASSED_SIGNALS, catch_interrupts
-from leakrepro.units import MIB
-
-# Work that follows training decides the verdict only if it leaks this much, or leaks descriptors.
-LATER_LEAK = 16 * MIB
 
 
 def watch_command(
@@ -48,14 +43,14 @@ def watch_command(
         except LeakreproError:
             log.unlink(missing_ok=True)
             raise
-        record = _gravest_record(views)
+        record = gravest_record(views)
         note_environment(record, interpreter.built)
         if (test := second_test(record)) and not options.rerun:
             record.diagnosis.evidence.append(f"With --rerun, the command is run again to {test}.")
         save_document(record, path)
         if test and options.rerun:
             quiet, again = launch._replace(output="log"), second_log(log)
-            retest(record, settings, lambda how: _gravest_record(measure_command(quiet, how, again, signals, None)))
+            retest(record, settings, lambda how: gravest_record(measure_command(quiet, how, again, signals, None)))
             save_document(record, path)
     return SavedRun(record, path, log)
 
@@ -69,7 +64,7 @@ def watch_running_job(pid: int, options: Options, out: str | None, display: Disp
     with catch_interrupts() as signals:
         with display(f"process {pid} (Ctrl-C ends the watch, not the job)", settings) as on_progress:
             view = measure_running_job(job, settings, signals, on_progress)
-        record = _gravest_record([view])
+        record = gravest_record([view])
         save_document(record, path)
     return SavedRun(record, path, choose_log(name))
 
@@ -87,23 +82,3 @@ def _settings(options: Options, memory_limit: int | None) -> Settings:
         env=options.env,
         explain=options.explain,
     )
-
-
-def _gravest_record(views: list[View]) -> Record:
-    """One leaking rank is a leak. Among equals, the one whose own memory grows."""
-    mains = [make_record(view.measurement, view.command) for view in views if not view.is_later_work]
-    later = [make_record(view.measurement, view.command) for view in views if view.is_later_work]
-    later = [r for r in later if r.verdict.label == "leak"]
-    later = [r for r in later if r.verdict.descriptors or (r.verdict.growth_bytes or 0) >= LATER_LEAK]
-
-    def gravity(record: Record) -> tuple[int, bool, float]:
-        verdict = record.verdict
-        rate = verdict.bytes_per_step or verdict.bytes_per_second or 0
-        return GRAVITY.index(verdict.label), verdict.layer in record.samples.layers, rate * verdict.leaks_memory
-
-    record = max(mains, key=gravity)
-    if later and record.verdict.label != "leak":
-        record = max(later, key=gravity)
-        record.warnings.append(f"The {mains[0].steps:,} steps of the main loop came before these, and did not leak.")
-    record.process_verdicts = judge_processes(record, {each.pid: each for each in [*mains, record] if each.pid})
-    return record

@@ -132,6 +132,7 @@ class Measurement(Struct, kw_only=True):
     steps: Count
     step_source: StepSource = "probe"
     step_site: str | None = None  # the loop that was followed, as FILE:LINE
+    most_steps: Count = 0  # of any one phase or process, which may be more than `steps`
     seconds: float
     probe_seconds: float | None = None  # what a watched process spent on being measured
     peak_bytes: Count | None
@@ -151,6 +152,7 @@ class Measurement(Struct, kw_only=True):
     inspection: Inspection | None = None  # with --explain
     reference: Reference | None = None
     warnings: list[str] = []
+    uncaught: list[str] = []  # exceptions that ended a thread or a process, though the command went on
     traceback: str = ""
     log_tail: str = ""
 

@@ -22,6 +22,7 @@ STATUS_WORDS: dict[Status, str] = {
     "invalid": "invalid",
     "skipped": "skipped",
 }
+_TELLING_FACTS = ("Decided by", "Cause", "Holder", "Line", "Usual fix")
 _STYLES = {"passed": "green", "failed": "red", "skipped": "dim"}
 
 
@@ -85,7 +86,7 @@ def evidence(checked: Checked) -> list[tuple[str, str]]:
     if record and result.status == "failed":
         if record.verdict.reason not in result.message:
             rows.append(("Verdict", f"{record.verdict.label.capitalize()}. {record.verdict.reason}"))
-        rows += [("Cause", summary.cause(record)), ("Usual fix", record.diagnosis.fix or "")]
+        rows += [row for row in summary.facts(record) if row[0] in _TELLING_FACTS]
     rows += [("Suspects", "; ".join(result.suspects)), *(("Note", note) for note in result.notes)]
     return [row for row in rows if row[1]]
 

@@ -169,6 +169,7 @@ _OPTION_KEYS: dict[str, Reader] = {
     "as-of": _date,
     "as-reported": _switch,
     "isolated": _switch,
+    "explain": _switch,
 }
 _KEYS = _WORKLOAD_KEYS | _RULE_KEYS | _OPTION_KEYS
 
@@ -177,7 +178,7 @@ def read_keys(table: Mapping[str, object], prefix: str = "") -> dict[str, Any]:
     """Checked values, by field name. `prefix` is what errors put before a key, such as `--`."""
     values: dict[str, Any] = {}
     for spelling, value in table.items():
-        key = flag_name(spelling)
+        key = flag_name(spelling.removesuffix("_"))  # Python code cannot write with=, so it writes with_=
         if key not in _KEYS:
             raise BadInputError(f"there is no key {spelling!r}. {suggest(key, _KEYS)}")
         if _field(key) in values:

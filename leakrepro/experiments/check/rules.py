@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from leakrepro.experiments.check.definition import ANY, NO_LEAK, Check
 from leakrepro.record.gate import Breach, Rule
 from leakrepro.record.model import Record, Verdict
-from leakrepro.units import MIB, format_size
+from leakrepro.units import MIB, format_size, plural
 
 # A failure is marginal if it is within this share of its limit, or is a leak of less than this in all.
 MARGIN = 0.25
 CLEAR_LEAK = 16 * MIB
+LEAST_SHARE_OF_STEPS = 0.5  # of those asked for, since a loop that is counted from its variable can miss some
 NEARLY_ALL = 0.8  # of the descriptor limit, since the last reading comes some steps before the end
 
 _FITS = (NO_LEAK, ANY, "stable", "plateau")  # expectations that rule out running out of memory
@@ -88,6 +89,20 @@ def over_rate(rule: Rule, verdict: Verdict, limit: float | None, why: str = "") 
 def _told_apart(observed: float, limit: float) -> tuple[str, str]:
     rounded = format_size(observed), format_size(limit)
     return rounded if rounded[0] != rounded[1] else (f"{observed:,.0f} B", f"{limit:,.0f} B")
+
+
+def cut_short(first: Record, latest: Record) -> str | None:
+    """A run that did not do its work cannot pass, however level its curve."""
+    done, asked = max(latest.steps, latest.most_steps), first.settings.steps
+    got = f"It got through {plural(done, 'step')}" + (f" of the {asked:,} asked for" if asked else "")
+    if latest.outcome != "completed":
+        return None  # it ran out of memory or of files, which is a result
+    if latest.uncaught:
+        return f"{latest.uncaught[0].rstrip('.')}. {got}. Fix that error, and check again."
+    if asked and done < LEAST_SHARE_OF_STEPS * asked:
+        marking = ", or mark its steps with leakrepro.step()" if latest.step_source == "time" else ""
+        return f"{got}, which is under half. Make it run for longer, or lower steps{marking}."
+    return None
 
 
 def unmeasured_limit(check: Check, sized: Record, shaped: Record) -> str | None:

@@ -5,6 +5,7 @@ earlier tests would have shaped the heap. A fork would hang frameworks that have
 """
 
 import sys
+import sysconfig
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
@@ -18,10 +19,14 @@ import inspect
 import pickle
 import sys
 
-sys.path[:] = {path!a}
+if sys.prefix == {prefix!a}:
+    sys.path[:] = {path!a}
+else:  # an environment that `with` or `python` chose, whose releases are the ones to measure
+    sys.path[:] = [*{project!a}, *sys.path, {helpers!a}]
 
-with open({pickled!a}, "rb") as file:
-    function = pickle.load(file)
+if sys.version_info[:2] == {version}:
+    with open({pickled!a}, "rb") as file:
+        function = pickle.load(file)
 
 
 def takes_index(step):
@@ -35,6 +40,8 @@ def takes_index(step):
 
 
 def run(probe):
+    if sys.version_info[:2] != {version}:
+        probe.refuse("A function can only be sent to Python %d.%d, which runs the tests. Use a scenario." % {version})
     step = function() if {is_setup} else function
     if not callable(step):
         probe.refuse("setup must return the step function.")
@@ -71,6 +78,28 @@ def scenario_for(function: Callable[..., object], is_setup: bool, folder: Path, 
     finally:
         for module in by_value:
             cloudpickle.unregister_pickle_by_value(module)
+    helpers = folder / "helpers"  # unpickling needs cloudpickle, which another environment may lack
+    helpers.mkdir()
+    (helpers / "cloudpickle").symlink_to(Path(cloudpickle.__file__).parent)
+    folders = list(map(str, sys.path))
     path = folder / "step_function.py"
-    path.write_text(_SCENARIO.format(path=list(map(str, sys.path)), pickled=str(pickled), is_setup=is_setup))
+    source = _SCENARIO.format(
+        prefix=sys.prefix,
+        version=sys.version_info[:2],
+        path=folders,
+        project=[entry for entry in folders if not _is_interpreters_own(entry)],
+        helpers=str(helpers),
+        pickled=str(pickled),
+        is_setup=is_setup,
+    )
+    path.write_text(source)
     return path
+
+
+def _is_interpreters_own(folder: str) -> bool:
+    """The standard library and installed packages, as against the project under test."""
+    library = Path(sysconfig.get_path("stdlib"))
+    path = Path(folder)
+    return (
+        path.name in ("site-packages", "dist-packages") or path.is_relative_to(library) or path.parent == library.parent
+    )

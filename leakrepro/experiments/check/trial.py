@@ -64,7 +64,8 @@ class Trial:
         return instead and f"It needs {check.needs}, and {instead}."
 
     def _run(self, steps: int | None) -> None:
-        workload, options = self._check.workload, msgspec.structs.replace(self._check.options, steps=steps)
+        workload = self._check.workload
+        options = msgspec.structs.replace(self._check.options, steps=steps, rerun=self._check.rerun)
         if isinstance(workload, Command):
             argv, cwd, pin_device = workload
             run = watch_command(argv, options, None, self._display, cwd=cwd, capture=True, pin_device=pin_device)
@@ -90,6 +91,8 @@ class Trial:
             found = of_peak + of_curve
             if any(map(self._stands, found)):
                 return self._fail(found)
+            if problem := rules.cut_short(self._runs[0].record, self._runs[-1].record):
+                raise _UnmeasuredError(problem, self._runs[-1].record.traceback)
             if of_peak:
                 self._confirm(of_peak, self._check.steps)
             elif of_curve:
