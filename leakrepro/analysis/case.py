@@ -10,7 +10,7 @@ from leakrepro.analysis.cause import Growth
 from leakrepro.analysis.findings import curve_of
 from leakrepro.analysis.holders import Rise, Suspect, accounting, find_suspects, rise_of
 from leakrepro.record import layers
-from leakrepro.record.inspection import Emptying, Holder, Inspection, Look, Trace
+from leakrepro.record.inspection import Holder, Inspection, Look, Trace
 from leakrepro.record.model import Diagnosis
 from leakrepro.units import format_number
 
@@ -75,18 +75,16 @@ class Case:
         count, kind = format_number(float(f"{pace:.2g}")), suspect.holder.entry_kind
         return f"{count} {'entry' if count == '1' else 'entries'}{f' ({kind})' if kind else ''} and "
 
-    def emptied(self, suspect: Suspect) -> float | None:
-        for emptying in self.inspection.emptyings:
-            if (emptying.pid, emptying.holder) == (suspect.pid, suspect.holder.path):
-                return self.freed_by(emptying)
-        return None
-
-    def freed_by(self, emptying: Emptying) -> float | None:
-        freed = emptying.freed
-        if self.on_gpu:
-            return freed.get(layers.GPU_ALLOCATED)
-        in_use = freed.get(layers.LIVE, 0) + freed.get(layers.OBJECTS, 0) * layers.BYTES_PER_OBJECT
-        return max(in_use, freed.get(layers.ANON, 0))
+    def retained_share(self, suspect: Suspect, total: str = "size") -> float | None:
+        """How much of what it gained is kept by nothing else. None if that was not tested."""
+        start = getattr(suspect.sightings[0].before, total)
+        tested = [(getattr(h.after, total), getattr(h.retained, total)) for h in suspect.sightings if h.retained]
+        if not tested or tested[-1][0] <= start:
+            return None
+        (first, first_kept), (last, last_kept) = tested[0], tested[-1]
+        # What it shares from the start, such as the model, says nothing of the growth.
+        between_tests = (last_kept - first_kept) / (last - first) if last - first >= (last - start) / 4 else 0
+        return float(max(0, between_tests, 1 - (last - last_kept) / (last - start)))
 
     def at_holder(self, diagnosis: Diagnosis, suspect: Suspect) -> Diagnosis:
         traces = [trace for trace in self.inspection.traces if trace.pid == suspect.pid]

@@ -75,7 +75,7 @@ def diagnose(measurement: Measurement, verdict: Verdict) -> Diagnosis:
         return found
     from leakrepro.analysis.explanation import explain_descriptors
 
-    return explain_descriptors(descriptors, measurement.inspection, found)
+    return explain_descriptors(measurement.samples, measurement.inspection, found)
 
 
 def _diagnose_memory(measurement: Measurement, verdict: Verdict) -> Diagnosis:

@@ -1,5 +1,6 @@
 """Sharpen a diagnosis with what --explain saw: the holder, the line, and what was ruled out."""
 
+import numpy as np
 from msgspec.structs import replace
 
 from leakrepro.analysis import lines
@@ -12,7 +13,7 @@ from leakrepro.analysis.kept import growing_graph, held_by, kept, kept_at_once, 
 from leakrepro.analysis.unheld import nothing_kept, unheld
 from leakrepro.record import layers
 from leakrepro.record.inspection import Inspection
-from leakrepro.record.model import DescriptorLeak, Diagnosis
+from leakrepro.record.model import Curve, Diagnosis
 from leakrepro.units import format_number, format_size
 
 
@@ -29,24 +30,23 @@ def explain(growth: Growth, inspection: Inspection, plain: Diagnosis) -> Diagnos
         or _in_workers(case)
         or _fragmentation(case)
         or kept_out_of_sight(case)
-        or inside_one_object(case)
         or kept_by_native_code(case)
+        or inside_one_object(case)
         or unheld(case)
     )
 
 
-def explain_descriptors(leak: DescriptorLeak, inspection: Inspection, plain: Diagnosis) -> Diagnosis:
-    """A holder is named only if emptying it closed them."""
-    for emptying in inspection.emptyings:
-        if (closed := emptying.freed.get("descriptors", 0)) >= MOST * leak.open:
-            looks = (look for look in reversed(inspection.looks) if look.pid == emptying.pid)
-            holder = next((each for look in looks for each in look.holders if each.path == emptying.holder), None)
-            if holder is None:
-                continue
-            evidence = [f"Emptying {introduce(holder)} at the end closed {closed:,} of them."]
-            found = replace(plain, holder=holder.path, confirmed=True, evidence=[*plain.evidence, *evidence])
-            traces = [trace for trace in inspection.traces if trace.pid == emptying.pid]
-            return with_line(inspection, found, lines.line_of_holder(inspection, traces, holder), "It grows")
+def explain_descriptors(samples: Curve, inspection: Inspection, plain: Diagnosis) -> Diagnosis:
+    """A holder is named only if it alone keeps most of those that were open when it was last tested."""
+    for look in reversed(inspection.looks):
+        for holder in look.holders:
+            seconds, counts = samples.counts(layers.OPEN_DESCRIPTORS, by_time=True)
+            kept = holder.retained.descriptors if holder.retained else 0
+            if kept >= MOST * np.interp(look.seconds, seconds, counts):
+                evidence = [*plain.evidence, f"{introduce(holder)} alone keeps {kept:,} of them open."]
+                found = replace(plain, holder=holder.path, confirmed=True, evidence=evidence)
+                traces = [trace for trace in inspection.traces if trace.pid == look.pid]
+                return with_line(inspection, found, lines.line_of_holder(inspection, traces, holder), "It grows")
     return plain
 
 

@@ -79,4 +79,5 @@ def freed_by(measurement: Measurement, action: str, layer: str) -> float | None:
 
 
 def read_in_mid_step(measurement: Measurement, layer: str) -> bool:
-    return measurement.step_source in ("loop", "time") and layer in (layers.LIVE, layers.GPU_ALLOCATED)
+    on_timer = measurement.step_source in ("loop", "time") or measurement.is_worker
+    return on_timer and layer in (layers.LIVE, layers.GPU_ALLOCATED)

@@ -1,5 +1,7 @@
 """Growth under no path: inside one object of an extension type, or in objects that only native code refers to."""
 
+import re
+
 from leakrepro.analysis import lines
 from leakrepro.analysis.case import Case, with_line
 from leakrepro.analysis.holders import MOST
@@ -8,32 +10,22 @@ from leakrepro.record.inspection import Contents
 from leakrepro.record.model import Diagnosis
 from leakrepro.units import format_size
 
-# A data set that was loaded early gives memory back too, so the amount has to match the growth this closely.
-MATCH = 0.25
-
 
 def inside_one_object(case: Case) -> Diagnosis | None:
-    grown = case.rise(*case.span)
-    for emptying in case.inspection.emptyings:
-        freed = case.freed_by(emptying) or 0
-        if emptying.pid != case.pid or emptying.kind is None or abs(freed - emptying.shows - grown) > MATCH * grown:
-            continue
-        evidence = (
-            f"Dropping `{emptying.holder}` ({emptying.kind}) at the end gave back {format_size(freed)}, against "
-            f"{format_size(grown)} of growth. It keeps that where Python cannot see it."
-        )
-        blame = lines.line_of_allocation(case.traces(case.pid), layers.LIVE, case.rise_of(layers.LIVE))
-        name = emptying.holder.rpartition(".")[2]
-        is_used_there = blame is not None and lines.mentions(case.inspection, blame.site, [name])
-        found = Diagnosis(
-            cause="native-memory",
-            holder=emptying.holder,
-            confirmed=is_used_there,
-            evidence=[evidence],
-            fix="Close it or make it anew now and then, or have it write to a file.",
-        )
-        return with_line(case.inspection, found, blame if is_used_there else None, "It grows")
-    return None
+    """The line that allocates the growth calls a method of one of the user's objects of an extension type."""
+    blame = lines.line_of_allocation(case.traces(case.pid), layers.LIVE, case.rise_of(layers.LIVE))
+    code = case.inspection.code.get(blame.site.file, {}).get(blame.site.line, "") if blame else ""
+    kinds = {name: kind for look in case.looks(case.pid) for name, kind in look.extensions.items()}
+    called = [name for name in kinds if re.search(rf"(?<![\w.]){re.escape(name)}\.\w+\(", code)]
+    if len(called) != 1:
+        return None
+    evidence = (
+        f"As much as grew is allocated in a call on `{called[0]}` ({kinds[called[0]]}), "
+        "which can keep memory where Python cannot see it."
+    )
+    fix = "Close it or make it anew now and then, or have it write to a file."
+    found = Diagnosis(cause="native-memory", holder=called[0], evidence=[evidence], fix=fix)
+    return with_line(case.inspection, found, blame, "It grows")
 
 
 def kept_by_native_code(case: Case) -> Diagnosis | None:

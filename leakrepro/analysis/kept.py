@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
+from leakrepro.analysis import lines
 from leakrepro.analysis.case import Case, introduce
 from leakrepro.analysis.cause import FIXES
 from leakrepro.analysis.holders import MOST, Suspect, accounting, overlaps
@@ -64,11 +63,12 @@ def held_by(case: Case, holders: Sequence[Suspect]) -> Diagnosis:
     others = [f"`{s.holder.path}` ({format_size(case.pace(s, s.size(case.on_gpu)))})" for s in holders[1:4]]
     if others:
         evidence.append(f"Also growing: {', '.join(others)}.")
-    freed = case.emptied(first)
-    confirmed = freed is not None and freed >= MOST * min(1, first.share(case.on_gpu)) * case.rise(*case.span)
-    if freed is not None:
-        caveat = "" if confirmed else ", so something else keeps the same objects"
-        evidence.append(f"Emptying it at the end gave back {format_size(max(0, freed))}{caveat}.")
+    share = case.retained_share(first)
+    confirmed = share is not None and share >= MOST
+    if confirmed:
+        evidence.append(f"Nothing else keeps {_amount(share or 0)} of what it gained.")
+    elif share is not None:
+        evidence.append("Something else keeps most of the same objects, so emptying it alone may not free them.")
     fix = _fix(case, cause, first.holder)
     diagnosis = Diagnosis(cause=cause, holder=first.holder.path, confirmed=confirmed, evidence=evidence, fix=fix)
     return case.at_holder(diagnosis, first)
@@ -97,22 +97,28 @@ def growing_graph(case: Case) -> Diagnosis | None:
     return case.at_holder(found, graph)
 
 
+def _amount(share: float) -> str:
+    return "any" if share >= 0.95 else f"{share:.0%}"
+
+
 def kept_out_of_sight(case: Case) -> Diagnosis | None:
-    """Objects whose size cannot be read are only named if emptying their holder gave the memory back."""
-    for suspect in case.suspects:
-        freed = case.emptied(suspect)
-        if freed is not None and freed >= MOST * case.rise(*case.span):
+    """Objects whose size cannot be read are named if they are made, or stored, where the memory is allocated."""
+    traces = case.traces(case.pid)
+    allocated = lines.line_of_allocation(traces, layers.LIVE, case.rise_of(layers.LIVE))
+    for suspect in case.suspects if allocated else []:
+        stored = lines.line_of_holder(case.inspection, traces, suspect.holder)
+        if (case.retained_share(suspect, "opaque") or 0) >= MOST and lines.feeds(case.inspection, allocated, stored):
             pace = format_number(float(f"{case.pace(suspect, suspect.gained('objects')):.2g}"))
             evidence = [
                 f"{introduce(suspect.holder)} gains {case.entries(suspect)}{pace} objects in all a "
                 f"{case.growth.axis.unit}, which keep memory that Python cannot see.",
-                f"Emptying it at the end gave back {format_size(freed)}.",
+                "Nothing else keeps them, and as much as grew is allocated where they are made.",
             ]
             cause = "retained-graph" if suspect.gained("graph_nodes") > 0 else "python-objects"
             found = Diagnosis(
                 cause=cause, holder=suspect.holder.path, evidence=evidence, fix=_fix(case, cause, suspect.holder)
             )
-            return case.at_holder(replace(found, confirmed=True), suspect)
+            return case.at_holder(found, suspect)
     return None
 
 

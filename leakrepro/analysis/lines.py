@@ -41,6 +41,15 @@ def mentions(inspection: Inspection, site: Site, names: Sequence[str]) -> bool:
     return any(re.search(rf"\b{re.escape(name)}\b", code) for name in names)
 
 
+def feeds(inspection: Inspection, made: Blame | None, stored: Blame | None) -> bool:
+    """Whether they are one line, or the first assigns a name that the second uses."""
+    if made is None or stored is None:
+        return False
+    assigned, equals, _ = inspection.code.get(made.site.file, {}).get(made.site.line, "").partition(" = ")
+    names = re.findall(r"\w+", assigned) if equals else []
+    return stored.site in (made.site, made.caller) or mentions(inspection, stored.site, names)
+
+
 def line_of_holder(inspection: Inspection, traces: Sequence[Trace], holder: Holder) -> Blame | None:
     # What another thread adds shows up on whichever line this one happens to be running.
     shared = any(trace.threads for trace in traces)

@@ -85,8 +85,8 @@ class Wording(NamedTuple):
             "crashed": "fix the crash and run it again",
             "interrupted": "let it run longer",
         }
-        if measurement.outcome in by_outcome:
-            return by_outcome[measurement.outcome]
+        if measurement.outcome in by_outcome or measurement.uncaught:
+            return by_outcome.get(measurement.outcome, by_outcome["crashed"])
         if self.axis.by_time:
             return "watch it for longer, or mark its steps with leakrepro.step()"
         if measurement.settings.steps is None or measurement.steps < measurement.settings.steps:

@@ -17,14 +17,13 @@ def unheld(case: Case) -> Diagnosis:
     diagnosis = replace(case.plain, ruled_out=list(filter(None, [kept_too_little, *other_causes])))
     if not kept_too_little:
         return replace(diagnosis, evidence=[*diagnosis.evidence, "Too few looks fell during the growth to compare."])
-    unsized = [s for s in case.suspects if s.gained("opaque") > 0 and case.emptied(s) is None]
+    unsized = [s for s in case.suspects if s.gained("opaque") > 0]
     if unsized:
         first = max(unsized, key=lambda suspect: suspect.gained("opaque"))
         doubt = f"{introduce(first.holder)} gains objects whose size cannot be read, and may be the holder."
         blame = lines.line_of_holder(case.inspection, case.traces(case.pid), first.holder)
-        advice = "Stop the run early with --steps, and emptying it will tell."
         where = [f"It grows at {blame.site.label}."] if blame else []
-        return replace(diagnosis, evidence=[*diagnosis.evidence, doubt, *where, advice], ruled_out=other_causes)
+        return replace(diagnosis, evidence=[*diagnosis.evidence, doubt, *where], ruled_out=other_causes)
     is_malloc = case.rise_of(layers.LIVE)(*case.span) >= MOST * case.growth.size
     if diagnosis.cause is None and is_malloc and _searched_libraries(case):
         bounded = case.growth.verdict.label == "plateau"

@@ -22,8 +22,13 @@ FOLLOWS_CORRELATION = 0.9
 FATAL_SHARE = 0.05
 
 
-def graver(host: Verdict, gpu: Verdict) -> Verdict:
-    return max(gpu, host, key=lambda verdict: GRAVITY.index(verdict.label))
+def judge_memories(measurement: Measurement) -> tuple[Verdict, Verdict | None, Verdict | None]:
+    """The run's verdict. On a GPU that is the graver of the next two: the host's and the GPU's."""
+    host = judge(measurement)
+    if measurement.settings.device != "gpu":
+        return host, None, None
+    gpu = judge(measurement, "gpu")
+    return max(gpu, host, key=lambda verdict: GRAVITY.index(verdict.label)), host, gpu
 
 
 def judge(measurement: Measurement, device: Device = "cpu") -> Verdict:
@@ -32,6 +37,11 @@ def judge(measurement: Measurement, device: Device = "cpu") -> Verdict:
     words = Wording(measurement, axis)
     findings = examine(measurement, device)
     verdict = _judge_findings(words, device, findings) if findings else _judge_short_run(words, device)
+    has_failed = measurement.outcome == "crashed" or measurement.uncaught
+    if has_failed and axis.by_time and verdict.label in ("stable", "plateau"):
+        verdict = Verdict(
+            label="inconclusive", reason="It failed before any step was seen, so its level curve proves nothing"
+        )
     if verdict.label == "inconclusive":
         if measurement.exhausted is None and not axis.by_time:
             verdict.suggested_steps = max(100, measurement.steps * LONGER)

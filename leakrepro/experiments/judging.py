@@ -6,22 +6,15 @@ import msgspec
 
 from leakrepro import __version__
 from leakrepro.analysis.cause import diagnose
-from leakrepro.analysis.processes import judge_processes
-from leakrepro.analysis.verdict import GRAVITY, graver, judge
+from leakrepro.analysis.parts import as_judged, deciding_part, judge_processes
+from leakrepro.analysis.verdict import judge_memories
 from leakrepro.catalog.search import closest_example
-from leakrepro.record.model import FORMAT, CommandRun, Example, Measurement, Record, ScenarioRun
-from leakrepro.runner.command import View
-from leakrepro.units import MIB
-
-# Work that follows training decides the verdict only if it leaks this much, or leaks descriptors.
-LATER_LEAK = 16 * MIB
+from leakrepro.record.model import FORMAT, CommandRun, Example, Measurement, PartVerdict, Record, Role, ScenarioRun
+from leakrepro.runner.phases import Part
 
 
-def make_record(measurement: Measurement, workload: ScenarioRun | CommandRun) -> Record:
-    verdict = host = judge(measurement)
-    gpu = judge(measurement, "gpu") if measurement.settings.device == "gpu" else None
-    if gpu:
-        verdict = graver(host, gpu)
+def make_record(measurement: Measurement, workload: ScenarioRun | CommandRun, role: Role = "main") -> Record:
+    verdict, host, gpu = judge_memories(as_judged(measurement, role))
     diagnosis = diagnose(measurement, verdict)
     is_builtin = isinstance(workload, ScenarioRun) and workload.path is None  # which describes its own fixes
     if diagnosis.cause and not is_builtin:
@@ -34,7 +27,7 @@ def make_record(measurement: Measurement, workload: ScenarioRun | CommandRun) ->
         scenario=workload if isinstance(workload, ScenarioRun) else None,
         command=workload if isinstance(workload, CommandRun) else None,
         verdict=verdict,
-        host_verdict=host if gpu else None,
+        host_verdict=host,
         gpu_verdict=gpu,
         diagnosis=diagnosis,
     )
@@ -48,21 +41,24 @@ def _example_of(cause: str, measurement: Measurement) -> Example | None:
     return Example(scenario=scenario.name, title=scenario.metadata.title, command=command)
 
 
-def gravest_record(views: list[View]) -> Record:
-    """One leaking rank is a leak. Among equals, the one whose own memory grows."""
-    mains = [make_record(view.measurement, view.command) for view in views if not view.is_later_work]
-    later = [make_record(view.measurement, view.command) for view in views if view.is_later_work]
-    later = [r for r in later if r.verdict.label == "leak"]
-    later = [r for r in later if r.verdict.descriptors or (r.verdict.growth_bytes or 0) >= LATER_LEAK]
-
-    def gravity(record: Record) -> tuple[int, bool, float]:
-        verdict = record.verdict
-        rate = verdict.bytes_per_step or verdict.bytes_per_second or 0
-        return GRAVITY.index(verdict.label), verdict.layer in record.samples.layers, rate * verdict.leaks_memory
-
-    record = max(mains, key=gravity)
-    if later and record.verdict.label != "leak":
-        record = max(later, key=gravity)
-        record.warnings.append(f"The {mains[0].steps:,} steps of the main loop came before these, and did not leak.")
-    record.process_verdicts = judge_processes(record, {each.pid: each for each in [*mains, record] if each.pid})
+def gravest_record(parts: list[Part]) -> Record:
+    """The record of the phase, script, rank or worker whose verdict decides."""
+    judged = [
+        PartVerdict(
+            role=part.role,
+            where=part.where,
+            pid=part.measurement.pid,
+            steps=part.measurement.steps,
+            verdict=judge_memories(as_judged(part.measurement, part.role))[0],
+            loads=part.loads,
+        )
+        for part in parts
+    ]
+    index = deciding_part(judged, [part.measurement for part in parts])
+    judged[index].decides = True
+    record = make_record(parts[index].measurement, parts[index].command, judged[index].role)
+    record.parts = judged if any(part.role != "main" for part in parts) else []
+    record.most_steps = max(part.measurement.steps for part in parts)
+    wholes = [part for part in (*parts, parts[index]) if part.role in ("main", "worker") or part is parts[index]]
+    record.process_verdicts = judge_processes(record, {part.measurement.pid: part.measurement for part in wholes})
     return record

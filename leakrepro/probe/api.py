@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import math
 import numbers
-import os
-import sys
 import time
 from types import FrameType
 from typing import Any, Iterator, NoReturn
 
-from .channel import Channel, plain_text
-from .sampler import Sampler
+from . import cpython
+from .channel import plain_text
+from .closing import ACTIONS
+from .session import Session
 from .versions import loaded_versions
 
 MAX_COUNTERS = 32
@@ -27,23 +27,17 @@ class Refused(BaseException):
 
 
 class Probe:
-    def __init__(self, job: dict[str, Any], channel: Channel, sampler: Sampler) -> None:
+    def __init__(self, job: dict[str, Any], session: Session) -> None:
         self.total_steps: int = job["steps"]
         self.seed: int = job["seed"]
         self.threads: int = job["threads"]
         self.device: str = job["device"]
-        self._channel = channel
-        self._sampler = sampler
-        self._pid = os.getpid()
+        self._session = session
+        self._channel = session.channel
         self._done = 0
         self._counters: dict[str, float] = {}
         self._step_began = time.perf_counter()
         self._pinned_frames: list[FrameType] = []
-        self._explainer = None
-        if job.get("explain"):
-            from .explain.start import start_explaining
-
-            self._explainer = start_explaining(job, channel, sampler)
 
     def steps(self) -> Iterator[int]:
         """Count from 0, and take a reading after each pass through the loop."""
@@ -55,7 +49,7 @@ class Probe:
     def step(self) -> None:
         """Mark the end of a step, from a callback."""
         ended = time.perf_counter()
-        if os.getpid() != self._pid:
+        if self._session.is_forked:
             return  # a forked worker's steps are not this curve's
         if self._done >= self.total_steps:
             raise Finished
@@ -63,43 +57,36 @@ class Probe:
         first, last = self._done == 1, self._done == self.total_steps
         if first or last:
             self._pin_frames(outermost_only=not last)
-        layers, counters = self._sampler.read(self._done, everything=first or last)
-        if first:
-            self._channel.send("versions", versions=loaded_versions())
-            self._require_device()
-        counters.update(self._counters)
-        self._channel.send(
-            "step",
-            counts={"probe": self._done},
-            seconds=ended - self._step_began,
-            layers=layers,
-            counters=counters,
-            subjects=self._sampler.take_subjects(),
-        )
-        if self._explainer and last:
-            self._explainer.conclude(())
-        elif self._explainer:
-            self._explainer.step()
+        with self._session.lock:
+            counts, seconds = {"probe": self._done}, ended - self._step_began
+            if first:
+                self._channel.send("versions", versions=loaded_versions())
+                self._require_device()
+            self._session.read(counts, self._done, seconds=seconds, counters=self._counters, everything=first or last)
+        if last:
+            self._session.take_last_snapshot()
+        else:
+            self._session.step()
         self._step_began = time.perf_counter()
 
-    def end_explaining(self) -> None:
-        if self._explainer:
-            self._explainer.conclude(self._pinned_frames)
-            self._explainer.experiment(self._pinned_frames)
+    def close(self) -> None:
+        """Once `run` has returned. The process ends right after this, so none of the scenario's code is left to run."""
+        self._session.take_last_snapshot(self._pinned_frames)
+        self._session.stop()
+        self._session.measure_releases(ACTIONS, still_to_run="nothing")
+        self._pinned_frames.clear()  # so that its files are closed
 
     def _require_device(self) -> None:
-        adapters = self._sampler.adapters
-        if self.device == "gpu" and adapters and not any(adapter.uses_gpu() for adapter in adapters):
+        frameworks = self._session.sampler.frameworks
+        if self.device == "gpu" and frameworks and not any(framework.uses_gpu() for framework in frameworks):
             self.refuse("The first step did not use the GPU. Put the model on `probe.device`, or use --device cpu.")
 
     def _pin_frames(self, outermost_only: bool) -> None:
-        """Keep the workload's variables alive after it returns, or the closing experiments would free its model."""
-        frames = []
-        frame: FrameType | None = sys._getframe(1)
-        while frame is not None and frame.f_code.co_name != "_call_scenario":
-            frames.append(frame)
-            frame = frame.f_back
-        self._pinned_frames += frames[-1:] if outermost_only else frames
+        """Keep the scenario's variables alive after it returns, or the closing experiments would free its model."""
+        frames = cpython.own_stack()
+        names = [frame.f_code.co_name for frame in frames]
+        frames = frames[names.index("_call_scenario") + 1 if "_call_scenario" in names else 0 :]
+        self._pinned_frames += frames[:1] if outermost_only else frames
 
     def counter(self, name: str, value: float) -> None:
         """Set a number that is recorded with every following step."""

@@ -5,10 +5,14 @@ from __future__ import annotations
 import time
 from typing import Any, Callable, Mapping, NamedTuple
 
-from .adapters.base import Adapter
+from . import cpython
+from .allocators.glibc import Malloc
 from .channel import Channel, plain_text
-from .host import Kernel, Malloc, read_descriptors, read_objects
+from .failure import is_the_programs
+from .frameworks.base import Framework
+from .linux import MemoryReader, read_descriptors
 
+BYTES_PER_OBJECT = 64  # as the record counts them
 # Whatever it costs, a reading is taken each time the run has got this much further. That gives even a short run a
 # curve, at a cost that grows only with the logarithm of its length.
 LEAST_DENSITY = 1.04
@@ -48,15 +52,15 @@ class Sampler:
         With `wait`, a reading first waits for the framework's asynchronous work.
         """
         self._wait = wait
-        self._channel = channel
+        self.channel = channel
         self._share = share
         self._allowance = allowance
         self.spent = 0.0  # by the meters, in seconds
-        self._kernel = Kernel()
+        self.kernel = MemoryReader()
         self.malloc = Malloc()
-        self.adapters: list[Adapter] = []
+        self.frameworks: list[Framework] = []
         self._meters = [
-            _Meter("Python's objects", read_objects, False, self._lesser_pacer()),
+            _Meter("Python's objects", _read_objects, False, self._lesser_pacer()),
             _Meter("file descriptors", read_descriptors, True, self._lesser_pacer()),
         ]
         if self.malloc.problem:
@@ -68,18 +72,19 @@ class Sampler:
         return Pacer(self._share / 4, self._allowance, LEAST_DENSITY**2)
 
     def after_fork(self) -> None:
-        self._kernel = Kernel()  # the old one still reads the parent
+        self.kernel.close()  # it still reads the parent
+        self.kernel = MemoryReader()
 
     def warn(self, message: str) -> None:
-        self._channel.send("warning", message=plain_text(message, 1000))
+        self.channel.send("warning", message=plain_text(message, 1000))
 
-    def attach(self, adapter: Adapter) -> None:
-        self.adapters.append(adapter)
+    def attach(self, framework: Framework) -> None:
+        self.frameworks.append(framework)
         # Ahead of malloc's meter, because counting arrays waits for the work that is still running.
         self._meters[:0] = [
-            _Meter(f"{adapter.name}'s arrays", lambda: adapter.arrays(self._wait), True, self._lesser_pacer()),
-            _Meter(f"{adapter.name}'s counters", adapter.counters, True, Pacer(self._share, self._allowance)),
-            _Meter(f"{adapter.name}'s GPU memory", adapter.gpu_layers, False, Pacer(self._share, self._allowance)),
+            _Meter(f"{framework.name}'s arrays", lambda: framework.arrays(self._wait), True, self._lesser_pacer()),
+            _Meter(f"{framework.name}'s counters", framework.counters, True, Pacer(self._share, self._allowance)),
+            _Meter(f"{framework.name}'s GPU memory", framework.gpu_layers, False, Pacer(self._share, self._allowance)),
         ]
 
     def read(self, progress: float = 0, everything: bool = False) -> tuple[dict[str, Any], dict[str, float]]:
@@ -96,19 +101,26 @@ class Sampler:
                 for name, value in meter.read().items():
                     target[name] = target.get(name, 0) + value  # two frameworks can share a GPU
             except Exception as error:
+                if is_the_programs(error):
+                    raise
                 self._meters.remove(meter)
                 self.warn(f"Stopped reading {meter.name}: {error!r}.")
             cost = time.thread_time() - began
             meter.pacer.charge(now, progress, cost)
             self.spent += cost
-        layers.update(self._kernel.read())
+        layers.update(self.kernel.read()._asdict())
         return layers, counters
 
     def take_subjects(self) -> dict[str, str]:
         """For each counter that moved since the last call, the function that moved it."""
         subjects = {}
-        for adapter in self.adapters:
-            while adapter.subjects:
-                counter, function = adapter.subjects.popitem()
+        for framework in self.frameworks:
+            while framework.subjects:
+                counter, function = framework.subjects.popitem()
                 subjects[counter] = plain_text(function, 200)
         return subjects
+
+
+def _read_objects() -> dict[str, int]:
+    count = cpython.count_objects()
+    return {"objects": count} if count else {}

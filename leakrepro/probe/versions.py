@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
+
+from .channel import plain_text
 
 _NOTABLE = (
     "flair", "flax", "jax", "jaxlib", "optax", "torch", "tensorflow", "keras", "lupa", "transformers", "lightning",
     "torchmetrics", "numpy",
 )  # fmt: skip
-_METADATA_FOLDER = re.compile(r"([^-]+)-([^-]+?)(?:-py.*)?\.(?:dist|egg)-info$")
 
 
 def loaded_versions() -> dict[str, str]:
@@ -22,14 +22,6 @@ def loaded_versions() -> dict[str, str]:
     return versions
 
 
-def installed_packages() -> dict[str, str]:
-    """From folder names, as Python 3.7 has no importlib.metadata."""
-    packages: dict[str, str] = {}
-    for folder in sys.path:
-        try:
-            entries = os.listdir(folder)
-        except OSError:
-            continue
-        for match in filter(None, map(_METADATA_FOLDER.match, entries)):
-            packages.setdefault(re.sub(r"[_.]+", "-", match.group(1)).lower(), match.group(2))
-    return dict(sorted(packages.items()))
+def import_folders() -> list[str]:
+    """Where the supervisor finds what is installed."""
+    return [plain_text(os.path.abspath(folder), 2000) for folder in sys.path if type(folder) is str]

@@ -11,14 +11,15 @@ import sys
 import types
 from typing import Any
 
-from .adapters import attach_adapters
+from . import files
 from .api import Finished, Probe, Refused
-from .channel import Channel, plain_text
-from .failure import report_failure
+from .channel import plain_text
+from .failure import report_failure, report_uncaught
+from .frameworks import attach_frameworks
 from .imports import when_imported
-from .release import measure_releases
 from .sampler import Sampler
-from .versions import installed_packages, loaded_versions
+from .session import Session
+from .versions import import_folders, loaded_versions
 
 METER_SHARE = 0.01
 METER_ALLOWANCE_SECONDS = 0.5
@@ -28,10 +29,13 @@ def main(job_path: str) -> int:
     with open(job_path, encoding="utf-8") as file:
         job = json.load(file)
     faulthandler.enable()
-    channel = Channel(job["channel"])
-    channel.send("versions", versions=loaded_versions(), packages=installed_packages())
-    sampler = Sampler(channel, METER_SHARE, METER_ALLOWANCE_SECONDS, wait=True)
-    probe = Probe(job, channel, sampler)
+    files.scenarios.add(job["path"])
+    session = Session(job, METER_SHARE, METER_ALLOWANCE_SECONDS, wait=True)
+    channel, sampler = session.channel, session.sampler
+    channel.send("versions", versions=loaded_versions(), folders=import_folders())
+    report_uncaught(channel)
+    session.start()
+    probe = Probe(job, session)
     loading = True
     try:
         module = _load(job)
@@ -46,8 +50,7 @@ def main(job_path: str) -> int:
         report_failure(channel, error, loading)
         return 1
     channel.send("finished")
-    measure_releases(sampler, channel)
-    probe.end_explaining()
+    probe.close()
     return 0
 
 
@@ -73,10 +76,10 @@ def _load(job: dict[str, Any]) -> types.ModuleType:
 def _control_frameworks(job: dict[str, Any], sampler: Sampler) -> None:
     """After the scenario's imports, as seeding TensorFlow 1 any earlier stops it from turning eager."""
 
-    attach_adapters(sampler, lambda adapter: adapter.control(job["seed"], job["threads"]))
+    attach_frameworks(sampler, lambda framework: framework.control(job["seed"], job["threads"]))
     random.seed(job["seed"])  # imports draw from it
-    if job["device"] == "gpu" and sampler.adapters and not any(adapter.has_gpu() for adapter in sampler.adapters):
-        names = " or ".join(adapter.name for adapter in sampler.adapters)
+    if job["device"] == "gpu" and sampler.frameworks and not any(each.has_gpu() for each in sampler.frameworks):
+        names = " or ".join(framework.name for framework in sampler.frameworks)
         raise Refused(f"The machine has a GPU, but {names} cannot use it. Install its CUDA build, or use --device cpu.")
 
 

@@ -29,6 +29,7 @@ class Contents(Struct, kw_only=True, omit_defaults=True):
     graph_nodes: int = 0  # of autograd
     graph_bytes: int = 0
     opaque: int = 0  # objects of extension types, which may keep any amount out of sight
+    descriptors: int = 0  # open files, sockets and shared tensors
 
     @property
     def size(self) -> int:
@@ -48,6 +49,7 @@ class Holder(Struct, kw_only=True, omit_defaults=True):
     link: str = ""  # if it heads a chain, the attribute that leads on
     before: Contents
     after: Contents
+    retained: Contents | None = None  # the part of `after` that nothing else keeps, if that was tested
     changed_at: list[Site] = []  # where the source adds to something of that name
     assigned_at: list[Site] = []
 
@@ -87,6 +89,7 @@ class Look(Struct, kw_only=True, omit_defaults=True):
     holders: list[Holder] = []
     garbage: Garbage | None = None
     anchored: list[Anchored] = []
+    extensions: dict[str, str] = {}  # the user's variables that are of an extension type, and that type
     largest: Holder | None = None  # the collection with the most objects, if workers were forked
 
 
@@ -119,7 +122,7 @@ class Trace(Struct, kw_only=True):
 
 
 class Emptying(Struct, kw_only=True):
-    """What emptying a holder gave back at the end, by layer, and how many `descriptors` it closed."""
+    """What emptying a holder gave back, by layer. Only older records have it: holders are no longer emptied."""
 
     pid: int = 0
     holder: str

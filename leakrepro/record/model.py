@@ -17,6 +17,7 @@ Outcome = Literal["completed", "out-of-memory", "timeout", "crashed", "interrupt
 Label = Literal["leak", "plateau", "stable", "oversized", "inconclusive"]
 Device = Literal["cpu", "gpu"]
 StepSource = Literal["probe", "marked", "keras", "optimizer", "batches", "loop", "time"]
+Role = Literal["main", "earlier", "later", "script", "worker"]  # of a part of a watched command
 KnobValue = bool | int | float | str
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 
@@ -56,6 +57,17 @@ class Curve(Struct, kw_only=True):
         rows = zip(*self.counts(counter, by_time=by_time), strict=True)
         within = [count for at, count in rows if span[0] <= at <= span[1]]
         return within[-1] - within[0] if len(within) > 1 else None
+
+    def only(self, rows: Sequence[int]) -> "Curve":
+        return Curve(
+            step=[self.step[row] for row in rows],
+            seconds=[self.seconds[row] for row in rows],
+            step_seconds=[self.step_seconds[row] for row in rows],
+            layers={name: [column[row] for row in rows] for name, column in self.layers.items()},
+            highs={name: [column[row] for row in rows] for name, column in self.highs.items()},
+            counters={name: [column[row] for row in rows] for name, column in self.counters.items()},
+            stride=self.stride,
+        )
 
     def _filled(self, column: Sequence[float | None], by_time: bool) -> tuple[list[float], list[float]]:
         positions = self.seconds if by_time else self.step
@@ -143,6 +155,7 @@ class Measurement(Struct, kw_only=True):
     versions: dict[str, str] = {}
     packages: dict[str, str] = {}
     pid: int | None = None  # of the process that `samples` are from
+    is_worker: bool = False  # that process was read on a timer, and its `samples` have the main process's steps
     samples: Curve = field(default_factory=Curve)
     timeline: Curve = field(default_factory=Curve)
     processes: list[ProcessCurve] = []  # if there were several
@@ -223,6 +236,18 @@ class Verdict(Struct, kw_only=True):
         if self.bytes_per_second is not None:
             return f"{format_size(self.bytes_per_second)} a second"
         return "" if self.bytes_per_step is None else f"{format_size(self.bytes_per_step)} a step"
+
+
+class PartVerdict(Struct, kw_only=True):
+    """A phase, a script or a worker of a watched command."""
+
+    role: Role
+    where: str  # FILE:LINE, or a script's name; empty for a worker
+    pid: int | None
+    steps: Count
+    verdict: Verdict
+    loads: str | None = None  # the container that it fills for later work to read, so that its growth does not count
+    decides: bool = False  # its verdict is the record's
 
 
 class Example(Struct, kw_only=True):
@@ -316,4 +341,5 @@ class Record(Measurement, kw_only=True):
     host_verdict: Verdict | None = None
     gpu_verdict: Verdict | None = None
     process_verdicts: dict[int, Verdict] = {}
+    parts: list[PartVerdict] = []  # if there were several
     diagnosis: Diagnosis

@@ -26,16 +26,17 @@ class EndedRun(NamedTuple):
     exit: Exit
     log_tail: str = ""
 
-    def measurement(self, stream: Stream | None) -> Measurement:
-        """As one stream saw the run. With none, only what was seen from outside."""
+    def measurement(self, stream: Stream | None, worker: tuple[int, Curve] | None = None) -> Measurement:
+        """As one stream saw the run. With none, only what was seen from outside.
+
+        A `worker` is another process's id and readings, which take the place of the stream's own.
+        """
         supervisor, collector = self.supervisor, self.supervisor.collector
         first = next(iter(collector.reporters.values()), Reporter())
         reporter = collector.reporters[stream.pid] if stream else first
         source = reporter.source_of(stream) if stream else "time"
         steps = stream.steps if stream and source != "time" else 0
         samples = stream.curve.build() if stream else Curve()
-        if source == "time":
-            samples.step = [0] * len(samples.step)
         timeline = _stamped(supervisor.timeline.build(), samples, steps)
         gpu_peaks = [reporter.gpu_peak, *timeline.readings(layers.GPU_PROCESS, highs=True)[1]]
         gpus = supervisor.gpu.gpus if supervisor.gpu else []
@@ -45,6 +46,10 @@ class EndedRun(NamedTuple):
         processes = supervisor.processes.build()
         for process in processes:
             _stamped(process.timeline, samples, steps)
+        pid, samples = worker or (stream.pid if stream else None, samples)
+        if source == "time":
+            samples.step = [0] * len(samples.step)
+        has_survived = self.ending.outcome == "completed"
         measurement = Measurement(
             outcome=self.ending.outcome,
             ending=self.ending.sentence,
@@ -62,16 +67,18 @@ class EndedRun(NamedTuple):
             environment=environment.recorded_variables(variables),
             versions=reporter.versions,
             packages=reporter.packages,
-            pid=stream.pid if stream else None,
+            pid=pid,
+            is_worker=worker is not None,
             samples=samples,
             timeline=timeline,
             processes=processes if len(processes) > 1 else [],
             counter_subjects=collector.counter_subjects(),
             phases=collector.phases,
-            releases=reporter.releases,
+            releases=[] if worker else reporter.releases,
             reference=collector.reference,
             warnings=list(collector.warnings),
-            traceback=collector.failure.traceback if collector.failure else "",
+            uncaught=collector.uncaught if has_survived else [],
+            traceback=collector.failure.traceback if collector.failure else collector.first_traceback * has_survived,
             log_tail=self.log_tail,
         )
         return collector.inspector.added_to(measurement) if self.settings.explain else measurement

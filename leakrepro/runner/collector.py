@@ -1,5 +1,6 @@
 """Fold the probes' events into the parts of a measurement."""
 
+import functools
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -7,13 +8,18 @@ from leakrepro.catalog.scenario import read_source
 from leakrepro.errors import BadInputError
 from leakrepro.record.model import Phase, Reference, Release
 from leakrepro.runner import events
+from leakrepro.runner.endings import describe_exception
+from leakrepro.runner.environment import installed_packages
 from leakrepro.runner.inspector import Inspector
-from leakrepro.runner.streams import ENOUGH_STEPS, HOOKS, LoopInfo, Reporter, Script, Stream
+from leakrepro.runner.mentions import LOOPS, Source
+from leakrepro.runner.streams import ENOUGH_STEPS, HOOKS, Line, LoopInfo, Reporter, Script, Stream
 
 MAX_PHASES = 1000
 MAX_SUBJECTS = 1000
 MAX_STREAMS = 24
 MAX_REPORTERS = 256
+MAX_WARNINGS = 50
+MAX_UNCAUGHT = 10
 _GPU_PEAK = "gpu_peak"
 
 
@@ -27,10 +33,15 @@ class Collector:
         self.warnings: list[str] = []
         self.refusal: str | None = None
         self.failure: events.Failed | None = None
+        self.uncaught: list[str] = []  # in any process or thread
+        self.first_traceback = ""
         self.finished = False
         self.stopping_since: float | None = None  # a watched command has reached --steps
         self.latest: Stream | None = None
-        self.inspector = Inspector(started)
+        self._stopped_script: Script | None = None
+        self.sources = functools.cache(Source)  # read early, since a script is often edited while it trains
+        self._loop_around = functools.lru_cache(4096)(self._find_loop)
+        self.inspector = Inspector(started, self.sources)
         self._subjects: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
     @property
@@ -38,7 +49,16 @@ class Collector:
         return self.latest.steps if self.latest else 0
 
     def take(self, event: events.Event) -> None:
+        try:
+            self._take(event)
+        except (ValueError, LookupError, ArithmeticError) as error:  # well formed, but senseless
+            self.warn(events.not_understood(error))
+
+    def _take(self, event: events.Event) -> None:
         seconds = event.time - self._started
+        if isinstance(event, events.Warned):
+            self.warn(event.message)
+            return
         if isinstance(event, events.Explained):
             self.inspector.take(event)
             return
@@ -48,15 +68,19 @@ class Collector:
                 self._take_step(event, reporter, seconds)
             case events.Versions():
                 reporter.versions |= event.versions
-                reporter.packages |= event.packages
+                reporter.packages |= installed_packages(tuple(event.folders), self._started)
             case events.Script() if reporter.script is None or reporter.script.path != event.path:
                 reporter.script = Script(event.path, event.arguments, _source_of(event.path))
+                if reporter.script != self._stopped_script and not reporter.is_worker:
+                    self.stopping_since = None  # a shell has gone on to its next script
             case events.LoopFound():
                 reporter.loops[event.name] = LoopInfo(event.where, event.depth, event.counted, event.runs_model)
             case events.Totals():
                 reporter.probe_seconds = event.probe_seconds
                 for name, stream in reporter.streams.items():
                     stream.steps = max(stream.steps, event.counts.get(name, 0) - stream.skipped)
+                for stream in (each for each in reporter.finished if each.rank == len(HOOKS)):
+                    stream.steps = max(stream.steps, event.counts.get(stream.name, 0) - stream.skipped)
             case events.PhaseStart():
                 self._open_phase(Phase(name=event.name, step=self.steps, started=round(seconds, 4)))
             case events.PhaseEnd() if self.open_phases:
@@ -67,20 +91,38 @@ class Collector:
             case events.Released():
                 event.freed.pop(_GPU_PEAK, None)
                 reporter.releases.append(Release(action=event.action, freed=event.freed, partial=event.partial))
-            case events.Warned():
-                self.warn(event.message)
             case events.Refused():
                 self.refusal = event.message
             case events.Failed():
-                self.failure = self.failure or event  # later ones are usually its consequences
+                self._take_failure(event, reporter)
+            case events.WorkerFailed():
+                self._note_uncaught(f"A worker process failed, with exit status {event.status}")
             case events.Finished():
                 self.finished = True
             case events.Stopping():
-                self.stopping_since = self.stopping_since or seconds
+                self.stopping_since, self._stopped_script = self.stopping_since or seconds, reporter.script
 
     def warn(self, message: str) -> None:
-        if message not in self.warnings:
+        if message not in self.warnings and len(self.warnings) < MAX_WARNINGS:
             self.warnings.append(message)
+
+    def _take_failure(self, event: events.Failed, reporter: Reporter) -> None:
+        if not event.in_thread:
+            self.failure = self.failure or event  # later ones are usually its consequences
+        # Libraries run `python -c` to find out whether something works, and expect that it may not.
+        if event.in_thread or reporter.script or reporter.streams:
+            name = "A thread" if event.in_thread else Path(reporter.script.path).name if reporter.script else "Python"
+            self._note_uncaught(f"{name} raised {describe_exception(event)}", event.traceback)
+
+    def _note_uncaught(self, sentence: str, traceback: str = "") -> None:
+        """Not once --steps has stopped it, which can break whatever was waiting for the rest."""
+        if self.stopping_since is None and sentence not in self.uncaught and len(self.uncaught) < MAX_UNCAUGHT:
+            self.uncaught.append(sentence)
+            self.first_traceback = self.first_traceback or traceback
+
+    def _find_loop(self, path: str, line: int) -> Line | None:
+        statement = self.sources(path).statement_at(line)
+        return (path, statement.lineno) if isinstance(statement, LOOPS) else None
 
     def _add_reporter(self, pid: int) -> Reporter:
         if len(self.reporters) >= MAX_REPORTERS:  # a command that starts short-lived processes without end
@@ -90,16 +132,25 @@ class Collector:
 
     def _take_step(self, event: events.Step, reporter: Reporter, seconds: float) -> None:
         reporter.gpu_peak = event.layers.pop(_GPU_PEAK, reporter.gpu_peak)
+        reporter.is_worker = event.is_worker
+        if event.counts.keys().isdisjoint(HOOKS):
+            reporter.timed.add(0, seconds, event.layers, event.counters)
+        loop_at = next(filter(None, (self._loop_around(*line) for line in event.at)), None)
         for name, count in event.counts.items():
+            if name == "time" and event.is_worker:
+                continue
             stream = reporter.streams.get(name) or self._add_stream(event.pid, name, count, seconds)
-            stream.steps, stream.last_second = count - stream.skipped, seconds
-            stream.readings += 1
-            by_pass = stream.rank == len(HOOKS) and reporter.loop(stream).counted
-            stream.curve.add(stream.steps, seconds, event.layers, event.counters, event.seconds, merge=by_pass)
-            if stream.steps >= ENOUGH_STEPS and len(reporter.streams) > 1 and stream.rank < len(HOOKS):
-                # What a lesser stream saw so far was start-up, or a pause between this one's steps.
-                reporter.streams = {n: s for n, s in reporter.streams.items() if s.rank <= stream.rank}
-            self.latest = stream
+            stream.lines, stream.loop_at = event.at, loop_at
+            is_hook = stream.rank < len(HOOKS)
+            phase = stream.current_phase(stream.steps, seconds) if is_hook and event.at else None
+            for each in filter(None, (stream, phase)):
+                each.steps, each.last_second, each.readings = count - each.skipped, seconds, each.readings + 1
+                by_pass = not is_hook and reporter.loop(stream).counted
+                each.curve.add(each.steps, seconds, event.layers, event.counters, event.seconds, merge=by_pass)
+            if is_hook and stream.steps >= ENOUGH_STEPS and len(reporter.streams) > 1:
+                reporter.retire_lesser_streams(stream)
+            if not event.is_worker or is_hook:
+                self.latest = stream
         for counter, function in event.subjects.items():
             seen = self._subjects[counter]
             if function in seen or len(seen) < MAX_SUBJECTS:

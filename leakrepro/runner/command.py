@@ -1,7 +1,6 @@
 """Measure a command that knows nothing of leakrepro, or a job that is already running."""
 
 import contextlib
-import hashlib
 import json
 import os
 from pathlib import Path
@@ -11,16 +10,16 @@ import msgspec
 
 from leakrepro.errors import BadInputError, CannotMeasureError
 from leakrepro.record import layers
-from leakrepro.record.model import CommandRun, Measurement, Settings
+from leakrepro.record.model import CommandRun, Settings
 from leakrepro.record.progress import OnProgress
 from leakrepro.runner import environment
 from leakrepro.runner.assembly import EndedRun, read_log_tail
 from leakrepro.runner.endings import Ending, ending_of_exception, ending_of_exit
 from leakrepro.runner.events import open_channel
 from leakrepro.runner.gpu import GpuMonitor
+from leakrepro.runner.phases import Part, split_run
 from leakrepro.runner.process import AttachedProcess, Exit, GuardedProcess
 from leakrepro.runner.signals import ENDING_SIGNALS
-from leakrepro.runner.streams import Reporter, Stream
 from leakrepro.runner.supervisor import Supervisor, interruption
 
 BOOT = Path(__file__).parent.parent / "probe" / "boot"
@@ -35,17 +34,9 @@ class Launch(NamedTuple):
     python: str | None  # what `python` is to mean
 
 
-class View(NamedTuple):
-    """The run as one process, or one stretch of its work, saw it."""
-
-    measurement: Measurement
-    command: CommandRun
-    is_later_work: bool = False
-
-
 def measure_command(
     launch: Launch, settings: Settings, log_path: Path, signals: list[int], on_progress: OnProgress | None
-) -> list[View]:
+) -> list[Part]:
     controlled = (environment.DEVICE_VARIABLES[settings.device] if launch.pin_device else {}) | settings.env
     gpu = _find_gpus(os.environ | controlled, required=launch.pin_device and settings.device == "gpu")
     with contextlib.ExitStack() as stack:
@@ -72,12 +63,13 @@ def measure_command(
         settings = msgspec.structs.replace(settings, device="gpu")
     log_tail = read_log_tail(log_path)
     ending = stopped or _ending(supervisor, exit_status, signals, log_tail, settings)
-    return _views(EndedRun(supervisor, settings, controlled, ending, exit_status, log_tail), launch)
+    command = CommandRun(argv=list(map(environment.printable, launch.argv)), cwd=environment.printable(str(launch.cwd)))
+    return split_run(EndedRun(supervisor, settings, controlled, ending, exit_status, log_tail), command)
 
 
 def measure_running_job(
     job: AttachedProcess, settings: Settings, signals: list[int], on_progress: OnProgress | None
-) -> View:
+) -> Part:
     supervisor = Supervisor(job, None, settings, _find_gpus(dict(os.environ), required=settings.device == "gpu"))
     stopped, exit_status = supervisor.supervise(signals, on_progress)
     if layers.GPU_PROCESS in supervisor.timeline.build().layers:
@@ -87,7 +79,7 @@ def measure_running_job(
     ending = Ending("completed") if stopped.outcome == "timeout" else stopped  # the timeout is how long to look
     measurement = EndedRun(supervisor, settings, {}, ending, exit_status).measurement(None)
     measurement.environment = {}  # this process's variables are not the job's
-    return View(measurement, CommandRun(argv=[environment.printable(word) for word in job.argv], attached=True))
+    return Part(measurement, CommandRun(argv=[environment.printable(word) for word in job.argv], attached=True))
 
 
 def _find_gpus(variables: dict[str, str], required: bool) -> GpuMonitor | None:
@@ -125,35 +117,3 @@ def _ending(supervisor: Supervisor, exit_status: Exit, signals: list[int], log: 
     if collector.failure:
         return ending_of_exception(collector.failure, settings.device)
     return ending_of_exit(exit_status.exit_code, log, settings.device, supervisor.kernel_killed)
-
-
-def _views(run: EndedRun, launch: Launch) -> list[View]:
-    """One for each process that did the main work, such as each rank, and one for each later stretch of theirs."""
-    mains = [(r, stream) for r in run.supervisor.collector.reporters.values() if (stream := r.main_stream())]
-    if not mains:
-        first = next(iter(run.supervisor.collector.reporters.values()), Reporter())
-        return [View(run.measurement(None), _describe(launch, first))]
-
-    def standing(reporter: Reporter, stream: Stream) -> tuple[int, bool, bool, bool]:
-        loop = reporter.loop(stream)
-        return stream.rank, not loop.runs_model, reporter.source_of(stream) == "time", not loop.where
-
-    best = min(standing(*main) for main in mains)
-    peers = [main for main in mains if standing(*main) == best]
-    longest = max(stream.duration for _, stream in peers)
-    views = []
-    for reporter, stream in peers:
-        if stream.duration >= longest / 4:
-            command = _describe(launch, reporter)
-            views.append(View(run.measurement(stream), command))
-            views += [View(run.measurement(later), command, True) for later in reporter.later_streams(stream)]
-    return views
-
-
-def _describe(launch: Launch, reporter: Reporter) -> CommandRun:
-    command = CommandRun(argv=list(map(environment.printable, launch.argv)), cwd=environment.printable(str(launch.cwd)))
-    if reporter.script:
-        command.script, command.script_argv = reporter.script.path, reporter.script.arguments
-        command.source = reporter.script.source
-        command.source_sha256 = hashlib.sha256(command.source.encode()).hexdigest() if command.source else ""
-    return command

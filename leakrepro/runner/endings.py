@@ -23,11 +23,16 @@ class Ending(NamedTuple):
     exhausted: Device | None = None
 
 
-def ending_of_exception(failure: Failed, device: Device) -> Ending:
+def describe_exception(failure: Failed) -> str:
+    """Its type, and the line of its message that says most."""
     lines = failure.message.strip().splitlines()
-    telling = next((line for line in lines if _OUT_OF_MEMORY.search(line)), None)
-    summary = ": ".join(filter(None, [failure.types[0], (telling or next(iter(lines), "")).strip()[:300]]))
-    if telling or _OUT_OF_MEMORY_TYPES.intersection(failure.types):
+    telling = next((line for line in lines if _OUT_OF_MEMORY.search(line)), next(iter(lines), ""))
+    return ": ".join(filter(None, [failure.types[0], telling.strip()[:300]]))
+
+
+def ending_of_exception(failure: Failed, device: Device) -> Ending:
+    summary = describe_exception(failure)
+    if _OUT_OF_MEMORY.search(failure.message) or _OUT_OF_MEMORY_TYPES.intersection(failure.types):
         on_host = "MemoryError" in failure.types or _HOST_ALLOCATOR.search(failure.message)
         return Ending("out-of-memory", f"An allocation failed: {summary}", "cpu" if on_host else device)
     return Ending("crashed", f"The workload raised {summary}")

@@ -1,5 +1,6 @@
 """The interpreter and environment variables that a scenario runs with."""
 
+import functools
 import os
 import re
 import shlex
@@ -16,6 +17,7 @@ from leakrepro.record.secrets import is_listed_variable, is_secret
 OLDEST_PYTHON = (3, 7)
 REDACTED = "<redacted>"
 
+_METADATA_FOLDER = re.compile(r"([^-]+)-([^-]+?)(?:-py.*)?\.(?:dist|egg)-info$")
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS",
     "PJRT_NPROC",
@@ -85,3 +87,17 @@ def write_alias(path: Path, interpreter: str) -> None:
     path.parent.mkdir(exist_ok=True)
     path.write_text(f'#!/bin/sh\nexec {shlex.quote(interpreter)} "$@"\n', errors="surrogateescape")
     path.chmod(0o700)
+
+
+@functools.lru_cache(maxsize=16)
+def installed_packages(folders: tuple[str, ...], run: float) -> dict[str, str]:
+    """From folder names, which is quick. Kept for the `run`, as each of its workers asks again."""
+    packages: dict[str, str] = {}
+    for folder in folders:
+        try:
+            entries = os.listdir(folder)
+        except (OSError, ValueError):
+            continue
+        for match in filter(None, map(_METADATA_FOLDER.match, entries)):
+            packages.setdefault(re.sub(r"[_.]+", "-", printable(match[1])).lower(), printable(match[2]))
+    return dict(sorted(packages.items()))

@@ -3,14 +3,16 @@
 import contextlib
 import fcntl
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
-from leakrepro.record.inspection import Emptying, Look, Stacks, Trace
-from leakrepro.record.model import KnobValue
+from leakrepro.record.inspection import Look, Stacks, Trace
+from leakrepro.record.model import Count, KnobValue
 from leakrepro.units import MIB
 
 
@@ -20,16 +22,18 @@ class _Event(msgspec.Struct, tag_field="event"):
 
 
 class Step(_Event, tag="step"):
-    counts: dict[str, int]  # steps so far, by each way of counting them
+    counts: dict[str, Count]  # steps so far, by each way of counting them
     seconds: float | None
-    layers: dict[str, int]
+    layers: dict[str, Count]
     counters: dict[str, float]
     subjects: dict[str, str]
+    at: list[tuple[str, int]] = []  # the user's lines on the stack, outermost first
+    is_worker: bool = False
 
 
 class Versions(_Event, tag="versions"):
     versions: dict[str, str]
-    packages: dict[str, str] = {}
+    folders: list[str] = []  # that it imports from
 
 
 class PhaseStart(_Event, tag="phase"):
@@ -60,11 +64,16 @@ class Refused(_Event, tag="refused"):
 
 
 class Failed(_Event, tag="failed"):
-    types: list[str]  # the exception's class, then its bases
+    types: Annotated[list[str], msgspec.Meta(min_length=1)]  # the exception's class, then its bases
     message: str
     traceback: str
     missing_module: str | None
     loading: bool  # before `run` was called
+    in_thread: bool = False
+
+
+class WorkerFailed(_Event, tag="worker-failed"):
+    status: int
 
 
 class Finished(_Event, tag="finished"):
@@ -85,7 +94,7 @@ class LoopFound(_Event, tag="loop"):
 
 
 class Totals(_Event, tag="totals"):
-    counts: dict[str, int]
+    counts: dict[str, Count]
     probe_seconds: float
 
 
@@ -104,10 +113,6 @@ class Traced(_Event, tag="traced"):
     until: float
 
 
-class Emptied(_Event, tag="emptied"):
-    emptying: Emptying
-
-
 class StacksTaken(_Event, tag="stacks"):
     stacks: Stacks
 
@@ -116,11 +121,16 @@ class Paused(_Event, tag="paused"):
     seconds: float
 
 
-Explained = Looked | Traced | Emptied | StacksTaken | Paused
+Explained = Looked | Traced | StacksTaken | Paused
 Event = (
     Step | Versions | PhaseStart | PhaseEnd | ReferenceSize | Released | Warned | Refused | Failed | Finished
-    | Script | LoopFound | Totals | Stopping | Explained
+    | Script | LoopFound | Totals | Stopping | WorkerFailed | Explained
 )  # fmt: skip
+
+
+def not_understood(error: Exception) -> str:
+    reason = re.sub(r" \(byte \d+\)", "", str(error))[:200]
+    return f"A message from the probe was not understood, and was left out: {reason}."
 
 
 class EventChannel:
@@ -146,17 +156,19 @@ class EventChannel:
             return []
         events = []
         for line in filter(None, map(self._join_pieces, lines)):
-            with contextlib.suppress(msgspec.DecodeError):  # cut short by a kill
+            try:
                 events.append(self._decoder.decode(line))
+            except (ValueError, RecursionError) as error:
+                events.append(Warned(0, 0, not_understood(error)))
         return events
 
     def _join_pieces(self, line: bytes) -> bytes | None:
-        """A long event comes as lines of `+PID piece`, and a last one of `=PID piece`."""
+        """A long event comes as lines of `+SENDER piece`, and a last one of `=SENDER piece`."""
         if not line.startswith((b"+", b"=")):
             return line
-        pid, _, piece = line[1:].partition(b" ")
-        self._pieces[pid] = self._pieces.get(pid, b"") + piece
-        return self._pieces.pop(pid) if line.startswith(b"=") else None
+        sender, _, piece = line[1:].partition(b" ")
+        self._pieces[sender] = self._pieces.get(sender, b"") + piece
+        return self._pieces.pop(sender) if line.startswith(b"=") else None
 
     def close(self) -> None:
         os.close(self._descriptor)

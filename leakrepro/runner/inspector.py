@@ -1,13 +1,12 @@
 """Gather what --explain finds, and take the time that it spent looking out of the curves."""
 
-import functools
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from msgspec.structs import replace
 
-from leakrepro.record.inspection import Emptying, Inspection, Look, Site, Stacks, Trace
+from leakrepro.record.inspection import Inspection, Look, Site, Stacks, Trace
 from leakrepro.record.model import Curve, Measurement
 from leakrepro.runner import events
 from leakrepro.runner.mentions import Source
@@ -16,15 +15,15 @@ MAX_KEPT = 200  # the latest, for each process
 MAX_PROCESSES = 32
 MAX_MENTIONS = 4
 
-Finding = Look | Trace | Emptying | Stacks
+Finding = Look | Trace | Stacks
 
 
 class Inspector:
-    def __init__(self, started: float) -> None:
+    def __init__(self, started: float, sources: Callable[[str], Source]) -> None:
         self._started = started
         self._found: dict[int, deque[Finding]] = {}
         self._pauses: defaultdict[int, list[tuple[float, float]]] = defaultdict(list)
-        self._source = functools.cache(Source)  # read early, since a script is often edited while it trains
+        self._source = sources
 
     def take(self, event: events.Explained) -> None:
         now = event.time - self._started
@@ -40,8 +39,6 @@ class Inspector:
                 for gain in trace.lines:
                     self._source(gain.at.file)
                 self._keep(event.pid, trace)
-            case events.Emptied():
-                self._keep(event.pid, event.emptying)
             case events.StacksTaken():
                 self._keep(event.pid, event.stacks)
 
@@ -77,22 +74,12 @@ class Inspector:
             return round(seconds - (float(np.interp(seconds, edges, paused)) if pauses else 0), 4)
 
         def unpaused(curve: Curve) -> Curve:
-            rows = [row for row, at in enumerate(curve.seconds) if np.searchsorted(edges, at) % 2 == 0]
-            return replace(
-                curve,
-                step=[curve.step[row] for row in rows],
-                seconds=[clock(curve.seconds[row]) for row in rows],
-                step_seconds=[curve.step_seconds[row] for row in rows],
-                layers={name: [column[row] for row in rows] for name, column in curve.layers.items()},
-                highs={name: [column[row] for row in rows] for name, column in curve.highs.items()},
-                counters={name: [column[row] for row in rows] for name, column in curve.counters.items()},
-            )
+            curve = curve.only([row for row, at in enumerate(curve.seconds) if np.searchsorted(edges, at) % 2 == 0])
+            return replace(curve, seconds=list(map(clock, curve.seconds)))
 
         inspection = Inspection(paused_seconds=round(float(paused[-1]), 3) if pauses else 0.0)
         for finding in (finding for findings in self._found.values() for finding in findings):
-            if isinstance(finding, Emptying):
-                inspection.emptyings.append(finding)
-            elif isinstance(finding, Stacks):
+            if isinstance(finding, Stacks):
                 inspection.stacks.append(finding)
             elif isinstance(finding, Trace):
                 inspection.traces.append(replace(finding, since=clock(finding.since), seconds=clock(finding.seconds)))

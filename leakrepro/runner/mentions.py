@@ -9,11 +9,14 @@ from pathlib import Path
 from leakrepro.units import MIB
 
 _ADDING = {"append", "appendleft", "extend", "insert", "add", "update", "setdefault", "put", "write"}
+LOOPS = (ast.For, ast.AsyncFor, ast.While)
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 class Source:
     def __init__(self, path: str) -> None:
         self.lines: list[str] = []
+        self.tree = ast.Module([], [])
         self._writes: dict[tuple[str, bool], set[int]] = {}
         self._passes: dict[str, set[int]] = {}
         try:
@@ -21,12 +24,24 @@ class Source:
                 with tokenize.open(path) as file, warnings.catch_warnings():
                     warnings.simplefilter("ignore")
                     self.lines = file.read().split("\n")
-                    self._index(ast.parse("\n".join(self.lines)))
+                    self.tree = ast.parse("\n".join(self.lines))
+                    self._index(self.tree)
         except (OSError, SyntaxError, ValueError, RecursionError):
             pass  # then only traces can name a line
 
     def text(self, line: int) -> str:
         return self.lines[line - 1].strip()[:200] if 0 < line <= len(self.lines) else ""
+
+    def statement_at(self, line: int) -> ast.stmt | None:
+        """The outermost loop around that line within its function, or else the line's own statement."""
+        found: ast.stmt | None = None
+        node: ast.AST | None = self.tree
+        while node is not None:
+            parts = (part for part in ast.iter_child_nodes(node) if not isinstance(part, ast.expr))
+            node = next((part for part in parts if _spans(part, line)), None)
+            if isinstance(node, ast.stmt) and (isinstance(node, FUNCTIONS) or not isinstance(found, LOOPS)):
+                found = node
+        return found
 
     def writes(self, name: str, adding: bool) -> list[int]:
         """The lines that add to something of that name, or else those that assign it afresh."""
@@ -44,6 +59,12 @@ class Source:
             if isinstance(node, ast.Call):
                 for argument in [*node.args, *(keyword.value for keyword in node.keywords)]:
                     self._passes.setdefault(_name_of(argument), set()).add(node.lineno)
+
+
+def _spans(node: ast.AST, line: int) -> bool:
+    if isinstance(node, ast.match_case):
+        return any(_spans(statement, line) for statement in node.body)
+    return bool(getattr(node, "lineno", line + 1) <= line <= getattr(node, "end_lineno", 0))
 
 
 def _writes(node: ast.AST) -> Iterator[tuple[str, bool]]:

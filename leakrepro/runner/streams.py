@@ -10,9 +10,13 @@ HOOKS: tuple[StepSource, ...] = ("probe", "marked", "keras", "optimizer", "batch
 ENOUGH_STEPS = 10
 # An outer loop with fewer passes is taken for epochs, if a loop inside it can be counted.
 PLENTY_OF_STEPS = 30
+MAX_PHASES = 16  # of one process
+WORKER_ROWS = 256
+
+Line = tuple[str, int]  # of the user's code
 
 
-@dataclass
+@dataclass(eq=False)
 class Stream:
     pid: int
     name: str
@@ -22,6 +26,23 @@ class Stream:
     steps: int = 0
     readings: int = 0
     curve: CurveBuilder = field(default_factory=CurveBuilder)
+    lines: list[Line] = field(default_factory=list)  # on the stack at the latest reading, outermost first
+    loop_at: Line | None = None  # the outermost loop that those are in
+    phases: list["Stream"] = field(default_factory=list)  # of a hook: the same readings, cut where the loop changes
+    has_phases: bool = True  # until it comes back to a place that it has left
+
+    @property
+    def place(self) -> object:
+        """What tells one phase from another."""
+        return self.loop_at or self.lines
+
+    def current_phase(self, steps_before: int, seconds: float) -> "Stream | None":
+        """Call it once `lines` and `loop_at` are those of a new reading."""
+        if self.has_phases and (not self.phases or self.phases[-1].place != self.place):
+            self.has_phases = len(self.phases) < MAX_PHASES and all(each.place != self.place for each in self.phases)
+            begun = Stream(self.pid, self.name, seconds, self.skipped + steps_before, lines=self.lines)
+            self.phases, begun.loop_at = [*self.phases, begun] if self.has_phases else [], self.loop_at
+        return self.phases[-1] if self.phases else None
 
     @property
     def rank(self) -> int:
@@ -52,6 +73,9 @@ class Reporter:
     """What one process's probe has said."""
 
     streams: dict[str, Stream] = field(default_factory=dict)
+    finished: list[Stream] = field(default_factory=list)  # phases that a better way of counting came after
+    timed: CurveBuilder = field(default_factory=lambda: CurveBuilder(WORKER_ROWS))  # every reading by its timer
+    is_worker: bool = False
     loops: dict[str, LoopInfo] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
     packages: dict[str, str] = field(default_factory=dict)
@@ -77,10 +101,31 @@ class Reporter:
             return (enough or hooked)[0]
         return loop or self.streams.get("time")
 
-    def later_streams(self, main: Stream) -> list[Stream]:
-        """Model work that began after the main stream had ended, such as a final evaluation."""
-        later = [s for s in self.streams.values() if s.first_second > main.last_second and s.readings >= ENOUGH_STEPS]
-        return [s for s in later if s.rank < len(HOOKS) or (self.loop(s).runs_model and self.source_of(s) == "loop")]
+    def retire_lesser_streams(self, best: Stream) -> None:
+        """What they saw in the same loop was start-up, or a pause between the steps of `best`."""
+        lesser = [stream for stream in self.streams.values() if stream.rank > best.rank]
+        places = [best.place, *(phase.place for phase in best.phases)]
+        ended = [s for s in lesser if s.loop_at and s.place not in places and s.readings >= ENOUGH_STEPS]
+        self.finished = [*self.finished, *ended][:MAX_PHASES]
+        self.streams = {name: stream for name, stream in self.streams.items() if stream.rank <= best.rank}
+
+    def phases_besides(self, main: Stream) -> list[Stream]:
+        """One stream for each other outermost loop, and for each stretch of the main stream if it has several."""
+        own = main.phases if len(main.phases) > 1 else []
+        places = [main.place, *(phase.place for phase in own)]
+        nests: dict[str, list[Stream]] = {}
+        for stream in (*self.finished, *self.streams.values()):
+            is_apart = stream.place not in places or stream.first_second > main.last_second
+            if stream is not main and stream.name != "time" and stream.readings >= ENOUGH_STEPS and is_apart:
+                nests.setdefault(str(stream.place), []).append(stream)
+        hooked = {key: [stream for stream in nest if stream.rank < len(HOOKS)] for key, nest in nests.items()}
+        others = [
+            min(hooked[key], key=lambda stream: stream.rank)
+            if hooked[key]
+            else self._best_counted(max(nest, key=lambda stream: stream.duration), nest)
+            for key, nest in nests.items()
+        ]
+        return [*(phase for phase in own if phase.readings >= ENOUGH_STEPS), *others]
 
     def _main_loop(self) -> Stream | None:
         loops = [stream for stream in self.streams.values() if stream.name in self.loops]
@@ -95,6 +140,10 @@ class Reporter:
         after = rest.last_second - chosen.last_second if rest else 0
         if after > 4 * chosen.duration + 1 and not self.loop(chosen).runs_model:
             return None  # the work is in a library's loop
+        return self._best_counted(chosen, loops)
+
+    def _best_counted(self, chosen: Stream, loops: list[Stream]) -> Stream:
+        """That loop, or one inside it."""
         nest = [s for s in loops if chosen.first_second <= s.first_second and s.last_second <= chosen.last_second]
         counted = [s for s in nest if self.source_of(s) == "loop" and s.duration >= chosen.duration / 2]
         counted.sort(key=lambda stream: self.loop(stream).depth)

@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 
 from leakrepro.record import layers
-from leakrepro.record.model import MEASURED_OUTCOMES, Follows, Phase, Record, Verdict
+from leakrepro.record.model import MEASURED_OUTCOMES, Follows, PartVerdict, Phase, Record, Verdict
 from leakrepro.units import MIB, format_duration, format_number, format_size, plural
 
 _ACTIONS = {"gc": "gc.collect()", "caches": "clearing framework caches", "malloc_trim": "malloc_trim"}
@@ -51,11 +51,14 @@ def facts(record: Record) -> list[tuple[str, str]]:
     """Everything beside the verdict's own sentence, by label."""
     rows = [
         ("Ended", record.ending),
+        ("Uncaught", " ".join(f"{each.rstrip('.')}." for each in record.uncaught)),
+        ("Decided by", _deciding_part(record)),
         ("Cause", cause(record)),
         ("Holder", record.diagnosis.holder or ""),
         ("Line", _line(record)),
         ("Ruled out", " ".join(record.diagnosis.ruled_out)),
         ("Follows", _followed(record)),
+        ("Other phases", _other_parts(record)),
         ("Processes", _processes(record)),
         ("Descriptors", _descriptors(record)),
         ("Time left", _time_left(record)),
@@ -89,6 +92,37 @@ def cause(record: Record) -> str:
         return ""
     certainty = "confirmed" if diagnosis.confirmed else "suspected"
     return " ".join([f"{diagnosis.cause.replace('-', ' ').capitalize()} ({certainty}).", *diagnosis.evidence])
+
+
+def _name_part(part: PartVerdict) -> str:
+    steps = f" ({plural(part.steps, 'step')})" if part.steps else ""
+    if part.role == "worker":
+        return f"the worker process {part.pid}"
+    return (
+        f"the {'script' if part.role == 'script' else f'{part.role} phase'} at {part.where or 'an unknown line'}{steps}"
+    )
+
+
+def _deciding_part(record: Record) -> str:
+    part = next((part for part in record.parts if part.decides), None)
+    if part is None or (part.role == "main" and all(each.role in ("main", "worker") for each in record.parts)):
+        return ""
+    name, leaking = _name_part(part), [each for each in record.parts if each.verdict.label == "leak"]
+    peers = sum(each.role == "worker" for each in leaking) - 1 if part.role == "worker" else 0
+    return f"{name[0].upper()}{name[1:]}." + (f" The rate is its own, and {peers} more leak too." if peers > 0 else "")
+
+
+def _other_parts(record: Record) -> str:
+    def describe(part: PartVerdict) -> str:
+        verdict = part.verdict
+        if part.loads and verdict.label != "stable":
+            grew = format_size(verdict.growth_bytes or 0)
+            return f"{_name_part(part)} grew by {grew}, taken as loading because later work reads `{part.loads}`"
+        return f"{_name_part(part)}: {verdict.label}" + (f", {verdict.pace}" if verdict.label == "leak" else "")
+
+    others = [part for part in record.parts if not part.decides and part.role != "worker"]
+    text = "; ".join(map(describe, others)) if _deciding_part(record) else ""
+    return text and f"{text[0].upper()}{text[1:]}."
 
 
 def _line(record: Record) -> str:

@@ -13,7 +13,15 @@ def _start_probe(folder):  # type: (str) -> None
         return
     package = sys.modules["_leakrepro_probe"] = type(sys)("_leakrepro_probe")
     package.__path__ = [os.path.dirname(folder)]
-    __import__("_leakrepro_probe.watch.watcher", fromlist=["start"]).start(job)
+    loaded = set(sys.modules)
+    __import__("_leakrepro_probe.command", fromlist=["start"]).start(job)
+    # A script's own token.py or resource.py must still win over the standard module that the probe has loaded.
+    script = getattr(sys, "argv", [""])[0]
+    beside = os.path.dirname(os.path.realpath(script)) if os.path.isfile(script) else os.getcwd()
+    for name in set(sys.modules) - loaded:
+        stem = os.path.join(beside, name.partition(".")[0])
+        if os.path.isfile(stem + ".py") or os.path.isfile(os.path.join(stem, "__init__.py")):
+            del sys.modules[name]
 
 
 def _boot():  # type: () -> None

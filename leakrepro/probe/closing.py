@@ -1,0 +1,165 @@
+"""The experiments at the end of a run: what does each way of freeing memory give back?
+
+One is left out if the program could notice it.
+"""
+
+from __future__ import annotations
+
+import gc
+import itertools
+import sys
+import types
+import weakref
+from typing import Any, Iterator, Mapping, Sequence
+
+from . import cpython
+from .files import is_user_file, runs_user_code
+from .objects import attributes_of, bases_of, members_of
+from .sampler import BYTES_PER_OBJECT, Sampler
+
+ACTIONS = ("gc", "caches", "malloc_trim")
+
+# By layer: the least growth in all, for each step, and however long the run. Each is under what a verdict needs.
+_IN_USE, _RESIDENT = (96 << 10, 256, 2 << 20), (1 << 20, 2 << 10, 64 << 20)
+_LEAST_GROWTH = {
+    "live": _IN_USE, "objects": _IN_USE, "anon": _RESIDENT, "gpu_allocated": (16 << 10, 100, 2 << 20),
+    "gpu_reserved": _RESIDENT,
+}  # fmt: skip
+_LATEST_WARM_UP = 8  # as the number of bits in the step count
+_SUSPENDED = {types.GeneratorType: "gi_frame", types.CoroutineType: "cr_frame", types.AsyncGeneratorType: "ag_frame"}
+
+
+class GrowthCheck:
+    """Whether there is anything to explain. A healthy run should not pay for experiments or searches."""
+
+    def __init__(self) -> None:
+        self._progress = 0
+        self._lows: dict[str, dict[int, int]] = {}  # by layer, for each doubling of the steps
+        self._latest: dict[str, tuple[int, ...]] = {}
+
+    def note(self, progress: float, layers: Mapping[str, int]) -> None:
+        self._progress = int(progress)
+        doubling = self._progress.bit_length()
+        for layer in _LEAST_GROWTH.keys() & layers.keys():
+            size = layers[layer] * (BYTES_PER_OBJECT if layer == "objects" else 1)
+            lows = self._lows.setdefault(layer, {})
+            lows[doubling] = min(size, lows.get(doubling, size))
+            self._latest[layer] = (*self._latest.get(layer, ())[-2:], size)
+
+    def has_grown(self) -> bool:
+        """True also if no steps were seen, since then it cannot tell."""
+        warm = min(_LATEST_WARM_UP, self._progress.bit_length() - 3)
+        for layer, lows in self._lows.items():
+            least, each_step, enough = _LEAST_GROWTH[layer]
+            early = min(size for doubling, size in lows.items() if doubling >= min(warm, max(lows)))
+            if min(self._latest[layer]) - early >= max(least, min(each_step * self._progress, enough)):
+                return True
+        return not self._lows
+
+
+def measure_releases(sampler: Sampler, actions: Sequence[str], still_to_run: str) -> None:
+    """`still_to_run` is what is left of the program: "anything", only its "finalizers", or "nothing"."""
+    has_threads = _has_working_threads()
+    # Other threads set off collections at any time anyway, unless the collector is off.
+    may_collect = gc.isenabled() if has_threads else still_to_run == "nothing" or not _garbage_has_finalizers()
+    if not may_collect:
+        sampler.warn("gc.collect() was not tried at the end, since that could run the program's finalizers early.")
+        actions = [action for action in actions if action == "malloc_trim"]
+    frameworks = [] if has_threads else sampler.frameworks
+    clearable = [each for each in frameworks if each.has_caches() and "caches" in actions]
+    if not all(each.clears_harmlessly for each in clearable) and _may_need_its_model(still_to_run):
+        clearable = [each for each in clearable if each.clears_harmlessly]
+
+    def collect() -> bool:
+        gc.collect()
+        return True
+
+    def clear_caches() -> bool:
+        for framework in clearable:
+            framework.clear_caches()
+        return collect()  # evicted entries often sit in cycles
+
+    attempts = {"gc": collect, "caches": clear_caches, "malloc_trim": sampler.malloc.trim}
+    for action in actions:
+        if action == "caches" and not clearable:
+            continue
+        if action == "caches" and "gc" not in actions:
+            gc.collect()  # or what exit handlers let go of would be credited to the caches
+        before, _ = sampler.read(everything=True)
+        try:
+            if not attempts[action]():
+                continue
+        except Exception as error:
+            sampler.warn(f"The closing experiment `{action}` failed: {error!r}.")
+            continue
+        after, _ = sampler.read(everything=True)
+        freed = {layer: before[layer] - after[layer] for layer in before if layer in after}
+        partial = action == "caches" and not all(each.clears_everything and each in clearable for each in frameworks)
+        sampler.channel.send("release", action=action, freed=freed, partial=partial)
+
+
+def _may_need_its_model(still_to_run: str) -> bool:
+    return still_to_run == "anything" or (still_to_run == "finalizers" and any(True for _ in _with_finalizers()))
+
+
+def _has_working_threads() -> bool:
+    cpython.pause_collector()
+    try:
+        return any(runs_user_code(cpython.stack_of(thread)) for thread in cpython.other_threads())
+    finally:
+        cpython.resume_collector()
+
+
+def _garbage_has_finalizers() -> bool:
+    """Whether a collection might run the user's code: something with a finalizer that no variable reaches."""
+    sought = set(map(id, _with_finalizers()))
+    if not sought:
+        return False
+    namespaces = list(map(attributes_of, list(sys.modules.values())))
+    level: list[Any] = [each for each in namespaces if is_user_file(str(each.get("__file__", "")))]
+    level += [attributes_of(sys.modules.get("__main__")), *map(cpython.variables_of, _running_functions())]
+    seen: set[int] = set()
+    while level and sought:
+        found = gc.get_referents(*level)
+        new = dict(zip(map(id, found), found))
+        level = [new[address] for address in new.keys() - seen]
+        seen.update(new)
+        sought.difference_update(new)
+    return bool(sought)
+
+
+def _running_functions() -> list[types.FrameType]:
+    return [frame for frame in cpython.own_stack() if cpython.is_function(frame) and runs_user_code([frame])]
+
+
+def _with_finalizers() -> Iterator[Any]:
+    """Objects whose end runs the user's code: by __del__, a generator's `finally`, or a weak reference's callback."""
+    things = gc.get_objects()
+    kinds = list(map(type, things))
+    by_id = dict(zip(map(id, kinds), kinds))  # hashing a class could run its metaclass's code
+    own = {key for key, kind in by_id.items() if any(map(_defines_finalizer, bases_of(kind) or ()))}
+    wanted = {*own, *map(id, _SUSPENDED), id(weakref.ref)}
+    for thing in itertools.compress(things, map(wanted.__contains__, map(id, kinds))):
+        if id(type(thing)) in own:
+            yield thing
+        elif type(thing) is weakref.ref:
+            if thing.__callback__ is not None and thing() is not None and _is_users_callback(thing.__callback__):
+                yield thing()
+        else:
+            frame = getattr(thing, _SUSPENDED[type(thing)])
+            if frame is not None and frame.f_back is None and runs_user_code([frame]):
+                yield thing
+
+
+def _defines_finalizer(kind: type) -> bool:
+    finalizer = members_of(kind).get("__del__")
+    return type(finalizer) is types.FunctionType and is_user_file(finalizer.__code__.co_filename)
+
+
+def _is_users_callback(callback: Any) -> bool:
+    if type(callback) is weakref.finalize:
+        callback = (callback.peek() or [None] * 2)[1]
+        if callback is print:
+            return True
+    function = callback.__func__ if type(callback) is types.MethodType else callback
+    return type(function) is types.FunctionType and is_user_file(function.__code__.co_filename)

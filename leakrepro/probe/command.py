@@ -1,0 +1,119 @@
+"""The session in one process of a watched command, from sitecustomize to the exit handlers."""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import contextlib
+import json
+import os
+import sys
+import types
+from typing import Any
+
+from . import cpython
+from .channel import plain_text
+from .closing import ACTIONS
+from .failure import report_failure, report_uncaught
+from .frameworks import attach_frameworks, hook_steps
+from .session import Session
+from .steps.counter import TIME_SHARE, StepCounter
+from .versions import import_folders, loaded_versions
+
+
+def start(job_path: str) -> None:
+    with open(job_path, encoding="utf-8") as file:
+        command = _Command(json.load(file))
+    # leakrepro.step() of every release looks for this name, and the program's release may not be the supervisor's.
+    marker: Any = types.ModuleType("_leakrepro_probe.watch.watcher")
+    marker.mark_step = command.counter.mark_step
+    sys.modules[marker.__name__] = marker
+
+
+class _Command:
+    def __init__(self, job: dict[str, Any]) -> None:
+        self._session = session = Session(job, TIME_SHARE, allowance=0, wait=False)
+        self.counter = StepCounter(session, job["steps"], self._introduce, self._stop_program)
+        self._reset()
+        attach_frameworks(session.sampler)
+        hook_steps(self.counter.tick, session.sampler.warn)
+        report_uncaught(session.channel)
+        atexit.register(self._finish)  # the first to register runs last
+        os.register_at_fork(after_in_child=self._after_fork)
+        session.start(self._poll)
+
+    def _reset(self) -> None:
+        self._modules = 0  # how many were loaded at the last introduction
+        self._concluded = self._stopped = self._has_grown = False
+
+    def _after_fork(self) -> None:
+        with contextlib.suppress(Exception):
+            self._reset()
+            self.counter.after_fork()
+
+    def _poll(self) -> float:
+        seconds = self.counter.poll()
+        if self._modules and self._modules != len(sys.modules) and self.counter.has_stepped:
+            self._get_ahead_of_exit_handlers()
+        return seconds
+
+    def _get_ahead_of_exit_handlers(self) -> None:
+        """A library's exit handler can let go of what it kept, which would then pass for garbage."""
+        self._modules = len(sys.modules)
+        if not self._concluded:
+            atexit.register(self._conclude_at_exit)  # the last to register runs first
+
+    def _introduce(self) -> None:
+        """As each piece of work begins. At start-up, sys.argv and __main__ are not yet the script's."""
+        channel, script = self._session.channel, getattr(sys.modules.get("__main__"), "__file__", None)
+        channel.send("versions", versions=loaded_versions(), folders=[] if self._modules else import_folders())
+        self._get_ahead_of_exit_handlers()
+        if script:
+            arguments = [plain_text(argument, 1000) for argument in sys.argv[1:100]]
+            channel.send("script", path=plain_text(os.path.abspath(script), 2000), arguments=arguments)
+
+    def _stop_program(self, in_its_thread: bool) -> None:
+        """--steps is reached. It ends as after sys.exit(0), so that `finally` blocks and exit handlers run."""
+        self._stopped = True
+        with contextlib.suppress(Exception):
+            self._session.channel.send("stopping")
+        if not in_its_thread:
+            cpython.call_in_main_thread(self._conclude_and_exit)
+            return
+        if _thread.get_ident() != self._session.main_thread:
+            cpython.call_in_main_thread(sys.exit)
+        self._conclude_and_exit()
+
+    def _conclude_and_exit(self) -> None:
+        """Now, while the loop's variables are still in place."""
+        if not self._concluded:
+            self._conclude(ACTIONS)
+            raise SystemExit(0)
+
+    def _conclude_at_exit(self) -> None:
+        # Once a function has returned its model is garbage, and freeing that would say nothing of the leak.
+        in_place = self.counter.has_stepped and not self.counter.runs_in_function
+        if not self._concluded:
+            self._conclude(ACTIONS[:1] if in_place and cpython.uncaught_exception() is None else ())
+
+    def _conclude(self, actions: tuple[str, ...]) -> None:
+        self._concluded = self.counter.has_ended = True
+        session = self._session
+        with contextlib.suppress(Exception):
+            session.take_last_snapshot()
+            self._has_grown = bool(actions) and session.is_active and session.growth.has_grown()
+            session.stop()
+            if self._has_grown:
+                session.measure_releases(actions, still_to_run="anything")
+
+    def _finish(self) -> None:
+        session, error = self._session, cpython.uncaught_exception()
+        with contextlib.suppress(Exception):
+            self._conclude_at_exit()
+            self._introduce()
+            counts = self.counter.totals(ended_well=not self._stopped and error is None)
+            session.channel.send("totals", counts=counts, probe_seconds=session.spent)
+            if error is not None:
+                report_failure(session.channel, error)
+            elif self._has_grown and not self._stopped:
+                session.measure_releases(ACTIONS[1:], still_to_run="finalizers")

@@ -1,0 +1,395 @@
+"""Every use of the interpreter's internals. Nothing here writes to a frame or runs the program's code."""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import contextvars
+import ctypes
+import functools
+import gc
+import itertools
+import operator
+import os
+import re
+import sys
+import warnings
+from types import CodeType, CoroutineType, FrameType
+from typing import Any, Callable, Iterator, Sequence
+
+_api: Any = ctypes.PyDLL(None)  # not ctypes.pythonapi, whose settings the program shares
+_WORD = ctypes.sizeof(ctypes.c_void_p)
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+
+# ---- The collector ----
+# A collection must not start in the probe's thread. It would run the program's finalizers in the wrong thread, and on
+# Python 3.11 it can free a frame that is being read. Raising the threshold leaves gc.disable() to the program.
+
+_NEVER = 2**30 - 7
+_threshold = gc.get_threshold()[0]
+
+
+def pause_collector() -> None:
+    global _threshold
+    threshold = gc.get_threshold()[0]
+    if threshold != _NEVER:  # which the program may have read during a pause, and put back later
+        _threshold = threshold
+    gc.set_threshold(_NEVER)
+
+
+def resume_collector() -> None:
+    if gc.get_threshold()[0] == _NEVER:
+        gc.set_threshold(_threshold)
+
+
+def reference_counts(things: list[Any]) -> list[int]:
+    """How many references each has, besides the list's."""
+    counts = list(map(sys.getrefcount, things))
+    unshared = [object()]
+    own = next(map(sys.getrefcount, unshared))
+    return [count - own for count in counts]
+
+
+def count_objects() -> int:
+    """Python's small objects. Zero means unknown, as under PYTHONMALLOC=malloc."""
+    return sys.getallocatedblocks()
+
+
+# ---- Stacks ----
+
+# Where asyncio keeps the coroutine that it was asked to run: the file, the function and its variables.
+_EVENT_LOOPS = {
+    (os.path.join(_STANDARD_LIBRARY, "asyncio", "runners.py"), "run"): ("main", "coro"),
+    (os.path.join(_STANDARD_LIBRARY, "asyncio", "base_events.py"), "run_until_complete"): ("future",),
+}
+_OPTIMIZED = 0x1  # the code flag of a function, whose variables are not kept in a dict
+
+
+def can_read_other_threads() -> bool:
+    """Without the GIL, their frames change while they are read."""
+    return bool(getattr(sys, "_is_gil_enabled", lambda: True)())
+
+
+def own_stack() -> list[FrameType]:
+    """Outermost first, without the caller's frame, which would make a cycle with the list."""
+    return _stack_from(sys._getframe(1).f_back)
+
+
+def stack_of(thread: int) -> list[FrameType]:
+    """Outermost first. Pause the collector first, and let go of the frames soon: they keep their variables alive."""
+    return _stack_from(sys._current_frames().get(thread)) if can_read_other_threads() else []
+
+
+def other_threads() -> list[int]:
+    if not can_read_other_threads():
+        return []
+    return [thread for thread in list(sys._current_frames()) if thread != _thread.get_ident()]
+
+
+def _stack_from(frame: FrameType | None) -> list[FrameType]:
+    frames = []
+    while frame is not None:
+        frames.append(frame)
+        frame = frame.f_back
+    return frames[::-1]
+
+
+def with_awaiting(frames: list[FrameType]) -> list[FrameType]:
+    """Adds asyncio's main coroutine and those that it awaits, which leave the stack while other tasks run."""
+    for index, frame in enumerate(frames):
+        for name in _EVENT_LOOPS.get((frame.f_code.co_filename, frame.f_code.co_name), ()):
+            awaiting = _awaiting(variable_of(frame, name))
+            if awaiting:
+                return frames if awaiting[0] in frames else [*frames[: index + 1], *awaiting, *frames[index + 1 :]]
+    return frames
+
+
+def _awaiting(work: Any) -> list[FrameType]:
+    frames = []
+    coroutine = work._coro if type(work).__module__ == "_asyncio" and hasattr(work, "_coro") else work
+    while type(coroutine) is CoroutineType:
+        frames.append(coroutine.cr_frame)
+        coroutine = coroutine.cr_await
+    return [frame for frame in frames if frame is not None]
+
+
+def has_stack_room(levels: int) -> bool:
+    """Whether this thread could make that many nested calls."""
+    try:
+        return levels <= 0 or has_stack_room(levels - 1)
+    except RecursionError:
+        return False
+
+
+# ---- A function's variables ----
+# Before Python 3.13, `f_locals` writes a copy of the variables to the frame. The copy keeps them alive, and under a
+# profiler or a debugger Python writes it back over them. So they are read from the frame's own slots.
+
+_HAS_LOCALS_PROXY = sys.version_info >= (3, 13)
+_HAS_INNER_FRAME = sys.version_info >= (3, 11)
+_CellType = type((lambda value: lambda: value)(0).__closure__[0])  # type: ignore[index]
+
+
+def _slots(frame: FrameType, kind: Any) -> tuple[Any, int]:
+    """An array, and the index of the first variable in it. Indexing it is one C call, so it is safe in any thread."""
+    if _HAS_INNER_FRAME:  # PyFrameObject.f_frame, then _PyInterpreterFrame.localsplus
+        return ctypes.POINTER(kind).from_address(id(frame) + object.__basicsize__ + _WORD), 9
+    return ctypes.cast(id(frame), ctypes.POINTER(kind)), FrameType.__basicsize__ // _WORD - 1  # f_localsplus
+
+
+def _has_known_layout(first: object, second: object) -> bool:
+    if sys.implementation.name != "cpython" or _WORD != 8:
+        return False
+    addresses, start = _slots(sys._getframe(), ctypes.c_size_t)
+    return [addresses[start], addresses[start + 1]] == [id(first), id(second)]
+
+
+CAN_READ_VARIABLES = _HAS_LOCALS_PROXY or _has_known_layout(object(), object())
+
+
+def is_function(frame: FrameType) -> bool:
+    return bool(frame.f_code.co_flags & _OPTIMIZED)
+
+
+def variables_of(frame: FrameType, only: str | None = None) -> dict[str, Any]:
+    """A copy of a function's variables, or of just one."""
+    if _HAS_LOCALS_PROXY:
+        variables = frame.f_locals
+        return dict(variables.items()) if only is None else {only: variables.get(only)}
+    if not CAN_READ_VARIABLES:
+        return {}
+    code, found = frame.f_code, {}
+    own_cells = [name for name in code.co_cellvars if not (_HAS_INNER_FRAME and name in code.co_varnames)]
+    slots, start = _slots(frame, ctypes.py_object)
+    for index, name in enumerate([*code.co_varnames, *own_cells, *code.co_freevars], start):
+        if only is None or name == only:
+            try:
+                value = slots[index]
+                is_cell = type(value) is _CellType and (name in code.co_cellvars or name in code.co_freevars)
+                found[name] = value.cell_contents if is_cell else value
+            except ValueError:  # not assigned
+                continue
+    return found
+
+
+def variable_of(frame: FrameType, name: str) -> Any:
+    """What the name means in that frame, or None."""
+    code = frame.f_code
+    if is_function(frame) and (name in code.co_varnames or name in code.co_cellvars):
+        return variables_of(frame, name).get(name)
+    return dict.get(frame.f_globals, name)
+
+
+# ---- Asking things of the main thread ----
+
+_call = operator.methodcaller("__call__")
+_pending: list[_Calls] = []  # Python keeps no reference to a pending call
+
+
+class _Calls:
+    """Asking whether it is true makes the calls, from C. Unlike a ctypes callback, that lets exceptions through."""
+
+    __bool__ = property(operator.attrgetter("make"))
+
+    def __init__(self, calls: Sequence[Callable[[], object]], results: list[Any]) -> None:
+        self.begun: list[bool] = []
+        steps = itertools.chain(map(self.begun.append, [True]), map(results.append, map(_call, calls)))
+        self.make = functools.partial(any, steps)
+
+    def request(self) -> None:
+        """Pending calls run one at a time, so all before the last that has begun are over."""
+        running = max((index for index, calls in enumerate(_pending) if calls.begun), default=0)
+        _pending[:] = [*_pending[running:], self]
+        if _api.Py_AddPendingCall(_api.PyObject_IsTrue, ctypes.py_object(self)):
+            _pending.remove(self)
+
+
+def call_in_main_thread(function: Callable[[], object]) -> None:
+    """Soon, between two of its bytecodes. What the function raises is raised there."""
+    _Calls([function], []).request()
+
+
+class Hold:
+    """Keeps one of the program's threads waiting while the probe's thread works, for `seconds` at most.
+
+    No Python code runs in the waiting thread, so a profiler, a debugger or torch.compile sees nothing, and signal
+    handlers run as usual.
+    """
+
+    def __init__(self, seconds: float) -> None:
+        self.arrived, self._released = _thread.allocate_lock(), _thread.allocate_lock()
+        self.arrived.acquire()
+        self._released.acquire()
+        self._results: list[Any] = []
+        wait = functools.partial(self._released.acquire, True, seconds)
+        self._steps: list[Callable[[], object]] = [
+            _thread.get_ident, sys.gettrace, contextvars.copy_context, self.arrived.release, wait,
+        ]  # fmt: skip
+        self._calls = _Calls(self._steps, self._results)
+        self.wait = self._calls.make  # for a thread that is in the probe already
+
+    def request(self) -> None:
+        """Ask the main thread to wait when it next runs Python code. Does nothing while it has a request already."""
+        if self._calls not in _pending and all(calls.begun for calls in _pending):
+            self._calls.request()
+
+    @property
+    def is_waiting(self) -> bool:
+        return len(self._results) == 4
+
+    @property
+    def has_left(self) -> bool:
+        return len(self._results) > 4
+
+    @property
+    def thread(self) -> int:
+        return int(self._results[0])
+
+    @property
+    def is_traced_by_another(self) -> bool:
+        return self._results[1] is not None and self._results[1] is not _follower
+
+    @property
+    def context(self) -> contextvars.Context:
+        context: contextvars.Context = self._results[2]
+        return context
+
+    def release(self, *then: Callable[[], object]) -> None:
+        """The thread makes those calls as it leaves. If it has not arrived, it will pass straight through."""
+        self._steps[:] = [*self._steps, *then] if self.is_waiting else []
+        self._results.clear()
+        if self._released.locked():
+            self._released.release()
+
+
+# ---- Following lines ----
+# sys.settrace writes to each frame that it follows, and before Python 3.11 it can undo another thread's change to a
+# closure variable. PyEval_SetTrace does neither, but wants a C function: f(object, frame, event). The comparison
+# function has that signature, and turns the four events into the operators <, <=, == and !=.
+
+_SEES_TRACING = frozenset({"gettrace", "settrace", "f_trace", "f_trace_opcodes", "set_trace", "breakpoint"})
+
+
+class LineListener:
+    """Its methods return False."""
+
+    def on_call(self, frame: FrameType) -> bool:
+        return stop_following()
+
+    on_line = on_return = on_call
+
+
+class _Follower:
+    """There is one, for good: Python calls it without holding a reference."""
+
+    __slots__ = ("on_call", "on_line", "on_return")
+    __lt__ = property(operator.attrgetter("on_call"))
+    __le__ = staticmethod(operator.not_)  # an exception; a frame is true, so this gives False
+    __eq__ = property(operator.attrgetter("on_line"))
+    __ne__ = property(operator.attrgetter("on_return"))
+    __hash__ = object.__hash__
+
+    def __call__(self, *_: object) -> None:
+        """Reached only if a program saved this with gettrace and gave it to settrace."""
+        sys.settrace(None)
+
+
+_follower: Any = _Follower()
+start_following = functools.partial(_api.PyEval_SetTrace, _api.PyObject_RichCompareBool, ctypes.py_object(_follower))
+
+
+def set_listener(listener: LineListener) -> None:
+    """It hears of each line of a thread once that calls `start_following`. A plain LineListener ends that."""
+    _follower.on_call, _follower.on_line, _follower.on_return = listener.on_call, listener.on_line, listener.on_return
+
+
+def stop_following() -> bool:
+    if sys.gettrace() is _follower:
+        sys.settrace(None)
+    return False
+
+
+def sees_tracing(code: CodeType) -> bool:
+    """Such a function must not run while lines are followed."""
+    return not _SEES_TRACING.isdisjoint(code.co_names)
+
+
+def can_be_followed(frames: list[FrameType]) -> bool:
+    return not any(frame.f_trace_opcodes or sees_tracing(frame.f_code) for frame in frames)
+
+
+# ---- Warnings that the probe would cause ----
+# The filters are edited in place: warnings.catch_warnings makes Python show once-only warnings again.
+
+_EVERY_WARNING = ("ignore", None, Warning, re.compile("<leakrepro>"), 0)
+_FORK_WARNING = ("ignore", re.compile(r"This process \(pid=\d+\) is multi-threaded"), DeprecationWarning, None, 0)
+_filters: Any = warnings
+
+
+@contextlib.contextmanager
+def quiet_compiler() -> Iterator[str]:
+    """Gives a file name whose syntax warnings are not shown."""
+    _filters.filters.insert(0, _EVERY_WARNING)
+    try:
+        yield "<leakrepro>"
+    finally:
+        _remove_filter(_EVERY_WARNING)
+
+
+def hide_fork_warning() -> None:
+    """Since 3.12 Python warns of a fork beside other threads. Call it if the only other one is the probe's."""
+    if sys.version_info >= (3, 12):
+        _filters.filters.insert(0, _FORK_WARNING)
+
+
+def show_fork_warning() -> None:
+    _remove_filter(_FORK_WARNING)
+
+
+def _remove_filter(entry: tuple[Any, ...]) -> None:
+    while entry in _filters.filters:
+        _filters.filters.remove(entry)
+
+
+# ---- Exceptions that nothing caught ----
+
+
+def uncaught_exception() -> BaseException | None:
+    """The one that ended the main thread. For exit handlers."""
+    return getattr(sys, "last_value", None)
+
+
+def on_thread_failure(threading: Any, report: Callable[[], None]) -> None:
+    """Calls `report` as the exception is being handled. threading.excepthook stays the program's own."""
+    make = getattr(threading, "_make_invoke_excepthook", None)  # since 3.8
+    if make is None:
+        return
+
+    def make_reporting() -> Callable[[Any], None]:
+        invoke = make()
+
+        def report_and_invoke(thread: Any) -> None:
+            report()
+            invoke(thread)
+
+        return report_and_invoke
+
+    threading._make_invoke_excepthook = make_reporting
+
+
+def is_multiprocessing_worker() -> bool:
+    return getattr(sys.modules.get("multiprocessing.process"), "_parent_process", None) is not None  # since 3.8
+
+
+def on_worker_failure(process_module: Any, report: Callable[[int], None]) -> None:
+    """multiprocessing prints a worker's exception itself, so all that can be seen is the exit status."""
+    bootstrap = process_module.BaseProcess._bootstrap
+
+    @functools.wraps(bootstrap)
+    def reporting(*arguments: Any, **keywords: Any) -> Any:
+        status = bootstrap(*arguments, **keywords)
+        if status:
+            report(status)
+        return status
+
+    process_module.BaseProcess._bootstrap = reporting

@@ -1,1 +1,0 @@
-"""The deep look: who keeps the memory, and which line adds to it. Only imported for --explain."""

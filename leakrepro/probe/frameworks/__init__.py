@@ -1,0 +1,55 @@
+"""All that is known of a framework is in its one file. None of them imports the framework."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any, Callable
+
+from ..files import is_user_file
+from ..imports import when_imported
+from . import keras
+from .base import Framework, StepHook, Tick
+from .jax import Jax
+from .tensorflow import TensorFlow
+from .torch import Torch
+
+if TYPE_CHECKING:
+    from ..sampler import Sampler
+
+FRAMEWORKS: dict[str, type[Framework]] = {"jax": Jax, "tensorflow": TensorFlow, "torch": Torch}  # by module
+_MODEL_CODE = [*keras.MODEL_CODE, *(part for each in FRAMEWORKS.values() for part in each.model_code)]
+COMPILER_CODE = [*keras.COMPILER_CODE, *(part for each in FRAMEWORKS.values() for part in each.compiler_code)]
+
+
+@functools.lru_cache(maxsize=4096)
+def is_model_code(path: str) -> bool:
+    return any(part in path for part in _MODEL_CODE) and not is_user_file(path)
+
+
+def attach_frameworks(sampler: Sampler, prepare: Callable[[Framework], None] | None = None) -> None:
+    """Each as soon as the program has imported it."""
+
+    def attach(name: str, module: Any) -> None:
+        try:
+            framework = FRAMEWORKS[name](module)
+            if prepare:
+                prepare(framework)
+        except Exception as error:
+            sampler.warn(f"This release of {name} could not be set up for measuring: {error!r}.")
+        else:
+            sampler.attach(framework)
+
+    for name in FRAMEWORKS:
+        when_imported(name, functools.partial(attach, name))
+
+
+def hook_steps(tick: Tick, warn: Callable[[str], None]) -> None:
+    def install(name: str, hook: StepHook, module: Any) -> None:
+        try:
+            hook(module, tick)
+        except Exception as error:
+            warn(f"Steps cannot be counted in this release of {name}: {error!r}.")
+
+    for hooks in (keras.STEP_HOOKS, *(each.step_hooks for each in FRAMEWORKS.values())):
+        for name, hook in hooks.items():
+            when_imported(name, functools.partial(install, name, hook))

@@ -1,0 +1,65 @@
+from __future__ import annotations
+
+from typing import Any, Callable, Mapping, NamedTuple
+
+Tick = Callable[[str], None]  # told what kind of step has ended
+StepHook = Callable[[Any, Tick], None]  # given a module as soon as it is imported
+
+
+class Buffer(NamedTuple):
+    """An array's data, which Python does not count."""
+
+    address: int  # 0 if the array is its only owner
+    size: int
+    shown: int  # the bytes that this array uses of it
+    sharers: int
+    on_gpu: bool
+    keeps_file_open: bool = False
+
+
+class Framework:
+    """No reading may start a backend that the program has not started."""
+
+    name = ""
+    array_type = ("", "")  # its package and its name
+    model_code: tuple[str, ...] = ()  # parts of the paths whose code shows that a loop runs a model
+    compiler_code: tuple[str, ...] = ()  # and of those whose code calls the user's functions to trace them
+    step_hooks: Mapping[str, StepHook] = {}  # by module
+    clears_everything = True  # whether clear_caches() frees all that compiling kept
+    clears_harmlessly = True  # whether the program works as before afterwards
+
+    def __init__(self, module: Any) -> None:
+        self.module = module
+        self.subjects: dict[str, str] = {}  # counter -> the function that last moved it
+
+    def control(self, seed: int, threads: int) -> None:
+        """Set what environment variables cannot."""
+
+    def counters(self) -> dict[str, float]:
+        return {}
+
+    def arrays(self, wait: bool) -> dict[str, float]:
+        """Counters that take time in proportion to the number of arrays."""
+        return {}
+
+    def has_gpu(self) -> bool:
+        raise NotImplementedError
+
+    def uses_gpu(self) -> bool:
+        """Asked after the first step. Most frameworks take a GPU if they can."""
+        return self.has_gpu()
+
+    def gpu_layers(self) -> dict[str, int]:
+        """`gpu_allocated`, `gpu_peak` and perhaps `gpu_reserved`; empty until a GPU is in use."""
+        raise NotImplementedError
+
+    def has_caches(self) -> bool:
+        raise NotImplementedError
+
+    def clear_caches(self) -> None:
+        raise NotImplementedError
+
+    @staticmethod
+    def buffer_of(array: Any) -> Buffer:
+        """Raises if it cannot be told, as for a sparse array."""
+        raise NotImplementedError

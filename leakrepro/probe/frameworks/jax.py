@@ -1,0 +1,75 @@
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from .base import Buffer, Framework
+
+_COUNTED_EVENTS = {
+    "/jax/core/compile/backend_compile_duration": "compilations",
+    "/jax/core/compile/jaxpr_trace_duration": "traces",
+}
+
+
+class Jax(Framework):
+    name = "JAX"
+    array_type = ("jaxlib", "ArrayImpl")
+    model_code = ("jax/_src/", "flax/")
+    compiler_code = ("/jax/", "/flax/")
+
+    def __init__(self, module: Any) -> None:
+        super().__init__(module)
+        self._counts: dict[str, float] = {}
+        monitoring = sys.modules.get("jax._src.monitoring")  # since 0.4.0
+        if hasattr(monitoring, "register_event_duration_secs_listener"):
+            self._counts = dict.fromkeys(_COUNTED_EVENTS.values(), 0)
+            monitoring.register_event_duration_secs_listener(self._count)  # type: ignore[union-attr]
+
+    def _count(self, event: str, duration: float, **details: Any) -> None:
+        counter = _COUNTED_EVENTS.get(event)
+        if counter:
+            self._counts[counter] += 1
+            if "fun_name" in details:
+                self.subjects[counter] = details["fun_name"]
+
+    def _started(self) -> bool:
+        return bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None))
+
+    def counters(self) -> dict[str, float]:
+        return self._counts if self._started() or any(self._counts.values()) else {}
+
+    def arrays(self, wait: bool) -> dict[str, float]:
+        if not self._started() or not hasattr(self.module, "live_arrays"):
+            return {}
+        count = size = 0
+        for array in self.module.live_arrays():
+            if not array.is_deleted():
+                if wait:
+                    array.block_until_ready()  # or the reading would catch a computation's scratch space
+                count += 1
+                size += array.nbytes
+        return {"live arrays": count, "live array bytes": size}
+
+    def has_gpu(self) -> bool:
+        try:
+            return bool(self.module.devices("gpu"))
+        except (RuntimeError, AssertionError):  # the second when JAX_PLATFORMS names no working backend
+            return False
+
+    def gpu_layers(self) -> dict[str, int]:
+        devices = self.module.local_devices() if self._started() else []
+        stats = [s for s in (device.memory_stats() for device in devices if device.platform != "cpu") if s]
+        keys = {"gpu_allocated": "bytes_in_use", "gpu_peak": "peak_bytes_in_use", "gpu_reserved": "pool_bytes"}
+        return {layer: sum(s[key] for s in stats) for layer, key in keys.items() if stats and key in stats[0]}
+
+    def has_caches(self) -> bool:
+        return self._started() and hasattr(self.module, "clear_caches")  # since 0.4.9
+
+    def clear_caches(self) -> None:
+        self.module.clear_caches()
+
+    @staticmethod
+    def buffer_of(array: Any) -> Buffer:
+        size = 0 if array.is_deleted() else array.nbytes
+        on_gpu = bool(size) and any(device.platform != "cpu" for device in array.sharding.device_set)
+        return Buffer(0, size, size, 1, on_gpu)

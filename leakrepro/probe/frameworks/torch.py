@@ -1,0 +1,182 @@
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+import types
+import weakref
+from typing import Any, Callable, ContextManager, Iterator
+
+from ..files import is_probe_file
+from ..imports import when_imported
+from ..objects import attributes_of, is_a
+from .base import Buffer, Framework, Tick
+
+# After this many steps by other optimizers, the one that was being counted is taken to have retired.
+_HANDOVER = 10
+
+
+def _hook_optimizers(module: Any, tick: Tick) -> None:
+    """Count one optimizer only, so that a GAN's step is one step and is always read at the same point."""
+    if not hasattr(module, "register_optimizer_step_post_hook"):  # since 2.0
+        return
+    leader: Callable[[], Any] = type(None)
+    passed_over = 0
+
+    def after_step(optimizer: Any, *_: Any) -> None:
+        nonlocal leader, passed_over
+        compiler = sys.modules.get("torch.compiler")
+        if compiler is not None and hasattr(compiler, "is_compiling") and compiler.is_compiling():
+            return
+        if leader() is not optimizer:
+            passed_over += 1
+            if leader() is not None and passed_over < _HANDOVER:
+                return
+            leader = weakref.ref(optimizer)
+        passed_over = 0
+        tick("optimizer")
+
+    module.register_optimizer_step_post_hook(after_step)
+
+
+def _hook_data_loaders(module: Any, tick: Tick) -> None:
+    iterator = module._BaseDataLoaderIter
+    fetch = iterator.__next__
+
+    @functools.wraps(fetch)
+    def fetch_next(self: Any) -> Any:
+        if getattr(self, "_num_yielded", 0):  # asking for a batch ends the step on the one before
+            tick("batches")
+        return fetch(self)
+
+    iterator.__next__ = fetch_next
+
+
+class Torch(Framework):
+    name = "PyTorch"
+    array_type = ("torch", "Tensor")
+    model_code = ("torch/nn/", "torch/autograd/")
+    step_hooks = types.MappingProxyType(
+        {"torch.optim.optimizer": _hook_optimizers, "torch.utils.data.dataloader": _hook_data_loaders}
+    )
+    clears_everything = False
+
+    def __init__(self, module: Any) -> None:
+        super().__init__(module)
+        when_imported("torch._dynamo.eval_frame", _hide_probe_from_dynamo)
+
+    def control(self, seed: int, threads: int) -> None:
+        self.module.manual_seed(seed)
+        self.module.set_num_threads(threads)
+
+    def counters(self) -> dict[str, float]:
+        counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
+        graphs = counters.get("stats", {}).get("unique_graphs")
+        return {"compilations": graphs} if graphs else {}
+
+    def has_gpu(self) -> bool:
+        return bool(self.module.cuda.is_available())
+
+    def uses_gpu(self) -> bool:
+        cuda = self.module.cuda
+        return bool(cuda.is_initialized() if hasattr(cuda, "is_initialized") else cuda._initialized)
+
+    def gpu_layers(self) -> dict[str, int]:
+        if not self.uses_gpu():
+            return {}
+        stats = [self.module.cuda.memory_stats(device) for device in range(self.module.cuda.device_count())]
+        keys = {
+            "gpu_allocated": "allocated_bytes.all.current",
+            "gpu_peak": "allocated_bytes.all.peak",
+            "gpu_reserved": "reserved_bytes.all.current",
+        }
+        return {layer: sum(s.get(key, 0) for s in stats) for layer, key in keys.items()}
+
+    def has_caches(self) -> bool:
+        return bool(self.counters()) or self.uses_gpu()
+
+    def clear_caches(self) -> None:
+        if self.counters():
+            sys.modules["torch._dynamo"].reset()
+        if self.uses_gpu():
+            self.module.cuda.empty_cache()
+
+    @staticmethod
+    def buffer_of(array: Any) -> Buffer:
+        torch = sys.modules["torch"]
+        storage = field_of(array, "untyped_storage" if hasattr(torch.Tensor, "untyped_storage") else "storage")()
+        shown = field_of(array, "numel")() * field_of(array, "element_size")()
+        size = storage.nbytes() if hasattr(storage, "nbytes") else storage.size() * storage.element_size()
+        device = field_of(array, "device").type
+        users = torch._C._storage_Use_Count(storage._cdata) if hasattr(torch._C, "_storage_Use_Count") else 2
+        sharers = users - 1 - field_of(array, "_is_view")()  # not `storage` itself, nor the view's base
+        in_file = device == "cpu" and storage.is_shared()
+        return Buffer(storage._cdata, 0 if device == "meta" else size, shown, max(1, sharers), device != "cpu", in_file)
+
+
+def undisturbed() -> ContextManager[Any]:
+    """Keeps subclasses and modes of PyTorch from seeing the probe's reads."""
+    guard = getattr(sys.modules.get("torch._C"), "DisableTorchFunction", contextlib.nullcontext)
+    return guard()
+
+
+def field_of(tensor: Any, name: str) -> Any:
+    """Through the base class, which a subclass's overrides cannot reach."""
+    return getattr(sys.modules["torch"].Tensor, name).__get__(tensor)
+
+
+def graph_of(tensor: Any) -> Any:
+    with contextlib.suppress(Exception):
+        return field_of(tensor, "grad_fn")
+    return None
+
+
+@functools.lru_cache(maxsize=1024)
+def _saved_names(kind: type) -> list[str]:
+    return [name for name in dir(kind) if name.startswith("_raw_saved_")]
+
+
+def saved_tensors(node: Any) -> Iterator[Any]:
+    """The raw ones, since unpacking would run hooks, such as checkpointing's second forward pass."""
+    kind: Any = type(node)
+    for name in _saved_names(kind):
+        with contextlib.suppress(Exception):  # freed by backward(), or a release that does not show them
+            saved = getattr(node, name)
+            for each in saved if type(saved) is tuple else (saved,):
+                data = each.data
+                if is_a(data, sys.modules["torch"].Tensor):
+                    yield data
+
+
+def _hide_probe_from_dynamo(eval_frame: Any) -> None:
+    """Inside a function under torch.compile, PyTorch tries to compile every Python frame, the probe's too."""
+    with contextlib.suppress(Exception):
+        for variables in map(attributes_of, list(sys.modules.values())):
+            if is_probe_file(str(variables.get("__file__"))):
+                for code in _code_in(list(variables.values()), variables["__name__"]):
+                    eval_frame.skip_code(code)
+
+
+def _code_in(things: Any, module: str) -> Iterator[types.CodeType]:
+    for thing in things:
+        if not (callable(thing) or isinstance(thing, (property, staticmethod, types.CodeType))):
+            continue  # a library that ctypes has loaded would look these names up
+        inner = getattr(thing, "__wrapped__", None) or getattr(thing, "fget", None) or thing
+        code = getattr(getattr(inner, "__func__", inner), "__code__", inner)
+        if type(code) is types.CodeType and is_probe_file(code.co_filename):
+            yield code
+            yield from _code_in(code.co_consts, module)
+        elif isinstance(thing, type) and thing.__module__ == module:
+            yield from _code_in(vars(thing).values(), module)
+
+
+class WithoutDynamo:
+    """For the code of others that the probe calls. Not made with contextlib, whose own frames would be seen."""
+
+    def __enter__(self) -> None:
+        self._switch = getattr(sys.modules.get("torch._C._dynamo.eval_frame"), "set_eval_frame", None)
+        self._previous = self._switch(None) if self._switch else None
+
+    def __exit__(self, *_: object) -> None:
+        if self._switch:
+            self._switch(self._previous)

@@ -1,0 +1,69 @@
+"""What arrays and open files keep outside Python's sight."""
+
+from __future__ import annotations
+
+import _socket
+import contextlib
+import io
+import math
+import sys
+from typing import Any
+
+from ..frameworks import FRAMEWORKS
+from ..frameworks.base import Buffer
+from ..objects import bases_of, is_a, module_of, name_of
+
+# What a framework allocates besides the data. Rough, but it is all that a scalar or an emptied graph costs.
+TENSOR_BYTES = 400
+GRAPH_NODE_BYTES = 650
+FILES = (io.FileIO, _socket.socket)
+_FAMILIES = {
+    ("numpy", "ndarray"): "numpy",
+    **{framework.array_type: name for name, framework in FRAMEWORKS.items()},
+}
+
+
+def family_of(kind: type) -> str | None:
+    for base in bases_of(kind):
+        name = name_of(base)
+        family = "pillow" if name == "ImagingCore" else _FAMILIES.get((module_of(base).partition(".")[0], name))
+        if family:
+            return family
+    return None
+
+
+def numpy_field(array: Any, name: str) -> Any:
+    return getattr(sys.modules["numpy"].ndarray, name).__get__(array)
+
+
+def buffer_of(array: Any, family: str) -> Buffer | None:
+    """None if it cannot be told, as for a sparse or a deleted array."""
+    try:
+        if family != "pillow":
+            return FRAMEWORKS[family].buffer_of(array)
+        width, height = array.size
+        size = width * height * (1 if array.mode in ("1", "L", "P") else 4)
+        return Buffer(0, size, size, 1, False)
+    except Exception:
+        return None
+
+
+def is_open(file: Any) -> bool:
+    """For one of FILES."""
+    return not vars(io.FileIO)["closed"].__get__(file) if is_a(file, io.FileIO) else _socket.socket.fileno(file) >= 0
+
+
+def describe_argument(value: Any) -> str:
+    """What a compiler would key on."""
+    kind = type(value)
+    if value is None or any(kind is plain for plain in (bool, int, float, str)):
+        return repr(value)[:40]
+    if kind is tuple or kind is list or kind is dict:
+        parts = list(value.values() if kind is dict else value)
+        inside = ", ".join(describe_argument(part) if part is not value else "..." for part in parts[:8])
+        return f"({inside}{f', ... {len(parts)} in all' if len(parts) > 8 else ''})"
+    if module_of(kind).partition(".")[0] in ("jax", "jaxlib", "tensorflow", "numpy", "torch"):
+        with contextlib.suppress(Exception):
+            sizes = [math.nan if size is None else int(size) for size in value.shape]
+            return f"{getattr(value.dtype, 'name', 'array')}{sizes}".replace("nan", "None")
+    return name_of(kind)  # type: ignore[no-any-return]

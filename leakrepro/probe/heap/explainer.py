@@ -1,0 +1,235 @@
+"""Hold the program still when a snapshot is due, and follow its lines in between. It works in the probe's thread."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import sys
+import time
+from types import FrameType
+from typing import Any, Sequence
+
+from .. import cpython, files
+from ..frameworks.torch import undisturbed
+from ..sampler import Sampler
+from . import roots
+from .census import Abandoned, TooLarge
+from .schedule import NOTICEABLE, Budget, Gauge, Schedule
+from .snapshots import Occasion, Snapshots
+from .tracer import Tracer, Watch
+
+POLL_SECONDS = 0.02
+OVERDUE_SECONDS = 0.5  # for the main thread to answer, before a snapshot is taken without it
+SLOW_STEP_PATIENCE = 8
+STACK_ROOM = 100  # frames under the recursion limit, for the main thread to be asked anything
+LONGEST_SNAPSHOT_SECONDS = 30
+# Other threads run on during a snapshot, and may be waiting for the one that is held.
+LONGEST_HOLD_BESIDE_THREADS = 3.0
+MOST_TIME_LOST_TO_THREADS = 1.5
+_THREADING = os.path.join(os.path.dirname(os.__file__), "threading.py")
+
+
+class Explainer:
+    def __init__(self, sampler: Sampler, limit: int | None) -> None:
+        self._channel, self._sampler, self._limit = sampler.channel, sampler, limit
+        self._begin(is_forked=False)
+
+    def _begin(self, is_forked: bool) -> None:
+        self.is_active = True
+        self._main_thread = _thread.get_ident()
+        self._hold: cpython.Hold | None = None
+        self._asked_at: float | None = None  # if the main thread was asked for that hold, and did not offer it
+        self._last: tuple[Sequence[FrameType], bool] | None = None  # the last snapshot's frames, and whether it grew
+        self._has_threads = False  # others that run the user's code
+        self._tracer: Tracer | None = None
+        self._traced_thread = self._main_thread
+        self._gauge = Gauge(self._sampler)
+        self._schedule = Schedule(self._limit)
+        self.snapshots = Snapshots(self._sampler, self._gauge, self._schedule, is_forked)
+        self._tracing = Budget(0.03, 0.7)
+        self._in_other_threads: set[roots.Root] = set()  # at the last snapshot
+        self._placed: dict[str, float] = {}  # when each suspect was last traced to a line, or found too small to be
+
+    def after_fork(self) -> None:
+        self.stop()
+        self._begin(is_forked=True)
+
+    def stop(self) -> None:
+        self.is_active = False
+        cpython.set_listener(cpython.LineListener())
+        self._release()
+
+    def _release(self, *then: Any) -> None:
+        hold, self._hold, self._asked_at = self._hold, None, None
+        if hold:
+            hold.release(*then)
+
+    # ---- In the program's threads ----
+
+    def note_step(self) -> bool:
+        """Whether a snapshot is due."""
+        if not self.is_active:
+            return False
+        self._schedule.note_step()
+        if self._schedule.is_short_on_readings():
+            self._gauge.read()
+        return self._is_due()
+
+    def offer_hold(self) -> cpython.Hold | None:
+        if self._hold and self._asked_at is None:  # another thread is waiting already
+            return None
+        self._release()
+        self._hold = self._new_hold()
+        return self._hold
+
+    def offer_last_hold(self, pinned: Sequence[FrameType], has_grown: bool) -> cpython.Hold:
+        self._release()
+        self._hold, self._last = cpython.Hold(2 * LONGEST_SNAPSHOT_SECONDS), (pinned, has_grown)
+        return self._hold
+
+    def _new_hold(self) -> cpython.Hold:
+        return cpython.Hold(LONGEST_HOLD_BESIDE_THREADS if self._has_threads else 2 * LONGEST_SNAPSHOT_SECONDS)
+
+    def _is_due(self) -> bool:
+        resident = self._gauge.resident
+        return self._schedule.is_urgent(resident) or (self._schedule.is_due() and self.snapshots.walking.has_room())
+
+    # ---- In the probe's thread ----
+
+    def awaited(self) -> Any:
+        """The lock to sleep on, if a thread is on its way to a hold."""
+        hold = self._hold
+        return hold.arrived if hold and not hold.is_waiting else None
+
+    def on_busy(self) -> float:
+        """The session's lock is taken. If the main thread was stopped while it had it, it has to go on."""
+        if self._hold and self._asked_at is not None and self._hold.is_waiting:
+            self._release()
+        return 0.001
+
+    def poll(self) -> float:
+        """Gives the seconds until it is wanted again."""
+        try:
+            if self.is_active:
+                self._poll()
+        except Exception as error:
+            reason = "there are too many objects to go through" if isinstance(error, TooLarge) else repr(error)
+            self.stop()
+            self._sampler.warn(f"--explain stopped taking snapshots: {reason}.")
+        return POLL_SECONDS if self.is_active else 1.0
+
+    def _poll(self) -> None:
+        if self._hold and self._hold.is_waiting:
+            self._serve(self._hold)
+            return
+        if self._hold and self._hold.has_left:
+            self._release()
+        self._gauge.read()
+        frames = cpython.stack_of(self._main_thread)
+        self._schedule.note_stack(cpython.with_awaiting(frames))
+        is_importing, is_deep = files.is_importing(frames), len(frames) > sys.getrecursionlimit() - STACK_ROOM
+        waits_for_threads = bool(frames) and frames[-1].f_code.co_filename == _THREADING
+        del frames
+        if self._trace_is_over():
+            self._end_trace()
+        if is_importing or self._schedule.steps_are_coming() or not self._is_due():
+            return
+        self._has_threads = roots.has_user_threads(besides=self._main_thread)
+        if is_deep:
+            self._sampler.warn("The program was close to Python's recursion limit, so its lines were not followed.")
+            self._snapshot(self._main_thread, is_held=False)
+        elif self._hold is None:
+            self._hold, self._asked_at = self._new_hold(), time.monotonic()
+            self._hold.request()
+        elif (waits_for_threads or self._has_threads) and time.monotonic() - (self._asked_at or 0) > OVERDUE_SECONDS:
+            self._snapshot(self._main_thread, is_held=False)
+        elif self._asked_at is not None:
+            self._hold.request()  # in case an earlier request was still in the way
+
+    def _serve(self, hold: cpython.Hold) -> None:
+        then = []
+        try:
+            if self._last is not None or not files.is_importing(cpython.stack_of(hold.thread)):
+                self._end_trace()
+                wanted = hold.context.run(self._snapshot, hold.thread, True)  # where its context variables are set
+                if wanted and self._begin_trace(hold):
+                    then.append(cpython.start_following)
+        finally:
+            self.is_active = self.is_active and self._last is None
+            self._last = None
+            self._release(*then)
+
+    def _snapshot(self, thread: int, is_held: bool) -> bool:
+        """Whether there is anything to trace."""
+        began, worked = time.monotonic(), time.thread_time()
+        self._has_threads = roots.has_user_threads(besides=thread)
+        is_still = is_held and not self._has_threads
+
+        def is_late() -> bool:
+            taken = time.monotonic() - began
+            lost = 0 if is_still else taken - (time.thread_time() - worked)
+            return taken > LONGEST_SNAPSHOT_SECONDS or lost > MOST_TIME_LOST_TO_THREADS or not self.is_active
+
+        pinned, has_grown = self._last or ((), True)
+        running = roots.running_variables(thread, pinned, self._schedule.lasts, self._in_other_threads)
+        if self._schedule.has_gone_further:
+            self._placed = {}
+        if not is_still:
+            cpython.resume_collector()  # or the garbage of the threads that run on would pile up
+        try:
+            with undisturbed():
+                is_unexplained = self.snapshots.take(Occasion(running, is_late, is_still, bool(self._last), has_grown))
+            return not self._last and (is_unexplained or self._has_unplaced_suspect())
+        except Abandoned:
+            self._sampler.warn("--explain gave up a snapshot that took too long, so it may have missed the holder.")
+            return False
+        except RuntimeError:  # a collection changed while it was read
+            if is_still:
+                raise
+            return False
+        finally:
+            cpython.pause_collector()
+            self._gauge.read()
+            self._schedule.note_snapshot(self._gauge.resident)
+            self._channel.send("paused", seconds=time.monotonic() - began)
+
+    # ---- Following lines, between snapshots ----
+
+    def _has_unplaced_suspect(self) -> bool:
+        """A holder can go on to grow on another line, so each is traced again whenever the run has tripled."""
+        age = self._schedule.age
+        names = (name for suspects in self.snapshots.suspects.values() for name, _ in suspects)
+        return any(age >= 3 * self._placed.get(name, 0) for name in names)
+
+    def _begin_trace(self, hold: cpython.Hold) -> bool:
+        if not (self.is_active and hold.is_waiting and self._tracing.has_room()) or hold.is_traced_by_another:
+            return False
+        if not (cpython.can_read_other_threads() and cpython.can_be_followed(cpython.stack_of(hold.thread))):
+            return False
+        suspects = [*self.snapshots.suspects["script"][:6], *self.snapshots.suspects["libraries"][:4]]
+        watches = [Watch(name, grower.root, grower.edges, grower.lengthens) for name, grower in suspects]
+        self._tracer = Tracer(watches, self.snapshots.compile_counts, self._gauge.native)
+        self._traced_thread = hold.thread
+        cpython.set_listener(self._tracer)
+        return True
+
+    def _trace_is_over(self) -> bool:
+        tracer = self._tracer
+        if tracer is None:
+            return False
+        patience = self._schedule.trace_seconds * (1 if tracer.seen_growing() else SLOW_STEP_PATIENCE)
+        return bool(tracer.ended) or time.monotonic() - tracer.began > patience
+
+    def _end_trace(self) -> None:
+        tracer, self._tracer = self._tracer, None
+        if tracer is None:
+            return
+        tracer.end()
+        self._tracing.spend(tracer.cost, tracer.cost)
+        threads = roots.has_user_threads(besides=self._traced_thread)
+        trace = {"lines": tracer.lines(), "calls": tracer.calls(), "threads": threads}
+        seen = tracer.seen_growing()
+        for name, grower in (suspect for suspects in self.snapshots.suspects.values() for suspect in suspects):
+            if name in seen or (seen and grower.size < NOTICEABLE):
+                self._placed[name] = self._schedule.age
+        self._channel.send("traced", trace=trace, since=tracer.began, until=tracer.ended)

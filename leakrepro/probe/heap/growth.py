@@ -1,0 +1,128 @@
+"""Compare two censuses: which paths grew?"""
+
+from __future__ import annotations
+
+from typing import Any, Iterator, NamedTuple
+
+from ..objects import Edge
+from .census import BYTES, DESCRIPTORS, GPU_BYTES, GRAPH_NODES, OBJECTS, OPAQUE, TOTALS, Node
+from .roots import Root
+from .schedule import NOTICEABLE
+
+MAX_GROWERS = 8
+# Growth belongs to a path's children if those with a fair share of it have most of it between them.
+FAIR_SHARE = 0.15
+MOST = 0.6
+_EMPTY: Node = ((0.0,) * len(TOTALS), 0, "", {})
+
+
+class Grower(NamedTuple):
+    root: Root
+    edges: tuple[Edge, ...]
+    before: Node
+    after: Node
+
+    @property
+    def size(self) -> float:
+        return _gain(self.before, self.after)
+
+    def gained(self, total: int) -> float:
+        return self.after[0][total] - self.before[0][total]
+
+    @property
+    def is_new(self) -> bool:
+        return self.before is _EMPTY
+
+    @property
+    def lengthens(self) -> bool:
+        return self.after[1] > self.before[1]
+
+    @property
+    def is_worth_testing(self) -> bool:
+        hides_more = self.gained(OPAQUE) > 0 or self.gained(DESCRIPTORS) > 0
+        return not self.is_new and (self.size >= NOTICEABLE or (self.accumulates and hides_more))
+
+    @property
+    def accumulates(self) -> bool:
+        """It had something and now has more things, unlike a variable that holds one step's result."""
+        more = self.lengthens or self.gained(OBJECTS) > 0 or self.gained(GRAPH_NODES) > 0
+        return more and not self.is_new
+
+
+def size_of(node: Node) -> float:
+    return node[0][BYTES] + node[0][GPU_BYTES]
+
+
+def _gain(before: Node, after: Node) -> float:
+    return size_of(after) - size_of(before)
+
+
+def find_growers(before: dict[Any, Node], after: dict[Any, Node]) -> list[Grower]:
+    """The likeliest first."""
+    growers = [
+        grower
+        for root, namespace in after.items()
+        for edge, node in namespace[3].items()
+        for grower in _narrow(Grower(Root(*root), (edge,), before.get(root, _EMPTY)[3].get(edge, _EMPTY), node))
+    ]
+    growers = [grower for grower in growers if grower.size >= 1]  # estimates are not whole numbers
+    growers.sort(key=lambda grower: -grower.size)
+    # Large temporaries must not crowd out what is small but steady, or what only looks small.
+    steady = [grower for grower in growers if grower.accumulates]
+    hidden = {grower[:2]: grower.gained(OPAQUE) + grower.gained(DESCRIPTORS) for grower in steady}
+    opaque = sorted((grower for grower in steady if hidden[grower[:2]] > 0), key=lambda g: -hidden[g[:2]])
+    chosen = {(g.root, g.edges): g for g in [*steady[: MAX_GROWERS // 2], *opaque[:2], *growers]}
+    return list(chosen.values())[:MAX_GROWERS]
+
+
+def _narrow(grower: Grower) -> Iterator[Grower]:
+    """Go down the path for as long as that makes the answer sharper."""
+    before, after = grower.before, grower.after
+    inner = [Grower(grower.root, (*grower.edges, e), before[3].get(e, _EMPTY), node) for e, node in after[3].items()]
+    if after[1] > before[1]:  # new entries are this collection's growth
+        inner = [child for child in inner if child.accumulates]
+    growing = [child for child in inner if child.size > 0 and child.size >= FAIR_SHARE * grower.size]
+    if any(_is_link(child) for child in growing):
+        yield grower
+        return
+    narrowed = sum(child.size for child in growing) >= MOST * grower.size
+    if grower.size > 0 and not narrowed:
+        yield grower
+    for child in inner:
+        # What holds a step's temporaries can hide, beside them, something that grows slowly.
+        has_room = narrowed or after[1] <= before[1]
+        if (narrowed and child in growing) or (has_room and child.accumulates and child.size > 0):
+            yield from _narrow(child)
+
+
+def link_of(grower: Grower) -> str:
+    """The attribute by which each object of a chain leads to the next, if that is what grows."""
+    for edge, node in grower.after[3].items():
+        child = Grower(grower.root, (*grower.edges, edge), grower.before[3].get(edge, _EMPTY), node)
+        if edge[0] == "attr" and child.size >= MOST * grower.size > 0 and _is_link(child):
+            return str(edge[1])
+    return ""
+
+
+def _is_link(grower: Grower) -> bool:
+    """In a chain of objects, each keeping the one before, the holder is the head."""
+    edge, kind = grower.edges[-1], grower.after[2]
+    level = [grower.after]
+    for _ in range(3):
+        if any(edge in node[3] and node[3][edge][2] == kind for node in level) and edge != ("attr", "_modules"):
+            return edge[0] != "key" or grower.accumulates
+        level = [child for node in level for child in node[3].values() if size_of(child) > size_of(node) / 2]
+    return False
+
+
+def largest_collection(census: dict[Any, Node]) -> Grower | None:
+    """The one with the most Python objects, whose pages a forked worker copies by reading them."""
+
+    def descend(root: Root, edges: tuple[Edge, ...], node: Node) -> Grower:
+        for edge, child in node[3].items():
+            if child[0][OBJECTS] > MOST * node[0][OBJECTS]:
+                return descend(root, (*edges, edge), child)
+        return Grower(root, edges, _EMPTY, node)
+
+    variables = [(Root(*root), (edge,), node) for root, space in census.items() for edge, node in space[3].items()]
+    return descend(*max(variables, key=lambda variable: variable[2][0][OBJECTS])) if variables else None

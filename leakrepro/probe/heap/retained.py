@@ -1,0 +1,64 @@
+"""Test a holder by its retained size: what would become unreachable without it. Nothing is emptied to find out."""
+
+from __future__ import annotations
+
+import collections
+import gc
+import types
+from typing import Any
+
+from ..frameworks import torch
+from ..objects import collection_base, is_a
+from . import arrays, roots
+from .census import GRAPH_NODES, OBJECTS, Census, Node
+from .references import trial_deletion
+from .sampling import SAMPLE, sample
+
+MOST_FOR_EXACT = 10_000  # objects under a holder; past that, its long collections are sampled
+MAX_PARTS = 40_000
+_SHARED_BY_ALL = (type, types.ModuleType, types.CodeType, types.BuiltinFunctionType)
+
+
+def retained_by(holder: Any, seen_as: Node, census: Census, running: roots.Running) -> tuple[float, ...]:
+    """The totals of what only `holder` keeps. `census` must be new. In doubt, an object counts as shared."""
+    census.seen.claim(id(holder))
+    if seen_as[0][GRAPH_NODES]:
+        # Autograd's nodes have no reference counts to read, so first take out those that other variables reach.
+        census.of_script(running)
+    parts = _parts_of(holder, census, exact=seen_as[0][OBJECTS] <= MOST_FOR_EXACT)
+    own, _ = trial_deletion(parts, _inside, emptied=id(holder))
+    storages: collections.Counter[int] = collections.Counter()
+    for part in parts:
+        if id(part) not in own:
+            census.seen.claim(id(part))
+        elif census.role_of(part) == "torch" and torch.graph_of(part) is None:
+            buffer = arrays.buffer_of(part, "torch")
+            if buffer is not None:
+                storages[buffer.address] = storages.get(buffer.address, buffer.sharers) - 1
+    for address in +storages:  # a tensor outside shares it
+        census.seen.claim(address)
+    return census.total_under(holder)
+
+
+def _inside(thing: Any) -> list[Any]:
+    inside = gc.get_referents(thing)
+    if not inside and arrays.family_of(type(thing)) == "numpy":  # which hides its base from the collector
+        inside.append(arrays.numpy_field(thing, "base"))
+    return inside
+
+
+def _parts_of(holder: Any, census: Census, exact: bool) -> list[Any]:
+    """The nearest objects that it reaches. Those just beyond are claimed, so that they count as shared."""
+    parts, known = [holder], {id(holder)}
+    for part in parts:
+        base = collection_base(type(part))
+        is_sampled = not exact and base is not None and base.__len__(part) > SAMPLE
+        for inner in sample(part, base)[0] if is_sampled else _inside(part):
+            if id(inner) in known or id(inner) in census.seen or is_a(inner, _SHARED_BY_ALL):
+                continue
+            if len(parts) < MAX_PARTS:
+                known.add(id(inner))
+                parts.append(inner)
+            else:
+                census.seen.claim(id(inner))
+    return parts

@@ -1,0 +1,118 @@
+"""Where paths to objects begin: the variables of modules and of running functions."""
+
+from __future__ import annotations
+
+import os
+import sys
+import types
+from typing import Any, Callable, Dict, Iterator, NamedTuple, Sequence
+
+from .. import cpython, files
+from ..files import is_user_file
+from ..objects import MISSING, attributes_of, follow, is_a, module_of, name_of, spell
+
+_THREADING = os.path.join(os.path.dirname(os.__file__), "threading.py")
+_main: dict[str, str] = {}
+
+
+class Root(NamedTuple):
+    file: str
+    name: str  # of the module or the function
+    first_line: int  # 0 for a module
+
+
+Running = Dict[Root, Dict[str, Any]]  # a copy of each running function's variables
+
+
+def file_of(module_name: str) -> str:
+    path = attributes_of(sys.modules.get(module_name)).get("__file__")
+    if module_name == "__main__":  # Python deletes its __file__ before exit handlers run
+        return _main.setdefault("file", path) if type(path) is str else _main.get("file", "")
+    return path if type(path) is str else ""
+
+
+def is_own_module(name: str) -> bool:
+    path = file_of(name)
+    return is_user_file(path) if path else name == "__main__"
+
+
+def modules() -> Iterator[tuple[Root, dict[str, Any]]]:
+    for name, module in list(sys.modules.items()):
+        if is_a(module, types.ModuleType):
+            yield Root(file_of(name), name, 0), attributes_of(module)
+
+
+def running_variables(
+    thread: int,
+    pinned: Sequence[types.FrameType],
+    lasts: Callable[[types.CodeType], bool],
+    in_other_threads: set[Root],
+) -> Running:
+    """Of functions, in every thread, in the order in which they get the blame: the user's first, and outermost first.
+
+    Of `thread`'s, only those that last. `in_other_threads` is brought up to date; one that is new there comes last.
+    """
+    stack = cpython.with_awaiting(cpython.stack_of(thread))
+    own = _by_root([*pinned, *(frame for frame in stack if lasts(frame.f_code))])
+    others = _by_root([frame for each in cpython.other_threads() if each != thread for frame in cpython.stack_of(each)])
+    passing = set(others) - set(own) - in_other_threads
+    in_other_threads.clear()
+    in_other_threads.update(others)
+    frames = {**own, **{root: frame for root, frame in others.items() if root not in own}}
+    ranked = sorted(frames, key=lambda root: (root in passing, not is_user_file(root.file)))
+    return {root: cpython.variables_of(frames[root]) for root in ranked}
+
+
+def _by_root(frames: list[types.FrameType]) -> dict[Root, types.FrameType]:
+    found: dict[Root, types.FrameType] = {}
+    for frame in frames:
+        code = frame.f_code
+        if cpython.is_function(frame) and not files.is_probe_file(code.co_filename):
+            found.setdefault(Root(code.co_filename, code.co_name, code.co_firstlineno), frame)
+    return found
+
+
+def has_user_threads(besides: int) -> bool:
+    """Whether another thread is in the user's code. One that only waits to join a thread does not count."""
+    stacks = (cpython.stack_of(thread) for thread in cpython.other_threads() if thread != besides)
+    return any(files.runs_user_code(stack) and not _is_joining(stack) for stack in stacks)
+
+
+def _is_joining(stack: list[types.FrameType]) -> bool:
+    return any((frame.f_code.co_filename, frame.f_code.co_name) == (_THREADING, "join") for frame in stack[-2:])
+
+
+def variables_at(root: Root, running: Running) -> Any:
+    return running.get(root, {}) if root.first_line else attributes_of(sys.modules.get(root.name))
+
+
+def trail(variables: Any, edges: Sequence[Any]) -> list[Any]:
+    """The objects along a path, whose first edge names a variable. Empty if it leads nowhere now."""
+    things = [variables.get(edges[0][1], MISSING)]
+    for edge in edges[1:]:
+        things.append(follow(things[-1], edge))
+    return [] if things[-1] is MISSING else things
+
+
+def spell_path(root: Root, edges: Sequence[Any], things: Sequence[Any]) -> str:
+    """As a person would write it."""
+    in_script = root.first_line or root.name in ("__main__", "__mp_main__") or root.file in files.scenarios
+    text = str(edges[0][1]) if in_script else f"{root.name}.{edges[0][1]}"
+    # The user would not know a library's own variables or private attributes, but knows the class behind them.
+    is_foreign = bool(root.first_line) and not is_user_file(root.file)
+    known = "" if is_foreign else text
+    for index, edge in enumerate(edges[1:]):
+        owner = things[index] if things else None
+        is_own = bool(things) and is_own_module(module_of(type(owner)))
+        if is_own and (not known or "._" in text[len(known) :]):
+            text = f"{known}.<{name_of(type(owner))}>".lstrip(".")
+        if is_a(owner, type) and not is_own_module(module_of(owner)):  # type: ignore[arg-type]
+            text = f"{module_of(owner)}.{name_of(owner)}"  # type: ignore[arg-type]
+        if edge[0] == "key" and text.endswith(("._modules", "._buffers", "._parameters")):  # PyTorch's attributes
+            text = text.rpartition(".")[0] + (f"[{edge[1]}]" if str(edge[1]).isdigit() else f".{edge[1]}")
+        elif edge == ("inner", "dict") and name_of(type(owner)) == "_lru_cache_wrapper":
+            text += ".<cache>"
+        else:
+            text += spell(edge)
+        known = text if is_own else known
+    return text

@@ -1,0 +1,72 @@
+"""Estimate a long collection from some of its entries: which to take, and how many each stands for."""
+
+from __future__ import annotations
+
+import gc
+import itertools
+import types
+from typing import Any, Container
+
+from ..cpython import reference_counts
+from ..objects import is_a
+from .references import trial_deletion
+
+SAMPLE = 400  # of a longer collection, the rest is estimated
+MAX_CLUSTER = 100
+_TRIES = 3  # before a collection's entries are taken to be truly shared
+
+
+def sample(collection: Any, base: Any) -> tuple[list[Any], float]:
+    length = base.__len__(collection)
+    stride = length // SAMPLE + 1
+    while any(stride % factor == 0 and stride > factor for factor in (2, 3, 5)):
+        stride += 1  # or items that alternate in kind would be sampled as one kind
+    if base is list or base is tuple:  # a slice leaves the other items' pages alone, which forked workers share
+        picked = list(base.__getitem__(collection, slice(None, None, stride)))
+    else:
+        picked = list(itertools.islice(base.__iter__(collection), 0, None, stride))
+    weight = length / max(1, len(picked))
+    if base is dict:
+        picked += itertools.islice(dict.values(collection), 0, None, stride)
+    return picked, weight
+
+
+def weighed(things: list[Any], weight: float, unshared: Container[int]) -> list[tuple[Any, float]]:
+    """In a sample, an object with many referrers is that much likelier to turn up, so it stands for fewer."""
+    if weight == 1:
+        return [(thing, 1.0) for thing in things]
+    return [
+        (thing, weight if id(thing) in unshared else max(1.0, weight / max(1, count)))
+        for thing, count in zip(things, reference_counts(things))
+    ]
+
+
+def find_unshared(entries: list[Any], seen: Container[int]) -> set[int]:
+    """Entries whose other referrers are their own parts, as with a child's link to its parent; and those parts."""
+    unshared: set[int] = set()
+    misses = 0
+    for index, count in enumerate(reference_counts(entries)):
+        if count > 1 and gc.is_tracked(entries[index]):
+            own = _own_parts(entries[index], count - 1, seen)
+            unshared |= own
+            misses += not own
+            if misses >= _TRIES and not unshared:
+                break
+    return unshared
+
+
+def _own_parts(entry: Any, other_referrers: int, seen: Container[int]) -> set[int]:
+    own, _ = trial_deletion(_cluster(entry, seen), counts={id(entry): other_referrers})
+    return own if id(entry) in own else set()
+
+
+def _cluster(entry: Any, seen: Container[int]) -> list[Any]:
+    """The nearest objects that have not been counted yet."""
+    parts, known = [entry], {id(entry)}
+    for part in parts:
+        for inner in gc.get_referents(part)[:MAX_CLUSTER]:
+            is_new = id(inner) not in known and id(inner) not in seen and not is_a(inner, (type, types.ModuleType))
+            if is_new and len(parts) < MAX_CLUSTER:
+                known.add(id(inner))
+                parts.append(inner)
+    return parts

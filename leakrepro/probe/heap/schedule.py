@@ -1,0 +1,198 @@
+"""When to take a snapshot. The program's length is unknown, so snapshots start close together and spread out."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import sys
+import time
+from types import CodeType, FrameType
+from typing import Any, Iterator
+
+from .. import cpython
+from ..files import is_user_file
+from ..sampler import BYTES_PER_OBJECT, Sampler
+
+FIRST_GAP_SECONDS = 0.05
+SPREAD = 1.5
+LONGEST_GAP_SECONDS = 600
+LASTING_SHARE = 0.7  # of the time, for a running function's variables to be worth following
+# Take one whatever it costs each time this share of the room under the limit has gone.
+URGENT_SHARE = 0.2
+URGENT_BYTES = 8 << 20
+NOTICEABLE = 16 << 10  # between two snapshots
+WORTH_SEARCHING = 256 << 10  # of growth that the user's variables do not explain
+ARENAS_BYTES = 2 << 20  # Python maps room for its small objects in steps of up to 1 MiB
+SHORTEST_TRACE_SECONDS = 1.0
+MAX_FRAMES = 40
+_NEW_MODULES = 20
+
+
+class Budget:
+    """Free for `allowance` seconds of processor time. After that, each use waits until it is `share` of the time."""
+
+    def __init__(self, share: float, allowance: float) -> None:
+        self._share, self._left = share, allowance
+        self._free_at = 0.0
+
+    def has_room(self) -> bool:
+        return self._left > 0 or time.monotonic() >= self._free_at
+
+    def spend(self, processor_seconds: float, seconds: float) -> None:
+        self._left -= processor_seconds
+        self._free_at = time.monotonic() + seconds / self._share
+
+    @contextlib.contextmanager
+    def charged(self) -> Iterator[None]:
+        began, worked = time.monotonic(), time.thread_time()
+        try:
+            yield
+        finally:
+            self.spend(time.thread_time() - worked, time.monotonic() - began)
+
+
+class Gauge:
+    """The least that was in use between one snapshot and the next, which a step's temporaries do not raise."""
+
+    def __init__(self, sampler: Sampler) -> None:
+        self._sampler, self._malloc = sampler, sampler.malloc
+        self._budget = Budget(0.005, 0.1)
+        self._floors = self._last_floors = (math.inf, math.inf)
+        self.resident = 0
+
+    def read(self) -> None:
+        self.resident, mapped = self._sampler.kernel.read()
+        if self._malloc.problem:
+            in_use = outside = self.resident
+        elif self._budget.has_room() or math.inf in self._floors:
+            with self._budget.charged():
+                heap = self._malloc.read()
+                in_use = heap["live"] + BYTES_PER_OBJECT * cpython.count_objects()
+            outside = mapped - heap["heap_free"]  # sees what is mapped without malloc, too
+        else:
+            return
+        self._floors = min(self._floors[0], in_use), min(self._floors[1], outside)
+
+    def native(self) -> dict[str, int]:
+        mapped = self._sampler.kernel.read().mapped
+        return {"mapped": mapped, **({} if self._malloc.problem else {"live": self._malloc.read()["live"]})}
+
+    def close_interval(self) -> float:
+        """How far the floor has risen since the interval before."""
+        self.read()
+        in_use, outside = (now - before for now, before in zip(self._floors, self._last_floors))
+        self._floors, self._last_floors = (math.inf, math.inf), self._floors
+        return max(0.0, outside if outside > in_use + ARENAS_BYTES else in_use)
+
+
+class Unexplained:
+    """The growth in each interval since the user's own variables last explained one."""
+
+    def __init__(self) -> None:
+        self._gains: list[float] = []
+        self._in_start_up = 0  # how many of them came too soon after the program began this work
+        self._searched_at = 0.0  # their total at the last search of the libraries
+
+    @property
+    def total(self) -> float:
+        return sum(self._gains)
+
+    @property
+    def has_grown_since_search(self) -> bool:
+        return self.total >= 1.5 * self._searched_at
+
+    def add(self, gain: float, is_starting: bool) -> None:
+        self._gains.append(gain)
+        self._in_start_up = len(self._gains) if is_starting else self._in_start_up
+
+    def note_search(self) -> None:
+        self._searched_at = self.total
+
+    def is_worth_searching(self, urgent: bool) -> bool:
+        # Building a model and its first step are each one large rise, which does not go on.
+        later = self._gains[self._in_start_up :]
+        lasting = max(sum(sorted(self._gains)[:-2]), sum(later) if len(later) >= 2 else 0)
+        return (self.total if urgent or self._searched_at else lasting) >= WORTH_SEARCHING
+
+
+class Schedule:
+    def __init__(self, limit: int | None) -> None:
+        self.limit = limit
+        self._gap = FIRST_GAP_SECONDS
+        self._taken = self._began = time.monotonic()
+        self.has_gone_further = False  # down the script, since the last snapshot
+        self._resident: int | None = None
+        self._steps = self._steps_at_last = 0
+        self._stepped = 0.0
+        self._modules = len(sys.modules)
+        self._furthest: dict[Any, int] = {}
+        self._pace = 0.0  # seconds a step
+        self._sightings: dict[int, int] = {}  # of each function on the stack, since the last snapshot
+        self._stacks = 0
+
+    def note_stack(self, frames: list[FrameType]) -> None:
+        self._stacks += 1
+        for function in {id(frame.f_code) for frame in frames[:MAX_FRAMES]}:
+            if function in self._sightings or len(self._sightings) < 4 * MAX_FRAMES:
+                self._sightings[function] = self._sightings.get(function, 0) + 1
+        # A line further down than any before means that the script has gone on to other work.
+        for frame in [frame for frame in frames if is_user_file(frame.f_code.co_filename)][:2]:
+            key, line = (
+                (frame.f_code.co_filename, frame.f_code.co_firstlineno, frame.f_code.co_name),
+                frame.f_lineno or 0,
+            )
+            if line > self._furthest.get(key, 0):
+                self._furthest[key] = line
+                self.has_gone_further, self._began = True, time.monotonic()
+                self._gap = FIRST_GAP_SECONDS
+
+    def lasts(self, code: CodeType) -> bool:
+        """A function that is only passing through would give what it touches a different path at each snapshot."""
+        return self.steps_are_coming() or self._sightings.get(id(code), 0) >= LASTING_SHARE * self._stacks
+
+    @property
+    def age(self) -> float:
+        """Of the work that the script is doing now, in seconds."""
+        return time.monotonic() - self._began
+
+    @property
+    def trace_seconds(self) -> float:
+        return max(SHORTEST_TRACE_SECONDS, 4 * self._pace, self._gap / 4)
+
+    def note_step(self) -> None:
+        now = time.monotonic()
+        if self._steps:
+            self._pace = now - self._stepped
+        else:
+            self._gap, self._began = FIRST_GAP_SECONDS, now
+        self._steps, self._stepped = self._steps + 1, now
+
+    def is_short_on_readings(self) -> bool:
+        """Early steps can pass faster than the timer wakes."""
+        return self._steps < 1000
+
+    def steps_are_coming(self) -> bool:
+        return time.monotonic() - self._stepped < 0.25 + 2 * self._pace
+
+    @property
+    def has_moved_on(self) -> bool:
+        """Whether it has been importing since the last snapshot."""
+        return len(sys.modules) > self._modules + _NEW_MODULES
+
+    def is_due(self) -> bool:
+        by_steps = self._steps >= 2 * self._steps_at_last + 2
+        return by_steps or time.monotonic() - self._taken >= self._gap
+
+    def is_urgent(self, resident: int) -> bool:
+        if self.limit is None or self._resident is None:
+            return False
+        return resident - self._resident > max(URGENT_BYTES, URGENT_SHARE * (self.limit - self._resident))
+
+    def note_snapshot(self, resident: int) -> None:
+        now = time.monotonic()
+        if self.has_moved_on:
+            self._gap = FIRST_GAP_SECONDS
+        elif now - self._taken >= self._gap:
+            self._gap = min(LONGEST_GAP_SECONDS, self._gap * SPREAD)
+        self._sightings, self._stacks, self.has_gone_further = {}, 0, False
+        self._taken, self._resident, self._steps_at_last, self._modules = now, resident, self._steps, len(sys.modules)

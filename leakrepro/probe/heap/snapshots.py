@@ -1,0 +1,109 @@
+"""Take a snapshot, compare it with the one before, test what grew, and send all that."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, NamedTuple
+
+from ..sampler import Sampler
+from . import roots
+from .census import Census, Node
+from .garbage import sort_unreached
+from .growth import Grower, find_growers, largest_collection
+from .holders import describe, totals_of
+from .retained import retained_by
+from .schedule import NOTICEABLE, Budget, Gauge, Schedule, Unexplained
+from .store import Store
+
+# Going through the libraries writes to pages that forked workers share, so it waits for growth that dwarfs them.
+WORTH_UNSHARING = 128 << 20
+ROOM_FOR_LIBRARIES = 32 << 20
+START_UP_SECONDS = 0.3
+MOST_TESTED = 3  # holders in one snapshot
+
+
+class Occasion(NamedTuple):
+    running: roots.Running
+    is_late: Callable[[], bool]  # whether to abandon it
+    is_still: bool  # none of the user's code runs meanwhile
+    is_last: bool
+    has_grown: bool  # false if the run is known to be healthy
+
+
+class Snapshots:
+    def __init__(self, sampler: Sampler, gauge: Gauge, schedule: Schedule, is_forked: bool) -> None:
+        self._sampler, self._gauge, self._schedule, self._is_forked = sampler, gauge, schedule, is_forked
+        self.has_workers = False
+        self.walking, self._searching, self._testing = Budget(0.03, 0.5), Budget(0.05, 2.5), Budget(0.02, 0.3)
+        self._stores = {"script": Store(), "libraries": Store()}
+        self.suspects: dict[str, list[tuple[str, Grower]]] = {"script": [], "libraries": []}
+        self._unexplained = Unexplained()
+        self._counters: dict[str, float] = {}
+
+    def compile_counts(self) -> dict[str, float]:
+        counts: dict[str, float] = {}
+        for framework in self._sampler.frameworks:
+            counts.update(framework.counters())
+        return counts
+
+    def take(self, occasion: Occasion) -> bool:
+        """Whether it is compiling, or has growth that no variable explains."""
+        urgent, gained = self._schedule.is_urgent(self._gauge.resident), self._gauge.close_interval()
+        census = Census(occasion.is_late)
+        with self.walking.charged():
+            found = census.of_script(occasion.running)
+        growers = self._report("script", found, occasion, {"extensions": census.extensions})
+        before, self._counters = self._counters, self.compile_counts()
+        compiling = any(count > before.get(name, 0) for name, count in self._counters.items())
+        # After start-up, a variable that was not there before is a step's temporary, and explains nothing.
+        starting = self._schedule.age < START_UP_SECONDS
+        explained = sum(grower.size for grower in growers if starting or not grower.is_new) > gained / 3 or compiling
+        if not (gained < NOTICEABLE or explained or self._schedule.has_moved_on):
+            self._unexplained.add(gained, starting)
+        elif not occasion.is_last:
+            self._unexplained = Unexplained()
+        if occasion.has_grown and self._should_search(urgent, occasion.is_last):
+            self._unexplained.note_search()
+            with self._searching.charged():
+                found = census.of_libraries()
+                # Listing every object would break a tuple that a running thread is still building.
+                self._report("libraries", found, occasion, sort_unreached(census) if occasion.is_still else {})
+        return compiling or self._unexplained.total > 0
+
+    def _should_search(self, urgent: bool, is_last: bool) -> bool:
+        """Going through the libraries takes seconds, so it waits for growth that nothing else explains."""
+        unexplained, limit = self._unexplained, self._schedule.limit
+        if self._is_forked or not unexplained.is_worth_searching(urgent):
+            return False
+        if limit is not None and limit - self._gauge.resident < ROOM_FOR_LIBRARIES:
+            return False
+        if self.has_workers and not is_last and unexplained.total < WORTH_UNSHARING:
+            return False
+        return is_last or urgent or (self._searching.has_room() and unexplained.has_grown_since_search)
+
+    def _report(self, scope: str, found: dict[Any, Node], occasion: Occasion, extras: dict[str, Any]) -> list[Grower]:
+        before, since = self._stores[scope].swap(found)
+        growers = [] if before is None else find_growers(before, found)
+        described = [describe(grower, occasion.running) for grower in growers]
+        tested = [(grower, each) for grower, each in zip(growers, described) if grower.is_worth_testing][:MOST_TESTED]
+        if tested and (occasion.is_last or scope == "libraries" or self._testing.has_room()):
+            with self._testing.charged():
+                for grower, description in tested:
+                    description["retained"] = _retained(grower, occasion)
+        largest = largest_collection(found) if self.has_workers and scope == "script" else None
+        look = {
+            "scope": scope,
+            "resident": self._gauge.resident,
+            "holders": described,
+            **extras,
+            "largest": largest and describe(largest, occasion.running),
+        }
+        self._sampler.channel.send("look", look=look, since=None if before is None else since)
+        self.suspects[scope] = [(each["path"], grower) for each, grower in zip(described, growers)]
+        return growers
+
+
+def _retained(grower: Grower, occasion: Occasion) -> dict[str, int] | None:
+    found = roots.trail(roots.variables_at(grower.root, occasion.running), grower.edges)[-1:]
+    if not found:
+        return None
+    return totals_of(retained_by(found[0], grower.after, Census(occasion.is_late), occasion.running))

@@ -1,0 +1,26 @@
+"""Storage that the readings do not see."""
+
+from __future__ import annotations
+
+import marshal
+import mmap
+import time
+from typing import Any
+
+from .census import Node
+
+
+class Store:
+    """Keeps the last census in pages of its own, where neither malloc's nor Python's count sees it."""
+
+    def __init__(self) -> None:
+        self._pages: mmap.mmap | None = None
+        self._time = 0.0
+
+    def swap(self, census: dict[Any, Node]) -> tuple[dict[Any, Node] | None, float]:
+        """The one before, and when it was taken."""
+        before = (marshal.loads(self._pages) if self._pages else None), self._time
+        data = marshal.dumps(census)
+        self._pages, self._time = mmap.mmap(-1, len(data), flags=mmap.MAP_PRIVATE), time.monotonic()
+        self._pages.write(data)
+        return before

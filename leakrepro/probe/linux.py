@@ -1,0 +1,129 @@
+"""Every read of /proc, and the probe's other system calls.
+
+They keep the GIL, unlike those of `os`. So the program never runs in the middle of a reading, and the probe's thread
+does not have to interrupt it again to get the GIL back.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import fcntl
+import os
+import resource
+import signal
+from typing import Any, NamedTuple
+
+_libc: Any = ctypes.PyDLL(None, use_errno=True)
+_libc.opendir.restype = _libc.readdir.restype = ctypes.c_void_p
+_libc.readdir.argtypes = _libc.closedir.argtypes = [ctypes.c_void_p]
+_libc.read.argtypes = _libc.write.argtypes = [ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t]
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+_CHUNK = 4096
+_Buffer = ctypes.c_char * _CHUNK
+_FIRST_DESCRIPTOR = 200  # so that the program's own files get the numbers that they get alone
+_MARK = 41  # a signal number, which is never sent; it tells the probe's descriptor from a later one of that number
+
+
+class Memory(NamedTuple):
+    anon: int  # resident, and not backed by a file
+    mapped: int  # writable address space
+
+
+def _failure() -> OSError:
+    number = ctypes.get_errno()
+    return OSError(number, os.strerror(number))
+
+
+def read_file(path: str) -> bytes:
+    descriptor = _libc.open(os.fsencode(path), os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK)
+    if descriptor < 0:
+        raise _failure()
+    buffer = _Buffer()
+    chunks: list[bytes] = []
+    try:
+        while True:
+            size = _libc.read(descriptor, buffer, _CHUNK)
+            if size <= 0:
+                return b"".join(chunks)
+            chunks.append(buffer.raw[:size])
+    finally:
+        _libc.close(descriptor)
+
+
+class MemoryReader:
+    """Keeps its file open, since a program that leaks descriptors leaves none to open it with."""
+
+    def __init__(self) -> None:
+        self._file = Descriptor("/proc/self/statm", os.O_RDONLY)
+
+    def read(self) -> Memory:
+        pages = self._file.read_from_start().split()
+        return Memory((int(pages[1]) - int(pages[2])) * _PAGE, int(pages[5]) * _PAGE)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class Descriptor:
+    """A file that stays open. A program may close it and open another under its number, which is then left alone."""
+
+    def __init__(self, path: str, flags: int) -> None:
+        self._number = opened = os.open(path, flags | os.O_NONBLOCK)  # fails at once on a pipe that nobody reads
+        os.set_blocking(opened, True)
+        fcntl.fcntl(opened, fcntl.F_SETSIG, _MARK)
+        moved = _libc.fcntl(opened, getattr(fcntl, "F_DUPFD_CLOEXEC", 1030), _FIRST_DESCRIPTOR)
+        if moved >= 0:  # or else the limit on open files is lower
+            self._number = moved
+            os.close(opened)
+
+    def _is_open(self) -> bool:
+        return bool(_libc.fcntl(self._number, fcntl.F_GETSIG) == _MARK)
+
+    def _checked(self) -> int:
+        if not self._is_open():
+            raise OSError("the program closed one of the probe's files")
+        return self._number
+
+    def read_from_start(self) -> bytes:
+        buffer = _Buffer()
+        if _libc.pread(self._checked(), buffer, ctypes.c_size_t(_CHUNK - 1), ctypes.c_long(0)) < 0:
+            raise _failure()
+        return buffer.value
+
+    def write(self, data: bytes) -> None:
+        """To a pipe, and at most 4,096 bytes, which it takes whole."""
+        while _libc.write(self._checked(), data, len(data)) < 0:
+            if ctypes.get_errno() != errno.EINTR:
+                raise _failure()
+
+    def close(self) -> None:
+        if self._is_open():
+            os.close(self._number)
+
+
+def _count_entries(folder: bytes) -> int | None:
+    stream = _libc.opendir(folder)
+    if not stream:
+        return None
+    try:
+        return sum(1 for _ in iter(lambda: _libc.readdir(stream), None)) - 2  # less . and ..
+    finally:
+        _libc.closedir(stream)
+
+
+def read_descriptors() -> dict[str, int]:
+    count, limit = _count_entries(b"/proc/self/fd"), resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    if count is None and ctypes.get_errno() != errno.EMFILE:
+        raise _failure()
+    # A listing includes the descriptor that it is read through.
+    return {"open descriptors": limit if count is None else count - 1, "descriptor limit": limit}
+
+
+def count_threads() -> int:
+    return _count_entries(b"/proc/self/task") or 0
+
+
+def block_signals() -> None:
+    """In this thread. They are for the program's threads."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, range(1, signal.SIGRTMIN - 2))

@@ -1,0 +1,1 @@
+"""What marks a step in a program that knows nothing of leakrepro."""

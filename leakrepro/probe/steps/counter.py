@@ -1,0 +1,226 @@
+"""Count the program's steps, by its framework's hooks or else by its loops, and take readings as they go by."""
+
+from __future__ import annotations
+
+import ast
+import sys
+import time
+from types import FrameType
+from typing import Callable
+
+from .. import cpython, files
+from ..channel import plain_text
+from ..frameworks import FRAMEWORKS, is_model_code
+from ..sampler import Pacer
+from ..session import Session
+from .loops import Loop, LoopFinder
+
+# What marks a step, best first. While one of these is ticking, the ones after it and the timer stay quiet.
+HOOKS = ("marked", "keras", "optimizer", "batches")
+QUIET_TICKS = 10
+# The share of the time for the cheap layers and sending, and again for each expensive one.
+TIME_SHARE = 0.001
+TIMER_SECONDS = 0.01
+SLOWEST_TIMER_SECONDS = 0.05
+IDLE_TIMER_SECONDS = 0.25
+STACK_ROOM = 25  # nested calls that a reading may need
+MOST_LINES = 8  # of the user's on the stack, that are sent with a reading
+_BOTTOM_FRAMES = ("<module>", "_run_module_as_main", "_shutdown")  # exit handlers run with none of these under them
+
+
+class _Hook:
+    def __init__(self) -> None:
+        self.steps = 0
+        self.since_better = QUIET_TICKS  # its own ticks since a better hook's last
+        self.lesser: list[_Hook] = []
+        self.read_step = 0
+        self.read_time = 0.0
+
+
+class StepCounter:
+    def __init__(
+        self, session: Session, stop_at: int | None, on_new_work: Callable[[], None], stop: Callable[[bool], None]
+    ) -> None:
+        """`stop` is told whether it is called in the thread that takes the steps."""
+        self._session, self._stop_at, self._on_new_work, self._stop = session, stop_at, on_new_work, stop
+        self._reset([])
+
+    def _reset(self, inherited: list[FrameType]) -> None:
+        self._finder = LoopFinder(inherited)
+        self._hooks: dict[str, _Hook] = {}
+        self._described: dict[str, tuple[bool, bool]] = {}
+        self._pacer = Pacer(TIME_SHARE, allowance=0)
+        self._first_poll: float | None = None
+        self._polls_in_imports = 0  # in a row
+        self._hooks_quiet_at = 0.0
+        self._last_tick = 0.0
+        self._has_begun = False
+        self.has_ended = False
+        self.runs_in_function = False
+
+    def after_fork(self) -> None:
+        """The loops that a worker was forked in are its parent's."""
+        self._reset(cpython.own_stack())
+
+    @property
+    def has_stepped(self) -> bool:
+        return bool(self._hooks) or any(loop.passes for loop in self._finder.loops.values())
+
+    def totals(self, ended_well: bool) -> dict[str, int]:
+        counts = {name: hook.steps for name, hook in self._hooks.items()}
+        for loop in list(self._finder.loops.values()):
+            counts[loop.name] = loop.final_passes() if ended_well else loop.passes
+        return counts
+
+    def mark_step(self) -> None:
+        self.tick("marked")
+
+    def tick(self, source: str) -> None:
+        """A hook's step has ended, in one of the program's threads."""
+        if self.has_ended or not self._session.is_active:
+            return
+        try:
+            self.has_ended = self._count(source) or self.has_ended
+        except RecursionError:
+            self._session.ran_out_of_stack = True
+        except Exception as error:
+            self._session.fail(error)
+        else:
+            if self._hooks[source].steps == self._stop_at and self.has_ended:
+                self._stop(True)
+
+    def _count(self, source: str) -> bool:
+        """Whether that was the last step asked for."""
+        now, session = time.perf_counter(), self._session
+        hook = self._hooks.get(source) or self._add_hook(source)
+        hook.steps += 1
+        hook.since_better += 1
+        if hook.since_better <= QUIET_TICKS:
+            return False
+        for lesser in hook.lesser:
+            lesser.since_better = 0
+        self._hooks_quiet_at = now + IDLE_TIMER_SECONDS + (3 * (now - self._last_tick) if self._last_tick else 0)
+        self._last_tick = now
+        last = hook.steps == self._stop_at and source == next(iter(self._hooks))
+        if last or self._pacer.due(now, hook.steps):
+            self._read_step(source, hook, now)
+        began = time.perf_counter()
+        session.spent += began - now
+        if not last:
+            session.step()
+            hook.read_time += time.perf_counter() - began  # a snapshot is no part of the next step's time
+        return last
+
+    def _read_step(self, source: str, hook: _Hook, now: float) -> None:
+        if not cpython.has_stack_room(STACK_ROOM):
+            raise RecursionError
+        if not self._session.lock.acquire(False):
+            return
+        try:
+            pace = (now - hook.read_time) / (hook.steps - hook.read_step) if hook.read_step else None
+            self._read({source: hook.steps}, hook.steps, pace, _user_lines(cpython.own_stack()))
+            hook.read_step, hook.read_time = hook.steps, now
+        finally:
+            self._session.lock.release()
+
+    def _add_hook(self, source: str) -> _Hook:
+        hook = self._hooks[source] = _Hook()
+        self._hooks = {name: self._hooks[name] for name in HOOKS if name in self._hooks}
+        ranked = list(self._hooks.values())
+        for rank, each in enumerate(ranked):
+            each.lesser = ranked[rank + 1 :]
+        hook.since_better = QUIET_TICKS if hook is ranked[0] else 0
+        self._begin_work(files.runs_user_code(filter(cpython.is_function, cpython.own_stack())))
+        return hook
+
+    def _begin_work(self, in_function: bool) -> None:
+        self._has_begun, self.runs_in_function = True, self.runs_in_function or in_function
+        self._on_new_work()
+
+    def _read(self, counts: dict[str, int], progress: float, pace: float | None, at: list[tuple[str, int]]) -> None:
+        sampler = self._session.sampler
+        began, metered = time.thread_time(), sampler.spent
+        self._session.read(counts, progress, seconds=pace, at=at)
+        self._pacer.charge(time.perf_counter(), progress, time.thread_time() - began - (sampler.spent - metered))
+
+    def poll(self) -> float:
+        """In the probe's thread: often at first, for a short run's sake, and then ever less."""
+        if self.has_ended or time.perf_counter() < self._hooks_quiet_at:
+            return IDLE_TIMER_SECONDS
+        self._follow_loops()
+        age = time.perf_counter() - (self._first_poll or time.perf_counter())
+        return min(SLOWEST_TIMER_SECONDS, TIMER_SECONDS * max(1.0, age / 2, self._polls_in_imports / 5))
+
+    def _follow_loops(self) -> None:
+        frames = cpython.with_awaiting(cpython.stack_of(self._session.main_thread))
+        importing = files.is_importing(frames)
+        self._polls_in_imports = self._polls_in_imports + 1 if importing else 0
+        if importing or self._is_between_work(frames):
+            return
+        loops, at = self._finder.running(frames), _user_lines(frames)
+        runs_model = any(is_model_code(frame.f_code.co_filename) for frame in frames)
+        del frames  # holding them would keep a returned function's variables alive
+        for loop in loops:
+            loop.runs_model = loop.runs_model or runs_model
+            self._describe(loop)
+        if not self._has_begun:
+            self._begin_work(in_function=False)
+            self._warn_of_blind_spots()
+        self.has_ended = self._loops_reached_stop(loops)
+        now = time.perf_counter()
+        self._first_poll = self._first_poll or now
+        passes = max((loop.passes for loop in loops if loop.counted), default=None)
+        progress = (now - self._first_poll) / TIMER_SECONDS if passes is None else passes
+        if self.has_ended or self._pacer.due(now, progress):
+            self._read({loop.name: loop.passes for loop in loops} or {"time": 0}, progress, None, at)
+        if self.has_ended:
+            self._stop(False)
+
+    def _is_between_work(self, frames: list[FrameType]) -> bool:
+        if not frames:
+            return cpython.can_read_other_threads()
+        # In Python 3.11, parsing a file here would make the program's own parsing fail.
+        is_parsing = any(frame.f_code.co_filename == ast.__file__ for frame in frames)
+        return is_parsing or (frames[0].f_code.co_name not in _BOTTOM_FRAMES and not self._session.is_forked)
+
+    def _warn_of_blind_spots(self) -> None:
+        if not (cpython.can_read_other_threads() and cpython.CAN_READ_VARIABLES):
+            self._session.sampler.warn(
+                "This build of Python does not let the probe read a running function's variables safely, so it "
+                "counts no loops in functions and --explain sees less. Mark the steps with leakrepro.step()."
+            )
+
+    def _describe(self, loop: Loop) -> None:
+        state = loop.counted, loop.runs_model
+        if self._described.get(loop.name) == state:
+            return
+        if loop.name not in self._described and loop.depth == 0:
+            self._first_poll = None
+            self._begin_work(in_function=loop.module is None)
+        self._described[loop.name] = state
+        self._session.channel.send(
+            "loop",
+            name=loop.name,
+            where=f"{plain_text(loop.path.rpartition('/')[2], 200)}:{loop.site.first_line}",
+            depth=loop.depth,
+            counted=loop.counted,
+            runs_model=loop.runs_model,
+        )
+
+    def _loops_reached_stop(self, loops: list[Loop]) -> bool:
+        """A loop that only prepares data is not the one that was meant, and neither is a worker's."""
+        if self._stop_at is None or self._hooks or not loops:
+            return False
+        is_last = loops[0].site.is_last and not _has_work_after(loops[0]) and not self._session.is_worker
+        is_main_work = loops[0].runs_model or is_last
+        return is_main_work and any(loop.counted and loop.passes >= self._stop_at for loop in loops)
+
+
+def _user_lines(frames: list[FrameType]) -> list[tuple[str, int]]:
+    lines = ((frame.f_code.co_filename, frame.f_lineno or 0) for frame in frames)
+    return [(plain_text(path, 400), line) for path, line in lines if files.is_user_file(path)][:MOST_LINES]
+
+
+def _has_work_after(loop: Loop) -> bool:
+    """With a framework loaded but unused so far, the training is probably still to come."""
+    return loop.module is None and any(name in sys.modules for name in FRAMEWORKS)

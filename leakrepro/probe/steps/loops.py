@@ -1,0 +1,194 @@
+"""Count the passes of the script's own loops, by reading their counters now and then.
+
+Tracing would count exactly, but slows every Python call, and rewriting the script would change it.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import sys
+from types import FrameType
+from typing import Iterator, NamedTuple
+
+from .. import cpython, linux
+from ..files import is_user_file
+from ..objects import attributes_of
+
+MAX_DEPTH = 3
+FEWEST_PASSES = 4  # of a loop that restarts
+_RANGES = ("range", "trange", "arange")
+
+
+class LoopSite(NamedTuple):
+    scope: str
+    first_line: int
+    last_line: int
+    variable: str | None
+    start: int | None  # the variable's first value, if the source says
+    stride: int | str  # a number, or the variable that holds it
+    end: int | None = None  # the value at which it stops, if the source says
+    is_last: bool = False  # no loop follows it in its scope
+
+
+class Loop:
+    """One loop of the script, over all the times that it runs."""
+
+    def __init__(self, path: str, site: LoopSite, depth: int) -> None:
+        self.path, self.site, self.depth = path, site, depth
+        self.name = f"loop:{path}:{site.first_line}"
+        self.passes = 0
+        self.runs_model = False
+        self.module: str | None = None  # its name, if the loop is not in a function
+        self._value: int | None = None
+        self._highest = 0
+        self._lowest = sys.maxsize
+        self._readings = self._restarts = self._longest_leap = 0
+
+    @property
+    def counted(self) -> bool:
+        """A loop that restarts almost as often as it is read cannot be counted this way.
+
+        Nor can a very short one, since a value that has come round again looks like one that has not moved.
+        """
+        is_short = self._restarts > 0 and self._highest - self._lowest < FEWEST_PASSES - 1
+        return self._value is not None and not is_short and self._restarts <= 1 + self._readings // 5
+
+    def observe(self, frame: FrameType) -> None:
+        if not cpython.is_function(frame):
+            self.module = str(dict.get(frame.f_globals, "__name__"))
+        site = self.site
+        value = cpython.variable_of(frame, site.variable) if site.variable else None
+        stride = cpython.variable_of(frame, site.stride) if isinstance(site.stride, str) else site.stride
+        if type(value) is int and type(stride) is int and stride > 0:
+            self._advance(value // stride, None if site.start is None else site.start // stride)
+
+    def _advance(self, value: int, start: int | None) -> None:
+        self._readings += 1
+        if self._value is None:
+            self.passes = 0 if start is None else max(0, value - start)
+        elif value >= self._value:
+            self.passes += value - self._value
+            self._longest_leap = max(self._longest_leap, value - self._value)
+        else:
+            self._restarts += 1
+            self.passes += self._highest - self._value + 1 + max(0, value - (start or 0))
+        self._value, self._highest, self._lowest = value, max(self._highest, value), min(self._lowest, value)
+
+    def final_passes(self) -> int:
+        """Once the program has ended. Where the counter is gone, a loop that was last seen near its end reached it."""
+        site = self.site
+        if self._value is None or site.stride != 1 or site.start is None:
+            return self.passes
+        value = attributes_of(sys.modules.get(self.module or "")).get(site.variable)
+        if type(value) is int:
+            return self.passes + max(0, value - self._value) + 1
+        left = (site.end or 0) - self._value
+        return self.passes + (left if 0 < left <= 2 * self._longest_leap + 2 else 0)
+
+
+class LoopFinder:
+    def __init__(self, inherited: list[FrameType]) -> None:
+        """Loops that those frames are in are not followed."""
+        self.loops: dict[tuple[str, int], Loop] = {}
+        self._inherited = [(frame.f_code.co_filename, frame.f_lineno or 0) for frame in inherited]
+
+    def _is_inherited(self, path: str, site: LoopSite) -> bool:
+        return any(file == path and site.first_line <= line <= site.last_line for file, line in self._inherited)
+
+    def running(self, frames: list[FrameType]) -> list[Loop]:
+        """The loops that the stack is in, outermost first, each brought up to date."""
+        found: list[Loop] = []
+        for frame in frames:
+            path, line = frame.f_code.co_filename, frame.f_lineno or 0
+            if not (is_user_file(path) or dict.get(frame.f_globals, "__name__") == "__main__"):
+                continue
+            for site in _sites(path):
+                is_inside = site.scope == frame.f_code.co_name and site.first_line <= line <= site.last_line
+                if is_inside and not self._is_inherited(path, site):
+                    key = path, site.first_line
+                    if key not in self.loops:
+                        self.loops[key] = Loop(path, site, len(found))
+                    if self.loops[key] not in found:  # recursion
+                        self.loops[key].observe(frame)
+                        found.append(self.loops[key])
+                    if len(found) == MAX_DEPTH:
+                        return found
+        return found
+
+
+@functools.lru_cache(maxsize=256)
+def _sites(path: str) -> list[LoopSite]:
+    try:
+        with cpython.quiet_compiler() as name:
+            tree = ast.parse(linux.read_file(path), name)
+    except (OSError, SyntaxError, ValueError, RecursionError):
+        return []
+    sites = list(_find_sites(tree, "<module>"))
+    last_starts = {site.scope: site.first_line for site in sites}
+    return [site._replace(is_last=site.last_line >= last_starts[site.scope]) for site in sites]
+
+
+def _find_sites(node: ast.AST, scope: str) -> Iterator[LoopSite]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, (ast.For, ast.AsyncFor, ast.While)):
+            last_line = max(getattr(inner, "lineno", 0) for inner in ast.walk(child))
+            yield LoopSite(scope, child.lineno, last_line, *_counter_of(child), _end_of(child))
+        if isinstance(child, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
+            yield from _find_sites(child, child.name)
+        elif not isinstance(child, ast.expr):
+            yield from _find_sites(child, scope)
+
+
+def _counter_of(loop: ast.For | ast.AsyncFor | ast.While) -> tuple[str | None, int | None, int | str]:
+    if isinstance(loop, ast.For):
+        call = loop.iter
+        while isinstance(call, ast.Call) and _called(call) in ("tqdm", "track") and call.args:
+            call = call.args[0]
+        if isinstance(call, ast.Call):
+            counter = _counter_of_call(call, loop.target)
+            if counter:
+                return counter
+    for statement in loop.body:
+        if not (isinstance(statement, ast.AugAssign) and isinstance(statement.target, ast.Name)):
+            continue
+        if isinstance(statement.op, ast.Add) and _integer(statement.value) == 1:
+            return statement.target.id, None, 1
+    return None, None, 1
+
+
+def _counter_of_call(call: ast.Call, target: ast.expr) -> tuple[str, int | None, int | str] | None:
+    name, arguments = _called(call), call.args
+    if name == "enumerate" and isinstance(target, ast.Tuple) and isinstance(target.elts[0], ast.Name):
+        starts = [*arguments[1:], *(keyword.value for keyword in call.keywords)]
+        return target.elts[0].id, _integer(starts[0]) if starts else 0, 1
+    if not isinstance(target, ast.Name):
+        return None
+    if name == "count" and len(arguments) <= 1:
+        return target.id, _integer(arguments[0]) if arguments else 0, 1
+    if name not in _RANGES:
+        return None
+    start = _integer(arguments[0]) if len(arguments) > 1 else 0
+    if len(arguments) < 3:
+        return target.id, start, 1
+    stride = arguments[2].id if isinstance(arguments[2], ast.Name) else _integer(arguments[2])
+    return None if stride is None else (target.id, start, stride)
+
+
+def _end_of(loop: ast.For | ast.AsyncFor | ast.While) -> int | None:
+    call = getattr(loop, "iter", None)
+    if isinstance(call, ast.Call) and _called(call) in _RANGES and 1 <= len(call.args) <= 2:
+        return _integer(call.args[-1])
+    return None
+
+
+def _called(call: ast.Call) -> str:
+    return str(getattr(call.func, "id", None) or getattr(call.func, "attr", ""))
+
+
+def _integer(node: ast.expr) -> int | None:
+    try:
+        value = ast.literal_eval(node)
+    except (ValueError, TypeError):
+        return None
+    return value if type(value) is int else None

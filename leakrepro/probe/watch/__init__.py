@@ -1,1 +1,0 @@
-"""The probe inside a command that knows nothing of it."""
