@@ -29,12 +29,24 @@ _NEVER = 2**30 - 7
 _threshold = gc.get_threshold()[0]
 
 
-def pause_collector() -> None:
+def _note_threshold(threshold: int) -> None:
     global _threshold
-    threshold = gc.get_threshold()[0]
     if threshold != _NEVER:  # which the program may have read during a pause, and put back later
         _threshold = threshold
+
+
+def pause_collector() -> None:
+    _note_threshold(gc.get_threshold()[0])
     gc.set_threshold(_NEVER)
+
+
+def sleep_unpaused(lock: Any, seconds: float) -> None:
+    """Wait for the lock with the collector running. No bytecode runs meanwhile, which could start a collection."""
+    call = itertools.starmap
+    resume = call(gc.set_threshold, [(_threshold,)] if gc.get_threshold()[0] == _NEVER else [])
+    wait = call(lock.acquire, [(True, seconds)])
+    results = list(itertools.chain(resume, wait, call(gc.get_threshold, [()]), call(gc.set_threshold, [(_NEVER,)])))
+    _note_threshold(results[-2][0])
 
 
 def resume_collector() -> None:

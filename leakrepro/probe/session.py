@@ -21,13 +21,13 @@ if TYPE_CHECKING:
 # Called now and then in the probe's thread, with the lock held. Gives the seconds until it is wanted again.
 Poll = Callable[[], float]
 
-_LONGEST_WAIT_SECONDS = 60  # for the lock, which a snapshot holds for a few seconds at most
 
 
 class Session:
     """Readings are taken in the thread that ends a step, or else in the probe's own thread, as snapshots always are.
 
-    Whoever reads or sends holds the one lock. The program's threads skip a reading rather than wait for it.
+    Whoever reads or sends holds the one lock. The program's threads skip a reading rather than wait for it. They
+    take it only by `with`, since a signal handler can raise between any other two lines.
     """
 
     def __init__(self, job: Mapping[str, Any], share: float, allowance: float, wait: bool) -> None:
@@ -120,32 +120,27 @@ class Session:
 
     def step(self) -> None:
         """A step has ended, which is the best time for a snapshot: its temporaries are the same as last time."""
-        if self._explainer and self._explainer.note_step() and self.lock.acquire(False):
+        if self._explainer and self._explainer.note_step() and not self.lock.locked():
             self._wait_for(self._explainer.offer_hold)
 
     def take_last_snapshot(self, pinned: Sequence[FrameType] = ()) -> None:
         """Once the work is over. `pinned` are frames that have returned, whose variables still count."""
         explainer = self._explainer
-        if explainer and explainer.is_active and self.lock.acquire(True, _LONGEST_WAIT_SECONDS):
+        if explainer and explainer.is_active:
             self._wait_for(lambda: explainer.offer_last_hold(pinned, self.growth.has_grown()))
 
     def _wait_for(self, offer: Callable[[], cpython.Hold | None]) -> None:
-        """Give up the lock, wake the probe's thread, and stand still for its snapshot."""
-        try:
+        """Wake the probe's thread, and stand still for its snapshot."""
+        with self.lock:
             hold = offer() if self._has_thread else None
             if hold and self._bell.locked():
                 self._bell.release()
-        finally:
-            self.lock.release()
         if hold:
             hold.wait()
 
     def measure_releases(self, actions: Sequence[str], still_to_run: str) -> None:
-        if self.lock.acquire(True, _LONGEST_WAIT_SECONDS):
-            try:
-                measure_releases(self.sampler, actions, still_to_run)
-            finally:
-                self.lock.release()
+        with self.lock:
+            measure_releases(self.sampler, actions, still_to_run)
 
     def stop(self) -> None:
         """Afterwards nothing is read, and no hold, trace or setting of the probe's is left."""
@@ -169,17 +164,17 @@ class Session:
         linux.block_signals()
         due = [0.0] * len(self._polls)
         alarm, seconds = self._bell, 0.01
-        while self.is_active:
-            alarm.acquire(True, seconds)
-            cpython.pause_collector()
-            try:
+        cpython.pause_collector()
+        try:
+            while self.is_active:
+                cpython.sleep_unpaused(alarm, seconds)
                 seconds = self._attend(due)
                 alarm = (self._explainer and self._explainer.awaited()) or self._bell
-            except Exception as error:
-                self._give_up(error)
-            finally:
-                cpython.resume_collector()
-        self._has_thread = False
+        except Exception as error:
+            self._give_up(error)
+        finally:
+            self._has_thread = False
+            cpython.resume_collector()
 
     def _attend(self, due: list[float]) -> float:
         """Do what is due. Gives the seconds until something more is."""

@@ -278,7 +278,7 @@ class Census:
             elif type(thing) is contextvars.ContextVar:  # the thread keeps its value
                 inside.append(thing.get(None))
             elif role == "class":
-                inside = list(members_of(thing).values())
+                inside = list((members_of(thing) or {}).values())  # an extension may never have finished making it
             elif role == "file":
                 totals[DESCRIPTORS] += weight * arrays.is_open(thing)
             elif role != "plain":

@@ -76,7 +76,7 @@ class Explainer:
         return self._is_due()
 
     def offer_hold(self) -> cpython.Hold | None:
-        if self._hold and self._asked_at is None:  # another thread is waiting already
+        if self._hold and self._hold.is_waiting:  # another thread
             return None
         self._release()
         self._hold = self._new_hold()
@@ -132,18 +132,19 @@ class Explainer:
         del frames
         if self._trace_is_over():
             self._end_trace()
-        if is_importing or self._schedule.steps_are_coming() or not self._is_due():
+        if is_importing or self._last or self._schedule.steps_are_coming() or not self._is_due():
             return
         self._has_threads = roots.has_user_threads(besides=self._main_thread)
         if is_deep:
             self._sampler.warn("The program was close to Python's recursion limit, so its lines were not followed.")
             self._snapshot(self._main_thread, is_held=False)
-        elif self._hold is None:
+        elif self._hold is None or self._asked_at is None:  # a thread that offered one may have been interrupted
+            self._release()
             self._hold, self._asked_at = self._new_hold(), time.monotonic()
             self._hold.request()
-        elif (waits_for_threads or self._has_threads) and time.monotonic() - (self._asked_at or 0) > OVERDUE_SECONDS:
+        elif (waits_for_threads or self._has_threads) and time.monotonic() - self._asked_at > OVERDUE_SECONDS:
             self._snapshot(self._main_thread, is_held=False)
-        elif self._asked_at is not None:
+        else:
             self._hold.request()  # in case an earlier request was still in the way
 
     def _serve(self, hold: cpython.Hold) -> None:
@@ -183,9 +184,7 @@ class Explainer:
         except Abandoned:
             self._sampler.warn("--explain gave up a snapshot that took too long, so it may have missed the holder.")
             return False
-        except RuntimeError:  # a collection changed while it was read
-            if is_still:
-                raise
+        except RuntimeError:  # a collection changed while it was read, by another thread or after a signal
             return False
         finally:
             cpython.pause_collector()

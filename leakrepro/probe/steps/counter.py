@@ -80,13 +80,14 @@ class StepCounter:
         if self.has_ended or not self._session.is_active:
             return
         try:
-            self.has_ended = self._count(source) or self.has_ended
+            is_last = self._count(source)
         except RecursionError:
             self._session.ran_out_of_stack = True
         except Exception as error:
             self._session.fail(error)
         else:
-            if self._hooks[source].steps == self._stop_at and self.has_ended:
+            if is_last:
+                self.has_ended = True
                 self._stop(True)
 
     def _count(self, source: str) -> bool:
@@ -114,14 +115,12 @@ class StepCounter:
     def _read_step(self, source: str, hook: _Hook, now: float) -> None:
         if not cpython.has_stack_room(STACK_ROOM):
             raise RecursionError
-        if not self._session.lock.acquire(False):
+        if self._session.lock.locked():
             return
-        try:
+        with self._session.lock:
             pace = (now - hook.read_time) / (hook.steps - hook.read_step) if hook.read_step else None
             self._read({source: hook.steps}, hook.steps, pace, _user_lines(cpython.own_stack()))
             hook.read_step, hook.read_time = hook.steps, now
-        finally:
-            self._session.lock.release()
 
     def _add_hook(self, source: str) -> _Hook:
         hook = self._hooks[source] = _Hook()

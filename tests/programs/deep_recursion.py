@@ -1,0 +1,29 @@
+"""A loop with almost no stack left, and a loop that keeps diving there."""
+
+import time
+
+import leakrepro
+
+kept = []
+
+
+def room():
+    try:
+        return room() + 1
+    except RecursionError:
+        return 0
+
+
+def dive(depth, steps):
+    if depth:
+        return dive(depth - 1, steps)
+    for step in range(steps):
+        kept.append(bytearray(100_000))
+        time.sleep(0.002)
+        if steps > 1 and step > 100:
+            leakrepro.step()
+    return steps
+
+
+deepest = room() - 3
+print(sum(dive(deepest, 1) for _ in range(80)), dive(deepest, 150))
