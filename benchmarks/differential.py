@@ -44,7 +44,10 @@ def main():
     problems = 0
     with busy_core(not asked.already_busy), ProcessPoolExecutor(asked.jobs) as pool:
         for python in asked.pythons:
-            cases = [(each, python, mode, seed) for seed in range(asked.rounds) for each in asked.only for mode in MODES]
+            subprocess.run([python, "-m", "compileall", "-q", ROOT / "leakrepro/probe"], check=True)
+            cases = [
+                (each, python, mode, seed) for seed in range(asked.rounds) for each in asked.only for mode in MODES
+            ]
             counts = collections.Counter(pool.map(compare, cases))
             version = subprocess.check_output([python, "--version"], text=True).strip()
             print(f"{version}: {dict(counts)}", flush=True)

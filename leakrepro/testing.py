@@ -1,11 +1,13 @@
 """What the pytest fixture does once a test calls it."""
 
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import pytest
 
+from leakrepro.catalog.knobs import flag_name
 from leakrepro.errors import BadInputError, LeakreproError
 from leakrepro.experiments.check.definition import define_check, read_keys
 from leakrepro.experiments.check.gate import run_checks, sum_up
@@ -14,6 +16,8 @@ from leakrepro.record.gate import Checked, CheckResult
 from leakrepro.views.gate import as_text
 
 Step = Callable[..., object]
+_NOT_FOR_A_FUNCTION = ("python", "isolated", "as-of", "as-reported")
+_USUAL = (False, sys.executable)
 
 
 class LeakAssertion:
@@ -50,6 +54,11 @@ class LeakAssertion:
         if isinstance(workload, str | os.PathLike):
             keys["scenario"] = workload
         elif "command" not in keys:
+            if refused := [key for key in keys if flag_name(key) in _NOT_FOR_A_FUNCTION and keys[key] not in _USUAL]:
+                raise BadInputError(
+                    f"A function runs with the tests' own Python and packages, so {refused[0]} cannot apply. "
+                    "Choose releases with with_=[...], or give a scenario or a command."
+                )
             folder = self._folders.mktemp("leakrepro")
             keys["scenario"] = scenario_for(setup or workload, setup is not None, folder, self._request.module)
             keys.setdefault("name", self._request.node.name)

@@ -93,13 +93,21 @@ def test_finds_a_holder_inside_a_library_and_the_users_line_above_it(cli):
     assert_blames(explain(cli, source), "python-objects", "tracking._events")
 
 
-def test_emptying_a_global_confirms_it(cli):
+def test_a_holder_that_shares_its_objects_is_not_confirmed(cli):
+    body = "kept.append(bytes(65536))  # here\n        also.append(kept[-1])"
+    record = explain(cli, script(body, "kept, also = [], []"))
+    assert_blames(record, "python-objects", "kept")
+    assert not record["diagnosis"]["confirmed"]
+    assert "Something else keeps most of the same objects" in " ".join(record["diagnosis"]["evidence"])
+
+
+def test_a_global_is_confirmed_by_its_retained_size(cli):
     record = explain(cli, script("kept.append(bytes(65536))  # here", "kept = []"))
     assert_blames(record, "python-objects", "kept")
     assert record["diagnosis"]["confirmed"]
 
 
-def test_objects_of_unknown_size_are_named_once_emptying_frees_them(cli):
+def test_objects_of_unknown_size_are_named_if_they_are_made_where_the_memory_is_allocated(cli):
     source = script("streams.append(zlib.compressobj())  # here", "import zlib\nstreams = []")
     assert_blames(explain(cli, source), "python-objects", "streams")
 
@@ -204,7 +212,7 @@ DATABASE = """
 """
 
 
-def test_one_object_that_grows_inside_is_named_once_dropping_it_frees_as_much(cli):
+def test_one_object_that_grows_inside_is_named_by_the_call_that_allocates(cli):
     diagnosis = explain(cli, script("rows.execute('insert into t values (?)', (blob,))", DATABASE))["diagnosis"]
     assert (diagnosis["cause"], diagnosis["holder"]) == ("native-memory", "rows"), diagnosis
 
@@ -212,7 +220,7 @@ def test_one_object_that_grows_inside_is_named_once_dropping_it_frees_as_much(cl
 def test_one_that_was_filled_before_the_growth_is_not(cli):
     setup = textwrap.dedent(DATABASE) + "rows.executemany('insert into t values (?)', [(blob,)] * 900)\n" + NATIVE
     record = explain(cli, script(NATIVE_BODY, setup))
-    assert any(each["holder"] == "rows" for each in record["inspection"]["emptyings"])
+    assert any("rows" in look.get("extensions", {}) for look in record["inspection"]["looks"])
     assert (record["diagnosis"]["cause"], record["diagnosis"]["holder"]) == ("native-memory", None)
 
 
@@ -282,7 +290,7 @@ def test_a_healthy_script_stays_stable_and_gets_no_diagnosis(cli):
 
 
 def test_a_plain_run_does_not_load_the_deep_look(cli):
-    path = cli.write("train.py", "import sys\nsys.exit(any('explain' in name for name in sys.modules))")
+    path = cli.write("train.py", "import sys\nsys.exit(any('probe.heap' in name for name in sys.modules))")
     assert cli.json("watch", "--", sys.executable, path)["inspection"] is None
 
 
@@ -379,8 +387,8 @@ def test_a_trace_may_end_inside_a_collection(cli):
     """JAX has a callback like this one. Python is then about to call the trace function, and holds no reference."""
     source = """
         import ast, copy, gc, sys, time
-        tree = ast.parse("x = [1, 2, (3, f(4))]")
-        gc.callbacks.append(lambda *_: sys.gettrace() and time.sleep(0.002))
+        tree, is_traced = ast.parse("x = [1, 2, (3, f(4))]"), getattr(sys, "get" + "trace")
+        gc.callbacks.append(lambda *_: is_traced() and time.sleep(0.002))
         gc.set_threshold(5)
         kept, until = [], time.monotonic() + 4
         while time.monotonic() < until:

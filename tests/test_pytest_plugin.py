@@ -7,7 +7,10 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests import package_index
 from tests.support import KEEPER, ROOT, unwrapped
+
+index = package_index.index
 
 
 def run_pytest(cli, tests, *arguments):
@@ -115,3 +118,30 @@ def test_a_closure_over_a_torch_model(cli):
     results = run_pytest(cli, tests)
     assert results["test_training[number]"] is None
     assert "Expected no leak, but it leaks 2" in results["test_training[graph]"]
+
+
+def test_a_function_is_measured_in_the_environment_that_it_asks_for(cli, index):
+    index.publish("packaging", "0.1", "2020-01-01", "kept = []\ndef step(): kept.append(bytearray(200_000))")
+    tests = """
+        def step():
+            import packaging
+            assert packaging.__version__ == "0.1"
+            packaging.step()
+
+        def test_with(assert_no_leak):
+            assert_no_leak(step, memory_limit="1GiB", **{"with": ["packaging==0.1"]})
+
+        def test_isolated(assert_no_leak):
+            assert_no_leak(step, isolated=True)
+
+        def test_explained(assert_no_leak):
+            assert_no_leak(step, memory_limit="1GiB", with_="packaging==0.1", explain=True)
+
+        def test_tolerance(assert_no_leak):
+            assert_no_leak(step, tolerance="5%")
+    """
+    failures = run_pytest(cli, tests)
+    assert "Expected no leak" in failures["test_with"]
+    assert "Holder packaging.kept" in failures["test_explained"]
+    assert "isolated cannot apply" in failures["test_isolated"]
+    assert "a test has none" in failures["test_tolerance"]

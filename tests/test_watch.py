@@ -238,7 +238,7 @@ def test_the_limit_stops_it_with_a_verdict(cli):
 @pytest.mark.parametrize(
     "sabotage",
     [
-        "os.closerange(3, 100); files = [open('mine', 'a') for _ in range(9)]",
+        "os.closerange(3, 300); files = [open('mine', 'a') for _ in range(290)]",
         "sys.modules['_leakrepro_probe.sampler'].Sampler.read = None",
     ],
 )
@@ -293,7 +293,7 @@ def test_a_stack_is_read_whole_even_if_a_collection_is_due(cli):
     source = f"""
         import gc, sys, threading, time
         sys.path.insert(0, {str(ROOT)!r})
-        from leakrepro.probe.watch import stack
+        from leakrepro.probe import cpython
         deep_enough, go_on = threading.Event(), threading.Event()
         def descend(depth, *padding):
             if depth:
@@ -309,7 +309,9 @@ def test_a_stack_is_read_whole_even_if_a_collection_is_due(cli):
         gc.collect()
         gc.set_threshold(100)
         gc.callbacks.append(lambda *_: (go_on.set(), time.sleep(0.05)))
-        frames = stack.frames_of(thread.ident)
+        cpython.pause_collector()
+        frames = cpython.stack_of(thread.ident)
+        cpython.resume_collector()
         go_on.set()
         print(sum(frame.f_code.co_name == "descend" for frame in frames))
     """

@@ -52,7 +52,8 @@ def test_a_leak_in_the_evaluation_after_training_is_found(cli):
     )
     record = watch(cli, PYTHON, "evaluate.py")
     assert record["step_source"] == "batches"
-    assert "100 steps of the main loop" in record["warnings"][0]
+    parts = [(part["role"], part["steps"], part["decides"]) for part in record["parts"]]
+    assert parts == [("main", 100, False), ("later", record["steps"], True)]
     assert_leaks(record)
 
 

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 Poll = Callable[[], float]
 
 
-
 class Session:
     """Readings are taken in the thread that ends a step, or else in the probe's own thread, as snapshots always are.
 

@@ -51,7 +51,7 @@ class Program:
         read = {
             name for node in nodes if node not in inside and isinstance(node, ast.stmt) for name in self._reads(node)
         }
-        flows = list(self._flows())
+        flows = list(self._flows(inside))
         return {name[1]: not read.isdisjoint(_reach(name, flows)) for name in filled}
 
     def _with_callees(self, start: ast.AST) -> list[ast.AST]:
@@ -120,10 +120,10 @@ class Program:
             if not isinstance(part, ast.stmt):
                 yield from self._reads(part)
 
-    def _flows(self) -> Iterator[tuple[set[Name], Name]]:
-        """What is read, and where that goes."""
+    def _flows(self, loop: set[ast.AST]) -> Iterator[tuple[set[Name], Name]]:
+        """What is read, and where that goes. Not within the loop, where weights are updated from what it keeps."""
         for node, scope in self._scopes.items():
-            match node:
+            match None if node in loop else node:
                 case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Call(func=function)) if (
                     results := self._results(_last_name(function), len(targets))
                 ):

@@ -5,7 +5,6 @@ earlier tests would have shaped the heap. A fork would hang frameworks that have
 """
 
 import sys
-import sysconfig
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
@@ -21,12 +20,12 @@ import sys
 
 if sys.prefix == {prefix!a}:
     sys.path[:] = {path!a}
-else:  # an environment that `with` or `python` chose, whose releases are the ones to measure
-    sys.path[:] = [*{project!a}, *sys.path, {helpers!a}]
+else:  # an environment that was built for `with`, whose releases have to come before the installed ones
+    built = [folder for folder in sys.path if folder.startswith(sys.prefix)]
+    sys.path[:] = [*built, *{path!a}]
 
-if sys.version_info[:2] == {version}:
-    with open({pickled!a}, "rb") as file:
-        function = pickle.load(file)
+with open({pickled!a}, "rb") as file:
+    function = pickle.load(file)
 
 
 def takes_index(step):
@@ -40,8 +39,6 @@ def takes_index(step):
 
 
 def run(probe):
-    if sys.version_info[:2] != {version}:
-        probe.refuse("A function can only be sent to Python %d.%d, which runs the tests. Use a scenario." % {version})
     step = function() if {is_setup} else function
     if not callable(step):
         probe.refuse("setup must return the step function.")
@@ -78,28 +75,7 @@ def scenario_for(function: Callable[..., object], is_setup: bool, folder: Path, 
     finally:
         for module in by_value:
             cloudpickle.unregister_pickle_by_value(module)
-    helpers = folder / "helpers"  # unpickling needs cloudpickle, which another environment may lack
-    helpers.mkdir()
-    (helpers / "cloudpickle").symlink_to(Path(cloudpickle.__file__).parent)
-    folders = list(map(str, sys.path))
     path = folder / "step_function.py"
-    source = _SCENARIO.format(
-        prefix=sys.prefix,
-        version=sys.version_info[:2],
-        path=folders,
-        project=[entry for entry in folders if not _is_interpreters_own(entry)],
-        helpers=str(helpers),
-        pickled=str(pickled),
-        is_setup=is_setup,
-    )
-    path.write_text(source)
+    folders = list(map(str, sys.path))
+    path.write_text(_SCENARIO.format(prefix=sys.prefix, path=folders, pickled=str(pickled), is_setup=is_setup))
     return path
-
-
-def _is_interpreters_own(folder: str) -> bool:
-    """The standard library and installed packages, as against the project under test."""
-    library = Path(sysconfig.get_path("stdlib"))
-    path = Path(folder)
-    return (
-        path.name in ("site-packages", "dist-packages") or path.is_relative_to(library) or path.parent == library.parent
-    )

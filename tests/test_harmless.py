@@ -1,0 +1,88 @@
+"""A watched program has the same output, files and exit status as it has alone."""
+
+import json
+import sys
+
+import pytest
+
+from tests.differential import MODES, PROGRAMS, probe_faults, run
+from tests.support import old_python
+from tests.test_watch import LEAKS, assert_leaks, watch
+
+# These meet the parts of the interpreter that differ most from one release to the next.
+ON_EVERY_PYTHON = ("interpreter_state", "profilers", "workers")
+CASES = [(program, None) for program in PROGRAMS] + [(p, v) for v in ("3.10", "3.13") for p in ON_EVERY_PYTHON]
+
+
+@pytest.mark.parametrize(("program", "version"), CASES)
+def test_behaves_as_it_does_alone(program, version):
+    python = old_python(version) or pytest.skip(f"Python {version} is not installed") if version else sys.executable
+    alone, _ = run(program, python, "alone", seed=1)
+    assert alone.output or alone.files
+    for mode in MODES:
+        watched, measurement = run(program, python, mode, seed=1)
+        assert (watched, probe_faults(measurement)) == (alone, []), mode
+
+
+def test_the_standard_profiler_leaves_a_functions_variables_bound(cli):
+    source = """
+        import time
+        def loss(step):
+            return step / 2
+        def train():
+            total, end = 0.0, time.time() + 0.7
+            for step in range(10**9):
+                total += loss(step)
+                if time.time() > end:
+                    return print("done")
+        train()
+    """
+    command = [sys.executable, "-m", "profile", "-o", "/dev/null", cli.write("train.py", source)]
+    assert cli("watch", "--explain", "--memory-limit", "1GiB", "--", *command).stdout == "done\n"
+
+
+def test_with_no_stack_left_it_still_names_the_holder_and_says_what_it_left_out(cli):
+    source = """
+        import time
+        kept = []
+        def deep(levels):
+            if levels:
+                return deep(levels - 1)
+            for step in range(200):
+                kept.append(bytearray(100_000))
+                time.sleep(0.005)
+        deep(995)
+    """
+    record = watch(cli, sys.executable, cli.write("train.py", source), options=["--explain"])
+    assert (record["diagnosis"]["holder"], record["diagnosis"]["line"]) == ("kept", 7)
+    assert "recursion limit" in record["warnings"][0]
+
+
+def test_without_the_gil_no_other_threads_frames_are_read(cli):
+    cli.write("train.py", "import sys\nsys._is_gil_enabled = lambda: False\nif True:" + LEAKS)
+    record = watch(cli, sys.executable, "train.py")
+    assert record["step_source"] == "time"
+    assert "leakrepro.step()" in record["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "not JSON at all",
+        json.dumps({"event": "from-a-later-release", "pid": 1, "time": 1}),
+        json.dumps({"event": "failed", "pid": 1, "time": 1, "types": []}),
+        json.dumps(
+            {"event": "step", "pid": 1, "time": 1, "counts": {"marked": -5}, "seconds": None, "layers": {"live": -1}}
+            | {"counters": {}, "subjects": {}}
+        ),
+    ],
+)
+def test_a_malformed_event_is_a_warning(cli, line):
+    send = f"""
+    import json, os
+    with open(json.load(open(os.environ["LEAKREPRO_WATCH"]))["channel"], "w") as channel:
+        print({line!r}, file=channel)"""
+    cli.write("train.py", send + LEAKS.replace("0.01", "0.004"))
+    record = watch(cli, sys.executable, "train.py")
+    assert_leaks(record)
+    assert ["was not understood" in warning for warning in record["warnings"]] == [True]
