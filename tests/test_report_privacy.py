@@ -11,10 +11,11 @@ import pytest
 from leakrepro.catalog.scenario import builtin_paths
 from leakrepro.experiments.judging import make_record
 from leakrepro.record.model import CommandRun, ScenarioRun
-from leakrepro.record.redaction import Redactor
 from leakrepro.record.storage import encode
 from leakrepro.views.attachment import build_attachment
 from leakrepro.views.attachment.privacy import make_public
+from leakrepro.views.attachment.redaction.source import SourceRedactor
+from leakrepro.views.attachment.redaction.text import Redactor
 from tests.support import measurement_of, record_of
 
 # Put together here, so that no scanner takes them for real ones.
@@ -171,7 +172,7 @@ y = x@self.weight, {"token": "input_ids"}, ["token", "labels"], f"token={token}"
         "os.environ[\"DB_PASSWORD\"] = 'REDACTED'",
         'token = os.getenv("HF_TOKEN", "REDACTED")',
         'parser.add_argument("--password", type=str, default="REDACTED")',
-        'USER_data = f"~/{name}"  # ask USER@HOST',
+        'wombat_data = f"~/{name}"  # ask USER@HOST',
     ]
     assert scenario.source.split("\n")[6:] == source.split("\n")[6:]
     assert ast.parse(scenario.source)
@@ -182,7 +183,7 @@ y = x@self.weight, {"token": "input_ids"}, ["token", "labels"], f"token={token}"
 @pytest.mark.parametrize("name", builtin_paths())
 def test_no_built_in_scenario_is_changed(name):
     source = builtin_paths()[name].read_text()
-    assert Redactor().source(source) == source
+    assert SourceRedactor(Redactor()).source(source) == source
 
 
 @pytest.mark.parametrize("account", ["root", "max", "live", "completed", "numpy", "adam"])

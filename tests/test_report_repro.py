@@ -183,7 +183,7 @@ def test_a_watched_script_runs_as_main_with_its_arguments(cli):
     ],
 )
 def test_there_is_no_script_where_it_would_not_be_the_same_run(argv, source, reason):
-    files, notes = attachment_of(CommandRun(argv=argv, source=source))
+    files, notes, *_ = attachment_of(CommandRun(argv=argv, source=source))
     assert "repro.py" not in files
     assert reason in notes[0]
     assert f"constraints.txt\n{' '.join(argv)}\n" in files["report.md"].decode()
@@ -202,7 +202,7 @@ def test_pins_name_what_is_installed_in_a_form_that_an_index_serves():
     scenario = ScenarioRun(
         name="a", source=textwrap.dedent(source), dependencies=["torch>=2", "JAX[cpu]", "tensorflow"]
     )
-    files, notes = attachment_of(scenario, packages=packages, versions={"python": "3.9.2", "jaxlib": "0.4.13"})
+    files, notes, *_ = attachment_of(scenario, packages=packages, versions={"python": "3.9.2", "jaxlib": "0.4.13"})
 
     pins = ["jax[cpu]==0.4.13", "jaxlib==0.4.13", "scikit-learn==1.4.0", "tensorflow-cpu==2.16.1", "torch==2.1.0"]
     assert files["requirements.txt"].decode().splitlines()[1:] == pins
@@ -221,7 +221,7 @@ def test_a_project_installed_from_a_folder_here_is_not_pinned(tmp_path, monkeypa
     folder = tmp_path if folder_is_here else tmp_path / "the-builders"
     (info / "direct_url.json").write_text(json.dumps({"url": folder.as_uri(), "dir_info": {}}))
     monkeypatch.syspath_prepend(tmp_path)
-    files, notes = attachment_of(ScenarioRun(name="a", source="import own_code"), packages={"own-code": "1.0"})
+    files, notes, *_ = attachment_of(ScenarioRun(name="a", source="import own_code"), packages={"own-code": "1.0"})
     assert read_metadata(files["repro.py"].decode())[0] == pinned
     assert any("not standalone" in note for note in notes) == folder_is_here
 
@@ -230,7 +230,7 @@ def test_a_built_environment_is_pinned_whole():
     installed = {"tensorflow": "1.14.0", "protobuf": "3.9.0", "pip": "19.1"}
     scenario = ScenarioRun(name="a", source="import tensorflow")
     built = BuiltEnvironment(description="As of 2019.", packages=installed)
-    files, _ = attachment_of(scenario, built, packages=installed | {"visible-behind": "1.0"})
+    files, *_ = attachment_of(scenario, built, packages=installed | {"visible-behind": "1.0"})
     assert read_metadata(files["repro.py"].decode())[0] == ["protobuf==3.9.0", "tensorflow==1.14.0"]
 
 
@@ -239,7 +239,7 @@ def test_a_built_in_becomes_one_script_for_python_3_7(scenario):
     packages = {dependency.partition("[")[0]: "1.0" for dependency in scenario.dependencies}
     settings = Settings(steps=10, device="gpu", seed=0, threads=1, memory_limit_bytes=None)
     workload = ScenarioRun(name=scenario.name, source=scenario.source, dependencies=scenario.dependencies)
-    files, notes = attachment_of(workload, packages=packages, versions=packages, settings=settings)
+    files, notes, *_ = attachment_of(workload, packages=packages, versions=packages, settings=settings)
     script = files["repro.py"].decode()
     assert ast.parse(script, feature_version=(3, 7))
     assert (script.count("# /// script"), notes) == (1, [])

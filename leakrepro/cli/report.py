@@ -42,6 +42,7 @@ def report(
     from leakrepro.record.model import FORMAT
     from leakrepro.record.storage import latest_document
     from leakrepro.views.attachment import build_attachment, save_attachment
+    from leakrepro.views.attachment.terminal import show_review
     from leakrepro.views.results import load_result
 
     for text in redact or []:
@@ -61,14 +62,16 @@ def report(
 
     if json:
         files = [literal(each).plain for each in paths]
-        options.print_json({"format": FORMAT, "kind": "report", "files": files, "notes": attachment.notes})
+        review = {"replaced": attachment.replaced, "kept": attachment.kept}
+        options.print_json({"format": FORMAT, "kind": "report", "files": files, "notes": attachment.notes, **review})
         return
     console = make_console()
     emit_verbatim(console, "\n".join([f"From {path}:", *(f"  {each}" for each in paths)]))
+    show_review(console, attachment.replaced, attachment.kept)
     emit(console, "", *(literal(f"Note: {note}", "yellow") for note in attachment.notes))
     advice = (
         "Paste report.md into the issue, and attach curve.png and report.zip. Read them first: they hold the measured"
-        " source and the end of its log. Paths, names and secrets that were recognised are gone; --redact takes more."
+        " source and the end of its log. To take out more, add --redact TEXT. To publish a word, add --keep WORD."
     )
     emit(console, literal(advice))
 

@@ -13,7 +13,8 @@ from leakrepro.units import format_size
 from leakrepro.views.attachment.content import describe, runs_of
 from leakrepro.views.attachment.issue import render_issue
 from leakrepro.views.attachment.page import render_page
-from leakrepro.views.attachment.privacy import make_public
+from leakrepro.views.attachment.privacy import make_public_with_review
+from leakrepro.views.attachment.redaction.review import Kept, Replaced
 from leakrepro.views.attachment.repro import make_repro
 from leakrepro.views.attachment.samples import render_csv
 from leakrepro.views.digest import Digest
@@ -27,6 +28,9 @@ MAX_ARCHIVE_BYTES = 25 * 10**6  # what GitHub takes
 class Attachment(NamedTuple):
     files: dict[str, bytes]
     notes: list[str]  # for the reporter to read before posting
+    # These two name what is private, so they are in none of the files.
+    replaced: list[Replaced]
+    kept: list[Kept]
 
 
 def build_attachment(
@@ -38,7 +42,7 @@ def build_attachment(
     keep: Iterable[str] = (),
 ) -> Attachment:
     private_runs = runs_of(result)
-    document, result = make_public((document, result), private_runs, redact, keep)
+    (document, result), review = make_public_with_review((document, result), private_runs, redact, keep)
     # A digest's sentences have lost the names that tell which values are private, so they are made anew.
     result = drawable_of(document) or result
     runs = runs_of(result)
@@ -61,7 +65,7 @@ def build_attachment(
     notes = list(repro.caveats) if repro else []
     if len(files[ARCHIVE]) > MAX_ARCHIVE_BYTES:
         notes.append(f"{ARCHIVE} is {format_size(len(files[ARCHIVE]))}, more than GitHub takes. Attach single files.")
-    return Attachment(files, notes)
+    return Attachment(files, notes, list(review.replaced.values()), list(review.kept.values()))
 
 
 def _changed_lines(private: Record, public: Record) -> list[int]:

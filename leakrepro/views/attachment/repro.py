@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from leakrepro.record import layers
 from leakrepro.record.model import CommandRun, Record
-from leakrepro.record.redaction import REDACTED
 from leakrepro.units import MIB, format_size
 from leakrepro.views import summary
 from leakrepro.views.attachment.pins import Pins, pin
+from leakrepro.views.attachment.redaction.review import REDACTED
 from leakrepro.views.attachment.source import Source, read_source
 from leakrepro.views.attachment.templates import render_template
 from leakrepro.views.console import literal

@@ -1,0 +1,1 @@
+"""Take what is private out of text and out of Python source."""

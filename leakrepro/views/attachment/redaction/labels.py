@@ -1,0 +1,192 @@
+"""What a source's syntax says about its strings: the names that each is given, and the keys that the code uses."""
+
+import ast
+import bisect
+import collections
+import itertools
+import re
+import warnings
+
+from leakrepro.record import secrets
+from leakrepro.views.attachment.redaction.literals import Literal
+
+# Labels for a string whose place tells what it is.
+USERNAME, PASSWORD, TOKEN = "username", "password", "access_token"
+
+_LOOKUPS = {"getenv", "get", "setdefault", "pop", "putenv", "setenv", "set", "env", "config", "add_header", "putheader"}
+_OPTION = re.compile(r"add_argument|add_option|[oO]ption|DEFINE_\w+")
+_WRAPPER = re.compile(r"str|bytes|Secret\w*|[fF]ield|b64(en|de)code|fromhex")
+_LOGIN = re.compile(r"(^|_)(log_?in|sign_?in|auth|authenticate|creds?|credentials?|account)$|(basic|digest)auth$")
+_CONNECTION = re.compile(r"(connect|connection|client|ftp|ftp_tls|session|driver)$")
+# For a string that has no syntax tree. By assignment, in a dict, or as a variable's or a flag's value.
+_NAME_BEFORE = re.compile(
+    r"(?:([\w-]+)['\"]?\]?\s*(?::\s*str\s*)?[:=]\s*\(?|['\"]([\w-]+)['\"](?:,(?:[^()]*default=)?|\) or))"
+    r"\s*[rbf]?['\"]+$"
+)
+# What makes one line of a longer statement parse.
+_COMPLETIONS = (("", ""), ("", " pass"), ("f(", "\n)"), ("{", "\n}"), ("", "\n)"), ("f(", ""))
+
+
+def parse(source: str) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+class Labels:
+    def __init__(self, source: str, literals: list[Literal]) -> None:
+        self.keys: set[str] = set()  # of dicts, and the choices of options
+        self.long_flags: dict[str, str] = {}  # by their short ones
+        self.numbers: list[tuple[int, str]] = []  # the line and name of each that is called a password
+        self._source, self._literals = source, literals
+        self._starts = [literal.start for literal in literals]
+        self._labels: dict[Literal, list[str]] = collections.defaultdict(list)
+        self._parameters: dict[str, list[str]] = {}
+        self.parsed = any(self._read(before, after) for before, after in _COMPLETIONS)
+
+    def of(self, literal: Literal) -> list[str]:
+        if self.parsed and not literal.in_field:  # before Python 3.12, the nodes in a field have no true position
+            return self._labels[literal]
+        named = _NAME_BEFORE.search(self._source[max(0, literal.start - 120) : literal.start])
+        return [named[1] or named[2]] if named else []
+
+    def _read(self, before: str, after: str) -> bool:
+        text = before + self._source + after
+        tree = parse(text)
+        if tree is None:
+            return False
+        self._lines = re.split(r"(?<=\n)|(?<=\r)(?!\n)", text)
+        self._line_starts = list(itertools.accumulate(map(len, self._lines), initial=-len(before)))
+        nodes = list(ast.walk(tree))
+        for node in nodes:
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+                self._function(node)
+        for node in nodes:
+            self._visit(node)
+        return True
+
+    def _function(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+        positional = [*node.args.posonlyargs, *node.args.args]
+        self._parameters[node.name] = [each.arg for each in positional if each.arg not in ("self", "cls")]
+        defaults = [
+            *zip(reversed(positional), reversed(node.args.defaults), strict=False),
+            *zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True),
+        ]
+        for parameter, default in defaults:
+            self._give(default, parameter.arg)
+        for statement in node.body:
+            if isinstance(statement, ast.Return):
+                self._give(statement.value, node.name)
+
+    def _visit(self, node: ast.AST) -> None:
+        match node:
+            case ast.Assign(targets=targets, value=value):
+                for target in targets:
+                    if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+                        self._give_all(list(zip(map(_name_of, target.elts), value.elts, strict=False)))
+                    else:
+                        self._give(value, _name_of(target))
+            case ast.AnnAssign() | ast.NamedExpr() | ast.AugAssign():
+                self._give(node.value, _name_of(node.target))
+            case ast.Compare(left=left, ops=[ast.Eq() | ast.NotEq()], comparators=[right]) if not _string(left):
+                self._give(right, _name_of(left))
+            case ast.Dict(keys=keys, values=values):
+                self.keys.update(map(_string, keys))
+                self._give_all(list(zip(map(_string, keys), values, strict=True)))
+            case ast.Subscript(slice=key):
+                self.keys.add(_string(key))
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                for name, item in zip(map(_string, items), items[1:], strict=False):
+                    if name.startswith("-") or secrets.looks_like_password(_string(item)):
+                        self._give(item, name)
+            case ast.Call():
+                self._call(node)
+
+    def _call(self, call: ast.Call) -> None:
+        function, strings = _name_of(call.func), list(map(_string, call.args))
+        keywords = {each.arg or "": each.value for each in call.keywords}
+        self._give_all([*keywords.items(), *zip(self._parameters.get(function, []), call.args, strict=False)])
+        if _OPTION.fullmatch(function) and strings:
+            flags = [each for each in strings if each.startswith("-")]
+            name = _string(keywords.get("dest")) or max(flags or strings[:1], key=len)
+            self.long_flags |= {flag: f"--{name.lstrip('-')}" for flag in flags if len(flag) == 2}
+            self.keys.update(map(_string, getattr(keywords.get("choices"), "elts", [])))
+            defaults = call.args[1:2] if function.startswith("DEFINE") else []
+            for default in (keywords.get("default"), keywords.get("const"), *defaults):
+                self._give(default, name)
+        elif function in _LOOKUPS and strings:
+            self._give(call.args[1] if strings[1:] else keywords.get("default"), strings[0])
+        elif _LOGIN.search(secrets.snake_case(function)):
+            self._login(call.args)
+        elif _CONNECTION.search(function.lower()):
+            # The first is the address. A password follows its user.
+            for user, password in itertools.pairwise(call.args):
+                if secrets.looks_like_password(_string(password)):
+                    self._login([user, password] if user is not call.args[0] else [password])
+        elif secrets.names_a_password(function) and function.startswith("set") and call.args:
+            self._give(call.args[-1], function)
+
+    def _login(self, parts: list[ast.expr]) -> None:
+        if len(parts) == 1:
+            self._give(parts[0], TOKEN)
+        for label, part in zip((PASSWORD, USERNAME), reversed(parts) if parts[1:] else [], strict=False):
+            self._give(part, label)
+
+    def _give_all(self, named: list[tuple[str, ast.expr]]) -> None:
+        """In this field a `user` is mostly a column or a role, but not beside a password."""
+        is_login = any(secrets.names_a_password(name) for name, _ in named)
+        for name, value in named:
+            self._give(value, USERNAME if is_login and name.lower() == "user" else name)
+
+    def _give(self, value: ast.expr | None, name: str) -> None:
+        """Label the strings that can become `value`."""
+        pending = [value] if name else []
+        while pending:
+            match node := pending.pop():
+                case ast.Constant(value=str() | bytes()) | ast.JoinedStr():
+                    for literal in self._within(node):
+                        self._labels[literal].append(name)
+                case ast.Constant(value=int(number)) if number > 999 and secrets.names_a_password(name):
+                    self.numbers.append((node.lineno, name))
+                case ast.Tuple(elts=[_, _] as pair) | ast.List(elts=[_, _] as pair) if _LOGIN.search(name.lower()):
+                    self._login(pair)
+                case ast.BoolOp(values=parts) | ast.Tuple(elts=parts) | ast.List(elts=parts) | ast.Set(elts=parts):
+                    pending += parts
+                case ast.IfExp(body=first, orelse=second) | ast.BinOp(left=first, op=ast.Add(), right=second):
+                    pending += [first, second]
+                case ast.Dict(values=parts):
+                    pending += [part for part in parts if secrets.looks_like_password(_string(part))]
+                case ast.Call(func=ast.Attribute(value=text, attr="encode" | "decode" | "strip")):
+                    pending.append(text)
+                case ast.Call(func=function, args=arguments, keywords=keywords):
+                    pending += [each.value for each in keywords if each.arg == "default"]
+                    if _name_of(function) in _LOOKUPS:
+                        pending += arguments[1:2]
+                    elif _WRAPPER.fullmatch(_name_of(function)):
+                        pending += arguments[:1]
+
+    def _within(self, node: ast.expr) -> list[Literal]:
+        places = ((node.lineno, node.col_offset), (node.end_lineno or 1, node.end_col_offset or 0))
+        first, last = (bisect.bisect(self._starts, self._offset(*place)) for place in places)
+        return [literal for literal in self._literals[first:last] if not literal.is_comment]
+
+    def _offset(self, line: int, column: int) -> int:
+        """A node's column counts bytes."""
+        line = min(line, len(self._lines))
+        return self._line_starts[line - 1] + len(self._lines[line - 1].encode()[:column].decode(errors="ignore"))
+
+
+def _string(node: ast.AST | None) -> str:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
+
+
+def _name_of(node: ast.expr) -> str:
+    match node:
+        case ast.Name(id=name) | ast.Attribute(attr=name):
+            return name
+        case ast.Subscript(slice=key):
+            return _string(key)
+    return ""

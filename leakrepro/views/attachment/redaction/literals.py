@@ -1,0 +1,91 @@
+"""Find the text of a source's strings and comments.
+
+`tokenize` cannot do this job: it reads f-strings differently before and after Python 3.12, and rejects a line that was
+cut short. A record may come from any Python, and it quotes single lines.
+"""
+
+import re
+from typing import NamedTuple
+
+_OPENING = r"(?P<comment>#[^\r\n]*)|(?P<prefix>(?<!\w)(?i:[rbuft]|r[bft]|[bft]r))?(?P<quote>'''|\"\"\"|'|\")"
+_IN_CODE = re.compile(_OPENING)
+_IN_FIELD = re.compile(rf"{_OPENING}|[()\[\]{{}}:]")
+_BRACE = re.compile(r"[{}]")
+_MAX_NESTING = 50
+
+
+class Literal(NamedTuple):
+    """Without quotes or `#`. An f-string gives one for each stretch of text between its fields."""
+
+    start: int
+    end: int
+    text: str
+    is_comment: bool = False
+    is_raw: bool = False
+    in_field: bool = False  # a string inside an f-string's braces
+
+
+def find_literals(source: str) -> list[Literal]:
+    """In order. Whatever lies between them is code."""
+    scanner = _Scanner(source)
+    scanner.code(0, nesting=0)
+    return scanner.found
+
+
+def replace_literals(source: str, changes: dict[Literal, str]) -> str:
+    pieces, done = [], 0
+    for literal in sorted(changes):
+        pieces += [source[done : literal.start], changes[literal]]
+        done = literal.end
+    return "".join([*pieces, source[done:]])
+
+
+class _Scanner:
+    """Each method reads from `at`, and returns where it stopped."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.found: list[Literal] = []
+
+    def code(self, at: int, nesting: int) -> int:
+        """To the end of the source, or of the f-string field that it is in."""
+        brackets = 0
+        while match := (_IN_FIELD if nesting else _IN_CODE).search(self.source, at):
+            at = match.end()
+            if match["comment"]:
+                self.found.append(Literal(match.start() + 1, at, match[0][1:], is_comment=True, is_raw=True))
+            elif match["quote"]:
+                at = self._string(at, (match["prefix"] or "").lower(), match["quote"], nesting)
+            elif match[0] in "([{":
+                brackets += 1
+            elif brackets:
+                brackets -= match[0] != ":"
+            else:
+                return self._format_spec(at, nesting) if match[0] == ":" else at
+        return len(self.source)
+
+    def _format_spec(self, at: int, nesting: int) -> int:
+        while brace := _BRACE.search(self.source, at):
+            if brace[0] == "}" or nesting > _MAX_NESTING:
+                return brace.end()
+            at = self.code(brace.end(), nesting + 1)
+        return len(self.source)
+
+    def _string(self, at: int, prefix: str, quote: str, nesting: int) -> int:
+        has_fields = bool({"f", "t"} & set(prefix)) and nesting < _MAX_NESTING
+        named_character = "" if "r" in prefix else r"\\N\{[\w -]+\}|"
+        passed_over = rf"{named_character}\{{\{{|\\(?:\r\n|[^{{])" if has_fields else r"\\(?:\r\n|.)"
+        unclosed = r"\Z" if len(quote) == 3 else r"(?=[\r\n])|\Z"
+        field = r"|(?P<field>\{)" if has_fields else ""
+        start = at
+        pattern = re.compile(rf"(?P<text>{passed_over})|{quote}|{unclosed}{field}", re.DOTALL)
+        while match := pattern.search(self.source, at):
+            at = match.end()
+            if match.lastgroup == "text":
+                continue
+            if text := self.source[start : match.start()]:
+                self.found.append(Literal(start, match.start(), text, is_raw="r" in prefix, in_field=nesting > 0))
+            if match.lastgroup != "field":
+                break
+            start = at = self.code(at, nesting + 1)
+        return at

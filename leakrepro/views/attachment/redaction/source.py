@@ -1,0 +1,190 @@
+"""Redact Python source by its syntax, and the lines of it that a diagnosis or a log quotes.
+
+Only the text of strings and comments changes, and every line keeps its number.
+"""
+
+import ast
+import functools
+import re
+
+from leakrepro.record import secrets
+from leakrepro.views.attachment.redaction.labels import Labels, parse
+from leakrepro.views.attachment.redaction.literals import Literal, find_literals, replace_literals
+from leakrepro.views.attachment.redaction.review import HOST, REDACTED, USER
+from leakrepro.views.attachment.redaction.text import Redactor
+
+SHORTEST_QUOTE = 12  # characters; a shorter line of the source can be in a log by chance
+
+# Inside a string but not its text: escapes other than `\\`, and the fields of `str.format` and `%`.
+_FIELD = r"\{\w+\}|%\(\w+\)"
+_ESCAPE = r"(?<!\\)(?:\\\\)*\\(?:N\{[\w -]+\}|x\w\w|u\w{4}|U[0-9a-fA-F]{8}|[0-7]{1,3}|[abfnrtv\n])"
+_LINE_END = re.compile(r"\r\n?|\n")
+_FRAME = re.compile(r'[ |]*File ".*", line \d+|\S+\.py:\d+: \w*Warning: ')
+_QUOTED_CODE = re.compile(r"( [ |]* )(?!File \")(.+)")
+_USER_LABEL = re.compile(r"(^|_)(user_?name|login)$|(^|_)(db|pg|sql|mysql|postgres|redis|s?ftp|ssh|smtp|api)_?user$")
+_HOST_LABEL = re.compile(r"(^|_)(host_?(name)?|master_addr|node_?name)$")
+_DOUBTFUL_LABEL = re.compile(r"(^|_)(user|author|owner|entity|account|bucket|server|customer|client_id)$")
+_DOUBTFUL_SHAPES = {
+    "an absolute path": re.compile(r"^/(?!(?:usr|proc|sys|dev|etc|tmp|bin|lib|job:)\b)[\w.-]+/(?!USER\b)[\w.-]+"),
+    "a web address": re.compile(r"^https?://(?!HOST|REDACTED|localhost|127\.|github\.com|huggingface\.co)\w"),
+    "shaped like an ID": re.compile(
+        r"\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|^(?=.*\d)(?=.*[a-f])[0-9a-f]{16,}$"
+    ),
+}
+
+
+@functools.lru_cache(maxsize=64)
+def _read(source: str) -> tuple[list[Literal], Labels, str]:
+    """The last is the code alone, with its lines in place."""
+    literals = find_literals(source)
+    code = replace_literals(source, {literal: _line_ends(literal.text) for literal in literals})
+    return literals, Labels(source, literals), code
+
+
+def _line_ends(text: str) -> str:
+    return "".join(_LINE_END.findall(text))
+
+
+def _emptied(text: str) -> str:
+    """The placeholder, on as many lines. A backslash continues a line in any kind of string."""
+    return REDACTED + "".join(f"\\{end}" for end in _LINE_END.findall(text))
+
+
+class SourceRedactor:
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+        self._lines: dict[str, str] = {}  # the sources' lines, stripped, and what each became
+
+    def study(self, source: str) -> None:
+        """Learn the words that the code relies on, before any of them can be taken for a secret."""
+        _, labels, code = _read(source)
+        self._redactor.code_names.update(re.findall(r"\b[^\W\d]\w*", code))
+        self._redactor.code_keys.update(labels.keys)
+        self._redactor.long_flags.update(labels.long_flags)
+
+    def source(self, source: str) -> str:
+        """Empty if --redact leaves code that does not compile."""
+        self.study(source)
+        redacted = self._redact(source, numbered=True)
+        for old, new in zip(_LINE_END.split(source), _LINE_END.split(redacted), strict=False):
+            if old != new or old.strip() not in self._lines:
+                self._lines[old.strip()] = new.strip()
+        _, labels, code = _read(source)
+        review = self._redactor.review
+        for number, line in enumerate(_LINE_END.split(code), 1):
+            review.place = f"line {number}"
+            for name in re.findall(r"\w+", line):
+                if self._redactor.knows(name):
+                    review.keep(name, "a name in the code")
+        for number, name in labels.numbers:
+            review.place = f"line {number}"
+            review.keep(f"the number in {name}", "not a string")
+        return "" if parse(source) and not parse(redacted) else redacted
+
+    def line(self, code: str) -> str:
+        """One stripped line, of this source or of another file. It may be cut short."""
+        if code in self._lines:
+            return self._lines[code]
+        # What is left of a secret at the cut could not be recognised.
+        whole = next((old for old in self._lines if len(code) >= 100 and old.startswith(code)), None)
+        return self._lines[whole][: len(code)] if whole else self._redact(code, numbered=False)
+
+    def output(self, text: str) -> str:
+        """A log or a traceback, where the lines that quote source are redacted as source."""
+        lines: list[str] = []
+        prose: list[str] = []
+        in_frame = False
+        for line in text.split("\n"):
+            quoted = _QUOTED_CODE.fullmatch(line)
+            if quoted and (in_frame or (len(quoted[2]) >= SHORTEST_QUOTE and quoted[2] in self._lines)):
+                lines += [self._prose("\n".join(prose))] if prose else []
+                code = self.line(quoted[2])
+                # An indented line under a warning may be more of its message, so what is known goes from it too.
+                lines.append(quoted[1] + (code if quoted[2] in self._lines else self._redactor.output(code)))
+                prose = []
+            else:
+                in_frame = bool(_FRAME.match(line))
+                prose.append(line)
+        return "\n".join([*lines, self._prose("\n".join(prose))] if prose else lines)
+
+    def _prose(self, text: str) -> str:
+        for old, new in self._lines.items():
+            if old != new and len(old) >= SHORTEST_QUOTE:  # as debuggers and rich tracebacks quote it
+                text = text.replace(old, new)
+        return self._redactor.output(text)
+
+    def _redact(self, source: str, *, numbered: bool) -> str:
+        literals, labels, _ = _read(source)
+        review = self._redactor.review
+        changes: dict[Literal, str] = {}
+        keys: dict[str, str] = {}
+        number, counted = 1, 0
+        for literal in literals:
+            number, counted = number + source.count("\n", counted, literal.start), literal.start
+            if numbered:
+                review.place = f"line {number}"
+            new = self._comment(literal.text) if literal.is_comment else self._string(literal, labels.of(literal))
+            if new != literal.text:
+                if literal.text in labels.keys:  # two keys must not become one
+                    new = keys.setdefault(literal.text, f"{new}-{len(keys) + 1}" if new in keys.values() else new)
+                changes[literal] = new
+        redacted = replace_literals(source, changes)
+        if changes and parse(source) and not parse(redacted):  # a replacement cut through an escape
+            blanks = {
+                literal: new if literal.is_comment else _emptied(literal.text) for literal, new in changes.items()
+            }
+            redacted = replace_literals(source, blanks)
+        return self._redactor.on_request(redacted)
+
+    def _comment(self, text: str) -> str:
+        code = text.lstrip("# ")
+        if re.search(r"['\"]", code) and "#" not in code and parse(code):  # commented out
+            return text.removesuffix(code) + self._redact(code, numbered=False)
+        return self._redactor.literal(text)
+
+    def _string(self, literal: Literal, labels: list[str]) -> str:
+        redactor, text = self._redactor, literal.text
+        for label in labels:
+            if redactor.is_secret(label, text, setting=label.startswith("-")):
+                return self._secret(literal, f"given as {label}")
+        if text.lstrip("-").replace("-", "_") in redactor.code_names:  # for getattr, or an option
+            return text
+        if any(secrets.is_public_id(label, text) for label in labels):
+            return redactor.publish(text, f"given as {labels[0]}")
+        if secrets.is_generated(text) or secrets.PRIVATE_KEY.match(text.lstrip("\\\r\n ")):
+            return self._secret(literal, "shaped like a key")
+        for label in labels if re.fullmatch(r"[A-Za-z][\w.-]*", text) and not redactor.is_common(text) else []:
+            for pattern, placeholder in ((_USER_LABEL, USER), (_HOST_LABEL, HOST)):
+                if pattern.search(secrets.snake_case(label)):
+                    return redactor.learn_name(text, placeholder, f"given as {label}")
+        parts = re.split(f"({_FIELD})" if literal.is_raw else f"({_FIELD}|{_ESCAPE})", text)
+        new = "".join(part if index % 2 else redactor.literal(part) for index, part in enumerate(parts))
+        if doubt := self._doubt(new, labels):
+            redactor.review.keep(new, doubt)
+        return new
+
+    def _secret(self, literal: Literal, reason: str) -> str:
+        if self._redactor.learn_secret(literal.text, reason) == literal.text:
+            return literal.text
+        if "\\" in literal.text and not literal.is_raw and (tree := parse(f'"""{literal.text} """')):
+            # A log shows the value, without the escapes.
+            for node in ast.walk(tree):
+                if isinstance(node, ast.Constant):
+                    self._redactor.remember_secret(str(node.value)[:-1], reason)
+        return _emptied(literal.text)
+
+    def _doubt(self, text: str, labels: list[str]) -> str | None:
+        """Why a string that stays is worth a look."""
+        if text in (USER, HOST, REDACTED) or "\n" in text or secrets.is_ordinary_word(text):
+            return None
+        for label in labels:
+            words = secrets.snake_case(label)
+            if any(pattern.search(words) for pattern in (_USER_LABEL, _HOST_LABEL, _DOUBTFUL_LABEL)):
+                return f"given as {label}"
+            if secrets.may_name_a_secret(label) and (re.search(r"\d", text) or secrets.names_a_password(label)):
+                return None if text[0] in "<[" else f"given as {label}"
+        if self._redactor.is_withheld(text):
+            return "the value of a variable"
+        if secrets.looks_like_password(text, strictly=True):
+            return "shaped like a password"
+        return next((reason for reason, shape in _DOUBTFUL_SHAPES.items() if shape.search(text)), None)
