@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support import KEEPER, ROOT
+from tests.support import KEEPER, ROOT, old_python
 
 pytestmark = pytest.mark.network
 
@@ -56,3 +56,32 @@ def test_installs_and_runs_a_scenario(cli, source, publish):
     call(leakrepro, "report", "--out", "report", cwd=home)
     cli.write("train.py", KEEPER)
     assert json.loads(call(leakrepro, "watch", "--json", "--", python, "train.py", cwd=home))["warnings"] == []
+
+
+def test_installs_and_works_on_python_3_10(cli, source):
+    if (oldest := old_python("3.10")) is None:
+        pytest.skip("Python 3.10 is not installed")
+    home = cli.folder
+    call(oldest, "-m", "venv", "--without-pip", "env", cwd=home)
+    call(sys.executable, "-m", "uv", "pip", "install", "--python", "env", source, cwd=home)
+    leakrepro, python, limit = home / "env/bin/leakrepro", home / "env/bin/python", "--memory-limit=512MiB"
+    cli.write("keeper.py", KEEPER)
+    cli.write("pyproject.toml", '[[tool.leakrepro.check]]\nscenario = "keeper.py"\nknobs = { kib = 0 }')
+    cli.write(
+        "train.py",
+        """
+        import leakrepro
+        password, kept = f"{__name__}-letmein", []
+        for _ in range(60):
+            kept.append(b"x" * 2**20)
+            leakrepro.step()
+        """,
+    )
+
+    assert "flax-lstm" in call(leakrepro, "list", cwd=home)
+    assert "LEAK" in call(leakrepro, "run", "keeper.py", limit, cwd=home)
+    assert "PASSED" in call(leakrepro, "check", limit, cwd=home)
+    record = json.loads(call(leakrepro, "watch", "--json", limit, "--", python, "train.py", cwd=home))
+    assert (record["verdict"]["label"], record["versions"]["python"][:4]) == ("leak", "3.10")
+    call(leakrepro, "report", cwd=home)
+    assert 'f"{__name__}REDACTED"' in (home / "leakrepro-report/repro.py").read_text()
