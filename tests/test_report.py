@@ -12,6 +12,7 @@ from markdown_it import MarkdownIt
 
 from leakrepro.cli.report import Template
 from leakrepro.errors import BadInputError
+from leakrepro.record import layers
 from leakrepro.record.model import Release, ScenarioRun
 from leakrepro.record.storage import encode
 from leakrepro.units import MIB
@@ -158,6 +159,25 @@ def test_the_csv_has_every_reading_and_leaves_missing_ones_empty():
     rows = list(csv.DictReader(io.StringIO(text_of("samples.csv", record))))
     found = [(row["step"], row["live_bytes"], row["objects_count"]) for row in rows]
     assert found == [("1", "10", "1"), ("2", "", "2"), ("3", "30", "3")]
+
+
+@pytest.mark.parametrize(("partial", "claimed"), [(False, True), (True, False)])
+def test_caches_are_ruled_out_only_if_all_were_cleared(partial, claimed):
+    record = leak(releases=[Release(action="caches", freed={"live": 0}, partial=partial)])
+    assert ("Caches that the framework can clear" in text_of("report.md", record)) == claimed
+
+
+def test_one_process_rules_nothing_out_for_the_others():
+    record = leak(releases=[Release(action="gc", freed={"live": 0, layers.TREE: 0})], counters={"traces": [3] * 100})
+    assert {"Uncollected garbage", "Retracing"} <= dict(ruled_out(record)).keys()
+    record.verdict.layer = layers.TREE
+    assert not {"Uncollected garbage", "Retracing"} & dict(ruled_out(record)).keys()
+
+
+def test_the_cause_that_was_found_is_not_ruled_out():
+    record = leak(releases=[Release(action="gc", freed={"live": 0})])
+    record.diagnosis.cause = "garbage-cycles"
+    assert "Uncollected garbage" not in dict(ruled_out(record))
 
 
 def test_only_what_was_measured_is_ruled_out():

@@ -134,7 +134,7 @@ def looks_like_password(text: str, *, strictly: bool = False) -> bool:
     if is_generic(text) or is_plain_value(text) or _FILE_NAME.fullmatch(text) or text[0] in "$%-*":
         return False
     if strictly:
-        return len(text) >= 8 and text not in (text.lower(), text.upper()) and not re.search(r"[_.-]|@\d+$", text)
+        return 8 <= len(text) <= 32 and text not in (text.lower(), text.upper()) and not re.search(r"[_.-]|@\d+$", text)
     return not re.fullmatch(r"[a-z]+\d{0,3}([_.-][a-z]*\d{0,3})+", text)  # lower-case words, joined
 
 
@@ -142,7 +142,9 @@ def looks_random(word: str) -> bool:
     """Generated text changes between digits, capitals and small letters far more often than a long name does."""
     runs = re.findall(r"\d+|[A-Z]+[a-z]{2,}|[A-Z]+|[a-z]+", word)
     if word in (word.lower(), word.upper()) and (sum(map(str.isdigit, runs)) < 4 or len(set(word)) < 12):
-        return False  # a sequence of bases, or a molecule
+        return False  # a long name, or a sequence of bases
+    if re.fullmatch(r"(Br|Cl|[BCNOPSFIbcnops\d])+", word):
+        return False  # a molecule
     return len(word) >= 24 and len(runs) >= len(word) / 3
 
 

@@ -91,6 +91,11 @@ class Labels:
                         self._give(value, _name_of(target))
             case ast.AnnAssign() | ast.NamedExpr() | ast.AugAssign():
                 self._give(node.value, _name_of(node.target))
+            case ast.BoolOp(op=ast.Or(), values=[*tried, fallback]):
+                for each in tried:
+                    self._give(fallback, _looked_up(each))
+            case ast.IfExp(body=usual, orelse=fallback):
+                self._give(fallback, _looked_up(usual))
             case ast.Compare(left=left, ops=[ast.Eq() | ast.NotEq()], comparators=[right]) if not _string(left):
                 self._give(right, _name_of(left))
             case ast.Dict(keys=keys, values=values):
@@ -137,7 +142,7 @@ class Labels:
 
     def _give_all(self, named: list[tuple[str, ast.expr]]) -> None:
         """In this field a `user` is mostly a column or a role, but not beside a password."""
-        is_login = any(secrets.names_a_password(name) for name, _ in named)
+        is_login = any(secrets.names_a_password(name) and _string(value) != name for name, value in named)
         for name, value in named:
             self._give(value, USERNAME if is_login and name.lower() == "user" else name)
 
@@ -181,6 +186,13 @@ class Labels:
 
 def _string(node: ast.AST | None) -> str:
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
+
+
+def _looked_up(node: ast.expr) -> str:
+    """The name in `os.getenv("NAME")`, `settings["NAME"]` or `args.NAME`."""
+    if isinstance(node, ast.Call) and _name_of(node.func) in _LOOKUPS and node.args:
+        return _string(node.args[0])
+    return _name_of(node)
 
 
 def _name_of(node: ast.expr) -> str:

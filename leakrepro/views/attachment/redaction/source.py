@@ -5,6 +5,7 @@ Only the text of strings and comments changes, and every line keeps its number.
 
 import ast
 import functools
+import itertools
 import re
 
 from leakrepro.record import secrets
@@ -19,14 +20,15 @@ SHORTEST_QUOTE = 12  # characters; a shorter line of the source can be in a log 
 _FIELD = r"\{\w+\}|%\(\w+\)"
 _ESCAPE = r"(?<!\\)(?:\\\\)*\\(?:N\{[\w -]+\}|x\w\w|u\w{4}|U[0-9a-fA-F]{8}|[0-7]{1,3}|[abfnrtv\n])"
 _LINE_END = re.compile(r"\r\n?|\n")
-_FRAME = re.compile(r'[ |]*File ".*", line \d+|\S+\.py:\d+: \w*Warning: ')
-_QUOTED_CODE = re.compile(r"( [ |]* )(?!File \")(.+)")
+_FRAME = re.compile(r'([ |]*)File ".*", line \d+')
+_WARNING = re.compile(r"\S+\.py:\d+: \w*Warning: ")
+_QUOTED_CODE = re.compile(r"( [ |]* )(?!File \")([^ |].*)")
 _USER_LABEL = re.compile(r"(^|_)(user_?name|login)$|(^|_)(db|pg|sql|mysql|postgres|redis|s?ftp|ssh|smtp|api)_?user$")
 _HOST_LABEL = re.compile(r"(^|_)(host_?(name)?|master_addr|node_?name)$")
 _DOUBTFUL_LABEL = re.compile(r"(^|_)(user|author|owner|entity|account|bucket|server|customer|client_id)$")
 _DOUBTFUL_SHAPES = {
     "an absolute path": re.compile(r"^/(?!(?:usr|proc|sys|dev|etc|tmp|bin|lib|job:)\b)[\w.-]+/(?!USER\b)[\w.-]+"),
-    "a web address": re.compile(r"^https?://(?!HOST|REDACTED|localhost|127\.|github\.com|huggingface\.co)\w"),
+    "a web address": re.compile(r"^https?://(?!HOST|localhost|127\.|github\.com|huggingface\.co)\w"),
     "shaped like an ID": re.compile(
         r"\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|^(?=.*\d)(?=.*[a-f])[0-9a-f]{16,}$"
     ),
@@ -87,24 +89,26 @@ class SourceRedactor:
             return self._lines[code]
         # What is left of a secret at the cut could not be recognised.
         whole = next((old for old in self._lines if len(code) >= 100 and old.startswith(code)), None)
-        return self._lines[whole][: len(code)] if whole else self._redact(code, numbered=False)
+        if whole:
+            return self._lines[whole][: len(code)]
+        # Without the rest of its file, what looks like code may be the middle of a string. Nothing runs this copy.
+        return self._redactor.name(self._redact(code, numbered=False))
 
     def output(self, text: str) -> str:
         """A log or a traceback, where the lines that quote source are redacted as source."""
         lines: list[str] = []
         prose: list[str] = []
-        in_frame = False
-        for line in text.split("\n"):
-            quoted = _QUOTED_CODE.fullmatch(line)
-            if quoted and (in_frame or (len(quoted[2]) >= SHORTEST_QUOTE and quoted[2] in self._lines)):
+        frame: re.Match[str] | None = None
+        for previous, line in itertools.pairwise(["", *text.split("\n")]):
+            indent, code = quoted.groups() if (quoted := _QUOTED_CODE.fullmatch(line)) else ("", "")
+            if (frame and len(indent) > len(frame[1])) or (len(code) >= SHORTEST_QUOTE and code in self._lines):
                 lines += [self._prose("\n".join(prose))] if prose else []
-                code = self.line(quoted[2])
-                # An indented line under a warning may be more of its message, so what is known goes from it too.
-                lines.append(quoted[1] + (code if quoted[2] in self._lines else self._redactor.output(code)))
+                lines.append(indent + self.line(code))
                 prose = []
             else:
-                in_frame = bool(_FRAME.match(line))
-                prose.append(line)
+                frame = _FRAME.match(line)
+                # Under a warning stands its code, or more of its message.
+                prose.append(indent + self.line(code) if code and _WARNING.match(previous) else line)
         return "\n".join([*lines, self._prose("\n".join(prose))] if prose else lines)
 
     def _prose(self, text: str) -> str:
@@ -175,7 +179,7 @@ class SourceRedactor:
 
     def _doubt(self, text: str, labels: list[str]) -> str | None:
         """Why a string that stays is worth a look."""
-        if text in (USER, HOST, REDACTED) or "\n" in text or secrets.is_ordinary_word(text):
+        if text in (USER, HOST, "0.0.0.0", "127.0.0.1") or REDACTED in text or secrets.is_ordinary_word(text):
             return None
         for label in labels:
             words = secrets.snake_case(label)

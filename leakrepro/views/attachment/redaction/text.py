@@ -283,7 +283,7 @@ class Redactor:
         text = _WEBHOOK.sub(lambda match: match[1] + self.learn_secret(match[2], "a webhook"), text)
         text = _BEARER.sub(self._bearer, _TOLD_PASSWORD.sub(self._told_password, text))
         text = _URL_PASSWORD.sub(lambda match: self.learn_secret(match[0], "a login in a URL"), text)
-        text = self._assignments(_URL.sub(self._url, text))
+        text = self._assignments(_URL.sub(self._url, text), in_source)
         text = _LONG_WORD.sub(lambda m: self.learn_secret(m[0], _RANDOM) if secrets.looks_random(m[0]) else m[0], text)
         text = _ADDRESS.sub(self._address, self._paths(text))
         text = _ACCOUNT.sub(self._account, text)
@@ -298,7 +298,7 @@ class Redactor:
         is_secret = secrets.looks_like_password(match[2])
         return match[1] + self.learn_secret(match[2], "called a password") if is_secret else match[0]
 
-    def _assignments(self, text: str) -> str:
+    def _assignments(self, text: str, in_source: bool) -> str:
         pieces, done = [], 0
         for label in _LABEL.finditer(text):
             name = self.long_flags.get(label[1], label[1]) or label[2]
@@ -311,6 +311,8 @@ class Redactor:
                     hidden = self.learn_secret(value, f"given as {name}")
                 elif value.lower() in self._keep or value.partition(".")[0] in self.code_names:
                     hidden = value
+                elif in_source and label[0].endswith(": ") and re.match(r" [a-z]", text[end : end + 2]):
+                    hidden = value  # a sentence
                 else:
                     hidden = self.review.replace(value, REDACTED, f"given as {name}")
                 pieces += [text[done:start], hidden]
