@@ -11,6 +11,7 @@ import sys
 
 import pytest
 
+from leakrepro.cli.app import main
 from tests.support import KEEPER, ROOT
 from tests.test_pytest_plugin import run_pytest
 
@@ -156,17 +157,31 @@ def keys_of(name):
     return {"": " ".join(saved)} | {part: " ".join(saved[part]) for part in ("verdict", "diagnosis", "settings")}
 
 
+@pytest.fixture
+def output_of(monkeypatch, capsys, tmp_path):
+    """In this process, since starting one for each row would take most of the time."""
+
+    def call(command):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["leakrepro", *command.split()])
+        with pytest.raises(SystemExit, match=r"^0$"):
+            main()
+        return capsys.readouterr().out
+
+    return call
+
+
 @pytest.mark.parametrize("command", FLAGS)
-def test_flags(cli, command):
-    help_text = cli(*command.split(), "--help").stdout
+def test_flags(output_of, command):
+    help_text = output_of(f"{command} --help")
     headings = " ".join(re.findall(r"^  (-\S+(?: \S+)*)", help_text, re.MULTILINE))
     assert set(FLAGS[command].split()) <= set(re.findall(r"--([\w-]+)", headings))
 
 
 @pytest.mark.parametrize("command", JSON_KEYS)
-def test_json_keys(cli, command):
-    (cli.folder / DATA.name).symlink_to(DATA)
-    assert missing_keys(json.loads(cli(*command.split(), "--json").stdout), JSON_KEYS[command]) == []
+def test_json_keys(output_of, tmp_path, command):
+    (tmp_path / DATA.name).symlink_to(DATA)
+    assert missing_keys(json.loads(output_of(f"{command} --json")), JSON_KEYS[command]) == []
 
 
 @pytest.mark.parametrize(
