@@ -142,6 +142,6 @@ def test_a_function_is_measured_in_the_environment_that_it_asks_for(cli, index):
     """
     failures = run_pytest(cli, tests)
     assert "Expected no leak" in failures["test_with"]
-    assert "Holder packaging.kept" in failures["test_explained"]
+    assert "Holder packaging.kept" in unwrapped((cli.folder / "results.xml").read_text())
     assert "isolated cannot apply" in failures["test_isolated"]
     assert "a test has none" in failures["test_tolerance"]

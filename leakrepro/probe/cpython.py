@@ -279,7 +279,7 @@ class Hold:
 # closure variable. PyEval_SetTrace does neither, but wants a C function: f(object, frame, event). The comparison
 # function has that signature, and turns the four events into the operators <, <=, == and !=.
 
-_SEES_TRACING = frozenset({"gettrace", "settrace", "f_trace", "f_trace_opcodes", "set_trace", "breakpoint"})
+_SEES_TRACING = frozenset({"gettrace", "settrace", "f_trace", "f_trace_opcodes"})
 
 
 class LineListener:
