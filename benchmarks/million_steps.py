@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 from support import LEAKREPRO, MIB, ROOT
 
-from leakrepro.analysis.verdict import judge
+from leakrepro.experiments.judging import judge
 from leakrepro.record.storage import load_record
 
 MILLION = f"""

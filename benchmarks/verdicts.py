@@ -8,7 +8,7 @@ import numpy as np
 from support import ROOT
 
 sys.path.insert(0, str(ROOT))
-from leakrepro.analysis.verdict import judge
+from leakrepro.experiments.judging import judge
 from tests import curves
 from tests.support import measurement_of
 

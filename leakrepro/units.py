@@ -70,3 +70,10 @@ def format_duration(seconds: float) -> str:
 
 def plural(count: float, noun: str) -> str:
     return f"{format_number(count)} {noun}{'' if count == 1 else 's'}"
+
+
+def how_often(pace: float, unit: str) -> str:
+    """From a count for each `unit`: "3 times a step", "every step" or "every 20 steps"."""
+    if round(pace, 1) > 1:
+        return f"{float(f'{pace:.2g}'):g} times a {unit}"
+    return f"every {unit}" if round(1 / pace, 1) <= 1 else f"every {float(f'{1 / pace:.2g}'):g} {unit}s"

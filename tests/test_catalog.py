@@ -3,11 +3,11 @@ import re
 
 import pytest
 
-from leakrepro.analysis.cause import FIXES
 from leakrepro.catalog.scenario import builtin_paths, builtin_scenarios, find_scenario
 from leakrepro.catalog.search import closest_example
 from leakrepro.catalog.selection import select
 from leakrepro.errors import BadInputError
+from leakrepro.messages.diagnosis import FIXES
 from leakrepro.record.model import ScenarioRun
 from leakrepro.units import GIB, MIB
 from tests.support import ROOT, record_of, unwrapped

@@ -7,9 +7,9 @@ import sys
 import pytest
 from msgspec.structs import replace
 
-from leakrepro.analysis.verdict import judge
 from leakrepro.experiments.check.baseline import make_entry
 from leakrepro.experiments.check.rules import over_rate
+from leakrepro.experiments.judging import judge
 from leakrepro.record.model import ScenarioRun
 from leakrepro.units import MIB
 from leakrepro.views.attachment import build_attachment

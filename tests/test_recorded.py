@@ -5,7 +5,7 @@ import json
 import msgspec
 import pytest
 
-from leakrepro.analysis.verdict import judge
+from leakrepro.experiments.judging import judge
 from leakrepro.record.model import Measurement
 from tests.support import ROOT, measurement_of
 

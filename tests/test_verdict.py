@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from leakrepro.analysis.verdict import judge
+from leakrepro.experiments.judging import judge
 from leakrepro.record.model import Curve, Release
 from leakrepro.units import GIB, KIB, MIB
 from tests import curves

@@ -5,17 +5,50 @@ from datetime import datetime, timezone
 import msgspec
 
 from leakrepro import __version__
-from leakrepro.analysis.cause import diagnose
-from leakrepro.analysis.parts import as_judged, deciding_part, judge_processes
-from leakrepro.analysis.verdict import judge_memories
+from leakrepro.analysis.diagnosis.diagnose import diagnose
+from leakrepro.analysis.diagnosis.evidence import Evidence
+from leakrepro.analysis.trend.parts import as_judged, deciding_part, process_alone
+from leakrepro.analysis.trend.verdict import GRAVITY, assess
 from leakrepro.catalog.search import closest_example
-from leakrepro.record.model import FORMAT, CommandRun, Example, Measurement, PartVerdict, Record, Role, ScenarioRun
+from leakrepro.messages.diagnosis import describe_diagnosis
+from leakrepro.messages.verdict import describe_verdict
+from leakrepro.record.model import (
+    FORMAT,
+    CommandRun,
+    Device,
+    Diagnosis,
+    Example,
+    Measurement,
+    PartVerdict,
+    Record,
+    Role,
+    ScenarioRun,
+    Verdict,
+)
 from leakrepro.runner.phases import Part
+
+
+def judge(measurement: Measurement, device: Device = "cpu") -> Verdict:
+    return describe_verdict(assess(measurement, device))
+
+
+def judge_memories(measurement: Measurement) -> tuple[Verdict, Verdict | None, Verdict | None]:
+    """The run's verdict. On a GPU that is the graver of the next two: the host's and the GPU's."""
+    host = judge(measurement)
+    if measurement.settings.device != "gpu":
+        return host, None, None
+    gpu = judge(measurement, "gpu")
+    return max(gpu, host, key=lambda verdict: GRAVITY.index(verdict.label)), host, gpu
+
+
+def explain(measurement: Measurement, verdict: Verdict) -> Diagnosis:
+    evidence = Evidence(measurement, verdict)
+    return describe_diagnosis(diagnose(evidence), evidence)
 
 
 def make_record(measurement: Measurement, workload: ScenarioRun | CommandRun, role: Role = "main") -> Record:
     verdict, host, gpu = judge_memories(as_judged(measurement, role))
-    diagnosis = diagnose(measurement, verdict)
+    diagnosis = explain(measurement, verdict)
     is_builtin = isinstance(workload, ScenarioRun) and workload.path is None  # which describes its own fixes
     if diagnosis.cause and not is_builtin:
         diagnosis.example = _example_of(diagnosis.cause, measurement)
@@ -59,6 +92,7 @@ def gravest_record(parts: list[Part]) -> Record:
     record = make_record(parts[index].measurement, parts[index].command, judged[index].role)
     record.parts = judged if any(part.role != "main" for part in parts) else []
     record.most_steps = max(part.measurement.steps for part in parts)
-    wholes = [part for part in (*parts, parts[index]) if part.role in ("main", "worker") or part is parts[index]]
-    record.process_verdicts = judge_processes(record, {part.measurement.pid: part.measurement for part in wholes})
+    wholes = [*(part for part in parts if part.role in ("main", "worker")), parts[index]]
+    inside = {part.measurement.pid: part.measurement for part in wholes}
+    record.process_verdicts = {p.pid: judge(process_alone(p, record, inside.get(p.pid))) for p in record.processes}
     return record

@@ -8,17 +8,21 @@ import numpy as np
 from msgspec.structs import replace
 
 from leakrepro.analysis import allocator
-from leakrepro.analysis.axis import on_axis
-from leakrepro.analysis.findings import bytes_by_step
-from leakrepro.analysis.holders import MOST
+from leakrepro.analysis.diagnosis.causes import CAUSES, Retest
+from leakrepro.analysis.thresholds import MOST, SOME
+from leakrepro.analysis.trend.axis import on_axis
+from leakrepro.analysis.trend.readings import bytes_by_step
 from leakrepro.record import layers
 from leakrepro.record.model import MEASURED_OUTCOMES, Diagnosis, Measurement, Record, Settings
 from leakrepro.units import format_size
 
-_NATIVE_CAUSES = ("native-memory", "outside-malloc", "framework-cache")
 _log = logging.getLogger(__name__)
 
 MeasureAgain = Callable[[Settings], Measurement]
+
+
+def _retest_of(diagnosis: Diagnosis) -> Retest | None:
+    return CAUSES[diagnosis.cause].retest if diagnosis.cause else None
 
 
 def second_test(record: Record) -> str | None:
@@ -26,9 +30,9 @@ def second_test(record: Record) -> str | None:
     diagnosis = record.diagnosis
     if record.inspection is None or record.outcome not in MEASURED_OUTCOMES:
         return None
-    if diagnosis.cause == "fragmentation":
+    if _retest_of(diagnosis) is Retest.OTHER_ALLOCATOR:
         return f"try {allocator.AS_TYPED}"
-    if diagnosis.cause in _NATIVE_CAUSES or (diagnosis.cause is None and diagnosis.ruled_out):
+    if _retest_of(diagnosis) is Retest.NATIVE_STACKS or (diagnosis.cause is None and diagnosis.ruled_out):
         return "take native allocation stacks with memray" if _levels(record) else None
     return None
 
@@ -42,7 +46,7 @@ def retest(record: Record, settings: Settings, measure_again: MeasureAgain) -> N
     _log.info("Running it again, to %s.", second_test(record))
     if record.outcome == "out-of-memory" and record.steps:
         settings = replace(settings, steps=record.steps)  # without the growth it might run for days
-    if record.diagnosis.cause == "fragmentation":
+    if _retest_of(record.diagnosis) is Retest.OTHER_ALLOCATOR:
         again = measure_again(replace(settings, explain=False, env=settings.env | allocator.SETTING))
         _compare_allocators(record, again)
     else:
@@ -64,7 +68,7 @@ def _compare_allocators(record: Record, again: Measurement) -> None:
         diagnosis.evidence.append(f"A second run, with {allocator.AS_TYPED}, did not finish. {again.ending}")
         return
     before, after = _resident_gain(record, start), max(0.0, _resident_gain(again, start))
-    cured = after < before / 4 and again.outcome == "completed"
+    cured = after < SOME * before and again.outcome == "completed"
     diagnosis.confirmed = diagnosis.confirmed or cured
     diagnosis.evidence.append(
         f"With {allocator.AS_TYPED} a second run {'' if cured else 'still '}grew {format_size(after)}, "

@@ -45,7 +45,8 @@ def sleep_unpaused(lock: Any, seconds: float) -> None:
     call = itertools.starmap
     resume = call(gc.set_threshold, [(_threshold,)] if gc.get_threshold()[0] == _NEVER else [])
     wait = call(lock.acquire, [(True, seconds)])
-    results = list(itertools.chain(resume, wait, call(gc.get_threshold, [()]), call(gc.set_threshold, [(_NEVER,)])))
+    pause = itertools.chain(call(gc.get_threshold, [()]), call(gc.set_threshold, [(_NEVER,)]))
+    results: list[Any] = list(itertools.chain(resume, wait, pause))
     _note_threshold(results[-2][0])
 
 

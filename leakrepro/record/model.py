@@ -144,6 +144,7 @@ class Measurement(Struct, kw_only=True):
     steps: Count
     step_source: StepSource = "probe"
     step_site: str | None = None  # the loop that was followed, as FILE:LINE
+    loop_has_returned: bool = False  # it was a library's, such as fit(), and had ended by the closing experiments
     most_steps: Count = 0  # of any one phase or process, which may be more than `steps`
     seconds: float
     probe_seconds: float | None = None  # what a watched process spent on being measured
@@ -260,15 +261,17 @@ class Example(Struct, kw_only=True):
 
 class Diagnosis(Struct, kw_only=True):
     cause: str | None = None
+    bytes: int | None = None  # of the growth, that it accounts for
     holder: str | None = None
     file: str | None = None
     line: int | None = None
     code: str | None = None  # that line's text
-    confirmed: bool = False  # by an experiment
+    confirmed: bool = False  # tested, and not only inferred
     evidence: list[str] = []
     ruled_out: list[str] = []
     fix: str | None = None
     example: Example | None = None
+    also: list["Diagnosis"] = []  # other causes that each account for a large part
 
 
 def negated(switch: str) -> str:

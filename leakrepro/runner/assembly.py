@@ -58,6 +58,7 @@ class EndedRun(NamedTuple):
             steps=steps,
             step_source=source,
             step_site=reporter.loop(stream).where or None if stream else None,
+            loop_has_returned=bool(stream and stream.is_in_library) and collector.stopping_since is None,
             seconds=round(supervisor.seconds, 3),
             probe_seconds=reporter.probe_seconds,
             peak_bytes=max(filter(None, [supervisor.tree.peak, self.exit.peak]), default=None),

@@ -32,6 +32,11 @@ class Stream:
     has_phases: bool = True  # until it comes back to a place that it has left
 
     @property
+    def is_in_library(self) -> bool:
+        """Its steps come from no loop of the user's, so from one that a library runs."""
+        return bool(self.lines) and self.loop_at is None and self.rank < len(HOOKS)
+
+    @property
     def place(self) -> object:
         """What tells one phase from another."""
         return self.loop_at or self.lines

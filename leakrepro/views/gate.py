@@ -22,7 +22,7 @@ STATUS_WORDS: dict[Status, str] = {
     "invalid": "invalid",
     "skipped": "skipped",
 }
-_TELLING_FACTS = ("Decided by", "Cause", "Holder", "Line", "Usual fix")
+_TELLING_FACTS = ("Decided by", "Cause", "Holder", "Line", "Usual fix", "Second cause")
 _STYLES = {"passed": "green", "failed": "red", "skipped": "dim"}
 
 

@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 
 from leakrepro.record import layers
-from leakrepro.record.model import MEASURED_OUTCOMES, Follows, PartVerdict, Phase, Record, Verdict
+from leakrepro.record.model import MEASURED_OUTCOMES, Diagnosis, Follows, PartVerdict, Phase, Record, Verdict
 from leakrepro.units import MIB, format_duration, format_number, format_size, plural
 
 _ACTIONS = {"gc": "gc.collect()", "caches": "clearing framework caches", "malloc_trim": "malloc_trim"}
@@ -56,6 +56,8 @@ def facts(record: Record) -> list[tuple[str, str]]:
         ("Cause", cause(record)),
         ("Holder", record.diagnosis.holder or ""),
         ("Line", _line(record)),
+        ("Usual fix", record.diagnosis.fix or ""),
+        *(("Second cause", _other_cause(record, other)) for other in record.diagnosis.also),
         ("Ruled out", " ".join(record.diagnosis.ruled_out)),
         ("Follows", _followed(record)),
         ("Other phases", _other_parts(record)),
@@ -63,7 +65,6 @@ def facts(record: Record) -> list[tuple[str, str]]:
         ("Descriptors", _descriptors(record)),
         ("Time left", _time_left(record)),
         ("Note", expectation(record)),
-        ("Usual fix", record.diagnosis.fix or ""),
         ("Example", _example(record)),
         ("Freed", releases(record)),
         ("Phases", _phases(record.phases)),
@@ -88,10 +89,17 @@ def cause(record: Record) -> str:
     if diagnosis.cause is None:
         unknown = " ".join(["Not known from these measurements.", *diagnosis.evidence])
         return unknown if record.verdict.label == "leak" or diagnosis.ruled_out else ""
-    if not diagnosis.evidence:
-        return ""
+    return _found(diagnosis) if diagnosis.evidence else ""
+
+
+def _found(diagnosis: Diagnosis) -> str:
     certainty = "confirmed" if diagnosis.confirmed else "suspected"
-    return " ".join([f"{diagnosis.cause.replace('-', ' ').capitalize()} ({certainty}).", *diagnosis.evidence])
+    return " ".join([f"{str(diagnosis.cause).replace('-', ' ').capitalize()} ({certainty}).", *diagnosis.evidence])
+
+
+def _other_cause(record: Record, other: Diagnosis) -> str:
+    share = (other.bytes or 0) / (record.verdict.growth_bytes or 1)
+    return f"{_found(other)} That is about {share:.0%} of the growth. {other.fix}"
 
 
 def _name_part(part: PartVerdict) -> str:

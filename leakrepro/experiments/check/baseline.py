@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from leakrepro.analysis.findings import IN_USE
+from leakrepro.analysis.thresholds import IN_USE
 from leakrepro.errors import BadInputError
 from leakrepro.experiments.check.rules import over_peak, over_rate
 from leakrepro.files import write_atomically

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from leakrepro.analysis.verdict import LONGER
+from leakrepro.analysis.thresholds import LONGER
 from leakrepro.catalog.metadata import MAX_STEPS
 from leakrepro.errors import BadInputError, LeakreproError
 from leakrepro.experiments.check import baseline, rules

@@ -1,6 +1,6 @@
 """The explanations that a run's own measurements speak against."""
 
-from leakrepro.analysis.findings import freed_by
+from leakrepro.analysis.trend.readings import freed_by
 from leakrepro.record import layers
 from leakrepro.record.model import Record
 from leakrepro.units import format_size, plural

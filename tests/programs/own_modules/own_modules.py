@@ -1,7 +1,6 @@
 """A module beside the script wins over the standard one of that name, and an uncaught exception ends it all."""
 
 import time
-
 from resource import ORIGIN
 
 kept = []

@@ -5,11 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.spread import t95
 
 Array = NDArray[np.float64]
-
-MAX_POINTS = 1000
 
 
 class Rate(NamedTuple):
@@ -19,9 +18,9 @@ class Rate(NamedTuple):
 
 
 def even_grid(steps: Array, values: Array, reduce: np.ufunc = np.minimum) -> tuple[Array, Array]:
-    """At most MAX_POINTS evenly spaced points, each the lowest reading near it, or else the last one before it."""
+    """At most th.MAX_POINTS evenly spaced points, each the lowest reading near it, or else the last one before it."""
     span = steps[-1] - steps[0] + 1
-    width = max(np.ceil(span / MAX_POINTS), span // len(np.unique(steps)))
+    width = max(np.ceil(span / th.MAX_POINTS), span // len(np.unique(steps)))
     cells = ((steps - steps[0]) // width).astype(int)
     filled, starts = np.unique(cells, return_index=True)
     grid = np.arange(cells[-1] + 1)
@@ -90,7 +89,7 @@ def block_lows(steps: Array, values: Array, blocks: int) -> tuple[Array, Array]:
     return steps[starts], np.minimum.reduceat(values, starts)
 
 
-def robust_rate(steps: Array, values: Array, blocks: int = 9) -> Rate:
+def robust_rate(steps: Array, values: Array, blocks: int = th.RATE_BLOCKS) -> Rate:
     """The mean slope between the lows of neighbouring blocks, with a 95% interval. Needs three points.
 
     Readings in a row are far from independent, which would make a regression's interval much too narrow.
@@ -100,7 +99,7 @@ def robust_rate(steps: Array, values: Array, blocks: int = 9) -> Rate:
     if len(slopes) >= 4:
         distance = np.abs(slopes - np.median(slopes))
         second, first = np.argsort(distance)[-2:]
-        if distance[first] > 4 * max(distance[second], abs(np.median(slopes)) / 8):
+        if distance[first] > max(th.OUTLIER * distance[second], th.MOST * abs(np.median(slopes))):
             slopes = np.delete(slopes, first)  # a one-off jump is not a rate
     mean = float(slopes.mean())
     margin = t95(len(slopes) - 1) * float(slopes.std(ddof=1)) / len(slopes) ** 0.5

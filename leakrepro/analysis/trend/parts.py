@@ -1,18 +1,12 @@
 """Judge the parts of a command apart (its phases, scripts and processes), and choose the one that decides."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import msgspec
 
-from leakrepro.analysis.verdict import GRAVITY, judge
-from leakrepro.record.model import Curve, Measurement, PartVerdict, ProcessCurve, Role, Verdict
-from leakrepro.units import MIB
-
-# An evaluation rightly collects its predictions, and a short phase may be all warm-up, so these must grow by this much.
-CLEAR_GROWTH = 16 * MIB
-LONG_PHASE = 100  # steps; an earlier phase this long is held to the same standard as the main one
-# A worker's garbage is not collected at the end, so a little growth there cannot be told from it.
-LEAST_WORKER_LEAK = MIB
+from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.trend.verdict import GRAVITY
+from leakrepro.record.model import Curve, Measurement, PartVerdict, ProcessCurve, Role
 
 
 def as_judged(measurement: Measurement, role: Role) -> Measurement:
@@ -46,19 +40,13 @@ def counts(part: PartVerdict) -> bool:
     if part.loads or verdict.label not in ("leak", "inconclusive"):
         return False
     if part.role == "worker":
-        return verdict.label == "leak" and growth >= LEAST_WORKER_LEAK
+        return verdict.label == "leak" and growth >= th.LEAST_WORKER_LEAK
     if verdict.label == "inconclusive":
-        return growth >= CLEAR_GROWTH and part.steps >= LONG_PHASE
-    return growth >= CLEAR_GROWTH or (part.role != "later" and part.steps >= LONG_PHASE)
+        return growth >= th.CLEAR_GROWTH and part.steps >= th.LONG_PHASE
+    return growth >= th.CLEAR_GROWTH or (part.role != "later" and part.steps >= th.LONG_PHASE)
 
 
-def judge_processes(measurement: Measurement, from_inside: Mapping[int | None, Measurement]) -> dict[int, Verdict]:
-    """By process id. One with a probe of its own is judged by that too, which sees far smaller leaks."""
-    return {p.pid: _judge_alone(from_inside.get(p.pid), measurement, p) for p in measurement.processes}
-
-
-def _judge_alone(inside: Measurement | None, whole: Measurement, process: ProcessCurve) -> Verdict:
+def process_alone(process: ProcessCurve, whole: Measurement, inside: Measurement | None) -> Measurement:
+    """One with a probe of its own is judged by that too, which sees far smaller leaks."""
     alone = msgspec.structs.replace(inside or whole, timeline=process.timeline, exhausted=None, processes=[])
-    if inside is None:
-        alone.samples, alone.releases = Curve(), []
-    return judge(alone)
+    return alone if inside else msgspec.structs.replace(alone, samples=Curve(), releases=[])

@@ -1,4 +1,4 @@
-"""What is found in one layer of a measurement, the least that counts there, and how to read a layer."""
+"""How to read one layer of a measurement, and what is found there."""
 
 import dataclasses
 from enum import Enum, auto
@@ -6,18 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leakrepro.analysis.shape import Sensitivity, Shape, Trend
+from leakrepro.analysis.thresholds import GPU_IN_USE, IN_USE, RESIDENT
+from leakrepro.analysis.trend.shape import Shape, Trend
 from leakrepro.record import layers
 from leakrepro.record.model import Curve, Measurement
-from leakrepro.units import KIB, MIB
-
-# Keeping a few floats a step, as any loss history does, stays under this rate.
-IN_USE = Sensitivity(rate=512, sustained=128 * KIB, jump=4 * MIB)
-# A kept GPU scalar takes the allocator's smallest block, of 256 or 512 bytes.
-GPU_IN_USE = Sensitivity(rate=200, sustained=32 * KIB, jump=4 * MIB)
-# Healthy runs gain up to 122 MiB of resident memory while their allocator settles.
-RESIDENT = Sensitivity(rate=4 * KIB, sustained=16 * MIB, jump=128 * MIB)
-STRAIGHT_STEPS = 50  # the shortest line that counts for being straight
 
 SENSITIVITY = {
     layers.LIVE: IN_USE,
@@ -39,7 +31,7 @@ class Caveat(Enum):
     MAY_BE_GARBAGE = auto()
 
 
-class Finding(NamedTuple):
+class LayerTrend(NamedTuple):
     layer: str
     shape: Shape
     caveat: Caveat | None = None
@@ -50,8 +42,8 @@ class Finding(NamedTuple):
         return SENSITIVITY[self.layer] is not RESIDENT
 
 
-def as_flat(finding: Finding) -> Finding:
-    return Finding(finding.layer, dataclasses.replace(finding.shape, trend=Trend.FLAT))
+def as_flat(finding: LayerTrend) -> LayerTrend:
+    return LayerTrend(finding.layer, dataclasses.replace(finding.shape, trend=Trend.FLAT))
 
 
 def curve_of(measurement: Measurement, layer: str) -> Curve:
@@ -67,10 +59,14 @@ def bytes_by_step(measurement: Measurement, layer: str, highs: bool = False) -> 
     return [step for step, _ in rows], [value * scale for _, value in rows]
 
 
+def rise_between(measurement: Measurement, layer: str, first: float, last: float) -> float | None:
+    steps, values = bytes_by_step(measurement, layer)
+    return float(np.interp(last, steps, values) - np.interp(first, steps, values)) if steps else None
+
+
 def rise(measurement: Measurement, layer: str, shape: Shape) -> float | None:
     """How much another layer rose while `shape` grew."""
-    steps, values = bytes_by_step(measurement, layer)
-    return float(np.interp(shape.end, steps, values) - np.interp(shape.start, steps, values)) if steps else None
+    return rise_between(measurement, layer, shape.start, shape.end)
 
 
 def freed_by(measurement: Measurement, action: str, layer: str) -> float | None:

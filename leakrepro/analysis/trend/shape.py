@@ -1,34 +1,14 @@
-"""The shape of one layer's curve. docs/verdicts.md explains the method."""
+"""The shape of one layer's curve."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple
 
 import numpy as np
 
-from leakrepro.analysis import envelope
-from leakrepro.analysis.envelope import Array, Rate
-
-MIN_POINTS = 10
-LONGEST_GAP = 0.3  # between two readings, as a share of the run
-WARMUP_SHARE = 0.2
-MAX_WARMUP_STEPS = 200
-# The last part of the run in which growth is looked for. The short ones find late starts.
-TAIL_SHARES = (0.8, 0.4, 0.2)
-BLOCKS = 5
-NOISE_MARGIN = 1.5
-# Healthy frameworks fill small caches at 1 to 3 KiB a step. Until that adds up, only this many times the least rate
-# is worth a longer run.
-FAINT_RATES = 6
-
-
-class Sensitivity(NamedTuple):
-    """The least that counts, in bytes."""
-
-    rate: float  # a step
-    sustained: float  # steady growth, not counting its largest part
-    jump: float  # growth of any shape
+from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.trend import envelope
+from leakrepro.analysis.trend.envelope import Array, Rate
 
 
 class Trend(Enum):
@@ -86,22 +66,22 @@ class _Tail:
     @property
     def slowing(self) -> bool:
         first, second, third, last = self.rises
-        return bool(last < 0.5 * first and last < 0.9 * third and third < second)
+        return bool(last < first / 2 and last < th.STILL_FALLING * third and third < second)
 
     @property
     def keeps_pace(self) -> bool:
         """Any curve looks straight up close, so a shorter tail has to be straighter."""
-        return bool(self.rises[2:].sum() >= (1 - 0.375 * self.share) * self.rises[:2].sum())
+        return bool(self.rises[2:].sum() >= (1 - th.BEND * self.share) * self.rises[:2].sum())
 
 
 def find_shape(
-    steps: Sequence[float], values: Sequence[float], sensitivity: Sensitivity, highs: Sequence[float] | None = None
+    steps: Sequence[float], values: Sequence[float], sensitivity: th.Sensitivity, highs: Sequence[float] | None = None
 ) -> Shape | None:
     """None if there are too few readings to have a shape."""
-    if len(set(steps)) < MIN_POINTS:
+    if len(set(steps)) < th.MIN_POINTS:
         return None
     at = np.asarray(steps, dtype=float)
-    if np.diff(at).max() > LONGEST_GAP * (at[-1] - at[0]):
+    if np.diff(at).max() > th.LONGEST_GAP * (at[-1] - at[0]):
         return None
     grid, lows = envelope.even_grid(at, np.asarray(values, dtype=float))
     _, peaks = envelope.even_grid(at, np.asarray(highs or values, dtype=float), np.maximum)
@@ -109,16 +89,17 @@ def find_shape(
 
 
 class _Curve:
-    def __init__(self, steps: Array, values: Array, peaks: Array, last_step: float, least: Sensitivity) -> None:
+    def __init__(self, steps: Array, values: Array, peaks: Array, last_step: float, least: th.Sensitivity) -> None:
         self.steps, self.values, self.peaks, self.last_step = steps, values, peaks, int(last_step)
         self.size = len(values)
-        jump = max(least.jump, 0.01 * float(np.median(values)))
+        self._last_stretch = self.size * th.LAST_STRETCH
+        jump = max(least.jump, th.JUMP_OF_LEVEL * float(np.median(values)))
         # In a long enough run, even the slowest growth adds up.
         self.least = least._replace(jump=jump, rate=min(least.rate, jump / last_step / 2))
         self.spacing = float(steps[1] - steps[0])
-        self.judged = round(self.size * WARMUP_SHARE)
-        self.latest_warmup = max(1, min(self.judged, int(MAX_WARMUP_STEPS / self.spacing)))
-        self.spike_width = max(2, self.size // 50)
+        self.judged = round(self.size * th.WARMUP_SHARE)
+        self.latest_warmup = max(1, min(self.judged, int(th.MAX_WARMUP_STEPS / self.spacing)))
+        self.spike_width = max(2, int(self.size * th.SPIKE_WIDTH))
         self.smooth = envelope.rolling_low(values, self.spike_width)
         self.floor = envelope.never_returned(self.smooth)
         self.bump = envelope.largest_bump(self.smooth[self.judged :])
@@ -127,7 +108,7 @@ class _Curve:
             self.troughs = [self.judged + i for i in envelope.troughs(self.smooth[self.judged :], self.bump / 2)]
 
     def shape(self) -> Shape:
-        tails = [self._tail(share) for share in TAIL_SHARES if round(self.size * share) >= 8]
+        tails = [self._tail(share) for share in th.TAIL_SHARES if round(self.size * share) >= th.FEWEST_TAIL_POINTS]
         return (
             self._sustained_growth(tails)
             or self._doubtful_growth(tails)
@@ -138,19 +119,20 @@ class _Curve:
 
     def _tail(self, share: float) -> _Tail:
         first = self.size - round(self.size * share)
-        width = (self.size - first) / BLOCKS
-        rises = np.diff(envelope.block_lows(self.steps[first:], self.values[first:], BLOCKS)[1])
-        counts = rises >= max(0.5 * self.least.rate * width * self.spacing, 0.1 * float(np.median(rises)))
+        width = (self.size - first) / th.BLOCKS
+        rises = np.diff(envelope.block_lows(self.steps[first:], self.values[first:], th.BLOCKS)[1])
+        counts = rises >= max(th.MOST * self.least.rate * width * self.spacing, th.LITTLE * float(np.median(rises)))
         bump = envelope.largest_bump(envelope.rolling_low(self.values[self.judged :], int(width)))
         # The low of a few noisy points is itself noisy, and a short curve may show no bump by chance.
-        noise = max(NOISE_MARGIN * bump, 8 * envelope.jitter(self.values[self.judged :]) / width)
-        if width >= 8:
-            noise = max(noise, 5 * envelope.luck_of_lows(self.values[first:], BLOCKS, np.median(rises) / width))
+        noise = max(th.NOISE_MARGIN * bump, th.JITTER_MARGIN * envelope.jitter(self.values[self.judged :]) / width)
+        if width >= th.FEWEST_TAIL_POINTS:
+            luck = envelope.luck_of_lows(self.values[first:], th.BLOCKS, np.median(rises) / width)
+            noise = max(noise, th.LUCK_MARGIN * luck)
         return _Tail(share, first, rises, int(counts.sum()), bool(counts[-1]), noise)
 
     def _is_sustained(self, tail: _Tail) -> bool:
-        steps = (self.size - tail.first) / BLOCKS * (BLOCKS - 2) * self.spacing
-        return tail.rising >= BLOCKS - 2 and tail.steady >= max(self.least.sustained, self.least.rate * steps)
+        steps = (self.size - tail.first) / th.BLOCKS * (th.BLOCKS - 2) * self.spacing
+        return tail.rising >= th.BLOCKS - 2 and tail.steady >= max(self.least.sustained, self.least.rate * steps)
 
     def _sustained_growth(self, tails: list[_Tail]) -> Shape | None:
         fading, doubt = False, None
@@ -158,12 +140,14 @@ class _Curve:
             if not self._is_sustained(tail) or tail.steady < tail.noise:
                 continue
             quiet, pause = self._pauses(tail.first)
-            if quiet > 2.5 * pause + 2:
+            if quiet > th.OVER * pause + 2:
                 fading = True
-            elif quiet > 2 * pause + 1 or (not tail.last_rises and quiet > 1.25 * pause):
-                fading, doubt = True, doubt or (Trend.JUMPS if pause > self.size / 10 else Trend.LATE_RISE)
+            elif quiet > th.DOUBTFUL * pause + 1 or (not tail.last_rises and quiet > th.OVERDUE * pause):
+                fading, doubt = True, doubt or (Trend.JUMPS if pause > self._last_stretch else Trend.LATE_RISE)
             elif tail.slowing or (fading and not tail.keeps_pace):
-                spent = tail.rises[-1] < 0.01 * (self.floor[-1] - self.floor[0]) and tail.rises[-1] < self.least.jump
+                spent = (
+                    tail.rises[-1] < th.SPENT * (self.floor[-1] - self.floor[0]) and tail.rises[-1] < self.least.jump
+                )
                 fading, doubt = True, doubt or (None if spent else Trend.SLOWING)
             else:
                 shape = self._growing(tail)
@@ -171,7 +155,7 @@ class _Curve:
                     return shape
                 if shape.growth >= self.least.jump:
                     # A rate that may be zero will do for a staircase, where it still accounts for the growth.
-                    if shape.rate.value * (shape.end - shape.start) >= shape.growth / 2:
+                    if shape.rate.value * (shape.end - shape.start) >= th.MOST * shape.growth:
                         return shape
                     doubt = doubt or Trend.SLOWING
         return self._doubt(doubt, self.judged) if doubt else None
@@ -180,7 +164,7 @@ class _Curve:
         """In points: how long since the curve last gained a notch, and the long end of the pauses before that."""
         floor = self.floor[first:]
         total = floor[-1] - floor[0]
-        notch = max(total / 32, NOISE_MARGIN * self.bump)
+        notch = max(total / th.NOTCHES, th.NOISE_MARGIN * self.bump)
         if total < 3 * notch or total <= 0:
             return 0, 1  # teeth hide the fine detail, so the blocks decide
         reached = np.unique(np.searchsorted(floor, np.arange(floor[-1] - notch, floor[0], -notch)))
@@ -190,31 +174,33 @@ class _Curve:
         return float(len(floor) - 1 - reached[-1]), float(pauses[-2] if len(pauses) >= 4 else pauses[-1])
 
     def _growing(self, tail: _Tail) -> Shape:
-        slope = float(np.median(tail.rises)) / ((self.size - tail.first) / BLOCKS)
+        slope = float(np.median(tail.rises)) / ((self.size - tail.first) / th.BLOCKS)
         distance = np.arange(len(self.floor), 0, -1)
         gained = self.floor[-1] - self.floor
         # Where growth of at least half this pace began, and where anything over twice as fast ended.
         began = int(np.argmax(gained - slope / 2 * distance))
         settled = int(np.argmax((2 * slope * distance - gained)[: tail.first + 1]))
-        start = min(max(1, began, settled), self.size - 8)
+        start = min(max(1, began, settled), self.size - th.FEWEST_TAIL_POINTS)
         rate = envelope.robust_rate(self.steps[start:], self.values[start:])
         if rate.low <= 0:  # a staircase or sawtooth needs longer blocks
-            rate = envelope.robust_rate(self.steps[start:], self.values[start:], BLOCKS)
+            rate = envelope.robust_rate(self.steps[start:], self.values[start:], th.BLOCKS)
         return self._shape(Trend.GROWING, start, None, rate, evenness=tail.evenness)
 
     def _doubtful_growth(self, tails: list[_Tail]) -> Shape | None:
         """Growth in every block that is too small to call, or could be one tooth of a sawtooth."""
         for tail in tails:
-            if tail.rising < BLOCKS - 1 or tail.evenness < 0.25:
+            if tail.rising < th.BLOCKS - 1 or tail.evenness < th.UNEVEN:
                 continue
             if self._is_sustained(tail) and tail.steady < tail.noise:
-                if tail.share == TAIL_SHARES[0] or len(self.troughs) < 2:
+                if tail.share == th.TAIL_SHARES[0] or len(self.troughs) < 2:
                     return self._doubt(Trend.MASKED, tail.first)
-            elif tail.share == TAIL_SHARES[0] and tail.noise < tail.steady < self.least.sustained and tail.keeps_pace:
+            elif (
+                tail.share == th.TAIL_SHARES[0] and tail.noise < tail.steady < self.least.sustained and tail.keeps_pace
+            ):
                 doubt = self._doubt(Trend.FAINT, tail.first)
-                if doubt.rate.low > FAINT_RATES * self.least.rate:
+                if doubt.rate.low > th.FAINT_RATES * self.least.rate:
                     return doubt
-        if 2 <= len(self.troughs) <= 2 * BLOCKS and not self._level_since_last_tooth():
+        if 2 <= len(self.troughs) <= 2 * th.BLOCKS and not self._level_since_last_tooth():
             # A trough's true bottom may lie as much lower as the curve gains from one reading to the next.
             gains = np.diff(self.values[self.judged :])
             unseen = float(np.median(gains[gains > 0]))
@@ -227,20 +213,20 @@ class _Curve:
 
     def _level_since_last_tooth(self) -> bool:
         """Whether the next tooth is overdue, with the curve all but still meanwhile."""
-        overdue = self.size - int(max(np.diff(self.troughs).max(), self.size / 4))
+        overdue = self.size - int(max(np.diff(self.troughs).max(), th.SOME * self.size))
         return bool(self.troughs[-1] < overdue and np.ptp(self.values[overdue:]) < self.least.sustained)
 
     def _other_growth(self, first: int) -> Shape | None:
         """Jumps, and growth that has ended or only just begun."""
-        noise = NOISE_MARGIN * self.bump
-        last_tenth = self.size - max(BLOCKS + 1, self.size // 10)
-        late = np.diff(envelope.block_lows(self.steps[last_tenth:], self.values[last_tenth:], BLOCKS)[1])
-        if late.min() > 0.25 * late.max() > 0 and late.sum() - late.max() > max(self.least.sustained, noise):
+        noise = th.NOISE_MARGIN * self.bump
+        last_tenth = self.size - max(th.BLOCKS + 1, int(self._last_stretch))
+        late = np.diff(envelope.block_lows(self.steps[last_tenth:], self.values[last_tenth:], th.BLOCKS)[1])
+        if late.min() > th.UNEVEN * late.max() > 0 and late.sum() - late.max() > max(self.least.sustained, noise):
             return self._doubt(Trend.LATE_RISE, last_tenth)
         total = self.floor[-1] - self.floor[first]
         if total < max(self.least.jump, noise):
             return None
-        tolerance = max(0.02 * total, self.bump, min(self.least.sustained, total / 4))
+        tolerance = max(th.LEVEL_TOLERANCE * total, self.bump, min(self.least.sustained, th.SOME * total))
         end = int(np.searchsorted(self.floor, self.floor[-1] - tolerance))
         # A heap that is trimmed now and then dips below its level, and the last such dip is not the end of its growth.
         typical = envelope.rolling_median(self.values, 2 * self.spike_width + 1)[first:]
@@ -250,24 +236,26 @@ class _Curve:
             start = self._warmup(grows_on=True)
         end = max(end, start + 1)
         quiet = self.size - end
-        if quiet < max(BLOCKS, self.size // 10):
+        if quiet < max(th.BLOCKS, int(self._last_stretch)):
             return self._doubt(Trend.LATE_RISE, start)
-        jumps = first + np.flatnonzero(np.diff(self.floor[first:]) >= max(self.least.jump, total / 5))
-        if len(jumps) >= 2 and quiet < 1.25 * np.diff(jumps).max():
+        jumps = first + np.flatnonzero(np.diff(self.floor[first:]) >= max(self.least.jump, th.LARGE_JUMP * total))
+        if len(jumps) >= 2 and quiet < th.OVERDUE * np.diff(jumps).max():
             return self._doubt(Trend.JUMPS, start)
-        return self._shape(Trend.STOPPED, start, end, self._level_rate(end + quiet // 3))
+        return self._shape(Trend.STOPPED, start, end, self._level_rate(end + int(quiet * th.BRIEF_REST)))
 
     def _rising_peaks(self) -> Shape | None:
         steps, peaks = self.steps[self.judged :], self.peaks[self.judged :]
-        width = len(peaks) // BLOCKS
+        width = len(peaks) // th.BLOCKS
         if width < 4:
             return None
-        rises = -np.diff(envelope.block_lows(steps, -peaks, BLOCKS)[1])
+        rises = -np.diff(envelope.block_lows(steps, -peaks, th.BLOCKS)[1])
         ceiling = -envelope.rolling_low(-peaks, width)
         fall = float((np.maximum.accumulate(ceiling) - ceiling).max())
-        if rises.min() < 0.4 * rises.max() or rises.sum() - rises.max() < max(self.least.jump, 5 * fall):
+        if rises.min() < th.EVEN_PEAKS * rises.max() or rises.sum() - rises.max() < max(
+            self.least.jump, th.PEAK_MARGIN * fall
+        ):
             return None
-        rate = envelope.robust_rate(steps, -peaks, BLOCKS)
+        rate = envelope.robust_rate(steps, -peaks, th.BLOCKS)
         rate = Rate(-rate.value, -rate.high, -rate.low)
         warmup, growth = int(self.steps[self._warmup(grows_on=False)]), float(rises.sum())
         return Shape(Trend.GROWING, warmup, int(steps[0]), self.last_step, growth, rate, 0.0, peaks_only=True)
@@ -278,25 +266,29 @@ class _Curve:
         risen = self._other_growth(max(1, self._warmup(grows_on=True))) if flat.trend is Trend.NOISY else None
         if risen is None or risen.trend is not Trend.STOPPED or risen.end > self.last_step / 2:
             return flat
-        return risen if np.ptp(self.values[self.size // 2 :]) < risen.growth / 4 else flat
+        return risen if np.ptp(self.values[self.size // 2 :]) < th.SOME * risen.growth else flat
 
     def _flat(self) -> Shape:
         warmup = self._warmup(grows_on=False)
         rate = self._level_rate(self.judged)
         could_hide = (rate.high - rate.low) / 2 * self.last_step
-        noisy = could_hide > max(self.least.jump, 0.25 * float(np.median(self.values)))
+        noisy = could_hide > max(self.least.jump, th.SOME * float(np.median(self.values)))
         noisy = noisy or rate.value * self.last_step > self.least.jump
-        noisy = noisy and (len(self.troughs) < 3 or self.size < 2 * MIN_POINTS)
+        noisy = noisy and (len(self.troughs) < 3 or self.size < 2 * th.MIN_POINTS)
         return self._shape(Trend.NOISY if noisy else Trend.FLAT, warmup, None, rate)
 
     def _level_rate(self, first: int) -> Rate:
         """With blocks no shorter than a tooth."""
         teeth = sum(trough >= first for trough in self.troughs)
-        blocks = min(9, max(3, teeth - 1)) if teeth >= 2 else 9
+        blocks = min(th.RATE_BLOCKS, max(3, teeth - 1)) if teeth >= 2 else th.RATE_BLOCKS
         return envelope.robust_rate(self.steps[first:], self.values[first:], blocks)
 
     def _doubt(self, trend: Trend, start: int) -> Shape:
-        recent = self.size - max(BLOCKS, self.size // 5) if trend is Trend.SLOWING else min(start, self.size - BLOCKS)
+        recent = (
+            self.size - max(th.BLOCKS, int(self.size * th.TAIL_SHARES[-1]))
+            if trend is Trend.SLOWING
+            else min(start, self.size - th.BLOCKS)
+        )
         return self._shape(trend, start, None, envelope.robust_rate(self.steps[recent:], self.values[recent:]))
 
     def _warmup(self, grows_on: bool) -> int:
@@ -304,7 +296,7 @@ class _Curve:
         last = self.latest_warmup
         slope = (self.floor[last] - self.floor[last // 2]) / (last - last // 2) if grows_on else 0.0
         lead = self.floor[: last + 1] - 2 * slope * np.arange(last + 1)
-        tolerance = max(self.least.sustained, self.bump, 0.02 * (lead.max() - lead[0]))
+        tolerance = max(self.least.sustained, self.bump, th.LEVEL_TOLERANCE * (lead.max() - lead[0]))
         return int(np.argmax(lead >= lead.max() - tolerance))
 
     def _shape(self, trend: Trend, start: int, end: int | None, rate: Rate, evenness: float = 0.0) -> Shape:

@@ -2,27 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from leakrepro.analysis import thresholds as th
 from leakrepro.record import layers
 from leakrepro.record.inspection import Holder, Look
 from leakrepro.record.model import Curve
 
-MOST = 0.5
-LEADING_SHARE = 0.15  # of the growth, for the largest of several holders to be named
-FEWEST_READINGS, MOST_READINGS = 10, 200  # for a slope
 _FEWEST_LOOKS = {"script": 2, "libraries": 1}  # a library's variables hold no temporaries of a step
 # Bytes that the measured memory gained between two times.
 Rise = Callable[[float, float], float]
 
 
 class Suspect(NamedTuple):
-    """A path that kept growing over the later looks."""
+    """A path that kept growing over the later snapshots."""
 
     pid: int
-    scope: Literal["script", "libraries"]
     sightings: list[Holder]
     since: float
     until: float
@@ -38,8 +35,24 @@ class Suspect(NamedTuple):
     def size(self, on_gpu: bool) -> float:
         return self.gained("gpu_bytes" if on_gpu else "bytes")
 
-    def share(self, on_gpu: bool) -> float:
-        return self.size(on_gpu) / self.measured
+    def share(self, on_gpu: bool, total: str | None = None) -> float:
+        """Of the growth that was measured. With `total`, only that part of its size counts."""
+        return min(self.size(on_gpu), self.gained(total or "size")) / self.measured
+
+    def retained_share(self, total: str = "size") -> float | None:
+        """How much of what it gained is kept by nothing else. None if that was not tested."""
+        start = getattr(self.sightings[0].before, total)
+        tested = [(getattr(h.after, total), getattr(h.retained, total)) for h in self.sightings if h.retained]
+        if not tested or tested[-1][0] <= start:
+            return None
+        (first, first_kept), (last, last_kept) = tested[0], tested[-1]
+        # What it shares from the start, such as the model, says nothing of the growth.
+        between_tests = (last_kept - first_kept) / (last - first) if last - first >= th.SOME * (last - start) else 0
+        return float(max(0, between_tests, 1 - (last - last_kept) / (last - start)))
+
+    @property
+    def is_tensorflow_graph(self) -> bool:
+        return self.holder.kind == "Graph" or self.holder.entry_kind == "Operation"
 
 
 def rise_of(curve: Curve, layer: str, until: float) -> Rise:
@@ -52,9 +65,9 @@ def rise_of(curve: Curve, layer: str, until: float) -> Rise:
     def rise(start: float, end: float) -> float:
         rows = np.flatnonzero((start <= seconds) & (seconds <= end))
         by_floor = float(np.diff(np.interp([start, end], seconds, floor))[0]) if len(floor) else 0.0
-        if len(rows) < FEWEST_READINGS or seconds[rows[0]] == seconds[rows[-1]]:
+        if len(rows) < th.SLOPE_READINGS[0] or seconds[rows[0]] == seconds[rows[-1]]:
             return by_floor
-        rows = rows[:: len(rows) // MOST_READINGS + 1]
+        rows = rows[:: len(rows) // th.SLOPE_READINGS[1] + 1]
         gaps, gains = np.subtract.outer(seconds[rows], seconds[rows]), np.subtract.outer(values[rows], values[rows])
         # Pairs that are far apart, since memory that grows in steps is level between near ones.
         far = gaps >= gaps.max() / 2
@@ -66,24 +79,23 @@ def rise_of(curve: Curve, layer: str, until: float) -> Rise:
 
 
 def find_suspects(looks: Sequence[Look], span: tuple[float, float], rise: Rise) -> list[Suspect]:
-    """In one process's looks."""
+    """In one process's snapshots."""
     suspects = []
     for scope in ("script", "libraries"):
         during = [look for look in looks if look.scope == scope and overlaps(look, span)]
-        # A look after the end finds a function's variables gone, so it only counts if there are too few before.
+        # A snapshot after the end finds a function's variables gone, so it only counts if there are too few before.
         inside = [look for look in during if look.seconds <= span[1]]
         covered = rise(inside[0].since or 0, inside[-1].seconds) if len(inside) >= _FEWEST_LOOKS[scope] else 0
-        found = _steady(inside, rise) if covered >= rise(*span) / 10 else []
+        found = _steady(inside, rise) if covered >= th.LITTLE * rise(*span) else []
         paths = {suspect.holder.path for suspect in found}
         suspects += found + [suspect for suspect in _steady(during, rise) if suspect.holder.path not in paths]
     return suspects
 
 
-def accounting(suspects: Sequence[Suspect], on_gpu: bool) -> list[Suspect]:
-    """Those that hold most of the growth between them, the largest first. Empty if they do not."""
-    ranked = sorted((s for s in suspects if s.share(on_gpu) >= LEADING_SHARE / 2), key=lambda s: -s.share(on_gpu))
-    enough = sum(suspect.share(on_gpu) for suspect in ranked) >= MOST
-    return ranked if enough and ranked[0].share(on_gpu) >= LEADING_SHARE else []
+def leading(suspects: Sequence[Suspect], on_gpu: bool, total: str | None = None) -> list[Suspect]:
+    """Those with a share that is worth counting, the largest first."""
+    large = (suspect for suspect in suspects if suspect.share(on_gpu, total) >= th.LEADING_SHARE / 2)
+    return sorted(large, key=lambda suspect: -suspect.share(on_gpu, total))
 
 
 def overlaps(look: Look, span: tuple[float, float]) -> bool:
@@ -104,7 +116,7 @@ def _steady(looks: list[Look], rise: Rise) -> list[Suspect]:
         for holder in look.holders:
             sightings.setdefault((holder.path, holder.function), []).append(holder)
     return [
-        Suspect(looks[0].pid, looks[0].scope, seen, since, until, measured)
+        Suspect(looks[0].pid, seen, since, until, measured)
         for seen in sightings.values()
         if measured > 0 and _keeps_growing(seen, looks)
     ]
@@ -112,13 +124,13 @@ def _steady(looks: list[Look], rise: Rise) -> list[Suspect]:
 
 def _keeps_growing(seen: list[Holder], looks: list[Look]) -> bool:
     """A variable that holds one step's result comes and goes, or is larger only by chance."""
-    if any(later.before.size < 0.9 * earlier.after.size for earlier, later in pairwise(seen)):
+    if any(later.before.size < th.STAYS * earlier.after.size for earlier, later in pairwise(seen)):
         return False
     ever = [holder for look in looks for holder in look.holders if holder.path == seen[0].path]
     if sum(map(_has_more_things, ever)) >= min(2, len(looks)) and _has_more_things(seen[-1]):
         return True
-    recent = [look for look in looks[-4:] if any(holder.path == seen[0].path for holder in look.holders)]
-    return len(recent) == len(looks[-4:]) >= 3
+    recent = looks[-th.RECENT_SNAPSHOTS :]
+    return len(recent) >= th.REPEATS and all(any(each.path == seen[0].path for each in look.holders) for look in recent)
 
 
 def _has_more_things(holder: Holder) -> bool:

@@ -5,16 +5,15 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from leakrepro.analysis import thresholds as th
 from leakrepro.record import layers
 from leakrepro.record.model import Curve, Measurement
-from leakrepro.units import format_duration, format_size, plural
 
 TICK_SECONDS = 0.01  # stands in for a step, so that rates too small to matter stay so
-SHUTDOWN_SECONDS = 3.0
 
 
 class Axis(NamedTuple):
-    """Words for positions and rates. Against time, a position is a tick counted from `origin` seconds."""
+    """Against time, a position is a tick counted from `origin` seconds."""
 
     by_time: bool
     origin: float = 0.0
@@ -24,15 +23,6 @@ class Axis(NamedTuple):
 
     def position(self, seconds: float) -> float:
         return (seconds - self.origin) / TICK_SECONDS + 1
-
-    def at(self, position: float) -> str:
-        return f"second {self.seconds(position):,.1f}" if self.by_time else f"step {round(position):,}"
-
-    def span(self, length: float) -> str:
-        return format_duration(length * TICK_SECONDS) if self.by_time else plural(length, "step")
-
-    def rate(self, size: float) -> str:
-        return format_size(size / TICK_SECONDS if self.by_time else size)
 
     @property
     def unit(self) -> str:
@@ -63,5 +53,5 @@ def _before_shutdown(timeline: Curve) -> float:
     seconds, sizes = map(np.asarray, timeline.readings(layers.TREE, by_time=True))
     if not len(seconds):
         return 0.0
-    closing = seconds >= max(seconds[-1] - SHUTDOWN_SECONDS, 0.75 * seconds[-1])
+    closing = seconds >= max(seconds[-1] - th.SHUTDOWN_SECONDS, (1 - th.SOME) * seconds[-1])
     return float(seconds[closing][::-1][np.argmax(sizes[closing][::-1])])

@@ -1,78 +1,91 @@
-"""From the findings of each layer to one label, with its evidence."""
+"""From the trend of each layer to one label, with its evidence."""
 
 import statistics
+from dataclasses import dataclass
+from enum import Enum, auto
 
 import msgspec
 import numpy as np
 
-from leakrepro.analysis.axis import TICK_SECONDS, Axis, on_axis
-from leakrepro.analysis.descriptors import with_descriptors
-from leakrepro.analysis.envelope import never_returned
-from leakrepro.analysis.examine import examine, judged_layers
-from leakrepro.analysis.findings import IN_USE, Finding, bytes_by_step
-from leakrepro.analysis.reasons import Wording
-from leakrepro.analysis.shape import Trend
+from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.trend.axis import TICK_SECONDS, Axis, on_axis
+from leakrepro.analysis.trend.descriptors import find_descriptor_leak
+from leakrepro.analysis.trend.envelope import never_returned
+from leakrepro.analysis.trend.examine import examine, judged_layers
+from leakrepro.analysis.trend.readings import LayerTrend, bytes_by_step
+from leakrepro.analysis.trend.shape import Trend
 from leakrepro.record import layers
 from leakrepro.record.model import Device, Follows, Label, Measurement, Verdict
 
 GRAVITY: tuple[Label, ...] = ("stable", "plateau", "inconclusive", "leak", "oversized")
-LONGER = 4  # times the steps, for a run that could not be called
-FOLLOWS_CORRELATION = 0.9
-# Growth below this share of the peak is not what exhausted the memory.
-FATAL_SHARE = 0.05
 
 
-def judge_memories(measurement: Measurement) -> tuple[Verdict, Verdict | None, Verdict | None]:
-    """The run's verdict. On a GPU that is the graver of the next two: the host's and the GPU's."""
-    host = judge(measurement)
-    if measurement.settings.device != "gpu":
-        return host, None, None
-    gpu = judge(measurement, "gpu")
-    return max(gpu, host, key=lambda verdict: GRAVITY.index(verdict.label)), host, gpu
+class Ground(Enum):
+    """What a verdict rests on."""
+
+    TREND = auto()
+    TOO_SHORT = auto()
+    RAN_OUT_FAST = auto()
+    RAN_OUT_WITHOUT_GROWTH = auto()
+    RAN_OUT_WITH_SMALL_LEAK = auto()
+    FAILED_EARLY = auto()
+    DESCRIPTORS = auto()
 
 
-def judge(measurement: Measurement, device: Device = "cpu") -> Verdict:
-    """The verdict on the host's memory, or on the GPU's."""
+@dataclass
+class Assessment:
+    """A verdict whose `reason` is still empty, and what that is written from."""
+
+    measurement: Measurement  # on the axis
+    axis: Axis
+    device: Device
+    trends: list[LayerTrend]
+    verdict: Verdict
+    ground: Ground = Ground.TREND
+    deciding: LayerTrend | None = None
+
+
+def assess(measurement: Measurement, device: Device = "cpu") -> Assessment:
+    """Of the host's memory, or of the GPU's."""
     measurement, axis = on_axis(measurement)
-    words = Wording(measurement, axis)
-    findings = examine(measurement, device)
-    verdict = _judge_findings(words, device, findings) if findings else _judge_short_run(words, device)
-    has_failed = measurement.outcome == "crashed" or measurement.uncaught
-    if has_failed and axis.by_time and verdict.label in ("stable", "plateau"):
-        verdict = Verdict(
-            label="inconclusive", reason="It failed before any step was seen, so its level curve proves nothing"
-        )
-    if verdict.label == "inconclusive":
-        if measurement.exhausted is None and not axis.by_time:
-            verdict.suggested_steps = max(100, measurement.steps * LONGER)
-        verdict.reason += f"; {words.next_step(verdict.suggested_steps or 100)}"
-    if measurement.steps == 0 and measurement.outcome == "completed":
-        verdict.reason = "No step was marked; loop over probe.steps(), or call probe.step() after each one"
-    verdict.reason += "."
-    verdict = _in_seconds(verdict, axis) if axis.by_time else verdict
-    return with_descriptors(verdict, measurement, axis) if device == "cpu" else verdict
-
-
-def _judge_findings(words: Wording, device: Device, findings: list[Finding]) -> Verdict:
-    measurement = words.measurement
-    label, finding = _weigh(findings)
-    shape = finding.shape
-    verdict = Verdict(
-        label=label,
-        reason=words.finding(label, finding, findings),
-        bytes_per_step=round(shape.rate.value, 1),
-        interval=(round(shape.rate.low, 1), round(shape.rate.high, 1)),
-        layer=finding.layer,
-        warmup_steps=shape.warmup,
+    found = Assessment(
+        measurement, axis, device, examine(measurement, device), Verdict(label="inconclusive", reason="")
     )
-    if label != "stable":
+    (_judge_trends if found.trends else _judge_short_run)(found)
+    has_failed = measurement.outcome == "crashed" or measurement.uncaught
+    if has_failed and axis.by_time and found.verdict.label in ("stable", "plateau"):
+        found.verdict, found.ground = Verdict(label="inconclusive", reason=""), Ground.FAILED_EARLY
+    if found.verdict.label == "inconclusive" and measurement.exhausted is None and not axis.by_time:
+        found.verdict.suggested_steps = max(th.LONG_PHASE, measurement.steps * th.LONGER)
+    if axis.by_time:
+        found.verdict = _in_seconds(found.verdict, axis)
+    if device == "cpu" and found.verdict.label != "oversized":
+        _add_descriptors(found)
+    return found
+
+
+def _add_descriptors(found: Assessment) -> None:
+    """A leak of descriptors is a leak, whatever the memory does."""
+    verdict = found.verdict
+    verdict.descriptors = find_descriptor_leak(found.measurement, found.axis)
+    if verdict.descriptors and verdict.label != "leak":
+        verdict.label, verdict.follows, found.ground = "leak", [], Ground.DESCRIPTORS
+        verdict.growth_steps = verdict.growth_seconds = verdict.growth_bytes = verdict.suggested_steps = None
+
+
+def _judge_trends(found: Assessment) -> None:
+    measurement, verdict = found.measurement, found.verdict
+    verdict.label, trend = _weigh(found.trends)
+    found.deciding, shape = trend, trend.shape
+    verdict.layer, verdict.warmup_steps, verdict.bytes_per_step = trend.layer, shape.warmup, round(shape.rate.value, 1)
+    verdict.interval = round(shape.rate.low, 1), round(shape.rate.high, 1)
+    if verdict.label != "stable":
         verdict.growth_steps, verdict.growth_bytes = (shape.start, shape.end), round(shape.growth)
-        verdict.follows = _followed_counters(measurement, finding)
-    if measurement.exhausted == device:
-        return _after_exhaustion(words, device, verdict, finding)
-    if label == "leak":
-        _add_time_left(measurement, device, verdict, findings)
-    return verdict
+        verdict.follows = _followed_counters(measurement, trend)
+    if measurement.exhausted == found.device:
+        _after_exhaustion(found, trend)
+    elif verdict.label == "leak":
+        _add_time_left(measurement, found.device, verdict, found.trends)
 
 
 def _in_seconds(verdict: Verdict, axis: Axis) -> Verdict:
@@ -91,21 +104,24 @@ def _in_seconds(verdict: Verdict, axis: Axis) -> Verdict:
     )
 
 
-def _weigh(findings: list[Finding]) -> tuple[Label, Finding]:
+def _weigh(findings: list[LayerTrend]) -> tuple[Label, LayerTrend]:
     """The label, and the finding that it rests on."""
 
-    def pace(finding: Finding) -> float:
-        # What is in use is the sharper signal, so what an allocator holds has to outrun it by far.
-        return finding.shape.rate.value * (3 if finding.sharp else 1)
+    def pace(finding: LayerTrend) -> float:
+        return finding.shape.rate.value * (th.SHARP_WEIGHT if finding.sharp else 1)
 
-    def size(finding: Finding) -> float:
-        return finding.shape.growth * (3 if finding.sharp else 1)
+    def size(finding: LayerTrend) -> float:
+        return finding.shape.growth * (th.SHARP_WEIGHT if finding.sharp else 1)
 
     if leaks := [f for f in findings if f.shape.trend is Trend.GROWING and not f.caveat]:
         clearest = max(leaks, key=pace)
         # A small, clean leak can show that a far larger, noisy rise is one too, and then that is the rate to give.
-        masked = [f for f in findings if f.sharp and f.shape.trend is Trend.MASKED and pace(f) > 5 * pace(clearest)]
-        return "leak", next((f for f in masked if f.shape.start <= f.shape.end / 4 + 1), clearest)
+        masked = [
+            f
+            for f in findings
+            if f.sharp and f.shape.trend is Trend.MASKED and pace(f) > th.MASKED_WEIGHT * pace(clearest)
+        ]
+        return "leak", next((f for f in masked if f.shape.start <= th.SOME * f.shape.end + 1), clearest)
     if doubts := [f for f in findings if f.shape.trend.unsettled or f.caveat]:
         return "inconclusive", max(doubts, key=size)
     if plateaus := [f for f in findings if f.shape.trend is Trend.STOPPED]:
@@ -117,35 +133,35 @@ def _peak(measurement: Measurement, device: Device) -> int:
     return (measurement.gpu_peak_bytes if device == "gpu" else measurement.peak_bytes) or 0
 
 
-def _after_exhaustion(words: Wording, device: Device, verdict: Verdict, finding: Finding) -> Verdict:
-    measurement, shape = words.measurement, finding.shape
-    fatal = shape.growth >= FATAL_SHARE * _peak(measurement, device)
-    if fatal and verdict.label == "leak":
-        verdict.reason += f", and it ran out after {words.axis.at(measurement.steps)}"
-    elif fatal and (finding.caveat or shape.trend in (Trend.SLOWING, Trend.MASKED) or _climbs(measurement, finding)):
-        verdict.label = "inconclusive"
-    else:
-        verdict.reason = words.oversized(device, finding if verdict.label == "leak" else None)
-        verdict.label = "oversized"
-    return verdict
+def _after_exhaustion(found: Assessment, trend: LayerTrend) -> None:
+    measurement, verdict, shape = found.measurement, found.verdict, trend.shape
+    if shape.growth >= th.FATAL_SHARE * _peak(measurement, found.device):
+        if verdict.label == "leak":
+            return
+        if trend.caveat or shape.trend in (Trend.SLOWING, Trend.MASKED) or _climbs(measurement, trend):
+            verdict.label = "inconclusive"
+            return
+    found.ground = Ground.RAN_OUT_WITH_SMALL_LEAK if verdict.label == "leak" else Ground.RAN_OUT_WITHOUT_GROWTH
+    verdict.label = "oversized"
 
 
-def _climbs(measurement: Measurement, finding: Finding) -> bool:
+def _climbs(measurement: Measurement, finding: LayerTrend) -> bool:
     """Whether it rose again and again on the way, which one large allocation does not."""
     if finding.shape.trend not in (Trend.LATE_RISE, Trend.JUMPS):
         return False
     steps, values = bytes_by_step(measurement, finding.layer)
     floor = np.minimum.accumulate(np.asarray(values)[np.asarray(steps) >= finding.shape.start][::-1])
-    return int((-np.diff(floor) > finding.shape.growth / 100).sum()) >= 2 + (finding.shape.trend is Trend.LATE_RISE)
+    return int((-np.diff(floor) > th.SPENT * finding.shape.growth).sum()) >= 2 + (
+        finding.shape.trend is Trend.LATE_RISE
+    )
 
 
-def _judge_short_run(words: Wording, device: Device) -> Verdict:
+def _judge_short_run(found: Assessment) -> None:
     """Too few readings for a shape. A leak can still be plain if it exhausts the memory that fast."""
-    measurement = words.measurement
+    measurement, device, verdict = found.measurement, found.device, found.verdict
     readings = [(layer, *bytes_by_step(measurement, layer)) for layer in judged_layers(measurement, device)]
     readings = [reading for reading in readings if len(set(reading[1])) >= 2]
     exhausted = measurement.exhausted == device
-    verdict = Verdict(label="inconclusive", reason="")
     gains = rises = np.zeros(0)
     if readings:
         layer, steps, values = max(readings, key=lambda reading: reading[2][-1] - reading[2][0] if exhausted else 0)
@@ -153,21 +169,18 @@ def _judge_short_run(words: Wording, device: Device) -> Verdict:
         gains = np.diff(np.asarray(values)[first])
         rises = gains / np.diff(at)
         verdict.layer, verdict.bytes_per_step = layer, float(np.median(rises))
-    if not exhausted or (words.axis.by_time and len(rises) < 3):
-        verdict.reason = words.short_run(device)
-    elif gains[-3:].sum() < max(IN_USE.jump, FATAL_SHARE * _peak(measurement, device)):
-        verdict.label, verdict.reason = "oversized", words.oversized(device, None)
+    if not exhausted or (found.axis.by_time and len(rises) < 3):
+        found.ground = Ground.TOO_SHORT
+    elif gains[-3:].sum() < max(th.IN_USE.jump, th.FATAL_SHARE * _peak(measurement, device)):
+        verdict.label, found.ground = "oversized", Ground.RAN_OUT_WITHOUT_GROWTH
     else:
-        verdict.reason = words.fast_exhaustion(layer, verdict.bytes_per_step or 0)
-        if len(rises) >= 3 and rises[-3:].min() > 0.5 * np.median(rises) > 0 and not words.axis.by_time:
+        found.ground = Ground.RAN_OUT_FAST
+        if len(rises) >= 3 and rises[-3:].min() > th.MOST * np.median(rises) > 0 and not found.axis.by_time:
             verdict.label, verdict.interval = "leak", (float(rises.min()), float(rises.max()))
             verdict.growth_steps, verdict.growth_bytes = (int(at[0]), int(at[-1])), round(values[-1] - values[0])
-        else:
-            verdict.reason += ", too soon to tell a leak from warm-up"
-    return verdict
 
 
-def _add_time_left(measurement: Measurement, device: Device, verdict: Verdict, findings: list[Finding]) -> None:
+def _add_time_left(measurement: Measurement, device: Device, verdict: Verdict, findings: list[LayerTrend]) -> None:
     if device == "gpu":
         # One device fills first, and which is unknown, so this is only sound with one.
         gpus = measurement.machine.gpus
@@ -177,7 +190,9 @@ def _add_time_left(measurement: Measurement, device: Device, verdict: Verdict, f
         limit, held_layers = measurement.settings.memory_limit_bytes, [layers.TREE, layers.ANON]
     # The limit is met at a high, and by the layer that grows fastest.
     highs = [bytes_by_step(measurement, layer, highs=True)[1] for layer in held_layers]
-    held = max((max(values[-max(1, len(values) // 5) :]) for values in highs if values), default=None)
+    held = max(
+        (max(values[-max(1, int(len(values) * th.TAIL_SHARES[-1])) :]) for values in highs if values), default=None
+    )
     rising = (f for f in findings if f.shape.trend is Trend.GROWING or f.shape.trend.unsettled)
     rate = max([verdict.bytes_per_step or 0, *(f.shape.rate.low for f in rising if not f.caveat)])
     if limit is None or held is None or rate <= 0:
@@ -190,7 +205,7 @@ def _add_time_left(measurement: Measurement, device: Device, verdict: Verdict, f
         verdict.seconds_to_limit = round(verdict.steps_to_limit * pace, 1)
 
 
-def _followed_counters(measurement: Measurement, finding: Finding) -> list[Follows]:
+def _followed_counters(measurement: Measurement, finding: LayerTrend) -> list[Follows]:
     """The counters that rose when the memory did, the closest first."""
     shape = finding.shape
     steps, values = bytes_by_step(measurement, finding.layer)
@@ -203,12 +218,12 @@ def _followed_counters(measurement: Measurement, finding: Finding) -> list[Follo
         at, counts = zip(*rows, strict=True)
         gained = float(np.interp(shape.end, at, counts) - np.interp(shape.start, at, counts))
         memory = np.interp(at, steps, values)
-        if gained <= 0 or np.ptp(memory) == 0 or (name.endswith(" bytes") and gained < shape.growth / 4):
+        if gained <= 0 or np.ptp(memory) == 0 or (name.endswith(" bytes") and gained < th.SOME * shape.growth):
             continue
         # A step's temporaries can drown the growth, but not its lower edge.
         views = [view for view in (memory, never_returned(memory)) if np.ptp(view)]
         correlation = max(statistics.correlation(counts, view.tolist()) for view in views)
-        if correlation >= FOLLOWS_CORRELATION:
+        if correlation >= th.FOLLOWS_CORRELATION:
             per_step = gained / max(1, shape.end - shape.start)
             scored.append((-round(correlation, 2), name, per_step, shape.growth / gained))
     return [Follows(counter=name, per_step=per_step, bytes_each=each) for _, name, per_step, each in sorted(scored)]

@@ -2,15 +2,13 @@
 
 import numpy as np
 
-from leakrepro.analysis.axis import TICK_SECONDS
-from leakrepro.analysis.envelope import Rate, largest_bump, rolling_median
-from leakrepro.analysis.findings import (
-    IN_USE,
-    RESIDENT,
+from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.trend.axis import TICK_SECONDS
+from leakrepro.analysis.trend.envelope import Rate, largest_bump, rolling_median
+from leakrepro.analysis.trend.readings import (
     SENSITIVITY,
-    STRAIGHT_STEPS,
     Caveat,
-    Finding,
+    LayerTrend,
     as_flat,
     bytes_by_step,
     curve_of,
@@ -18,16 +16,10 @@ from leakrepro.analysis.findings import (
     read_in_mid_step,
     rise,
 )
-from leakrepro.analysis.resident import examine_resident
-from leakrepro.analysis.shape import Sensitivity, Shape, Trend, find_shape
+from leakrepro.analysis.trend.resident import examine_resident
+from leakrepro.analysis.trend.shape import Shape, Trend, find_shape
 from leakrepro.record import layers
 from leakrepro.record.model import Device, Measurement
-from leakrepro.units import MIB
-
-LINE = 0.6  # as straight as a leak in memory that is in use has to be, where there is reason to doubt it
-MEDIAN_OF = 5
-START_UP_SECONDS = 5
-SMALL_GARBAGE = 16 * MIB
 
 
 def judged_layers(measurement: Measurement, device: Device) -> list[str]:
@@ -36,13 +28,13 @@ def judged_layers(measurement: Measurement, device: Device) -> list[str]:
     timeline = measurement.timeline
     counts = zip(timeline.step, timeline.counters.get("processes", []), strict=False)
     several = sum((count or 0) > 1 for step, count in counts if step >= 1) >= 3
-    shared = max(timeline.readings(layers.TREE_SHARED)[1], default=0) > RESIDENT.sustained
+    shared = max(timeline.readings(layers.TREE_SHARED)[1], default=0) > th.RESIDENT.sustained
     outside_only = not measurement.samples.step
     # Otherwise the tree is the same memory as the probe reads, only sampled in mid-step.
     return [layers.LIVE, layers.OBJECTS, layers.ANON, *([layers.TREE] if several or shared or outside_only else [])]
 
 
-def examine(measurement: Measurement, device: Device) -> list[Finding]:
+def examine(measurement: Measurement, device: Device) -> list[LayerTrend]:
     examined = {layer: _examine_layer(measurement, layer) for layer in judged_layers(measurement, device)}
     if not any(examined.values()):
         return []
@@ -51,102 +43,109 @@ def examine(measurement: Measurement, device: Device) -> list[Finding]:
     return [_allow_for_start_up(measurement, finding) for finding in sound]
 
 
-def _rose_unseen(measurement: Measurement, layer: str) -> Finding | None:
+def _rose_unseen(measurement: Measurement, layer: str) -> LayerTrend | None:
     """A layer with too few readings for a shape can still forbid calling the run stable."""
-    rows = [row for row in zip(*bytes_by_step(measurement, layer), strict=True) if row[0] >= measurement.steps / 10]
+    rows = [
+        row
+        for row in zip(*bytes_by_step(measurement, layer), strict=True)
+        if row[0] >= th.LAST_STRETCH * measurement.steps
+    ]
     if len(rows) < 3:
         return None
     (start, first), (end, _) = rows[0], rows[-1]
     growth = min(value for _, value in rows[-2:]) - first
-    if growth < max(SENSITIVITY[layer].sustained, IN_USE.jump) * 2 or end == start:
+    if growth < max(SENSITIVITY[layer].sustained, th.IN_USE.jump) * 2 or end == start:
         return None
     rate = growth / (end - start)
-    return Finding(layer, Shape(Trend.SPARSE, int(start), int(start), int(end), growth, Rate(rate, rate, rate), 0.0))
+    return LayerTrend(layer, Shape(Trend.SPARSE, int(start), int(start), int(end), growth, Rate(rate, rate, rate), 0.0))
 
 
-def _is_scratch_space(measurement: Measurement, finding: Finding) -> bool:
+def _is_scratch_space(measurement: Measurement, finding: LayerTrend) -> bool:
     """A timer catches steps half done. A rise within that scatter shows nothing, unless it is a straight line."""
     shape = finding.shape
     if not read_in_mid_step(measurement, finding.layer):
         return False
     if shape.trend is Trend.FLAT:
-        return shape.rate.high * measurement.steps > IN_USE.jump  # too loose a bound to quote
+        return shape.rate.high * measurement.steps > th.IN_USE.jump  # too loose a bound to quote
     scatter = largest_bump(np.asarray(bytes_by_step(measurement, finding.layer)[1]))
-    is_line = shape.trend is Trend.GROWING and shape.evenness >= LINE
+    is_line = shape.trend is Trend.GROWING and shape.evenness >= th.LINE
     return shape.trend is Trend.NOISY or not (is_line or shape.growth > scatter)
 
 
-def _allow_for_start_up(measurement: Measurement, finding: Finding) -> Finding:
+def _allow_for_start_up(measurement: Measurement, finding: LayerTrend) -> LayerTrend:
     """With neither steps nor a loop to go by, nothing marks the end of loading."""
     if measurement.step_source != "time" or measurement.step_site:
         return finding
     shape = finding.shape
-    grew = shape.trend is Trend.GROWING or shape.growth >= IN_USE.jump
+    grew = shape.trend is Trend.GROWING or shape.growth >= th.IN_USE.jump
     # A probe takes no readings while the script is importing.
     only_imported = bool(measurement.versions) and not measurement.samples.step
-    if grew and (only_imported or measurement.steps * TICK_SECONDS < START_UP_SECONDS):
+    if grew and (only_imported or measurement.steps * TICK_SECONDS < th.START_UP_SECONDS):
         return finding._replace(caveat=Caveat.MAY_BE_START_UP)
-    if shape.trend is Trend.STOPPED and shape.end * TICK_SECONDS < START_UP_SECONDS:
+    if shape.trend is Trend.STOPPED and shape.end * TICK_SECONDS < th.START_UP_SECONDS:
         return as_flat(finding)
     return finding
 
 
-def _examine_layer(measurement: Measurement, layer: str) -> Finding | None:
+def _examine_layer(measurement: Measurement, layer: str) -> LayerTrend | None:
     steps, values = bytes_by_step(measurement, layer)
     highs = bytes_by_step(measurement, layer, highs=True)[1]
     if curve_of(measurement, layer) is measurement.timeline:
         kept = _rows_before_exits(values)
         steps, values, highs = steps[:kept], values[:kept], highs[:kept]
-    examine_kind = examine_resident if SENSITIVITY[layer] is RESIDENT else _examine_in_use
+    examine_kind = examine_resident if SENSITIVITY[layer] is th.RESIDENT else _examine_in_use
     return examine_kind(measurement, layer, steps, values, highs)
 
 
 def _examine_in_use(
     measurement: Measurement, layer: str, steps: list[float], values: list[float], highs: list[float]
-) -> Finding | None:
-    least, typical = SENSITIVITY[layer], rolling_median(np.asarray(values), MEDIAN_OF).tolist()
+) -> LayerTrend | None:
+    least, typical = SENSITIVITY[layer], rolling_median(np.asarray(values), th.MEDIAN_OF).tolist()
     if read_in_mid_step(measurement, layer):
         # The moment between two steps is seldom caught, so here the lows are luck and the middle is not.
         shape, other_view = find_shape(steps, typical, least), values
     else:
-        shape, other_view = find_shape(steps, values, least, highs), typical[: -(MEDIAN_OF // 2)]
+        shape, other_view = find_shape(steps, values, least, highs), typical[: -(th.MEDIAN_OF // 2)]
     if shape is None:
         return None
     if shape.trend not in (Trend.GROWING, Trend.STOPPED):
         shape = _plain_line(steps, other_view, values[-1], least) or shape
-    return _unless_garbage(measurement, Finding(layer, shape))
+    return _unless_garbage(measurement, LayerTrend(layer, shape))
 
 
-def _plain_line(steps: list[float], values: list[float], last: float, least: Sensitivity) -> Shape | None:
+def _plain_line(steps: list[float], values: list[float], last: float, least: th.Sensitivity) -> Shape | None:
     """A slow leak can be hidden from the lows by dips, as when a prefetch queue drains, or from the middle by scratch
     space. The view that is not usually judged counts only if it shows a straight line, which is not given back."""
     shape = find_shape(steps[: len(values)], values, least)
-    if shape is None or shape.trend is not Trend.GROWING or shape.evenness < LINE or shape.rate.low <= 0:
+    if shape is None or shape.trend is not Trend.GROWING or shape.evenness < th.LINE or shape.rate.low <= 0:
         return None
-    is_long = shape.end - shape.start >= max(STRAIGHT_STEPS, shape.end / 2)
-    return shape if is_long and last > np.interp(shape.start, steps[: len(values)], values) + shape.growth / 2 else None
+    is_long = shape.end - shape.start >= max(th.STRAIGHT_STEPS, shape.end / 2)
+    return (
+        shape
+        if is_long and last > np.interp(shape.start, steps[: len(values)], values) + th.MOST * shape.growth
+        else None
+    )
 
 
 def _rows_before_exits(values: list[float]) -> int:
     """Workers end just before the run does, and what goes with them was not given back."""
-    closing = values[-max(3, len(values) // 10) :]
-    if not closing or max(closing) - closing[-1] < RESIDENT.sustained:
+    closing = values[-max(3, int(len(values) * th.LAST_STRETCH)) :]
+    if not closing or max(closing) - closing[-1] < th.RESIDENT.sustained:
         return len(values)
     return len(values) - len(closing) + closing.index(max(closing)) + 1
 
 
-def _unless_garbage(measurement: Measurement, finding: Finding) -> Finding:
+def _unless_garbage(measurement: Measurement, finding: LayerTrend) -> LayerTrend:
     """A little garbage that waits for Python's next full collection is how a healthy program works."""
     shape = finding.shape
     collected, objects = (freed_by(measurement, "gc", layer) or 0 for layer in (finding.layer, layers.OBJECTS))
-    if shape.trend in (Trend.FLAT, Trend.STOPPED) or not 0 < shape.growth < SMALL_GARBAGE or objects <= 0:
+    if shape.trend in (Trend.FLAT, Trend.STOPPED) or not 0 < shape.growth < th.SMALL_GARBAGE or objects <= 0:
         return finding
-    if collected + max(0, freed_by(measurement, "caches", finding.layer) or 0) < 0.75 * shape.growth:
+    if collected + max(0, freed_by(measurement, "caches", finding.layer) or 0) < th.GARBAGE_FREED * shape.growth:
         return finding
     # Start-up leaves garbage too, so count only as many of the freed objects as were made during the growth.
     recent = min(1, (rise(measurement, layers.OBJECTS, shape) or 0) / objects)
     if finding.layer == layers.OBJECTS:
-        return as_flat(finding) if recent >= 0.25 else finding._replace(caveat=Caveat.MAY_BE_GARBAGE)
-    # Caches from start-up would excuse any small leak, so the collection has to do most of it alone.
-    is_garbage = collected >= 0.6 * shape.growth and collected * recent >= 0.25 * shape.growth
+        return as_flat(finding) if recent >= th.SOME else finding._replace(caveat=Caveat.MAY_BE_GARBAGE)
+    is_garbage = collected >= th.GARBAGE_COLLECTED * shape.growth and collected * recent >= th.SOME * shape.growth
     return as_flat(finding) if is_garbage else finding

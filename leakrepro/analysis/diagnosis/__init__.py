@@ -1,0 +1,1 @@
+"""From the evidence to a cause. docs/architecture.md shows how to add one."""

@@ -1,0 +1,100 @@
+"""What was measured of one growth, ready for the rules to ask about."""
+
+from functools import cached_property
+
+import numpy as np
+
+from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.diagnosis.suspects import Rise, Suspect, find_suspects, rise_of
+from leakrepro.analysis.trend.axis import on_axis
+from leakrepro.analysis.trend.readings import curve_of, freed_by, rise_between
+from leakrepro.record import layers
+from leakrepro.record.inspection import Inspection, Look, Trace
+from leakrepro.record.model import Follows, Measurement, Verdict
+
+_GPU_LAYERS = (layers.GPU_ALLOCATED, layers.GPU_RESERVED, layers.GPU_PROCESS)
+
+
+class Evidence:
+    """Without --explain there are no snapshots and no traces, so the rules that need them find nothing."""
+
+    def __init__(self, measurement: Measurement, verdict: Verdict) -> None:
+        self.measurement, self.axis = on_axis(measurement)
+        self.verdict, self.inspection = verdict, measurement.inspection or Inspection()
+        self.pid, self.layer = measurement.pid or 0, verdict.layer or ""
+        self.on_gpu = self.layer in _GPU_LAYERS
+        first, last = verdict.growth_steps or map(self.axis.position, verdict.growth_seconds or (0, 0))
+        self.steps = float(first), float(last)
+        self.size = float(verdict.growth_bytes or 0) if verdict.label in ("leak", "plateau") else 0.0
+        self.clock = self.measurement.samples if self.measurement.samples.step else self.measurement.timeline
+
+    # ---- The curves, and the experiments at the end ----
+
+    def rise(self, layer: str) -> float:
+        return rise_between(self.measurement, layer, *self.steps) or 0.0
+
+    def freed(self, action: str, layer: str | None = None) -> float | None:
+        return freed_by(self.measurement, action, layer or self.layer)
+
+    def explains(self, freed: float | None) -> bool:
+        return freed is not None and th.MOST * self.size <= freed <= th.DWARFS * self.size
+
+    def follows(self, counter: str) -> Follows | None:
+        return next((each for each in self.verdict.follows if each.counter == counter), None)
+
+    @cached_property
+    def compile_counter(self) -> Follows | None:
+        """Compiled code lives in caches, so if clearing those freed little, compiling only went on alongside."""
+        freed = self.freed("caches")
+        is_partial = any(release.partial for release in self.measurement.releases)
+        outlasts_caches = freed is not None and freed < th.LITTLE * self.size and not is_partial
+        return (None if outlasts_caches else self.follows("compilations")) or self.follows("traces")
+
+    @cached_property
+    def is_in_workers(self) -> bool:
+        return self.layer == layers.TREE and self.rise(layers.ANON) < th.MOST * self.size
+
+    # ---- The snapshots and traces, whose times are in seconds ----
+
+    @cached_property
+    def span(self) -> tuple[float, float]:
+        start, end = np.interp(self.steps, self.clock.step, self.clock.seconds)
+        # A jump lies between two readings, and only the later one shows it.
+        read_at = curve_of(self.measurement, self.layer).readings(self.layer, by_time=True)[0]
+        return float(start), next((seconds for seconds in read_at if seconds >= end), float(end))
+
+    def rise_of(self, layer: str) -> Rise:
+        return rise_of(curve_of(self.measurement, layer), layer, self.span[1])
+
+    @cached_property
+    def in_use(self) -> Rise:
+        parts = list(map(self.rise_of, [layers.GPU_ALLOCATED] if self.on_gpu else [layers.LIVE, layers.OBJECTS]))
+        return lambda since, until: sum(part(since, until) for part in parts)
+
+    @cached_property
+    def is_in_use(self) -> bool:
+        """Allocators hold more than is in use, but what is kept is still the thing to fix, unless it is very little."""
+        return self.in_use(*self.span) >= th.LITTLE * self.size and not self.is_in_workers
+
+    @cached_property
+    def gain(self) -> Rise:
+        """What objects are weighed against."""
+        return self.in_use if self.is_in_use else self.rise_of(self.layer)
+
+    @cached_property
+    def suspects(self) -> list[Suspect]:
+        return find_suspects(self.snapshots(), self.span, self.gain)
+
+    def snapshots(self, pid: int | None = None) -> list[Look]:
+        return [look for look in self.inspection.looks if look.pid == (pid or self.pid)]
+
+    def traces(self, pid: int | None = None, during: bool = True) -> list[Trace]:
+        own = [trace for trace in self.inspection.traces if trace.pid == (pid or self.pid)]
+        return [trace for trace in own if not during or (trace.seconds > self.span[0] and trace.since < self.span[1])]
+
+    def pace(self, suspect: Suspect, amount: float) -> float:
+        """For each step, or each second where there are none."""
+        first, last = np.interp([suspect.since, suspect.until], self.clock.seconds, self.clock.step)
+        return amount / float(
+            (self.axis.seconds(last) - self.axis.seconds(first) if self.axis.by_time else last - first) or 1
+        )

@@ -1,0 +1,55 @@
+"""Resident memory that grows while malloc's bytes in use do not."""
+
+from collections.abc import Iterator
+
+from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.diagnosis import causes, lines
+from leakrepro.analysis.diagnosis.causes import Basis, Fact, Finding, Result, RuledOut
+from leakrepro.analysis.diagnosis.evidence import Evidence
+from leakrepro.analysis.diagnosis.rules.kept import at_holder, gains
+from leakrepro.analysis.diagnosis.suspects import find_suspects
+from leakrepro.analysis.trend.readings import read_in_mid_step
+from leakrepro.record import layers
+
+
+def _is_own_resident(evidence: Evidence) -> bool:
+    is_resident = evidence.layer in (layers.ANON, layers.TREE) and not evidence.is_in_workers
+    return is_resident and layers.LIVE in evidence.measurement.samples.layers
+
+
+def fragmentation(evidence: Evidence) -> Iterator[Result]:
+    free, trimmed = evidence.rise(layers.HEAP_FREE), evidence.freed("malloc_trim", layers.ANON) or 0
+    # Where much is kept as well, the gaps between are a side effect of that, and not the thing to fix.
+    is_little_kept = evidence.rise(layers.LIVE) < th.LITTLE * evidence.size
+    if _is_own_resident(evidence) and free >= th.MOST * evidence.size and is_little_kept:
+        confirmed = trimmed >= th.MOST * evidence.size
+        facts = Fact("free-space", size=free), *[Fact("trimmed", freed=trimmed)] * confirmed
+        yield _with_wedges(evidence, Finding(causes.FRAGMENTATION, free, Basis.LAYER, facts, confirmed=confirmed))
+    elif evidence.is_in_use and evidence.in_use(*evidence.span) >= th.MOST * evidence.size:
+        yield RuledOut(Fact("in-use"))
+
+
+def _with_wedges(evidence: Evidence, finding: Finding) -> Finding:
+    """Small blocks of malloc's that are kept stop the free space around them from merging."""
+    can_weigh = not read_in_mid_step(evidence.measurement, layers.LIVE)  # or the readings are too noisy for that
+    rise = evidence.rise_of(layers.LIVE if can_weigh else evidence.layer)
+    suspects = find_suspects(evidence.snapshots(), evidence.span, rise)
+    suspects = [each for each in suspects if sum(map(each.gained, ("arrays", "graph_nodes", "opaque"))) > 0]
+    first = max(suspects, key=lambda each: each.share(False), default=None)
+    if first is None or (can_weigh and sum(each.share(False) for each in suspects) < th.SOME):
+        return finding
+    finding = finding._replace(facts=(*finding.facts, gains(evidence, first, "wedges")), fix=Fact("keep-numbers"))
+    if first.gained("graph_bytes") >= th.MOST * first.size(False):  # which would pile up in any heap
+        facts = *finding.facts, Fact("wedges-are-graph")
+        finding = finding._replace(cause=causes.RETAINED_GRAPH, facts=facts, fix=None, confirmed=False)
+    return at_holder(evidence, finding, first)
+
+
+def outside_malloc(evidence: Evidence) -> Iterator[Result]:
+    heap, mapped = (
+        sum(map(evidence.rise, (layers.HEAP_FREE, layers.LIVE, layers.OBJECTS))),
+        evidence.rise(layers.MAPPED),
+    )
+    if _is_own_resident(evidence) and heap < th.SOME * evidence.size and mapped >= th.MOST * evidence.size:
+        blame = lines.allocating_line(evidence)
+        yield Finding(causes.OUTSIDE_MALLOC, mapped, Basis.LAYER, (Fact("mapped"),), blame=blame)

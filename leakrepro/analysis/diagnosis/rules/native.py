@@ -1,0 +1,48 @@
+"""Growth under no path: in objects that only native code refers to, or in no Python object at all."""
+
+import re
+from collections.abc import Iterator
+
+from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.diagnosis import causes, lines
+from leakrepro.analysis.diagnosis.causes import Basis, Blame, Fact, Finding, Result
+from leakrepro.analysis.diagnosis.evidence import Evidence
+from leakrepro.analysis.diagnosis.rules.kept import has_compared, has_searched_libraries
+from leakrepro.record import layers
+from leakrepro.record.inspection import Contents
+
+
+def kept_by_native_code(evidence: Evidence) -> Iterator[Result]:
+    """An inference, since a walk can miss a variable that reaches them."""
+    snapshots = [each for each in evidence.snapshots() if each.anchored]
+    if len(snapshots) < 2:
+        return
+    first = next((each for each in snapshots[:-1] if each.seconds > evidence.span[0]), snapshots[-2])
+    earlier = {(each.file, each.kind): each.contents for each in first.anchored}
+    pairs = [(earlier.get((each.file, each.kind), Contents()), each) for each in snapshots[-1].anchored]
+    before, kind = max(pairs, key=lambda pair: pair[1].contents.size - pair[0].size)
+    after, measured = kind.contents, evidence.gain(first.seconds, snapshots[-1].seconds)
+    gained, count = after.size - before.size, after.length - before.length
+    if 0 < th.MOST * measured <= gained and count > 0 and measured >= th.LITTLE * evidence.gain(*evidence.span):
+        cause = causes.RETAINED_ARRAYS if after.buffers - before.buffers >= th.MOST * gained else causes.PYTHON_OBJECTS
+        facts = (Fact("anchored", count=count, name=kind.kind, size=gained, of=measured),)
+        blame = Blame(kind.passed_at[0], seen=False) if len(kind.passed_at) == 1 else None
+        size = evidence.size * gained / measured
+        yield Finding(cause, size, Basis.INFERENCE, facts, blame=blame, fix=Fact("register-once"))
+
+
+def native_memory(evidence: Evidence) -> Iterator[Result]:
+    """Its holder is an object of an extension type, if the line that allocates the growth calls a method of one."""
+    size = evidence.rise_of(layers.LIVE)(*evidence.span)
+    if size < th.MOST * evidence.size or evidence.layer == layers.OBJECTS or not has_compared(evidence):
+        return
+    blame = lines.allocating_line(evidence)
+    code = lines.code_at(evidence.inspection, blame.site) if blame else ""
+    kinds = {name: kind for snapshot in evidence.snapshots() for name, kind in snapshot.extensions.items()}
+    called = [name for name in kinds if re.search(rf"(?<![\w.]){re.escape(name)}\.\w+\(", code)]
+    if len(called) == 1:
+        facts = (Fact("inside-object", name=called[0], type=kinds[called[0]]),)
+        yield Finding(causes.NATIVE_MEMORY, size, Basis.LAYER, facts, called[0], blame, fix=Fact("reopen"))
+    elif has_searched_libraries(evidence) and not any(each.gained("opaque") > 0 for each in evidence.suspects):
+        facts = (Fact("native-cache" if evidence.verdict.label == "plateau" else "native"),)
+        yield Finding(causes.NATIVE_MEMORY, size, Basis.LAYER, facts, blame=blame)

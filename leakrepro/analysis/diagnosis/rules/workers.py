@@ -1,0 +1,53 @@
+"""Growth in other processes than the one that takes the steps."""
+
+from collections.abc import Iterator
+
+from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.diagnosis import causes
+from leakrepro.analysis.diagnosis.causes import Basis, Blame, Fact, Finding, Result
+from leakrepro.analysis.diagnosis.evidence import Evidence
+from leakrepro.analysis.diagnosis.rules.kept import held_by
+from leakrepro.analysis.diagnosis.suspects import find_suspects, rise_of
+from leakrepro.record import layers
+from leakrepro.record.model import ProcessCurve
+
+
+def _workers(evidence: Evidence) -> list[ProcessCurve]:
+    return [each for each in evidence.measurement.processes if each.pid != evidence.pid and evidence.is_in_workers]
+
+
+def kept_in_workers(evidence: Evidence) -> Iterator[Result]:
+    """Workers run the same code, so the one that grew most and has a holder stands for them all."""
+    workers = _workers(evidence)
+    rises = {each.pid: rise_of(each.timeline, layers.TREE, evidence.span[1]) for each in workers}
+    for pid in sorted(rises, key=lambda pid: -rises[pid](*evidence.span)):
+        found = list(held_by(evidence, find_suspects(evidence.snapshots(pid), evidence.span, rises[pid])))
+        if found and rises[pid](*evidence.span) >= th.MOST * evidence.size / len(workers):
+            yield from (each._replace(facts=(Fact("in-workers", pid=pid), *each.facts)) for each in found)
+            return
+
+
+def copied_pages(evidence: Evidence) -> Iterator[Result]:
+    """A copied page takes the place of a shared one, so each process's resident size stays as it was."""
+    workers, (start, end) = _workers(evidence), evidence.span
+    resident = [[s.resident for s in evidence.snapshots(each.pid) if start <= s.seconds <= end] for each in workers]
+    gains = [sizes[-1] - sizes[0] for sizes in resident if len(sizes) >= 2]
+    largest = next((s.largest for s in reversed(evidence.snapshots()) if s.largest and s.seconds <= end), None)
+    if largest is None or not gains or sum(gains) >= th.SOME * evidence.size:
+        return
+    finding = Finding(causes.COPY_ON_WRITE, evidence.size - sum(gains), Basis.INFERENCE, (Fact("copied"),))
+    if (largest.after.bytes - largest.after.buffers) * len(workers) >= th.MOST * evidence.size:
+        facts = (
+            *finding.facts,
+            Fact("many-objects", holder=largest, count=largest.after.objects, size=largest.after.bytes),
+        )
+        sites = largest.changed_at or largest.assigned_at
+        blame = Blame(sites[0], seen=False) if len(sites) == 1 else None
+        finding = finding._replace(facts=facts, holder=largest.path, blame=blame)
+    yield finding
+
+
+def other_processes(evidence: Evidence) -> Iterator[Result]:
+    if evidence.is_in_workers:
+        size = evidence.size - evidence.rise(layers.ANON)
+        yield Finding(causes.OTHER_PROCESSES, size, Basis.LAYER, (Fact("other-processes"),))

@@ -1,0 +1,1 @@
+"""From the curves to a verdict. docs/verdicts.md explains the method."""

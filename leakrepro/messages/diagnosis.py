@@ -1,0 +1,201 @@
+"""A diagnosis in sentences."""
+
+import os
+import string
+from typing import Any
+
+from leakrepro.analysis import allocator
+from leakrepro.analysis.diagnosis.causes import Fact, Finding
+from leakrepro.analysis.diagnosis.diagnose import Conclusion
+from leakrepro.analysis.diagnosis.evidence import Evidence
+from leakrepro.analysis.diagnosis.lines import code_at
+from leakrepro.messages.verdict import position
+from leakrepro.record.inspection import Holder
+from leakrepro.record.model import Diagnosis
+from leakrepro.units import format_number, format_size, how_often
+
+# The usual fix for each cause.
+FIXES = {
+    "garbage-cycles": "Break the reference cycle, or call gc.collect() every few steps.",
+    "retained-arrays": "Keep numbers, not arrays: convert with float() or .item() before storing.",
+    "recompilation": "Compile the whole step once, and pad or bucket inputs so that shapes repeat.",
+    "retracing": "Pass tensors, not Python numbers, and give the function an input signature or fixed shapes.",
+    "framework-cache": "Make shapes repeat, or clear the framework's caches now and then.",
+    "python-objects": "Find the container that grows, and limit its size.",
+    "fragmentation": f"Avoid keeping small allocations between large ones, or try {allocator.AS_TYPED}.",
+    "outside-malloc": "Look for a library that maps memory or has an allocator of its own.",
+    "other-processes": "Look at the worker processes, and at what they share with the main one.",
+    "retained-graph": "Cut the graph before keeping a result: .item() or .detach(), or compute it under no_grad().",
+    "pinned-views": "Copy the slice before keeping it: .clone() or .copy().",
+    "growing-graph": "Build every operation once, before the loop; graph.finalize() makes a later one an error.",
+    "copy-on-write": "Store the data in a few large arrays, such as NumPy's or Arrow's, not as many Python objects.",
+    "native-memory": "It may be a cache, so make input shapes repeat. If not, free it, or try another release.",
+    "open-descriptors": "Close each file or socket. Copy a tensor from a DataLoader worker before keeping it.",
+    "too-large": "Make the model, batch or sequence smaller, or give it more memory.",
+}
+_STOP_ADDING = "Stop adding to it on every step, limit its size, or empty it now and then."
+_NATIVE = "The memory that malloc has given out grows, but no Python object was seen to grow with it."
+_OWN, _ALL = "your variables", "your variables or any library's"
+_LITTLE = "reach is too little to explain it: the most is `{path}`, which gained {size:size} of {of:size}."
+
+# By the kind of fact. After a colon stands the way to write the value: see _Formatter.
+SENTENCES = {
+    # What is kept
+    "gains": "{holder} grows by {size:rate}, of the {of:rate} that was measured.{entries:entries}",
+    "gains-unsized": "{holder} keeps gaining objects whose size Python cannot see.{entries:entries}",
+    "allocated-there": "Nothing else keeps them, and the line that makes them allocates as much as the memory grew.",
+    "jumped": "{holder} gained {size:size} as memory rose by {of:size}, and little after that.",
+    "graph": "That is autograd's graph, which gains {nodes:nodes}.",
+    "views": "On average each array is a view of {shown:size} that keeps a buffer of {pinned:size} alive.",
+    "chain": "It is the start of a chain, in which each object keeps the next through `.{link}`.",
+    "also-growing": "Also growing: {paces:paces}.",
+    "retained": "Without it, {share:.0%} of what it gained would be freed.",
+    "shared": "Something else keeps most of the same objects, so emptying it alone may not free them.",
+    "set-up": "No line was seen to add to it. In the source, it is created at {site.label}.",
+    "operations": "Operations keep being added to the graph at {holder}.",
+    "live-arrays": "The framework's live arrays grow by {size:rate}.",
+    "small-objects": "Python holds {count:number} more small objects than at {since:position}.",
+    "anchored": "There are {count:,} more of `{name}`, which keep {size:size} of the {of:size} that was measured. No "
+    "variable was seen to reach them, so Python itself or an extension keeps them, as atexit keeps its callbacks.",
+    "descriptors": "Files, sockets or shared tensors are opened and not closed.",
+    "keeps-descriptors": "{holder} alone keeps {count:,} of them open.",
+    # Garbage, and the framework's caches
+    "garbage-waits": "{size:size} is unreachable, and waits for Python's cycle collector.",
+    "collected": "gc.collect() gave back {freed:size}.",
+    "cycle": "The most common cycle is {route}.",
+    "compilations": "{function:function} is compiled again {pace:often}.",
+    "traces": "{function:function} is traced again {pace:often}.",
+    "cleared": "Clearing the framework's caches gave back {freed:size}.",
+    "argument-changes": "Its argument `{name}` changes: {seen:examples}.",
+    "made-anew": "Its arguments look the same, so the function itself may be created again each time.",
+    "compiled-versions": "the compiled versions of {function}",
+    # The allocator, native code and workers
+    "free-space": "malloc's heap gained {size:size} of free space that it has not returned to the system.",
+    "trimmed": "malloc_trim gave back {freed:size}.",
+    "wedges": "{holder} grows by only {size:rate}, but each small block that it keeps can split the free space that "
+    "a large temporary left.{entries:entries}",
+    "wedges-are-graph": "Those blocks are autograd's graph.",
+    "mapped": "New address space was mapped, while malloc's heap did not grow with it.",
+    "native": _NATIVE,
+    "native-cache": f"{_NATIVE} It stops growing, as a cache does.",
+    "inside-object": "A call on `{name}` ({type}) allocates as much as the memory grew. Objects of that type can keep "
+    "memory where Python cannot see it.",
+    "other-processes": "The main process's private memory accounts for under half of the growth.",
+    "in-workers": "The growth is in worker processes, such as pid {pid}.",
+    "copied": "The workers' own memory grows while their resident size does not: they copy pages that were shared.",
+    "many-objects": "{holder} has about {count:rounded} Python objects in {size:size}. Reading one changes its "
+    "reference count, which copies its page.",
+    # Why there is no holder, and what was ruled out
+    "too-few-snapshots": "--explain needs two snapshots of the heap during the growth to find a holder, and got fewer. "
+    "Run it for longer.",
+    "may-be-holder": "{holder} gains objects whose size cannot be read, and may be the holder.",
+    "grows-at": "It grows at {site.label}.",
+    "nothing-kept-own": f"Nothing that {_OWN} reach keeps growing.",
+    "nothing-kept-all": f"Nothing that {_ALL} reach keeps growing.",
+    "little-kept-own": f"What {_OWN} {_LITTLE}",
+    "little-kept-all": f"What {_ALL} {_LITTLE}",
+    "little-garbage": "Garbage in reference cycles is only {size:size}.",
+    "nothing-compiled": "Nothing was compiled while it grew.",
+    "in-use": "The memory is in use, so it is not fragmentation.",
+    # Fixes that say more than the cause's usual one
+    "levelled-off": "None is needed unless this level is too high; then keep less in it.",
+    "cut-chain": "Set `.{link}` to None once the objects behind it are no longer needed, or make it a weak reference.",
+    "bound": _STOP_ADDING,
+    "bound-arrays": f"{_STOP_ADDING} Where a number is enough, keep float(x) or x.item().",
+    "bound-cache": "Give the cache a small maxsize, or arguments that repeat.",
+    "compile-once": "Define and compile the function once, outside the loop, and pass in what changes.",
+    "keep-numbers": "Keep Python numbers (.item()), or copy into one array that is allocated before the loop.",
+    "register-once": "Register it once, outside the loop, or unregister it when it is no longer needed.",
+    "reopen": "Close it or create it again now and then, or have it write to a file.",
+}
+# What happens on the line, where that is not that a holder grows.
+_ON_THE_LINE = {
+    "garbage-cycles": "The cycle is closed",
+    "copy-on-write": "It is built",
+    **dict.fromkeys(("recompilation", "retracing"), "That happens"),
+    **dict.fromkeys(("native-memory", "outside-malloc", "framework-cache"), "It is allocated, and not freed,"),
+}
+_RAREST_ENTRIES = 0.005  # a step; a container that gains fewer grows inside its entries
+
+
+def describe_diagnosis(conclusion: Conclusion, evidence: Evidence) -> Diagnosis:
+    words = _Formatter(evidence)
+    diagnosis, *others = [_describe(each, evidence, words) for each in conclusion.findings] or [Diagnosis()]
+    diagnosis.evidence += [words.sentence(each.fact) for each in conclusion.doubts]
+    diagnosis.ruled_out = [words.sentence(each.fact) for each in conclusion.ruled_out]
+    diagnosis.also = others
+    return diagnosis
+
+
+def _describe(finding: Finding, evidence: Evidence, words: "_Formatter") -> Diagnosis:
+    diagnosis = Diagnosis(
+        cause=finding.cause.name,
+        bytes=round(finding.bytes) or None,
+        holder=words.sentence(finding.holder) if isinstance(finding.holder, Fact) else finding.holder,
+        confirmed=finding.confirmed,
+        evidence=list(map(words.sentence, finding.facts)),
+        fix=words.sentence(finding.fix) if finding.fix else FIXES[finding.cause.name],
+    )
+    if finding.blame:
+        site, caller, seen = finding.blame
+        verb = _ON_THE_LINE.get(finding.cause.name, "It grows" if finding.holder else "They are handed over")
+        called = f", called from {caller.label}" if caller and caller != site else ""
+        how = "" if seen else " (found in the source, not seen as it ran)"
+        diagnosis.evidence.append(f"{verb} at {site.label}{called}{how}.")
+        diagnosis.file, diagnosis.line, diagnosis.code = (
+            site.file,
+            site.line,
+            code_at(evidence.inspection, site) or None,
+        )
+    return diagnosis
+
+
+def _introduce(holder: Holder) -> str:
+    home = f"{holder.function}()" if holder.function else os.path.basename(holder.file)
+    if holder.path.startswith("<") or (not holder.function and holder.file not in holder.own_files):
+        home = ""  # the path begins with a class's or a library's name
+    return f"`{holder.path}`{f' in {home}' if home else ''}"
+
+
+class _Formatter(string.Formatter):
+    def __init__(self, evidence: Evidence) -> None:
+        self._axis, self._unit = evidence.axis, evidence.axis.unit
+        self._entry_kind = ""
+
+    def sentence(self, fact: Fact) -> str:
+        self._entry_kind = getattr(fact.values.get("holder"), "entry_kind", "")
+        return self.vformat(SENTENCES[fact.kind], (), fact.values)
+
+    def format_field(self, value: Any, format_spec: str) -> Any:
+        match format_spec:
+            case "size":
+                return format_size(value)
+            case "rate":
+                return f"{format_size(value)} a {self._unit}"
+            case "number" | "rounded":
+                return format_number(round(value) if format_spec == "number" else float(f"{value:.2g}"))
+            case "often":
+                return how_often(value, self._unit)
+            case "entries":
+                kind = f" ({self._entry_kind})" if self._entry_kind else ""
+                gained = self._gained(value, f"entry{kind}", f"entries{kind}") if value >= _RAREST_ENTRIES else ""
+                return gained and f" It gains {gained}."
+            case "nodes":
+                return self._gained(value, "node", "nodes")
+            case "paces":
+                return ", ".join(f"`{path}` ({self.format_field(pace, 'rate')})" for path, pace in value)
+            case "position":
+                return position(self._axis, value)
+            case "function":
+                return value or "Code"
+            case "examples":
+                return ", ".join(value[:3])
+        return _introduce(value) if isinstance(value, Holder) else format(value, format_spec)
+
+    def _gained(self, pace: float, one: str, many: str) -> str:
+        count = float(f"{pace:.2g}")
+        return (
+            f"{format_number(count)} {many} a {self._unit}"
+            if count >= 1.5
+            else f"1 {one} {how_often(min(1, pace), self._unit)}"
+        )

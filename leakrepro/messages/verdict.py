@@ -1,0 +1,160 @@
+"""The one plain sentence that goes with a verdict."""
+
+from msgspec.structs import replace
+
+from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.trend.axis import TICK_SECONDS, Axis
+from leakrepro.analysis.trend.readings import Caveat, LayerTrend, bytes_by_step
+from leakrepro.analysis.trend.shape import Trend
+from leakrepro.analysis.trend.verdict import Assessment, Ground
+from leakrepro.record import layers
+from leakrepro.record.model import Device, Label, Verdict
+from leakrepro.units import format_duration, format_size, plural
+
+
+def describe_verdict(found: Assessment) -> Verdict:
+    words, verdict = _Wording(found), found.verdict
+    if found.ground is Ground.DESCRIPTORS and (leak := verdict.descriptors):
+        reason = f"Open files keep piling up: it leaks {leak.pace}, and {leak.open:,} are open at the end"
+    elif found.measurement.steps == 0 and found.measurement.outcome == "completed":
+        reason = "No step was marked; loop over probe.steps(), or call probe.step() after each one"
+    elif verdict.label == "inconclusive":
+        reason = f"{words.ground()}; {words.next_step(verdict.suggested_steps or th.LONG_PHASE)}"
+    else:
+        reason = words.ground()
+    return replace(verdict, reason=f"{reason}.")
+
+
+def position(axis: Axis, at: float) -> str:
+    return f"second {axis.seconds(at):,.1f}" if axis.by_time else f"step {round(at):,}"
+
+
+def _subject(layer: str) -> str:
+    title = "memory in Python's small objects (estimated)" if layer == layers.OBJECTS else layers.TITLES[layer]
+    return title[0].upper() + title[1:]
+
+
+class _Wording:
+    """Each sentence comes without its full stop, as advice may follow."""
+
+    def __init__(self, found: Assessment) -> None:
+        self.found, self.measurement, self.axis = found, found.measurement, found.axis
+
+    def ground(self) -> str:
+        found, verdict = self.found, self.found.verdict
+        ran_out = f"ran out after {self._at(self.measurement.steps)}"
+        match found.ground:
+            case Ground.TREND if found.deciding:
+                is_fatal = verdict.label == "leak" and self.measurement.exhausted == found.device
+                return self.finding(verdict.label, found.deciding, found.trends) + f", and it {ran_out}" * is_fatal
+            case Ground.RAN_OUT_FAST:
+                too_soon = "" if verdict.label == "leak" else ", too soon to tell a leak from warm-up"
+                return f"{_subject(verdict.layer or '')} grew by {verdict.pace} until it {ran_out}{too_soon}"
+            case Ground.RAN_OUT_WITHOUT_GROWTH | Ground.RAN_OUT_WITH_SMALL_LEAK:
+                is_leaking = found.ground is Ground.RAN_OUT_WITH_SMALL_LEAK
+                return self.oversized(found.device, found.deciding if is_leaking else None)
+            case Ground.FAILED_EARLY:
+                return "It failed before any step was seen, so its level curve proves nothing"
+        return self.short_run(found.device)
+
+    def _at(self, at: float) -> str:
+        return position(self.axis, at)
+
+    def _span(self, length: float) -> str:
+        return format_duration(length * TICK_SECONDS) if self.axis.by_time else plural(length, "step")
+
+    def _rate(self, size: float) -> str:
+        return format_size(size / TICK_SECONDS if self.axis.by_time else size)
+
+    def _pace(self, size: float) -> str:
+        return f"{self._rate(size)} a {self.axis.unit}"
+
+    def finding(self, label: Label, finding: LayerTrend, findings: list[LayerTrend]) -> str:
+        shape, subject = finding.shape, _subject(finding.layer)
+        growth, pace = format_size(shape.growth), self._pace(shape.rate.value)
+        since = f"{growth} since {self._at(shape.start)}"
+        if label == "leak":
+            low, high = self._rate(shape.rate.low), self._rate(shape.rate.high)
+            verb = "peaks ever higher" if shape.peaks_only else "is still growing at the end"
+            if shape.resting:
+                verb = "has paused for now, but grows in bursts while kept objects pile up"
+            sentence = (
+                f"{subject} {verb}, by {pace}{'' if low == high else f' (95% interval {low} to {high})'}: {since}"
+            )
+            most = max(findings, key=lambda other: other.shape.growth)
+            if most.shape.growth > max(3 * shape.growth, th.RESIDENT.jump):
+                sentence += f", while {layers.TITLES[most.layer]} grew by {format_size(most.shape.growth)}"
+            return sentence
+        if label == "plateau":
+            began = "at" if shape.end - shape.start <= 1 else f"from {self._at(shape.start)} to"
+            level = self._span(self.measurement.steps - shape.end)
+            return f"{subject} grew by {growth} {began} {self._at(shape.end)}, then held level for {level}"
+        if label == "stable":
+            return self._stable(finding, findings)
+        doubts = {
+            Caveat.FILLS_RESERVED: f"grew by {since}, but only by filling memory that was reserved earlier, so it may stop",
+            Caveat.MAY_SETTLE: f"grew by {since}, which an allocator may take as it warms up",
+            Caveat.MAY_BE_START_UP: f"grew by {since}, but with no steps found, that may all be start-up",
+            Caveat.MAY_BE_GARBAGE: f"grew by {since}, which may be garbage that Python has yet to collect",
+            Trend.SLOWING: f"grew by {since} but has slowed to {pace}, so it may yet level off",
+            Trend.LATE_RISE: f"grew by {since}, and rose too close to the end to tell whether it goes on",
+            Trend.JUMPS: f"grew by {since} in a few jumps, and may jump again",
+            Trend.FAINT: f"rises by {pace}, but {since} is too little to be sure",
+            Trend.MASKED: "seems to drift upward, but by less than it rises and falls",
+            Trend.SPARSE: f"grew by {since}, but there are too few readings to show how",
+            Trend.NOISY: "varies too much to show a trend",
+        }
+        return f"{subject} {doubts[finding.caveat or shape.trend]}"
+
+    def _stable(self, finding: LayerTrend, findings: list[LayerTrend]) -> str:
+        shape = finding.shape
+        sentence = f"{_subject(finding.layer)} is level from {self._at(shape.warmup)} to the end"
+        if shape.swing >= th.IN_USE.jump:
+            sentence += f", apart from swings of {format_size(shape.swing)} that it gives back"
+        sentence += f", growing by at most {self._pace(max(1, shape.rate.high))}"
+        if not finding.sharp:
+            marking = self.measurement.step_source in ("loop", "time") and self.measurement.samples.step
+            advice = ", which marking steps with leakrepro.step() would show" if marking else ""
+            return f"{sentence}; a small leak could still hide in malloc's free space{advice}"
+        for other in findings:
+            if other is not finding and not other.sharp and other.shape.growth >= th.RESIDENT.sustained:
+                settled = format_size(other.shape.growth)
+                return f"{sentence}; {layers.TITLES[other.layer]} rose by {settled}, which is normal during warm-up"
+        return sentence
+
+    def next_step(self, steps: int | None) -> str:
+        measurement = self.measurement
+        by_outcome = {
+            "out-of-memory": "run it with more memory or a smaller model, so that it gets further",
+            "timeout": "run it again with a longer --timeout",
+            "crashed": "fix the crash and run it again",
+            "interrupted": "let it run longer",
+        }
+        if measurement.outcome in by_outcome or measurement.uncaught:
+            return by_outcome.get(measurement.outcome, by_outcome["crashed"])
+        if self.axis.by_time:
+            return "watch it for longer, or mark its steps with leakrepro.step()"
+        if measurement.settings.steps is None or measurement.steps < measurement.settings.steps:
+            return f"make its loop run for {steps:,} steps"
+        return f"run it again with --steps {steps}"
+
+    def short_run(self, device: Device) -> str:
+        measurement = self.measurement
+        if self.axis.by_time:
+            return "No steps were found, and it ran too briefly to judge against time"
+        gpu_layers = (layers.GPU_ALLOCATED, layers.GPU_PROCESS)
+        if device == "gpu" and measurement.steps and not any(bytes_by_step(measurement, la)[0] for la in gpu_layers):
+            return "Neither the framework nor NVML showed this run's GPU memory"
+        if measurement.steps >= th.MIN_POINTS:
+            return f"Its {measurement.steps:,} steps went by too fast for enough readings"
+        return f"It takes {th.MIN_POINTS} steps to show a trend, and there were {measurement.steps}"
+
+    def oversized(self, device: Device, small_leak: LayerTrend | None) -> str:
+        sentence = f"It ran out of {'GPU memory' if device == 'gpu' else 'memory'}"
+        if self.measurement.steps == 0:
+            return f"{sentence} before the end of its first step, so it is too large as it stands"
+        sentence += f" in {self._at(self.measurement.steps + 1)}"
+        if small_leak:
+            leaked = format_size(small_leak.shape.growth)
+            return f"{sentence}, which the {leaked} that leaked before is too little to explain"
+        return f"{sentence} with no sustained growth before that, so it needs more at once than there is"
