@@ -1,22 +1,28 @@
 import json
 import signal
 from datetime import date
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from packaging.version import Version
 
-from leakrepro.analysis.sides import GrowthLine, PeakLine, Undecided, draw_line
+from leakrepro.analysis.bisection import GrowthLine, PeakLine, draw_line
+from leakrepro.analysis.refusal import Refusal
 from leakrepro.errors import BadInputError, CannotMeasureError
 from leakrepro.experiments.bisect import bisect
-from leakrepro.experiments.search import in_range
+from leakrepro.experiments.cache import RunCache
+from leakrepro.experiments.releases import Releases, in_range
+from leakrepro.messages.bisection import why_skipped
 from leakrepro.record.bisection import Bisection
 from leakrepro.record.storage import convert_document, read_document
 from leakrepro.runner.envs.pythons import Python
 from leakrepro.runner.envs.releases import Release, list_releases
 from leakrepro.units import KIB, MIB
 from leakrepro.views.bisection import bisection_digest
+from leakrepro.workload.command import Command
+from leakrepro.workload.options import Options
 from tests import package_index
 from tests.package_index import assert_no_secret, wheel
 from tests.support import record_of, unwrapped
@@ -126,6 +132,16 @@ def test_it_resumes_after_an_interruption_and_then_forgets(cli, toy, index):
     assert list((cli.folder / "state" / "bisections").iterdir()) == []
 
 
+def test_without_an_end_it_takes_the_newest_release_that_can_be_installed(cli, toy, index):
+    publish(index, {"1.0": 0, "1.1": 256})
+    index.publish("tinynet", "1.2", "2020-04-01", requires=["nothing"])
+    index.publish("tinynet", "1.3", "2020-05-01", tag="cp36-none-any")
+    found = cli.json("bisect", toy, "--package", "tinynet", "--from", "1.0", "--steps", 40)
+    assert (found["versions"], found["boundary"]["after"]) == (["1.0", "1.1"], "1.1")
+    assert "tinynet 1.3, cannot be installed" in found["warnings"][0]
+    assert "ends at 1.1" in found["warnings"][0]
+
+
 def test_another_copy_of_the_package_is_noticed(cli, toy, index):
     publish(index, {"1.0": 0, "1.1": 256})
     cli.write("own/tinynet.py", "KIB = 0")
@@ -180,25 +196,25 @@ LEAKING, RESIDUE, FLAT = growing(15 * MIB), growing(150 * KIB), growing(0)
 CRASHED = growing(0, outcome="crashed", ending="It crashed.")
 
 
-class Replay:
+class Replay(Releases):
     """Stands in for the runs, so that many histories can be searched."""
-
-    package, title, resumed, python = "tinynet", "made up", 0, Python("python", "3.11.7", [])
 
     def __init__(self, records, second_runs=None):
         self.releases = [
             Release(Version(f"1.{place // 4}.{place % 4}"), date(2020, 1, 1), False, None, frozenset())
             for place in range(len(records))
         ]
+        with mock.patch("leakrepro.experiments.releases.choose_python", return_value=Python("python", "3.11.7", [])):
+            super().__init__("tinynet", self.releases, Command(["made-up"]), Options(), RunCache("unused"))
         self.records, self.second_runs, self.runs = records, second_runs or {}, 0
 
-    def run(self, release, again=False, as_of=None):
+    def run(self, version, again=False, as_of=None):
         self.runs += 1
-        place = self.releases.index(release)
+        place = self.versions.index(version)
         return self.second_runs.get(place, self.records[place]) if again else self.records[place]
 
     def bisect(self):
-        return bisect(self, self.releases, None, False)
+        return bisect(self, None, False)
 
 
 @given(st.integers(1, 20), st.integers(1, 20), st.sets(st.integers(1, 38)), st.booleans())
@@ -243,9 +259,11 @@ def test_rates_decide_where_labels_agree():
 def test_unsure_growth_is_not_taken_for_either_side():
     unsure = growing(MIB)
     unsure.verdict.interval = (0.5 * MIB, 2.0 * MIB)
-    with pytest.raises(Undecided, match="either side"):
+    with pytest.raises(Refusal) as caught:
         GrowthLine(MIB, "step").affected(unsure)
+    assert "either side" in why_skipped(caught.value)
     unsure.verdict.label, unsure.verdict.layer = "inconclusive", "anon"
     assert draw_line([unsure, FLAT]) is None
-    with pytest.raises(Undecided, match="below --max-peak"):
+    with pytest.raises(Refusal) as caught:
         PeakLine(500 * MIB).affected(growing(0, outcome="out-of-memory"))
+    assert "below --max-peak" in why_skipped(caught.value)

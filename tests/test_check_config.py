@@ -43,7 +43,7 @@ def plan(tmp_path, monkeypatch):
 def test_spellings_mean_the_same(plan, content):
     (check,) = plan(content).checks
     assert (check.name, check.expect, check.max_peak, check.max_growth) == ("toy", "no-leak", 4 * GIB, 64 * KIB)
-    assert check.workload.knobs["kib"] == 3
+    assert check.workload.values["kib"] == 3
     assert check.defined_at.line == 1
 
 
@@ -138,7 +138,7 @@ def test_shards_hold_every_check_once():
 def test_the_catalogue_runs_each_variant_as_declared():
     for check in plan_catalog(None, {}).checks:
         variant = check.workload.scenario.metadata.variants[check.name.partition("/")[2]]
-        assert variant.knobs.items() <= check.workload.knobs.items()
+        assert variant.knobs.items() <= check.workload.values.items()
         assert (check.expect, check.skip) == (variant.expect, None)
 
 

@@ -9,7 +9,7 @@ import pytest
 from leakrepro.experiments.check import trial
 from leakrepro.experiments.check.definition import define_check, read_keys
 from leakrepro.experiments.check.gate import run_checks
-from leakrepro.experiments.single import SavedRun
+from leakrepro.experiments.run import SavedRun
 from leakrepro.record.model import Verdict
 from leakrepro.units import KIB, MIB
 from tests.support import KEEPER, record_of
@@ -40,10 +40,10 @@ def decide(tmp_path, monkeypatch):
     def decide(*runs, update=False, **keys):
         waiting = list(runs)
 
-        def run_scenario(selection, options, display):
+        def run_workload(workload, options, display):
             return SavedRun(waiting.pop(0)(options.steps), Path("record.json"), Path("log"))
 
-        monkeypatch.setattr(trial, "run_scenario", run_scenario)
+        monkeypatch.setattr(trial, "run_workload", run_workload)
         check = define_check(read_keys({"scenario": "toy.py", "steps": 100, **keys}), tmp_path)
         (checked,) = run_checks([check], tmp_path / "baseline.json", update)
         assert not waiting, "a run was not asked for"

@@ -12,13 +12,13 @@ from leakrepro.catalog.scenario import find_scenario
 from leakrepro.catalog.selection import select
 from leakrepro.cli.options import parse_date
 from leakrepro.errors import BadInputError, CannotMeasureError
-from leakrepro.experiments.environments import interpreter_for_command, interpreter_for_scenario
-from leakrepro.experiments.options import Options
 from leakrepro.runner.envs import cache
 from leakrepro.runner.envs.indexes import configured_indexes, pip_settings
 from leakrepro.runner.envs.pythons import choose_python, describe_python
 from leakrepro.runner.envs.requirements import combine, without_credentials
 from leakrepro.units import MIB
+from leakrepro.workload.environments import interpreter_for_command, interpreter_for_scenario
+from leakrepro.workload.options import Options
 from tests import package_index
 from tests.package_index import assert_no_secret, wheel
 from tests.support import unwrapped, wait_until

@@ -1,5 +1,6 @@
 """Laws, ranges and budgets, on seeded simulations whose truth is known."""
 
+import contextlib
 import itertools
 
 import numpy as np
@@ -7,8 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from leakrepro.analysis.forecast import Span, fit_budget, predict
-from leakrepro.analysis.scaling import NoLaw, Scaling
+from leakrepro.analysis.refusal import Refusal
+from leakrepro.analysis.scaling import Scaling, Span
+from leakrepro.experiments.sweep import budget_for, prediction_for
+from leakrepro.messages.sweep import why_refused
 from leakrepro.record.sweep import Point
 from leakrepro.units import MIB
 
@@ -25,6 +28,13 @@ def points_of(grid, mib, noise=0.0, rng=None):
 
 def point(knobs, mib, outcome="completed"):
     return Point(knobs=knobs, outcome=outcome, label="stable", peak_bytes=round(mib * MIB))
+
+
+@contextlib.contextmanager
+def refused(words):
+    with pytest.raises(Refusal) as caught:
+        yield
+    assert words in why_refused(caught.value)
 
 
 def scaling_of(grid, mib, noise=0.0, rng=None, extra=()):
@@ -71,8 +81,8 @@ def test_the_range_covers_a_real_run_at_four_times_the_size(grid, mib, noise):
     covered = []
     for _ in range(60):
         try:
-            prediction = predict(scaling_of(grid, mib, noise, rng), target)
-        except NoLaw:
+            prediction = prediction_for(scaling_of(grid, mib, noise, rng), target)
+        except Refusal:
             continue
         if prediction.peak_bytes:
             real = mib(**target) * MIB * (1 + noise * rng.normal())
@@ -83,7 +93,7 @@ def test_the_range_covers_a_real_run_at_four_times_the_size(grid, mib, noise):
 
 
 def test_a_clean_line_gets_a_narrow_range():
-    prediction = predict(scaling_of(ONE, lambda x: 300 + 5 * x, noise=0.001), {"x": 800})
+    prediction = prediction_for(scaling_of(ONE, lambda x: 300 + 5 * x, noise=0.001), {"x": 800})
 
     assert prediction.peak_bytes == pytest.approx(4300 * MIB, rel=0.01)
     assert prediction.high_bytes - prediction.low_bytes < 0.15 * prediction.peak_bytes
@@ -102,17 +112,17 @@ def test_a_clean_line_gets_a_narrow_range():
 )
 @pytest.mark.parametrize("grid", [ONE, FIVE], ids=["3", "5"])
 def test_a_poor_fit_predicts_nothing(grid, mib):
-    with pytest.raises(NoLaw, match="Add more"):
+    with refused("Add more"):
         scaling_of(grid, mib, noise=0.001)
 
 
 def test_a_knob_with_no_visible_effect_is_not_trusted_far_out():
     scaling = scaling_of({"x": [1, 2, 3]}, lambda x: 20)
 
-    assert predict(scaling, {"x": 6}).peak_bytes == pytest.approx(20 * MIB)
-    assert "allow anything" in predict(scaling, {"x": 300}).refusal
-    assert "100 times" in predict(scaling, {"x": 301}).refusal
-    assert fit_budget(scaling, 1000 * MIB, {}, Span()).limited_by == "evidence"
+    assert prediction_for(scaling, {"x": 6}).peak_bytes == pytest.approx(20 * MIB)
+    assert "allow anything" in prediction_for(scaling, {"x": 300}).refusal
+    assert "100 times" in prediction_for(scaling, {"x": 301}).refusal
+    assert budget_for(scaling, 1000 * MIB, {}, Span()).limited_by == "evidence"
 
 
 def test_running_out_is_a_lower_bound():
@@ -122,20 +132,20 @@ def test_running_out_is_a_lower_bound():
     killed_early = scaling_of(ONE, line, extra=[point({"x": 800}, 500, "out-of-memory")])
     assert killed_early.law().terms[0].bytes == pytest.approx(MIB)
 
-    with pytest.raises(NoLaw, match="x=250 ran out of memory at 500 MiB"):
+    with refused("x=250 ran out of memory at 500 MiB"):
         scaling_of(ONE, line, extra=[point({"x": 250}, 500, "out-of-memory")])
-    with pytest.raises(NoLaw, match="there are 2"):
+    with refused("there are 2"):
         scaling_of({"x": [50, 100]}, line, extra=[point({"x": 800}, 500, "out-of-memory")])
 
     just_above = scaling_of(ONE, line, extra=[point({"x": 400}, 510, "out-of-memory")])
-    assert predict(just_above, {"x": 400}).low_bytes >= 510 * MIB
-    assert fit_budget(just_above, 509 * MIB, {}, Span()).largest["x"] < 400
+    assert prediction_for(just_above, {"x": 400}).low_bytes >= 510 * MIB
+    assert budget_for(just_above, 509 * MIB, {}, Span()).largest["x"] < 400
 
 
 @given(budget=st.integers(320, 20_000), whole=st.booleans())
 def test_the_largest_fits_and_wastes_little(budget, whole):
     grid = ONE if whole else {"x": [50.0, 100.0, 200.0]}
-    found = fit_budget(scaling_of(grid, lambda x: 300 + 5 * x), budget * MIB, {}, Span())
+    found = budget_for(scaling_of(grid, lambda x: 300 + 5 * x), budget * MIB, {}, Span())
 
     assert type(found.largest["x"]) is (int if whole else float)
     assert 0.96 * budget <= 300 + 5 * found.largest["x"] <= budget
@@ -144,10 +154,10 @@ def test_the_largest_fits_and_wastes_little(budget, whole):
 
 def test_a_budget_holds_the_second_knob_and_respects_the_first_ones_range():
     scaling = scaling_of(TWO, lambda x, y: 300 + x * y / 4)
-    found = fit_budget(scaling, 1500 * MIB, {"y": 6}, Span())
+    found = budget_for(scaling, 1500 * MIB, {"y": 6}, Span())
 
     assert found.largest == {"x": pytest.approx(800, rel=0.03), "y": 6}
     assert [each["x"] for each in found.alternatives] == pytest.approx([1600, 800, 400], rel=0.03)
-    capped = fit_budget(scaling, 1500 * MIB, {"y": 6}, Span(high=512))
+    capped = budget_for(scaling, 1500 * MIB, {"y": 6}, Span(high=512))
     assert (capped.largest["x"], capped.limited_by) == (512, "knob")
-    assert "Even x=1 y=6 needs about 302 MiB" in fit_budget(scaling, 200 * MIB, {"y": 6}, Span()).refusal
+    assert "Even x=1 y=6 needs about 302 MiB" in budget_for(scaling, 200 * MIB, {"y": 6}, Span()).refusal

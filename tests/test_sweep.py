@@ -7,14 +7,14 @@ import pytest
 
 from leakrepro.analysis import allocator
 from leakrepro.catalog.scenario import find_scenario
-from leakrepro.catalog.selection import select
-from leakrepro.experiments import points
+from leakrepro.experiments import cache
 from leakrepro.experiments.grid import read_targets
-from leakrepro.experiments.options import Options
-from leakrepro.experiments.single import SavedRun
+from leakrepro.experiments.run import SavedRun
 from leakrepro.experiments.sweep import Questions, run_sweep
 from leakrepro.record.storage import save_document
 from leakrepro.units import GIB, MIB
+from leakrepro.workload.options import Options
+from leakrepro.workload.scenario import ScenarioWorkload
 from tests.support import record_of, unwrapped, wait_until
 
 TABLE = """
@@ -121,14 +121,16 @@ def test_a_miss_is_not_tested_with_a_setting_that_it_already_had(cli):
 def test_reaching_beyond_a_heap_full_of_holes_is_flagged(
     cli, table, monkeypatch, free_share, target, environment, warned
 ):
-    def run_scenario(selection, options, out, display):
-        size = 10 * MIB * selection.knobs["rows"]
+    def run_workload(workload, options, out, display):
+        size = 10 * MIB * workload.values["rows"]
         record = record_of(heap_free=[free_share * size] * 20, peak_bytes=GIB + size, environment=environment)
         return SavedRun(record, cli.folder, cli.folder)
 
-    monkeypatch.setattr(points, "run_scenario", run_scenario)
-    runner = points.PointRunner(select(find_scenario(table, cli.folder)), Options())
-    sweep = run_sweep(runner, {"rows": [10, 20, 40]}, Questions([{"rows": target}]))
+    monkeypatch.setattr(cache, "run_workload", run_workload)
+    workload = ScenarioWorkload(find_scenario(table, cli.folder))
+    sweep = run_sweep(
+        workload, Options(), cache.RunCache("sweeps"), {"rows": [10, 20, 40]}, Questions([{"rows": target}])
+    )
 
     assert any("follows no law" in warning for warning in sweep.warnings) == warned
 
@@ -185,37 +187,37 @@ def pretend(cli, table, monkeypatch):
     """A runner for the GPU that this machine may lack. Gives it with the rows that it ran and its packages."""
     ran, packages = [], {"torch": "2.0"}
 
-    def run_scenario(selection, options, out, display):
-        rows = selection.knobs["rows"]
+    def run_workload(workload, options, out, display):
+        rows = workload.values["rows"]
         ran.append(rows)
         record = record_of(live=[MIB] * 20, peak_bytes=GIB, gpu_peak_bytes=(500 + 10 * rows) * MIB, packages=packages)
         save_document(record, path := cli.folder / out)
         return SavedRun(record, path, path)
 
-    monkeypatch.setattr(points, "run_scenario", run_scenario)
-    base = select(find_scenario(table, cli.folder))
-    return lambda: points.PointRunner(base, Options(device="gpu")), ran, packages
+    monkeypatch.setattr(cache, "run_workload", run_workload)
+    base = ScenarioWorkload(find_scenario(table, cli.folder))
+    return lambda: (base, Options(device="gpu"), cache.RunCache("sweeps")), ran, packages
 
 
 @pytest.mark.parametrize(("memory", "expected"), [("gpu", 1500 * MIB), ("host", GIB)])
 def test_either_memory_can_be_fitted(pretend, memory, expected):
-    sweep = run_sweep(pretend[0](), {"rows": [10, 20, 40]}, Questions([{"rows": 100}]), memory)
+    sweep = run_sweep(*pretend[0](), {"rows": [10, 20, 40]}, Questions([{"rows": 100}]), memory)
 
     assert sweep.predictions[0].peak_bytes == pytest.approx(expected)
 
 
 def test_verifying_a_swept_size_runs_it_again(pretend):
     runner, ran, _ = pretend
-    sweep = run_sweep(runner(), {"rows": [10, 20, 40]}, Questions([{"rows": 20}], verify=True), "gpu")
+    sweep = run_sweep(*runner(), {"rows": [10, 20, 40]}, Questions([{"rows": 20}], verify=True), "gpu")
 
     assert (ran, sweep.warnings) == ([10, 20, 40, 20], [])
 
 
 def test_points_from_before_an_upgrade_are_run_again(pretend):
     runner, ran, packages = pretend
-    run_sweep(runner(), {"rows": [10, 20]}, Questions())
+    run_sweep(*runner(), {"rows": [10, 20]}, Questions())
     packages["torch"] = "2.1"
-    run_sweep(runner(), {"rows": [10, 20, 40]}, Questions())
+    run_sweep(*runner(), {"rows": [10, 20, 40]}, Questions())
 
     assert ran == [10, 20, 40, 10, 20]
 
@@ -229,7 +231,7 @@ def test_points_from_before_an_upgrade_are_run_again(pretend):
     ],
 )
 def test_sizes_to_predict_read_as_people_type_them(cli, table, texts, expected):
-    targets = read_targets(find_scenario(table, cli.folder), texts, {"rows": 1, "copies": 3})
+    targets = read_targets(ScenarioWorkload(find_scenario(table, cli.folder)), texts, {"rows": 1, "copies": 3})
 
     assert [(target["rows"], target["copies"]) for target in targets] == expected
 

@@ -1,31 +1,41 @@
-"""Find the law by which a peak follows one or two knobs, and how far it can be trusted."""
+"""Find the law by which a peak follows one or two knobs, and predict from it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from leakrepro.analysis.refusal import Refusal
 from leakrepro.analysis.spread import t95
-from leakrepro.record.sweep import Knobs, Law, Point, Term, spell
-from leakrepro.units import KIB, MIB, format_size
+from leakrepro.record import layers
+from leakrepro.record.model import Record
+from leakrepro.record.sweep import Budget, Knobs, Law, Number, Point, Prediction, Term, spell
+from leakrepro.units import KIB, MIB
 
 Array = NDArray[np.float64]
 Powers = tuple[int, ...]  # one for each knob
 
-MIN_VALUES = 3
+MIN_VALUES = 3  # two fix a line, and the third tests it
 # Peaks of like runs differ by at least this much, however well a few points happen to line up.
 LEAST_NOISE = 100 * KIB
 LEAST_NOISE_SHARE = 0.001
-LEAST_MARGIN = 0.01
-BEND_MARGIN = 2.5  # standard errors
+LEAST_MARGIN = 0.01  # of a prediction, since a larger run varies by more than the points do
+BEND_MARGIN = 2.5  # standard errors; enough for the ranges to cover 90% of simulated runs
 # A fit is poor if its held-out error is above both these shares: of the rise across the points, and of their level.
 POOR_OF_RISE = 0.1
 POOR_OF_LEVEL = 0.02
 # A line that starts flat, under the peak of start-up, looks roughly like a parabola, so a square has to fit better.
 POOR_SQUARE = 0.02
-AS_GOOD = 1.5  # times the best held-out error
+SQUARE_NOISE = 5  # times the noise; a square that misses by less is as good as any law can be
+AS_GOOD = 1.5  # times the best held-out error; so few points cannot rank laws that are closer
+MAX_REACH = 100  # times the largest value that was measured; further out, other terms decide the peak
+WIDEST = 2  # the top of a range against the prediction; a wider range is of no use for planning
+FLOAT_STEP = 1.02  # the next value of a float knob, whose answer has three digits
+# A run has reached its peak if its second half adds less than both. Less would not move a prediction by 5%.
+SETTLED_SHARE = 0.005
+SETTLED_BYTES = MIB
 
 _X, _Y, _XY, _XX, _YY, _XXY, _XYY = (1, 0), (0, 1), (1, 1), (2, 0), (0, 2), (2, 1), (1, 2)
 _LAWS: dict[int, list[Sequence[Powers]]] = {
@@ -37,10 +47,6 @@ _LAWS: dict[int, list[Sequence[Powers]]] = {
         *([_XX, _Y], [_X, _YY], [_X, _XX], [_Y, _YY], [_XX, _XY], [_YY, _XY], [_XY, _XXY], [_XY, _XYY]),
     ],
 }
-
-
-class NoLaw(Exception):
-    """Says why, and what to run instead."""
 
 
 class Estimate(NamedTuple):
@@ -78,7 +84,7 @@ def _squared(terms: Sequence[Powers]) -> bool:
 
 
 class Scaling:
-    """Raises NoLaw if there are too few points, or no law predicts them."""
+    """Raises Refusal if there are too few points, or no law predicts them."""
 
     def __init__(self, names: Sequence[str], points: Sequence[Point]) -> None:
         self.names = list(names)
@@ -86,8 +92,8 @@ class Scaling:
         self._bounds = [point for point in points if point.bounded]
         for name in names:
             if (count := len({point.knobs[name] for point in self.measured})) < MIN_VALUES:
-                advice = "Add smaller values, or raise --memory-limit." if self._bounds else "Add more."
-                raise NoLaw(f"A law needs {MIN_VALUES} values of {name} that complete, and there are {count}. {advice}")
+                reason = "few-fit-in-memory" if self._bounds else "few-values"
+                raise Refusal(reason, needed=MIN_VALUES, knob=name, count=count)
         self._places = np.array([self._place(point.knobs) for point in self.measured])
         self._peaks = np.array([point.peak_bytes for point in self.measured], dtype=float)
         self._noise = max(LEAST_NOISE, LEAST_NOISE_SHARE * self._peaks.mean())
@@ -105,25 +111,18 @@ class Scaling:
         scored = [(self._held_out_error(fit.terms), fit) for fit in fits if (fit.coefficients[1:] > 0).all()]
         best = min(error for error, _ in scored)
         if best > self._tolerance:
-            raise NoLaw(
-                f"No constant, linear, product or quadratic law that rises with {' and '.join(self.names)} fits: "
-                f"the best misses held-out points by {format_size(best)}, and {format_size(self._tolerance)} would do. "
-                "Add more values, nearer the size in question."
-            )
+            raise Refusal("poor-fit", miss_bytes=best, allowed_bytes=self._tolerance)
         good = [
             (error, fit) for error, fit in scored if error <= min(self._tolerance, AS_GOOD * best + 2 * self._noise)
         ]
         possible = [(error, fit) for error, fit in good if not self._contradiction(fit)]
         if not possible:
             point = self._contradiction(min(good, key=lambda pair: pair[0])[1])[0]
-            raise NoLaw(
-                f"{spell(point.knobs)} ran out of memory at {format_size(point.peak_bytes or 0)}, well above the law "
-                "of the points that completed. Raise --memory-limit to measure it."
-            )
+            raise Refusal("contradicted", point=spell(point.knobs), peak_bytes=point.peak_bytes or 0)
         # Of those that do about as well as the best, the simplest.
         error, fit = min(possible, key=lambda pair: (len(pair[1].terms), sum(map(sum, pair[1].terms)), pair[0]))
-        if _squared(fit.terms) and error > max(POOR_SQUARE * np.ptp(self._peaks), 5 * self._noise):
-            raise NoLaw("The peak bends upward, and these points do not show how. Add more values, larger if you can.")
+        if _squared(fit.terms) and error > max(POOR_SQUARE * np.ptp(self._peaks), SQUARE_NOISE * self._noise):
+            raise Refusal("unknown-bend")
         return error, fit
 
     def _held_out_error(self, terms: Sequence[Powers]) -> float:
@@ -203,3 +202,104 @@ class Scaling:
         fit = _Fit([(1,)], np.array(sizes, dtype=float)[:, None], self._peaks)
         explains = fit.scatter <= POOR_OF_RISE / 2 * np.ptp(self._peaks) and fit.coefficients[1] > 0
         return float(fit.coefficients[1]) if explains else None
+
+
+class Span(NamedTuple):
+    """The values that a knob may take, where it declares them."""
+
+    low: float | None = None
+    high: float | None = None
+
+
+def predict(scaling: Scaling, knobs: Knobs) -> Prediction:
+    """Raises Refusal if the points say too little about that size."""
+    if refusal := _too_far(scaling, knobs):
+        raise refusal
+    value, _, low, high = map(round, scaling.estimate(knobs))
+    return Prediction(knobs=knobs, peak_bytes=value, low_bytes=low, high_bytes=high)
+
+
+def _too_far(scaling: Scaling, knobs: Knobs) -> Refusal | None:
+    for name in (name for name, value in knobs.items() if abs(value) > _reach(scaling, name)):
+        return Refusal("too-far", reach=MAX_REACH, knob=name)
+    value, _, low, high = scaling.estimate(knobs)
+    if value <= 0:
+        return Refusal("below-zero")
+    return Refusal("wide-range", low_bytes=low, high_bytes=high) if high > WIDEST * value else None
+
+
+def _reach(scaling: Scaling, name: str) -> Number:
+    return MAX_REACH * max(abs(point.knobs[name]) for point in scaling.measured)
+
+
+def fit_budget(scaling: Scaling, budget: int, held: Knobs, span: Span) -> Budget:
+    """How far the first knob can go, with any second one at its value in `held`. Raises Refusal if nothing fits."""
+    name, *others = scaling.names
+    values = sorted({point.knobs[name] for point in scaling.measured})
+    kind = type(values[0])
+    # Below the points only down to 1, unless the knob says that less makes sense.
+    start = min(values[0], 1) if span.low is None else math.ceil(span.low) if kind is int else span.low
+    end = kind(min(_reach(scaling, name), math.inf if span.high is None else span.high))
+
+    def largest(rest: Knobs, cautious: bool = False) -> Knobs | None:
+        def fits(value: Number) -> bool:
+            knobs = {name: value, **rest}
+            estimate = scaling.estimate(knobs)
+            top = estimate.high if cautious else estimate.value + estimate.margin
+            return top <= budget and (value <= values[-1] or not _too_far(scaling, knobs))
+
+        seen = [
+            point.knobs[name]
+            for point in scaling.measured
+            if rest.items() <= point.knobs.items() and (point.peak_bytes or 0) <= budget
+        ]
+        # The range widens away from the points, so what fits is sought outward from one of them.
+        known = max(seen) if seen else next((v for v in (values[0], kind(start)) if fits(v)), None)
+        return None if known is None else {name: _last(fits, known, end), **rest}
+
+    rest = {other: held[other] for other in others}
+    found = largest(rest)
+    prediction = predict(scaling, found or {name: kind(start), **rest})
+    if found is None:
+        raise Refusal("nothing-fits", point=spell(prediction.knobs), peak_bytes=prediction.peak_bytes)
+    estimate = scaling.estimate(found | {name: found[name] + 1 if kind is int else found[name] * FLOAT_STEP})
+    full = estimate.value + estimate.margin > budget and any(name in term.powers for term in scaling.law().terms)
+    swept = [{other: value} for other in others for value in sorted({p.knobs[other] for p in scaling.measured})]
+    return Budget(
+        bytes=budget,
+        largest=found,
+        prediction=prediction,
+        cautious=largest(rest, cautious=True),
+        limited_by="knob" if found[name] == span.high else "budget" if full else "evidence",
+        alternatives=[each for each in map(largest, swept) if each],
+    )
+
+
+def _last(fits: Callable[[Number], bool], good: Number, end: Number) -> Number:
+    """The last whole number that fits, or for a float the last with three digits."""
+    if end <= good or fits(end):
+        return max(good, end)
+    known, bad = good, end
+    for _ in range(80):
+        middle = (good + bad) // 2 if isinstance(good, int) else (good + bad) / 2
+        good, bad = (middle, bad) if middle == good or fits(middle) else (good, middle)
+    if isinstance(good, int) or good == 0:
+        return good
+    digits = 2 - math.floor(math.log10(abs(good)))
+    return max(known, round(math.floor(good * 10**digits) / 10**digits, digits))
+
+
+def still_rising(record: Record) -> bool:
+    """Whether more steps could raise the peak: the end of the run is higher than all of its first half."""
+    if record.outcome != "completed" or record.steps < (record.settings.steps or math.inf):
+        return False
+    least = max(SETTLED_BYTES, SETTLED_SHARE * (record.peak_bytes or 0))
+    curves = [record.samples.readings(layer) for layer in (layers.ANON, layers.GPU_ALLOCATED)]
+    curves += [record.timeline.readings(layers.TREE)] if record.processes else []
+    for steps, sizes in curves:
+        first = [size for step, size in zip(steps, sizes, strict=True) if step <= record.steps / 2]
+        last = [size for step, size in zip(steps, sizes, strict=True) if step > record.steps * 3 / 4]
+        # The median, because a reading on a timer can fall on a step's temporaries.
+        if first and last and np.median(last) - max(first) > least:
+            return True
+    return False

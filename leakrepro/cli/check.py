@@ -5,9 +5,9 @@ import typer
 from leakrepro.catalog.scenario import Scenario, find_scenario
 from leakrepro.cli import exits, options
 from leakrepro.cli.groups import option_groups
-from leakrepro.cli.knobs import ScenarioOrCommand, given_command, given_knobs
+from leakrepro.cli.knobs import ScenarioOrCommand, given_command, given_knobs, was_typed
 from leakrepro.errors import BadInputError
-from leakrepro.experiments.options import Options
+from leakrepro.workload.options import Options
 
 _EXITS = {
     "passed": exits.MEASURED,
@@ -75,6 +75,8 @@ def check(
 ) -> None:
     """Fail if a workload leaks, or outgrows its limits or its baseline.
 
+    For example: leakrepro check --steps 200 --max-peak 4GiB -- python train.py
+
     Alone, it runs every check in pyproject.toml, and flags override their keys. `check -- COMMAND` checks a command.
 
     Exits with 0 if all pass, 1 on a regression, 2 on bad configuration, 3 if something could not be measured.
@@ -106,8 +108,7 @@ def check(
 
 def _typed_options(context: typer.Context, how: Options) -> dict[str, Any]:
     """Only those that were typed, so that the rest can come from the configuration."""
-    sources = {name: context.get_parameter_source(name) for name in how.__struct_fields__}
-    return {name: getattr(how, name) for name, source in sources.items() if source and source.name == "COMMANDLINE"}
+    return {name: getattr(how, name) for name in how.__struct_fields__ if was_typed(context, name)}
 
 
 def register(app: typer.Typer) -> None:

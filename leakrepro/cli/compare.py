@@ -1,29 +1,54 @@
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from leakrepro.catalog.scenario import Scenario
 from leakrepro.cli import exits, options, series
 from leakrepro.cli.groups import option_groups
-from leakrepro.cli.knobs import given_knobs, named_scenario
+from leakrepro.cli.knobs import WorkloadCommand, given_command
 from leakrepro.cli.show import names_a_record
+from leakrepro.cli.workloads import chosen_workload, command_workload
 from leakrepro.errors import BadInputError
-from leakrepro.experiments.options import Options
+from leakrepro.workload.options import Options
+
+if TYPE_CHECKING:
+    from leakrepro.record.comparison import Comparison
+    from leakrepro.workload.base import Workload
 
 MAX_REPEAT = 50
+
+
+class CompareCommand(WorkloadCommand):
+    """Its arguments may also be records, or the knobs of --before and --after."""
+
+    def find_scenario(self, argument: str) -> Scenario | None:
+        return None if names_a_record(argument) else super().find_scenario(argument)
+
+    def has_command(self, ctx: Any, args: list[str]) -> bool:
+        if super().has_command(ctx, args):
+            return True
+        has_side = any(word.partition("=")[0] in ("--before", "--after") for word in args)
+        return has_side and "=" in (self._first_argument(ctx, args) or "")
 
 
 @option_groups(how=options.run_options)
 def compare(
     context: typer.Context,
     what: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(
-            metavar="NAME|FILE.py [VARIANT|KNOB=A,B]... | RECORD RECORD...",
-            help="A scenario and some of its variants (default: all), or saved records.",
+            metavar="NAME|FILE.py [VARIANT|KNOB=A,B]... | [KNOB=A,B]... -- COMMAND... | RECORD RECORD...",
+            help="A scenario and some of its variants (default: all), a command and its knobs, or saved records.",
         ),
-    ],
+    ] = None,
     *,
+    before: Annotated[str | None, typer.Option(metavar="'COMMAND'", help="The command before a change.")] = None,
+    after: Annotated[str | None, typer.Option(metavar="'COMMAND'", help="The command after it.")] = None,
+    commits: Annotated[
+        tuple[str, str] | None, typer.Option(metavar="A B", help="Run it at two commits of this repository.")
+    ] = None,
     repeat: Annotated[
         int, typer.Option(min=1, max=MAX_REPEAT, metavar="N", help="Run each N times, to see the spread.")
     ] = 1,
@@ -32,32 +57,119 @@ def compare(
     plot: options.Plot = None,
     json: options.Json = False,
 ) -> None:
-    """Say which fix works, from variants or saved records.
+    """Say whether a fix works, and what it costs in time.
 
-    Knobs that are given as flags apply to every variant.
+    \b
+    For example:
+      leakrepro compare cache=on,off -- python train.py --cache {cache}
+      leakrepro compare --before 'python old.py' --after 'python new.py'
+      leakrepro compare --commits main my-fix -- python train.py
+      leakrepro compare flax-lstm vary-length pad
+      leakrepro compare before.json after.json
+
+    A scenario's knobs that are given as flags apply to every variant.
     """
-    from leakrepro.experiments.compare import compare_records, compare_variants
-    from leakrepro.experiments.lineup import line_up
     from leakrepro.record.storage import choose_destination, fresh_name
     from leakrepro.views.comparison import comparison_digest
     from leakrepro.views.plot import check_plot_path
 
-    picture = check_plot_path(plot)
+    words, picture = what or [], check_plot_path(plot)
     path = choose_destination(out, fresh_name("comparison"))
-    if names_a_record(what[0]):
-        records = [Path(word).expanduser() for word in what]
-        if repeat != 1 or how != Options():
-            raise BadInputError("Saved records are not run again, so options for running do not apply. Leave them out.")
-        if path.resolve() in (record.resolve() for record in records):
-            raise BadInputError(f"{path} is one of the records to compare, so it stays. Give another --out.")
-        comparison = compare_records(records)
+    if before is not None or after is not None:
+        if before is None or after is None:
+            raise BadInputError("--before and --after go together. Give both, each with its command in quotes.")
+        if commits or given_command(context):
+            raise BadInputError("--before and --after are the two commands. Leave out --commits and what follows `--`.")
+        comparison = _compare_commands(context, {"before": before, "after": after}, words, how, repeat)
+    elif given_command(context) or not (words and names_a_record(words[0])):
+        comparison = _compare_workload(context, words, commits, how, repeat)
+    elif repeat != 1 or commits or how != Options():
+        raise BadInputError("Saved records are not run again, so options for running do not apply. Leave them out.")
     else:
-        contenders = line_up(named_scenario(context), what[1:], given_knobs(context), how)
-        comparison = compare_variants(contenders, repeat, options.live_display(), series.announce)
-    comparison.command = series.typed_command()
+        comparison = _compare_records(words, path)
+    comparison.command = series.typed_command(context)
     series.deliver(comparison, comparison_digest(comparison), path, picture, json)
     raise typer.Exit(exits.for_outcome(comparison.outcome))
 
 
+def _compare_records(words: list[str], out: Path) -> "Comparison":
+    from leakrepro.experiments.compare import compare_records
+
+    records = [Path(word).expanduser() for word in words]
+    if out.resolve() in (record.resolve() for record in records):
+        raise BadInputError(f"{out} is one of the records to compare, so it stays. Give another --out.")
+    return compare_records(records)
+
+
+def _compare_commands(
+    context: typer.Context, texts: dict[str, str], words: list[str], how: Options, repeat: int
+) -> "Comparison":
+    from leakrepro.workload.command import split_command
+    from leakrepro.workload.placeholders import read_values, require_match
+
+    commands = {side: split_command(text, f"--{side}") for side, text in texts.items()}
+    if any("=" not in word for word in words):
+        raise BadInputError("--before and --after each take one command. Put it in quotes: --before 'python old.py'.")
+    knobs = read_values(words)
+    require_match(list(commands.values()), list(knobs))
+    sides = {side: command_workload(context, argv, how, knobs) for side, argv in commands.items()}
+    return _compare_two(" and ".join(each.label for each in sides.values()), sides, words, how, repeat)
+
+
+def _compare_workload(
+    context: typer.Context, words: list[str], commits: tuple[str, str] | None, how: Options, repeat: int
+) -> "Comparison":
+    from leakrepro.experiments.compare import compare_workloads
+    from leakrepro.experiments.variants import every_combination, line_up
+    from leakrepro.workload.placeholders import read_values, require_match
+
+    name, knobs = None, {}
+    if command := given_command(context):
+        require_match([command], list(knobs := read_values(words)))
+    elif words:
+        name, *words = words
+    workload = chosen_workload(context, name, None, how, knobs)
+    if commits and name and words:
+        raise BadInputError(
+            f"--commits runs one variant of {name}. Set its knobs with flags, and leave out {words[0]}."
+        )
+    if commits:
+        return _compare_commits(workload, commits, words, how, repeat)
+    contenders = line_up(workload, words, how) if workload.variants else every_combination(workload, knobs, how)
+    return compare_workloads(workload.title, contenders, repeat, options.live_display(), series.announce)
+
+
+def _compare_commits(
+    workload: "Workload", revisions: tuple[str, str], words: list[str], how: Options, repeat: int
+) -> "Comparison":
+    from leakrepro.workload.commit import AtCommit
+    from leakrepro.workload.git import display_name, find_repository
+
+    repository = find_repository()
+    commits = {repository.resolve(revision): revision for revision in revisions}
+    cautions = repository.cautions()
+    if len(commits) < 2:
+        raise BadInputError(
+            " ".join([f"--commits: {' and '.join(revisions)} are the same commit. Give two.", *cautions])
+        )
+    sides = {display_name(name, commit): AtCommit(workload, repository, commit) for commit, name in commits.items()}
+    comparison = _compare_two(workload.label, sides, words, how, repeat)
+    comparison.warnings += cautions
+    return comparison
+
+
+def _compare_two(
+    title: str, sides: "Mapping[str, Workload]", words: list[str], how: Options, repeat: int
+) -> "Comparison":
+    from leakrepro.experiments.compare import compare_workloads
+    from leakrepro.experiments.variants import before_and_after
+
+    for word in (word for word in words if "," in word):
+        raise BadInputError(
+            f"{word} has several values, but this compares {' with '.join(sides)}. Give the knob one value."
+        )
+    return compare_workloads(title, before_and_after(sides, how), repeat, options.live_display(), series.announce)
+
+
 def register(app: typer.Typer) -> None:
-    app.command(cls=series.ScenarioOrRecordCommand)(compare)
+    app.command(cls=CompareCommand)(compare)

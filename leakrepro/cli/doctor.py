@@ -5,7 +5,10 @@ from leakrepro.views.console import make_console
 
 
 def doctor(python: options.Python = None, json: options.Json = False) -> None:
-    """Say what this machine can measure and run."""
+    """Say what this machine can measure and run.
+
+    For example: leakrepro doctor --python .venv/bin/python
+    """
     from leakrepro.runner.capabilities import find_capabilities
     from leakrepro.views.doctor import show_capabilities
 

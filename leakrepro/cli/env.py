@@ -12,7 +12,10 @@ from leakrepro.views.environments import show_environments, show_pruned
 
 
 def list_environments(json: options.Json = False) -> None:
-    """List the built environments and their sizes."""
+    """List the built environments and their sizes.
+
+    For example: leakrepro env list --json
+    """
     environments = [cache.describe(folder) for folder in cache.folders()]
     environments.sort(key=lambda environment: environment.last_used, reverse=True)
     if json:
@@ -30,7 +33,10 @@ def prune(
     ] = None,
     json: options.Json = False,
 ) -> None:
-    """Remove built environments. Those that a run is using stay."""
+    """Remove built environments. Those that a run is using stay.
+
+    For example: leakrepro env prune --unused-days 30
+    """
     known = {environment.name: environment for environment in map(cache.describe, cache.folders())}
     if unknown := [name for name in names or [] if name not in known]:
         raise BadInputError(f"There is no environment {unknown[0]!r}. `leakrepro env list` gives their names.")
@@ -46,7 +52,8 @@ def prune(
 
 
 def register(app: typer.Typer) -> None:
-    group = typer.Typer(help="List and remove built environments.", no_args_is_help=True, rich_markup_mode=None)
+    about = "List and remove built environments.\n\nFor example: leakrepro env list"
+    group = typer.Typer(help=about, no_args_is_help=True, rich_markup_mode=None)
     group.command("list")(list_environments)
     group.command()(prune)
     app.add_typer(group, name="env")

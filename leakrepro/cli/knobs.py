@@ -1,13 +1,14 @@
 """Turn a scenario's knobs into real flags of the command that names it."""
 
 import inspect
+import os
 from typing import Any
 
 import typer
 from typer.core import TyperCommand
 
 from leakrepro.catalog.knobs import Knob, flag_name
-from leakrepro.catalog.scenario import Scenario, find_scenario
+from leakrepro.catalog.scenario import Scenario, builtin_paths, find_scenario
 from leakrepro.errors import BadInputError, suggest
 from leakrepro.record.model import negated
 from leakrepro.views.console import literal
@@ -34,22 +35,36 @@ class KnobCommand(TyperCommand):
 
     def find_scenario(self, argument: str) -> Scenario | None:
         """None if the argument is something else that the command takes."""
+        if "=" in argument and not argument.endswith(".py"):
+            raise BadInputError(
+                f"{argument} gives a knob's values, but there is nothing to run. Put a scenario's name before it, "
+                f"or a command after `--`, as in `{argument} -- python train.py {{{argument.partition('=')[0]}}}`."
+            )
         return find_scenario(argument)
 
+    def has_command(self, ctx: Any, args: list[str]) -> bool:
+        """Then the arguments are the command's knobs, and name no scenario."""
+        return False
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        argument = self._first_argument(ctx, args)
+        argument = None if self.has_command(ctx, args) else self._first_argument(ctx, args)
         scenario = None if argument is None else self.find_scenario(argument)
         if scenario is not None:
             ctx.meta[_SCENARIO] = scenario
-            self.params = [*_flags_for(scenario), *self.params]
+            # A scenario that is older than an option of the same name keeps its knob.
+            kept = [
+                param for param in self.params if param.opts[0][2:] not in scenario.knobs or param.opts[0][0] != "-"
+            ]
+            self.params = [*_flags_for(scenario), *kept]
             variants = ", ".join(scenario.metadata.variants)
             self.help = literal(f"{self.help}\n\n{scenario.metadata.title}\n\nVariants: {variants}").plain
             args = self._checked_flags(ctx, args, scenario)
         return super().parse_args(ctx, args)
 
-    def _takes_value(self, ctx: Any) -> dict[str, bool]:
+    def _takes_value(self, ctx: Any) -> dict[str, int]:
+        """By option, how many values follow it."""
         return {
-            flag: not getattr(param, "is_flag", False)
+            flag: 0 if getattr(param, "is_flag", False) else param.nargs
             for param in self.get_params(ctx)
             for flag in (*param.opts, *param.secondary_opts)
             if flag.startswith("-")
@@ -64,7 +79,7 @@ class KnobCommand(TyperCommand):
             flag = word.partition("=")[0]
             if flag not in takes_value:
                 raise BadInputError(f"There is no option {flag}. If it is a knob, put it after the scenario's name.")
-            if takes_value.get(word):
+            for _ in range(takes_value.get(word, 0)):
                 next(words, None)
         return None
 
@@ -96,6 +111,27 @@ class ScenarioOrCommand(KnobCommand):
         end = args.index("--") if "--" in args else len(args)
         ctx.meta[_HALVES] = args[:end], args[end + 1 :]
         return super().parse_args(ctx, args[:end])
+
+
+class WorkloadCommand(ScenarioOrCommand):
+    """Also takes `-- NAME`, where `--` only ends the options."""
+
+    def has_command(self, ctx: Any, args: list[str]) -> bool:
+        return bool(given_command(ctx))
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        first = "".join(args[end + 1 : end + 2])
+        is_file = first.endswith((".py", ".json")) and not os.access(first, os.X_OK)
+        if (is_file or first in builtin_paths()) and self._first_argument(ctx, args[:end]) is None:
+            ctx.meta[_HALVES] = args, []
+            return KnobCommand.parse_args(self, ctx, args)
+        return super().parse_args(ctx, args)
+
+
+def was_typed(context: typer.Context, parameter: str) -> bool:
+    source = context.get_parameter_source(parameter)
+    return source is not None and source.name == "COMMANDLINE"
 
 
 def own_arguments(context: typer.Context) -> list[str]:

@@ -17,7 +17,10 @@ Cause = Annotated[str | None, typer.Option(metavar="NAME", help="Only those with
 def list_scenarios(
     words: Words = None, framework: Framework = None, cause: Cause = None, json: options.Json = False
 ) -> None:
-    """List the built-in scenarios."""
+    """List the built-in scenarios.
+
+    For example: leakrepro list --framework torch
+    """
     scenarios = search(words or [], framework, cause)
     if json:
         options.print_json({"scenarios": [scenario_as_json(scenario) for scenario in scenarios]})

@@ -14,7 +14,10 @@ TEMPLATE = Path(__file__).with_name("scenario.py.template")
 
 
 def new(name: Annotated[str, typer.Argument(metavar="NAME", help="Written to NAME.py.")]) -> None:
-    """Write a working scenario to start from."""
+    """Write a working scenario to start from.
+
+    For example: leakrepro new my-leak
+    """
     path = Path(f"{name.removesuffix('.py')}.py")
     if not re.fullmatch(r"\w[\w.-]{0,99}\.py", path.name):
         raise BadInputError(f"{name!r} cannot name a scenario. Use up to 100 letters, digits, hyphens and underscores.")

@@ -11,13 +11,13 @@ import typer
 
 from leakrepro.catalog.metadata import MAX_STEPS
 from leakrepro.errors import BadInputError
-from leakrepro.experiments.options import Options
 from leakrepro.units import parse_duration, parse_memory_limit
 from leakrepro.views.console import make_console
 from leakrepro.views.progress import show_progress
+from leakrepro.workload.options import Options
 
 if TYPE_CHECKING:
-    from leakrepro.experiments.single import Display
+    from leakrepro.experiments.run import Display
 
 
 class DeviceChoice(str, Enum):
@@ -25,10 +25,13 @@ class DeviceChoice(str, Enum):
     gpu = "gpu"
 
 
-ScenarioName = Annotated[str, typer.Argument(metavar="NAME|FILE.py", help="A scenario from `list`, or your own file.")]
+WorkloadName = Annotated[
+    str | None,
+    typer.Argument(metavar="NAME|FILE.py | -- COMMAND...", help="A scenario from `list`, your own file, or a command."),
+]
 Variant = Annotated[str | None, typer.Option(metavar="NAME", help="A named set of knobs; `show` lists them.")]
 Steps = Annotated[
-    int | None, typer.Option(min=1, max=MAX_STEPS, metavar="N", help="Steps to run. Default: the scenario's own.")
+    int | None, typer.Option(min=1, max=MAX_STEPS, metavar="N", help="Steps to run. Default: the workload's own.")
 ]
 Device = Annotated[DeviceChoice, typer.Option(help="Where to run. There is no fallback from gpu to cpu.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="Seeds Python, NumPy and the framework.")]

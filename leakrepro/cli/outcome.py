@@ -9,7 +9,7 @@ from leakrepro.cli.options import print_json
 from leakrepro.views.console import emit_verbatim, make_console
 
 if TYPE_CHECKING:
-    from leakrepro.experiments.single import SavedRun
+    from leakrepro.experiments.run import SavedRun
 
 
 def present_run(run: "SavedRun", console: Console, picture: Path | None, json: bool) -> None:

@@ -1,20 +1,20 @@
 import typer
 from msgspec.structs import replace
 
-from leakrepro.catalog.selection import select
 from leakrepro.cli import exits, options
 from leakrepro.cli.explain import Explain
 from leakrepro.cli.groups import option_groups
-from leakrepro.cli.knobs import KnobCommand, given_knobs, named_scenario
+from leakrepro.cli.knobs import WorkloadCommand
 from leakrepro.cli.outcome import present_run
-from leakrepro.experiments.options import Options
+from leakrepro.cli.workloads import chosen_workload
 from leakrepro.views.console import make_console
+from leakrepro.workload.options import Options
 
 
 @option_groups(how=options.run_options)
 def run(
     context: typer.Context,
-    name: options.ScenarioName,
+    name: options.WorkloadName = None,
     *,
     variant: options.Variant = None,
     how: Options,
@@ -25,17 +25,19 @@ def run(
 ) -> None:
     """Run a scenario; print its memory curve and verdict.
 
-    `run NAME --help` lists the scenario's knobs too.
+    For example: leakrepro run flax-lstm --vary-length
+
+    `run NAME --help` lists the scenario's knobs too. `run -- COMMAND` runs a command, with its output sent to a log.
     """
-    from leakrepro.experiments.single import run_scenario
+    from leakrepro.experiments.run import run_workload
     from leakrepro.views.plot import check_plot_path
 
-    selection = select(named_scenario(context), variant, given_knobs(context), how.memory_limit)
+    workload = chosen_workload(context, name, variant, how)
     picture = check_plot_path(plot)
-    saved = run_scenario(selection, replace(how, explain=explain), out, options.live_display())
+    saved = run_workload(workload, replace(how, explain=explain), out, options.live_display())
     present_run(saved, make_console(stderr=json), picture, json)
     raise typer.Exit(exits.for_outcome(saved.record.outcome))
 
 
 def register(app: typer.Typer) -> None:
-    app.command(cls=KnobCommand)(run)
+    app.command(cls=WorkloadCommand)(run)

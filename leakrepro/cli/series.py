@@ -1,27 +1,20 @@
 """What the commands that make a series of runs share: their progress, and how they hand over the result."""
 
-import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from leakrepro.catalog.scenario import Scenario
+import typer
+
 from leakrepro.cli import exits, options
-from leakrepro.cli.knobs import KnobCommand
-from leakrepro.cli.show import names_a_record
+from leakrepro.cli.knobs import given_command, own_arguments
 from leakrepro.units import format_size
 from leakrepro.views.console import emit_verbatim, make_console
 
 if TYPE_CHECKING:
-    from leakrepro.experiments.single import SavedRun
+    from leakrepro.experiments.run import SavedRun
     from leakrepro.views.digest import Digest
 
 _OUTPUT_OPTIONS = ("--out", "--plot")
-
-
-class ScenarioOrRecordCommand(KnobCommand):
-    def find_scenario(self, argument: str) -> Scenario | None:
-        return None if names_a_record(argument) else super().find_scenario(argument)
 
 
 def announce(name: str, place: str, saved: "SavedRun") -> None:
@@ -30,7 +23,8 @@ def announce(name: str, place: str, saved: "SavedRun") -> None:
 
     record, console = saved.record, make_console(stderr=True)
     if exits.for_outcome(record.outcome) == exits.CANNOT_MEASURE:
-        emit_verbatim(console, f"[{place}] {name}: {record.ending}", "red")
+        so_far = f" The verdict so far: {record.verdict.label}." if record.outcome == "timeout" else ""
+        emit_verbatim(console, f"[{place}] {name}: {record.ending}{so_far}", "red")
         show_failure(console, record)
         emit_verbatim(console, f"The whole log is in {saved.log}\n")
     else:
@@ -38,13 +32,13 @@ def announce(name: str, place: str, saved: "SavedRun") -> None:
         emit_verbatim(console, f"[{place}] {name}: {record.verdict.label}{peak}", "dim")
 
 
-def typed_command(arguments: Sequence[str] | None = None) -> list[str]:
+def typed_command(context: typer.Context) -> list[str]:
     """This command's arguments, fit to publish: without where its output went, or any secret."""
     from leakrepro.runner.environment import printable, redact
     from leakrepro.runner.envs.requirements import without_credentials
 
     kept = []
-    words = map(printable, arguments or sys.argv[1:])
+    words = map(printable, [context.info_name or "", *own_arguments(context)])
     for word in words:
         flag, equals, value = word.partition("=")
         if flag in (*_OUTPUT_OPTIONS, "--env") and not equals:
@@ -54,7 +48,8 @@ def typed_command(arguments: Sequence[str] | None = None) -> list[str]:
             kept += [flag, f"{name}={redact({name: text})[name]}"]
         elif flag not in (*_OUTPUT_OPTIONS, "--json"):
             kept.append(without_credentials(word))
-    return kept
+    command = list(map(printable, given_command(context)))  # whose own --out or --json has to stay
+    return [*kept, "--", *command] if command else kept
 
 
 def deliver(document: object, digest: "Digest", path: Path, picture: Path | None, json: bool) -> None:

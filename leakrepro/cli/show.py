@@ -22,7 +22,10 @@ def show(
     plot: options.Plot = None,
     json: options.Json = False,
 ) -> None:
-    """Explain a scenario, or draw a saved result again."""
+    """Explain a scenario, or draw a saved result again.
+
+    For example: leakrepro show run.json --plot curve.png
+    """
     if names_a_record(target):
         _show_result(Path(target), plot, json)
         return

@@ -39,8 +39,10 @@ def watch(
 
     The command keeps its own output and exit status. The verdict goes to standard error.
     """
-    from leakrepro.experiments.watch import watch_command, watch_running_job
+    from leakrepro.experiments.run import run_workload
     from leakrepro.views.plot import check_plot_path
+    from leakrepro.workload.command import Command
+    from leakrepro.workload.job import RunningJob
 
     if (pid is None) == (not command):
         raise BadInputError("Give either a command, as in `leakrepro watch -- python train.py`, or --pid N.")
@@ -61,11 +63,11 @@ def watch(
     if pid is not None:
         if steps or memory_limit or python or requirements or as_of or isolated or env or explain:
             raise BadInputError("--pid only observes. Drop the options that stop the job or change its environment.")
-        run = watch_running_job(pid, how, out, options.live_display())
+        run = run_workload(RunningJob(pid), how, out, options.live_display())
         present_run(run, make_console(stderr=json), picture, json)
         raise typer.Exit(exits.for_outcome(run.record.outcome))
-    how = replace(how, explain=explain, rerun=rerun)
-    run = watch_command(command or [], how, out, stdout_to_stderr=json, pin_device=device is not None)
+    workload = Command(command or [], pin_device=device is not None, output="stderr" if json else "inherit")
+    run = run_workload(workload, replace(how, explain=explain, rerun=rerun), out)
     present_run(run, make_console(stderr=True), picture, json)
     raise typer.Exit(exits.for_command(run.record))
 

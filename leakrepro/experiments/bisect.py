@@ -1,4 +1,4 @@
-"""Find the release in which a leak began or was fixed."""
+"""Find the release or commit in which a leak began or was fixed."""
 
 import itertools
 import logging
@@ -8,33 +8,33 @@ from datetime import date, datetime, timezone
 from packaging.utils import canonicalize_name
 
 from leakrepro import __version__
-from leakrepro.analysis import bisection_words as words
-from leakrepro.analysis.sides import GrowthLine, PeakLine, Undecided, draw_line, growth_of
+from leakrepro.analysis.bisection import GrowthLine, PeakLine, draw_line, growth_of
+from leakrepro.analysis.refusal import Refusal
 from leakrepro.errors import BadInputError, CannotMeasureError, LeakreproError
-from leakrepro.experiments.search import next_to_try
-from leakrepro.experiments.trials import TrialRunner
+from leakrepro.experiments.history import History
+from leakrepro.messages import bisection as words
 from leakrepro.record.bisection import Bisection, Boundary, DependencyChange, Trial
 from leakrepro.record.model import FORMAT, MEASURED_OUTCOMES, Record
-from leakrepro.runner.envs.releases import Release
 from leakrepro.runner.envs.uv import BuildError, UninstallableError
 from leakrepro.units import plural
 
 log = logging.getLogger(__name__)
 
-MAX_ALL = 100
+MAX_ALL = 100  # more runs than this would take hours
 
 
-def bisect(runner: TrialRunner, releases: Sequence[Release], max_peak: int | None, everything: bool) -> Bisection:
+def bisect(history: History, max_peak: int | None, everything: bool) -> Bisection:
     """An end that cannot be judged raises, unless `everything` is measured. An interrupted bisection is returned."""
-    if everything and len(releases) > MAX_ALL:
-        raise BadInputError(
-            f"--all measures at most {MAX_ALL} releases, and this range has {len(releases)}. Narrow it."
-        )
-    log.info("%s of %s, on Python %s", plural(len(releases), "release"), runner.package, runner.python.version)
-    search = _Search(runner, releases, max_peak)
+    count = plural(len(history.versions), history.noun)
+    if everything and len(history.versions) > MAX_ALL:
+        raise BadInputError(f"--all measures at most {MAX_ALL} {history.noun}s, and this range has {count}. Narrow it.")
+    log.info("%s", f"{count} of {history.package}, on Python {history.python}" if history.package else count)
+    for note in history.notes:
+        log.info("%s", note)
+    search = _Search(history, max_peak)
     try:
-        search.measure_all() if everything else search.narrow()
-        search.confirm_boundaries()
+        for before, after in search.measure_all() if everything else search.narrow_range():
+            search.confirm(*search.follow_merges(before, after))
     except KeyboardInterrupt:
         if not search.records:
             raise
@@ -43,164 +43,181 @@ def bisect(runner: TrialRunner, releases: Sequence[Release], max_peak: int | Non
 
 
 class _Search:
-    """Releases go by their place in the range."""
-
-    def __init__(self, runner: TrialRunner, releases: Sequence[Release], max_peak: int | None) -> None:
-        self.runner, self.releases, self.max_peak = runner, releases, max_peak
+    def __init__(self, history: History, max_peak: int | None) -> None:
+        self.history, self.max_peak = history, max_peak
         self.line: GrowthLine | PeakLine | None = None if max_peak is None else PeakLine(max_peak)
-        self.records: dict[int, Record] = {}
-        self.affected: dict[int, bool] = {}
-        self.skipped: dict[int, str] = {}
-        self.boundaries: dict[tuple[int, int], Boundary] = {}
+        self.records: dict[str, Record] = {}
+        self.affected: dict[str, bool] = {}
+        self.skipped: dict[str, str] = {}
+        self.branches: list[list[str]] = []  # merged lines that were searched, each with its merge at the end
+        self.boundaries: list[Boundary] = []
         self.doubts: list[str] = []
 
-    def narrow(self) -> None:
-        low, high = 0, len(self.releases) - 1
-        for end in (low, high):  # before either has cost a download
-            if obstacle := self.releases[end].obstacle(self.runner.python.version):
-                raise CannotMeasureError(f"{self._name(end)} cannot be installed. {obstacle} Choose with --python.")
-        for end in (low, high):
-            self.records[end] = self.runner.run(self.releases[end])
-            self._judge(end)
-            if end in self.skipped:
-                raise CannotMeasureError(self._on_failed_end(end))
+    def narrow_range(self) -> list[tuple[str, str]]:
+        """The two nearest versions that differ, if the ends do."""
+        versions = self.history.versions
+        for end in (versions[0], versions[-1]):  # before either has cost a download
+            if obstacle := self.history.obstacle(end):
+                name = self.history.name(end)
+                raise CannotMeasureError(f"{name} cannot be installed. {obstacle} Choose with --python.")
+        self._run_end(versions[0])
+        while versions[-1] not in self.records:
+            try:
+                self._run_end(versions[-1])
+            except UninstallableError as error:
+                if not self.history.drop_newest(_why_it_cannot_run(error)):
+                    raise
         self._draw_line()
-        if self.affected.get(low) == self.affected.get(high):
-            return
-        while (middle := next_to_try(self.releases, low, high, self.skipped)) is not None:
-            self._try(middle)
-            if middle in self.affected:
-                low, high = (middle, high) if self.affected[middle] == self.affected[low] else (low, middle)
+        return [] if self.affected.get(versions[0]) == self.affected.get(versions[-1]) else [self._narrow(versions)]
 
-    def measure_all(self) -> None:
-        last = len(self.releases) - 1
-        for place in (0, last, *range(1, last)):
-            self._try(place)
+    def measure_all(self) -> list[tuple[str, str]]:
+        """Every two neighbours that differ."""
+        versions = self.history.versions
+        for version in (versions[0], versions[-1], *versions[1:-1]):
+            self._try(version)
         self._draw_line()
+        pairs = itertools.pairwise(version for version in versions if version in self.affected)
+        return [(before, after) for before, after in pairs if self.affected[before] != self.affected[after]]
 
-    def confirm_boundaries(self) -> None:
-        for before, after in itertools.pairwise(sorted(self.affected)):
-            if self.affected[before] != self.affected[after] and (boundary := self._confirm(before, after)):
-                self.boundaries[before, after] = boundary
+    def _run_end(self, end: str) -> None:
+        self.records[end] = self.history.run(end)
+        self._judge(end)
+        if end in self.skipped:
+            timeout = "Raise --timeout, or shorten the run with --steps."
+            advice = {"crashed": self.history.advice_on_crash, "timeout": timeout}.get(self.records[end].outcome, "")
+            problem = f"{self.skipped[end].removesuffix('.')}. {advice}".strip()
+            raise CannotMeasureError(
+                f"{self.history.name(end)} is an end of the range, and cannot be judged. {problem}"
+            )
 
-    def _confirm(self, before: int, after: int) -> Boundary | None:
-        old, new = (self._dependencies(self.records[place]) for place in (before, after))
+    def _narrow(self, versions: Sequence[str]) -> tuple[str, str]:
+        """The first and the last of `versions` differ."""
+        low, high = 0, len(versions) - 1
+        while untried := [version for version in versions[low + 1 : high] if version not in self.skipped]:
+            middle = self.history.next_to_try(untried, versions[high])
+            if (side := self._try(middle)) is not None:
+                place = versions.index(middle)
+                low, high = (place, high) if side == self.affected[versions[low]] else (low, place)
+        return versions[low], versions[high]
+
+    def follow_merges(self, before: str, after: str) -> tuple[str, str]:
+        """If `after` is a merge that brought the change in, the boundary within the branch that it merged."""
+        for branch in self.history.branches(before, after):
+            if all(version in self.skipped for version in branch[1:]):
+                continue
+            self.branches.append([*branch, after])
+            if self._try(branch[-1]) == self.affected[before]:
+                continue
+            start = next((place for place, version in enumerate(branch) if self._try(version) is not None), None)
+            if start is not None and self.affected[branch[start]] == self.affected[before]:
+                older, newer = self._narrow([*branch[start:], after])
+                if newer != after:
+                    return self.follow_merges(older, newer)
+        return before, after
+
+    def confirm(self, before: str, after: str) -> None:
+        """Notes the boundary if a second run of both bears it out, and otherwise a doubt."""
+        old, new = (self._dependencies(self.records[version]) for version in (before, after))
         changed = [name for name in sorted(old | new) if old.get(name) != new.get(name)]
+        cleared = [version for version, side in self.affected.items() if side == self.affected[before]]
         boundary = Boundary(
-            before=str(self.releases[before].version),
-            after=str(self.releases[after].version),
+            before=before,
+            after=after,
             change="began" if self.affected[after] else "fixed",
-            skipped=[str(release.version) for release in self.releases[before + 1 : after]],
+            skipped=self.history.between(before, after, cleared),
             dependencies=[DependencyChange(name=name, before=old.get(name), after=new.get(name)) for name in changed],
         )
-        crossed = self._cross(before, after, boundary)
+        crossed = self._cross(boundary)
         boundary.caused_by_dependency = crossed == self.affected[after] and any(d.tried for d in boundary.dependencies)
         if crossed == self.affected[after] and not boundary.caused_by_dependency:
-            self.doubts.append(words.not_repeated(self._name(before), None))
-            return None
+            self._doubt(before, None)
         # If it kept its side even with other dependencies, that was its second run.
-        return (
-            boundary if (crossed == self.affected[before] or self._repeats(before)) and self._repeats(after) else None
-        )
+        elif (crossed == self.affected[before] or self._repeats(before)) and self._repeats(after):
+            self.boundaries.append(boundary)
 
-    def _cross(self, before: int, after: int, boundary: Boundary) -> bool | None:
+    def _cross(self, boundary: Boundary) -> bool | None:
         """The side of the earlier release with the later one's dependencies, as far as it accepts them."""
-        earlier, later = (_as_of(self.records[place]) for place in (before, after))
+        earlier, later = (_as_of(self.records[version]) for version in (boundary.before, boundary.after))
         if not boundary.dependencies or later is None or later == earlier:
             return None
         try:
-            record = self._run(before, again=True, as_of=date.fromisoformat(later))
+            record = self._run(boundary.before, again=True, as_of=date.fromisoformat(later))
             side = self._side(record)
-        except Undecided:
+        except Refusal:
             return None
         installed = self._dependencies(record)
         for dependency in boundary.dependencies:
             dependency.tried = installed.get(dependency.name) == dependency.after
         return side
 
-    def _repeats(self, place: int) -> bool:
+    def _repeats(self, version: str) -> bool:
         problem = None
         try:
-            if self._side(self._run(place, again=True)) == self.affected[place]:
+            if self._side(self._run(version, again=True)) == self.affected[version]:
                 return True
-        except Undecided as error:
-            problem = str(error)
-        self.doubts.append(words.not_repeated(self._name(place), problem))
+        except Refusal as refusal:
+            problem = words.why_skipped(refusal)
+        self._doubt(version, problem)
         return False
 
-    def _run(self, place: int, again: bool = False, as_of: date | None = None) -> Record:
-        """What is wrong with one release makes it undecided. What would stop them all is raised as it is."""
-        if obstacle := self.releases[place].obstacle(self.runner.python.version):
-            raise Undecided(obstacle)
+    def _doubt(self, version: str, problem: str | None) -> None:
+        self.doubts.append(words.not_repeated(self.history.name(version), self.history.noun, problem))
+
+    def _run(self, version: str, again: bool = False, as_of: date | None = None) -> Record:
+        """What is wrong with one version is a Refusal. What would stop them all is raised as it is."""
+        if obstacle := self.history.obstacle(version):
+            raise Refusal("quoted", text=obstacle)
         try:
-            return self.runner.run(self.releases[place], again=again, as_of=as_of)
+            return self.history.run(version, again=again, as_of=as_of)
         except BuildError:
             raise
         except LeakreproError as error:
             log.info("%s\n%s", error, error.detail.rstrip())
-            lines = error.detail.strip().splitlines()
-            if isinstance(error, UninstallableError):
-                cause = next((line for line in lines if "cause:" in line), lines[0]).rpartition("cause:")[2].strip()
-                raise Undecided(f"It cannot be installed: {cause[:300]}") from error
-            raise Undecided(str(error).partition(". ")[0].removesuffix(".") + ".") from error
+            raise Refusal("quoted", text=_why_it_cannot_run(error)) from error
 
-    def _try(self, place: int) -> None:
-        try:
-            self.records[place] = self._run(place)
-        except Undecided as error:
-            self._skip(place, str(error))
-        else:
-            self._judge(place)
+    def _try(self, version: str) -> bool | None:
+        """Whether it is affected, if that can be told. It is run only once."""
+        if version not in self.records and version not in self.skipped:
+            try:
+                self.records[version] = self._run(version)
+            except Refusal as refusal:
+                self._skip(version, refusal)
+            else:
+                self._judge(version)
+        return self.affected.get(version)
 
-    def _judge(self, place: int) -> None:
+    def _judge(self, version: str) -> None:
         try:
             if self.line is None:
-                growth_of(self.records[place])
+                growth_of(self.records[version])
             else:
-                self.affected[place] = self._side(self.records[place])
-        except Undecided as error:
-            self._skip(place, str(error))
+                self.affected[version] = self._side(self.records[version])
+        except Refusal as refusal:
+            self._skip(version, refusal)
 
     def _side(self, record: Record) -> bool:
         assert self.line is not None
         return self.line.affected(record)
 
-    def _skip(self, place: int, reason: str) -> None:
-        self.skipped[place] = reason
-        log.info("%s cannot be judged. %s", self._name(place), reason)
+    def _skip(self, version: str, refusal: Refusal) -> None:
+        self.skipped[version] = words.why_skipped(refusal)
+        log.info("%s cannot be judged. %s", self.history.name(version), self.skipped[version])
 
     def _draw_line(self) -> None:
-        judged = [place for place in self.records if place not in self.skipped]
-        if self.line is None and (line := draw_line(self.records[place] for place in judged)):
+        judged = [version for version in self.records if version not in self.skipped]
+        if self.line is None and (line := draw_line(self.records[version] for version in judged)):
             self.line = line
-            for place in judged:
-                self._judge(place)
-
-    def _name(self, place: int) -> str:
-        return f"{self.runner.package} {self.releases[place].version}"
+            for version in judged:
+                self._judge(version)
 
     def _dependencies(self, record: Record) -> dict[str, str]:
         packages = record.built_environment.packages if record.built_environment else {}
-        return {name: version for name, version in packages.items() if name != canonicalize_name(self.runner.package)}
+        return {name: version for name, version in packages.items() if name != canonicalize_name(self.history.package)}
 
-    def _on_failed_end(self, end: int) -> str:
-        advice = {
-            "crashed": " Choose another end. If the workload lacks a package, add it with --with.",
-            "timeout": " Raise --timeout, or shorten the run with --steps.",
-        }
-        problem = self.skipped[end].removesuffix(".") + "." + advice.get(self.records[end].outcome, "")
-        return f"{self._name(end)} is an end of the range, and cannot be judged. {problem}"
-
-    def _trial(self, place: int) -> Trial:
-        release = self.releases[place]
-        trial = Trial(
-            version=str(release.version),
-            released=release.day.isoformat() if release.day else None,
-            yanked=release.yanked,
-            affected=self.affected.get(place),
-            skipped=self.skipped.get(place),
-        )
-        if record := self.records.get(place):
+    def _trial(self, version: str) -> Trial:
+        trial = self.history.trial(version)
+        trial.affected, trial.skipped = self.affected.get(version), self.skipped.get(version)
+        if record := self.records.get(version):
             trial.as_of, trial.packages = _as_of(record), self._dependencies(record)
             trial.outcome, trial.peak_bytes = record.outcome, record.peak_bytes
             if record.outcome in MEASURED_OUTCOMES:
@@ -210,35 +227,55 @@ class _Search:
                     trial.bytes_per_second = record.verdict.bytes_per_second
         return trial
 
+    def _searched(self) -> list[str]:
+        """The main line, with each branch just before its merge."""
+        versions = list(self.history.versions)
+        for *branch, merge in self.branches:
+            place = versions.index(merge)
+            versions[place:place] = [version for version in branch if version not in versions]
+        return versions
+
     def result(self, interrupted: bool = False) -> Bisection:
-        boundaries = [] if interrupted else list(self.boundaries.values())
-        judged = sorted(self.records.keys() - self.skipped.keys())
-        telling = sorted(next(iter(self.boundaries), {*judged[:1], *judged[-1:]}))
-        telling.sort(key=lambda place: not self.affected.get(place))
+        history, versions = self.history, self._searched()
+        boundaries = [] if interrupted else self.boundaries
+        judged = [version for version in versions if version in self.records and version not in self.skipped]
+        telling = [self.boundaries[0].before, self.boundaries[0].after] if self.boundaries else judged[:1] + judged[-1:]
+        telling.sort(key=lambda version: not self.affected.get(version))
         bisection = Bisection(
             format=FORMAT,
             leakrepro=__version__,
             created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-            title=self.runner.title,
+            title=history.workload.label,
             outcome="interrupted" if interrupted else "completed" if len(judged) >= 2 else "crashed",
-            package=self.runner.package,
-            python=self.runner.python.version,
-            versions=[str(release.version) for release in self.releases],
+            over=history.noun,
+            package=history.package,
+            python=history.python or next((r.versions.get("python", "") for r in self.records.values()), ""),
+            versions=versions,
             max_peak_bytes=self.max_peak,
-            trials=[self._trial(place) for place in sorted({*self.records, *self.skipped})],
+            trials=[self._trial(version) for version in versions if version in self.records or version in self.skipped],
             boundary=boundaries[0] if len(boundaries) == 1 and not self.doubts else None,
             boundaries=boundaries,
-            records={str(self.releases[place].version): self.records[place] for place in telling},
+            warnings=list(history.notes),
         )
+        bisection.records = {bisection.short(version): self.records[version] for version in telling}
         if isinstance(self.line, GrowthLine):
             bisection.threshold_bytes, bisection.threshold_per = round(self.line.rate, 1), self.line.per
-        if undated := [trial.version for trial in bisection.trials if trial.outcome and not trial.as_of]:
+        bisection.warnings += dict.fromkeys(w for r in self.records.values() if r.commit for w in r.commit.warnings)
+        if history.package and (undated := [t.version for t in bisection.trials if t.outcome and not t.as_of]):
             bisection.warnings.append(f"The index gives no date for {', '.join(undated)}, so dependencies are today's.")
-        if self.runner.resumed:
-            resumed = plural(self.runner.resumed, "run")
+        if history.cache.resumed:
+            resumed = plural(history.cache.resumed, "run")
             bisection.warnings.append(f"{resumed} came from an unfinished bisection. --force runs them all.")
         bisection.conclusion = words.conclude(bisection, self.doubts)
         return bisection
+
+
+def _why_it_cannot_run(error: LeakreproError) -> str:
+    if isinstance(error, UninstallableError):
+        lines = error.detail.strip().splitlines()
+        cause = next((line for line in lines if "cause:" in line), lines[0]).rpartition("cause:")[2].strip()
+        return f"It cannot be installed: {cause[:300]}"
+    return str(error).partition(". ")[0].removesuffix(".") + "."
 
 
 def _as_of(record: Record) -> str | None:

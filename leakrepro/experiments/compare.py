@@ -1,16 +1,16 @@
-"""Put variants, or saved records, side by side."""
+"""Put workloads, or saved records, side by side."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 
 from leakrepro import __version__
-from leakrepro.analysis import conclusion, setups
-from leakrepro.analysis.contrast import summarise
+from leakrepro.analysis.comparison import obstacle, summarise
 from leakrepro.errors import BadInputError, CannotMeasureError, LeakreproError
-from leakrepro.experiments.lineup import Contender
-from leakrepro.experiments.single import Display, SavedRun, no_display, run_scenario
+from leakrepro.experiments.run import Display, OnRun, no_display, run_workload
+from leakrepro.experiments.variants import Contender
+from leakrepro.messages import comparison as words
 from leakrepro.record.comparison import Comparison, Entry
 from leakrepro.record.model import FORMAT, Outcome, Record
 from leakrepro.record.storage import MAX_RECORD_BYTES, choose_log, encode, fresh_name, load_record
@@ -21,12 +21,13 @@ MAX_ENTRIES = 32
 _AUTOMATIC_NAME = re.compile(r"\d{8}-\d{6}-.*-[0-9a-f]{4}")
 _SHORT_NAME = 40
 
-# Told of each run as it ends: its name, its place among them all, and the run.
-OnRun = Callable[[str, str, SavedRun], None]
 
-
-def compare_variants(
-    contenders: Sequence[Contender], repeat: int = 1, display: Display = no_display, on_run: OnRun | None = None
+def compare_workloads(
+    title: str,
+    contenders: Sequence[Contender],
+    repeat: int = 1,
+    display: Display = no_display,
+    on_run: OnRun | None = None,
 ) -> Comparison:
     """Repeats take turns, so that a machine that gets busier slows them all alike."""
     _require_few(len(contenders))
@@ -39,8 +40,8 @@ def compare_variants(
             if each.name in skipped or any(run.outcome in ("crashed", "timeout") for run in runs[each.name]):
                 continue
             try:
-                out = choose_log(fresh_name(each.selection.scenario.name)).with_suffix(".json")
-                saved = run_scenario(each.selection, each.options, str(out), display)
+                out = choose_log(fresh_name(each.workload.name)).with_suffix(".json")
+                saved = run_workload(each.workload, each.options, str(out), display)
             except LeakreproError as error:
                 if not each.optional and not any(runs.values()):
                     raise
@@ -63,7 +64,7 @@ def compare_variants(
     if not entries:
         raise CannotMeasureError("None of these variants can run here.", "\n".join(skipped.values()))
     baselines = {each.name: each.against for each in contenders}
-    comparison = _assemble(contenders[0].selection.scenario.name, entries, baselines, repeatable=True)
+    comparison = _assemble(title, entries, baselines, repeatable=True)
     comparison.skipped, comparison.outcome = skipped, ending
     return comparison
 
@@ -110,20 +111,20 @@ def _assemble(
     title: str, entries: list[Entry], baselines: Mapping[str, str | None], repeatable: bool = False
 ) -> Comparison:
     by_name = {entry.name: entry for entry in entries}
-    obstacle = setups.obstacle(entries)
+    problem = obstacle(entries)
     for entry in entries:
-        if not obstacle and (baseline := by_name.get(baselines.get(entry.name) or "")):
-            entry.contrast = conclusion.measure_against(baseline, entry)
-    refusal = [f"These cannot be compared: {obstacle}."] if obstacle else []
+        if not problem and (baseline := by_name.get(baselines.get(entry.name) or "")):
+            entry.contrast = words.measure_against(baseline, entry)
+    refusal = [words.OBSTACLES[problem]] if problem else []
     return Comparison(
         format=FORMAT,
         leakrepro=__version__,
         created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         title=title,
         outcome="completed",
-        conclusion=" ".join([*refusal, conclusion.conclude(entries, repeatable)]),
-        comparable=not obstacle,
-        warnings=refusal + setups.cautions(entries),
-        differences=setups.differences(entries),
+        conclusion=" ".join([*refusal, words.conclude(entries, repeatable)]),
+        comparable=not problem,
+        warnings=refusal + words.cautions(entries),
+        differences=words.differences(entries),
         entries=entries,
     )

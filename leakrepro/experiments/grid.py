@@ -5,10 +5,10 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 
-from leakrepro.catalog.knobs import Knob, flag_name
-from leakrepro.catalog.scenario import Scenario
+from leakrepro.catalog.knobs import Knob
 from leakrepro.errors import BadInputError
 from leakrepro.record.sweep import Knobs, Number
+from leakrepro.workload.base import Workload
 
 MAX_POINTS = 64
 MAX_PREDICTIONS = 64
@@ -16,27 +16,28 @@ MAX_PREDICTIONS = 64
 Grid = dict[str, list[Number]]
 
 
-def read_grid(scenario: Scenario, words: Sequence[str]) -> Grid:
-    grid = _read_lists(scenario, words)
+def read_grid(workload: Workload, words: Sequence[str]) -> Grid:
+    grid = _read_lists(workload, words)
     if not grid:
-        numeric = [knob.name for knob in scenario.knobs.values() if knob.kind in (int, float)]
+        numeric = [knob.name for knob in workload.knobs.values() if knob.kind in (int, float)]
         if not numeric:
             raise BadInputError(
-                f"{scenario.name} has no numeric knob to sweep. Give its `run` one, as in size: int = 1."
+                f"{workload.title} has no numeric knob to sweep. Give its `run` one, as in size: int = 1."
             )
         raise BadInputError(f"Give a knob and its values, as in {numeric[0]}=50,100,200. Knobs: {', '.join(numeric)}.")
     if len(grid) > 2:
         raise BadInputError(
-            f"A sweep takes one or two knobs, not {len(grid)}. Fix the others with flags: --KNOB VALUE."
+            f"A sweep takes one or two knobs, not {len(grid)}. "
+            "Give each of the others one value: --KNOB VALUE for a scenario, KNOB=VALUE for a command."
         )
     if (size := math.prod(map(len, grid.values()))) > MAX_POINTS:
         raise BadInputError(f"A sweep runs at most {MAX_POINTS} points, and this grid has {size}. Give fewer values.")
     return grid
 
 
-def read_targets(scenario: Scenario, texts: Sequence[str], held: Knobs) -> list[Knobs]:
+def read_targets(workload: Workload, texts: Sequence[str], held: Knobs) -> list[Knobs]:
     """Each text is a grid of its own, unless each names just one knob. `held` has every swept knob's usual value."""
-    grids = [_read_lists(scenario, re.split(r"[\s,]+(?=[\w-]+=)", text.strip())) for text in texts]
+    grids = [_read_lists(workload, re.split(r"[\s,]+(?=[\w.-]+=)", text.strip())) for text in texts]
     for name in (name for grid in grids for name in grid if name not in held):
         raise BadInputError(f"--predict: {name} is not swept, so its effect is unknown. Use {' or '.join(held)}.")
     if grids and all(len(grid) == 1 for grid in grids):
@@ -51,15 +52,15 @@ def places(grid: Mapping[str, Sequence[Number]]) -> list[Knobs]:
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
 
 
-def _read_lists(scenario: Scenario, words: Sequence[str]) -> Grid:
+def _read_lists(workload: Workload, words: Sequence[str]) -> Grid:
     grid: Grid = {}
     for word in words:
         name, equals, values = word.partition("=")
         if not equals:
             raise BadInputError(f"{word!r} is not KNOB=VALUES. Write one like dim=50,100,200, with no spaces.")
-        if flag_name(name) in grid:
+        if workload.knob(name).name in grid:
             raise BadInputError(f"{name} is given twice. Put all its values in one list.")
-        knob = scenario.knob(name)
+        knob = workload.knob(name)
         grid[knob.name] = _read_values(knob, values)
     return grid
 

@@ -1,27 +1,37 @@
-"""Run a scenario at several sizes, and predict others."""
+"""Run a workload at several sizes, and predict others."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from leakrepro import __version__
-from leakrepro.analysis import allocator, sweep_words
-from leakrepro.analysis.forecast import Span, fit_budget, predict
-from leakrepro.analysis.scaling import MIN_VALUES, NoLaw, Scaling
-from leakrepro.catalog.selection import Selection
+from leakrepro.analysis import allocator
+from leakrepro.analysis.refusal import Refusal
+from leakrepro.analysis.scaling import MIN_VALUES, Scaling, Span, fit_budget, predict, still_rising
 from leakrepro.errors import BadInputError, CannotMeasureError
+from leakrepro.experiments.cache import RunCache
 from leakrepro.experiments.grid import Grid, places
-from leakrepro.experiments.points import PointRunner
-from leakrepro.experiments.single import describe_selection
+from leakrepro.messages import sweep as words
 from leakrepro.record import layers
 from leakrepro.record.model import FORMAT, MEASURED_OUTCOMES, Outcome, Record
 from leakrepro.record.sweep import Budget, Knobs, Memory, Point, Prediction, Sweep, Verification, spell
 from leakrepro.runner import machine
 from leakrepro.units import MIB, format_size, plural
+from leakrepro.workload.base import Workload
+from leakrepro.workload.options import Options
+
+log = logging.getLogger(__name__)
 
 # A real run that passes its prediction by both of these is worth one more, to find out why.
 LARGE_MISS_SHARE = 0.1
 LARGE_MISS = 16 * MIB
+# The steps to try, until memory stops rising. Training peaks once the optimizer has its state, in the first few steps,
+# and 20 are enough for a verdict. The longer runs are for buffers and caches that fill slowly.
+LENGTHS = (20, 80, 320)
+LEAST_SAVING = 4  # a workload with its own number of steps is shortened only to a quarter or less
 
 
 class Questions(NamedTuple):
@@ -30,44 +40,103 @@ class Questions(NamedTuple):
     verify: bool = False
 
 
-def usual_values(base: Selection, grid: Grid) -> Knobs:
+def usual_values(workload: Workload, grid: Grid) -> Knobs:
     """Where a swept knob is held when a question does not name it."""
-    return {name: value for name in grid if not isinstance(value := base.knobs[name], str)}
+    values = {name: workload.knobs[name].check(workload.values[name]) for name in grid}
+    return {name: value for name, value in values.items() if not isinstance(value, str)}
 
 
-def run_sweep(runner: PointRunner, grid: Grid, questions: Questions, memory: Memory = "host") -> Sweep:
+class _Points:
+    """Runs the workload at given sizes, always for the same number of steps."""
+
+    def __init__(self, workload: Workload, options: Options, cache: RunCache) -> None:
+        self.workload, self.options, self.cache = workload, options, cache
+        self.records: dict[str, Record] = {}
+
+    def measure(self, wanted: Sequence[Knobs]) -> None:
+        """Unless the options give the steps, it starts again with more whenever a point has not reached its peak."""
+        own = self.workload.steps
+        lengths = [steps for steps in LENGTHS if own is None or LEAST_SAVING * steps <= own] + ([own] if own else [])
+        lengths = [self.options.steps] if self.options.steps else lengths
+        for steps in lengths:
+            self.options, self.records, self.cache.resumed = replace(self.options, steps=steps), {}, 0
+            for place, record in self._run_all(wanted):
+                self.records[spell(place)] = record
+                if steps != lengths[-1] and still_rising(record):
+                    log.info("Memory was still rising after %s steps, so every point gets more.", steps)
+                    break
+            else:
+                return
+
+    def _run_all(self, wanted: Sequence[Knobs], purpose: str = "") -> Iterator[tuple[Knobs, Record]]:
+        """A place comes a second time if its earlier run proves stale. Raises KeyboardInterrupt if interrupted."""
+        found = (
+            (place, self.cache.recall(self.workload.with_values(place), self.options, purpose)) for place in wanted
+        )
+        recalled = [(place, record) for place, record in found if record]
+        yield from recalled
+        waiting = [place for place in wanted if place not in (known for known, _ in recalled)]
+        while waiting:
+            place = waiting.pop(0)
+            count = f"{purpose} {len(wanted) - len(waiting)}/{len(wanted)}".strip()
+            record = self.cache.run(self.workload.with_values(place), self.options, spell(place), count, purpose)
+            yield place, record
+            if record.outcome == "interrupted":
+                raise KeyboardInterrupt
+            if record.packages and any(old.packages != record.packages for _, old in recalled):
+                waiting += [known for known, _ in recalled]
+                self.cache.resumed -= len(recalled)
+                recalled = []
+
+    def run_one(self, place: Knobs, purpose: str, env: dict[str, str]) -> Record:
+        points = _Points(self.workload, replace(self.options, env=self.options.env | env), self.cache)
+        *_, (_, record) = points._run_all([place], purpose)
+        return record
+
+
+def run_sweep(
+    workload: Workload,
+    options: Options,
+    cache: RunCache,
+    grid: Grid,
+    questions: Questions,
+    memory: Memory | None = None,
+) -> Sweep:
+    """Without `memory`, it fits the GPU's peak if the workload used one."""
     _require_answerable(grid, questions)
-    records: dict[str, Record] = {}
+    runner = _Points(workload, options, cache)
     interrupted = False
     try:
-        for place, record in runner.run_all(places(grid)):
-            records[spell(place)] = record
+        runner.measure(places(grid))
     except KeyboardInterrupt:
-        if not records:
+        if not runner.records:
             raise
         interrupted = True
+    records = runner.records
+    memory = memory or ("gpu" if any(record.settings.device == "gpu" for record in records.values()) else "host")
     points = [_point(place, records[spell(place)], memory) for place in places(grid) if spell(place) in records]
     largest = max(points, key=lambda point: (point.measured, point.peak_bytes or 0))
     sweep = Sweep(
         format=FORMAT,
         leakrepro=__version__,
         created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        title=describe_selection(runner.base).label,
+        title=workload.label,
         outcome="interrupted" if interrupted else _outcome(points),
         memory=memory,
         grid=grid,
         points=points,
         record=records[spell(largest.knobs)],
     )
-    _answer(sweep, questions, runner.base)
+    steps = runner.options.steps or 0
+    if steps not in (options.steps, workload.steps) and sweep.record.steps >= steps:
+        sweep.steps_note = words.steps_note(steps, any(map(still_rising, records.values())))
+    _answer(sweep, questions, workload)
     if questions.verify and not interrupted:
         _verify(sweep, runner)
-    if runner.resumed:
-        sweep.warnings.append(
-            f"{plural(runner.resumed, 'point')} came from an unfinished sweep. --force runs them all."
-        )
-    sweep.warnings += sweep_words.cautions(sweep)
-    sweep.conclusion = sweep_words.conclude(sweep)
+    if cache.resumed:
+        sweep.warnings.append(f"{plural(cache.resumed, 'point')} came from an unfinished sweep. --force runs them all.")
+    sweep.warnings += words.cautions(sweep)
+    sweep.conclusion = words.conclude(sweep)
     return sweep
 
 
@@ -77,7 +146,7 @@ def _require_answerable(grid: Grid, questions: Questions) -> None:
         raise BadInputError("--verify has no size to run. Add --predict KNOB=VALUE or --budget SIZE.")
     for name, values in grid.items():
         if asked and len(values) < MIN_VALUES:
-            advice = f"Add more, or fix it with --{name} {values[0]}." if len(grid) > 1 else "Add more."
+            advice = f"Add more, or keep {name} at one value." if len(grid) > 1 else "Add more."
             raise BadInputError(
                 f"Too few points to predict from: {name} needs {MIN_VALUES} values, not {len(values)}. {advice}"
             )
@@ -100,30 +169,44 @@ def _outcome(points: Sequence[Point]) -> Outcome:
     return next((point.outcome for point in points if point.outcome not in MEASURED_OUTCOMES), "completed")
 
 
-def _answer(sweep: Sweep, questions: Questions, base: Selection) -> None:
+def _answer(sweep: Sweep, questions: Questions, workload: Workload) -> None:
     try:
         if sweep.outcome == "interrupted":
-            raise NoLaw("The sweep was interrupted. The same command resumes it.")
+            raise Refusal("interrupted")
         if any(point.outcome == "completed" and not point.measured for point in sweep.points):
-            raise NoLaw(f"The {sweep.memory} peak could not be read. `leakrepro doctor` says what this machine offers.")
+            raise Refusal("no-peak", memory=sweep.memory)
         scaling = Scaling(list(sweep.grid), sweep.points)
-    except NoLaw as refusal:
-        sweep.refusal = str(refusal)
+    except Refusal as refusal:
+        sweep.refusal = words.why_refused(refusal)
         sweep.predictions = [Prediction(knobs=target, refusal=sweep.refusal) for target in questions.targets]
         sweep.budget = None if questions.budget is None else Budget(bytes=questions.budget, refusal=sweep.refusal)
         return
     sweep.law = scaling.law()
-    sweep.predictions = [predict(scaling, target) for target in questions.targets]
+    sweep.predictions = [prediction_for(scaling, target) for target in questions.targets]
     if questions.budget is not None:
-        knob = base.scenario.knobs[scaling.names[0]]
-        held = questions.targets[0] if questions.targets else usual_values(base, sweep.grid)
-        sweep.budget = fit_budget(scaling, questions.budget, held, Span(knob.low, knob.high))
+        knob = workload.knobs[scaling.names[0]]
+        held = questions.targets[0] if questions.targets else usual_values(workload, sweep.grid)
+        sweep.budget = budget_for(scaling, questions.budget, held, Span(knob.low, knob.high))
 
 
-def _verify(sweep: Sweep, runner: PointRunner) -> None:
+def prediction_for(scaling: Scaling, knobs: Knobs) -> Prediction:
+    try:
+        return predict(scaling, knobs)
+    except Refusal as refusal:
+        return Prediction(knobs=knobs, refusal=words.why_refused(refusal))
+
+
+def budget_for(scaling: Scaling, size: int, held: Knobs, span: Span) -> Budget:
+    try:
+        return fit_budget(scaling, size, held, span)
+    except Refusal as refusal:
+        return Budget(bytes=size, refusal=words.why_refused(refusal))
+
+
+def _verify(sweep: Sweep, runner: _Points) -> None:
     """The largest that fits, if there is a budget: a prediction may well be for a size that does not."""
     wanted = sweep.predictions if sweep.budget is None else [sweep.budget.prediction]
-    limit = runner.base.memory_limit or machine.default_memory_limit()
+    limit = runner.workload.memory_limit or machine.default_memory_limit()
     for prediction in wanted:
         if prediction is None or prediction.peak_bytes is None:
             continue
@@ -143,14 +226,14 @@ def _verify(sweep: Sweep, runner: PointRunner) -> None:
             sweep.warnings.append(f"{spell(prediction.knobs)} was not verified. {error}")
 
 
-def _verify_one(sweep: Sweep, runner: PointRunner, prediction: Prediction) -> None:
+def _verify_one(sweep: Sweep, runner: _Points, prediction: Prediction) -> None:
     knobs, predicted = prediction.knobs, prediction.peak_bytes or 0
-    record = runner.run_one(knobs, "verify ")
+    record = runner.run_one(knobs, "verify", {})
     point = _point(knobs, record, sweep.memory)
     error = predicted / point.peak_bytes - 1 if point.measured and point.peak_bytes else None
     sweep.verifications.append(verification := Verification(prediction=prediction, point=point, error=error))
     sweep.outcome = _outcome([point]) if sweep.outcome == "completed" else sweep.outcome
     missed = (point.peak_bytes or 0) - predicted > max(LARGE_MISS, LARGE_MISS_SHARE * predicted)
     if missed and (point.measured or point.bounded) and sweep.memory == "host" and allocator.can_be_tried(sweep.record):
-        again = runner.with_env(allocator.SETTING).run_one(knobs, "retest ")
+        again = runner.run_one(knobs, "retest", allocator.SETTING)
         verification.retest = _point(knobs, again, sweep.memory)

@@ -4,15 +4,17 @@ from typing import Literal
 
 from msgspec import Struct
 
+from leakrepro.record.commit import short_hash
 from leakrepro.record.model import Label, Outcome, Record
 
 Per = Literal["step", "second"]
 
 
 class Trial(Struct, kw_only=True):
-    """One release that was tried."""
+    """One release or commit that was tried."""
 
-    version: str
+    version: str  # or a commit's full hash
+    subject: str | None = None  # the first line of a commit's message
     released: str | None = None
     as_of: str | None = None  # the date of its dependencies
     yanked: bool = False
@@ -34,12 +36,12 @@ class DependencyChange(Struct, kw_only=True):
 
 
 class Boundary(Struct, kw_only=True):
-    """Two releases that differ, both times that each was run."""
+    """Two releases or commits that differ, both times that each was run."""
 
     before: str
     after: str
     change: Literal["began", "fixed"]
-    skipped: list[str] = []  # releases between the two, any of which may be the first to differ
+    skipped: list[str] = []  # those between the two, any of which may be the first to differ
     dependencies: list[DependencyChange] = []
     caused_by_dependency: bool = False  # the earlier release changes sides when given the later one's dependencies
 
@@ -52,9 +54,10 @@ class Bisection(Struct, kw_only=True):
     title: str
     command: list[str] = []
     outcome: Outcome = "completed"
-    package: str
+    over: Literal["release", "commit"] = "release"
+    package: str  # empty for commits
     python: str
-    versions: list[str]  # every release in the range
+    versions: list[str]  # every release in the range, or every commit on the lines that were searched
     max_peak_bytes: int | None = None
     # Without max_peak_bytes, growth above this rate makes a release affected.
     threshold_bytes: float | None = None
@@ -65,3 +68,9 @@ class Bisection(Struct, kw_only=True):
     conclusion: str = ""
     warnings: list[str] = []
     records: dict[str, Record] = {}  # by version: an affected release, then its neighbour; or else the two ends
+
+    def short(self, version: str) -> str:
+        return short_hash(version) if self.over == "commit" else version
+
+    def name(self, version: str) -> str:
+        return f"{self.package or self.over} {self.short(version)}"

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from leakrepro.record.commit import CommitRun
 from leakrepro.record.environment import BuiltEnvironment
 from leakrepro.record.inspection import Inspection
 from leakrepro.units import format_size, plural
@@ -312,6 +313,7 @@ class Record(Measurement, kw_only=True):
     scenario: ScenarioRun | None = None
     command: CommandRun | None = None
     built_environment: BuiltEnvironment | None = None
+    commit: CommitRun | None = None  # with --commits
     verdict: Verdict  # on a GPU, the graver of the next two
     host_verdict: Verdict | None = None
     gpu_verdict: Verdict | None = None

@@ -88,6 +88,7 @@ class Sweep(Struct, kw_only=True):
     memory: Memory
     grid: Annotated[dict[str, Annotated[list[Number], Meta(min_length=1)]], Meta(min_length=1, max_length=2)]
     points: Annotated[list[Point], Meta(min_length=1)]
+    steps_note: str = ""  # how the length of the runs was chosen, unless --steps set it
     law: Law | None = None
     refusal: str | None = None  # why there is no law
     predictions: list[Prediction] = []

@@ -1,6 +1,6 @@
 """A bisection, as any format can draw it."""
 
-from leakrepro.analysis import bisection_words as words
+from leakrepro.messages import bisection as words
 from leakrepro.record import layers
 from leakrepro.record.bisection import Bisection, Boundary, Trial
 from leakrepro.units import format_size, plural
@@ -10,10 +10,10 @@ from leakrepro.views.digest import Digest, Figure
 
 def bisection_digest(bisection: Bisection) -> Digest:
     return Digest(
-        title=f"Bisection of {bisection.package} with {bisection.title}",
+        title=f"Bisection of {bisection.package or 'commits'} with {bisection.title}",
         figures=_figures(bisection),
-        headings=["Release", "Date", "Verdict", "Growth", "Peak", "Affected"],
-        rows=[_row(trial) for trial in bisection.trials],
+        headings=[bisection.over.capitalize(), "Date", "Verdict", "Growth", "Peak", "Affected"],
+        rows=[_row(bisection, trial) for trial in bisection.trials],
         facts=_facts(bisection),
         conclusion=bisection.conclusion,
         command=bisection.command,
@@ -21,9 +21,9 @@ def bisection_digest(bisection: Bisection) -> Digest:
     )
 
 
-def _row(trial: Trial) -> list[str]:
+def _row(bisection: Bisection, trial: Trial) -> list[str]:
     return [
-        trial.version + (" (yanked)" if trial.yanked else ""),
+        bisection.short(trial.version) + (" (yanked)" if trial.yanked else ""),
         trial.released or "-",
         trial.label or trial.outcome or "-",
         words.growth(trial) or "-",
@@ -33,12 +33,12 @@ def _row(trial: Trial) -> list[str]:
 
 
 def _figures(bisection: Bisection) -> list[Figure]:
-    """The curves of the two most telling releases, in the layer that grew."""
+    """The curves of the two most telling runs, in the layer that grew."""
     if not bisection.records:
         return []
     grown = next(iter(bisection.records.values())).verdict.layer
     layer = grown if grown and bisection.max_peak_bytes is None else layers.TREE
-    figure = overlay({f"{bisection.package} {version}": run for version, run in bisection.records.items()}, layer)
+    figure = overlay({bisection.name(version): run for version, run in bisection.records.items()}, layer)
     return [figure] if figure.series else []
 
 
@@ -48,28 +48,31 @@ def _facts(bisection: Bisection) -> list[tuple[str, str]]:
         line = f"A resident peak above {format_size(bisection.max_peak_bytes)}."
     elif bisection.threshold_bytes is not None:
         line = f"Growth above {format_size(bisection.threshold_bytes)} a {bisection.threshold_per}."
-    tried = f"{len(bisection.trials)} of {plural(len(bisection.versions), 'release')}, on Python {bisection.python}."
-    confirmed = [f"{each.before} and {each.after} were run again, and differed again." for each in bisection.boundaries]
+    python, short = f", on Python {bisection.python}" if bisection.python else "", bisection.short
+    tried = f"{len(bisection.trials)} of {plural(len(bisection.versions), bisection.over)}{python}."
+    pairs = [f"{short(each.before)} and {short(each.after)}" for each in bisection.boundaries]
+    with_packages = [each for each in bisection.boundaries if bisection.package or each.dependencies]
     rows = {
         "Tried": [tried],
         "Affected": [line],
-        "Confirmed": confirmed,
-        "Also changed": [sentence for boundary in bisection.boundaries for sentence in _dependencies(boundary)],
-        "Skipped": [f"{trial.version}: {trial.skipped}" for trial in bisection.trials if trial.skipped],
+        "Confirmed": [f"{pair} were run again, and differed again." for pair in pairs],
+        "Also changed": [sentence for each in with_packages for sentence in _dependencies(bisection, each)],
+        "Skipped": [f"{short(trial.version)}: {trial.skipped}" for trial in bisection.trials if trial.skipped],
         "Warning": bisection.warnings,
     }
     return [(label, "\n".join(lines)) for label, lines in rows.items() if any(lines)]
 
 
-def _dependencies(boundary: Boundary) -> list[str]:
+def _dependencies(bisection: Bisection, boundary: Boundary) -> list[str]:
+    before, after = bisection.short(boundary.before), bisection.short(boundary.after)
     tried, untried = (
         ", ".join(words.change(each) for each in boundary.dependencies if each.tried is state)
         for state in (True, False)
     )
     if not boundary.dependencies:
-        return [f"No other package, from {boundary.before} to {boundary.after}."]
+        return [f"No other package, from {before} to {after}."]
     effect = "changes sides" if boundary.caused_by_dependency else "behaves the same"
     return [
-        *([f"{tried}. With these, {boundary.before} {effect}."] if tried else []),
-        *([f"{untried}. These came with {boundary.after}, and were not tried apart from it."] if untried else []),
+        *([f"{tried}. With these, {before} {effect}."] if tried else []),
+        *([f"{untried}. These came with {after}, and were not tried apart from it."] if untried else []),
     ]

@@ -43,6 +43,8 @@ def comparison_digest(comparison: Comparison) -> Digest:
 
 
 def _verdict(entry: Entry) -> str:
+    if entry.record.outcome == "timeout":
+        return f"{entry.record.verdict.label} so far (timeout)"
     if entry.failed:
         return entry.record.outcome
     counts = Counter(entry.labels)

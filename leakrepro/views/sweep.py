@@ -59,8 +59,10 @@ def _facts(sweep: Sweep) -> list[tuple[str, str]]:
     fit = (
         sweep.law and f"{sweep.law.name}, from {measured}; held-out error {format_size(sweep.law.held_out_error_bytes)}"
     )
+    length = plural(record.steps, "step") if record.steps else "no steps found"
     return [
-        ("Each run", f"{plural(record.settings.steps or record.steps, 'step')}, {summary.setup(record)}"),
+        ("Each run", f"{length}, {summary.setup(record)}"),
+        ("Steps", sweep.steps_note),
         ("Fit", fit or ""),
         ("Also fit", "; ".join(map(spell, sweep.budget.alternatives if sweep.budget else []))),
         ("Warning", "\n".join(sweep.warnings)),

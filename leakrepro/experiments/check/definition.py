@@ -5,34 +5,30 @@ import re
 from collections.abc import Callable, Mapping
 from datetime import date
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from leakrepro.catalog.knobs import flag_name
 from leakrepro.catalog.metadata import MAX_STEPS
 from leakrepro.catalog.scenario import builtin_paths, find_scenario
-from leakrepro.catalog.selection import Selection, select
 from leakrepro.errors import BadInputError, suggest
-from leakrepro.experiments.options import Options
 from leakrepro.record.gate import Place
 from leakrepro.runner.envs.requirements import combine
 from leakrepro.units import parse_duration, parse_memory_limit, parse_size
+from leakrepro.workload.base import Workload
+from leakrepro.workload.command import Command
+from leakrepro.workload.options import Options
+from leakrepro.workload.scenario import ScenarioWorkload
 
 NO_LEAK = "no-leak"
 ANY = "any"
 EXPECTATIONS = (NO_LEAK, ANY, "leak", "plateau", "stable", "oversized")
 
 
-class Command(NamedTuple):
-    argv: list[str]
-    cwd: Path
-    pin_device: bool  # otherwise it uses whatever device it would alone
-
-
 class Check(msgspec.Struct, kw_only=True, frozen=True):
     name: str
-    workload: Selection | Command
+    workload: Workload
     options: Options
     expect: str = NO_LEAK
     max_peak: int | None = None
@@ -48,7 +44,7 @@ class Check(msgspec.Struct, kw_only=True, frozen=True):
     @property
     def steps(self) -> int | None:
         """Null for a command that runs to its own end."""
-        return self.options.steps or (self.workload.steps if isinstance(self.workload, Selection) else None)
+        return self.options.steps or self.workload.steps
 
 
 Reader = Callable[[Any, str], Any]  # from a value and its key
@@ -206,15 +202,15 @@ def define_check(values: Mapping[str, Any], base: Path, defined_at: Place | None
     rules = {name: values[name] for name in map(_field, _RULE_KEYS) if name in values}
     if ("scenario" in values) == ("command" in values):
         raise BadInputError('a check needs either scenario = "NAME" or command = ["python", "train.py"].')
-    workload: Selection | Command
+    workload: Workload
     if "command" in values:
         if extra := [key for key in ("knobs", "variant", "seed", "threads") if key in values]:
             raise BadInputError(f"a command takes no {extra[0]} from leakrepro. Put its settings in the command.")
-        workload = Command(values["command"], base, "device" in values)
-        rules.setdefault("rerun", False)  # training has side effects
+        workload = Command(values["command"], base, pin_device="device" in values)
     else:
         scenario = find_scenario(values["scenario"], base)
-        workload = select(scenario, values.get("variant"), values.get("knobs"), options.memory_limit)
+        workload = ScenarioWorkload(scenario, values.get("variant"), values.get("knobs"), options.memory_limit)
+    rules.setdefault("rerun", workload.repeatable)
     check = Check(name=name_of(values), workload=workload, options=options, defined_at=defined_at, **rules)
     if check.max_gpu_peak is not None and options.device != "gpu":
         raise BadInputError('max-gpu-peak is only measured on a GPU. Set the device to "gpu", or take it out.')

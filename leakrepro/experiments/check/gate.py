@@ -8,7 +8,7 @@ from leakrepro.errors import BadInputError
 from leakrepro.experiments.check.baseline import load_baseline, save_baseline
 from leakrepro.experiments.check.definition import ANY, Check
 from leakrepro.experiments.check.trial import Trial
-from leakrepro.experiments.single import Display, no_display
+from leakrepro.experiments.run import Display, no_display
 from leakrepro.files import require_writable
 from leakrepro.record.gate import Checked, CheckResult, Gate, Status
 

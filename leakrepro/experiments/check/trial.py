@@ -8,10 +8,8 @@ from leakrepro.analysis.verdict import LONGER
 from leakrepro.catalog.metadata import MAX_STEPS
 from leakrepro.errors import BadInputError, LeakreproError
 from leakrepro.experiments.check import baseline, rules
-from leakrepro.experiments.check.definition import NO_LEAK, Check, Command
-from leakrepro.experiments.environments import interpreter_for_scenario
-from leakrepro.experiments.single import Display, SavedRun, no_display, run_scenario
-from leakrepro.experiments.watch import watch_command
+from leakrepro.experiments.check.definition import NO_LEAK, Check
+from leakrepro.experiments.run import Display, SavedRun, no_display, run_workload
 from leakrepro.record.gate import Breach, Checked, CheckResult, Rule, RunSummary, Status
 from leakrepro.record.model import MEASURED_OUTCOMES, Record
 from leakrepro.runner.needs import unmet
@@ -58,19 +56,14 @@ class Trial:
 
     def _reason_to_skip(self) -> str | None:
         check = self._check
-        if check.skip or check.needs is None or isinstance(check.workload, Command):
+        if check.skip or check.needs is None:
             return check.skip
-        instead = unmet(check.needs, interpreter_for_scenario(check.workload, check.options).python)
+        instead = unmet(check.needs, check.workload.python(check.options))
         return instead and f"It needs {check.needs}, and {instead}."
 
     def _run(self, steps: int | None) -> None:
-        workload = self._check.workload
         options = msgspec.structs.replace(self._check.options, steps=steps, rerun=self._check.rerun)
-        if isinstance(workload, Command):
-            argv, cwd, pin_device = workload
-            run = watch_command(argv, options, None, self._display, cwd=cwd, capture=True, pin_device=pin_device)
-        else:
-            run = run_scenario(workload, options, display=self._display)
+        run = run_workload(self._check.workload, options, display=self._display)
         self._runs.append(run)
         record = run.record
         if record.outcome not in MEASURED_OUTCOMES and not rules.fails_for_lack_of_files(self._check, record):

@@ -1,23 +1,19 @@
-"""Sort runs of one workload on different releases into the affected and the rest."""
+"""Sort runs of one workload on different releases or commits into the affected and the rest."""
 
 import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from leakrepro.analysis.refusal import Refusal
 from leakrepro.record import layers
 from leakrepro.record.bisection import Per
 from leakrepro.record.model import MEASURED_OUTCOMES, Record
-from leakrepro.units import format_size
 
-# Two runs differ if the least that one can be growing is this many times the most that the other can.
+# Two runs differ if one surely grows this many times as fast. A smaller ratio can come from doing more work a step.
 DIFFERENT = 3
 # Under this share of the leak's rate, growth is something else, even beside a release that has none.
 RESIDUE = 0.1
 _IN_USE = (layers.LIVE, layers.OBJECTS, layers.GPU_ALLOCATED)
-
-
-class Undecided(Exception):
-    """The run is on neither side. The message says why."""
 
 
 class Growth(NamedTuple):
@@ -33,9 +29,9 @@ class GrowthLine(NamedTuple):
     def affected(self, record: Record) -> bool:
         growth = growth_of(record)
         if growth.per != self.per:
-            raise Undecided(f"Its growth was measured a {growth.per}, and the others' a {self.per}.")
+            raise Refusal("other-unit", per=growth.per, others=self.per)
         if growth.least <= self.rate < growth.most:
-            raise Undecided(f"Its growth may be either side of {format_size(self.rate)} a {self.per}; run it longer.")
+            raise Refusal("either-side", rate_bytes=self.rate, per=self.per)
         return growth.least > self.rate
 
 
@@ -45,30 +41,30 @@ class PeakLine(NamedTuple):
     def affected(self, record: Record) -> bool:
         _require_measured(record)
         if record.peak_bytes is None:
-            raise Undecided("Its peak could not be read.")
+            raise Refusal("no-peak")
         if record.outcome == "out-of-memory" and record.peak_bytes <= self.bytes:
-            raise Undecided(f"It ran out of memory below --max-peak, at {format_size(record.peak_bytes)}.")
+            raise Refusal("ran-out-below", peak_bytes=record.peak_bytes)
         return record.peak_bytes > self.bytes
 
 
 def growth_of(record: Record) -> Growth:
-    """The rate that is sustained at the end, so none for a curve that has levelled off."""
+    """The rate at the end, so zero for a curve that has levelled off. Raises Refusal if the run does not tell."""
     _require_measured(record)
     verdict = record.verdict
     per: Per = "second" if record.step_source == "time" else "step"
     if verdict.label in ("stable", "plateau"):
         return Growth(0, 0, per)
     if verdict.label == "oversized":
-        raise Undecided("It ran out of memory without growing. Raise --memory-limit, or bisect on --max-peak.")
+        raise Refusal("oversized")
     if verdict.only_descriptors:
-        raise Undecided("It leaks file descriptors, and releases are compared by memory only.")
+        raise Refusal("descriptors")
     if verdict.interval is None:
-        raise Undecided(verdict.reason)
+        raise Refusal("quoted", text=verdict.reason)
     least, most = (max(0.0, rate) for rate in verdict.interval)
     if verdict.label == "leak":
         return Growth(least, most, per)
     if record.outcome == "out-of-memory":
-        raise Undecided(verdict.reason)
+        raise Refusal("quoted", text=verdict.reason)
     # Jumps do not show in the final rate, and an allocator that is still settling proves no growth.
     average = (verdict.growth_bytes or 0) / max(1, record.seconds if per == "second" else record.steps)
     return Growth(least if verdict.layer in _IN_USE else 0, max(most, average), per)
@@ -88,4 +84,4 @@ def draw_line(records: Iterable[Record]) -> GrowthLine | None:
 
 def _require_measured(record: Record) -> None:
     if record.outcome not in MEASURED_OUTCOMES:
-        raise Undecided(record.ending)
+        raise Refusal("quoted", text=record.ending)

@@ -4,15 +4,16 @@ import msgspec
 import numpy as np
 import pytest
 
-from leakrepro.analysis import setups
-from leakrepro.analysis.conclusion import conclude, measure_against
-from leakrepro.analysis.contrast import summarise
+from leakrepro.analysis import comparison
+from leakrepro.analysis.comparison import summarise
 from leakrepro.analysis.spread import direction, t95
 from leakrepro.catalog.scenario import find_scenario
-from leakrepro.experiments.lineup import line_up
-from leakrepro.experiments.options import Options
+from leakrepro.experiments.variants import line_up
+from leakrepro.messages.comparison import OBSTACLES, cautions, conclude, measure_against
 from leakrepro.record.model import ScenarioRun
 from leakrepro.units import GIB, MIB
+from leakrepro.workload.options import Options
+from leakrepro.workload.scenario import ScenarioWorkload
 from tests.support import record_of
 
 
@@ -120,7 +121,7 @@ def test_times_are_not_compared_across_machines():
     elsewhere.machine = msgspec.structs.replace(elsewhere.machine, cpu="another")
 
     assert "time" not in contrast([run()], [elsewhere])[1]
-    assert "different hardware" in setups.cautions([summarise("", "other", [r]) for r in (run(), elsewhere)])[0]
+    assert "different hardware" in cautions([summarise("", "other", [r]) for r in (run(), elsewhere)])[0]
 
 
 def test_other_workloads_or_devices_cannot_be_compared():
@@ -128,7 +129,7 @@ def test_other_workloads_or_devices_cannot_be_compared():
     on_gpu.settings.device = "gpu"
 
     def obstacle(other):
-        return setups.obstacle([summarise("", "other", [record]) for record in (run(), other)])
+        return OBSTACLES.get(comparison.obstacle([summarise("", "other", [record]) for record in (run(), other)]), "")
 
     assert obstacle(run(rate=1)) == ""
     assert "workloads" in obstacle(run(scenario=ScenarioRun(name="another")))
@@ -137,7 +138,8 @@ def test_other_workloads_or_devices_cannot_be_compared():
 
 def test_each_variant_is_measured_against_the_one_it_adds_to():
     def baselines(*words):
-        return {each.name: each.against for each in line_up(find_scenario("flax-lstm"), words, {}, Options())}
+        workload = ScenarioWorkload(find_scenario("flax-lstm"))
+        return {each.name: each.against for each in line_up(workload, words, Options())}
 
     assert baselines("no-jit", "pad", "vary-length") == {"no-jit": None, "vary-length": None, "pad": "vary-length"}
     assert baselines("pad") == {"vary-length": None, "pad": "vary-length"}

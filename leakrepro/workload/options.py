@@ -24,3 +24,7 @@ class Options(Struct, kw_only=True, frozen=True):
     isolated: bool = False
     explain: bool = False
     rerun: bool = False  # a watched command may be run again, to test the diagnosis
+
+    @property
+    def chooses_environment(self) -> bool:
+        return bool(self.python or self.requirements or self.as_of or self.as_reported or self.isolated)

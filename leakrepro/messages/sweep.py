@@ -1,20 +1,47 @@
 """A sweep in words."""
 
 from leakrepro.analysis import allocator
+from leakrepro.analysis.refusal import Refusal
+from leakrepro.messages.refusal import word_refusal
 from leakrepro.record.sweep import Budget, Law, Prediction, Sweep, Term, Verification, spell
 from leakrepro.units import MIB, format_size
 
-MOST_PREDICTIONS = 3
+MOST_PREDICTIONS = 3  # more make the conclusion too long to read
 # Free space in malloc's heap is worth a warning if it rises by both of these: a share of the peak's rise, and a size.
 HEAP_SHARE = 0.2
 HEAP_RISE = 8 * MIB
+_REFUSALS = {
+    "interrupted": "The sweep was interrupted. The same command resumes it.",
+    "no-peak": "The {memory} peak could not be read. `leakrepro doctor` says what this machine offers.",
+    "few-values": "A law needs {needed} values of {knob} that complete, and there are {count}. Add more.",
+    "few-fit-in-memory": "A law needs {needed} values of {knob} that complete, and there are {count}. "
+    "Add smaller values, or raise --memory-limit.",
+    "poor-fit": "No constant, linear, product or quadratic law fits: the best misses a point that is left out by "
+    "{miss_bytes}, and the limit is {allowed_bytes}. Add more values, nearer the size in question.",
+    "contradicted": "{point} ran out of memory at {peak_bytes}, well above the law of the points that completed. "
+    "Raise --memory-limit to measure it.",
+    "unknown-bend": "The peak bends upward, and these points do not show how. Add more values, larger if you can.",
+    "too-far": "It is over {reach} times the largest {knob} that was measured. Sweep larger values.",
+    "below-zero": "The law falls below zero there. Sweep values nearer to it.",
+    "wide-range": "The points allow anything from {low_bytes} to {high_bytes}. Sweep values nearer to it.",
+    "nothing-fits": "Even {point} needs about {peak_bytes}.",
+}
+
+
+def why_refused(refusal: Refusal) -> str:
+    return word_refusal(refusal, _REFUSALS)
+
+
+def steps_note(steps: int, rising: bool) -> str:
+    why = "and memory was still rising" if rising else "because memory had stopped rising"
+    return f"Runs were stopped after {steps:,} steps, {why}. To include later work, such as evaluation, give --steps."
 
 
 def conclude(sweep: Sweep) -> str:
     if sweep.law is None:
         return f"Nothing is predicted. {sweep.refusal}"
     sentences = [_law(sweep, sweep.law)]
-    if len(sweep.predictions) <= MOST_PREDICTIONS:  # more are left to the table
+    if len(sweep.predictions) <= MOST_PREDICTIONS:
         sentences += map(_prediction, sweep.predictions)
     if sweep.budget:
         sentences.append(_budget(sweep.budget))
@@ -119,7 +146,7 @@ def _heap_caution(sweep: Sweep) -> str | None:
 def cautions(sweep: Sweep) -> list[str]:
     found = [caution] if (caution := _heap_caution(sweep)) else []
     if leaks := [point for point in sweep.points if point.label == "leak" and not point.only_descriptors]:
-        steps = sweep.record.settings.steps or sweep.record.steps
+        steps = sweep.record.steps
         found.append(f"It leaks at {spell(leaks[-1].knobs)}, so these peaks hold for {steps:,} steps and no longer.")
     if leaks := [point for point in sweep.points if point.only_descriptors]:
         found.append(

@@ -1,38 +1,63 @@
 """Which runs a comparison makes, and which of them each is measured against."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
 
 from leakrepro.catalog.metadata import DEFAULT_VARIANT
-from leakrepro.catalog.scenario import Scenario
-from leakrepro.catalog.selection import Selection, select
 from leakrepro.errors import BadInputError
-from leakrepro.experiments.options import Options
 from leakrepro.record.comparison import Role
 from leakrepro.runner.envs.requirements import without_credentials
+from leakrepro.workload.base import Workload
+from leakrepro.workload.options import Options
 
 
 class Contender(NamedTuple):
     name: str
     role: Role
-    selection: Selection
+    workload: Workload
     options: Options
     optional: bool = False  # it needs versions that may not be here
     against: str | None = None
 
 
-def line_up(scenario: Scenario, words: Sequence[str], knobs: Mapping[str, object], options: Options) -> list[Contender]:
-    """Each word is a variant, or KNOB=VALUE,VALUE. `knobs` apply to them all.
+def before_and_after(sides: Mapping[str, Workload], options: Options) -> list[Contender]:
+    """Two workloads by name, of which the second is taken for a fix of the first."""
+    (old, before), (new, after) = sides.items()
+    return [Contender(old, "other", before, options), Contender(new, "fix", after, options, against=old)]
+
+
+def every_combination(workload: Workload, lists: Mapping[str, Sequence[str]], options: Options) -> list[Contender]:
+    """For knobs that have no default. Each combination of their values is measured against the first."""
+    varied = {name: values for name, values in lists.items() if len(values) > 1}
+    if not varied and (then := _environment_name(options)):
+        today = Contender("today", "today", workload, _today(options), optional=True, against=then)
+        return [Contender(then, "other", workload, options), today]
+    if not varied:
+        raise BadInputError(
+            "One command has nothing to be compared with. Give a knob's values, as in "
+            "`compare cache=on,off -- python train.py --cache {cache}`, or --commits A B, or --before and --after."
+        )
+    combinations = [dict(zip(varied, values, strict=True)) for values in itertools.product(*varied.values())]
+    names = [" ".join(f"{name}={value}" for name, value in each.items()) for each in combinations]
+    return [
+        Contender(name, "other", workload.with_values(values), options, against=None if name == names[0] else names[0])
+        for name, values in zip(names, combinations, strict=True)
+    ]
+
+
+def line_up(workload: Workload, words: Sequence[str], options: Options) -> list[Contender]:
+    """Each word is a variant, or KNOB=VALUE,VALUE with the other knobs at their defaults.
 
     If other versions are asked for, everything runs in those. The baselines, or the variants named, run in today's too.
     """
 
     def contenders(names: Sequence[str]) -> list[Contender]:
-        return _distinct([each for word in names for each in _read_word(scenario, word, knobs, options)])
+        return _distinct([each for word in names for each in _read_word(workload, word, options)])
 
-    declared = contenders(list(scenario.metadata.variants))
+    declared = contenders(list(workload.variants))
     chosen = contenders(words) if words else declared
     then = _environment_name(options)
     if len(chosen) == 1 and not then:
@@ -40,9 +65,9 @@ def line_up(scenario: Scenario, words: Sequence[str], knobs: Mapping[str, object
         partner = _parent(chosen[0], others) or _anchor(others)
         chosen = [partner, *chosen] if partner else chosen
     if len(chosen) == 1 and not then:
-        example = next((f"{knob.name}=A,B" for knob in scenario.knobs.values()), "KNOB=A,B")
+        example = next((f"{knob.name}=A,B" for knob in workload.knobs.values()), "KNOB=A,B")
         raise BadInputError(
-            f"{scenario.name} has only one variant here, so there is nothing to compare. "
+            f"{workload.title} has only one variant here, so there is nothing to compare. "
             f"Give a knob's values, as in {example}, or declare variants in its `# /// script` block."
         )
     anchor = _anchor(chosen)
@@ -56,9 +81,7 @@ def line_up(scenario: Scenario, words: Sequence[str], knobs: Mapping[str, object
     old = [c._replace(name=f"{c.name} ({then})", against=c.against and f"{c.against} ({then})") for c in placed]
     today = _today(options)
     return old + [
-        Contender(
-            f"{each.name} (today)", "today", each.selection, today, optional=True, against=f"{each.name} ({then})"
-        )
+        Contender(f"{each.name} (today)", "today", each.workload, today, optional=True, against=f"{each.name} ({then})")
         for each in placed
         if words or each.against is None
     ]
@@ -80,25 +103,27 @@ def _today(options: Options) -> Options:
     return msgspec.structs.replace(options, as_reported=False, as_of=None, requirements=[], python=python)
 
 
-def _read_word(scenario: Scenario, word: str, knobs: Mapping[str, object], options: Options) -> list[Contender]:
+def _read_word(workload: Workload, word: str, options: Options) -> list[Contender]:
     name, equals, values = word.partition("=")
     if not equals and word.endswith((".py", ".json")):
-        raise BadInputError(f"{word} is not a variant. To compare files, `run` each with --out and give the records.")
-    if not equals or word in scenario.metadata.variants:
-        selection = select(scenario, word, knobs, options.memory_limit)
-        name = word if word in scenario.metadata.variants else word.replace("_", "-")
-        variant = scenario.metadata.variants[name]
-        return [Contender(name, variant.role, selection, options, bool(variant.needs))]
-    knob = scenario.knob(name)
-    selections = {
-        f"{knob.name}={value}": select(scenario, DEFAULT_VARIANT, {**knobs, knob.name: value}, options.memory_limit)
+        raise BadInputError(
+            f"{word} is not a variant. To compare two scripts, use --before 'python old.py' --after 'python new.py'. "
+            "For two scenario files, `run` each with --out and give the records."
+        )
+    if not equals or word in workload.variants:
+        chosen = workload.as_variant(word, {})
+        name = word if word in workload.variants else word.replace("_", "-")
+        variant = workload.variants[name]
+        return [Contender(name, variant.role, chosen, options, bool(variant.needs))]
+    name = workload.knob(name).name
+    return [
+        Contender(f"{name}={value}", "other", workload.as_variant(DEFAULT_VARIANT, {name: value}), options)
         for value in map(str.strip, values.split(","))
-    }
-    return [Contender(label, "other", selection, options) for label, selection in selections.items()]
+    ]
 
 
 def _same_run(one: Contender, other: Contender) -> bool:
-    first, second = ((s.knobs, one.options.steps or s.steps, s.memory_limit) for s in (one.selection, other.selection))
+    first, second = ((w.values, one.options.steps or w.steps, w.memory_limit) for w in (one.workload, other.workload))
     return first == second
 
 
@@ -115,8 +140,8 @@ def _distinct(contenders: list[Contender]) -> list[Contender]:
 
 
 def _changed(contender: Contender) -> set[tuple[str, object]]:
-    knobs = contender.selection.scenario.knobs
-    return {(name, value) for name, value in contender.selection.knobs.items() if value != knobs[name].default}
+    knobs = contender.workload.knobs
+    return {(name, value) for name, value in contender.workload.values.items() if value != knobs[name].default}
 
 
 def _parent(child: Contender, others: Sequence[Contender]) -> Contender | None:

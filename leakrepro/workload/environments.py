@@ -1,11 +1,15 @@
 """From the options to the interpreter that a workload runs in, building its environment if need be."""
 
+import ast
 import contextlib
+import functools
+import importlib.metadata
 import logging
 import os
 import re
 import shutil
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from packaging.version import VERSION_PATTERN
@@ -14,7 +18,6 @@ from leakrepro.catalog.metadata import Setup, read_metadata
 from leakrepro.catalog.scenario import MAX_SOURCE_BYTES
 from leakrepro.catalog.selection import Selection
 from leakrepro.errors import BadInputError
-from leakrepro.experiments.options import Options
 from leakrepro.record.environment import BuiltEnvironment
 from leakrepro.record.model import Record
 from leakrepro.runner.environment import find_python
@@ -22,10 +25,12 @@ from leakrepro.runner.envs.build import Interpreter, Recipe, ensure_environment,
 from leakrepro.runner.envs.pythons import NoSuchPythonError, Python, choose_python, is_version
 from leakrepro.runner.envs.requirements import combine, same_release, without_credentials
 from leakrepro.runner.envs.uv import UninstallableError
+from leakrepro.workload.options import Options
 
 log = logging.getLogger(__name__)
 
 _PYTHON_PROGRAM = re.compile(r"python[\d.]*")
+_MISSING_MODULE = re.compile(r"No module named '(\w+)'")
 # How installers start a console script, in its short and long forms, and a pyenv shim.
 _TIED_TO_A_PYTHON = re.compile(rb"^#! ?\S*/python|^#!/bin/sh\n'''exec' |pyenv\" exec ")
 
@@ -53,25 +58,36 @@ def interpreter_for_command(argv: Sequence[str], options: Options, cwd: Path | s
             f"{program} would not use the built environment. Start the command with plain `python`, "
             f"and add --python {program}."
         )
-    interpreter = _build(python_for_command(argv, options), _script_dependencies(argv, Path(cwd or "")), options)
+    script = next((Path(cwd or "", word) for word in argv if word.endswith(".py")), None)
+    source = _read_script(script)
+    try:
+        declared = read_metadata(source)[0]
+    except BadInputError as error:
+        raise BadInputError(f"{script}: {error}") from error
+    if script and options.isolated and not (declared or options.requirements):
+        _refuse_empty_environment(script, source)
+    interpreter = _build(choose_python(python_for_command(argv, options)), declared, options)
     _refuse_bypass(program, os.path.dirname(interpreter.python or ""), Path(cwd or ""))
     return interpreter
 
 
-def python_for_command(argv: Sequence[str], options: Options) -> Python:
+def python_for_command(argv: Sequence[str], options: Options) -> str | None:
     """The one that its environment is built on: by default, the one that it would run in alone."""
-    return choose_python(options.python or shutil.which(argv[0] if _PYTHON_PROGRAM.fullmatch(argv[0]) else "python"))
+    return options.python or shutil.which(argv[0] if _PYTHON_PROGRAM.fullmatch(argv[0]) else "python")
 
 
-def note_environment(record: Record, built: BuiltEnvironment | None) -> None:
+def note_environment(record: Record, built: BuiltEnvironment | None) -> Record:
     """PYTHONPATH, or a script that activates another environment, can put other releases in front."""
     record.built_environment = built
+    if built and record.outcome == "crashed" and (missing := _MISSING_MODULE.search(record.ending)):
+        record.ending = f"{record.ending.rstrip('.')}. The built environment lacks it. {_how_to_add([missing[1]])}"
     if built is None or not record.packages:
-        return
+        return record
     wrong = [name for name, version in built.packages.items() if not same_release(record.packages.get(name), version)]
     if wrong:
         seen = ", ".join(f"{name} {record.packages.get(name, 'absent')}" for name in wrong[:3])
         record.warnings.append(f"The workload did not use the built environment's releases. It saw: {seen}.")
+    return record
 
 
 def _builds(options: Options) -> bool:
@@ -147,16 +163,45 @@ def _with_flags(interpreter: Interpreter, options: Options) -> Interpreter:
     return interpreter
 
 
-def _script_dependencies(argv: Sequence[str], cwd: Path) -> list[str]:
-    """From the PEP 723 block of the command's script."""
-    script = next((cwd / word for word in argv if word.endswith(".py")), None)
+def _read_script(script: Path | None) -> str:
     if script is None or not os.path.isfile(script):
-        return []
+        return ""
     with script.open(encoding="utf-8-sig", errors="replace") as file:
-        try:
-            return read_metadata(file.read(MAX_SOURCE_BYTES))[0]
-        except BadInputError as error:
-            raise BadInputError(f"{script}: {error}") from error
+        return file.read(MAX_SOURCE_BYTES)
+
+
+def _refuse_empty_environment(script: Path, source: str) -> None:
+    """Only for imports that are sure to fail. Any other is explained when it does."""
+    try:
+        statements = ast.parse(source).body
+    except (SyntaxError, ValueError, RecursionError):
+        return
+    names = [alias.name for node in statements if isinstance(node, ast.Import) for alias in node.names]
+    names += [node.module or "" for node in statements if isinstance(node, ast.ImportFrom) and not node.level]
+    modules = dict.fromkeys(name.partition(".")[0] for name in names)
+    folders = [script.parent, *map(Path, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))]
+    outside = [
+        module
+        for module in modules
+        if module not in sys.stdlib_module_names
+        and not any((folder / module).is_dir() or (folder / f"{module}.py").is_file() for folder in folders)
+    ]
+    if missing := [module for module in outside if module in _installed_packages()]:
+        raise BadInputError(
+            f"--isolated would build an empty environment, because {script.name} declares no requirements. "
+            f"But it imports {', '.join(missing)}. {_how_to_add(missing)}"
+        )
+
+
+@functools.cache
+def _installed_packages() -> Mapping[str, list[str]]:
+    """By the name that is imported, which can differ: sklearn comes from scikit-learn."""
+    return importlib.metadata.packages_distributions()
+
+
+def _how_to_add(modules: list[str]) -> str:
+    flags = " ".join(f"--with {_installed_packages().get(module, [module])[0]}" for module in modules)
+    return f"Add {flags}, or list the script's dependencies in a `# /// script` block."
 
 
 def _refuse_bypass(program: str, folder: str, cwd: Path) -> None:

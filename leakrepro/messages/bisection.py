@@ -1,20 +1,36 @@
-"""A bisection's conclusion."""
+"""A bisection in words."""
 
+from leakrepro.analysis.refusal import Refusal
+from leakrepro.messages.refusal import word_refusal
 from leakrepro.record.bisection import Bisection, Boundary, DependencyChange, Trial
 from leakrepro.units import format_size, plural
+
+_REFUSALS = {
+    "other-unit": "Its growth was measured a {per}, and the others' a {others}.",
+    "either-side": "Its growth may be either side of {rate_bytes} a {per}. Run it longer.",
+    "no-peak": "Its peak could not be read.",
+    "ran-out-below": "It ran out of memory below --max-peak, at {peak_bytes}.",
+    "oversized": "It ran out of memory without growing. Raise --memory-limit, or bisect on --max-peak.",
+    "descriptors": "It leaks file descriptors, and a bisection compares memory only.",
+    "quoted": "{text}",
+}
+
+
+def why_skipped(refusal: Refusal) -> str:
+    return word_refusal(refusal, _REFUSALS)
 
 
 def conclude(bisection: Bisection, doubts: list[str]) -> str:
     """`doubts` are sentences on differences that a second run did not bear out."""
     if bisection.outcome == "interrupted":
-        return "Interrupted, so no release is named. The same command resumes it."
+        return f"Interrupted, so no {bisection.over} is named. The same command resumes it."
     sentences = [_on_boundary(bisection, boundary) for boundary in bisection.boundaries] + doubts
     return " ".join(sentences) or _on_no_difference(bisection)
 
 
-def not_repeated(release: str, problem: str | None) -> str:
+def not_repeated(name: str, noun: str, problem: str | None) -> str:
     second = f"could not be judged a second time ({problem.rstrip('.')})" if problem else "changed sides when run again"
-    return f"{release} {second}, so no release is named there. Try more --steps or a quieter machine."
+    return f"{name} {second}, so no {noun} is named there. Try more --steps or a quieter machine."
 
 
 def growth(trial: Trial) -> str:
@@ -41,9 +57,9 @@ def change(dependency: DependencyChange) -> str:
 
 def _evidence(bisection: Bisection, trial: Trial) -> str:
     if bisection.max_peak_bytes is not None:
-        return f"{trial.version} peaks at {peak(trial)}"
+        return f"{bisection.short(trial.version)} peaks at {peak(trial)}"
     by_label = {"stable": "does not grow", "plateau": "stops growing"}
-    return f"{trial.version} {by_label.get(trial.label or '') or f'gains {growth(trial)}'}"
+    return f"{bisection.short(trial.version)} {by_label.get(trial.label or '') or f'gains {growth(trial)}'}"
 
 
 def _on_boundary(bisection: Bisection, boundary: Boundary) -> str:
@@ -66,25 +82,26 @@ def _on_boundary(bisection: Bisection, boundary: Boundary) -> str:
         )
     if boundary.skipped:
         return (
-            f"{event} after {bisection.package} {before.version} and no later than {after.version}: {evidence}. "
-            f"The {plural(len(boundary.skipped), 'release')} between them could not be judged."
+            f"{event} after {bisection.name(before.version)} and no later than {bisection.short(after.version)}: "
+            f"{evidence}. The {plural(len(boundary.skipped), bisection.over)} between them could not be judged."
         )
-    return f"{event} in {bisection.package} {after.version}: {evidence}."
+    subject = f' ("{after.subject}")' if after.subject else ""
+    return f"{event} in {bisection.name(after.version)}{subject}: {evidence}."
 
 
 def _on_no_difference(bisection: Bisection) -> str:
-    measured = [trial for trial in bisection.trials if not trial.skipped]
+    measured, noun = [trial for trial in bisection.trials if not trial.skipped], bisection.over
     if len(measured) < 2:
-        return "Fewer than two releases could be judged, so none is named."
+        return f"Fewer than two {noun}s could be judged, so none is named."
     evidence = f"{_evidence(bisection, measured[0])}, and {_evidence(bisection, measured[-1])}"
     everything = len(bisection.trials) == len(bisection.versions)
-    subject = "The releases that were measured" if len(bisection.trials) > 2 else "The two ends"
+    subject = f"The {noun}s that were measured" if len(bisection.trials) > 2 else "The two ends"
     if bisection.max_peak_bytes is not None:
         side = "over" if measured[0].affected else "within"
         finding = f"{subject} are {side} {format_size(bisection.max_peak_bytes)} alike"
     elif any(trial.label == "inconclusive" for trial in measured):
-        return f"{subject} cannot be told apart, so no release is named: {evidence}, inconclusively. Run them longer."
+        return f"{subject} cannot be told apart, so no {noun} is named: {evidence}, inconclusively. Run them longer."
     else:
         finding = f"{subject} do not differ"
     advice = "Try a wider range." if everything else "Try a wider range, or --all for a change that was undone again."
-    return f"{finding}, so no release is named: {evidence}. {advice}"
+    return f"{finding}, so no {noun} is named: {evidence}. {advice}"

@@ -1,22 +1,30 @@
 """A comparison in words."""
 
+import shlex
 from collections.abc import Sequence
 
-from leakrepro.analysis import contrast
+from leakrepro.analysis import comparison
 from leakrepro.record.comparison import Contrast, Direction, Entry, Quantity
+from leakrepro.record.model import Record
 from leakrepro.units import format_size
 
-MOST_CLAUSES = 4
-_FAILURES = {"crashed": "crashed", "timeout": "timed out", "interrupted": "was interrupted"}
+MOST_CLAUSES = 4  # more make the conclusion too long to read, and are listed above it
+UNSET = "none"
+OBSTACLES: dict[comparison.Obstacle, str] = {
+    "device": "These cannot be compared: they ran on different kinds of device.",
+    "workload": "These cannot be compared: they are different workloads.",
+    "attached": "These cannot be compared: some were watched from outside, which reads other layers of memory.",
+}
+_FAILURES = {"crashed": "crashed", "interrupted": "was interrupted"}
 _PEAKS: dict[Quantity, str] = {"gpu_peak_bytes": "the GPU peak", "peak_bytes": "the resident peak"}
 
 Changes = dict[Quantity, Direction]
 
 
 def measure_against(before: Entry, after: Entry) -> Contrast:
-    found = contrast.changes(before, after)
+    found = comparison.changes(before, after)
     phrase = ", ".join(filter(None, [_on_memory(before, after, found), _on_time(before, after, found)]))
-    return Contrast(against=before.name, effect=contrast.effect(before, after, found), changes=found, phrase=phrase)
+    return Contrast(against=before.name, effect=comparison.effect(before, after, found), changes=found, phrase=phrase)
 
 
 def conclude(entries: Sequence[Entry], repeatable: bool = False) -> str:
@@ -49,6 +57,9 @@ def roll_call(entries: Sequence[Entry]) -> str:
 
 
 def state(entry: Entry) -> str:
+    if entry.record.outcome == "timeout":
+        verdict = entry.record.verdict
+        return f"timed out (so far: {verdict.label}{f', {verdict.pace}' if verdict.label == 'leak' else ''})"
     if entry.failed:
         return _FAILURES[entry.record.outcome]
     if entry.label == "leak":
@@ -78,7 +89,7 @@ def _on_memory(before: Entry, after: Entry, found: Changes) -> str:
         if after.rate not in found:
             return leaks + _rate(after)
         return f"{leaks}{pace[found[after.rate]]} ({_rate(after).strip()})"
-    if contrast.nearly_stopped(before, after):
+    if comparison.nearly_stopped(before, after):
         return f"cuts the growth to{_rate(after)} (too little to call)"
     if after.label == "leak" or (before.label == "leak" and after.label == "inconclusive"):
         return state(after)
@@ -88,7 +99,7 @@ def _on_memory(before: Entry, after: Entry, found: Changes) -> str:
         return " but ".join([stops + (" (it grows, then levels off)" if after.label == "plateau" else ""), *raised])
     if before.ran_out:
         peak = after.spreads.get("gpu_peak_bytes" if before.record.exhausted == "gpu" else "peak_bytes")
-        limit = "finishes only under its higher limit" if contrast.needs_more_room(before, after) else "fits"
+        limit = "finishes only under its higher limit" if comparison.needs_more_room(before, after) else "fits"
         return limit + (f", with a peak of {format_size(peak.median)}" if peak else "")
     levels = _on_levels(before, after, found)
     return levels if after.label == before.label else f"{state(after)} and {levels}"
@@ -99,7 +110,7 @@ def _on_levels(before: Entry, after: Entry, found: Changes) -> str:
         [_peak_change(before, after, key, way) for key in _PEAKS if found.get(key) == way]
         for way in ("lower", "higher")
     )
-    no = "no" if contrast.repeated(before, after) else "no clear"
+    no = "no" if comparison.repeated(before, after) else "no clear"
     in_use = found.get("in_use_bytes", "same")
     name = "GPU memory in use" if after.record.settings.device == "gpu" else "live memory"
     if in_use != "same" and not (lowered if in_use == "lower" else raised):
@@ -122,9 +133,90 @@ def _on_time(before: Entry, after: Entry, found: Changes) -> str:
     if way is None:
         return ""
     if way == "same":
-        return "with no difference in time" if contrast.repeated(before, after) else "with no clear change in time"
+        return "with no difference in time" if comparison.repeated(before, after) else "with no clear change in time"
     ratio = after.spreads["seconds_per_step"].median / before.spreads["seconds_per_step"].median
     times = f"{float(f'{max(ratio, 1 / ratio):.2g}'):,.9g}"
     if way == "lower":
         return f"with steps {times} times as fast" if ratio < 0.5 else f"in {1 - ratio:.0%} less time a step"
     return f"at {times} times the time a step" if ratio > 2 else f"at {ratio - 1:.0%} more time a step"
+
+
+def differences(entries: Sequence[Entry]) -> dict[str, dict[str, str]]:
+    """By setting, each entry's value."""
+    setups = {entry.name: _setup(entry.record) for entry in entries}
+    settings = dict.fromkeys(setting for setup in setups.values() for setting in setup)
+    table = {setting: {name: setup.get(setting, UNSET) for name, setup in setups.items()} for setting in settings}
+    ignored = []
+    if not all(entry.record.packages for entry in entries):
+        ignored.append("package ")
+    if not any(comparison.met_limit(entry.record) for entry in entries):
+        ignored.append("memory limit")  # by default it follows what was free, and it changed nothing
+    if comparison.obstacle(entries):
+        ignored.append("--")
+    return {
+        setting: row
+        for setting, row in table.items()
+        if len(set(row.values())) > 1
+        and not setting.startswith(tuple(ignored))
+        and not (setting.startswith("version of ") and UNSET in row.values())  # not imported, which is not absent
+    }
+
+
+def _setup(record: Record) -> dict[str, str]:
+    settings, machine, scenario, command = record.settings, record.machine, record.scenario, record.command
+    workload = scenario or command
+    limit = settings.memory_limit_bytes
+    setup = {
+        "workload": scenario.name if scenario else shlex.join(command.argv) if command else None,
+        "source": workload.source_sha256[:8] if workload else None,
+        **{f"--{name}": _switch(value) for name, value in (scenario.knobs if scenario else {}).items()},
+        "commit": record.commit and record.commit.short_hash,
+        "steps": settings.steps or record.steps,
+        "steps found by": record.step_source,
+        "device": settings.device,
+        "seed": settings.seed,
+        "threads": settings.threads,
+        "memory limit": limit and format_size(limit),
+        **{f"version of {name}": version for name, version in record.versions.items()},
+        **{f"${name}": value for name, value in _chosen_variables(record).items()},
+        "processor": f"{machine.cpu} ({machine.cores} cores)",
+        "GPU": ", ".join(gpu.name for gpu in machine.gpus),
+        "system": f"{machine.system} {machine.architecture} {machine.libc}".strip(),
+        "leakrepro": record.leakrepro,
+        **{f"package {name}": version for name, version in record.packages.items()},
+    }
+    return {setting: str(value) for setting, value in setup.items() if value not in (None, "")}
+
+
+def _switch(value: object) -> object:
+    return ("on" if value else "off") if isinstance(value, bool) else value
+
+
+def _chosen_variables(record: Record) -> dict[str, str]:
+    """Without those that only repeat --seed and --threads."""
+    echoes = {"PYTHONHASHSEED": record.settings.seed, "THREADS": record.settings.threads}
+    echoes["PJRT_NPROC"] = record.settings.threads
+    return {
+        name: value or "empty"
+        for name, value in (record.environment | record.settings.env).items()
+        if not any(name.endswith(ending) and value == str(echo) for ending, echo in echoes.items())
+    }
+
+
+def cautions(entries: Sequence[Entry]) -> list[str]:
+    records = [entry.record for entry in entries]
+    found = [f"{entry.name}: {entry.record.ending or entry.record.outcome}" for entry in entries if entry.failed]
+    found += dict.fromkeys(warning for record in records if record.commit for warning in record.commit.warnings)
+    if not all(comparison.same_hardware(records[0], record) for record in records):
+        found.append("They ran on different hardware, so times are not compared across it.")
+    if len({record.scenario.name for record in records if record.scenario}) > 1 and not comparison.obstacle(entries):
+        found.append("These are different scenario files, so a step may not be the same work in each.")
+    if len({record.step_source for record in records}) > 1 and not comparison.obstacle(entries):
+        found.append("Their steps were found in different ways, so rates and times are not compared across those.")
+    by_name = {entry.name: entry for entry in entries}
+    for entry in entries:
+        baseline = by_name[entry.contrast.against] if entry.contrast else entry
+        looks_fixed = baseline.label == "leak" and entry.label in ("stable", "plateau")
+        if looks_fixed and comparison.shorter(entry.record, baseline.record):
+            found.append(f"{entry.name} ran for less time than {baseline.name}, so it may have ended before its leak.")
+    return found

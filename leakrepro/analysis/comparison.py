@@ -1,7 +1,9 @@
 """Reduce repeated runs to one entry, and measure one entry against another."""
 
+import math
 import statistics
 from collections.abc import Sequence
+from typing import Literal
 
 from leakrepro.analysis.spread import direction
 from leakrepro.record import layers
@@ -9,7 +11,7 @@ from leakrepro.record.comparison import Direction, Effect, Entry, Quantity, Role
 from leakrepro.record.model import MEASURED_OUTCOMES, Record
 from leakrepro.units import MIB
 
-# The smallest difference that counts: as an amount, then as a share with repeats and without.
+# The smallest difference that counts, as like runs differ by less: an amount, then a share with repeats and without.
 _LEAST: dict[Quantity, tuple[float, float, float]] = {
     "bytes_per_step": (0, 0.1, 0.25),
     "bytes_per_second": (0, 0.1, 0.25),
@@ -18,6 +20,10 @@ _LEAST: dict[Quantity, tuple[float, float, float]] = {
     "in_use_bytes": (4 * MIB, 0.01, 0.05),
     "seconds_per_step": (1e-4, 0.05, 0.2),
 }
+TRICKLE = 0.1  # of a leak's rate and size; so far below it that noise cannot be the difference
+SHORTER = 0.5  # of another run's time, where there are no steps; time varies too much for a closer call
+
+Obstacle = Literal["device", "workload", "attached"]
 
 
 def summarise(name: str, role: Role, runs: Sequence[Record]) -> Entry:
@@ -111,8 +117,8 @@ def nearly_stopped(before: Entry, after: Entry) -> bool:
     if before.label != "leak" or set(after.labels) != {"inconclusive"} or not (old.interval and new.interval):
         return False
     as_long = after.record.steps >= before.record.steps > 0
-    slower = new.interval[1] < old.interval[0] / 10
-    return as_long and slower and (new.growth_bytes or 0) < (old.growth_bytes or 0) / 10
+    slower = new.interval[1] < TRICKLE * old.interval[0]
+    return as_long and slower and (new.growth_bytes or 0) < TRICKLE * (old.growth_bytes or 0)
 
 
 def effect(before: Entry, after: Entry, found: dict[Quantity, Direction]) -> Effect:
@@ -139,3 +145,22 @@ def effect(before: Entry, after: Entry, found: dict[Quantity, Direction]) -> Eff
     if "lower" in peaks:
         return "improves"
     return "unknown" if "inconclusive" in (before.label, after.label) else "none"
+
+
+def obstacle(entries: Sequence[Entry]) -> Obstacle | None:
+    """Why these cannot be compared at all. Two files of one's own may well be a script and its fix."""
+    records = [entry.record for entry in entries]
+    if len({record.settings.device for record in records}) > 1:
+        return "device"
+    builtins = {r.scenario.name if r.scenario and r.scenario.path is None else None for r in records}
+    if len(builtins - {None}) > 1 or len({record.scenario is None for record in records}) > 1:
+        return "workload"
+    return "attached" if len({bool(r.command and r.command.attached) for r in records}) > 1 else None
+
+
+def shorter(one: Record, other: Record) -> bool:
+    return one.steps < other.steps if one.steps and other.steps else one.seconds < SHORTER * other.seconds
+
+
+def met_limit(record: Record) -> bool:
+    return record.exhausted == "cpu" and (record.peak_bytes or 0) >= (record.settings.memory_limit_bytes or math.inf)

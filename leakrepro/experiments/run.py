@@ -1,0 +1,72 @@
+"""One run of any workload, from its options to its saved record. Every other experiment repeats this."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import NamedTuple
+
+from leakrepro.errors import LeakreproError
+from leakrepro.record.model import Record, Settings
+from leakrepro.record.progress import OnProgress
+from leakrepro.record.storage import choose_destination, choose_log, fresh_name, save_document
+from leakrepro.runner import machine
+from leakrepro.runner.signals import ENDING_SIGNALS, PASSED_SIGNALS, catch_interrupts
+from leakrepro.workload.base import Attempt, Measured, Workload
+from leakrepro.workload.options import Options
+
+
+class SavedRun(NamedTuple):
+    record: Record
+    path: Path
+    log: Path
+
+
+# Given a run's name and settings, shows its progress for as long as the context lasts.
+Display = Callable[[str, Settings], AbstractContextManager[OnProgress | None]]
+# Told of each run of a series as it ends: its name, its place among them all, and the run.
+OnRun = Callable[[str, str, SavedRun], None]
+
+
+def no_display(name: str, settings: Settings) -> AbstractContextManager[None]:
+    return nullcontext()
+
+
+def run_workload(
+    workload: Workload, options: Options, out: str | None = None, display: Display = no_display
+) -> SavedRun:
+    """An interrupted run is returned like any other, so callers that loop must look at its outcome."""
+    machine.require_linux()
+    name = fresh_name(workload.name)
+    path, log = choose_destination(out, name), choose_log(name)
+    with (
+        workload.prepare(options) as launcher,
+        catch_interrupts(PASSED_SIGNALS if launcher.foreground else ENDING_SIGNALS) as signals,
+    ):
+
+        def measure(settings: Settings, log: Path, is_retest: bool = False) -> Record:
+            with (no_display if launcher.foreground else display)(workload.label, settings) as on_progress:
+                measured = launcher.measure(Attempt(settings, log, signals, on_progress, is_retest))
+            return _judge(measured)
+
+        try:
+            record = launcher.annotate(measure(launcher.settings, log))
+        except LeakreproError:
+            log.unlink(missing_ok=True)
+            raise
+        from leakrepro.experiments.retest import retest, second_log, second_test
+
+        test, may_rerun = second_test(record), workload.repeatable or options.rerun
+        if test and not may_rerun:
+            record.diagnosis.evidence.append(f"With --rerun, the command is run again to {test}.")
+        save_document(record, path)
+        if test and may_rerun:
+            retest(record, launcher.settings, lambda settings: measure(settings, second_log(log), is_retest=True))
+            save_document(record, path)
+    return SavedRun(record, path, log)
+
+
+def _judge(measured: Measured) -> Record:
+    # The analysis is slow to import, so a watched command starts first.
+    from leakrepro.experiments.judging import gravest_record, make_record
+
+    return gravest_record(measured) if isinstance(measured, list) else make_record(*measured)

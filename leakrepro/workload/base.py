@@ -1,0 +1,107 @@
+"""All that an experiment knows of the thing that it measures."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import NamedTuple
+
+from leakrepro.catalog.knobs import Knob, Value, flag_name
+from leakrepro.catalog.metadata import Variant
+from leakrepro.errors import BadInputError, suggest
+from leakrepro.record.model import Measurement, Record, ScenarioRun, Settings
+from leakrepro.record.progress import OnProgress
+from leakrepro.runner.command import View
+from leakrepro.workload.options import Options
+
+# One measurement, or one for each process that did the main work.
+Measured = tuple[Measurement, ScenarioRun] | list[View]
+# Rewrites any paths in a text, so that they point into a copy of the project.
+Relocate = Callable[[str], str]
+
+
+class Attempt(NamedTuple):
+    settings: Settings
+    log: Path
+    signals: list[int]
+    on_progress: OnProgress | None
+    is_retest: bool = False
+
+
+class Launcher(NamedTuple):
+    """A workload that is ready to start: its environment is built, and its files are in place."""
+
+    settings: Settings
+    measure: Callable[[Attempt], Measured]
+    annotate: Callable[[Record], Record] = lambda record: record
+    foreground: bool = False  # it has the terminal and its signals, so no progress is drawn
+
+
+class Workload(ABC):
+    """A new kind has to give `name`, `label` and `prepare`. The rest is for kinds that can do more."""
+
+    name: str  # for the names of files
+    label: str  # for people
+    knobs: Mapping[str, Knob] = {}
+    values: Mapping[str, Value] = {}  # of the knobs
+    variants: Mapping[str, Variant] = {}
+    steps: int | None = None  # null if it runs to its own end
+    memory_limit: int | None = None
+    repeatable = False  # it has no side effects, so it may be run again without asking
+
+    @abstractmethod
+    def prepare(self, options: Options) -> AbstractContextManager[Launcher]: ...
+
+    def with_values(self, values: Mapping[str, object]) -> "Workload":
+        """With these knobs changed, and nothing else."""
+        return self
+
+    def as_variant(self, name: str, values: Mapping[str, object]) -> "Workload":
+        """With these knobs set on top of a variant. The result brings its own steps and memory limit."""
+        return self.with_values(values)
+
+    def relocated(self, relocate: Relocate) -> "Workload":
+        """The same workload, in a copy of its project."""
+        raise BadInputError(f"{self.label} cannot be run at another commit. Give a command or a scenario.")
+
+    def fingerprint(self) -> object:
+        """Equal for two workloads that do the same work, as long as their `input_files` are unchanged."""
+        return self.label
+
+    def input_files(self) -> list[Path]:
+        """Saved runs are not reused after one of these is edited."""
+        return []
+
+    def base_python(self, options: Options) -> str | None:
+        """The path or version that an environment is built on. Null for leakrepro's own."""
+        return options.python
+
+    def python(self, options: Options) -> str | None:
+        """The interpreter that it runs in. This builds the environment, if the options ask for one."""
+        return options.python
+
+    def knob(self, name: str) -> Knob:
+        for knob in self.knobs.values():
+            if flag_name(knob.name) == flag_name(name):
+                return knob
+        raise BadInputError(f"{self.title} has no knob {name!r}. {suggest(flag_name(name), self.knobs)}")
+
+    @property
+    def title(self) -> str:
+        """For people, without the values of its knobs."""
+        return self.label
+
+
+def outside_settings(options: Options, memory_limit: int | None) -> Settings:
+    """For a program that knows nothing of leakrepro, and so chooses its own seed and threads."""
+    return Settings(
+        steps=options.steps,
+        device=options.device,
+        seed=None,
+        threads=None,
+        memory_limit_bytes=memory_limit,
+        timeout_seconds=options.timeout,
+        python=options.python,
+        env=options.env,
+        explain=options.explain,
+    )

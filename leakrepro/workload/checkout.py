@@ -1,0 +1,188 @@
+"""A throwaway copy of the project at one commit, with the user's untracked files beside the commit's own."""
+
+import contextlib
+import fcntl
+import itertools
+import os
+import re
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from leakrepro.errors import CannotMeasureError
+from leakrepro.files import require_writable, state_dir
+from leakrepro.units import GIB, MIB
+from leakrepro.workload.git import GitError, Repository
+from leakrepro.workload.sources import is_environment
+
+# Untracked files are copied, so that a script cannot overwrite the user's. Past these limits copying would take longer
+# than a run, so the rest are linked.
+MAX_COPIED_BYTES = 2 * GIB
+MAX_FOLDER_FILES = 10_000
+SMALL_FILE = MIB  # code, settings and logs, which are copied first
+_SUBMODULE_MODE = "160000"
+
+
+class Checkout:
+    def __init__(self, repository: Repository, scratch: Path) -> None:
+        self.repository, self.scratch = repository, scratch
+        self.root = repository.root
+        self.folder = scratch / "tree" / (self.root.name or "root")
+        self.environments: list[str] = []  # virtual environments in the project, which are used where they are
+        self.linked: dict[Path, int] = {}  # files and folders that were too large to copy, with their times of change
+
+    def fill(self, commit: str) -> None:
+        untracked = _export(self.repository, commit, self.folder)
+        files = [file for path in untracked for file in self._files_in(path)]
+        room = min(MAX_COPIED_BYTES, shutil.disk_usage(self.scratch).free // 4)
+        # Of the large files the newest go first, because a script's outputs are newer than its data.
+        for path, found in sorted(files, key=lambda file: (file[1].st_size > SMALL_FILE, -file[1].st_mtime)):
+            if not (target := self._free_place(path)):
+                continue
+            if stat.S_ISLNK(found.st_mode):
+                target.symlink_to(self.relocate(os.path.normpath(path.parent / os.readlink(path))))
+            elif stat.S_ISREG(found.st_mode) and found.st_size <= room and os.access(path, os.R_OK):
+                room -= found.st_size
+                shutil.copy2(path, target)
+            else:
+                target.symlink_to(path)
+                self.linked[path] = found.st_mtime_ns
+        with contextlib.suppress(OSError):  # so that ../data is found too
+            for neighbour in itertools.islice(self.root.parent.iterdir(), MAX_FOLDER_FILES):
+                if neighbour != self.root:
+                    (self.folder.parent / neighbour.name).symlink_to(neighbour)
+
+    def _files_in(self, path: Path) -> list[tuple[Path, os.stat_result]]:
+        """A folder with too many files is listed one level deep, or else stands for itself, and so gets a link."""
+        entries = list(itertools.islice(self._walk(path), MAX_FOLDER_FILES + 1))
+        if len(entries) > MAX_FOLDER_FILES:
+            entries = list(itertools.islice(path.iterdir(), MAX_FOLDER_FILES + 1))
+            entries = entries if len(entries) <= MAX_FOLDER_FILES else [path]
+        else:
+            for folder in [entry for entry in entries if entry.is_dir() and not entry.is_symlink()]:
+                entries.remove(folder)
+                if target := self._free_place(folder):
+                    target.mkdir()
+        return [(entry, entry.lstat()) for entry in entries if os.path.lexists(entry)]
+
+    def _walk(self, path: Path) -> Iterator[Path]:
+        if path.name in ("__pycache__", ".git") or path == state_dir().resolve():
+            return
+        if path.is_dir() and is_environment(path):
+            self.environments.append(str(path))
+            if target := self._free_place(path):
+                target.symlink_to(path)
+            return
+        yield path
+        if path.is_dir() and not path.is_symlink():
+            with contextlib.suppress(PermissionError):
+                for child in path.iterdir():
+                    yield from self._walk(child)
+
+    def _free_place(self, path: Path) -> Path | None:
+        """Where `path` belongs in the copy. None if the commit has a file or a link of its own there."""
+        target = self.folder / path.relative_to(self.root)
+        if os.path.lexists(target) or os.path.realpath(target.parent) != str(target.parent):
+            return None
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+        except (FileExistsError, NotADirectoryError):
+            return None
+        return target
+
+    def relocate(self, text: str) -> str:
+        """Points the absolute paths in `text` that lead into the project at the copy, also those through a link."""
+
+        def move(match: re.Match[str]) -> str:
+            path = Path(match[0])
+            for top in (*reversed(path.parents), path):
+                if (real := Path(os.path.realpath(top))).is_relative_to(self.root):
+                    inside = Path(os.path.normpath(real / path.relative_to(top)))
+                    kept = any(inside.is_relative_to(each) for each in [*self.environments, str(self.scratch)])
+                    if kept or not inside.is_relative_to(self.root):
+                        break
+                    return str(self.folder / inside.relative_to(self.root)) + "/" * match[0].endswith("/")
+            return match[0]
+
+        whole = re.fullmatch(r"/.*", text) if os.path.lexists(text) else None  # it may hold spaces
+        paths = rf"(?<![\w./~}}-])(?:{re.escape(str(self.root))}|/)[^\s:;,'\"|&<>()]*"
+        return move(whole) if whole else re.sub(paths, move, text)
+
+    def changed_links(self) -> list[Path]:
+        """The user's files and folders that were written to through a link."""
+        return [path for path, then in self.linked.items() if not path.exists() or path.stat().st_mtime_ns != then]
+
+
+@contextlib.contextmanager
+def check_out(repository: Repository, commit: str) -> Iterator[Checkout]:
+    with _scratch_folder() as scratch:
+        checkout = Checkout(repository, scratch)
+        checkout.fill(commit)
+        yield checkout
+
+
+def _export(repository: Repository, commit: str, folder: Path) -> list[Path]:
+    """Writes the commit's files and its submodules' to `folder`. Returns the user's paths that HEAD does not track.
+
+    `git worktree` would register the copy in the user's repository, and a kill would leave it there. So the copy is
+    a repository of its own that borrows the objects, and a script can still ask it for its commit.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    copy, data = Repository(folder), folder / ".git"
+    copy.git("init", "--template=", f"--object-format={repository.git('rev-parse', '--show-object-format')}")
+    common = repository.root / repository.git("rev-parse", "--git-common-dir")
+    (data / "objects" / "info" / "alternates").write_bytes(os.fsencode(common / "objects"))
+    (data / "HEAD").write_text(f"{commit}\n")
+    if tags := repository.git("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags"):
+        (data / "packed-refs").write_bytes(os.fsencode(f"{tags}\n"))
+    if (common / "shallow").exists():
+        shutil.copy(common / "shallow", data)
+    # Through the user's repository, whose settings know its filters, such as LFS. But with the copy's index.
+    into_copy = {"GIT_INDEX_FILE": str(data / "index"), "GIT_WORK_TREE": str(folder)}
+    repository.git("read-tree", "--no-sparse-checkout", "--no-recurse-submodules", commit, env=into_copy)
+    repository.git("checkout-index", "--all", "--index", env=into_copy)
+
+    names = repository.paths("ls-files", "--others", "--directory")
+    names += repository.paths("diff-index", "--cached", "--name-only", "--diff-filter=A", "HEAD", "--")
+    untracked = [repository.root / name for name in names]
+    for row in copy.paths("ls-files", "--stage"):
+        details, _, name = row.partition("\t")
+        mode, wanted, _ = details.split()
+        if mode == _SUBMODULE_MODE and (repository.root / name / ".git").exists():
+            try:
+                untracked += _export(Repository(repository.root / name), wanted, folder / name)
+            except GitError as error:
+                raise CannotMeasureError(
+                    f"The submodule {name} lacks the commit that is needed. Run `git fetch` in it.", error.detail
+                ) from error
+    return untracked
+
+
+@contextlib.contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    """Locked while it is in use. One that is not locked was left by a kill, and is removed."""
+    home = state_dir().resolve() / "checkouts"
+    require_writable(home / "any", "Commits are copied there. Set LEAKREPRO_HOME to a writable folder.")
+    with contextlib.ExitStack() as stack:
+        with _locked(home):  # or another run could remove the new folder before it is locked
+            for other in home.glob("commit-*"):
+                with contextlib.suppress(OSError), _locked(other, fcntl.LOCK_NB):
+                    shutil.rmtree(other)
+            scratch = Path(tempfile.mkdtemp(prefix="commit-", dir=home))
+            stack.enter_context(_locked(scratch))
+            stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        yield scratch
+
+
+@contextlib.contextmanager
+def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        # NFS cannot lock a folder. There, nothing is taken for abandoned.
+        with contextlib.nullcontext() if flags else contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
+        yield
+    finally:
+        os.close(descriptor)
