@@ -1,11 +1,13 @@
 """`run`, `sweep` and `compare` on the user's own command."""
 
+import importlib
 import json
 import signal
 import subprocess
 import sys
 
 import pytest
+import typer
 
 from leakrepro.errors import BadInputError
 from leakrepro.units import MIB
@@ -197,3 +199,13 @@ def test_a_scenario_keeps_a_knob_that_is_named_like_a_newer_option(cli):
     )
 
     assert cli.json("compare", "old.py", "n=1,2", "--after", 3, "--steps", 5)["outcome"] == "completed"
+
+
+def test_every_commands_help_has_an_example():
+    whole = typer.Typer(rich_markup_mode=None)
+    for name in ("listing", "show", "run", "watch", "compare", "sweep", "check", "bisect", "env", "new", "doctor"):
+        importlib.import_module(f"leakrepro.cli.{name}").register(whole)
+    commands = typer.main.get_command(whole).commands
+
+    for name, command in [*commands.items(), *(("env", each) for each in commands["env"].commands.values())]:
+        assert f"For example: leakrepro {name} " in unwrapped(command.help)

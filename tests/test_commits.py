@@ -179,11 +179,15 @@ def test_a_scenario_runs_at_each_commit_too(cli):
     assert "HEAD stops the leak" in comparison["conclusion"]
 
 
-def test_a_command_that_bypasses_the_redirection_is_flagged(cli, project):
-    command = ["--", sys.executable, "-I", "-c", ""]
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [("{} -I -c ''", "could not be pointed at the commit"), ("cd '{1}'; {0} -c ''", "went back to your work tree")],
+)
+def test_a_command_that_bypasses_the_copy_is_flagged(cli, project, script, words):
+    command = ["--", "sh", cli.write("run.sh", script.format(sys.executable, project.folder))]
     warnings = cli.json("compare", "--commits", "v1", "main", *command, cwd=project.folder)["warnings"]
 
-    assert any("could not be pointed at the commit" in warning for warning in warnings)
+    assert [words in warning for warning in warnings] == [True, False]  # the second is of uncommitted changes
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Find the law by which a peak follows one or two knobs, and predict from it."""
 
 import math
+import statistics
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -290,16 +291,15 @@ def _last(fits: Callable[[Number], bool], good: Number, end: Number) -> Number:
 
 
 def still_rising(record: Record) -> bool:
-    """Whether more steps could raise the peak: the end of the run is higher than all of its first half."""
+    """Whether more steps could raise the peak: its end is above all of its first half, or too brief to tell."""
     if record.outcome != "completed" or record.steps < (record.settings.steps or math.inf):
         return False
-    least = max(SETTLED_BYTES, SETTLED_SHARE * (record.peak_bytes or 0))
     curves = [record.samples.readings(layer) for layer in (layers.ANON, layers.GPU_ALLOCATED)]
     curves += [record.timeline.readings(layers.TREE)] if record.processes else []
+    rises = []
     for steps, sizes in curves:
         first = [size for step, size in zip(steps, sizes, strict=True) if step <= record.steps / 2]
-        last = [size for step, size in zip(steps, sizes, strict=True) if step > record.steps * 3 / 4]
-        # The median, because a reading on a timer can fall on a step's temporaries.
-        if first and last and np.median(last) - max(first) > least:
-            return True
-    return False
+        second = sizes[len(first) :]
+        if first and second:  # the median, because a reading on a timer can fall on a step's temporaries
+            rises.append(statistics.median(second[len(second) // 2 :]) - max(first))
+    return max(rises, default=math.inf) > max(SETTLED_BYTES, SETTLED_SHARE * (record.peak_bytes or 0))

@@ -63,7 +63,7 @@ class _Points:
             for place, record in self._run_all(wanted):
                 self.records[spell(place)] = record
                 if steps != lengths[-1] and still_rising(record):
-                    log.info("Memory was still rising after %s steps, so every point gets more.", steps)
+                    log.info("Memory may still be rising after %s steps, so every point runs for longer.", steps)
                     break
             else:
                 return

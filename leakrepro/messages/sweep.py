@@ -33,7 +33,7 @@ def why_refused(refusal: Refusal) -> str:
 
 
 def steps_note(steps: int, rising: bool) -> str:
-    why = "and memory was still rising" if rising else "because memory had stopped rising"
+    why = "and memory may still be rising" if rising else "because memory had stopped rising"
     return f"Runs were stopped after {steps:,} steps, {why}. To include later work, such as evaluation, give --steps."
 
 

@@ -23,6 +23,7 @@ MAX_COPIED_BYTES = 2 * GIB
 MAX_FOLDER_FILES = 10_000
 SMALL_FILE = MIB  # code, settings and logs, which are copied first
 _SUBMODULE_MODE = "160000"
+_SHA256_DIGITS = 64
 
 
 class Checkout:
@@ -61,10 +62,10 @@ class Checkout:
             entries = list(itertools.islice(path.iterdir(), MAX_FOLDER_FILES + 1))
             entries = entries if len(entries) <= MAX_FOLDER_FILES else [path]
         else:
-            for folder in [entry for entry in entries if entry.is_dir() and not entry.is_symlink()]:
-                entries.remove(folder)
-                if target := self._free_place(folder):
-                    target.mkdir()
+            folders = {entry for entry in entries if entry.is_dir() and not entry.is_symlink()}
+            for target in filter(None, map(self._free_place, folders)):
+                target.mkdir()
+            entries = [entry for entry in entries if entry not in folders]
         return [(entry, entry.lstat()) for entry in entries if os.path.lexists(entry)]
 
     def _walk(self, path: Path) -> Iterator[Path]:
@@ -131,7 +132,7 @@ def _export(repository: Repository, commit: str, folder: Path) -> list[Path]:
     """
     folder.mkdir(parents=True, exist_ok=True)
     copy, data = Repository(folder), folder / ".git"
-    copy.git("init", "--template=", f"--object-format={repository.git('rev-parse', '--show-object-format')}")
+    copy.git("init", "--template=", *["--object-format=sha256"] * (len(commit) == _SHA256_DIGITS))
     common = repository.root / repository.git("rev-parse", "--git-common-dir")
     (data / "objects" / "info" / "alternates").write_bytes(os.fsencode(common / "objects"))
     (data / "HEAD").write_text(f"{commit}\n")

@@ -83,6 +83,11 @@ class AtCommit(Workload):
                 "Imports could not be pointed at the commit, so an editable install would run your work tree's code. "
                 "Start Python without -I, -E or -S, and set PYTHONPATH with --env and not inside the command."
             )
+        if (boot / redirect.ESCAPED_FILE).exists():
+            record.commit.warnings.append(
+                "The command went back to your work tree, so the script that ran may not be the commit's. "
+                "Replace the project's absolute path in your own scripts with a relative one."
+            )
         if changed := checkout.changed_links():
             record.commit.warnings.append(
                 f"Your own files changed during the run, as they were too large to copy: {_some(checkout, changed)}. "

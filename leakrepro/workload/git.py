@@ -13,6 +13,7 @@ from leakrepro.runner.environment import printable
 # Git sets these for hooks and aliases. They would point a command for a copy at the user's own repository.
 LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 _SETTINGS = ("core.fsmonitor=false", "core.splitIndex=false", "core.hooksPath=/dev/null", "log.showSignature=false")
+_LOG_FORMAT = ("--format=%cd%n%P%n%s", "--date=short", "--no-notes")
 
 
 class GitError(CannotMeasureError):
@@ -51,8 +52,10 @@ class Repository(NamedTuple):
 
     def resolve(self, revision: str) -> str:
         """The full hash of a branch, a tag or any other name for a commit."""
+        if revision.startswith("-"):
+            raise BadInputError(f"--commits: {revision} is an option, not a commit. Give the commits first.")
         try:
-            found = self.git("rev-parse", "--verify", "--quiet", "--end-of-options", revision)
+            found = self.git("rev-parse", "--verify", "--quiet", revision)
             return self.git("rev-parse", "--verify", "--quiet", f"{found}^{{commit}}")
         except GitError:
             shallow = self.git("rev-parse", "--is-shallow-repository") == "true"
@@ -60,7 +63,7 @@ class Repository(NamedTuple):
             raise BadInputError(f"--commits: this repository has no commit {revision!r}. {advice}") from None
 
     def describe(self, commit: str) -> Commit:
-        day, parents, subject = self.git("log", "-1", "--format=%cs%n%P%n%s", commit, "--").split("\n", 2)
+        day, parents, subject = self.git("log", "-1", *_LOG_FORMAT, commit, "--").split("\n", 2)
         return Commit(commit, day, printable(subject), parents.split())
 
     def merge_base(self, one: str, other: str) -> str | None:

@@ -15,6 +15,7 @@ from typing import Any
 
 SETTINGS_FILE = "redirect.json"
 STARTED_FILE = "started"
+ESCAPED_FILE = "escaped"  # a process runs a script from the work tree, or works in it
 
 
 class Redirect:
@@ -67,7 +68,10 @@ def _start() -> None:
         redirect = Redirect(**json.load(file))
     sys.path[:] = [redirect.moved(entry) for entry in sys.path if os.path.abspath(entry) != here]
     sys.meta_path.insert(0, redirect)
-    open(os.path.join(here, STARTED_FILE), "w").close()
+    places = [os.getcwd(), *filter(os.path.isfile, getattr(sys, "argv", [])[:1])]
+    escaped = any(redirect.moved(place) != place for place in places)
+    for name in [STARTED_FILE] + [ESCAPED_FILE] * escaped:
+        open(os.path.join(here, name), "w").close()
     # Hand over to the sitecustomize that this one hides.
     this = sys.modules.pop("sitecustomize")
     try:
