@@ -158,7 +158,7 @@ def test_braces_that_belong_to_the_command_stay(word):
 
 def test_a_placeholder_in_a_shell_script_needs_a_knob_too():
     require_match([["sh", "-c", "train {a} | awk '{total}'"]], ["a"])
-    with pytest.raises(BadInputError, match="fills {b}"):
+    with pytest.raises(BadInputError, match=r"fills \{b\}"):
         require_match([["sh", "-c", "train {a} --b {b}"]], ["a"])
 
 

@@ -17,6 +17,7 @@ from leakrepro.experiments.commits import Commits
 from leakrepro.units import MIB
 from leakrepro.workload import checkout
 from leakrepro.workload.command import Command
+from leakrepro.workload.commit import AtCommit
 from leakrepro.workload.git import Repository
 from leakrepro.workload.options import Options
 from tests.support import KEEPER, record_of, unwrapped, wait_until
@@ -274,3 +275,12 @@ def test_histories_with_merges(tmp_path, main, branch, span, expected):
     boundary = bisect(history, None, False).boundary
 
     assert (names[boundary.before], names[boundary.after], [names[each] for each in boundary.skipped]) == expected
+
+
+def test_saved_runs_depend_on_untracked_code_and_packages_but_not_on_tracked_files(project, monkeypatch):
+    project.write({"local_settings.py": ""})
+    monkeypatch.chdir(project.folder / "scripts")
+    command = Command([str(install(project, "path")), "train.py"])
+    files = AtCommit(command, Repository(project.folder), project.git("rev-parse", "v1")).input_files()
+
+    assert {path.name for path in files} == {"local_settings.py", "python", "site-packages"}

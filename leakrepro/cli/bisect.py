@@ -42,7 +42,7 @@ def bisect(
     plot: options.Plot = None,
     json: options.Json = False,
 ) -> None:
-    """Find the commit, or the release of a package, in which a leak began or was fixed.
+    """Find the commit or release where a leak began or was fixed.
 
     \b
     For example:

@@ -39,8 +39,8 @@ def compare(
     what: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="NAME|FILE.py [VARIANT|KNOB=A,B]... | [KNOB=A,B]... -- COMMAND... | RECORD RECORD...",
-            help="A scenario and some of its variants (default: all), a command and its knobs, or saved records.",
+            metavar="NAME|FILE.py|VARIANT|KNOB=A,B|RECORD",
+            help="A scenario and some of its variants (default: all), the knobs of a command, or saved records.",
         ),
     ] = None,
     *,
@@ -81,7 +81,9 @@ def compare(
         if commits or given_command(context):
             raise BadInputError("--before and --after are the two commands. Leave out --commits and what follows `--`.")
         comparison = _compare_commands(context, {"before": before, "after": after}, words, how, repeat)
-    elif given_command(context) or not (words and names_a_record(words[0])):
+    elif not (words or given_command(context)):
+        raise BadInputError("Give a scenario, saved records or a command after `--`. `compare --help` has examples.")
+    elif given_command(context) or not names_a_record(words[0]):
         comparison = _compare_workload(context, words, commits, how, repeat)
     elif repeat != 1 or commits or how != Options():
         raise BadInputError("Saved records are not run again, so options for running do not apply. Leave them out.")
@@ -126,7 +128,7 @@ def _compare_workload(
     name, knobs = None, {}
     if command := given_command(context):
         require_match([command], list(knobs := read_values(words)))
-    elif words:
+    else:
         name, *words = words
     workload = chosen_workload(context, name, None, how, knobs)
     if commits and name and words:

@@ -23,7 +23,7 @@ def run(
     plot: options.Plot = None,
     json: options.Json = False,
 ) -> None:
-    """Run a scenario; print its memory curve and verdict.
+    """Run a scenario or command; print its memory curve and verdict.
 
     For example: leakrepro run flax-lstm --vary-length
 

@@ -13,8 +13,8 @@ from leakrepro.workload.options import Options
 Lists = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="NAME|FILE.py KNOB=A,B,C... | KNOB=A,B,C... -- COMMAND...",
-        help="A scenario or a command, and one or two numeric knobs with their values: 64 points at most.",
+        metavar="NAME|FILE.py|KNOB=A,B,C",
+        help="A scenario, unless a command follows `--`. Then one or two numeric knobs: 64 points at most.",
     ),
 ]
 Predict = Annotated[list[str] | None, typer.Option(metavar="KNOB=VALUE", help="A size to predict. Repeatable.")]

@@ -164,12 +164,12 @@ def differences(entries: Sequence[Entry]) -> dict[str, dict[str, str]]:
 
 def _setup(record: Record) -> dict[str, str]:
     settings, machine, scenario, command = record.settings, record.machine, record.scenario, record.command
-    workload = scenario or command
-    limit = settings.memory_limit_bytes
+    workload, limit = scenario or command, settings.memory_limit_bytes
+    knobs = scenario.knobs.items() if scenario else ()
     setup = {
         "workload": scenario.name if scenario else shlex.join(command.argv) if command else None,
         "source": workload.source_sha256[:8] if workload else None,
-        **{f"--{name}": _switch(value) for name, value in (scenario.knobs if scenario else {}).items()},
+        **{f"--{name}": ("on" if value else "off") if isinstance(value, bool) else value for name, value in knobs},
         "commit": record.commit and record.commit.short_hash,
         "steps": settings.steps or record.steps,
         "steps found by": record.step_source,
@@ -186,10 +186,6 @@ def _setup(record: Record) -> dict[str, str]:
         **{f"package {name}": version for name, version in record.packages.items()},
     }
     return {setting: str(value) for setting, value in setup.items() if value not in (None, "")}
-
-
-def _switch(value: object) -> object:
-    return ("on" if value else "off") if isinstance(value, bool) else value
 
 
 def _chosen_variables(record: Record) -> dict[str, str]:

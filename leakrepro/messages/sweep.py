@@ -137,9 +137,9 @@ def _heap_caution(sweep: Sweep) -> str | None:
     if free < max(HEAP_RISE, HEAP_SHARE * rise) or not sweep.law.terms:
         return None
     return (
-        f"Free space in malloc's heap rises by {format_size(free)} across the points, and the peak by "
-        f"{format_size(rise)}. A heap that fragments follows no law, so a larger size may pass its range by far. "
-        f"For peaks that repeat, sweep and train with {allocator.AS_TYPED}."
+        f"Unused space in malloc's heap rises by {format_size(free)} across the points, and the peak by "
+        f"{format_size(rise)}. A heap that fragments follows no law, so the real peak may be far above or below the "
+        f"prediction. To get one that holds, add --env {allocator.AS_TYPED}, and train with that variable too."
     )
 
 

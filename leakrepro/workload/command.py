@@ -19,7 +19,7 @@ from leakrepro.runner.environment import printable
 from leakrepro.workload import placeholders
 from leakrepro.workload.base import Attempt, Launcher, Measured, Relocate, Workload, outside_settings
 from leakrepro.workload.options import Options
-from leakrepro.workload.sources import source_files
+from leakrepro.workload.sources import package_folders, source_files
 
 # Outside quotes: an operator, a wildcard, a variable, a home folder, or NAME=VALUE at the start.
 _NEEDS_A_SHELL = re.compile(r"[|&;<>*?$`\n]|(^|\s)~|^\s*\w+=")
@@ -71,7 +71,8 @@ class Command(Workload):
     def input_files(self) -> list[Path]:
         names = {name for word in self.argv for name in (word, *re.split(r"[\s='\"]+", word))}
         named = [self.cwd / name for name in names if os.path.isfile(self.cwd / name)]
-        return named + source_files([self.cwd, *(path.parent for path in named if path.suffix == ".py")])
+        folders = [self.cwd, *(path.parent for path in named if path.suffix == ".py")]
+        return named + source_files(folders) + package_folders(self.argv[0])
 
     def base_python(self, options: Options) -> str | None:
         from leakrepro.workload.environments import python_for_command

@@ -1,6 +1,7 @@
 """A scenario, with its knobs set. A test's step function is one too."""
 
 import hashlib
+import sys
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -17,7 +18,7 @@ from leakrepro.runner.scenario import measure_scenario
 from leakrepro.workload.base import Attempt, Launcher, Measured, Relocate, Workload
 from leakrepro.workload.environments import interpreter_for_scenario, note_environment
 from leakrepro.workload.options import Options
-from leakrepro.workload.sources import source_files
+from leakrepro.workload.sources import package_folders, source_files
 
 
 class ScenarioWorkload(Workload):
@@ -61,7 +62,9 @@ class ScenarioWorkload(Workload):
         return self.scenario.path, self.scenario.source, self.values, self.steps, self.memory_limit
 
     def input_files(self) -> list[Path]:
-        return [] if self.scenario.builtin else source_files([self.scenario.path.parent])
+        return source_files([] if self.scenario.builtin else [self.scenario.path.parent]) + package_folders(
+            sys.executable
+        )
 
     def python(self, options: Options) -> str | None:
         return interpreter_for_scenario(self.selection, options).python

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import shutil
 from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -22,6 +23,12 @@ def source_files(folders: Iterable[Path]) -> list[Path]:
     tops |= {next((each for each in top.parents if os.path.exists(each / ".git")), top) for top in tops}
     paths = {path for top in tops for path in itertools.islice(_nearest_first(top), MAX_ENTRIES)}
     return sorted(Path(path) for path in paths if path.endswith(CODE_SUFFIXES + _SETTINGS_SUFFIXES))
+
+
+def package_folders(program: str) -> list[Path]:
+    """Those of the environment that holds `program`. Installing a package changes their time."""
+    found = shutil.which(program)
+    return list(Path(found).absolute().parent.parent.glob("lib/python*/site-packages")) if found else []
 
 
 def is_environment(folder: str | Path) -> bool:
