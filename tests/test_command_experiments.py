@@ -9,6 +9,7 @@ import sys
 import pytest
 import typer
 
+from leakrepro.cli import app
 from leakrepro.errors import BadInputError
 from leakrepro.units import MIB
 from leakrepro.workload.command import split_command
@@ -190,7 +191,8 @@ def test_watch_starts_its_command_before_the_slow_imports(cli):
     loaded = subprocess.run(arguments, capture_output=True, text=True, check=False).stderr.split()
 
     assert "leakrepro.runner.command" in loaded
-    assert not {"leakrepro.analysis", "leakrepro.runner.envs", "matplotlib", "pypi_simple", "requests"} & set(loaded)
+    assert not {"leakrepro.analysis", "leakrepro.runner.envs", "matplotlib", "numpy", "pypi_simple"} & set(loaded)
+    assert "requests" not in loaded
 
 
 def test_a_scenario_keeps_a_knob_that_is_named_like_a_newer_option(cli):
@@ -203,8 +205,8 @@ def test_a_scenario_keeps_a_knob_that_is_named_like_a_newer_option(cli):
 
 def test_every_commands_help_has_an_example():
     whole = typer.Typer(rich_markup_mode=None)
-    for name in ("listing", "show", "run", "watch", "compare", "sweep", "check", "bisect", "env", "new", "doctor"):
-        importlib.import_module(f"leakrepro.cli.{name}").register(whole)
+    for name in app._COMMANDS:
+        importlib.import_module(f"leakrepro.cli.{'listing' if name == 'list' else name}").register(whole)
     commands = typer.main.get_command(whole).commands
 
     for name, command in [*commands.items(), *(("env", each) for each in commands["env"].commands.values())]:

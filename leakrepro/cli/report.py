@@ -38,7 +38,10 @@ def report(
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier report's files.")] = False,
     json: options.Json = False,
 ) -> None:
-    """Write a bug report, with its curve and a script."""
+    """Write a bug report, with its curve and a script.
+
+    For example: leakrepro report --out bug --template pytorch
+    """
     from leakrepro.record.model import FORMAT
     from leakrepro.record.storage import latest_document
     from leakrepro.views.attachment import build_attachment, save_attachment

@@ -1,3 +1,5 @@
+import importlib
+import threading
 from typing import Annotated
 
 import typer
@@ -8,6 +10,8 @@ from leakrepro.cli.explain import Explain, Rerun
 from leakrepro.cli.outcome import present_run
 from leakrepro.errors import BadInputError
 from leakrepro.views.console import make_console
+
+_LAUNCH_SECONDS = 0.15
 
 
 def watch(
@@ -67,9 +71,16 @@ def watch(
         present_run(run, make_console(stderr=json), picture, json)
         raise typer.Exit(exits.for_outcome(run.record.outcome))
     workload = Command(command or [], pin_device=device is not None, output="stderr" if json else "inherit")
+    _import_meanwhile()
     run = run_workload(workload, replace(how, explain=explain, rerun=rerun), out)
     present_run(run, make_console(stderr=True), picture, json)
     raise typer.Exit(exits.for_command(run.record))
+
+
+def _import_meanwhile() -> None:
+    """What judges and draws the run is slow to import, and need not hold up the command's start or the verdict."""
+    modules = ("leakrepro.experiments.judging", "leakrepro.experiments.retest", "leakrepro.views.terminal")
+    threading.Timer(_LAUNCH_SECONDS, lambda: list(map(importlib.import_module, modules))).start()
 
 
 def register(app: typer.Typer) -> None:

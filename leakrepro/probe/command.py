@@ -35,7 +35,7 @@ class _Command:
         self._session = session = Session(job, TIME_SHARE, allowance=0, wait=False)
         self.counter = StepCounter(session, job["steps"], self._introduce, self._stop_program)
         self._reset()
-        attach_frameworks(session.sampler)
+        attach_frameworks(session.sampler.attach, session.sampler.warn)
         hook_steps(self.counter.tick, session.sampler.warn)
         report_uncaught(session.channel)
         atexit.register(self._finish)  # the first to register runs last

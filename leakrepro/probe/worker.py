@@ -16,6 +16,7 @@ from .api import Finished, Probe, Refused
 from .channel import plain_text
 from .failure import report_failure, report_uncaught
 from .frameworks import attach_frameworks
+from .frameworks.base import Framework
 from .imports import when_imported
 from .sampler import Sampler
 from .session import Session
@@ -76,7 +77,11 @@ def _load(job: dict[str, Any]) -> types.ModuleType:
 def _control_frameworks(job: dict[str, Any], sampler: Sampler) -> None:
     """After the scenario's imports, as seeding TensorFlow 1 any earlier stops it from turning eager."""
 
-    attach_frameworks(sampler, lambda framework: framework.control(job["seed"], job["threads"]))
+    def attach(framework: Framework) -> None:
+        framework.control(job["seed"], job["threads"])
+        sampler.attach(framework)
+
+    attach_frameworks(attach, sampler.warn)
     random.seed(job["seed"])  # imports draw from it
     if job["device"] == "gpu" and sampler.frameworks and not any(each.has_gpu() for each in sampler.frameworks):
         names = " or ".join(framework.name for framework in sampler.frameworks)

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 
 from leakrepro.record import layers
 from leakrepro.record.model import Curve, Measurement, Settings
 from leakrepro.runner import environment, machine
+from leakrepro.runner.curves import interpolate
 from leakrepro.runner.endings import Ending
 from leakrepro.runner.process import Exit
 from leakrepro.runner.streams import Reporter, Stream
@@ -88,8 +88,8 @@ class EndedRun(NamedTuple):
 def _stamped(timeline: Curve, samples: Curve, steps: int) -> Curve:
     """Give each of the timer's rows the number of steps done by then."""
     if steps and timeline.step:
-        done = np.interp(timeline.seconds, samples.seconds, samples.step, left=0, right=steps)
-        timeline.step = done.astype(int).tolist()
+        done = interpolate(timeline.seconds, samples.seconds, samples.step, left=0, right=steps)
+        timeline.step = list(map(int, done))
     return timeline
 
 

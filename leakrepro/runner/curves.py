@@ -1,6 +1,6 @@
 """Build a curve of bounded size from any number of readings, keeping its lows and highs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from leakrepro.record.model import Curve
@@ -78,3 +78,10 @@ class CurveBuilder:
             counters={name: [row.counters.get(name) for row in rows] for name in counters},
             stride=self._stride,
         )
+
+
+def interpolate(at: Sequence[float], known_at: Sequence[float], known: Sequence[float], **ends: float) -> list[float]:
+    import numpy  # late, so that a watched command can start first
+
+    values: list[float] = numpy.interp(at, known_at, known, **ends).tolist()  # type: ignore[call-overload]
+    return values

@@ -3,7 +3,6 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 
-import numpy as np
 from msgspec.structs import replace
 
 from leakrepro.record.inspection import Inspection, Look, Site, Stacks, Trace
@@ -66,6 +65,8 @@ class Inspector:
         return sites[:MAX_MENTIONS]
 
     def added_to(self, measurement: Measurement) -> Measurement:
+        import numpy as np  # late, so that a watched command can start first
+
         pauses = self._pauses.get(measurement.pid or 0, [])
         edges = np.ravel(pauses)
         paused = np.repeat(np.cumsum([0, *(end - start for start, end in pauses)]), 2)[1:-1]

@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
 from msgspec.structs import replace
 
 from leakrepro.record.model import CommandRun, Curve, Measurement, Role
 from leakrepro.runner.assembly import EndedRun
+from leakrepro.runner.curves import interpolate
 from leakrepro.runner.dataflow import Program
 from leakrepro.runner.streams import ENOUGH_STEPS, Reporter, Stream
 
@@ -98,7 +98,7 @@ def _beside(reporter: Reporter, leader: Stream) -> Curve | None:
     if len(rows) < ENOUGH_STEPS or curve.seconds[rows[-1]] - curve.seconds[rows[0]] < LASTING_WORKER * leader.duration:
         return None
     steps, curve = leader.curve.build(), curve.only(rows)
-    return replace(curve, step=np.interp(curve.seconds, steps.seconds, steps.step).astype(int).tolist())
+    return replace(curve, step=list(map(int, interpolate(curve.seconds, steps.seconds, steps.step))))
 
 
 def _with_script(command: CommandRun, reporter: Reporter) -> CommandRun:

@@ -11,11 +11,11 @@ from leakrepro.catalog.metadata import Variant
 from leakrepro.errors import BadInputError, suggest
 from leakrepro.record.model import Measurement, Record, ScenarioRun, Settings
 from leakrepro.record.progress import OnProgress
-from leakrepro.runner.command import View
+from leakrepro.runner.phases import Part
 from leakrepro.workload.options import Options
 
-# One measurement, or one for each process that did the main work.
-Measured = tuple[Measurement, ScenarioRun] | list[View]
+# One measurement, or one for each phase, script and worker.
+Measured = tuple[Measurement, ScenarioRun] | list[Part]
 # Rewrites any paths in a text, so that they point into a copy of the project.
 Relocate = Callable[[str], str]
 

@@ -50,7 +50,7 @@ def weigh(findings: list[Finding], growth: float) -> list[Finding]:
             counted += [each._replace(bytes=min(each.bytes, left)) for each in alike]
             left -= sum(each.bytes for each in alike)
     counted.sort(key=lambda each: -each.bytes)
-    if left > (1 - th.MOST) * growth or counted[0].bytes < th.LEADING_SHARE * growth:
+    if not counted or left > (1 - th.MOST) * growth or counted[0].bytes < th.LEADING_SHARE * growth:
         return []
     first, *rest = counted
     large = (each for each in rest if each.basis is Basis.OBJECTS and each.bytes >= th.LARGE_PART * growth)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any, Callable
+from typing import Any, Callable
 
 from ..files import is_user_file
 from ..imports import when_imported
@@ -12,9 +12,6 @@ from .base import Framework, StepHook, Tick
 from .jax import Jax
 from .tensorflow import TensorFlow
 from .torch import Torch
-
-if TYPE_CHECKING:
-    from ..sampler import Sampler
 
 FRAMEWORKS: dict[str, type[Framework]] = {"jax": Jax, "tensorflow": TensorFlow, "torch": Torch}  # by module
 _MODEL_CODE = [*keras.MODEL_CODE, *(part for each in FRAMEWORKS.values() for part in each.model_code)]
@@ -26,21 +23,17 @@ def is_model_code(path: str) -> bool:
     return any(part in path for part in _MODEL_CODE) and not is_user_file(path)
 
 
-def attach_frameworks(sampler: Sampler, prepare: Callable[[Framework], None] | None = None) -> None:
+def attach_frameworks(attach: Callable[[Framework], None], warn: Callable[[str], None]) -> None:
     """Each as soon as the program has imported it."""
 
-    def attach(name: str, module: Any) -> None:
+    def set_up(name: str, module: Any) -> None:
         try:
-            framework = FRAMEWORKS[name](module)
-            if prepare:
-                prepare(framework)
+            attach(FRAMEWORKS[name](module))
         except Exception as error:
-            sampler.warn(f"This release of {name} could not be set up for measuring: {error!r}.")
-        else:
-            sampler.attach(framework)
+            warn(f"This release of {name} could not be set up for measuring: {error!r}.")
 
     for name in FRAMEWORKS:
-        when_imported(name, functools.partial(attach, name))
+        when_imported(name, functools.partial(set_up, name))
 
 
 def hook_steps(tick: Tick, warn: Callable[[str], None]) -> None:
