@@ -55,8 +55,10 @@ SENTENCES = {
     "operations": "Operations keep being added to the graph at {holder}.",
     "live-arrays": "The framework's live arrays grow by {size:rate}.",
     "small-objects": "Python holds {count:number} more small objects than at {since:position}.",
-    "anchored": "There are {count:,} more of `{name}`, which keep {size:size} of the {of:size} that was measured. No "
-    "variable was seen to reach them, so Python itself or an extension keeps them, as atexit keeps its callbacks.",
+    "anchored": "There are {count:,} more of `{name}`, which keep {size:size} of the {of:size} that was measured.",
+    "no-variable": "No variable was seen to reach them, so Python itself or an extension keeps them, as atexit keeps "
+    "its callbacks.",
+    "one-in-each": "{holder} gains as many entries, whose contents Python cannot see.",
     "descriptors": "Files, sockets or shared tensors are opened and not closed.",
     "keeps-descriptors": "{holder} alone keeps {count:,} of them open.",
     # Garbage, and the framework's caches

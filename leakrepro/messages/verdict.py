@@ -92,7 +92,7 @@ class _Wording:
         if label == "stable":
             return self._stable(finding, findings)
         doubts = {
-            Caveat.FILLS_RESERVED: f"grew by {since}, but only by filling memory that was reserved earlier, so it may stop",
+            Caveat.FILLS_RESERVED: f"grew by {since}, but only into memory that was reserved earlier, so it may stop",
             Caveat.MAY_SETTLE: f"grew by {since}, which an allocator may take as it warms up",
             Caveat.MAY_BE_START_UP: f"grew by {since}, but with no steps found, that may all be start-up",
             Caveat.MAY_BE_GARBAGE: f"grew by {since}, which may be garbage that Python has yet to collect",

@@ -83,5 +83,5 @@ class CurveBuilder:
 def interpolate(at: Sequence[float], known_at: Sequence[float], known: Sequence[float], **ends: float) -> list[float]:
     import numpy  # late, so that a watched command can start first
 
-    values: list[float] = numpy.interp(at, known_at, known, **ends).tolist()  # type: ignore[call-overload]
+    values: list[float] = numpy.interp(at, known_at, known, **ends).tolist()
     return values

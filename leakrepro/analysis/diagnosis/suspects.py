@@ -24,6 +24,7 @@ class Suspect(NamedTuple):
     since: float
     until: float
     measured: float  # what the memory gained meanwhile
+    earlier: Sequence[Holder] = ()  # its sightings in the growth before those
 
     @property
     def holder(self) -> Holder:
@@ -41,8 +42,9 @@ class Suspect(NamedTuple):
 
     def retained_share(self, total: str = "size") -> float | None:
         """How much of what it gained is kept by nothing else. None if that was not tested."""
-        start = getattr(self.sightings[0].before, total)
-        tested = [(getattr(h.after, total), getattr(h.retained, total)) for h in self.sightings if h.retained]
+        seen = self.sightings if any(each.retained for each in self.sightings) else [*self.earlier, *self.sightings]
+        start = getattr(seen[0].before, total)
+        tested = [(getattr(each.after, total), getattr(each.retained, total)) for each in seen if each.retained]
         if not tested or tested[-1][0] <= start:
             return None
         (first, first_kept), (last, last_kept) = tested[0], tested[-1]
@@ -115,8 +117,9 @@ def _steady(looks: list[Look], rise: Rise) -> list[Suspect]:
     for look in later:
         for holder in look.holders:
             sightings.setdefault((holder.path, holder.function), []).append(holder)
+    before = [holder for look in looks[: -len(later)] for holder in look.holders]
     return [
-        Suspect(looks[0].pid, seen, since, until, measured)
+        Suspect(looks[0].pid, seen, since, until, measured, [each for each in before if each.path == seen[0].path])
         for seen in sightings.values()
         if measured > 0 and _keeps_growing(seen, looks)
     ]

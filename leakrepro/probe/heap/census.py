@@ -125,7 +125,7 @@ def _hides_memory(kind: type) -> bool:
 
 
 class Census:
-    def __init__(self, is_late: Callable[[], bool] = bool) -> None:
+    def __init__(self, is_late: Callable[[], bool], modules: list[tuple[roots.Root, dict[str, Any]]]) -> None:
         self._is_late = is_late
         self.seen = Seen()
         self.extensions: dict[str, str] = {}  # the user's variables that are of an extension type, and that type
@@ -137,10 +137,14 @@ class Census:
         self._visits = self._next_check = 0
         self._smallest = SMALLEST_OWN
         self._in_libraries = False
-        self._modules = list(roots.modules())
+        self._modules = modules
         for _, variables in self._modules:
             self.seen.claim(id(variables))
         self.seen.claim(id(sys.modules))
+
+    def fresh(self) -> Census:
+        """One that has seen nothing yet."""
+        return Census(self._is_late, self._modules)
 
     def of_script(self, running: roots.Running) -> dict[Any, Node]:
         """What the user's modules and the running functions reach. Older variables come first, and get the blame."""

@@ -21,6 +21,7 @@ from .tracer import Tracer, Watch
 POLL_SECONDS = 0.02
 OVERDUE_SECONDS = 0.5  # for the main thread to answer, before a snapshot is taken without it
 SLOW_STEP_PATIENCE = 8
+MOST_FREE_TRACES = 12
 STACK_ROOM = 100  # frames under the recursion limit, for the main thread to be asked anything
 LONGEST_SNAPSHOT_SECONDS = 30
 # Other threads run on during a snapshot, and may be waiting for the one that is held.
@@ -48,6 +49,7 @@ class Explainer:
         self.snapshots = Snapshots(self._sampler, self._gauge, self._schedule, is_forked)
         self._tracing = Budget(0.03, 0.7)
         self._in_other_threads: set[roots.Root] = set()  # at the last snapshot
+        self._traced: set[str] = set()  # suspects that some trace has watched
         self._placed: dict[str, float] = {}  # when each suspect was last traced to a line, or found too small to be
 
     def after_fork(self) -> None:
@@ -201,11 +203,15 @@ class Explainer:
         return any(age >= 3 * self._placed.get(name, 0) for name in names)
 
     def _begin_trace(self, hold: cpython.Hold) -> bool:
-        if not (self.is_active and hold.is_waiting and self._tracing.has_room()) or hold.is_traced_by_another:
+        suspects = [*self.snapshots.suspects["script"][:6], *self.snapshots.suspects["libraries"][:4]]
+        # A holder that is found late gets its one trace, even if the time for tracing was spent before it was known.
+        untraced = {name for name, grower in suspects if grower.is_worth_testing} - self._traced
+        is_affordable = self._tracing.has_room() or (untraced and len(self._traced) < MOST_FREE_TRACES)
+        if not (self.is_active and hold.is_waiting and is_affordable) or hold.is_traced_by_another:
             return False
         if not (cpython.can_read_other_threads() and cpython.can_be_followed(cpython.stack_of(hold.thread))):
             return False
-        suspects = [*self.snapshots.suspects["script"][:6], *self.snapshots.suspects["libraries"][:4]]
+        self._traced |= untraced
         watches = [Watch(name, grower.root, grower.edges, grower.lengthens) for name, grower in suspects]
         self._tracer = Tracer(watches, self.snapshots.compile_counts, self._gauge.native)
         self._traced_thread = hold.thread

@@ -7,6 +7,7 @@ import gc
 import types
 from typing import Any
 
+from ..cpython import reference_counts
 from ..frameworks import torch
 from ..objects import collection_base, is_a
 from . import arrays, roots
@@ -25,19 +26,22 @@ def retained_by(holder: Any, seen_as: Node, census: Census, running: roots.Runni
     if seen_as[0][GRAPH_NODES]:
         # Autograd's nodes have no reference counts to read, so first take out those that other variables reach.
         census.of_script(running)
-    parts = _parts_of(holder, census, exact=seen_as[0][OBJECTS] <= MOST_FOR_EXACT)
-    own, _ = trial_deletion(parts, _inside, emptied=id(holder))
-    storages: collections.Counter[int] = collections.Counter()
+    _claim_shared(_parts_of(holder, census, exact=seen_as[0][OBJECTS] <= MOST_FOR_EXACT), census)
+    return census.total_under(holder)  # which goes by reference counts too, so the list of parts has to be gone
+
+
+def _claim_shared(parts: list[Any], census: Census) -> None:
+    own, _ = trial_deletion(parts, _inside, emptied=id(parts[0]))
+    other_users: collections.Counter[int] = collections.Counter()  # of each tensor's storage
     for part in parts:
         if id(part) not in own:
             census.seen.claim(id(part))
         elif census.role_of(part) == "torch" and torch.graph_of(part) is None:
             buffer = arrays.buffer_of(part, "torch")
             if buffer is not None:
-                storages[buffer.address] = storages.get(buffer.address, buffer.sharers) - 1
-    for address in +storages:  # a tensor outside shares it
+                other_users[buffer.address] = other_users.get(buffer.address, buffer.sharers) - 1
+    for address in +other_users:
         census.seen.claim(address)
-    return census.total_under(holder)
 
 
 def _inside(thing: Any) -> list[Any]:
@@ -53,7 +57,10 @@ def _parts_of(holder: Any, census: Census, exact: bool) -> list[Any]:
     for part in parts:
         base = collection_base(type(part))
         is_sampled = not exact and base is not None and base.__len__(part) > SAMPLE
-        for inner in sample(part, base)[0] if is_sampled else _inside(part):
+        inside = sample(part, base)[0] if is_sampled else _inside(part)
+        for inner, count in zip(inside, reference_counts(inside)):
+            if count == 1 and census.role_of(inner) == "atom":
+                continue  # it goes with its one owner, whatever becomes of that
             if id(inner) in known or id(inner) in census.seen or is_a(inner, _SHARED_BY_ALL):
                 continue
             if len(parts) < MAX_PARTS:

@@ -48,10 +48,10 @@ class Snapshots:
     def take(self, occasion: Occasion) -> bool:
         """Whether it is compiling, or has growth that no variable explains."""
         urgent, gained = self._schedule.is_urgent(self._gauge.resident), self._gauge.close_interval()
-        census = Census(occasion.is_late)
         with self.walking.charged():
+            census = Census(occasion.is_late, list(roots.modules()))
             found = census.of_script(occasion.running)
-        growers = self._report("script", found, occasion, {"extensions": census.extensions})
+        growers = self._report("script", found, census, occasion, {"extensions": census.extensions})
         before, self._counters = self._counters, self.compile_counts()
         compiling = any(count > before.get(name, 0) for name, count in self._counters.items())
         # After start-up, a variable that was not there before is a step's temporary, and explains nothing.
@@ -66,7 +66,8 @@ class Snapshots:
             with self._searching.charged():
                 found = census.of_libraries()
                 # Listing every object would break a tuple that a running thread is still building.
-                self._report("libraries", found, occasion, sort_unreached(census) if occasion.is_still else {})
+                unreached = sort_unreached(census) if occasion.is_still else {}
+                self._report("libraries", found, census, occasion, unreached)
         return compiling or self._unexplained.total > 0
 
     def _should_search(self, urgent: bool, is_last: bool) -> bool:
@@ -80,7 +81,9 @@ class Snapshots:
             return False
         return is_last or urgent or (self._searching.has_room() and unexplained.has_grown_since_search)
 
-    def _report(self, scope: str, found: dict[Any, Node], occasion: Occasion, extras: dict[str, Any]) -> list[Grower]:
+    def _report(
+        self, scope: str, found: dict[Any, Node], census: Census, occasion: Occasion, extras: dict[str, Any]
+    ) -> list[Grower]:
         before, since = self._stores[scope].swap(found)
         growers = [] if before is None else find_growers(before, found)
         described = [describe(grower, occasion.running) for grower in growers]
@@ -88,7 +91,7 @@ class Snapshots:
         if tested and (occasion.is_last or scope == "libraries" or self._testing.has_room()):
             with self._testing.charged():
                 for grower, description in tested:
-                    description["retained"] = _retained(grower, occasion)
+                    description["retained"] = _retained(grower, census.fresh(), occasion.running)
         largest = largest_collection(found) if self.has_workers and scope == "script" else None
         look = {
             "scope": scope,
@@ -102,8 +105,6 @@ class Snapshots:
         return growers
 
 
-def _retained(grower: Grower, occasion: Occasion) -> dict[str, int] | None:
-    found = roots.trail(roots.variables_at(grower.root, occasion.running), grower.edges)[-1:]
-    if not found:
-        return None
-    return totals_of(retained_by(found[0], grower.after, Census(occasion.is_late), occasion.running))
+def _retained(grower: Grower, census: Census, running: roots.Running) -> dict[str, int] | None:
+    found = roots.trail(roots.variables_at(grower.root, running), grower.edges)[-1:]
+    return totals_of(retained_by(found[0], grower.after, census, running)) if found else None

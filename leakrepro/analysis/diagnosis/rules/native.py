@@ -7,7 +7,8 @@ from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis import causes, lines
 from leakrepro.analysis.diagnosis.causes import Basis, Blame, Fact, Finding, Result
 from leakrepro.analysis.diagnosis.evidence import Evidence
-from leakrepro.analysis.diagnosis.rules.kept import has_compared, has_searched_libraries
+from leakrepro.analysis.diagnosis.rules.kept import at_holder, has_compared, has_searched_libraries
+from leakrepro.analysis.diagnosis.suspects import Suspect
 from leakrepro.record import layers
 from leakrepro.record.inspection import Contents
 
@@ -27,8 +28,21 @@ def kept_by_native_code(evidence: Evidence) -> Iterator[Result]:
         cause = causes.RETAINED_ARRAYS if after.buffers - before.buffers >= th.MOST * gained else causes.PYTHON_OBJECTS
         facts = (Fact("anchored", count=count, name=kind.kind, size=gained, of=measured),)
         blame = Blame(kind.passed_at[0], seen=False) if len(kind.passed_at) == 1 else None
-        size = evidence.size * gained / measured
-        yield Finding(cause, size, Basis.INFERENCE, facts, blame=blame, fix=Fact("register-once"))
+        found = Finding(cause, evidence.size * gained / measured, Basis.INFERENCE, facts, blame=blame)
+        owner = _gains_as_many(evidence, count / (snapshots[-1].seconds - first.seconds))
+        if owner is None:
+            yield found._replace(facts=(*facts, Fact("no-variable")), fix=Fact("register-once"))
+        else:
+            found = found._replace(facts=(*facts, Fact("one-in-each", holder=owner.holder)), fix=Fact("bound"))
+            yield at_holder(evidence, found, owner)
+
+
+def _gains_as_many(evidence: Evidence, each_second: float) -> Suspect | None:
+    """An object of an extension type can hide what it keeps, so look for a holder that gains one for each of them."""
+    unsized = [each for each in evidence.suspects if each.gained("opaque") > 0]
+    paces = ((each, each.gained("length") / (each.until - each.since)) for each in unsized)
+    alike = [each for each, pace in paces if abs(pace / each_second - 1) <= th.MOST]
+    return max(alike, key=lambda each: each.gained("size"), default=None)
 
 
 def native_memory(evidence: Evidence) -> Iterator[Result]:
