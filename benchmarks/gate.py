@@ -18,15 +18,19 @@ from pathlib import Path
 
 from support import LEAKREPRO, MIB, ROOT, busy_core
 
-WORKLOADS = sorted((ROOT / "benchmarks" / "gate_workloads").glob("*.py"))
+SCENARIOS = sorted((ROOT / "benchmarks" / "gate_workloads").glob("*.py"))
+COMMANDS = sorted((ROOT / "benchmarks" / "gate_commands").glob("*.py"))  # with several phases, and workers
+WORKLOADS = [*SCENARIOS, *COMMANDS]
 STEPS = 500
 LEAK_KIB = 8
 
 
 def gate(workload, kib, seed, records):
-    arguments = [workload, "--keep-kib", kib, "--seed", seed, "--steps", STEPS, "--memory-limit", "2GiB"]
+    arguments = [workload, "--keep-kib", kib, "--seed", seed, "--steps", STEPS]
+    if workload in COMMANDS:
+        arguments = ["--", sys.executable, workload, STEPS, kib, seed]
     home = records / f"{workload.stem}-{kib}kib-seed{seed}"
-    command = [*LEAKREPRO, "check", *map(str, arguments), "--no-baseline", "--json"]
+    command = [*LEAKREPRO, "check", "--memory-limit", "2GiB", "--no-baseline", "--json", *map(str, arguments)]
     done = subprocess.run(command, cwd=ROOT, env=os.environ | {"LEAKREPRO_HOME": str(home)}, capture_output=True)
     if not done.stdout:
         sys.exit(done.stderr.decode())

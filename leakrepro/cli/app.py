@@ -1,5 +1,6 @@
 """The `leakrepro` command."""
 
+import gc
 import importlib
 import io
 import sys
@@ -57,6 +58,8 @@ def main() -> None:
         _fail(CannotMeasureError(f"{error.strerror or error}{where}. Check free space and permissions."))
     except KeyboardInterrupt:
         sys.exit(exits.INTERRUPTED)
+    finally:
+        gc.freeze()  # or Python spends a tenth of a second collecting the modules as it exits
 
 
 def _fail(error: LeakreproError) -> None:

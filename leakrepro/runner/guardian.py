@@ -10,7 +10,6 @@ import ctypes
 import json
 import os
 import select
-import shutil
 import signal
 import subprocess
 import sys
@@ -103,6 +102,8 @@ def guard(control: int, report: int, scratch: str, linger: float, command: list[
             os.kill(workload.pid, order[0])
     guardian.kill_all()
     if order == b"":
+        import shutil  # late, since every command waits for this process to start
+
         shutil.rmtree(scratch, ignore_errors=True)  # the supervisor is not there to do it
 
 

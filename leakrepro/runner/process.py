@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import select
 import subprocess
 import sys
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Protocol
@@ -26,11 +28,14 @@ class Exit(msgspec.Struct):
     error: str | None = None  # why the command could not start
 
 
-class Workload(Protocol):
+class Process(Protocol):
     root_pid: int
     root_is_member: bool
 
     def running(self) -> bool: ...
+
+    def wait(self, seconds: float) -> None:
+        """For that long, or less if it ends."""
 
     def forward(self, number: int) -> bool:
         """Pass a signal on. False if the workload does not take signals, so the run should end."""
@@ -78,6 +83,11 @@ class GuardedProcess:
     def running(self) -> bool:
         return self._guardian.poll() is None
 
+    def wait(self, seconds: float) -> None:
+        ending = select.poll()
+        ending.register(self._report, select.POLLHUP)  # the guardian has the other end
+        ending.poll(seconds * 1000)
+
     def forward(self, number: int) -> bool:
         if self._foreground:
             self._tell(number)
@@ -121,6 +131,9 @@ class AttachedProcess:
             return self._process.is_running() and self._process.status() != psutil.STATUS_ZOMBIE
         except psutil.Error:
             return False
+
+    def wait(self, seconds: float) -> None:
+        time.sleep(seconds)
 
     def forward(self, number: int) -> bool:
         return False

@@ -13,7 +13,7 @@ from leakrepro.runner.endings import Ending
 from leakrepro.runner.events import EventChannel
 from leakrepro.runner.gpu import GpuMonitor
 from leakrepro.runner.members import ProcessCurves
-from leakrepro.runner.process import Exit, Workload
+from leakrepro.runner.process import Exit, Process
 from leakrepro.runner.signals import ENDING_SIGNALS
 from leakrepro.runner.tree import ProcessTree, TreeReading
 from leakrepro.units import GIB, format_duration, format_size
@@ -31,7 +31,7 @@ STOP_GRACE_SECONDS = 30
 
 class Supervisor:
     def __init__(
-        self, workload: Workload, channel: EventChannel | None, settings: Settings, gpu: GpuMonitor | None
+        self, workload: Process, channel: EventChannel | None, settings: Settings, gpu: GpuMonitor | None
     ) -> None:
         self._workload = workload
         self._channel = channel
@@ -72,7 +72,7 @@ class Supervisor:
                     on_progress(self._progress())
                     next_progress = self.seconds + PROGRESS_SECONDS
                 if ending is None and not backlog:
-                    time.sleep(min(LONGEST_POLL, max(SHORTEST_POLL, self._headroom() / FASTEST_FILL)))
+                    self._workload.wait(min(LONGEST_POLL, max(SHORTEST_POLL, self._headroom() / FASTEST_FILL)))
         finally:
             exit_status = self._workload.stop(self.tree.known)
             self._ended = time.monotonic()
