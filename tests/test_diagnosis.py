@@ -14,7 +14,7 @@ from leakrepro.analysis.diagnosis.diagnose import weigh
 from leakrepro.experiments.judging import make_record
 from leakrepro.messages.diagnosis import FIXES, SENTENCES
 from leakrepro.record.inspection import Contents, Garbage, Holder, Inspection, Look
-from leakrepro.record.model import CommandRun, Measurement, Release
+from leakrepro.record.model import CommandRun, Curve, Measurement, Release
 from leakrepro.units import KIB, MIB
 from leakrepro.views import summary
 from tests.support import ROOT, record_of
@@ -57,6 +57,15 @@ def leaking(held, garbage=0.0, retained=1.0, entries=1.0, **fields):
         waiting = Garbage(bytes=round(garbage * RATE * step), objects=step, cycle=[])
         looks += [Look(scope="script", holders=[holder], **times), Look(scope="libraries", garbage=waiting, **times)]
     return record_of(live=50 * MIB + RATE * np.arange(STEPS), inspection=Inspection(looks=looks), **fields)
+
+
+STEP, SECONDS = list(range(1, STEPS + 1)), [step / 10 for step in range(STEPS)]
+RISING = [(50 + 2 * step) * MIB for step in STEP]
+
+
+def test_growth_outside_the_main_process_is_in_other_processes():
+    tree = Curve(step=STEP, seconds=SECONDS, step_seconds=[None] * STEPS, layers={"tree": RISING, "tree_shared": RISING})
+    assert record_of(anon=[50 * MIB] * STEPS, timeline=tree).diagnosis.cause == "other-processes"
 
 
 def test_garbage_that_piles_up_is_the_cause():

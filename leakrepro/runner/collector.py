@@ -12,7 +12,7 @@ from leakrepro.runner.endings import describe_exception
 from leakrepro.runner.environment import installed_packages
 from leakrepro.runner.inspector import Inspector
 from leakrepro.runner.mentions import LOOPS, Source
-from leakrepro.runner.streams import ENOUGH_STEPS, HOOKS, Line, LoopInfo, Reporter, Script, Stream
+from leakrepro.runner.streams import ENOUGH_STEPS, HOOKS, USER_FRAMES, Line, LoopInfo, Reporter, Script, Stream
 
 MAX_PHASES = 1000
 MAX_SUBJECTS = 1000
@@ -134,7 +134,7 @@ class Collector:
         reporter.gpu_peak = event.layers.pop(_GPU_PEAK, reporter.gpu_peak)
         reporter.is_worker = event.is_worker
         if event.counts.keys().isdisjoint(HOOKS):
-            reporter.timed.add(0, seconds, event.layers, event.counters)
+            reporter.timed.add(0, seconds, event.layers, event.counters | {USER_FRAMES: len(event.at)})
         loop_at = next(filter(None, (self._loop_around(*line) for line in event.at)), None)
         for name, count in event.counts.items():
             if name == "time" and event.is_worker:

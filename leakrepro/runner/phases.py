@@ -10,7 +10,7 @@ from leakrepro.record.model import CommandRun, Curve, Measurement, Role
 from leakrepro.runner.assembly import EndedRun
 from leakrepro.runner.curves import interpolate
 from leakrepro.runner.dataflow import Program
-from leakrepro.runner.streams import ENOUGH_STEPS, Reporter, Stream
+from leakrepro.runner.streams import ENOUGH_STEPS, USER_FRAMES, Reporter, Stream
 
 _TRAINING_HOOKS = ("optimizer", "keras")
 # Workers that are replaced give their memory back, so one is judged only if it lives for this share of the main loop.
@@ -97,7 +97,10 @@ def _beside(reporter: Reporter, leader: Stream) -> Curve | None:
     rows = [row for row, at in enumerate(curve.seconds) if leader.first_second <= at <= leader.last_second]
     if len(rows) < ENOUGH_STEPS or curve.seconds[rows[-1]] - curve.seconds[rows[0]] < LASTING_WORKER * leader.duration:
         return None
-    steps, curve = leader.curve.build(), curve.only(rows)
+    # A worker that waits for its next task has no temporaries, so those readings show far smaller leaks.
+    depths = curve.counters.pop(USER_FRAMES)
+    idle = [row for row in rows if depths[row] == min(depths[row] or 0 for row in rows)]
+    steps, curve = leader.curve.build(), curve.only(idle if len(idle) >= 2 * ENOUGH_STEPS else rows)
     return replace(curve, step=list(map(int, interpolate(curve.seconds, steps.seconds, steps.step))))
 
 

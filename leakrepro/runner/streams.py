@@ -12,6 +12,7 @@ ENOUGH_STEPS = 10
 PLENTY_OF_STEPS = 30
 MAX_PHASES = 16  # of one process
 WORKER_ROWS = 256
+USER_FRAMES = "user frames"  # a counter of `Reporter.timed`: how deep in the user's code a reading was taken
 
 Line = tuple[str, int]  # of the user's code
 
