@@ -19,7 +19,7 @@ from leakrepro.record.storage import load_record
 
 FOLDER = Path(__file__).resolve().parent.parent / "tests/data/evidence"
 UNUSED = {"packages": {}, "environment": {}, "log_tail": "", "traceback": ""}
-FOLDERS = re.compile(r'"/[^"]*/(?=[^"/]+\.(?:py|so)")')
+FOLDERS = re.compile(r"""(?<=["'])/[^"']*/""")  # they say nothing of the leak, and something of the machine
 
 
 def main():
@@ -29,7 +29,7 @@ def main():
     for path in map(Path, sys.argv[1:]):
         record = load_record(path)
         fields = {name: getattr(record, name) for name in Measurement.__struct_fields__} | UNUSED
-        text = FOLDERS.sub('"', msgspec.json.encode(Measurement(**fields)).decode())
+        text = FOLDERS.sub("", msgspec.json.encode(Measurement(**fields)).decode())
         (FOLDER / f"{path.stem}.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
         role = next((part.role for part in record.parts if part.decides), "main")
         judged = make_record(msgspec.json.decode(text, type=Measurement), record.scenario or record.command, role)

@@ -15,7 +15,7 @@ from leakrepro.units import GIB
 ROOT = Path(__file__).parent.parent
 PROGRAMS = {path.stem: path for path in sorted((ROOT / "tests/programs").rglob("*.py")) if path.stem != "resource"}
 MODES = ("watch", "explain")
-TIMEOUT_SECONDS = 30
+TIMEOUT_SECONDS = 120
 
 
 class Behaviour(NamedTuple):

@@ -64,7 +64,9 @@ RISING = [(50 + 2 * step) * MIB for step in STEP]
 
 
 def test_growth_outside_the_main_process_is_in_other_processes():
-    tree = Curve(step=STEP, seconds=SECONDS, step_seconds=[None] * STEPS, layers={"tree": RISING, "tree_shared": RISING})
+    tree = Curve(
+        step=STEP, seconds=SECONDS, step_seconds=[None] * STEPS, layers={"tree": RISING, "tree_shared": RISING}
+    )
     assert record_of(anon=[50 * MIB] * STEPS, timeline=tree).diagnosis.cause == "other-processes"
 
 

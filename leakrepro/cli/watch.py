@@ -79,7 +79,7 @@ def watch(
 
 def _import_meanwhile() -> None:
     """What judges and draws the run is slow to import, and need not hold up the command's start or the verdict."""
-    modules = ("leakrepro.experiments.judging", "leakrepro.experiments.retest", "leakrepro.views.terminal")
+    modules = ("leakrepro.experiments.judging", "leakrepro.experiments.retest", "leakrepro.views.terminal", "numpy.ma")
     threading.Timer(_LAUNCH_SECONDS, lambda: list(map(importlib.import_module, modules))).start()
 
 

@@ -19,11 +19,11 @@ from .sampler import BYTES_PER_OBJECT, Sampler
 
 ACTIONS = ("gc", "caches", "malloc_trim")
 
-# By layer: the least growth in all, for each step, and however long the run. Each is under what a verdict needs.
-_IN_USE, _RESIDENT = (96 << 10, 256, 2 << 20), (1 << 20, 2 << 10, 64 << 20)
+# By layer: the least growth in all, for each recent step, and for growth that may have stopped. A verdict needs more.
+_IN_USE, _RESIDENT = (64 << 10, 384, 2 << 20), (1 << 19, 3 << 10, 64 << 20)
 _LEAST_GROWTH = {
-    "live": _IN_USE, "objects": _IN_USE, "anon": _RESIDENT, "gpu_allocated": (16 << 10, 100, 2 << 20),
-    "gpu_reserved": _RESIDENT,
+    "live": _IN_USE, "objects": _IN_USE, "anon": _RESIDENT, "gpu_allocated": (16 << 10, 150, 2 << 20),
+    "gpu_reserved": _RESIDENT, "open descriptors": (8, 0, 8),
 }  # fmt: skip
 _LATEST_WARM_UP = 8  # as the number of bits in the step count
 _SUSPENDED = {types.GeneratorType: "gi_frame", types.CoroutineType: "cr_frame", types.AsyncGeneratorType: "ag_frame"}
@@ -34,10 +34,10 @@ class GrowthCheck:
 
     def __init__(self) -> None:
         self._progress = 0
-        self._lows: dict[str, dict[int, int]] = {}  # by layer, for each doubling of the steps
-        self._latest: dict[str, tuple[int, ...]] = {}
+        self._lows: dict[str, dict[int, float]] = {}  # by layer, for each doubling of the steps
+        self._latest: dict[str, tuple[float, ...]] = {}
 
-    def note(self, progress: float, layers: Mapping[str, int]) -> None:
+    def note(self, progress: float, layers: Mapping[str, float]) -> None:
         self._progress = int(progress)
         doubling = self._progress.bit_length()
         for layer in _LEAST_GROWTH.keys() & layers.keys():
@@ -48,11 +48,17 @@ class GrowthCheck:
 
     def has_grown(self) -> bool:
         """True also if no steps were seen, since then it cannot tell."""
-        warm = min(_LATEST_WARM_UP, self._progress.bit_length() - 3)
-        for layer, lows in self._lows.items():
+        doubling = self._progress.bit_length()
+        recent_steps = self._progress - (1 << max(0, doubling - 2))
+
+        def gain(layer: str, since: int) -> float:
+            lows = self._lows[layer]
+            return min(self._latest[layer]) - min(low for at, low in lows.items() if at >= min(since, max(lows)))
+
+        for layer in self._lows:
             least, each_step, enough = _LEAST_GROWTH[layer]
-            early = min(size for doubling, size in lows.items() if doubling >= min(warm, max(lows)))
-            if min(self._latest[layer]) - early >= max(least, min(each_step * self._progress, enough)):
+            is_growing = gain(layer, doubling - 1) >= max(least, each_step * recent_steps)
+            if is_growing or gain(layer, min(_LATEST_WARM_UP, doubling - 3)) >= enough:
                 return True
         return not self._lows
 

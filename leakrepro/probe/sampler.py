@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import time
 from typing import Any, Callable, Mapping, NamedTuple
 
@@ -16,6 +17,9 @@ BYTES_PER_OBJECT = 64  # as the record counts them
 # Whatever it costs, a reading is taken each time the run has got this much further. That gives even a short run a
 # curve, at a cost that grows only with the logarithm of its length.
 LEAST_DENSITY = 1.04
+# Compiling can leave malloc so many free blocks that reading it takes milliseconds. Then it is read less often,
+# for as long as each reading is back within this much of the recent lowest.
+SLOW_READING_SECONDS, CALM_DENSITY, CALM_BYTES = 0.001, 1.16, 64 << 10
 
 
 class Pacer:
@@ -24,13 +28,13 @@ class Pacer:
     def __init__(self, share: float, allowance: float, density: float = LEAST_DENSITY) -> None:
         self._share = share
         self._allowance = allowance
-        self._density = density
+        self.density = density
         self._affordable_at = 0.0
         self._progress = 0.0
 
     def due(self, now: float, progress: float) -> bool:
         restarted = progress < self._progress
-        return now >= self._affordable_at or restarted or progress > self._progress * self._density
+        return now >= self._affordable_at or restarted or progress > self._progress * self.density
 
     def charge(self, now: float, progress: float, cost: float) -> None:
         self._progress = progress
@@ -58,6 +62,8 @@ class Sampler:
         self.spent = 0.0  # by the meters, in seconds
         self.kernel = MemoryReader()
         self.malloc = Malloc()
+        self._malloc_pacer = Pacer(share, allowance)
+        self._recent_live: collections.deque[int] = collections.deque(maxlen=16)
         self.frameworks: list[Framework] = []
         self._meters = [
             _Meter("Python's objects", _read_objects, False, self._lesser_pacer()),
@@ -66,7 +72,16 @@ class Sampler:
         if self.malloc.problem:
             self.warn(f"Live memory was not measured: {self.malloc.problem}. Slow leaks may go unseen.")
         else:
-            self._meters.append(_Meter("malloc", self.malloc.read, False, Pacer(share, allowance)))
+            self._meters.append(_Meter("malloc", self._read_malloc, False, self._malloc_pacer))
+
+    def _read_malloc(self) -> dict[str, int]:
+        began = time.thread_time()
+        reading = self.malloc.read()
+        is_slow = time.thread_time() - began > SLOW_READING_SECONDS
+        is_calm = reading["live"] <= min(self._recent_live, default=0) + CALM_BYTES
+        self._malloc_pacer.density = CALM_DENSITY if is_slow and is_calm else LEAST_DENSITY
+        self._recent_live.append(reading["live"])
+        return reading
 
     def _lesser_pacer(self) -> Pacer:
         return Pacer(self._share / 4, self._allowance, LEAST_DENSITY**2)

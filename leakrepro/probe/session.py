@@ -56,7 +56,7 @@ class Session:
         else:
             from .heap.explainer import Explainer
 
-            self._explainer = Explainer(self.sampler, self._job["memory_limit"])
+            self._explainer = Explainer(self.sampler, self._job["memory_limit"], lambda: self.growth.has_grown())
 
     def _begin(self) -> None:
         self.lock, self._bell = _thread.allocate_lock(), _thread.allocate_lock()
@@ -105,7 +105,7 @@ class Session:
         """Take a reading and send it, with the lock held. `at` is the user's lines that are on the stack."""
         layers, measured = self.sampler.read(progress, everything)
         if "time" not in counts:
-            self.growth.note(progress, layers)
+            self.growth.note(progress, {**layers, **measured})
         self.channel.send(
             "step",
             counts=counts,
@@ -126,7 +126,7 @@ class Session:
         """Once the work is over. `pinned` are frames that have returned, whose variables still count."""
         explainer = self._explainer
         if explainer and explainer.is_active:
-            self._wait_for(lambda: explainer.offer_last_hold(pinned, self.growth.has_grown()))
+            self._wait_for(lambda: explainer.offer_last_hold(pinned))
 
     def _wait_for(self, offer: Callable[[], cpython.Hold | None]) -> None:
         """Wake the probe's thread, and stand still for its snapshot."""

@@ -7,7 +7,7 @@ import os
 import sys
 import time
 from types import FrameType
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 from .. import cpython, files
 from ..frameworks.torch import undisturbed
@@ -31,7 +31,8 @@ _THREADING = os.path.join(os.path.dirname(os.__file__), "threading.py")
 
 
 class Explainer:
-    def __init__(self, sampler: Sampler, limit: int | None) -> None:
+    def __init__(self, sampler: Sampler, limit: int | None, has_grown: Callable[[], bool]) -> None:
+        self._has_grown = has_grown
         self._channel, self._sampler, self._limit = sampler.channel, sampler, limit
         self._begin(is_forked=False)
 
@@ -40,7 +41,7 @@ class Explainer:
         self._main_thread = _thread.get_ident()
         self._hold: cpython.Hold | None = None
         self._asked_at: float | None = None  # if the main thread was asked for that hold, and did not offer it
-        self._last: tuple[Sequence[FrameType], bool] | None = None  # the last snapshot's frames, and whether it grew
+        self._last: Sequence[FrameType] | None = None  # the pinned frames, once the last snapshot is asked for
         self._has_threads = False  # others that run the user's code
         self._tracer: Tracer | None = None
         self._traced_thread = self._main_thread
@@ -84,9 +85,9 @@ class Explainer:
         self._hold = self._new_hold()
         return self._hold
 
-    def offer_last_hold(self, pinned: Sequence[FrameType], has_grown: bool) -> cpython.Hold:
+    def offer_last_hold(self, pinned: Sequence[FrameType]) -> cpython.Hold:
         self._release()
-        self._hold, self._last = cpython.Hold(2 * LONGEST_SNAPSHOT_SECONDS), (pinned, has_grown)
+        self._hold, self._last = cpython.Hold(2 * LONGEST_SNAPSHOT_SECONDS), pinned
         return self._hold
 
     def _new_hold(self) -> cpython.Hold:
@@ -134,7 +135,7 @@ class Explainer:
         del frames
         if self._trace_is_over():
             self._end_trace()
-        if is_importing or self._last or self._schedule.steps_are_coming() or not self._is_due():
+        if is_importing or self._last is not None or self._schedule.steps_are_coming() or not self._is_due():
             return
         self._has_threads = roots.has_user_threads(besides=self._main_thread)
         if is_deep:
@@ -173,7 +174,7 @@ class Explainer:
             lost = 0 if is_still else taken - (time.thread_time() - worked)
             return taken > LONGEST_SNAPSHOT_SECONDS or lost > MOST_TIME_LOST_TO_THREADS or not self.is_active
 
-        pinned, has_grown = self._last or ((), True)
+        pinned, is_last, has_grown = self._last or (), self._last is not None, self._has_grown()
         running = roots.running_variables(thread, pinned, self._schedule.lasts, self._in_other_threads)
         if self._schedule.has_gone_further:
             self._placed = {}
@@ -181,8 +182,8 @@ class Explainer:
             cpython.resume_collector()  # or the garbage of the threads that run on would pile up
         try:
             with undisturbed():
-                is_unexplained = self.snapshots.take(Occasion(running, is_late, is_still, bool(self._last), has_grown))
-            return not self._last and (is_unexplained or self._has_unplaced_suspect())
+                is_unexplained = self.snapshots.take(Occasion(running, is_late, is_still, is_last, has_grown))
+            return has_grown and not is_last and (is_unexplained or self._has_unplaced_suspect())
         except Abandoned:
             self._sampler.warn("--explain gave up a snapshot that took too long, so it may have missed the holder.")
             return False

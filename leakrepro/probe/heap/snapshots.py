@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Callable, NamedTuple
 
+from ..cpython import count_objects
 from ..sampler import Sampler
 from . import roots
 from .census import Census, Node
@@ -18,6 +19,7 @@ from .store import Store
 WORTH_UNSHARING = 128 << 20
 ROOM_FOR_LIBRARIES = 32 << 20
 START_UP_SECONDS = 0.3
+WAIT_FOR_EACH_OBJECT = 1e-6  # seconds: about half of what a search takes, so that it is not spent on start-up
 MOST_TESTED = 3  # holders in one snapshot
 
 
@@ -79,7 +81,8 @@ class Snapshots:
             return False
         if self.has_workers and not is_last and unexplained.total < WORTH_UNSHARING:
             return False
-        return is_last or urgent or (self._searching.has_room() and unexplained.has_grown_since_search)
+        has_lasted = self._schedule.age >= WAIT_FOR_EACH_OBJECT * count_objects()
+        return is_last or urgent or (has_lasted and self._searching.has_room() and unexplained.has_grown_since_search)
 
     def _report(
         self, scope: str, found: dict[Any, Node], census: Census, occasion: Occasion, extras: dict[str, Any]
