@@ -38,8 +38,8 @@ def rule_options(
     max_peak: Annotated[str | None, _text("SIZE", "Fail if resident memory peaks above this.")] = None,
     max_gpu_peak: Annotated[str | None, _text("SIZE", "Fail if GPU memory peaks above this.")] = None,
     max_growth: Annotated[str | None, _text("SIZE", "Fail if it grows by more than this a step.")] = None,
-    tolerance: Annotated[str | None, _text("N%", "Allowed over the baseline, beside noise. Default: 5%.")] = None,
-    max_steps: Annotated[str | None, _text("N", "The longest that a run is lengthened to. Default: 16 times.")] = None,
+    tolerance: Annotated[str | None, _text("N%", "Allowed over the baseline, plus noise. Default: 5%.")] = None,
+    max_steps: Annotated[str | None, _text("N", "The most steps for a repeated run. Default: 16 x --steps.")] = None,
     rerun: Annotated[
         bool | None, typer.Option(help="Allow more than one run. Default: for scenarios, not for commands.")
     ] = None,
@@ -62,7 +62,7 @@ def check(
     ] = None,
     *,
     config: Annotated[str | None, _text("FILE", "The checks. Default: the nearest pyproject.toml.")] = None,
-    catalog: Annotated[bool, typer.Option("--catalog", help="Hold each variant to its expected verdict.")] = False,
+    catalog: Annotated[bool, typer.Option("--catalog", help="Check each variant's expected verdict.")] = False,
     shard: Annotated[str | None, _text("I/N", "Run only this part of the checks, such as 1/4.")] = None,
     rules: dict[str, Any],
     baseline: Annotated[str | None, _text("FILE", "Default: leakrepro-baseline.json, if it exists.")] = None,

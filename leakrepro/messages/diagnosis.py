@@ -25,7 +25,7 @@ FIXES = {
     "fragmentation": f"Avoid keeping small allocations between large ones, or try {allocator.AS_TYPED}.",
     "outside-malloc": "Look for a library that maps memory or has an allocator of its own.",
     "other-processes": "Look at the worker processes, and at what they share with the main one.",
-    "retained-graph": "Cut the graph before keeping a result: .item() or .detach(), or compute it under no_grad().",
+    "retained-graph": "Call .item() or .detach() before you store the result, or compute it under no_grad().",
     "pinned-views": "Copy the slice before keeping it: .clone() or .copy().",
     "growing-graph": "Build every operation once, before the loop; graph.finalize() makes a later one an error.",
     "copy-on-write": "Store the data in a few large arrays, such as NumPy's or Arrow's, not as many Python objects.",
@@ -41,7 +41,7 @@ _LITTLE = "reach is too little to explain it: the most is `{path}`, which gained
 # By the kind of fact. After a colon stands the way to write the value: see _Formatter.
 SENTENCES = {
     # What is kept
-    "gains": "{holder} grows by {size:rate}, of the {of:rate} that was measured.{entries:entries}",
+    "gains": "{holder} grows by {size:rate}, which is {share:share} of the growth.{entries:entries}",
     "gains-unsized": "{holder} keeps gaining objects whose size Python cannot see.{entries:entries}",
     "allocated-there": "Nothing else keeps them, and the line that makes them allocates as much as the memory grew.",
     "jumped": "{holder} gained {size:size} as memory rose by {of:size}, and little after that.",
@@ -49,7 +49,7 @@ SENTENCES = {
     "views": "On average each array is a view of {shown:size} that keeps a buffer of {pinned:size} alive.",
     "chain": "It is the start of a chain, in which each object keeps the next through `.{link}`.",
     "also-growing": "Also growing: {paces:paces}.",
-    "retained": "Without it, {share:.0%} of what it gained would be freed.",
+    "retained": "Without it, {share:share} of that would be freed.",
     "shared": "Something else keeps most of the same objects, so emptying it alone may not free them.",
     "set-up": "No line was seen to add to it. In the source, it is created at {site.label}.",
     "operations": "Operations keep being added to the graph at {holder}.",
@@ -117,6 +117,7 @@ _ON_THE_LINE = {
     **dict.fromkeys(("recompilation", "retracing"), "That happens"),
     **dict.fromkeys(("native-memory", "outside-malloc", "framework-cache"), "It is allocated, and not freed,"),
 }
+_NEARLY_ALL = 0.9  # sizes are estimates, so a closer figure would be noise
 _RAREST_ENTRIES = 0.005  # a step; a container that gains fewer grows inside its entries
 
 
@@ -176,6 +177,8 @@ class _Formatter(string.Formatter):
                 return f"{format_size(value)} a {self._unit}"
             case "number" | "rounded":
                 return format_number(round(value) if format_spec == "number" else float(f"{value:.2g}"))
+            case "share":
+                return "about all" if value >= _NEARLY_ALL else f"{value:.0%}"
             case "often":
                 return how_often(value, self._unit)
             case "entries":

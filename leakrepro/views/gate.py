@@ -87,6 +87,8 @@ def evidence(checked: Checked) -> list[tuple[str, str]]:
         if record.verdict.reason not in result.message:
             rows.append(("Verdict", f"{record.verdict.label.capitalize()}. {record.verdict.reason}"))
         rows += [row for row in summary.facts(record) if row[0] in _TELLING_FACTS]
+        if record.verdict.label == "leak" and record.inspection is None:
+            rows.append(("Next", "Add --explain to find what keeps the memory, and the line to change."))
     rows += [("Suspects", "; ".join(result.suspects)), *(("Note", note) for note in result.notes)]
     return [row for row in rows if row[1]]
 

@@ -10,9 +10,9 @@ from leakrepro.units import MIB, format_duration, format_number, format_size, pl
 _ACTIONS = {"gc": "gc.collect()", "caches": "clearing framework caches", "malloc_trim": "malloc_trim"}
 _STEP_SOURCES = {
     "marked": "Marked by leakrepro.step().",
-    "keras": "Keras training batches.",
-    "optimizer": "Optimizer steps.",
-    "batches": "DataLoader batches.",
+    "keras": "One step is one training batch of Keras.",
+    "optimizer": "One step is one call of optimizer.step().",
+    "batches": "One step is one batch from a DataLoader.",
     "loop": "Passes of the loop at {}, counted from its variable.",
     "time": "None found, so memory is judged against time. leakrepro.step() marks them.",
 }
@@ -183,7 +183,7 @@ def _descriptors(record: Record) -> str:
 
 def _example(record: Record) -> str:
     example = record.diagnosis.example
-    return f"{example.title}. `{example.command}` runs that case beside its fix." if example else ""
+    return f"{example.title}. To see that similar case and its fix, run `{example.command}`." if example else ""
 
 
 def _time_left(record: Record) -> str:
@@ -196,7 +196,7 @@ def _time_left(record: Record) -> str:
         return ""
     on_gpu = verdict == record.gpu_verdict
     limit = "fills the GPU" if on_gpu else f"reaches the {format_size(record.settings.memory_limit_bytes or 0)} limit"
-    return f"At this rate it {limit} in about {f'{steps} ({time})' if steps and time else steps or time}."
+    return f"If it goes on, the process {limit} in about {f'{steps} ({time})' if steps and time else steps or time}."
 
 
 def expectation(record: Record) -> str:

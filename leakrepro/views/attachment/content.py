@@ -124,6 +124,7 @@ def _command(record: Record) -> list[str]:
     settings = record.settings
     options = [f"--steps={settings.steps}"] if settings.steps else []
     options += ["--device=gpu"] if settings.device == "gpu" else []
+    options += ["--explain"] * settings.explain
     if record.exhausted == "cpu" and settings.memory_limit_bytes:
         options.append(f"--memory-limit={round(settings.memory_limit_bytes / 2**20)}MiB")
     options += [f"--env={name}={value}" for name, value in settings.env.items()]

@@ -76,7 +76,7 @@ def _caveats(record: Record, pins: Pins, withheld: list[str], changed_lines: lis
     if pins.unpinned:
         caveats.append(f"repro.py is not standalone: it imports {', '.join(pins.unpinned)}, which no pin provides.")
     if pins.builds:
-        caveats.append(f"The run used {', '.join(pins.builds)}. An index may serve another build for the same pin.")
+        caveats.append(f"The run used {', '.join(pins.builds)}. pip may install another build of that version.")
     if withheld:
         caveats.append(f"The run also set {', '.join(withheld)}, whose values are withheld.")
     if changed_lines:
@@ -88,7 +88,9 @@ def _caveats(record: Record, pins: Pins, withheld: list[str], changed_lines: lis
     if record.command:
         caveats.append("Files that the script reads are not attached, and repro.py writes whatever the script writes.")
         if record.settings.steps:
-            caveats.append(f"The run was limited to {record.settings.steps:,} steps, and repro.py is not.")
+            caveats.append(
+                f"repro.py runs the whole script. The measured run stopped at step {record.settings.steps:,}."
+            )
     return caveats
 
 

@@ -30,12 +30,12 @@ def ruled_out(record: Record) -> list[tuple[str, str]]:
     found = []
     if verdict.label == "leak" and verdict.growth_steps and verdict.warmup_steps:
         # A cache that takes longer than the run to fill was not tested, so this names the steps that were.
-        evidence = f"The rate leaves out {plural(verdict.warmup_steps, 'step')}, and the growth lasted to the end."
+        evidence = f"The growth went on after {plural(verdict.warmup_steps, 'step')} of warm-up, to the end."
         found.append(("Warm-up in the first steps", evidence))
     if layer in _IN_USE:
         found.append(("Fragmentation", "The growth is in memory that is in use, not in an allocator's free space."))
     if layer in (layers.LIVE, layers.OBJECTS, layers.ANON):
-        found.append(("Mapped files and the page cache", "The layer that grew counts neither."))
+        found.append(("Mapped files and the page cache", "The memory that grew does not include these."))
     # The experiments and the counters are of one process, so they say nothing of growth in the others.
     if layer == layers.TREE or record.diagnosis.cause == "other-processes":
         return _without_the_cause(found, record)

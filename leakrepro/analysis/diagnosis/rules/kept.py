@@ -50,8 +50,8 @@ def held_by(evidence: Evidence, suspects: Sequence[Suspect]) -> Iterator[Finding
 
 
 def gains(evidence: Evidence, suspect: Suspect, kind: str = "gains") -> Fact:
-    amounts = {"entries": suspect.gained("length"), "size": suspect.size(evidence.on_gpu), "of": suspect.measured}
-    return Fact(kind, holder=suspect.holder, **{name: evidence.pace(suspect, each) for name, each in amounts.items()})
+    entries, size = (evidence.pace(suspect, each) for each in (suspect.gained("length"), suspect.size(evidence.on_gpu)))
+    return Fact(kind, holder=suspect.holder, entries=entries, size=size, share=suspect.share(evidence.on_gpu))
 
 
 def at_holder(evidence: Evidence, finding: Finding, suspect: Suspect) -> Finding:
