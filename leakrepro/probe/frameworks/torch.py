@@ -126,7 +126,7 @@ def field_of(tensor: Any, name: str) -> Any:
 
 
 def graph_of(tensor: Any) -> Any:
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(RuntimeError, TypeError):  # raised for a view that was changed in place
         return field_of(tensor, "grad_fn")
     return None
 

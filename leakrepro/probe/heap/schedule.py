@@ -65,9 +65,11 @@ class Gauge:
         if self._malloc.problem:
             in_use = outside = self.resident
         elif self._budget.has_room() or math.inf in self._floors:
-            with self._budget.charged():
-                heap = self._malloc.read()
-                in_use = heap["live"] + BYTES_PER_OBJECT * cpython.count_objects()
+            # Not `charged`: this also runs in the program's thread, where a generator can lose a signal's exception.
+            began = time.thread_time()
+            heap = self._malloc.read()
+            in_use = heap["live"] + BYTES_PER_OBJECT * cpython.count_objects()
+            self._budget.spend(*[time.thread_time() - began] * 2)
             outside = mapped - heap["heap_free"]  # sees what is mapped without malloc, too
         else:
             return
