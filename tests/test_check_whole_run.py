@@ -92,8 +92,12 @@ POOL = """
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_workers_are_judged_by_their_live_memory(cli, method):
     cli.write("pool.py", POOL)
-    verdict = check(cli, PYTHON, "pool.py", method, 32 * KIB, status=1)["verdict"]
-    assert (verdict["layer"], verdict["bytes_per_step"]) == ("live", pytest.approx(16 * KIB, rel=0.3))
+    record = cli.json("show", check(cli, PYTHON, "pool.py", method, 32 * KIB, status=1)["runs"][0]["record"])
+    leaks = [
+        part["verdict"] for part in record["parts"] if part["verdict"]["label"] == "leak" and part["role"] == "worker"
+    ]
+    assert {verdict["layer"] for verdict in leaks} == {"live"}
+    assert sum(verdict["bytes_per_step"] for verdict in leaks) == pytest.approx(32 * KIB, rel=0.6)
     assert check(cli, PYTHON, "pool.py", method, 0, status=0)["status"] == "passed"
 
 

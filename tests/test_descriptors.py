@@ -129,7 +129,7 @@ def test_running_out_of_them_fails_the_gate_and_is_never_green(cli, expect, stat
 
 def test_a_sweep_does_not_take_them_for_memory(cli):
     cli.write("opener.py", OPENER.replace("close: bool = False", "close: bool = False, size: int = 1"))
-    (warning,) = cli.json("sweep", "opener.py", "size=1,2")["warnings"]
+    (warning,) = cli.json("sweep", "opener.py", "size=1,2", "--steps", 200)["warnings"]
     assert "leaks file descriptors" in warning
 
 

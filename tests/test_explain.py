@@ -228,7 +228,7 @@ def test_a_harmless_list_beside_a_native_leak_is_not_blamed(cli):
     record = explain(cli, script(NATIVE_BODY, NATIVE))
     assert_blames(record, "native-memory", None)
     assert not record["diagnosis"]["confirmed"]
-    assert "variables reach" in record["diagnosis"]["ruled_out"][0]
+    assert "your variables or any library's reach" in " ".join(record["diagnosis"]["ruled_out"])
 
 
 def test_a_buffer_that_filled_early_is_not_blamed_for_later_growth(cli):
@@ -319,7 +319,7 @@ def test_explains_a_scenario_without_changing_its_curve(cli):
     assert deep["verdict"]["bytes_per_step"] == pytest.approx(plain["verdict"]["bytes_per_step"], rel=0.01)
     assert deep["peak_bytes"] - plain["peak_bytes"] < 8 * MIB
     shown = unwrapped(cli("run", path, "--steps", 200, "--explain").stdout)
-    assert "Python objects (confirmed). `kept` in run() gains" in shown
+    assert "Python objects (confirmed). `kept` in run() grows by" in shown
     assert 'kept.append(b"x" * (kib << 10))' in shown
 
 

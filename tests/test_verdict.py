@@ -115,9 +115,9 @@ def test_names_only_the_counter_that_moves_with_the_memory():
     [
         (line(MIB, 9), "takes 10 steps"),
         (BASE + 100 * MIB * (np.arange(100) > 94), "too close to the end"),
-        (BASE + 100 * MIB * (np.arange(100) // 42), "another may be due"),
+        (BASE + 100 * MIB * (np.arange(100) // 42), "may jump again"),
         (BASE + 100 * MIB * (1 - np.exp(-np.arange(100) / 45)), "may yet level off"),
-        (line(4 * KIB, 40), "too little to call"),
+        (line(4 * KIB, 40), "too little to be sure"),
         (line(100 * KIB, 100) + 2 * MIB * (np.arange(100) % 35), "rises and falls"),
     ],
 )
@@ -188,7 +188,7 @@ def test_a_little_garbage_is_healthy_and_a_lot_is_not():
 
 def test_a_layer_that_rose_between_rare_readings_forbids_stable():
     live = [BASE + step * MIB if step % 100 == 0 else None for step in range(501)]
-    assert "too seldom" in judge(measurement_of(live=live, anon=[BASE] * 501)).reason
+    assert "too few readings" in judge(measurement_of(live=live, anon=[BASE] * 501)).reason
 
 
 def test_a_gap_in_the_readings_does_not_invent_growth():

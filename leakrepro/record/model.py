@@ -272,7 +272,7 @@ class Diagnosis(Struct, kw_only=True):
     ruled_out: list[str] = []
     fix: str | None = None
     example: Example | None = None
-    also: list["Diagnosis"] = []  # other causes that each account for a large part
+    also: "list[Diagnosis]" = []  # other causes that each account for a large part
 
 
 def negated(switch: str) -> str:
