@@ -1,4 +1,4 @@
-"""The options that `run` and `watch` share for the deep look."""
+"""The options that `run` and `watch` share for --explain."""
 
 from typing import Annotated
 

@@ -37,7 +37,7 @@ class Contents(Struct, kw_only=True, omit_defaults=True):
 
 
 class Holder(Struct, kw_only=True, omit_defaults=True):
-    """A path that grew from one look to the next."""
+    """A path that grew from one snapshot to the next."""
 
     path: str
     names: list[str]  # its last variable or attribute, and the last that is not a library's
@@ -79,10 +79,10 @@ class Anchored(Struct, kw_only=True):
 
 
 class Look(Struct, kw_only=True, omit_defaults=True):
-    """`script` covers what the user's modules and the running functions reach, and `libraries` the other modules."""
+    """A snapshot. `script` covers what the user's modules and the running functions reach; `libraries`, the rest."""
 
     pid: int = 0
-    since: float | None = None  # the look that this one is compared with
+    since: float | None = None  # the snapshot that this one is compared with
     seconds: float = 0.0
     scope: Literal["script", "libraries"]
     resident: int = 0  # the process's anonymous memory, shared pages included
