@@ -46,8 +46,8 @@ class GrowthCheck:
             lows[doubling] = min(size, lows.get(doubling, size))
             self._latest[layer] = (*self._latest.get(layer, ())[-2:], size)
 
-    def has_grown(self) -> bool:
-        """True also if no steps were seen, since then it cannot tell."""
+    def has_grown(self, clearly: bool = False) -> bool:
+        """True also if no steps were seen. With `clearly`, not for what an allocator may gain as it warms up."""
         doubling = self._progress.bit_length()
         recent_steps = self._progress - (1 << max(0, doubling - 2))
 
@@ -58,7 +58,8 @@ class GrowthCheck:
         for layer in self._lows:
             least, each_step, enough = _LEAST_GROWTH[layer]
             is_growing = gain(layer, doubling - 1) >= max(least, each_step * recent_steps)
-            if is_growing or gain(layer, min(_LATEST_WARM_UP, doubling - 3)) >= enough:
+            may_be_warm_up = clearly and _LEAST_GROWTH[layer] is _RESIDENT
+            if (is_growing and not may_be_warm_up) or gain(layer, min(_LATEST_WARM_UP, doubling - 3)) >= enough:
                 return True
         return not self._lows
 

@@ -56,7 +56,9 @@ class Session:
         else:
             from .heap.explainer import Explainer
 
-            self._explainer = Explainer(self.sampler, self._job["memory_limit"], lambda: self.growth.has_grown())
+            self._explainer = Explainer(
+                self.sampler, self._job["memory_limit"], lambda clearly: self.growth.has_grown(clearly)
+            )
 
     def _begin(self) -> None:
         self.lock, self._bell = _thread.allocate_lock(), _thread.allocate_lock()

@@ -31,7 +31,7 @@ _THREADING = os.path.join(os.path.dirname(os.__file__), "threading.py")
 
 
 class Explainer:
-    def __init__(self, sampler: Sampler, limit: int | None, has_grown: Callable[[], bool]) -> None:
+    def __init__(self, sampler: Sampler, limit: int | None, has_grown: Callable[[bool], bool]) -> None:
         self._has_grown = has_grown
         self._channel, self._sampler, self._limit = sampler.channel, sampler, limit
         self._begin(is_forked=False)
@@ -174,7 +174,7 @@ class Explainer:
             lost = 0 if is_still else taken - (time.thread_time() - worked)
             return taken > LONGEST_SNAPSHOT_SECONDS or lost > MOST_TIME_LOST_TO_THREADS or not self.is_active
 
-        pinned, is_last, has_grown = self._last or (), self._last is not None, self._has_grown()
+        pinned, is_last, has_grown = self._last or (), self._last is not None, self._has_grown(True)
         running = roots.running_variables(thread, pinned, self._schedule.lasts, self._in_other_threads)
         if self._schedule.has_gone_further:
             self._placed = {}
@@ -183,7 +183,7 @@ class Explainer:
         try:
             with undisturbed():
                 is_unexplained = self.snapshots.take(Occasion(running, is_late, is_still, is_last, has_grown))
-            return has_grown and not is_last and (is_unexplained or self._has_unplaced_suspect())
+            return self._has_grown(False) and not is_last and (is_unexplained or self._has_unplaced_suspect())
         except Abandoned:
             self._sampler.warn("--explain gave up a snapshot that took too long, so it may have missed the holder.")
             return False

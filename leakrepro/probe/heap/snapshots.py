@@ -28,7 +28,7 @@ class Occasion(NamedTuple):
     is_late: Callable[[], bool]  # whether to abandon it
     is_still: bool  # none of the user's code runs meanwhile
     is_last: bool
-    has_grown: bool  # false if the run is known to be healthy
+    has_grown: bool  # clearly enough to be worth a search of the libraries
 
 
 class Snapshots:
