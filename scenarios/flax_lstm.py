@@ -154,15 +154,18 @@ def run(
     params = jax.device_put(jax.tree_util.tree_map(lambda x: rng.normal(0, 0.1, x.shape).astype(x.dtype), shapes))
     state = optimizer.init(params)
 
+    def width_of(length: int) -> int:
+        return max_length if pad else length + -length % bucket
+
     schedule = rng.permutation(max_length) + 1 if vary_length else [max_length]
     widths = set()
     for step in probe.steps():
         length = int(schedule[step % len(schedule)])
-        width = max_length if pad else length + -length % bucket
+        width = width_of(length)
         tokens = np.zeros((batch, width), np.int32)
         tokens[:, :length] = rng.integers(1, VOCABULARY, (batch, length))
         labels = tokens[:, length - 1] % CLASSES
         params, state, loss = update(params, state, tokens, np.full(batch, length, np.int32), labels)
         float(loss)  # wait for the step to finish
         widths.add(width)
-        probe.counter("distinct lengths", len(widths))
+        probe.counter("distinct lengths", len(widths), most=len(set(map(width_of, schedule))))

@@ -56,7 +56,7 @@ def growth_of(record: Record) -> Growth:
         return Growth(0, 0, per)
     if verdict.label == "oversized":
         raise Refusal("oversized")
-    if verdict.only_descriptors:
+    if verdict.only_other_leak:
         raise Refusal("descriptors")
     if verdict.interval is None:
         raise Refusal("quoted", text=verdict.reason)

@@ -87,7 +87,7 @@ def changes(before: Entry, after: Entry) -> dict[Quantity, Direction]:
 def _comparable(quantity: Quantity, before: Entry, after: Entry) -> bool:
     same_steps = before.record.step_source == after.record.step_source
     if quantity in ("bytes_per_step", "bytes_per_second"):
-        of_memory = not (before.record.verdict.only_descriptors or after.record.verdict.only_descriptors)
+        of_memory = not (before.record.verdict.only_other_leak or after.record.verdict.only_other_leak)
         return same_steps and of_memory and before.label == after.label == "leak"
     if before.ran_out or after.ran_out:  # it stopped short of its peak, and of its hardest steps
         return False

@@ -8,6 +8,7 @@ from leakrepro.units import KIB, MIB
 
 MOST = 0.5  # what explains this much explains the growth
 SOME = 0.25  # a layer that rose by less did not take part in it
+NEARLY_ALL = 0.8  # sizes are estimates, so the rest may be no more than their error
 LITTLE = 0.1  # what accounts for less is ruled out
 
 # ---- The least growth that counts ----
@@ -23,7 +24,7 @@ IN_USE = Sensitivity(512, 128 * KIB, 4 * MIB)  # a history of losses, at a few f
 GPU_IN_USE = Sensitivity(200, 32 * KIB, 4 * MIB)  # a kept GPU scalar takes a block of 256 or 512 bytes
 RESIDENT = Sensitivity(4 * KIB, 16 * MIB, 128 * MIB)  # healthy runs gain up to 122 MiB while their allocator settles
 RESIDENT_LINE = RESIDENT._replace(sustained=MIB)  # settling is uneven, so much less will do if it is a straight line
-DESCRIPTORS = Sensitivity(0.005, 32, 64)  # workers, ranks and connection pools open dozens as they start
+HANDLES = Sensitivity(0.005, 32, 64)  # descriptors or threads; workers, ranks and pools take dozens as they start
 JUMP_OF_LEVEL = 0.01  # in a large process, a jump must also be this share of the level
 FAINT_RATES = 6  # times the least rate; frameworks fill small caches at 1 to 3 KiB a step, which needs no longer run
 SMALL_GARBAGE = 16 * MIB  # a healthy program can have this much waiting for Python's next full collection
@@ -59,6 +60,7 @@ LARGE_JUMP = 0.2  # of a rise; two of these make a staircase, which may go on
 UNEVEN, EVEN_PEAKS, LINE, STRAIGHT = 0.25, 0.4, 0.6, 0.8  # slowest block over fastest: ever stricter straightness
 STRAIGHT_STEPS = 50  # the shortest line that counts for being straight
 PEAK_MARGIN = 5  # times the largest fall of the peaks, for their rise to count; peaks are far noisier than lows
+RISING_TEETH, TOOTH_POINTS = 4, 3  # teeth in a row, each higher; and their least width, which temporaries lack
 BRIEF_REST = 1 / 3  # of the growth's length; a fragmenting heap rests this long between bursts
 PILING_UP = 0.5  # objects a step, which any kept tensor exceeds
 START_UP_SECONDS = 5  # with no steps and no loop, growth this early may be imports and loading
@@ -87,3 +89,4 @@ MATCH = 0.25  # how closely a line's net allocation has to match the growth
 TIED = 0.8  # of the busiest line's count, for another line to be as likely
 REPEATS = 3  # times that a line must allocate; once or twice is start-up
 SMALL_ARRAY = KIB  # what a scalar array costs besides its data, so that a list of them counts as arrays
+THREAD_BYTES = 256 * KIB  # that an idle thread can take, with its stack and its objects

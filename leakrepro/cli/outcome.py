@@ -27,7 +27,8 @@ def present_run(run: "SavedRun", console: Console, picture: Path | None, json: b
         emit_verbatim(errors, f"\nError: {record.ending}\nThe whole log is in {run.log}", "red")
     can_explain = record.inspection is None and not (record.command and record.command.attached)
     if record.verdict.label == "leak" and can_explain and not json:
-        kept = "the files open" if record.verdict.only_descriptors else "the memory"
+        other = "the threads running" if record.verdict.threads else "the files open"
+        kept = other if record.verdict.only_other_leak else "the memory"
         emit_verbatim(console, f"Add --explain to find what keeps {kept}, and the line to change.", "dim")
     emit_verbatim(console, f"Record saved to {run.path}", "dim")
     if picture:

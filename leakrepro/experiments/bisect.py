@@ -222,7 +222,7 @@ class _Search:
             trial.outcome, trial.peak_bytes = record.outcome, record.peak_bytes
             if record.outcome in MEASURED_OUTCOMES:
                 trial.label = record.verdict.label
-                if not record.verdict.only_descriptors:  # beside "leak", the memory's slope would pass for its rate
+                if not record.verdict.only_other_leak:  # beside "leak", the memory's slope would pass for its rate
                     trial.bytes_per_step = record.verdict.bytes_per_step
                     trial.bytes_per_second = record.verdict.bytes_per_second
         return trial

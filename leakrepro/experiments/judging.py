@@ -5,6 +5,7 @@ from datetime import datetime, timezone
 import msgspec
 
 from leakrepro import __version__
+from leakrepro.analysis.bounds import apply_bounds
 from leakrepro.analysis.diagnosis.diagnose import diagnose
 from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.analysis.trend.parts import as_judged, deciding_part, process_alone
@@ -29,7 +30,9 @@ from leakrepro.runner.phases import Part
 
 
 def judge(measurement: Measurement, device: Device = "cpu") -> Verdict:
-    return describe_verdict(assess(measurement, device))
+    found = assess(measurement, device)
+    apply_bounds(found, measurement)
+    return describe_verdict(found)
 
 
 def judge_memories(measurement: Measurement) -> tuple[Verdict, Verdict | None, Verdict | None]:

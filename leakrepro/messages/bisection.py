@@ -11,7 +11,7 @@ _REFUSALS = {
     "no-peak": "Its peak could not be read.",
     "ran-out-below": "It ran out of memory below --max-peak, at {peak_bytes}.",
     "oversized": "It ran out of memory without growing. Raise --memory-limit, or bisect on --max-peak.",
-    "descriptors": "It leaks file descriptors, and a bisection compares memory only.",
+    "descriptors": "It leaks file descriptors or threads, and a bisection compares memory only.",
     "quoted": "{text}",
 }
 

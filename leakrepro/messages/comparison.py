@@ -72,7 +72,7 @@ def state(entry: Entry) -> str:
 
 
 def _rate(entry: Entry) -> str:
-    if entry.record.verdict.only_descriptors:
+    if entry.record.verdict.only_other_leak:
         return f" {entry.record.verdict.pace}"
     rate = entry.spreads.get(entry.rate)
     return f" {format_size(rate.median)} a {entry.rate_unit}" if rate else ""

@@ -5,14 +5,14 @@ import string
 from typing import Any
 
 from leakrepro.analysis import allocator
-from leakrepro.analysis.diagnosis.causes import Fact, Finding
+from leakrepro.analysis.diagnosis.causes import Blame, Fact, Finding
 from leakrepro.analysis.diagnosis.diagnose import Conclusion
 from leakrepro.analysis.diagnosis.evidence import Evidence
-from leakrepro.analysis.diagnosis.lines import code_at
+from leakrepro.messages.advice import advise
 from leakrepro.messages.verdict import position
 from leakrepro.record.inspection import Holder
 from leakrepro.record.model import Diagnosis
-from leakrepro.units import format_number, format_size, how_often
+from leakrepro.units import format_number, format_size, how_often, plural
 
 # The usual fix for each cause.
 FIXES = {
@@ -31,9 +31,12 @@ FIXES = {
     "copy-on-write": "Store the data in a few large arrays, such as NumPy's or Arrow's, not as many Python objects.",
     "native-memory": "It may be a cache, so make input shapes repeat. If not, free it, or try another release.",
     "open-descriptors": "Close each file or socket. Copy a tensor from a DataLoader worker before keeping it.",
+    "native-cycle": "Break the cycle: let the hook refer to its object weakly, or remove the hook after use.",
+    "threads": "Close or shut down whatever starts them, or create it once, before the loop.",
+    "shared-mappings": "Close each mapping or block of shared memory once it has been used.",
+    "filling-buffer": "None is needed if that fits. If not, make the buffer smaller; --explain names it.",
     "too-large": "Make the model, batch or sequence smaller, or give it more memory.",
 }
-_STOP_ADDING = "Stop adding to it on every step, limit its size, or empty it now and then."
 _NATIVE = "The memory that malloc has given out grows, but no Python object was seen to grow with it."
 _OWN, _ALL = "your variables", "your variables or any library's"
 _LITTLE = "reach is too little to explain it: the most is `{path}`, which gained {size:size} of {of:size}."
@@ -59,11 +62,29 @@ SENTENCES = {
     "no-variable": "No variable was seen to reach them, so Python itself or an extension keeps them, as atexit keeps "
     "its callbacks.",
     "one-in-each": "{holder} gains as many entries, whose contents Python cannot see.",
+    "anchored-arrays": "They keep about {count:rounded} more arrays, most often {shapes:examples}.",
+    "through-autograd": "No variable reaches them, and they reach autograd's graph. That points to a cycle through a "
+    "hook that C++ keeps, which Python's collector cannot see.",
+    "more-inside": "That is only the part that Python can see. An extension's object, such as this {owner:name}, can "
+    "keep much more in native code.",
+    "has-limit": "It has {fill.entries:,} of at most {fill.capacity:,} entries.",
+    "preallocated": "It was allocated up front, and {size:size} of it has not been written to yet.",
+    "fills-mapping": "The growth is in a block that was allocated earlier, and is now being written to.",
+    "shared-memory": "The process's shared memory grew by {size:size}.",
+    "more-mappings": "It gained at least {count:,} mappings of it.",
+    "keeps-mappings": "{holder} gains {size:rate} of mmap objects.",
+    "threads": "Threads are started and do not end.",
+    "threads-keep-files": "Open files pile up with them.",
+    "threads-from": "{count:,} of those that were running, of the class `{name}`, came from one place.",
     "descriptors": "Files, sockets or shared tensors are opened and not closed.",
     "keeps-descriptors": "{holder} alone keeps {count:,} of them open.",
     # Garbage, and the framework's caches
     "garbage-waits": "{size:size} is unreachable, and waits for Python's cycle collector.",
     "collected": "gc.collect() gave back {freed:size}.",
+    "collected-late": "It is collected ever more rarely, so more of it piles up each time.",
+    "may-be-late": "That was after the loop, so it may have been kept until then. --explain can tell.",
+    "compilations-once": "{count:compilations} came once, {between:between}, and there were no more.",
+    "traces-once": "{count:traces} came once, {between:between}, and there were no more.",
     "cycle": "The most common cycle is {route}.",
     "compilations": "{function:function} is compiled again {pace:often}.",
     "traces": "{function:function} is traced again {pace:often}.",
@@ -78,6 +99,9 @@ SENTENCES = {
     "a large temporary left.{entries:entries}",
     "wedges-are-graph": "Those blocks are autograd's graph.",
     "mapped": "New address space was mapped, while malloc's heap did not grow with it.",
+    "pooled": "The growth is in the pool of an allocator such as mimalloc, whose memory in use cannot be read.",
+    "also-kept": "Memory in use grew by {size:size} too. Whatever keeps that may be what splits the free space.",
+    "native-wedges": "Native code keeps {size:size} more, in small blocks that split the free space around them.",
     "native": _NATIVE,
     "native-cache": f"{_NATIVE} It stops growing, as a cache does.",
     "inside-object": "A call on `{name}` ({type}) allocates as much as the memory grew. Objects of that type can keep "
@@ -101,19 +125,19 @@ SENTENCES = {
     "in-use": "The memory is in use, so it is not fragmentation.",
     # Fixes that say more than the cause's usual one
     "levelled-off": "None is needed unless this level is too high; then keep less in it.",
-    "cut-chain": "Set `.{link}` to None once the objects behind it are no longer needed, or make it a weak reference.",
-    "bound": _STOP_ADDING,
-    "bound-arrays": f"{_STOP_ADDING} Where a number is enough, keep float(x) or x.item().",
-    "bound-cache": "Give the cache a small maxsize, or arguments that repeat.",
+    "one-off": "None is needed, as it happened once.",
+    "pad-argument": "Pad or bucket `{name}`, so that its shape repeats.",
+    "trace-argument": "Pass `{name}` as an array, and not as a Python value or a static argument.",
     "compile-once": "Define and compile the function once, outside the loop, and pass in what changes.",
     "keep-numbers": "Keep Python numbers (.item()), or copy into one array that is allocated before the loop.",
     "register-once": "Register it once, outside the loop, or unregister it when it is no longer needed.",
-    "reopen": "Close it or create it again now and then, or have it write to a file.",
 }
 # What happens on the line, where that is not that a holder grows.
 _ON_THE_LINE = {
     "garbage-cycles": "The cycle is closed",
     "copy-on-write": "It is built",
+    "threads": "They are started",
+    "native-cycle": "They are made",
     **dict.fromkeys(("recompilation", "retracing"), "That happens"),
     **dict.fromkeys(("native-memory", "outside-malloc", "framework-cache"), "It is allocated, and not freed,"),
 }
@@ -131,26 +155,37 @@ def describe_diagnosis(conclusion: Conclusion, evidence: Evidence) -> Diagnosis:
 
 
 def _describe(finding: Finding, evidence: Evidence, words: "_Formatter") -> Diagnosis:
+    holder, blame = finding.kept_by, finding.blame
     diagnosis = Diagnosis(
         cause=finding.cause.name,
         bytes=round(finding.bytes) or None,
         holder=words.sentence(finding.holder) if isinstance(finding.holder, Fact) else finding.holder,
+        holder_class=(holder and holder.owner) or None,
         confirmed=finding.confirmed,
         evidence=list(map(words.sentence, finding.facts)),
-        fix=words.sentence(finding.fix) if finding.fix else FIXES[finding.cause.name],
     )
-    if finding.blame:
-        site, caller, seen = finding.blame
-        verb = _ON_THE_LINE.get(finding.cause.name, "It grows" if finding.holder else "They are handed over")
-        called = f", called from {caller.label}" if caller and caller != site else ""
-        how = "" if seen else " (found in the source, not seen as it ran)"
-        diagnosis.evidence.append(f"{verb} at {site.label}{called}{how}.")
-        diagnosis.file, diagnosis.line, diagnosis.code = (
-            site.file,
-            site.line,
-            code_at(evidence.inspection, site) or None,
-        )
+    if blame:
+        diagnosis.evidence.append(_describe_line(finding, blame))
+        diagnosis.file, diagnosis.line = blame.site.file, blame.site.line
+        diagnosis.code = evidence.code_at(blame.site) or None
+        for line in (each for each in evidence.measurement.library_lines if each.at == blame.library):
+            diagnosis.library, diagnosis.library_version = line.package, line.version
+            diagnosis.library_file, diagnosis.library_line = line.at.file, line.at.line
+            diagnosis.library_code = line.code or None
+    if holder and holder.is_foreign and len(holder.made_at) == 1:
+        diagnosis.created_file, diagnosis.created_line = holder.made_at[0].file, holder.made_at[0].line
+    specific = words.sentence(finding.fix) if finding.fix else advise(finding, diagnosis, evidence.measurement)
+    diagnosis.fix = specific or FIXES[finding.cause.name]
     return diagnosis
+
+
+def _describe_line(finding: Finding, blame: Blame) -> str:
+    if blame.drains:
+        return f"A library's own thread adds to it faster than {blame.site.label} takes from it."
+    verb = _ON_THE_LINE.get(finding.cause.name, "It grows" if finding.holder else "They are made")
+    verb = "They are made" if finding.cause.name == "garbage-cycles" and blame.seen else verb
+    called = f", called from {blame.caller.label}" if blame.caller and blame.caller != blame.site else ""
+    return f"{verb} at {blame.site.label}{called}{'' if blame.seen else ' (found in the source, not seen as it ran)'}."
 
 
 def _introduce(holder: Holder) -> str:
@@ -191,6 +226,14 @@ class _Formatter(string.Formatter):
                 return ", ".join(f"`{path}` ({self.format_field(pace, 'rate')})" for path, pace in value)
             case "position":
                 return position(self._axis, value)
+            case "between":
+                first, last = value
+                later = position(self._axis, last)
+                return f"at {later}" if last - first <= 1 else f"between {position(self._axis, first)} and {later}"
+            case "compilations" | "traces":
+                return plural(round(value), format_spec.removesuffix("s"))
+            case "name":
+                return value.rpartition(".")[2] or "one"
             case "function":
                 return value or "Code"
             case "examples":

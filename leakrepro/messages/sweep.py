@@ -145,13 +145,13 @@ def _heap_caution(sweep: Sweep) -> str | None:
 
 def cautions(sweep: Sweep) -> list[str]:
     found = [caution] if (caution := _heap_caution(sweep)) else []
-    if leaks := [point for point in sweep.points if point.label == "leak" and not point.only_descriptors]:
+    others = [point for point in sweep.points if point.only_descriptors or point.only_threads]
+    if leaks := [point for point in sweep.points if point.label == "leak" and point not in others]:
         steps = sweep.record.steps
         found.append(f"It leaks at {spell(leaks[-1].knobs)}, so these peaks hold for {steps:,} steps and no longer.")
-    if leaks := [point for point in sweep.points if point.only_descriptors]:
-        found.append(
-            f"It leaks file descriptors at {spell(leaks[-1].knobs)}, so a long run will fail, whatever its peak."
-        )
+    if others:
+        what = "threads" if others[-1].only_threads else "file descriptors"
+        found.append(f"It leaks {what} at {spell(others[-1].knobs)}, so a long run will fail, whatever its peak.")
     # A law is about size, and knows nothing of a heap or device that is full.
     for point in sweep.points:
         if point.outcome != "completed" and not point.ending.startswith(("Stopped at the memory limit", "Interrupted")):

@@ -14,7 +14,9 @@ from leakrepro.units import format_duration, format_size, plural
 
 def describe_verdict(found: Assessment) -> Verdict:
     words, verdict = _Wording(found), found.verdict
-    if found.ground is Ground.DESCRIPTORS and (leak := verdict.descriptors):
+    if found.ground is Ground.OTHER_LEAK and (threads := verdict.threads):
+        reason = f"Threads keep piling up: it leaks {threads.pace}, and {threads.running:,} are running at the end"
+    elif found.ground is Ground.OTHER_LEAK and (leak := verdict.descriptors):
         reason = f"Open files keep piling up: it leaks {leak.pace}, and {leak.open:,} are open at the end"
     elif found.measurement.steps == 0 and found.measurement.outcome == "completed":
         reason = "No step was marked; loop over probe.steps(), or call probe.step() after each one"
@@ -30,7 +32,7 @@ def position(axis: Axis, at: float) -> str:
 
 
 def _subject(layer: str) -> str:
-    title = "memory in Python's small objects (estimated)" if layer == layers.OBJECTS else layers.TITLES[layer]
+    title = layers.TITLES[layers.OBJECT_BYTES if layer == layers.OBJECTS else layer]
     return title[0].upper() + title[1:]
 
 
@@ -47,6 +49,8 @@ class _Wording:
             case Ground.TREND if found.deciding:
                 is_fatal = verdict.label == "leak" and self.measurement.exhausted == found.device
                 return self.finding(verdict.label, found.deciding, found.trends) + f", and it {ran_out}" * is_fatal
+            case Ground.FILLING if found.deciding:
+                return self.filling(found.deciding)
             case Ground.RAN_OUT_FAST:
                 too_soon = "" if verdict.label == "leak" else ", too soon to tell a leak from warm-up"
                 return f"{_subject(verdict.layer or '')} grew by {verdict.pace} until it {ran_out}{too_soon}"
@@ -105,6 +109,18 @@ class _Wording:
             Trend.NOISY: "varies too much to show a trend",
         }
         return f"{subject} {doubts[finding.caveat or shape.trend]}"
+
+    def filling(self, finding: LayerTrend) -> str:
+        verdict, shape = self.found.verdict, finding.shape
+        bound, limit = format_size(verdict.bound_bytes or 0), verdict.limit_bytes
+        growth = f"{_subject(finding.layer)} grew by {format_size(shape.growth)} since {self._at(shape.start)}"
+        if limit is None:
+            return f"{growth}, as a buffer of a fixed size fills. It will stop with the process at about {bound}"
+        outcome = "RAN" if self.measurement.exhausted == self.found.device else "WILL RUN"
+        return (
+            f"IT {outcome} OUT OF MEMORY: a buffer of a fixed size is filling, and once it is full the process needs "
+            f"about {bound}, which is above the limit of {format_size(limit)}. {growth}"
+        )
 
     def _stable(self, finding: LayerTrend, findings: list[LayerTrend]) -> str:
         shape = finding.shape

@@ -88,13 +88,17 @@ class Probe:
         frames = frames[names.index("_call_scenario") + 1 if "_call_scenario" in names else 0 :]
         self._pinned_frames += frames[:1] if outermost_only else frames
 
-    def counter(self, name: str, value: float) -> None:
-        """Set a number that is recorded with every following step."""
+    def counter(self, name: str, value: float, most: float | None = None) -> None:
+        """Set a number that is recorded with every following step. `most` is the highest that it can ever reach."""
         name = plain_text(name, 80)
         if name not in self._counters and len(self._counters) >= MAX_COUNTERS:
             raise ValueError(f"probe.counter takes at most {MAX_COUNTERS} names; put what changes in the value")
-        if not math.isfinite(value):
-            raise ValueError(f"probe.counter({name!r}) needs a finite number, not {value!r}")
+        if not (math.isfinite(value) and math.isfinite(most or 0)):
+            raise ValueError(
+                f"probe.counter({name!r}) needs a finite number, not {most if math.isfinite(value) else value!r}"
+            )
+        if most is not None and name not in self._counters:
+            self._channel.send("counter-limit", name=name, most=float(most))
         self._counters[name] = float(value)
 
     @contextlib.contextmanager

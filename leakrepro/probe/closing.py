@@ -10,7 +10,7 @@ import itertools
 import sys
 import types
 import weakref
-from typing import Any, Iterator, Mapping, Sequence
+from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
 from . import cpython
 from .files import is_user_file, runs_user_code
@@ -19,11 +19,20 @@ from .sampler import BYTES_PER_OBJECT, Sampler
 
 ACTIONS = ("gc", "caches", "malloc_trim")
 
-# By layer: the least growth in all, for each recent step, and for growth that may have stopped. A verdict needs more.
-_IN_USE, _RESIDENT = (64 << 10, 384, 2 << 20), (1 << 19, 3 << 10, 64 << 20)
+
+class _Least(NamedTuple):
+    """The growth that is worth explaining. It has to stay below what a verdict needs, in analysis/thresholds.py."""
+
+    total: int
+    each_step: int  # of the recent ones
+    stopped: int  # for growth that may have stopped
+    warms_up: bool = False  # the layer also grows while an allocator warms up
+
+
+_IN_USE, _RESIDENT = _Least(64 << 10, 384, 2 << 20), _Least(1 << 19, 3 << 10, 64 << 20, warms_up=True)
 _LEAST_GROWTH = {
-    "live": _IN_USE, "objects": _IN_USE, "anon": _RESIDENT, "gpu_allocated": (16 << 10, 150, 2 << 20),
-    "gpu_reserved": _RESIDENT, "open descriptors": (8, 0, 8),
+    "live": _IN_USE, "objects": _IN_USE, "object_bytes": _IN_USE, "anon": _RESIDENT, "gpu_reserved": _RESIDENT,
+    "gpu_allocated": _Least(16 << 10, 150, 2 << 20), "open descriptors": _Least(8, 0, 8), "threads": _Least(16, 0, 16),
 }  # fmt: skip
 _LATEST_WARM_UP = 8  # as the number of bits in the step count
 _SUSPENDED = {types.GeneratorType: "gi_frame", types.CoroutineType: "cr_frame", types.AsyncGeneratorType: "ag_frame"}
@@ -48,6 +57,10 @@ class GrowthCheck:
 
     def has_grown(self, clearly: bool = False) -> bool:
         """True also if no steps were seen. With `clearly`, not for what an allocator may gain as it warms up."""
+        return not self._lows or bool(self.growing(clearly))
+
+    def growing(self, clearly: bool = False) -> list[str]:
+        """The layers and counters that have grown."""
         doubling = self._progress.bit_length()
         recent_steps = self._progress - (1 << max(0, doubling - 2))
 
@@ -55,26 +68,26 @@ class GrowthCheck:
             lows = self._lows[layer]
             return min(self._latest[layer]) - min(low for at, low in lows.items() if at >= min(since, max(lows)))
 
-        for layer in self._lows:
-            least, each_step, enough = _LEAST_GROWTH[layer]
-            is_growing = gain(layer, doubling - 1) >= max(least, each_step * recent_steps)
-            may_be_warm_up = clearly and _LEAST_GROWTH[layer] is _RESIDENT
-            if (is_growing and not may_be_warm_up) or gain(layer, min(_LATEST_WARM_UP, doubling - 3)) >= enough:
-                return True
-        return not self._lows
+        def has_grown(layer: str, least: _Least) -> bool:
+            is_growing = gain(layer, doubling - 1) >= max(least.total, least.each_step * recent_steps)
+            has_jumped = gain(layer, min(_LATEST_WARM_UP, doubling - 3)) >= least.stopped
+            return has_jumped or (is_growing and not (clearly and least.warms_up))
+
+        return [layer for layer in self._lows if has_grown(layer, _LEAST_GROWTH[layer])]
 
 
 def measure_releases(sampler: Sampler, actions: Sequence[str], still_to_run: str) -> None:
     """`still_to_run` is what is left of the program: "anything", only its "finalizers", or "nothing"."""
     has_threads = _has_working_threads()
     # Other threads set off collections at any time anyway, unless the collector is off.
-    may_collect = gc.isenabled() if has_threads else still_to_run == "nothing" or not _garbage_has_finalizers()
+    finalized = set() if has_threads or still_to_run == "nothing" else set(map(id, _with_finalizers()))
+    may_collect = gc.isenabled() if has_threads else _are_reachable(finalized)
     if not may_collect:
         sampler.warn("gc.collect() was not tried at the end, since that could run the program's finalizers early.")
         actions = [action for action in actions if action == "malloc_trim"]
     frameworks = [] if has_threads else sampler.frameworks
     clearable = [each for each in frameworks if each.has_caches() and "caches" in actions]
-    if not all(each.clears_harmlessly for each in clearable) and _may_need_its_model(still_to_run):
+    if finalized or still_to_run == "anything":  # that code may need its model
         clearable = [each for each in clearable if each.clears_harmlessly]
 
     def collect() -> bool:
@@ -105,10 +118,6 @@ def measure_releases(sampler: Sampler, actions: Sequence[str], still_to_run: str
         sampler.channel.send("release", action=action, freed=freed, partial=partial)
 
 
-def _may_need_its_model(still_to_run: str) -> bool:
-    return still_to_run == "anything" or (still_to_run == "finalizers" and any(True for _ in _with_finalizers()))
-
-
 def _has_working_threads() -> bool:
     cpython.pause_collector()
     try:
@@ -117,11 +126,9 @@ def _has_working_threads() -> bool:
         cpython.resume_collector()
 
 
-def _garbage_has_finalizers() -> bool:
-    """Whether a collection might run the user's code: something with a finalizer that no variable reaches."""
-    sought = set(map(id, _with_finalizers()))
-    if not sought:
-        return False
+def _are_reachable(addresses: set[int]) -> bool:
+    """Whether the user's variables reach all of those objects, so that a collection would not finalize one."""
+    sought = set(addresses)
     namespaces = list(map(attributes_of, list(sys.modules.values())))
     level: list[Any] = [each for each in namespaces if is_user_file(str(each.get("__file__", "")))]
     level += [attributes_of(sys.modules.get("__main__")), *map(cpython.variables_of, _running_functions())]
@@ -132,7 +139,7 @@ def _garbage_has_finalizers() -> bool:
         level = [new[address] for address in new.keys() - seen]
         seen.update(new)
         sought.difference_update(new)
-    return bool(sought)
+    return not sought
 
 
 def _running_functions() -> list[types.FrameType]:

@@ -68,6 +68,27 @@ def count_objects() -> int:
     return sys.getallocatedblocks()
 
 
+_STATISTICS_BYTES = 8192
+_Statistics = ctypes.c_char * _STATISTICS_BYTES
+_BLOCK_BYTES = re.compile(rb"# bytes in allocated blocks *= *([\d,]+)")
+_api.fmemopen.restype = ctypes.c_void_p
+
+
+def object_bytes() -> int:
+    """What those take, from the report that sys._debugmallocstats() prints. Zero means unknown."""
+    report = _Statistics()
+    can_report = hasattr(_api, "_PyObject_DebugMallocStats") and can_read_other_threads()
+    stream = ctypes.c_void_p(_api.fmemopen(report, ctypes.c_size_t(_STATISTICS_BYTES - 1), b"w") if can_report else 0)
+    if not stream:
+        return 0
+    try:
+        _api._PyObject_DebugMallocStats(stream)
+    finally:
+        _api.fclose(stream)
+    found = _BLOCK_BYTES.search(report.value)
+    return int(found.group(1).replace(b",", b"")) if found else 0
+
+
 # ---- Stacks ----
 
 # Where asyncio keeps the coroutine that it was asked to run: the file, the function and its variables.
@@ -322,6 +343,59 @@ def stop_following() -> bool:
     return False
 
 
+# Other threads are reached through Python's list of their states. A thread can end whenever bytecode runs, so the list
+# is walked and used in one chain of C calls.
+for _name in ("PyInterpreterState_Main", "PyInterpreterState_ThreadHead", "PyThreadState_Next", "PyThreadState_Get"):
+    getattr(_api, _name).restype = ctypes.c_size_t
+_api.PyInterpreterState_ThreadHead.argtypes = _api.PyThreadState_Next.argtypes = [ctypes.c_size_t]
+_STATE_WORDS = 24  # at the start of a thread's state, among which is its trace object
+_SETS_ALL_THREADS = hasattr(_api, "PyEval_SetTraceAllThreads")  # since 3.12
+_SETS_ONE_THREAD = hasattr(_api, "_PyEval_SetTrace")  # since 3.9
+_untrace = functools.partial(sys.settrace, None)
+
+
+@functools.lru_cache(maxsize=1)
+def _trace_offset() -> int | None:
+    """Where a thread's state has its trace object, found by setting this thread's for an instant."""
+    words = (ctypes.c_size_t * _STATE_WORDS).from_address(_api.PyThreadState_Get())
+    steps: list[Callable[[], Any]] = [start_following, functools.partial(list, words), _untrace]
+    seen = list(map(_call, steps))[1]
+    return seen.index(id(_follower)) * _WORD if seen.count(id(_follower)) == 1 else None
+
+
+def _set_other_threads(function: Any, follower: Any) -> bool:
+    """Unless a debugger or a coverage tool traces any thread. Call it with the collector paused."""
+    offset = _trace_offset()
+    if offset is None:
+        return False
+    states: list[int] = []
+    first = map(_api.PyInterpreterState_ThreadHead, [_api.PyInterpreterState_Main()])
+    walk = map(states.extend, [first, itertools.takewhile(bool, map(_api.PyThreadState_Next, states))])
+    tracers = map(operator.attrgetter("value"), map(ctypes.c_size_t.from_address, map(offset.__add__, states)))
+    foreign = itertools.filterfalse({0, id(_follower)}.__contains__, tracers)
+    if _SETS_ALL_THREADS:
+        setting = map(_api.PyEval_SetTraceAllThreads, [function], [follower])
+    else:
+        setting = map(_api._PyEval_SetTrace, map(ctypes.c_void_p, states), *map(itertools.repeat, (function, follower)))
+    # Only a foreign tracer is true, so `any` stops there, before anything is set.
+    without_results = itertools.compress(itertools.repeat(False), setting)
+    return not any(itertools.chain(walk, foreign, without_results, map(_call, [_untrace])))
+
+
+def follow_other_threads() -> bool:
+    """From the probe's thread. Whether that could be done."""
+    traces_new_threads = getattr(sys.modules.get("threading"), "_trace_hook", None) is not None
+    if traces_new_threads or not (_SETS_ALL_THREADS or _SETS_ONE_THREAD) or not can_read_other_threads():
+        return False
+    is_safe = all(can_be_followed(stack_of(thread)) for thread in other_threads())
+    return is_safe and _set_other_threads(_api.PyObject_RichCompareBool, ctypes.py_object(_follower))
+
+
+def unfollow_other_threads() -> None:
+    """One that is asleep would otherwise stay traced until it wakes."""
+    _set_other_threads(None, None)
+
+
 def sees_tracing(code: CodeType) -> bool:
     """Such a function must not run while lines are followed."""
     return not _SEES_TRACING.isdisjoint(code.co_names)
@@ -364,7 +438,7 @@ def _remove_filter(entry: tuple[Any, ...]) -> None:
         _filters.filters.remove(entry)
 
 
-# ---- Exceptions that nothing caught ----
+# ---- Threads, workers, and the exceptions that end them ----
 
 
 def uncaught_exception() -> BaseException | None:
@@ -372,8 +446,11 @@ def uncaught_exception() -> BaseException | None:
     return getattr(sys, "last_value", None)
 
 
-def on_thread_failure(threading: Any, report: Callable[[], None]) -> None:
-    """Calls `report` as the exception is being handled. threading.excepthook stays the program's own."""
+def hook_threads(threading: Any, note: Callable[[], object], report: Callable[[], None]) -> None:
+    """Calls `note` as each Thread is made, and `report` as the exception that ends one is being handled.
+
+    threading.excepthook stays the program's own.
+    """
     make = getattr(threading, "_make_invoke_excepthook", None)  # since 3.8
     if make is None:
         return
@@ -385,9 +462,17 @@ def on_thread_failure(threading: Any, report: Callable[[], None]) -> None:
             report()
             invoke(thread)
 
+        report_and_invoke.note = note()  # type: ignore[attr-defined]
         return report_and_invoke
 
     threading._make_invoke_excepthook = make_reporting
+
+
+def notes_on_threads(threading: Any) -> Iterator[tuple[Any, str]]:
+    """For each running Thread, what `note` gave, and the name of its class."""
+    for thread in list(getattr(threading, "_active", {}).values()):
+        hook = object.__getattribute__(thread, "__dict__").get("_invoke_excepthook")
+        yield getattr(hook, "note", None), type(thread).__name__
 
 
 def is_multiprocessing_worker() -> bool:

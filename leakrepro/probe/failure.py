@@ -12,6 +12,7 @@ from . import cpython
 from .channel import Channel, plain_text
 from .files import is_probe_file, is_user_file
 from .imports import when_imported
+from .threads import note_origin
 
 _LONGEST_MESSAGE = 2000
 _MOST_THREAD_FAILURES = 3
@@ -49,7 +50,7 @@ def report_uncaught(channel: Channel) -> None:
         with contextlib.suppress(Exception):
             channel.send("worker-failed", status=int(status))
 
-    when_imported("threading", lambda module: cpython.on_thread_failure(module, report_thread))
+    when_imported("threading", lambda module: cpython.hook_threads(module, note_origin, report_thread))
     when_imported("multiprocessing.process", lambda module: cpython.on_worker_failure(module, report_worker))
 
 

@@ -6,6 +6,7 @@ does not have to interrupt it again to get the GIL back.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import errno
 import fcntl
@@ -21,13 +22,14 @@ _libc.read.argtypes = _libc.write.argtypes = [ctypes.c_int, ctypes.c_char_p, cty
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _CHUNK = 4096
 _Buffer = ctypes.c_char * _CHUNK
+_MOST_PAGES = 1 << 22  # of one buffer, that are asked about one by one
 _FIRST_DESCRIPTOR = 200  # so that the program's own files get the numbers that they get alone
 _MARK = 41  # a signal number, which is never sent; it tells the probe's descriptor from a later one of that number
 
 
 class Memory(NamedTuple):
     anon: int  # resident, and not backed by a file
-    mapped: int  # writable address space
+    mapped: int  # writable address space; 0 if unknown
 
 
 def _failure() -> OSError:
@@ -51,6 +53,13 @@ def read_file(path: str) -> bytes:
         _libc.close(descriptor)
 
 
+def _mapped_by_status() -> int:
+    """gVisor fills in only the first two fields of statm. Zero means unknown."""
+    with contextlib.suppress(OSError, IndexError):
+        return int(read_file("/proc/self/status").partition(b"VmData:")[2].split()[0]) * 1024
+    return 0
+
+
 class MemoryReader:
     """Keeps its file open, since a program that leaks descriptors leaves none to open it with."""
 
@@ -59,7 +68,7 @@ class MemoryReader:
 
     def read(self) -> Memory:
         pages = self._file.read_from_start().split()
-        return Memory((int(pages[1]) - int(pages[2])) * _PAGE, int(pages[5]) * _PAGE)
+        return Memory((int(pages[1]) - int(pages[2])) * _PAGE, int(pages[5]) * _PAGE or _mapped_by_status())
 
     def close(self) -> None:
         self._file.close()
@@ -122,6 +131,20 @@ def read_descriptors() -> dict[str, int]:
 
 def count_threads() -> int:
     return _count_entries(b"/proc/self/task") or 0
+
+
+def untouched_bytes(address: int, size: int) -> int:
+    """How much of a buffer is not in memory, as nothing has written to it yet. A long one is sampled."""
+    first, pages = -(-address // _PAGE), size // _PAGE - 1
+    width = min(pages, 1 if pages > _MOST_PAGES else _CHUNK)
+    stride = pages // _CHUNK if pages > _MOST_PAGES else _CHUNK
+    states, absent, asked = _Buffer(), 0, 0
+    for start in range(first, first + pages, stride):
+        count = min(width, first + pages - start)
+        if _libc.mincore(ctypes.c_void_p(start * _PAGE), ctypes.c_size_t(count * _PAGE), states) < 0:
+            return 0
+        absent, asked = absent + states.raw.count(0, 0, count), asked + count
+    return absent * pages // max(1, asked) * _PAGE
 
 
 def block_signals() -> None:

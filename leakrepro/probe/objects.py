@@ -8,10 +8,11 @@ import contextvars
 import gc
 import itertools
 import types
-from typing import Any, Tuple
+from typing import Any, Iterator, Tuple
 
 # One move from an object to another: ("attr", name), ("key", key), ("entry", position), ("item", position),
-# ("cell", name), ("value", None) of a context variable, or ("inner", type name) for a reference that has no name.
+# ("cell", name), ("value", None) of a context variable, ("inner", type name) for a reference that has no name, or
+# ("each", type name) for all of a collection's entries of that type.
 Edge = Tuple[str, Any]
 
 COLLECTIONS = (dict, list, tuple, set, frozenset, collections.deque)
@@ -120,6 +121,8 @@ def follow(owner: Any, edge: Edge) -> Any:
     if kind in ("entry", "item") and base:
         values = dict.values(owner) if base is dict else base.__iter__(owner)
         return next(itertools.islice(values, key, None), MISSING)
+    if kind == "each":
+        return next(entries_named(owner, key), MISSING)
     if kind == "cell" and type(owner) is types.FunctionType:
         return closure_of(owner).get(key, MISSING)
     if kind == "value" and type(owner) is contextvars.ContextVar:
@@ -131,10 +134,18 @@ def follow(owner: Any, edge: Edge) -> Any:
     return MISSING
 
 
+def entries_named(collection: Any, type_name: str) -> Iterator[Any]:
+    base = collection_base(type(collection))
+    entries = () if base is None else dict.values(collection) if base is dict else base.__iter__(collection)
+    return (entry for entry in entries if name_of(type(entry)) == type_name)
+
+
 def spell(edge: Edge) -> str:
     kind, key = edge
     if kind in ("key", "item"):
         return f"[{key!r}]"
     if kind == "value":
         return ".get()"
-    return {"attr": f".{key}", "entry": "[...]", "cell": f".<closure>.{key}", "inner": f".<{key}>"}[kind]
+    if kind in ("entry", "each"):
+        return "[*]" if kind == "each" else "[...]"
+    return {"attr": f".{key}", "cell": f".<closure>.{key}", "inner": f".<{key}>"}[kind]

@@ -7,13 +7,14 @@ import time
 from typing import Any, Callable, Mapping, NamedTuple
 
 from . import cpython
-from .allocators.glibc import Malloc
+from .allocators import Allocators
 from .channel import Channel, plain_text
 from .failure import is_the_programs
 from .frameworks.base import Framework
-from .linux import MemoryReader, read_descriptors
+from .linux import MemoryReader, count_threads, read_descriptors
+from .threads import commonest_origin
 
-BYTES_PER_OBJECT = 64  # as the record counts them
+BYTES_PER_OBJECT = 64  # where their sizes cannot be read
 # Whatever it costs, a reading is taken each time the run has got this much further. That gives even a short run a
 # curve, at a cost that grows only with the logarithm of its length.
 LEAST_DENSITY = 1.04
@@ -61,13 +62,15 @@ class Sampler:
         self._allowance = allowance
         self.spent = 0.0  # by the meters, in seconds
         self.kernel = MemoryReader()
-        self.malloc = Malloc()
+        self.malloc = Allocators()
         self._malloc_pacer = Pacer(share, allowance)
         self._recent_live: collections.deque[int] = collections.deque(maxlen=16)
         self.frameworks: list[Framework] = []
+        self._most_threads = 0
         self._meters = [
             _Meter("Python's objects", _read_objects, False, self._lesser_pacer()),
             _Meter("file descriptors", read_descriptors, True, self._lesser_pacer()),
+            _Meter("threads", self._read_threads, True, self._lesser_pacer()),
         ]
         if self.malloc.problem:
             self.warn(f"Live memory was not measured: {self.malloc.problem}. Slow leaks may go unseen.")
@@ -82,6 +85,14 @@ class Sampler:
         self._malloc_pacer.density = CALM_DENSITY if is_slow and is_calm else LEAST_DENSITY
         self._recent_live.append(reading["live"])
         return reading
+
+    def _read_threads(self) -> dict[str, int]:
+        count = count_threads()
+        if count > self._most_threads:
+            self._most_threads, origin = count, commonest_origin()
+            if origin:
+                self.channel.send("origins", counter="threads", origins=[origin])
+        return {"threads": count} if count else {}
 
     def _lesser_pacer(self) -> Pacer:
         return Pacer(self._share / 4, self._allowance, LEAST_DENSITY**2)
@@ -123,8 +134,19 @@ class Sampler:
             cost = time.thread_time() - began
             meter.pacer.charge(now, progress, cost)
             self.spent += cost
-        layers.update(self.kernel.read()._asdict())
+        layers.update((name, size) for name, size in self.kernel.read()._asdict().items() if size)
         return layers, counters
+
+    def send_origins(self) -> None:
+        """Where the frameworks have compiled since the last call."""
+        for framework in self.frameworks:
+            while framework.origins:
+                counter, counts = framework.origins.popitem()
+                origins = [
+                    {**origin.as_fields(), "name": plain_text(name, 200), "count": count}
+                    for (origin, name), count in list(counts.items())
+                ]
+                self.channel.send("origins", counter=counter, origins=origins)
 
     def take_subjects(self) -> dict[str, str]:
         """For each counter that moved since the last call, the function that moved it."""
@@ -132,10 +154,11 @@ class Sampler:
         for framework in self.frameworks:
             while framework.subjects:
                 counter, function = framework.subjects.popitem()
-                subjects[counter] = plain_text(function, 200)
+                if function:
+                    subjects[counter] = plain_text(function, 200)
         return subjects
 
 
 def _read_objects() -> dict[str, int]:
-    count = cpython.count_objects()
-    return {"objects": count} if count else {}
+    readings = {"objects": cpython.count_objects(), "object_bytes": cpython.object_bytes()}
+    return {layer: value for layer, value in readings.items() if value}

@@ -56,9 +56,7 @@ class Session:
         else:
             from .heap.explainer import Explainer
 
-            self._explainer = Explainer(
-                self.sampler, self._job["memory_limit"], lambda clearly: self.growth.has_grown(clearly)
-            )
+            self._explainer = Explainer(self.sampler, self._job["memory_limit"], lambda: self.growth)
 
     def _begin(self) -> None:
         self.lock, self._bell = _thread.allocate_lock(), _thread.allocate_lock()
@@ -108,6 +106,7 @@ class Session:
         layers, measured = self.sampler.read(progress, everything)
         if "time" not in counts:
             self.growth.note(progress, {**layers, **measured})
+        self.sampler.send_origins()
         self.channel.send(
             "step",
             counts=counts,

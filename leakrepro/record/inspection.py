@@ -1,4 +1,4 @@
-"""What --explain saw. Times are seconds on the record's curves."""
+"""What the probe saw besides the curves, most of it with --explain. Times are seconds on the record's curves."""
 
 from typing import Literal
 
@@ -6,7 +6,7 @@ from msgspec import Struct
 
 
 class Site(Struct, kw_only=True, frozen=True):
-    """A line of the user's code."""
+    """A line of code: the user's, unless it is said to be a library's."""
 
     file: str
     line: int
@@ -14,6 +14,24 @@ class Site(Struct, kw_only=True, frozen=True):
     @property
     def label(self) -> str:
         return f"{self.file.rpartition('/')[2]}:{self.line}"
+
+
+class LibraryLine(Struct, kw_only=True):
+    at: Site
+    package: str
+    version: str | None
+    code: str
+
+
+class Origin(Struct, kw_only=True, omit_defaults=True):
+    """Where threads were made, or a function was compiled. These are noted without --explain too."""
+
+    at: Site | None
+    library: Site | None  # the library's line under that
+    name: str  # of the threads' class, or of the function
+    count: int  # of the threads that were running, or of the times since the last reading
+    seconds: float = 0.0
+    code: str = ""  # the text of `at`
 
 
 class Contents(Struct, kw_only=True, omit_defaults=True):
@@ -26,14 +44,23 @@ class Contents(Struct, kw_only=True, omit_defaults=True):
     arrays: int = 0
     buffers: int = 0  # bytes of arrays' data
     shown: int = 0  # how much of that the arrays use
+    untouched: int = 0  # and how much of it has never been written to
     graph_nodes: int = 0  # of autograd
     graph_bytes: int = 0
     opaque: int = 0  # objects of extension types, which may keep any amount out of sight
     descriptors: int = 0  # open files, sockets and shared tensors
+    mapped: int = 0  # bytes of mmap objects, which are no part of `bytes`
 
     @property
     def size(self) -> int:
         return self.bytes + self.gpu_bytes
+
+
+class Fill(Struct, kw_only=True):
+    """Of a container whose type enforces a limit."""
+
+    entries: int
+    capacity: int
 
 
 class Holder(Struct, kw_only=True, omit_defaults=True):
@@ -47,11 +74,17 @@ class Holder(Struct, kw_only=True, omit_defaults=True):
     kind: str
     entry_kind: str = ""
     link: str = ""  # if it heads a chain, the attribute that leads on
+    owner: str = ""  # the class that has it, with its module
+    is_foreign: bool = False  # it is inside a library's object or module
+    in_extension: bool = False  # and one of an extension type, which may keep more where Python cannot see it
+    keepers: list[str] = []  # libraries' classes and attributes along the path, the innermost first
+    fill: Fill | None = None
     before: Contents
     after: Contents
     retained: Contents | None = None  # the part of `after` that nothing else keeps, if that was tested
     changed_at: list[Site] = []  # where the source adds to something of that name
     assigned_at: list[Site] = []
+    made_at: list[Site] = []  # where the source assigns the last of `names`, in the scope that it belongs to
 
 
 class Link(Struct, kw_only=True):
@@ -75,6 +108,7 @@ class Anchored(Struct, kw_only=True):
     kind: str  # a function's ends in ()
     file: str  # empty for a library's
     contents: Contents
+    shapes: list[str] = []  # the commonest among the arrays that they keep
     passed_at: list[Site] = []  # where the source gives something of that name to a call
 
 
@@ -99,7 +133,16 @@ class LineGain(Struct, kw_only=True, omit_defaults=True):
     caller: Site | None = None
     gain: float
     rises: int
+    falls: int | None = None
     replacements: int
+
+
+class LibraryGain(Struct, kw_only=True):
+    what: str
+    at: Site | None  # the user's line that led there; null in a thread that runs none of the user's code
+    library: Site
+    gain: float
+    rises: int
 
 
 class Call(Struct, kw_only=True):
@@ -117,8 +160,10 @@ class Trace(Struct, kw_only=True):
     since: float = 0.0
     seconds: float = 0.0
     lines: list[LineGain]
+    library_lines: list[LibraryGain] = []
     calls: list[Call]
     threads: bool  # others were running the user's code, so a change may not be this thread's
+    in_all_threads: bool = False  # unless they were followed too
 
 
 class Emptying(Struct, kw_only=True):

@@ -1,8 +1,11 @@
 """The layers of memory that a record can hold. They overlap, so they are never summed."""
 
+from collections.abc import Container
+
 LIVE = "live"
 ANON = "anon"
-OBJECTS = "objects"
+OBJECTS = "objects"  # a count
+OBJECT_BYTES = "object_bytes"
 HEAP_FREE = "heap_free"
 MAPPED = "mapped"
 GPU_ALLOCATED = "gpu_allocated"
@@ -18,14 +21,16 @@ GPU_DEVICE = "gpu_device"
 # Counters, not layers.
 OPEN_DESCRIPTORS = "open descriptors"
 DESCRIPTOR_LIMIT = "descriptor limit"
+THREADS = "threads"
 
-# CPython counts its small objects but does not total their sizes, which run from 16 to 512 bytes.
+# For a record that has only the count of Python's small objects. Their sizes run from 16 to 512 bytes.
 BYTES_PER_OBJECT = 64
 
 TITLES = {
     LIVE: "live memory (malloc)",
     ANON: "resident memory (anonymous)",
     OBJECTS: "Python's small objects",
+    OBJECT_BYTES: "memory in Python's small objects",
     HEAP_FREE: "free space in malloc's heap",
     MAPPED: "writable address space",
     GPU_ALLOCATED: "GPU memory in use (allocator)",
@@ -36,3 +41,10 @@ TITLES = {
     GPU_PROCESS: "GPU memory of the run (NVML)",
     GPU_DEVICE: "GPU memory of the whole device, other programs included",
 }
+
+
+def in_bytes(layer: str, present: Container[str]) -> tuple[str, int]:
+    """The column to read for a layer, and what to multiply it by."""
+    if layer != OBJECTS:
+        return layer, 1
+    return (OBJECT_BYTES, 1) if OBJECT_BYTES in present else (OBJECTS, BYTES_PER_OBJECT)

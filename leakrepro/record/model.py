@@ -6,9 +6,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from leakrepro.record import layers as layer_names
 from leakrepro.record.commit import CommitRun
 from leakrepro.record.environment import BuiltEnvironment
-from leakrepro.record.inspection import Inspection
+from leakrepro.record.inspection import Inspection, LibraryLine, Origin
 from leakrepro.units import format_size, plural
 
 FORMAT = 1
@@ -48,6 +49,12 @@ class Curve(Struct, kw_only=True):
         """Positions and values of the rows where `layer` was read."""
         column = (self.highs.get(layer) if highs else None) or self.layers.get(layer, [])
         return self._filled(column, by_time)
+
+    def sizes(self, layer: str, *, highs: bool = False, by_time: bool = False) -> tuple[list[float], list[float]]:
+        """Like `readings`, but always in bytes."""
+        column, scale = layer_names.in_bytes(layer, self.layers)
+        positions, values = self.readings(column, highs=highs, by_time=by_time)
+        return positions, [value * scale for value in values]
 
     def counts(self, counter: str, *, by_time: bool = False) -> tuple[list[float], list[float]]:
         """Positions and values of the rows where `counter` was read."""
@@ -135,6 +142,17 @@ class ProcessCurve(Struct, kw_only=True):
     timeline: Curve = field(default_factory=Curve)
 
 
+class MappingGrowth(Struct, kw_only=True):
+    """Where a process's resident memory grew, since its mappings were last read."""
+
+    pid: int
+    seconds: float
+    pooled: int  # bytes, in the pools of allocators such as mimalloc
+    filled: int  # bytes, in other mappings that were already there
+    unfilled: int  # bytes of those that are still not resident
+    shared: int  # more mappings of shared memory
+
+
 class Measurement(Struct, kw_only=True):
     """What was measured. The analysis gets this alone, so it cannot know what was expected."""
 
@@ -146,6 +164,7 @@ class Measurement(Struct, kw_only=True):
     step_source: StepSource = "probe"
     step_site: str | None = None  # the loop that was followed, as FILE:LINE
     loop_has_returned: bool = False  # it was a library's, such as fit(), and had ended by the closing experiments
+    ends_in_loop: bool = False  # the closing experiments came straight after a step, as in a scenario or at --steps
     most_steps: Count = 0  # of any one phase or process, which may be more than `steps`
     seconds: float
     probe_seconds: float | None = None  # what a watched process spent on being measured
@@ -162,6 +181,10 @@ class Measurement(Struct, kw_only=True):
     timeline: Curve = field(default_factory=Curve)
     processes: list[ProcessCurve] = []  # if there were several
     counter_subjects: dict[str, str] = {}  # the function that a counter most often counted
+    counter_limits: dict[str, float] = {}  # the most that a scenario's counter can reach
+    origins: dict[str, list[Origin]] = {}  # by counter
+    library_lines: list[LibraryLine] = []  # those that `origins` and `inspection` name
+    mappings: list[MappingGrowth] = []
     phases: list[Phase] = []
     releases: list[Release] = []
     inspection: Inspection | None = None  # with --explain
@@ -203,6 +226,18 @@ class DescriptorLeak(Struct, kw_only=True):
         return f"{plural(float(f'{self.rate:.2g}'), 'descriptor')} a {self.unit}"
 
 
+class ThreadLeak(Struct, kw_only=True):
+    """Threads that were still piling up at the end."""
+
+    running: Count
+    rate: Annotated[float, Meta(gt=0)]
+    unit: Literal["step", "second"] = "step"  # of the rate
+
+    @property
+    def pace(self) -> str:
+        return f"{plural(float(f'{self.rate:.2g}'), 'thread')} a {self.unit}"
+
+
 class Verdict(Struct, kw_only=True):
     label: Label
     reason: str
@@ -219,22 +254,30 @@ class Verdict(Struct, kw_only=True):
     follows: list[Follows] = []
     suggested_steps: int | None = None
     descriptors: DescriptorLeak | None = None
+    threads: ThreadLeak | None = None
+    bound_bytes: int | None = None  # the process's memory once the growth has stopped, if its end is known
+    limit_bytes: int | None = None  # the memory that there is, if that bound is above it
 
     @property
-    def only_descriptors(self) -> DescriptorLeak | None:
-        """Set if they are all that leaks."""
-        return self.descriptors if self.growth_bytes is None else None
+    def other_leak(self) -> ThreadLeak | DescriptorLeak | None:
+        """Of something else than memory."""
+        return self.threads or self.descriptors
+
+    @property
+    def only_other_leak(self) -> ThreadLeak | DescriptorLeak | None:
+        """Set if that is all that leaks."""
+        return self.other_leak if self.growth_bytes is None else None
 
     @property
     def leaks_memory(self) -> bool:
         """Unless it does, the rate in bytes is only a slope, and may be noise."""
-        return self.label == "leak" and not self.only_descriptors
+        return self.label == "leak" and not self.only_other_leak
 
     @property
     def pace(self) -> str:
         """With its unit, which is not always a step."""
-        if self.only_descriptors:
-            return self.only_descriptors.pace
+        if self.only_other_leak:
+            return self.only_other_leak.pace
         if self.bytes_per_second is not None:
             return f"{format_size(self.bytes_per_second)} a second"
         return "" if self.bytes_per_step is None else f"{format_size(self.bytes_per_step)} a step"
@@ -267,6 +310,14 @@ class Diagnosis(Struct, kw_only=True):
     file: str | None = None
     line: int | None = None
     code: str | None = None  # that line's text
+    holder_class: str | None = None  # the class that has the holder, with its module
+    created_file: str | None = None  # where the user's code makes the library's object that has it
+    created_line: int | None = None
+    library: str | None = None  # the package that has the next line
+    library_version: str | None = None
+    library_file: str | None = None  # the library's line under the user's
+    library_line: int | None = None
+    library_code: str | None = None
     confirmed: bool = False  # tested, and not only inferred
     evidence: list[str] = []
     ruled_out: list[str] = []

@@ -17,6 +17,7 @@ class Point(Struct, kw_only=True):
     outcome: Outcome
     label: Label
     only_descriptors: bool = False  # are what leaks
+    only_threads: bool = False
     peak_bytes: Count | None  # a lower bound, unless it completed
     reference_bytes: Count | None = None
     heap_free_bytes: Count | None = None  # the most that malloc held unused between steps

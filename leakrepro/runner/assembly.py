@@ -1,15 +1,18 @@
 """Put together the measurement of a run that has ended."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
 from leakrepro.record import layers
+from leakrepro.record.inspection import Site
 from leakrepro.record.model import Curve, Measurement, Settings
 from leakrepro.runner import environment, machine
 from leakrepro.runner.curves import interpolate
 from leakrepro.runner.endings import Ending
+from leakrepro.runner.libraries import describe_lines
 from leakrepro.runner.process import Exit
 from leakrepro.runner.streams import Reporter, Stream
 from leakrepro.runner.supervisor import Supervisor
@@ -59,6 +62,7 @@ class EndedRun(NamedTuple):
             step_source=source,
             step_site=reporter.loop(stream).where or None if stream else None,
             loop_has_returned=bool(stream and stream.is_in_library) and collector.stopping_since is None,
+            ends_in_loop=source == "probe" or collector.stopping_since is not None,
             seconds=round(supervisor.seconds, 3),
             probe_seconds=reporter.probe_seconds,
             peak_bytes=max(filter(None, [supervisor.tree.peak, self.exit.peak]), default=None),
@@ -74,6 +78,11 @@ class EndedRun(NamedTuple):
             timeline=timeline,
             processes=processes if len(processes) > 1 else [],
             counter_subjects=collector.counter_subjects(),
+            counter_limits=collector.counter_limits,
+            origins={
+                counter: list(origins) for counter, origins in collector.reporters.get(pid or 0, first).origins.items()
+            },
+            mappings=[each for each in supervisor.mappings.growth if pid in (None, each.pid)],
             phases=collector.phases,
             releases=[] if worker else reporter.releases,
             reference=collector.reference,
@@ -82,7 +91,16 @@ class EndedRun(NamedTuple):
             traceback=collector.failure.traceback if collector.failure else collector.first_traceback * has_survived,
             log_tail=self.log_tail,
         )
-        return collector.inspector.added_to(measurement) if self.settings.explain else measurement
+        if self.settings.explain:
+            measurement = collector.inspector.added_to(measurement)
+        measurement.library_lines = describe_lines(_library_sites(measurement), collector.sources)
+        return measurement
+
+
+def _library_sites(measurement: Measurement) -> Iterator[Site]:
+    yield from (origin.library for origins in measurement.origins.values() for origin in origins if origin.library)
+    for trace in measurement.inspection.traces if measurement.inspection else []:
+        yield from (gain.library for gain in trace.library_lines)
 
 
 def _stamped(timeline: Curve, samples: Curve, steps: int) -> Curve:

@@ -1,8 +1,10 @@
 """Fold the probes' events into the parts of a measurement."""
 
 import functools
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from leakrepro.catalog.scenario import read_source
 from leakrepro.errors import BadInputError
@@ -16,6 +18,7 @@ from leakrepro.runner.streams import ENOUGH_STEPS, HOOKS, USER_FRAMES, Line, Loo
 
 MAX_PHASES = 1000
 MAX_SUBJECTS = 1000
+MAX_ORIGINS = 100  # the latest, for each counter
 MAX_STREAMS = 24
 MAX_REPORTERS = 256
 MAX_WARNINGS = 50
@@ -30,6 +33,7 @@ class Collector:
         self.phases: list[Phase] = []
         self.open_phases: list[Phase] = []
         self.reference: Reference | None = None
+        self.counter_limits: dict[str, float] = {}
         self.warnings: list[str] = []
         self.refusal: str | None = None
         self.failure: events.Failed | None = None
@@ -74,7 +78,16 @@ class Collector:
                 if reporter.script != self._stopped_script and not reporter.is_worker:
                     self.stopping_since = None  # a shell has gone on to its next script
             case events.LoopFound():
-                reporter.loops[event.name] = LoopInfo(event.where, event.depth, event.counted, event.runs_model)
+                reporter.loops[event.name] = LoopInfo(
+                    event.where, event.depth, event.counted, event.runs_model, event.in_library
+                )
+            case events.Origins():
+                noted = reporter.origins.setdefault(event.counter, deque(maxlen=MAX_ORIGINS))
+                for origin in event.origins:
+                    code = self.sources(origin.at.file).text(origin.at.line) if origin.at else ""
+                    noted.append(replace(origin, seconds=round(seconds, 4), code=code))
+            case events.CounterLimit():
+                self.counter_limits[event.name] = event.most
             case events.Totals():
                 reporter.probe_seconds = event.probe_seconds
                 for name, stream in reporter.streams.items():
@@ -137,7 +150,7 @@ class Collector:
             reporter.timed.add(0, seconds, event.layers, event.counters | {USER_FRAMES: len(event.at)})
         loop_at = next(filter(None, (self._loop_around(*line) for line in event.at)), None)
         for name, count in event.counts.items():
-            if name == "time" and event.is_worker:
+            if event.is_worker and (name == "time" or reporter.loops.get(name, LoopInfo()).in_library):
                 continue
             stream = reporter.streams.get(name) or self._add_stream(event.pid, name, count, seconds)
             stream.lines, stream.loop_at = event.at, loop_at

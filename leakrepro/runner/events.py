@@ -11,7 +11,7 @@ from typing import Annotated
 
 import msgspec
 
-from leakrepro.record.inspection import Look, Stacks, Trace
+from leakrepro.record.inspection import Look, Origin, Stacks, Trace
 from leakrepro.record.model import Count, KnobValue
 from leakrepro.units import MIB
 
@@ -47,6 +47,11 @@ class PhaseEnd(_Event, tag="phase-end"):
 class ReferenceSize(_Event, tag="reference"):
     name: str
     size: int
+
+
+class CounterLimit(_Event, tag="counter-limit"):
+    name: str
+    most: float
 
 
 class Released(_Event, tag="release"):
@@ -91,6 +96,12 @@ class LoopFound(_Event, tag="loop"):
     depth: int
     counted: bool
     runs_model: bool
+    in_library: bool = False
+
+
+class Origins(_Event, tag="origins"):
+    counter: str
+    origins: list[Origin]
 
 
 class Totals(_Event, tag="totals"):
@@ -124,7 +135,7 @@ class Paused(_Event, tag="paused"):
 Explained = Looked | Traced | StacksTaken | Paused
 Event = (
     Step | Versions | PhaseStart | PhaseEnd | ReferenceSize | Released | Warned | Refused | Failed | Finished
-    | Script | LoopFound | Totals | Stopping | WorkerFailed | Explained
+    | Script | LoopFound | Origins | CounterLimit | Totals | Stopping | WorkerFailed | Explained
 )  # fmt: skip
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from leakrepro.record.inspection import Inspection, Look, Site, Stacks, Trace
+from leakrepro.record.inspection import Holder, Inspection, Look, Site, Stacks, Trace
 from leakrepro.record.model import Curve, Measurement
 from leakrepro.runner import events
 from leakrepro.runner.mentions import Source
@@ -54,11 +54,20 @@ class Inspector:
             for name in holder.names:
                 holder.changed_at = holder.changed_at or self._writes(holder.own_files, name, adding=True)
                 holder.assigned_at = holder.assigned_at or self._writes(holder.own_files, name, adding=False)
+            holder.made_at = self._makers(holder)
         for link in look.garbage.cycle if look.garbage else []:
             link.assigned_at = self._writes([link.file], link.name, adding=False)
         for kind in look.anchored:
             lines = self._source(kind.file).passes(kind.kind.removesuffix("()"))
             kind.passed_at = [Site(file=kind.file, line=line) for line in lines[:MAX_MENTIONS]]
+
+    def _makers(self, holder: Holder) -> list[Site]:
+        name = holder.names[-1]
+        if not holder.path.startswith(name):  # an attribute, which any function can set
+            return self._writes(holder.own_files, name, adding=False)
+        source = self._source(holder.file if holder.file in holder.own_files else "")
+        lines = [line for line in source.writes(name, adding=False) if source.function_at(line) == holder.function]
+        return [Site(file=holder.file, line=line) for line in lines[:MAX_MENTIONS]]
 
     def _writes(self, files: list[str], name: str, adding: bool) -> list[Site]:
         sites = [Site(file=file, line=line) for file in files for line in self._source(file).writes(name, adding)]
@@ -92,6 +101,11 @@ class Inspector:
         return replace(
             measurement,
             inspection=inspection,
+            origins={
+                counter: [replace(each, seconds=clock(each.seconds)) for each in origins]
+                for counter, origins in measurement.origins.items()
+            },
+            mappings=[replace(each, seconds=clock(each.seconds)) for each in measurement.mappings],
             samples=unpaused(measurement.samples),
             timeline=unpaused(measurement.timeline),
             processes=[replace(process, timeline=unpaused(process.timeline)) for process in measurement.processes],
@@ -104,7 +118,7 @@ def _sites(inspection: Inspection) -> Iterator[Site]:
         yield from (gain.at for gain in trace.lines)
     for look in inspection.looks:
         for holder in filter(None, [*look.holders, look.largest]):
-            yield from (*holder.changed_at, *holder.assigned_at)
+            yield from (*holder.changed_at, *holder.assigned_at, *holder.made_at)
         for link in look.garbage.cycle if look.garbage else []:
             yield from link.assigned_at
         for kind in look.anchored:

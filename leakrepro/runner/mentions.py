@@ -43,6 +43,11 @@ class Source:
                 found = node
         return found
 
+    def function_at(self, line: int) -> str | None:
+        """The name of the innermost function around that line."""
+        around = [node for node in ast.walk(self.tree) if isinstance(node, FUNCTIONS) and _spans(node, line)]
+        return max(around, key=lambda node: node.lineno).name if around else None
+
     def writes(self, name: str, adding: bool) -> list[int]:
         """The lines that add to something of that name, or else those that assign it afresh."""
         return sorted(self._writes.get((name, adding), ()))
@@ -81,6 +86,8 @@ def _writes(node: ast.AST) -> Iterator[tuple[str, bool]]:
                     name = _name_of(target)
                     is_parameter = isinstance(node.value, ast.Name)  # self.name = name
                     yield name, isinstance(target, ast.Subscript) or (name in read and not is_parameter)
+        case ast.With(items=items) | ast.AsyncWith(items=items):
+            yield from ((_name_of(item.optional_vars), False) for item in items if item.optional_vars)
         case ast.FunctionDef(name=name):
             yield name, False
 

@@ -1,7 +1,9 @@
 """A stream is one process's readings against one way of counting steps. A watched command offers several."""
 
+from collections import deque
 from dataclasses import dataclass, field
 
+from leakrepro.record.inspection import Origin
 from leakrepro.record.model import Release, StepSource
 from leakrepro.runner.curves import CurveBuilder
 
@@ -65,6 +67,7 @@ class LoopInfo:
     depth: int = 0
     counted: bool = False
     runs_model: bool = False
+    in_library: bool = False
 
 
 @dataclass
@@ -86,6 +89,7 @@ class Reporter:
     versions: dict[str, str] = field(default_factory=dict)
     packages: dict[str, str] = field(default_factory=dict)
     releases: list[Release] = field(default_factory=list)
+    origins: dict[str, deque[Origin]] = field(default_factory=dict)  # by counter
     script: Script | None = None
     gpu_peak: int | None = None
     probe_seconds: float | None = None
@@ -105,7 +109,17 @@ class Reporter:
         loop = self._main_loop()
         if enough or (hooked and (loop is None or self.source_of(loop) == "time" or hooked[0].name == "marked")):
             return (enough or hooked)[0]
-        return loop or self.streams.get("time")
+        return loop or self._library_loop() or self.streams.get("time")
+
+    def _library_loop(self) -> Stream | None:
+        """It stands for the run only if it takes most of it, since what a library loads in a loop is no leak."""
+        whole = self.streams.get("time")
+        loops = [stream for stream in self.streams.values() if self.loop(stream).in_library]
+        longest = max(loops, key=lambda stream: stream.duration, default=None)
+        if longest is None or whole is None or longest.duration < whole.duration / 2:
+            return None
+        best = self._best_counted(longest, loops)
+        return best if self.source_of(best) == "loop" else None
 
     def retire_lesser_streams(self, best: Stream) -> None:
         """What they saw in the same loop was start-up, or a pause between the steps of `best`."""
@@ -122,7 +136,8 @@ class Reporter:
         nests: dict[str, list[Stream]] = {}
         for stream in (*self.finished, *self.streams.values()):
             is_apart = stream.place not in places or stream.first_second > main.last_second
-            if stream is not main and stream.name != "time" and stream.readings >= ENOUGH_STEPS and is_apart:
+            is_phase = stream.name != "time" and not self.loop(stream).in_library and stream.readings >= ENOUGH_STEPS
+            if stream is not main and is_phase and is_apart:
                 nests.setdefault(str(stream.place), []).append(stream)
         hooked = {key: [stream for stream in nest if stream.rank < len(HOOKS)] for key, nest in nests.items()}
         others = [
@@ -135,6 +150,7 @@ class Reporter:
 
     def _main_loop(self) -> Stream | None:
         loops = [stream for stream in self.streams.values() if stream.name in self.loops]
+        loops = [stream for stream in loops if not self.loop(stream).in_library]
         outer = [stream for stream in loops if self.loop(stream).depth == 0] or loops
         outer = [stream for stream in outer if self.loop(stream).runs_model] or outer
         if not outer:

@@ -12,6 +12,7 @@ from leakrepro.runner.curves import CurveBuilder
 from leakrepro.runner.endings import Ending
 from leakrepro.runner.events import EventChannel
 from leakrepro.runner.gpu import GpuMonitor
+from leakrepro.runner.mappings import MappingReader
 from leakrepro.runner.members import ProcessCurves
 from leakrepro.runner.process import Exit, Process
 from leakrepro.runner.signals import ENDING_SIGNALS
@@ -47,6 +48,7 @@ class Supervisor:
         self.tree = ProcessTree(workload.root_pid, workload.root_is_member, settings.memory_limit_bytes)
         self.timeline = CurveBuilder()
         self.processes = ProcessCurves()
+        self.mappings = MappingReader()
         if (settings.memory_limit_bytes or 0) > (free := machine.free_memory()):
             self.collector.warn(f"The memory limit is above the {format_size(free)} that was free, so it is no guard.")
 
@@ -98,6 +100,8 @@ class Supervisor:
             row |= self.gpu.read(reading.by_process)
         self.timeline.add(0, self.seconds, row, {"processes": len(reading.by_process)})
         self.processes.add(self.seconds, reading.by_process)
+        if self._headroom() >= 0:
+            self.mappings.sample(self.seconds, self.tree.statuses)
 
     def _headroom(self) -> float:
         limit = self._settings.memory_limit_bytes

@@ -72,11 +72,13 @@ class ProcessTree:
         self._next_exact = 0.0
         self._overcount = 0  # by how much the plain sum exceeded the last exact reading
         self.peak: int | None = None
+        self.statuses: dict[int, dict[str, int]] = {}  # at the last reading
 
     def read(self) -> TreeReading | None:
         """None if there is no process, or an exact reading is not yet due."""
         self._scan()
         statuses = {p.pid: s for p in self._members if "VmRSS" in (s := read_sizes(f"/proc/{p.pid}/status"))}
+        self.statuses = statuses
         if not statuses:
             return None
         self.peak = max(self.peak or 0, *(status.get("VmHWM", 0) for status in statuses.values()))

@@ -70,7 +70,7 @@ def _growth(entry: Entry) -> str:
         return f"{format_size(verdict.growth_bytes)} in all"
     if entry.label == "stable":
         return "none"
-    if verdict.only_descriptors:
+    if verdict.only_other_leak:
         return verdict.pace
     if entry.label == "oversized" or entry.rate not in entry.spreads:
         return _NOT_MEASURED

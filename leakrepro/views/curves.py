@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from leakrepro.record import layers
-from leakrepro.record.layers import OPEN_DESCRIPTORS
 from leakrepro.record.model import Curve, Record
 from leakrepro.views.digest import Figure, Series
 
 MIN_STEPS_TO_DRAW = 3
 MIN_ROWS_BY_STEP = 10
+_COUNTED = {layers.OPEN_DESCRIPTORS: "Open file descriptors", layers.THREADS: "Threads"}
 
 
 class Panel(NamedTuple):
@@ -27,17 +27,16 @@ class Panel(NamedTuple):
 
 def panel(samples: Curve, timeline: Curve, layer: str, timer_by_step: bool = False) -> Panel:
     """The probe's layers go by step, and the timer's by time. Thinned rows give both their low and their high."""
-    if layer == OPEN_DESCRIPTORS:
-        return _descriptors(samples)
+    if layer in _COUNTED:
+        return _counted(samples, layer)
     curve = samples if layer in samples.layers else timeline
     by_time = not (timer_by_step if curve is timeline else any(samples.step))
-    x, y = curve.readings(layer, by_time=by_time)
+    x, y = curve.sizes(layer, by_time=by_time)
     if curve.highs:
-        highs = curve.readings(layer, highs=True)[1]
+        highs = curve.sizes(layer, highs=True)[1]
         x, y = [at for at in x for _ in range(2)], [value for pair in zip(y, highs, strict=False) for value in pair]
-    title = layers.TITLES.get(layer, layer)
-    if layer == layers.OBJECTS:
-        title, y = f"{title}, at {layers.BYTES_PER_OBJECT} bytes each", [n * layers.BYTES_PER_OBJECT for n in y]
+    column, scale = layers.in_bytes(layer, curve.layers)
+    title = layers.TITLES.get(column, column) + (f", at {scale} bytes each" if scale > 1 else "")
     return Panel(layer, title[:1].upper() + title[1:], "second" if by_time else "step", x[: len(y)], y)
 
 
@@ -69,15 +68,16 @@ def panels(record: Record) -> list[Panel]:
     by_step = timeline is not record.timeline
     drawn = (panel(record.samples, timeline, layer, by_step) for layer in dict.fromkeys(chosen))
     found = [each for each in drawn if each.x]
-    if record.verdict.descriptors:
-        found.insert(int(record.verdict.leaks_memory), _descriptors(record.samples))
+    leaks = {layers.OPEN_DESCRIPTORS: record.verdict.descriptors, layers.THREADS: record.verdict.threads}
+    for counter in filter(leaks.get, leaks):
+        found.insert(int(record.verdict.leaks_memory), _counted(record.samples, counter))
     return found
 
 
-def _descriptors(samples: Curve) -> Panel:
+def _counted(samples: Curve, counter: str) -> Panel:
     by_step = any(samples.step)
-    x, y = samples.counts(OPEN_DESCRIPTORS, by_time=not by_step)
-    return Panel(OPEN_DESCRIPTORS, "Open file descriptors", "step" if by_step else "second", x, y, counts=True)
+    x, y = samples.counts(counter, by_time=not by_step)
+    return Panel(counter, _COUNTED[counter], "step" if by_step else "second", x, y, counts=True)
 
 
 def _during_steps(timeline: Curve, steps: int) -> Curve:

@@ -54,8 +54,10 @@ def facts(record: Record) -> list[tuple[str, str]]:
         ("Uncaught", " ".join(f"{each.rstrip('.')}." for each in record.uncaught)),
         ("Decided by", _deciding_part(record)),
         ("Cause", cause(record)),
-        ("Holder", record.diagnosis.holder or ""),
+        ("Holder", _holder(record.diagnosis)),
         ("Line", _line(record)),
+        ("Library", _library(record.diagnosis)),
+        ("Created at", _created(record)),
         ("Usual fix", record.diagnosis.fix or ""),
         *(("Second cause", _other_cause(record, other)) for other in record.diagnosis.also),
         ("Ruled out", " ".join(record.diagnosis.ruled_out)),
@@ -63,6 +65,7 @@ def facts(record: Record) -> list[tuple[str, str]]:
         ("Other phases", _other_parts(record)),
         ("Processes", _processes(record)),
         ("Descriptors", _descriptors(record)),
+        ("Threads", _threads(record)),
         ("Time left", _time_left(record)),
         ("Note", expectation(record)),
         ("Example", _example(record)),
@@ -133,12 +136,34 @@ def _other_parts(record: Record) -> str:
     return text and f"{text[0].upper()}{text[1:]}."
 
 
+def _holder(diagnosis: Diagnosis) -> str:
+    is_librarys = diagnosis.holder_class and not diagnosis.holder_class.startswith("__main__.")
+    return (diagnosis.holder or "") + (f", in a {diagnosis.holder_class}" if is_librarys else "")
+
+
+def _place(record: Record, file: str, line: int | None) -> str:
+    return f"{file.removeprefix(f'{record.command.cwd}/') if record.command else file}:{line}"
+
+
 def _line(record: Record) -> str:
     diagnosis = record.diagnosis
     if diagnosis.file is None:
         return ""
-    file = diagnosis.file.removeprefix(f"{record.command.cwd}/") if record.command else diagnosis.file
-    return f"{file}:{diagnosis.line}" + (f": {diagnosis.code}" if diagnosis.code else "")
+    return _place(record, diagnosis.file, diagnosis.line) + (f": {diagnosis.code}" if diagnosis.code else "")
+
+
+def _library(diagnosis: Diagnosis) -> str:
+    if diagnosis.library_file is None:
+        return ""
+    release = " ".join(filter(None, [diagnosis.library, diagnosis.library_version]))
+    place = f"{diagnosis.library_file.rpartition('-packages/')[2]}:{diagnosis.library_line}"
+    return f"{release}, {place}" + (f": {diagnosis.library_code}" if diagnosis.library_code else "")
+
+
+def _created(record: Record) -> str:
+    diagnosis = record.diagnosis
+    is_apart = (diagnosis.created_file, diagnosis.created_line) != (diagnosis.file, diagnosis.line)
+    return _place(record, diagnosis.created_file, diagnosis.created_line) if diagnosis.created_file and is_apart else ""
 
 
 def _followed(record: Record) -> str:
@@ -181,6 +206,12 @@ def _descriptors(record: Record) -> str:
     return f"At {leak.pace}, it reaches the limit of {leak.limit:,} open files in about {left}."
 
 
+def _threads(record: Record) -> str:
+    verdict = record.host_verdict or record.verdict
+    leak = verdict.threads
+    return f"It also leaks {leak.pace}: {leak.running:,} are running." if leak and verdict.leaks_memory else ""
+
+
 def _example(record: Record) -> str:
     example = record.diagnosis.example
     return f"{example.title}. To see that similar case and its fix, run `{example.command}`." if example else ""
@@ -188,15 +219,30 @@ def _example(record: Record) -> str:
 
 def _time_left(record: Record) -> str:
     verdict = record.verdict
-    if record.diagnosis.cause == "open-descriptors":
+    if record.diagnosis.cause in ("open-descriptors", "threads"):
         return ""
+    if verdict.label == "leak" and verdict.bound_bytes and verdict.limit_bytes is None:
+        counter = next(each.counter for each in verdict.follows if each.counter in record.counter_limits)
+        most = format_number(record.counter_limits[counter])
+        return f"It stops at about {format_size(verdict.bound_bytes)}, once there are {most} {counter}."
     steps = None if verdict.steps_to_limit is None else plural(float(f"{verdict.steps_to_limit:.2g}"), "step")
     time = None if verdict.seconds_to_limit is None else format_duration(verdict.seconds_to_limit)
     if not (steps or time):
         return ""
     on_gpu = verdict == record.gpu_verdict
     limit = "fills the GPU" if on_gpu else f"reaches the {format_size(record.settings.memory_limit_bytes or 0)} limit"
-    return f"If it goes on, the process {limit} in about {f'{steps} ({time})' if steps and time else steps or time}."
+    when = f"{steps} ({time})" if steps and time else steps or time
+    assumption = "" if verdict.bound_bytes else _assumption(record)
+    return f"If it goes on at this rate, the process {limit} in about {when}. {assumption}".strip()
+
+
+def _assumption(record: Record) -> str:
+    """For growth that often has an end of its own."""
+    if record.diagnosis.cause in ("recompilation", "retracing"):
+        return "That assumes that it never stops compiling. If it has a fixed set of shapes, it stops after the last."
+    if record.diagnosis.cause in ("framework-cache", "native-memory") or "<cache>" in (record.diagnosis.holder or ""):
+        return "If this is a cache, it stops once its inputs repeat or it is full."
+    return ""
 
 
 def expectation(record: Record) -> str:

@@ -3,7 +3,7 @@
 from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
-from leakrepro.record.inspection import Site
+from leakrepro.record.inspection import Holder, Site
 
 
 class Retest(Enum):
@@ -24,6 +24,7 @@ RETAINED_GRAPH = Cause("retained-graph")
 PINNED_VIEWS = Cause("pinned-views")
 GROWING_GRAPH = Cause("growing-graph")
 GARBAGE_CYCLES = Cause("garbage-cycles")
+NATIVE_CYCLE = Cause("native-cycle")
 RECOMPILATION = Cause("recompilation")
 RETRACING = Cause("retracing")
 FRAMEWORK_CACHE = Cause("framework-cache", Retest.NATIVE_STACKS)
@@ -33,6 +34,9 @@ NATIVE_MEMORY = Cause("native-memory", Retest.NATIVE_STACKS)
 OTHER_PROCESSES = Cause("other-processes")
 COPY_ON_WRITE = Cause("copy-on-write")
 OPEN_DESCRIPTORS = Cause("open-descriptors")
+THREADS = Cause("threads")
+SHARED_MAPPINGS = Cause("shared-mappings")
+FILLING_BUFFER = Cause("filling-buffer")
 TOO_LARGE = Cause("too-large")
 CAUSES = {cause.name: cause for cause in list(globals().values()) if isinstance(cause, Cause)}
 
@@ -48,6 +52,8 @@ class Blame(NamedTuple):
     site: Site
     caller: Site | None = None
     seen: bool = True  # as it ran, and not only in the source
+    library: Site | None = None  # the library's line under `site`
+    drains: bool = False  # it takes from the holder, which a library's own thread adds to
 
 
 class Basis(IntEnum):
@@ -67,6 +73,7 @@ class Finding(NamedTuple):
     blame: Blame | None = None
     confirmed: bool = False
     fix: Fact | None = None  # in place of the cause's usual one
+    kept_by: Holder | None = None  # what was seen of the holder
 
 
 class RuledOut(NamedTuple):

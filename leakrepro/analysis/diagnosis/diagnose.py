@@ -6,16 +6,18 @@ from typing import NamedTuple
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis.causes import Basis, Doubt, Finding, Result, RuledOut
 from leakrepro.analysis.diagnosis.evidence import Evidence
-from leakrepro.analysis.diagnosis.rules import allocator, compiling, garbage, kept, limits, native, workers
+from leakrepro.analysis.diagnosis.rules import allocator, compiling, garbage, kept, limits, mappings, native, workers
 
 Rule = Callable[[Evidence], Iterable[Result]]
 
 # Their order means nothing.
 RULES: tuple[Rule, ...] = (
-    allocator.fragmentation, allocator.outside_malloc,
+    allocator.fragmentation, allocator.outside_malloc, allocator.private_pool,
     compiling.compiled_again, compiling.framework_cache,
-    garbage.piles_up, garbage.collected_at_the_end,
+    garbage.piles_up, garbage.ever_higher_teeth, garbage.collected_at_the_end,
     kept.holders, kept.growing_graph, kept.unsized_objects, kept.live_arrays, kept.small_objects,
+    kept.inside_extensions, kept.filling_buffer,
+    mappings.shared_mappings,
     native.kept_by_native_code, native.native_memory,
     workers.kept_in_workers, workers.copied_pages, workers.other_processes,
 )  # fmt: skip
@@ -28,10 +30,10 @@ class Conclusion(NamedTuple):
 
 
 def diagnose(evidence: Evidence, rules: Iterable[Rule] = RULES) -> Conclusion:
-    if limit := limits.limit_reached(evidence):
-        return Conclusion([limit], [], [])
     results = [result for rule in rules if evidence.size > 0 for result in rule(evidence)]
     findings = weigh([result for result in results if isinstance(result, Finding)], evidence.size)
+    if limit := limits.limit_reached(evidence, findings):
+        return Conclusion([limit], [], [])
     if evidence.measurement.inspection is None or (
         findings and (findings[0].holder or findings[0].basis is Basis.OBJECTS)
     ):

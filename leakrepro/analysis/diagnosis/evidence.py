@@ -9,7 +9,7 @@ from leakrepro.analysis.diagnosis.suspects import Rise, Suspect, find_suspects, 
 from leakrepro.analysis.trend.axis import on_axis
 from leakrepro.analysis.trend.readings import curve_of, freed_by, rise_between
 from leakrepro.record import layers
-from leakrepro.record.inspection import Inspection, Look, Trace
+from leakrepro.record.inspection import Inspection, Look, Site, Trace
 from leakrepro.record.model import Follows, Measurement, Verdict
 
 _GPU_LAYERS = (layers.GPU_ALLOCATED, layers.GPU_RESERVED, layers.GPU_PROCESS)
@@ -18,14 +18,15 @@ _GPU_LAYERS = (layers.GPU_ALLOCATED, layers.GPU_RESERVED, layers.GPU_PROCESS)
 class Evidence:
     """Without --explain there are no snapshots and no traces, so the rules that need them find nothing."""
 
-    def __init__(self, measurement: Measurement, verdict: Verdict) -> None:
+    def __init__(self, measurement: Measurement, verdict: Verdict, any_label: bool = False) -> None:
+        """Only a leak or a plateau has a growth to explain, unless `any_label` is set."""
         self.measurement, self.axis = on_axis(measurement)
         self.verdict, self.inspection = verdict, measurement.inspection or Inspection()
         self.pid, self.layer = measurement.pid or 0, verdict.layer or ""
         self.on_gpu = self.layer in _GPU_LAYERS
         first, last = verdict.growth_steps or map(self.axis.position, verdict.growth_seconds or (0, 0))
         self.steps = float(first), float(last)
-        self.size = float(verdict.growth_bytes or 0) if verdict.label in ("leak", "plateau") else 0.0
+        self.size = float(verdict.growth_bytes or 0) if any_label or verdict.label in ("leak", "plateau") else 0.0
         self.clock = self.measurement.samples if self.measurement.samples.step else self.measurement.timeline
 
     # ---- The curves, and the experiments at the end ----
@@ -51,8 +52,25 @@ class Evidence:
         return (None if outlasts_caches else self.follows("compilations")) or self.follows("traces")
 
     @cached_property
+    def shared_rise(self) -> float:
+        return self.rise(layers.TREE_SHARED)
+
+    @cached_property
+    def has_workers(self) -> bool:
+        timeline = self.measurement.timeline
+        counts = [count for step, count in zip(*timeline.counts("processes"), strict=True) if step >= self.steps[0]]
+        return not counts or max(counts) > 1
+
+    @cached_property
+    def is_in_shared_memory(self) -> bool:
+        """Of the main process. Beside workers, that has to be seen in its own mappings."""
+        is_own = not self.has_workers or any(each.shared > 0 for each in self.measurement.mappings)
+        return self.layer == layers.TREE and self.shared_rise >= th.MOST * self.size and is_own
+
+    @cached_property
     def is_in_workers(self) -> bool:
-        return self.layer == layers.TREE and self.rise(layers.ANON) < th.MOST * self.size
+        is_elsewhere = self.layer == layers.TREE and self.rise(layers.ANON) < th.MOST * self.size
+        return is_elsewhere and self.has_workers and not self.is_in_shared_memory
 
     # ---- The snapshots and traces, whose times are in seconds ----
 
@@ -91,6 +109,10 @@ class Evidence:
     def traces(self, pid: int | None = None, during: bool = True) -> list[Trace]:
         own = [trace for trace in self.inspection.traces if trace.pid == (pid or self.pid)]
         return [trace for trace in own if not during or (trace.seconds > self.span[0] and trace.since < self.span[1])]
+
+    def code_at(self, site: Site) -> str:
+        noted = (origin.code for each in self.measurement.origins.values() for origin in each if origin.at == site)
+        return self.inspection.code.get(site.file, {}).get(site.line) or next(noted, "")
 
     def pace(self, suspect: Suspect, amount: float) -> float:
         """For each step, or each second where there are none."""

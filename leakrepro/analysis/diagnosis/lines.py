@@ -2,14 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis.causes import Blame
 from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.record import layers
-from leakrepro.record.inspection import Holder, Inspection, Site, Trace
+from leakrepro.record.inspection import Holder, Inspection, Origin, Site, Trace
+
+_ALLOCATING = (layers.LIVE, layers.OBJECTS, layers.MAPPED, layers.ANON)  # the sharpest first
 
 
 class Change(NamedTuple):
@@ -22,13 +24,26 @@ class Change(NamedTuple):
 def _totals(traces: Sequence[Trace], what: str, field: str) -> Counter[Site]:
     totals: Counter[Site] = Counter()
     for gain in (gain for trace in traces for gain in trace.lines if gain.what == what):
-        totals[gain.at] += getattr(gain, field)
+        totals[gain.at] += getattr(gain, field) or 0
     return totals
 
 
-def _blame(traces: Sequence[Trace], site: Site) -> Blame:
+def _blame(traces: Sequence[Trace], site: Site, what: str, least: int = 1) -> Blame:
     callers = (gain.caller for trace in traces for gain in trace.lines if gain.at == site)
-    return Blame(site, next(callers, None))
+    return Blame(site, next(callers, None), library=_library_line(traces, what, site, least))
+
+
+def _library_gains(traces: Sequence[Trace], what: str, at: Site | None, field: str) -> Counter[Site]:
+    totals: Counter[Site] = Counter()
+    for gain in (gain for trace in traces for gain in trace.library_lines if (gain.what, gain.at) == (what, at)):
+        totals[gain.library] += getattr(gain, field)
+    return totals
+
+
+def _library_line(traces: Sequence[Trace], what: str, at: Site | None, least: int = 1) -> Site | None:
+    """The one under the user's line that gained most, if it was seen to `least` times."""
+    ranked = (+_library_gains(traces, what, at, "gain")).most_common(1)
+    return ranked[0][0] if ranked and _library_gains(traces, what, at, "rises")[ranked[0][0]] >= least else None
 
 
 def code_at(inspection: Inspection, site: Site) -> str:
@@ -49,28 +64,47 @@ def feeds(inspection: Inspection, made: Blame | None, stored: Blame | None) -> b
 
 
 def line_of_holder(inspection: Inspection, traces: Sequence[Trace], holder: Holder) -> Blame | None:
-    # What another thread adds shows up on whichever line this one happens to be running.
-    shared = any(trace.threads for trace in traces)
-    if shared and len(holder.changed_at) == 1:
-        return Blame(holder.changed_at[0], seen=False)
+    # What a thread that is not followed adds shows up on whichever line this one happens to be running.
+    measured = [trace for trace in traces if trace.in_all_threads or not trace.threads]
+    gains = _totals(measured, holder.path, "gain")
+    if (+_library_gains(measured, holder.path, None, "gain")).total() > (+gains).total():
+        takers = (-gains).most_common(1)
+        library = _library_line(measured, holder.path, None)
+        return Blame(takers[0][0], library=library, drains=True) if takers else None
+    in_source = Blame(holder.changed_at[0], seen=False) if len(holder.changed_at) == 1 else None
+    return (
+        _busiest_line(measured, holder, lambda site: True)
+        or in_source
+        or _busiest_line(traces, holder, lambda site: mentions(inspection, site, holder.names))
+    )
+
+
+def _busiest_line(traces: Sequence[Trace], holder: Holder, is_likely: Callable[[Site], bool]) -> Blame | None:
     for field in ("gain", "replacements"):
         ranked = (+_totals(traces, holder.path, field)).most_common()
-        leaders = [site for site, count in ranked if count >= th.TIED * ranked[0][1]]
-        if shared:
-            leaders = [site for site in leaders if mentions(inspection, site, holder.names)]
+        leaders = [site for site, count in ranked if count >= th.TIED * ranked[0][1] and is_likely(site)]
         if leaders:
-            return _blame(traces, next((site for site in leaders if site in holder.changed_at), leaders[0]))
-    return Blame(holder.changed_at[0], seen=False) if len(holder.changed_at) == 1 else None
+            return _blame(
+                traces, next((site for site in leaders if site in holder.changed_at), leaders[0]), holder.path
+            )
+    return None
 
 
-def line_of_counter(traces: Sequence[Trace], counter: str) -> Blame | None:
+def line_of_counter(traces: Sequence[Trace], counter: str, field: str = "rises") -> Blame | None:
     """By how often it moves there, since the first step compiles much that is never compiled again."""
-    ranked = (+_totals(traces, counter, "rises")).most_common(1)
-    return _blame(traces, ranked[0][0]) if ranked and ranked[0][1] >= 2 else None
+    ranked = (+_totals(traces, counter, field)).most_common(1)
+    return _blame(traces, ranked[0][0], counter) if ranked and ranked[0][1] >= 2 else None
 
 
-def change_at(traces: Sequence[Trace], site: Site) -> Change | None:
+def commonest_origin(origins: Sequence[Origin]) -> Origin | None:
+    """By the readings that it was noted at, for the same reason."""
+    counts = Counter((origin.at, origin.library, origin.name) for origin in origins)
+    return max(origins, key=lambda each: (counts[each.at, each.library, each.name], each.count), default=None)
+
+
+def change_at(traces: Sequence[Trace], site: Site, compiled: str | None) -> Change | None:
     calls = [call for trace in traces for call in trace.calls if call.at == site]
+    calls = [call for call in calls if call.function in re.findall(r"\w+", compiled or "")] or calls
     calls = [call for call in calls if call.function == calls[0].function]  # the outermost is traced first
     if len(calls) < 2:
         return None
@@ -89,15 +123,32 @@ def _is_undone(traces: Sequence[Trace], layer: str, site: Site) -> bool:
 
 def allocating_line(evidence: Evidence) -> Blame | None:
     """The one line that allocates what the curve gains, with no other line giving that much back."""
-    is_malloc = evidence.rise_of(layers.LIVE)(*evidence.span) >= th.MOST * evidence.size
-    layer = layers.LIVE if is_malloc else layers.MAPPED
-    traces, rise = [trace for trace in evidence.traces() if not trace.threads], evidence.rise_of(layer)
-    nets = _totals(traces, layer, "gain")
+    shares = {layer: evidence.rise_of(layer)(*evidence.span) / evidence.size for layer in _ALLOCATING}
+    layer = next((layer for layer in _ALLOCATING if shares[layer] >= th.MOST), None)
+    return line_in_layer(evidence, layer) if layer else None
+
+
+def line_in_layer(evidence: Evidence, layer: str) -> Blame | None:
+    traces = [trace for trace in evidence.traces() if not trace.threads and _totals([trace], layer, "rises")]
+    nets, rise = _totals(traces, layer, "gain"), evidence.rise_of(layer)
     expected = sum(rise(trace.since, trace.seconds) for trace in traces)
-    if expected > 0 and th.MOST <= nets.total() / expected <= 1 / th.MOST:
-        expected = nets.total()  # sharper, unless the traces began and ended among a step's temporaries
+    # A line that replaces an array by one of another size goes up and down, and its net is chance.
+    rises, falls = (_totals(traces, layer, field) for field in ("rises", "falls"))
+    one_way = {
+        site: net
+        for site, net in nets.items()
+        if min(rises[site], falls[site]) < th.MOST * max(rises[site], falls[site])
+    }
+    for lines in (nets, one_way):
+        site = _only_match(traces, layer, lines, expected)
+        if site and rises[site] >= th.REPEATS:
+            return _blame(traces, site, layer, least=2)
+    return None
+
+
+def _only_match(traces: Sequence[Trace], layer: str, nets: Mapping[Site, float], expected: float) -> Site | None:
+    if expected > 0 and th.MOST <= sum(nets.values()) / expected <= 1 / th.MOST:
+        expected = sum(nets.values())  # sharper, unless the traces began and ended among a step's temporaries
     matches = [site for site, net in nets.items() if abs(abs(net) - expected) <= th.MATCH * expected]
     matches = [site for site in matches if not _is_undone(traces, layer, site)]
-    if len(matches) != 1 or nets[matches[0]] <= 0 or _totals(traces, layer, "rises")[matches[0]] < th.REPEATS:
-        return None
-    return _blame(traces, matches[0])
+    return matches[0] if len(matches) == 1 and nets[matches[0]] > 0 else None

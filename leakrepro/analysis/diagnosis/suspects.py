@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from leakrepro.analysis import thresholds as th
-from leakrepro.record import layers
 from leakrepro.record.inspection import Holder, Look
 from leakrepro.record.model import Curve
 
@@ -34,11 +33,16 @@ class Suspect(NamedTuple):
         return float(getattr(self.holder.after, total) - getattr(self.sightings[0].before, total))
 
     def size(self, on_gpu: bool) -> float:
-        return self.gained("gpu_bytes" if on_gpu else "bytes")
+        return self.gained("gpu_bytes") if on_gpu else self.gained("bytes") + self.filled
+
+    @property
+    def filled(self) -> float:
+        """What was written to its arrays that had been allocated earlier."""
+        return max(0.0, -self.gained("untouched"))
 
     def share(self, on_gpu: bool, total: str | None = None) -> float:
         """Of the growth that was measured. With `total`, only that part of its size counts."""
-        return min(self.size(on_gpu), self.gained(total or "size")) / self.measured
+        return min(self.size(on_gpu), self.gained(total or "size") + self.filled) / self.measured
 
     def retained_share(self, total: str = "size") -> float | None:
         """How much of what it gained is kept by nothing else. None if that was not tested."""
@@ -59,9 +63,8 @@ class Suspect(NamedTuple):
 
 def rise_of(curve: Curve, layer: str, until: float) -> Rise:
     """Without each step's temporaries, which many readings catch."""
-    seconds, values = map(np.asarray, curve.readings(layer, by_time=True))
-    scale = layers.BYTES_PER_OBJECT if layer == layers.OBJECTS else 1
-    seconds, values = seconds[seconds <= until], values[seconds <= until] * scale
+    seconds, values = map(np.asarray, curve.sizes(layer, by_time=True))
+    seconds, values = seconds[seconds <= until], values[seconds <= until]
     floor = np.minimum.accumulate(values[::-1])[::-1]
 
     def rise(start: float, end: float) -> float:
@@ -139,4 +142,4 @@ def _keeps_growing(seen: list[Holder], looks: list[Look]) -> bool:
 def _has_more_things(holder: Holder) -> bool:
     before, after = holder.before, holder.after
     more = after.length > before.length or after.objects > before.objects or after.graph_nodes > before.graph_nodes
-    return more and before.objects > 0
+    return (more or after.untouched < before.untouched) and before.objects > 0

@@ -35,7 +35,7 @@ def deciding_part(parts: Sequence[PartVerdict], measurements: Sequence[Measureme
 def counts(part: PartVerdict) -> bool:
     """Whether its verdict can be the whole command's."""
     verdict, growth = part.verdict, part.verdict.growth_bytes or 0
-    if part.role == "main" or verdict.descriptors:
+    if part.role == "main" or verdict.other_leak:
         return True
     if part.loads or verdict.label not in ("leak", "inconclusive"):
         return False

@@ -35,6 +35,7 @@ class LayerTrend(NamedTuple):
     layer: str
     shape: Shape
     caveat: Caveat | None = None
+    room: float | None = None  # bytes that are left in the buffer that it is filling
 
     @property
     def sharp(self) -> bool:
@@ -54,9 +55,8 @@ def bytes_by_step(measurement: Measurement, layer: str, highs: bool = False) -> 
     """Without start-up, which the timer sees as step 0, or what follows the last step."""
     curve = curve_of(measurement, layer)
     last = measurement.steps - (curve is measurement.timeline)
-    scale = layers.BYTES_PER_OBJECT if layer == layers.OBJECTS else 1
-    rows = [row for row in zip(*curve.readings(layer, highs=highs), strict=True) if 1 <= row[0] <= last]
-    return [step for step, _ in rows], [value * scale for _, value in rows]
+    rows = [row for row in zip(*curve.sizes(layer, highs=highs), strict=True) if 1 <= row[0] <= last]
+    return [step for step, _ in rows], [value for _, value in rows]
 
 
 def rise_between(measurement: Measurement, layer: str, first: float, last: float) -> float | None:
@@ -70,8 +70,9 @@ def rise(measurement: Measurement, layer: str, shape: Shape) -> float | None:
 
 
 def freed_by(measurement: Measurement, action: str, layer: str) -> float | None:
-    scale = layers.BYTES_PER_OBJECT if layer == layers.OBJECTS else 1
-    return next((r.freed[layer] * scale for r in measurement.releases if r.action == action and layer in r.freed), None)
+    column, scale = layers.in_bytes(layer, measurement.samples.layers)
+    freed = (release.freed for release in measurement.releases if release.action == action)
+    return next((each[column] * scale for each in freed if column in each), None)
 
 
 def read_in_mid_step(measurement: Measurement, layer: str) -> bool:

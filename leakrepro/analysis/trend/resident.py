@@ -16,7 +16,7 @@ from leakrepro.analysis.trend.readings import (
 )
 from leakrepro.analysis.trend.shape import Shape, Trend, find_shape
 from leakrepro.record import layers
-from leakrepro.record.model import Measurement
+from leakrepro.record.model import MappingGrowth, Measurement
 
 
 def examine_resident(
@@ -88,12 +88,29 @@ def _after_a_pause(measurement: Measurement, layer: str, shape: Shape) -> Shape:
 
 
 def _unless_reserved(measurement: Measurement, finding: LayerTrend) -> LayerTrend:
-    """Filling a buffer that was allocated up front raises resident memory, but cannot go on for ever."""
-    mapped = rise(measurement, layers.MAPPED, finding.shape)
-    private = rise(measurement, layers.ANON, finding.shape) or 0
-    in_this_process = finding.layer in (layers.ANON, layers.TREE) and private > th.MOST * finding.shape.growth
-    if not in_this_process or mapped is None or mapped > th.SOME * finding.shape.growth:
+    """Resident memory can grow with no new address space: in a buffer, which ends, or an allocator's pool."""
+    shape, mapped = finding.shape, rise(measurement, layers.MAPPED, finding.shape)
+    private = rise(measurement, layers.ANON, shape) or 0
+    in_this_process = finding.layer in (layers.ANON, layers.TREE) and private > th.MOST * shape.growth
+    if not in_this_process or mapped is None or mapped > th.SOME * shape.growth:
         return finding
-    return (
-        as_flat(finding) if finding.shape.growth < th.RESIDENT.jump else finding._replace(caveat=Caveat.FILLS_RESERVED)
-    )
+    samples = measurement.samples
+    during = [
+        each for each in measurement.mappings if each.seconds > np.interp(shape.start, samples.step, samples.seconds)
+    ]
+    # The first may reach back to before the growth.
+    pooled, filled = (sum(getattr(each, where) for each in during[1:] or during) for where in ("pooled", "filled"))
+    if shape.growth >= th.RESIDENT.sustained and max(pooled, filled) >= th.LITTLE * shape.growth:
+        if pooled > filled:
+            return finding
+        # TensorFlow takes its pool from malloc, so that looks like a buffer.
+        if "tensorflow" not in measurement.versions and layers.LIVE in samples.layers:
+            return finding._replace(caveat=None, room=_room_left(measurement, during))
+    return as_flat(finding) if shape.growth < th.RESIDENT.jump else finding._replace(caveat=Caveat.FILLS_RESERVED)
+
+
+def _room_left(measurement: Measurement, readings: list[MappingGrowth]) -> float:
+    """At the end of the run."""
+    last = [each for each in readings if each.filled > 0][-1]
+    seconds, sizes = measurement.samples.readings(layers.ANON, by_time=True)
+    return max(0.0, last.unfilled - (sizes[-1] - float(np.interp(last.seconds, seconds, sizes))))

@@ -9,9 +9,9 @@ import numpy as np
 
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.trend.axis import TICK_SECONDS, Axis, on_axis
-from leakrepro.analysis.trend.descriptors import find_descriptor_leak
 from leakrepro.analysis.trend.envelope import never_returned
 from leakrepro.analysis.trend.examine import examine, judged_layers
+from leakrepro.analysis.trend.handles import find_descriptor_leak, find_thread_leak
 from leakrepro.analysis.trend.readings import LayerTrend, bytes_by_step
 from leakrepro.analysis.trend.shape import Trend
 from leakrepro.record import layers
@@ -29,7 +29,8 @@ class Ground(Enum):
     RAN_OUT_WITHOUT_GROWTH = auto()
     RAN_OUT_WITH_SMALL_LEAK = auto()
     FAILED_EARLY = auto()
-    DESCRIPTORS = auto()
+    OTHER_LEAK = auto()
+    FILLING = auto()
 
 
 @dataclass
@@ -43,6 +44,10 @@ class Assessment:
     verdict: Verdict
     ground: Ground = Ground.TREND
     deciding: LayerTrend | None = None
+
+    @property
+    def is_still_growing(self) -> bool:
+        return self.deciding is not None and self.deciding.shape.trend not in (Trend.STOPPED, Trend.FLAT)
 
 
 def assess(measurement: Measurement, device: Device = "cpu") -> Assessment:
@@ -60,17 +65,45 @@ def assess(measurement: Measurement, device: Device = "cpu") -> Assessment:
     if axis.by_time:
         found.verdict = _in_seconds(found.verdict, axis)
     if device == "cpu" and found.verdict.label != "oversized":
-        _add_descriptors(found)
+        _add_other_leaks(found)
     return found
 
 
-def _add_descriptors(found: Assessment) -> None:
-    """A leak of descriptors is a leak, whatever the memory does."""
+def _add_other_leaks(found: Assessment) -> None:
+    """A leak of descriptors or threads is a leak, whatever the memory does."""
     verdict = found.verdict
     verdict.descriptors = find_descriptor_leak(found.measurement, found.axis)
-    if verdict.descriptors and verdict.label != "leak":
-        verdict.label, verdict.follows, found.ground = "leak", [], Ground.DESCRIPTORS
+    verdict.threads = find_thread_leak(found.measurement, found.axis)
+    if verdict.other_leak and verdict.label != "leak":
+        verdict.label, verdict.follows, found.ground = "leak", [], Ground.OTHER_LEAK
         verdict.growth_steps = verdict.growth_seconds = verdict.growth_bytes = verdict.suggested_steps = None
+        verdict.bound_bytes = verdict.limit_bytes = None
+
+
+def set_bound(found: Assessment, bound: float) -> None:
+    """It is no leak, as it stops there. The time left still matters if it will not get that far."""
+    verdict = found.verdict
+    verdict.label, verdict.suggested_steps = "plateau", None
+    if found.measurement.exhausted != found.device and not found.axis.by_time:
+        _add_time_left(found.measurement, found.device, verdict, found.trends)
+    _note_bound(found, bound)
+
+
+def _note_bound(found: Assessment, bound: float) -> None:
+    verdict, limit = found.verdict, _limit_of(found.measurement, found.device)
+    verdict.bound_bytes, verdict.limit_bytes = round(bound), limit if limit and bound > limit else None
+    if verdict.limit_bytes is None:
+        verdict.steps_to_limit = verdict.seconds_to_limit = None
+
+
+def _add_known_end(found: Assessment) -> None:
+    """A leak that follows a counter ends with it. It stays a leak, since it keeps what is no longer needed."""
+    measurement, held = found.measurement, _held_at_the_end(found.measurement, found.device)
+    for follows in found.verdict.follows:
+        if follows.counter in measurement.counter_limits and held is not None:
+            left = measurement.counter_limits[follows.counter] - measurement.samples.counts(follows.counter)[1][-1]
+            _note_bound(found, held + max(0, left) * follows.bytes_each)
+            return
 
 
 def _judge_trends(found: Assessment) -> None:
@@ -82,10 +115,14 @@ def _judge_trends(found: Assessment) -> None:
     if verdict.label != "stable":
         verdict.growth_steps, verdict.growth_bytes = (shape.start, shape.end), round(shape.growth)
         verdict.follows = _followed_counters(measurement, trend)
-    if measurement.exhausted == found.device:
+    if trend.room is not None:
+        found.ground = Ground.FILLING
+        set_bound(found, bytes_by_step(measurement, layers.ANON)[1][-1] + trend.room)
+    elif measurement.exhausted == found.device:
         _after_exhaustion(found, trend)
     elif verdict.label == "leak":
         _add_time_left(measurement, found.device, verdict, found.trends)
+        _add_known_end(found)
 
 
 def _in_seconds(verdict: Verdict, axis: Axis) -> Verdict:
@@ -113,7 +150,7 @@ def _weigh(findings: list[LayerTrend]) -> tuple[Label, LayerTrend]:
     def size(finding: LayerTrend) -> float:
         return finding.shape.growth * (th.SHARP_WEIGHT if finding.sharp else 1)
 
-    if leaks := [f for f in findings if f.shape.trend is Trend.GROWING and not f.caveat]:
+    if leaks := [f for f in findings if f.shape.trend is Trend.GROWING and not f.caveat and f.room is None]:
         clearest = max(leaks, key=pace)
         # A small, clean leak can show that a far larger, noisy rise is one too, and then that is the rate to give.
         masked = [
@@ -124,8 +161,8 @@ def _weigh(findings: list[LayerTrend]) -> tuple[Label, LayerTrend]:
         return "leak", next((f for f in masked if f.shape.start <= th.SOME * f.shape.end + 1), clearest)
     if doubts := [f for f in findings if f.shape.trend.unsettled or f.caveat]:
         return "inconclusive", max(doubts, key=size)
-    if plateaus := [f for f in findings if f.shape.trend is Trend.STOPPED]:
-        return "plateau", max(plateaus, key=size)
+    if plateaus := [f for f in findings if f.shape.trend is Trend.STOPPED or f.room is not None]:
+        return "plateau", max(plateaus, key=lambda f: (f.room is not None, size(f)))
     return "stable", min(findings, key=lambda f: f.layer == layers.OBJECTS)  # which alone would prove little
 
 
@@ -180,19 +217,24 @@ def _judge_short_run(found: Assessment) -> None:
             verdict.growth_steps, verdict.growth_bytes = (int(at[0]), int(at[-1])), round(values[-1] - values[0])
 
 
+def _limit_of(measurement: Measurement, device: Device) -> int | None:
+    if device == "cpu":
+        return measurement.settings.memory_limit_bytes
+    gpus = measurement.machine.gpus
+    return gpus[0].total_bytes if len(gpus) == 1 else None  # one device fills first, and which is unknown
+
+
+def _held_at_the_end(measurement: Measurement, device: Device) -> float | None:
+    """At its highest, since that is where a limit is met."""
+    on_gpu = [layers.GPU_DEVICE, layers.GPU_PROCESS, layers.GPU_RESERVED, layers.GPU_ALLOCATED]
+    held = on_gpu if device == "gpu" else [layers.TREE, layers.ANON]
+    highs = [bytes_by_step(measurement, layer, highs=True)[1] for layer in held]
+    return max((max(each[-max(1, int(len(each) * th.TAIL_SHARES[-1])) :]) for each in highs if each), default=None)
+
+
 def _add_time_left(measurement: Measurement, device: Device, verdict: Verdict, findings: list[LayerTrend]) -> None:
-    if device == "gpu":
-        # One device fills first, and which is unknown, so this is only sound with one.
-        gpus = measurement.machine.gpus
-        limit = gpus[0].total_bytes if len(gpus) == 1 else None
-        held_layers = [layers.GPU_DEVICE, layers.GPU_PROCESS, layers.GPU_RESERVED, layers.GPU_ALLOCATED]
-    else:
-        limit, held_layers = measurement.settings.memory_limit_bytes, [layers.TREE, layers.ANON]
-    # The limit is met at a high, and by the layer that grows fastest.
-    highs = [bytes_by_step(measurement, layer, highs=True)[1] for layer in held_layers]
-    held = max(
-        (max(values[-max(1, int(len(values) * th.TAIL_SHARES[-1])) :]) for values in highs if values), default=None
-    )
+    """By the layer that grows fastest."""
+    limit, held = _limit_of(measurement, device), _held_at_the_end(measurement, device)
     rising = (f for f in findings if f.shape.trend is Trend.GROWING or f.shape.trend.unsettled)
     rate = max([verdict.bytes_per_step or 0, *(f.shape.rate.low for f in rising if not f.caveat)])
     if limit is None or held is None or rate <= 0:

@@ -27,6 +27,9 @@ def curve_breaches(check: Check, record: Record) -> Iterator[Breach]:
         limit = record.settings.memory_limit_bytes if record.exhausted == "cpu" else None
         message = f"{record.ending.rstrip('.')}. {verdict.reason}"
         yield Breach(rule="memory-limit", limit=limit, observed=record.peak_bytes, message=message, marginal=False)
+    elif verdict.label == "plateau" and verdict.limit_bytes and check.expect in _FITS:
+        limit, bound = verdict.limit_bytes, verdict.bound_bytes
+        yield Breach(rule="memory-limit", limit=limit, observed=bound, message=verdict.reason, marginal=False)
     elif fails_for_lack_of_files(check, record) and verdict.descriptors:
         message = f"It ran out of open files, leaking {verdict.descriptors.pace}. {record.ending}"
         yield Breach(rule="expect", limit=check.expect, observed=verdict.label, message=message, marginal=False)

@@ -167,7 +167,7 @@ class Trial:
             self._notes.append(_not_compared(changes))
         breaches = [each.breach for each in found]
         within_growth = self._check.max_growth and [b.rule for b in breaches] == ["expect"]
-        if self._check.expect == NO_LEAK and within_growth and not found[-1].run.record.verdict.descriptors:
+        if self._check.expect == NO_LEAK and within_growth and not found[-1].run.record.verdict.other_leak:
             self._notes.append('It is within max-growth. To allow a leak that small, set expect to "any".')
         return self._result("failed", " ".join(breach.message for breach in breaches), found[-1].run, breaches)
 

@@ -1,6 +1,13 @@
 from __future__ import annotations
 
+import collections
+import contextlib
 from typing import Any, Callable, Mapping, NamedTuple
+
+from .. import cpython
+from ..files import Origin, is_foundation, origin_of
+
+MAX_ORIGINS = 20  # between two readings
 
 Tick = Callable[[str], None]  # told what kind of step has ended
 StepHook = Callable[[Any, Tick], None]  # given a module as soon as it is imported
@@ -15,6 +22,7 @@ class Buffer(NamedTuple):
     sharers: int
     on_gpu: bool
     keeps_file_open: bool = False
+    data: int = 0  # where its bytes are, if that is in the process's own memory
 
 
 class Framework:
@@ -31,6 +39,19 @@ class Framework:
     def __init__(self, module: Any) -> None:
         self.module = module
         self.subjects: dict[str, str] = {}  # counter -> the function that last moved it
+        self.last_compiled: collections.deque[str] = collections.deque(maxlen=8)
+        self.origins: dict[str, dict[tuple[Origin, str], int]] = {}  # and how often it moved at each place
+
+    def note_compiling(self, counter: str, function: str) -> None:
+        """In the thread that compiles. The framework's own lines are not where to look."""
+        self.subjects[counter] = function
+        self.last_compiled.append(function.rpartition("(")[2].rstrip(")"))  # JAX says jit(name)
+        with contextlib.suppress(RecursionError):
+            at, library = origin_of(cpython.own_stack())
+            place = Origin(at, None if library is None or is_foundation(library[0]) else library), function
+            counts = self.origins.setdefault(counter, {})
+            if place in counts or len(counts) < MAX_ORIGINS:
+                counts[place] = counts.get(place, 0) + 1
 
     def control(self, seed: int, threads: int) -> None:
         """Set what environment variables cannot."""

@@ -29,7 +29,9 @@ class Jax(Framework):
         counter = _COUNTED_EVENTS.get(event)
         if counter:
             self._counts[counter] += 1
-            if "fun_name" in details:
+            if counter == "compilations":
+                self.note_compiling(counter, details.get("fun_name", ""))
+            elif "fun_name" in details:
                 self.subjects[counter] = details["fun_name"]
 
     def _started(self) -> bool:

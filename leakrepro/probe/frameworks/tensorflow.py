@@ -37,7 +37,7 @@ class TensorFlow(Framework):
             if self._tracing:  # a loop body or a nested function
                 return trace(name, *args, **kwargs)
             self._counts["traces"] += 1
-            self.subjects["traces"] = name
+            self.note_compiling("traces", name)
             self._tracing = True
             try:
                 return trace(name, *args, **kwargs)

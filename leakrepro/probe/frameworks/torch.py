@@ -12,8 +12,16 @@ from ..imports import when_imported
 from ..objects import attributes_of, is_a
 from .base import Buffer, Framework, Tick
 
-# After this many steps by other optimizers, the one that was being counted is taken to have retired.
+# After this many passes in which only other optimizers step, the one that was being counted is taken to have retired.
 _HANDOVER = 10
+
+
+def _current_pass() -> object:
+    """Differs once the model has run again. With an optimizer for each parameter, many of them step in one pass."""
+    core: Any = sys.modules["torch._C"]
+    backward = core._current_graph_task_id() if hasattr(core, "_current_graph_task_id") else -1
+    count_nodes = getattr(core._autograd, "_get_sequence_nr", object)  # since 2.1
+    return ("backward", backward) if backward >= 0 else count_nodes()
 
 
 def _hook_optimizers(module: Any, tick: Tick) -> None:
@@ -21,19 +29,21 @@ def _hook_optimizers(module: Any, tick: Tick) -> None:
     if not hasattr(module, "register_optimizer_step_post_hook"):  # since 2.0
         return
     leader: Callable[[], Any] = type(None)
-    passed_over = 0
+    passed_over: list[object] = []
 
     def after_step(optimizer: Any, *_: Any) -> None:
-        nonlocal leader, passed_over
+        nonlocal leader
         compiler = sys.modules.get("torch.compiler")
         if compiler is not None and hasattr(compiler, "is_compiling") and compiler.is_compiling():
             return
         if leader() is not optimizer:
-            passed_over += 1
-            if leader() is not None and passed_over < _HANDOVER:
+            current = _current_pass()
+            if current not in passed_over:
+                passed_over.append(current)
+            if leader() is not None and len(passed_over) < _HANDOVER:
                 return
             leader = weakref.ref(optimizer)
-        passed_over = 0
+        passed_over.clear()
         tick("optimizer")
 
     module.register_optimizer_step_post_hook(after_step)
@@ -111,7 +121,11 @@ class Torch(Framework):
         users = torch._C._storage_Use_Count(storage._cdata) if hasattr(torch._C, "_storage_Use_Count") else 2
         sharers = users - 1 - field_of(array, "_is_view")()  # not `storage` itself, nor the view's base
         in_file = device == "cpu" and storage.is_shared()
-        return Buffer(storage._cdata, 0 if device == "meta" else size, shown, max(1, sharers), device != "cpu", in_file)
+        # Unlike data_ptr(), this does not copy a storage that is shared lazily. One from a file is not resizable.
+        is_own = device == "cpu" and hasattr(torch._C, "_data_address") and not in_file and storage.resizable()
+        data = torch._C._data_address(array) if is_own else 0
+        size = 0 if device == "meta" else size
+        return Buffer(storage._cdata, size, shown, max(1, sharers), device != "cpu", in_file, data)
 
 
 def undisturbed() -> ContextManager[Any]:

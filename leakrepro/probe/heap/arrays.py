@@ -6,16 +6,19 @@ import _socket
 import contextlib
 import io
 import math
+import mmap
 import sys
 from typing import Any
 
-from ..frameworks import FRAMEWORKS
+from .. import linux
+from ..frameworks import FRAMEWORKS, torch
 from ..frameworks.base import Buffer
 from ..objects import bases_of, is_a, module_of, name_of
 
 # What a framework allocates besides the data. Rough, but it is all that a scalar or an emptied graph costs.
 TENSOR_BYTES = 400
 GRAPH_NODE_BYTES = 650
+SMALLEST_RESERVED = 1 << 20  # a smaller array is not asked how much of it has been written to
 FILES = (io.FileIO, _socket.socket)
 _FAMILIES = {
     ("numpy", "ndarray"): "numpy",
@@ -46,6 +49,28 @@ def buffer_of(array: Any, family: str) -> Buffer | None:
         return Buffer(0, size, size, 1, False)
     except Exception:
         return None
+
+
+def untouched(address: int, size: int) -> int:
+    return linux.untouched_bytes(address, size) if address and size >= SMALLEST_RESERVED else 0
+
+
+def untouched_in_numpy(array: Any, size: int) -> int:
+    return untouched(numpy_field(array, "__array_interface__")["data"][0], size) if size >= SMALLEST_RESERVED else 0
+
+
+def mapped_size(mapping: Any) -> int:
+    return 0 if vars(mmap.mmap)["closed"].__get__(mapping) else mmap.mmap.__len__(mapping)
+
+
+def shape_of(array: Any, family: str) -> str:
+    """Such as float32[8, 64]."""
+    field = numpy_field if family == "numpy" else torch.field_of if family == "torch" else getattr
+    try:
+        dtype = field(array, "dtype")
+        return f"{getattr(dtype, 'name', None) or str(dtype).rpartition('.')[2]}{list(map(int, field(array, 'shape')))}"
+    except Exception:
+        return str(name_of(type(array)))
 
 
 def is_open(file: Any) -> bool:

@@ -7,58 +7,45 @@ import contextvars
 import gc
 import mmap
 import sys
-import types
-from typing import Any, Callable, Dict, NamedTuple, Sequence, Tuple
+from typing import Any, Callable, Sequence
 
 from .. import files
 from ..channel import plain_text
 from ..frameworks import torch
 from ..frameworks.base import Buffer
-from ..objects import (
-    Edge,
-    bases_of,
-    closure_of,
-    collection_base,
-    edges_from,
-    flags_of,
-    is_a,
-    length_of,
-    members_of,
-    module_of,
-    name_of,
-)
+from ..objects import Edge, closure_of, edges_from, length_of, members_of, module_of, name_of
 from . import arrays, roots
-from .sampling import SAMPLE, find_unshared, sample, weighed
+from .kinds import Kind, classify
+from .nodes import (
+    ARRAYS,
+    BUFFERS,
+    BYTES,
+    DESCRIPTORS,
+    GPU_BYTES,
+    GRAPH_BYTES,
+    GRAPH_NODES,
+    MAPPED,
+    OBJECTS,
+    OPAQUE,
+    SHOWN,
+    TOTALS,
+    UNTOUCHED,
+    Node,
+    summed,
+)
+from .sampling import SAMPLE, WIDEST, find_unshared, sample, thinned, weighed
 
-# `buffers` is the part of `bytes` that is arrays' data, and `shown` how much of that those arrays use.
-# `opaque` counts objects of extension types, which may keep any amount out of sight.
-TOTALS = (
-    "bytes", "gpu_bytes", "objects", "arrays", "buffers", "shown", "graph_nodes", "graph_bytes", "opaque",
-    "descriptors",
-)  # fmt: skip
-BYTES, GPU_BYTES, OBJECTS, ARRAYS, BUFFERS, SHOWN, GRAPH_NODES, GRAPH_BYTES, OPAQUE, DESCRIPTORS = range(len(TOTALS))
-
-# Totals, length, type name, and the larger children. Plain tuples, so that marshal can store them.
-Node = Tuple[Tuple[float, ...], int, str, Dict[Edge, Any]]
-
-MAX_DEPTH = 16
+MAX_DEPTH = 48
 MAX_NAMED_ITEMS = 32
+MOST_EXAMINED = 8  # entries of a longer collection, whose parts stand for those of all
 MAX_GRAPH_NODES = 30_000
-MAX_OBJECTS = 4_000_000
+MAX_OWN_OBJECTS, MAX_OBJECTS = 1_000_000, 4_000_000  # to visit, without the libraries' and with them
+WIDEST_VISIT = 2000  # in a large heap: paths of one length that are told apart
+LONGEST_CHAIN = 100_000  # and links that are followed, since a chain cannot be sampled
 MAX_EXTENSIONS = 20
 _VISITS_BETWEEN_CHECKS = 2000  # of the time
 SMALLEST_OWN, SMALLEST_LIBRARY = 1024, 16 * 1024  # paths that hold less are not remembered
-
-_HEADER_BYTES = 16
-_COLLECTED = 1 << 14  # a type's flag
-_ATOMS = (str, bytes, bytearray, int, float, complex, bool, range, object, type(None))
-_NEVER_ENTERED = (types.ModuleType, types.CodeType, types.GetSetDescriptorType, types.MemberDescriptorType)
-_NATIVE_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
-# Their types keep nothing that __sizeof__ and the collector do not show.
-_TRANSPARENT = {
-    "_contextvars", "_thread", "array", "collections", "datetime", "decimal", "functools", "itertools", "numpy",
-    "re", "time", "typing", "types", "weakref",
-}  # fmt: skip
+_ALIGNMENT = 16
 
 
 class TooLarge(Exception):
@@ -67,13 +54,6 @@ class TooLarge(Exception):
 
 class Abandoned(Exception):
     """The walk was taking too long."""
-
-
-class _Kind(NamedTuple):
-    role: str  # "atom", "skip", "class", "function", "file", "plain", or an array's family
-    size: Callable[[Any], int]
-    collection: Any
-    opaque: bool
 
 
 class Seen:
@@ -98,39 +78,18 @@ class Seen:
         return region is not None and region[(address >> 5) & 0x1FFFF] == 1
 
 
-def _classify(kind: type) -> _Kind:
-    if bases_of(kind) is None:  # an extension that never finished making its type
-        return _Kind("skip", object.__sizeof__, None, False)
-    sizers = (members_of(base).get("__sizeof__") for base in bases_of(kind))
-    size = next(sizer for sizer in sizers if type(sizer) is types.MethodDescriptorType)
-    if any(kind is atom for atom in _ATOMS):
-        return _Kind("atom", size, None, False)
-    if issubclass(kind, _NEVER_ENTERED) or files.is_probe_file(roots.file_of(module_of(kind))):
-        return _Kind("skip", size, None, False)
-    if issubclass(kind, arrays.FILES):
-        return _Kind("file", size, None, False)
-    role = "class" if issubclass(kind, type) else "function" if kind is types.FunctionType else arrays.family_of(kind)
-    return _Kind(role or "plain", size, collection_base(kind), not role and any(map(_hides_memory, bases_of(kind))))
-
-
-def _hides_memory(kind: type) -> bool:
-    package = module_of(kind).partition(".")[0]
-    if package == "builtins":  # also where extension types that name no module appear
-        return not flags_of(kind) & _COLLECTED and not any(kind is atom for atom in _ATOMS) and kind is not type(...)
-    members = members_of(kind)
-    native = type(members.get("__new__")) is types.BuiltinFunctionType or any(
-        is_a(member, _NATIVE_METHODS) and member.__objclass__ is kind for member in list(members.values())
-    )
-    return native and package not in _TRANSPARENT
-
-
 class Census:
-    def __init__(self, is_late: Callable[[], bool], modules: list[tuple[roots.Root, dict[str, Any]]]) -> None:
-        self._is_late = is_late
+    def __init__(
+        self, is_late: Callable[[], bool], modules: list[tuple[roots.Root, dict[str, Any]]], is_large: bool
+    ) -> None:
+        """In a heap that `is_large`, wide structures are sampled too, and not only long collections."""
+        self._is_late, self.is_large = is_late, is_large
+        self.has_cut_chain = False
+        self.shapes: collections.Counter[str] | None = None  # of the arrays that it meets, if set
         self.seen = Seen()
         self.extensions: dict[str, str] = {}  # the user's variables that are of an extension type, and that type
         self.totals = [0.0] * len(TOTALS)
-        self._kinds: dict[int, _Kind] = {}
+        self._kinds: dict[int, Kind] = {}
         self._own_classes: dict[str, bool] = {}
         self._graph_nodes: set[Any] = set()  # their wrappers are made on demand, so ids alone would repeat
         self._unshared: set[int] = set()
@@ -144,7 +103,7 @@ class Census:
 
     def fresh(self) -> Census:
         """One that has seen nothing yet."""
-        return Census(self._is_late, self._modules)
+        return Census(self._is_late, self._modules, self.is_large)
 
     def of_script(self, running: roots.Running) -> dict[Any, Node]:
         """What the user's modules and the running functions reach. Older variables come first, and get the blame."""
@@ -171,7 +130,7 @@ class Census:
 
     def role_of(self, thing: Any) -> str:
         if id(type(thing)) not in self._kinds:
-            self._kinds[id(type(thing))] = _classify(type(thing))
+            self._kinds[id(type(thing))] = classify(type(thing))
         return self._kinds[id(type(thing))].role
 
     def _note_extensions(self, named: list[tuple[str, Any]]) -> None:
@@ -187,7 +146,7 @@ class Census:
             named = [(name, value) for name, value in list(variables.items()) if self._claimed([value])]
             if not self._in_libraries and files.is_user_file(root.file):
                 self._note_extensions(named)
-            nodes = {("key", name): self._visit(value, 1) for name, value in named if type(name) is str}
+            nodes = {("key", name): self._visit(value, 1, 1) for name, value in named if type(name) is str}
             children = {edge: node for edge, node in nodes.items() if node}
             if children:
                 found[tuple(root)] = self._since(before), 0, "", children
@@ -201,14 +160,14 @@ class Census:
         for thing in things:
             kind = kinds.get(id(type(thing)))
             if kind is None:
-                kind = kinds[id(type(thing))] = _classify(type(thing))
+                kind = kinds[id(type(thing))] = classify(type(thing))
             role = kind[0]
             if role != "skip" and (role != "class" or self._enters_class(thing)) and claim(id(thing)):
                 claimed.append(thing)
         self._visits += len(things)
         if self._visits > self._next_check:
             self._next_check = self._visits + _VISITS_BETWEEN_CHECKS
-            if self._visits > MAX_OBJECTS:
+            if self._visits > (MAX_OBJECTS if self._in_libraries or self.is_large else MAX_OWN_OBJECTS):
                 raise TooLarge
             if self._is_late():
                 raise Abandoned
@@ -222,25 +181,28 @@ class Census:
             self._own_classes[module] = roots.is_own_module(module)
         return self._own_classes[module]
 
-    def _visit(self, thing: Any, depth: int) -> Node | None:
-        """None if too little lies under it to remember."""
+    def _visit(self, thing: Any, depth: int, breadth: int) -> Node | None:
+        """None if too little lies under it to remember. `breadth` is about how many paths are as long as this."""
         totals = self.totals
         before = tuple(totals)
         inside, stride = self._open(thing, 1.0)
         nodes = []
+        children: dict[Edge, Node] = {}
         if inside:
             kind = self._kinds[id(type(thing))]
             most = 0 if kind.role == "numpy" else 2 * SAMPLE if kind.collection in (None, dict) else MAX_NAMED_ITEMS
-            if stride > 1 or len(inside) > most or depth >= MAX_DEPTH:
-                self._sweep(weighed(inside, stride, self._unshared))
+            wider = breadth * (length_of(thing) or 1) if self.is_large else breadth
+            if depth >= MAX_DEPTH or not most or (kind.collection is None and len(inside) > most):
+                self._sweep(weighed(inside, stride, self._unshared), breadth)
+            elif stride > 1 or len(inside) > most or wider > max(breadth, WIDEST_VISIT):
+                children = self._visit_many(weighed(inside, stride, self._unshared), depth, breadth)
             else:
                 for child in inside:
-                    node = self._visit(child, depth + 1)
+                    node = self._visit(child, depth + 1, wider)
                     if node:
                         nodes.append((child, node))
         if totals[BYTES] + totals[GPU_BYTES] - before[BYTES] - before[GPU_BYTES] < self._smallest:
             return None
-        children: dict[Edge, Node] = {}
         edges = edges_from(thing) if nodes else {}
         for child, node in nodes:
             edge = edges.get(id(child)) or ("inner", node[2])
@@ -250,19 +212,42 @@ class Census:
                 children.setdefault(edge, node)
         return self._since(before), length_of(thing) or 0, name_of(type(thing)), children
 
-    def _sweep(self, pending: list[tuple[Any, float]]) -> None:
+    def _visit_many(self, entries: list[tuple[Any, float]], depth: int, breadth: int) -> dict[Edge, Node]:
+        """The entries of a long collection share one path, whose parts are told from the last few of them."""
+        kind = type(entries[-1][0])
+        alike = [index for index, (entry, _) in enumerate(entries) if type(entry) is kind]
+        if self._kinds[id(kind)].role != "plain" or len(alike) < 2 * MOST_EXAMINED or breadth > MAX_NAMED_ITEMS:
+            self._sweep(entries, breadth)
+            return {}
+        whole = sum(entries[index][1] for index in alike)
+        examined = [entries.pop(index)[0] for index in reversed(alike[-MOST_EXAMINED:])]
+        nodes = [node for node in (self._visit(entry, depth + 1, breadth * len(alike)) for entry in examined) if node]
+        # Each of those was counted once, so the others stand for the rest.
+        others = sum(weight for entry, weight in entries if type(entry) is kind)
+        scale = (whole - MOST_EXAMINED) / others
+        self._sweep([(entry, weight * scale if type(entry) is kind else weight) for entry, weight in entries], breadth)
+        return {("each", name_of(kind)): summed(nodes, whole / MOST_EXAMINED)} if nodes else {}
+
+    def _sweep(self, pending: list[tuple[Any, float]], breadth: int = 1) -> None:
+        """Level by level, so that a level can be sampled."""
+        levels = 0
         while pending:
-            thing, weight = pending.pop()
-            inside, stride = self._open(thing, weight)
-            if inside:
-                pending += weighed(inside, weight * stride, self._unshared)
+            level, pending = thinned(pending, WIDEST // breadth) if self.is_large else pending, []
+            for thing, weight in level:
+                inside, stride = self._open(thing, weight)
+                if inside:
+                    pending += weighed(inside, weight * stride, self._unshared)
+            levels += 1
+            if self.is_large and levels > LONGEST_CHAIN:
+                self.has_cut_chain = True
+                return
 
     def _open(self, thing: Any, weight: float) -> tuple[list[Any], float]:
         """Count it. Returns what it newly leads to, and how many each of those stands for."""
-        role, size, collection, opaque = self._kinds[id(type(thing))]
+        role, size, header, collection, opaque = self._kinds[id(type(thing))]
         totals = self.totals
         totals[OBJECTS] += weight
-        totals[BYTES] += weight * (size(thing) + _HEADER_BYTES)
+        totals[BYTES] += weight * ((size(thing) + header + _ALIGNMENT - 1) & -_ALIGNMENT)
         if role == "atom":
             return [], 1
         totals[OPAQUE] += weight * opaque
@@ -285,6 +270,8 @@ class Census:
                 inside = list((members_of(thing) or {}).values())  # an extension may never have finished making it
             elif role == "file":
                 totals[DESCRIPTORS] += weight * arrays.is_open(thing)
+            elif role == "mmap":
+                totals[MAPPED] += weight * arrays.mapped_size(thing)
             elif role != "plain":
                 self._count_array(thing, role, weight)
         return self._claimed(inside), 1
@@ -293,6 +280,8 @@ class Census:
         totals, base, size = self.totals, arrays.numpy_field(array, "base"), arrays.numpy_field(array, "nbytes")
         totals[ARRAYS] += weight
         totals[SHOWN] += weight * size
+        if self.shapes is not None:
+            self.shapes[arrays.shape_of(array, "numpy")] += 1
         if base is not None:
             inside = self._claimed([base])
             if inside and self._kinds[id(type(base))].role == "numpy":  # reached only through this view
@@ -302,6 +291,7 @@ class Census:
                 totals[SHOWN] -= share * arrays.numpy_field(inside[0], "nbytes")
             return inside, 1
         totals[BUFFERS] += weight * size
+        totals[UNTOUCHED] += weight * arrays.untouched_in_numpy(array, size)
         if arrays.numpy_field(array, "dtype").kind != "O":
             return [], 1
         stride = arrays.numpy_field(array, "size") // SAMPLE | 1
@@ -313,6 +303,8 @@ class Census:
         totals, buffer = self.totals, arrays.buffer_of(array, family)
         totals[ARRAYS] += weight
         totals[BYTES] += weight * arrays.TENSOR_BYTES
+        if self.shapes is not None:
+            self.shapes[arrays.shape_of(array, family)] += 1
         if buffer is None:
             totals[OPAQUE] += weight
         else:
@@ -328,6 +320,7 @@ class Census:
         copies = max(1.0, weight / buffer.sharers)
         size = buffer.size * copies
         self.totals[DESCRIPTORS] += copies * buffer.keeps_file_open
+        self.totals[UNTOUCHED] += copies * arrays.untouched(buffer.data, buffer.size)
         self.totals[GPU_BYTES if buffer.on_gpu else BYTES] += size
         return size
 

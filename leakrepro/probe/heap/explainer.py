@@ -10,18 +10,17 @@ from types import FrameType
 from typing import Any, Callable, Sequence
 
 from .. import cpython, files
+from ..closing import GrowthCheck
 from ..frameworks.torch import undisturbed
 from ..sampler import Sampler
 from . import roots
 from .census import Abandoned, TooLarge
-from .schedule import NOTICEABLE, Budget, Gauge, Schedule
+from .following import Following
+from .schedule import Gauge, Schedule
 from .snapshots import Occasion, Snapshots
-from .tracer import Tracer, Watch
 
 POLL_SECONDS = 0.02
 OVERDUE_SECONDS = 0.5  # for the main thread to answer, before a snapshot is taken without it
-SLOW_STEP_PATIENCE = 8
-MOST_FREE_TRACES = 12
 STACK_ROOM = 100  # frames under the recursion limit, for the main thread to be asked anything
 LONGEST_SNAPSHOT_SECONDS = 30
 # Other threads run on during a snapshot, and may be waiting for the one that is held.
@@ -31,8 +30,8 @@ _THREADING = os.path.join(os.path.dirname(os.__file__), "threading.py")
 
 
 class Explainer:
-    def __init__(self, sampler: Sampler, limit: int | None, has_grown: Callable[[bool], bool]) -> None:
-        self._has_grown = has_grown
+    def __init__(self, sampler: Sampler, limit: int | None, growth: Callable[[], GrowthCheck]) -> None:
+        self._growth = growth
         self._channel, self._sampler, self._limit = sampler.channel, sampler, limit
         self._begin(is_forked=False)
 
@@ -43,15 +42,11 @@ class Explainer:
         self._asked_at: float | None = None  # if the main thread was asked for that hold, and did not offer it
         self._last: Sequence[FrameType] | None = None  # the pinned frames, once the last snapshot is asked for
         self._has_threads = False  # others that run the user's code
-        self._tracer: Tracer | None = None
-        self._traced_thread = self._main_thread
         self._gauge = Gauge(self._sampler)
         self._schedule = Schedule(self._limit)
         self.snapshots = Snapshots(self._sampler, self._gauge, self._schedule, is_forked)
-        self._tracing = Budget(0.03, 0.7)
+        self._following = Following(self._sampler, self.snapshots, self._schedule)
         self._in_other_threads: set[roots.Root] = set()  # at the last snapshot
-        self._traced: set[str] = set()  # suspects that some trace has watched
-        self._placed: dict[str, float] = {}  # when each suspect was last traced to a line, or found too small to be
 
     def after_fork(self) -> None:
         self.stop()
@@ -59,7 +54,7 @@ class Explainer:
 
     def stop(self) -> None:
         self.is_active = False
-        cpython.set_listener(cpython.LineListener())
+        self._following.stop()
         self._release()
 
     def _release(self, *then: Any) -> None:
@@ -133,8 +128,7 @@ class Explainer:
         is_importing, is_deep = files.is_importing(frames), len(frames) > sys.getrecursionlimit() - STACK_ROOM
         waits_for_threads = bool(frames) and frames[-1].f_code.co_filename == _THREADING
         del frames
-        if self._trace_is_over():
-            self._end_trace()
+        self._following.poll()
         if is_importing or self._last is not None or self._schedule.steps_are_coming() or not self._is_due():
             return
         self._has_threads = roots.has_user_threads(besides=self._main_thread)
@@ -154,9 +148,9 @@ class Explainer:
         then = []
         try:
             if self._last is not None or not files.is_importing(cpython.stack_of(hold.thread)):
-                self._end_trace()
+                self._following.end()
                 wanted = hold.context.run(self._snapshot, hold.thread, True)  # where its context variables are set
-                if wanted and self._begin_trace(hold):
+                if wanted and self.is_active and self._following.begin(hold, self._growth()):
                     then.append(cpython.start_following)
         finally:
             self.is_active = self.is_active and self._last is None
@@ -174,16 +168,16 @@ class Explainer:
             lost = 0 if is_still else taken - (time.thread_time() - worked)
             return taken > LONGEST_SNAPSHOT_SECONDS or lost > MOST_TIME_LOST_TO_THREADS or not self.is_active
 
-        pinned, is_last, has_grown = self._last or (), self._last is not None, self._has_grown(True)
+        pinned, is_last, has_grown = self._last or (), self._last is not None, self._growth().has_grown(True)
         running = roots.running_variables(thread, pinned, self._schedule.lasts, self._in_other_threads)
         if self._schedule.has_gone_further:
-            self._placed = {}
+            self._following.forget_lines()
         if not is_still:
             cpython.resume_collector()  # or the garbage of the threads that run on would pile up
         try:
             with undisturbed():
                 is_unexplained = self.snapshots.take(Occasion(running, is_late, is_still, is_last, has_grown))
-            return self._has_grown(False) and not is_last and (is_unexplained or self._has_unplaced_suspect())
+            return not is_last and self._following.is_wanted(self._growth(), is_unexplained)
         except Abandoned:
             self._sampler.warn("--explain gave up a snapshot that took too long, so it may have missed the holder.")
             return False
@@ -194,48 +188,3 @@ class Explainer:
             self._gauge.read()
             self._schedule.note_snapshot(self._gauge.resident)
             self._channel.send("paused", seconds=time.monotonic() - began)
-
-    # ---- Following lines, between snapshots ----
-
-    def _has_unplaced_suspect(self) -> bool:
-        """A holder can go on to grow on another line, so each is traced again whenever the run has tripled."""
-        age = self._schedule.age
-        names = (name for suspects in self.snapshots.suspects.values() for name, _ in suspects)
-        return any(age >= 3 * self._placed.get(name, 0) for name in names)
-
-    def _begin_trace(self, hold: cpython.Hold) -> bool:
-        suspects = [*self.snapshots.suspects["script"][:6], *self.snapshots.suspects["libraries"][:4]]
-        # A holder that is found late gets its one trace, even if the time for tracing was spent before it was known.
-        untraced = {name for name, grower in suspects if grower.is_worth_testing} - self._traced
-        is_affordable = self._tracing.has_room() or (untraced and len(self._traced) < MOST_FREE_TRACES)
-        if not (self.is_active and hold.is_waiting and is_affordable) or hold.is_traced_by_another:
-            return False
-        if not (cpython.can_read_other_threads() and cpython.can_be_followed(cpython.stack_of(hold.thread))):
-            return False
-        self._traced |= untraced
-        watches = [Watch(name, grower.root, grower.edges, grower.lengthens) for name, grower in suspects]
-        self._tracer = Tracer(watches, self.snapshots.compile_counts, self._gauge.native)
-        self._traced_thread = hold.thread
-        cpython.set_listener(self._tracer)
-        return True
-
-    def _trace_is_over(self) -> bool:
-        tracer = self._tracer
-        if tracer is None:
-            return False
-        patience = self._schedule.trace_seconds * (1 if tracer.seen_growing() else SLOW_STEP_PATIENCE)
-        return bool(tracer.ended) or time.monotonic() - tracer.began > patience
-
-    def _end_trace(self) -> None:
-        tracer, self._tracer = self._tracer, None
-        if tracer is None:
-            return
-        tracer.end()
-        self._tracing.spend(tracer.cost, tracer.cost)
-        threads = roots.has_user_threads(besides=self._traced_thread)
-        trace = {"lines": tracer.lines(), "calls": tracer.calls(), "threads": threads}
-        seen = tracer.seen_growing()
-        for name, grower in (suspect for suspects in self.snapshots.suspects.values() for suspect in suspects):
-            if name in seen or (seen and grower.size < NOTICEABLE):
-                self._placed[name] = self._schedule.age
-        self._channel.send("traced", trace=trace, since=tracer.began, until=tracer.ended)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Iterator, NamedTuple, cast
 
 from ..objects import Edge
-from .census import BYTES, DESCRIPTORS, GPU_BYTES, GRAPH_NODES, OBJECTS, OPAQUE, TOTALS, Node
+from .nodes import DESCRIPTORS, EMPTY, GRAPH_NODES, OBJECTS, OPAQUE, UNTOUCHED, Node, size_of, summed
 from .roots import Root
 from .schedule import NOTICEABLE
 
@@ -13,7 +13,7 @@ MAX_GROWERS = 8
 # Growth belongs to a path's children if those with a fair share of it have most of it between them.
 FAIR_SHARE = 0.15
 MOST = 0.6
-_EMPTY: Node = ((0.0,) * len(TOTALS), 0, "", {})
+DEEPEST_NESTING = 4  # of objects of one kind, as of pipelines in a pipeline; any more are a chain
 
 
 class Grower(NamedTuple):
@@ -24,14 +24,19 @@ class Grower(NamedTuple):
 
     @property
     def size(self) -> float:
-        return _gain(self.before, self.after)
+        return size_of(self.after) - size_of(self.before) + self.filled
+
+    @property
+    def filled(self) -> float:
+        """How much was written to arrays that had been allocated and left untouched."""
+        return max(0.0, -self.gained(UNTOUCHED))
 
     def gained(self, total: int) -> float:
         return self.after[0][total] - self.before[0][total]
 
     @property
     def is_new(self) -> bool:
-        return self.before is _EMPTY
+        return self.before is EMPTY
 
     @property
     def lengthens(self) -> bool:
@@ -45,16 +50,8 @@ class Grower(NamedTuple):
     @property
     def accumulates(self) -> bool:
         """It had something and now has more things, unlike a variable that holds one step's result."""
-        more = self.lengthens or self.gained(OBJECTS) > 0 or self.gained(GRAPH_NODES) > 0
+        more = self.lengthens or self.gained(OBJECTS) > 0 or self.gained(GRAPH_NODES) > 0 or self.filled > 0
         return more and not self.is_new
-
-
-def size_of(node: Node) -> float:
-    return node[0][BYTES] + node[0][GPU_BYTES]
-
-
-def _gain(before: Node, after: Node) -> float:
-    return size_of(after) - size_of(before)
 
 
 def find_growers(before: dict[Any, Node], after: dict[Any, Node]) -> list[Grower]:
@@ -63,7 +60,7 @@ def find_growers(before: dict[Any, Node], after: dict[Any, Node]) -> list[Grower
         grower
         for root, namespace in after.items()
         for edge, node in namespace[3].items()
-        for grower in _narrow(Grower(Root(*root), (edge,), before.get(root, _EMPTY)[3].get(edge, _EMPTY), node))
+        for grower in _narrow(Grower(Root(*root), (edge,), before.get(root, EMPTY)[3].get(edge, EMPTY), node))
     ]
     growers = [grower for grower in growers if grower.size >= 1]  # estimates are not whole numbers
     growers.sort(key=lambda grower: -grower.size)
@@ -78,9 +75,11 @@ def find_growers(before: dict[Any, Node], after: dict[Any, Node]) -> list[Grower
 def _narrow(grower: Grower) -> Iterator[Grower]:
     """Go down the path for as long as that makes the answer sharper."""
     before, after = grower.before, grower.after
-    inner = [Grower(grower.root, (*grower.edges, e), before[3].get(e, _EMPTY), node) for e, node in after[3].items()]
+    inner = [Grower(grower.root, (*grower.edges, e), before[3].get(e, EMPTY), node) for e, node in after[3].items()]
     if after[1] > before[1]:  # new entries are this collection's growth
-        inner = [child for child in inner if child.accumulates]
+        inner = [child for child in inner if child.accumulates and child.edges[-1][0] != "each"]
+    # The few entries that stand for all may not be typical.
+    inner = _with_siblings_summed([c for c in inner if c.edges[-1][0] != "each" or MOST * c.size <= grower.size])
     growing = [child for child in inner if child.size > 0 and child.size >= FAIR_SHARE * grower.size]
     if any(_is_link(child) for child in growing):
         yield grower
@@ -95,10 +94,28 @@ def _narrow(grower: Grower) -> Iterator[Grower]:
             yield from _narrow(child)
 
 
+def _with_siblings_summed(children: list[Grower]) -> list[Grower]:
+    """Entries of one type that all grow, such as a model's layers, become one path with [*] in it."""
+    groups: dict[str, list[Grower]] = {}
+    for child in children:
+        if child.edges[-1][0] in ("key", "item", "entry") and child.accumulates and child.size > 0:
+            groups.setdefault(child.after[2], []).append(child)
+    for kind, group in groups.items():
+        # Two names are worth more than one pattern.
+        is_named = any(type(child.edges[-1][1]) is str and not child.edges[-1][1].isdigit() for child in group)
+        sizes = [child.size for child in group]
+        if len(group) >= 2 + is_named and max(sizes) <= MOST * sum(sizes):
+            before, after = summed([child.before for child in group]), summed([child.after for child in group])
+            members = {child.edges for child in group}
+            children = [child for child in children if child.edges not in members]
+            children.append(Grower(group[0].root, (*group[0].edges[:-1], ("each", kind)), before, after))
+    return children
+
+
 def link_of(grower: Grower) -> str:
     """The attribute by which each object of a chain leads to the next, if that is what grows."""
     for edge, node in grower.after[3].items():
-        child = Grower(grower.root, (*grower.edges, edge), grower.before[3].get(edge, _EMPTY), node)
+        child = Grower(grower.root, (*grower.edges, edge), grower.before[3].get(edge, EMPTY), node)
         if edge[0] == "attr" and child.size >= MOST * grower.size > 0 and _is_link(child):
             return str(edge[1])
     return ""
@@ -106,13 +123,25 @@ def link_of(grower: Grower) -> str:
 
 def _is_link(grower: Grower) -> bool:
     """In a chain of objects, each keeping the one before, the holder is the head."""
-    edge, kind = grower.edges[-1], grower.after[2]
-    level = [grower.after]
+    edge, link = grower.edges[-1], grower.after
+    if edge[0] == "each" or edge == ("attr", "_modules") or (edge[0] == "key" and not grower.accumulates):
+        return False
+    for _ in range(DEEPEST_NESTING):
+        following = _next_link(link, edge)
+        if following is None:
+            return False
+        link = following
+    return True
+
+
+def _next_link(link: Node, edge: Edge) -> Node | None:
+    level = [link]
     for _ in range(3):
-        if any(edge in node[3] and node[3][edge][2] == kind for node in level) and edge != ("attr", "_modules"):
-            return edge[0] != "key" or grower.accumulates
+        for node in level:
+            if edge in node[3] and node[3][edge][2] == link[2]:
+                return cast(Node, node[3][edge])
         level = [child for node in level for child in node[3].values() if size_of(child) > size_of(node) / 2]
-    return False
+    return None
 
 
 def largest_collection(census: dict[Any, Node]) -> Grower | None:
@@ -120,9 +149,9 @@ def largest_collection(census: dict[Any, Node]) -> Grower | None:
 
     def descend(root: Root, edges: tuple[Edge, ...], node: Node) -> Grower:
         for edge, child in node[3].items():
-            if child[0][OBJECTS] > MOST * node[0][OBJECTS]:
+            if child[0][OBJECTS] > MOST * node[0][OBJECTS] and edge[0] != "each":
                 return descend(root, (*edges, edge), child)
-        return Grower(root, edges, _EMPTY, node)
+        return Grower(root, edges, EMPTY, node)
 
     variables = [(Root(*root), (edge,), node) for root, space in census.items() for edge, node in space[3].items()]
     return descend(*max(variables, key=lambda variable: variable[2][0][OBJECTS])) if variables else None

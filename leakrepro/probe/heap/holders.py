@@ -2,27 +2,36 @@
 
 from __future__ import annotations
 
+import collections
+import functools
+import sys
 from typing import Any, Sequence
 
 from ..channel import plain_text
-from ..files import is_user_file
-from ..objects import collection_base, module_of, name_of
+from ..files import is_foundation, is_library_file, is_user_file
+from ..objects import Edge, attributes_of, bases_of, collection_base, is_a, length_of, module_of, name_of
 from . import roots
-from .census import TOTALS
+from .arrays import family_of
 from .growth import Grower, link_of
+from .kinds import classify
+from .nodes import totals_of
 
-
-def totals_of(totals: Sequence[float], length: int = 0) -> dict[str, int]:
-    return dict(zip(TOTALS, map(round, totals)), length=length)
+_LruCache: Any = type(functools.lru_cache(maxsize=1)(len))
+_maxlen_of = vars(collections.deque)["maxlen"].__get__
+_QUEUES = {("queue", "Queue"): "maxsize", ("asyncio.queues", "Queue"): "_maxsize"}
+MOST_SIBLINGS = 1000
+MOST_KEEPERS = 24
 
 
 def describe(grower: Grower, running: roots.Running) -> dict[str, Any]:
     root, edges = grower.root, grower.edges
-    things = roots.trail(roots.variables_at(root, running), edges)
+    trails = roots.trails(roots.variables_at(root, running), edges, MOST_SIBLINGS)
+    things = trails[0] if trails else []
     named = [index for index, edge in enumerate(edges) if index == 0 or edge[0] in ("attr", "cell")]
     owners = [roots.file_of(module_of(type(thing))) for thing in things[:-1]]
     own = [index for index in named if index == 0 or (owners and is_user_file(owners[index - 1]))]
     files = [path for path in dict.fromkeys([*reversed(owners), root.file]) if is_user_file(path)]
+    keepers = _keepers(root, edges, things)
     return {
         "path": plain_text(roots.spell_path(root, edges, things), 300),
         "names": [plain_text(edges[index][1], 100) for index in dict.fromkeys([named[-1], own[-1]])],
@@ -32,6 +41,11 @@ def describe(grower: Grower, running: roots.Running) -> dict[str, Any]:
         "kind": plain_text(grower.after[2], 100),
         "entry_kind": plain_text(_entry_kind(things[-1]), 100) if things else "",
         "link": plain_text(link_of(grower), 100),
+        "is_foreign": _is_foreign(root, edges, things),
+        "in_extension": any(classify(type(thing)).opaque for thing in things[:-1]),
+        "owner": plain_text(_owner(things), 200),
+        "keepers": [plain_text(name, 200) for name in keepers[:MOST_KEEPERS]],
+        "fill": _fill(trails),
         "before": totals_of(*grower.before[:2]),
         "after": totals_of(*grower.after[:2]),
     }
@@ -42,3 +56,64 @@ def _entry_kind(holder: Any) -> str:
     for entry in () if base is None else dict.values(holder) if base is dict else base.__iter__(holder):
         return str(name_of(type(entry)))
     return ""
+
+
+def _class_of(thing: Any) -> type:
+    return thing if is_a(thing, type) else type(thing)
+
+
+def _full_name(kind: type) -> str:
+    return f"{module_of(kind)}.{name_of(kind)}"
+
+
+def _is_foreign(root: roots.Root, edges: Sequence[Edge], things: Sequence[Any]) -> bool:
+    """Whether the holder belongs to a library, so that the user cannot simply stop adding to it."""
+    owners = [thing for thing, edge in zip(things, edges[1:]) if edge[0] in ("attr", "inner")]
+    homes = [roots.file_of(module_of(_class_of(owner))) for owner in owners]
+    home = next(filter(None, reversed(homes)), root.file)
+    return is_library_file(home) or (bool(home) and not is_user_file(home) and not is_user_file(root.file))
+
+
+def _owner(things: Sequence[Any]) -> str:
+    """The innermost class on the path that is the user's or a library's; failing that, a framework's or Python's."""
+    kinds = [_class_of(thing) for thing in reversed(things) if family_of(type(thing)) is None]
+    homes = [(kind, roots.file_of(module_of(kind))) for kind in kinds if not module_of(kind).startswith("collections")]
+    best = [kind for kind, home in homes if is_user_file(home) or (is_library_file(home) and not is_foundation(home))]
+    return next(map(_full_name, (*best, *(kind for kind, home in homes if home))), "")
+
+
+def _keepers(root: roots.Root, edges: Sequence[Edge], things: Sequence[Any]) -> list[str]:
+    """The names that advice is looked up by, innermost first: `module.Class.attribute`, or else `module.Class`."""
+    names = []
+    for index in reversed(range(len(things))):
+        attribute = f".{edges[index + 1][1]}" if index + 1 < len(edges) and edges[index + 1][0] == "attr" else ""
+        for base in bases_of(_class_of(things[index])) or ():
+            if module_of(base) not in ("builtins", "abc", "typing") and not roots.is_own_module(module_of(base)):
+                names.append(_full_name(base) + attribute)
+    home = root.file.rpartition("-packages/")[2][: -len(".py")].replace("/", ".") if root.first_line else root.name
+    return list(dict.fromkeys([*names, *[f"{home}.{edges[0][1]}"] * (not is_user_file(root.file))]))
+
+
+def _fill(trails: Sequence[Sequence[Any]]) -> dict[str, int] | None:
+    """How many entries it has and can have, if its type enforces a limit."""
+    fills = [_fill_of(things) for things in trails]
+    if not fills or None in fills:
+        return None
+    entries, capacity = map(sum, zip(*filter(None, fills)))
+    return {"entries": entries, "capacity": capacity}
+
+
+def _fill_of(things: Sequence[Any]) -> tuple[int, int] | None:
+    holder = things[-1]
+    if is_a(holder, collections.deque) and (_maxlen_of(holder) or 0) > 0:
+        return length_of(holder) or 0, _maxlen_of(holder)
+    for owner in things[-2:]:
+        if type(owner) is _LruCache:
+            state = _LruCache.cache_info(owner)
+            return (state.currsize, state.maxsize) if state.maxsize else None
+    for (module, name), attribute in _QUEUES.items():
+        queue = attributes_of(sys.modules.get(module)).get(name)
+        if queue and len(things) > 1 and is_a(things[-2], queue):
+            capacity = attributes_of(things[-2]).get(attribute)
+            return (length_of(holder) or 0, capacity) if type(capacity) is int and capacity > 0 else None
+    return None

@@ -11,23 +11,33 @@ from ..cpython import reference_counts
 from ..frameworks import torch
 from ..objects import collection_base, is_a
 from . import arrays, roots
-from .census import GRAPH_NODES, OBJECTS, Census, Node
+from .census import Census
+from .nodes import GRAPH_NODES, OBJECTS, Node
 from .references import trial_deletion
 from .sampling import SAMPLE, sample
 
 MOST_FOR_EXACT = 10_000  # objects under a holder; past that, its long collections are sampled
 MAX_PARTS = 40_000
+MOST_TESTED = 12
 _SHARED_BY_ALL = (type, types.ModuleType, types.CodeType, types.BuiltinFunctionType)
 
 
-def retained_by(holder: Any, seen_as: Node, census: Census, running: roots.Running) -> tuple[float, ...]:
-    """The totals of what only `holder` keeps. `census` must be new. In doubt, an object counts as shared."""
-    census.seen.claim(id(holder))
+def retained_by(holders: list[Any], seen_as: Node, census: Census, running: roots.Running) -> tuple[float, ...]:
+    """The totals of what only the holders keep. `census` must be new. In doubt, an object counts as shared.
+
+    There are several if their path has [*] in it. Then some are tested, and stand for all.
+    """
+    tested = holders[:: len(holders) // MOST_TESTED + 1]
+    for holder in tested:
+        census.seen.claim(id(holder))
     if seen_as[0][GRAPH_NODES]:
         # Autograd's nodes have no reference counts to read, so first take out those that other variables reach.
         census.of_script(running)
-    _claim_shared(_parts_of(holder, census, exact=seen_as[0][OBJECTS] <= MOST_FOR_EXACT), census)
-    return census.total_under(holder)  # which goes by reference counts too, so the list of parts has to be gone
+    totals = []
+    for holder in tested:
+        _claim_shared(_parts_of(holder, census, exact=seen_as[0][OBJECTS] <= MOST_FOR_EXACT), census)
+        totals.append(census.total_under(holder))  # which goes by reference counts too, so the parts have to be gone
+    return tuple([sum(column) * len(holders) / len(tested) for column in zip(*totals)])
 
 
 def _claim_shared(parts: list[Any], census: Census) -> None:

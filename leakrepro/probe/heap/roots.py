@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 import types
@@ -9,9 +10,10 @@ from typing import Any, Callable, Dict, Iterator, NamedTuple, Sequence
 
 from .. import cpython, files
 from ..files import is_user_file
-from ..objects import MISSING, attributes_of, follow, is_a, module_of, name_of, spell
+from ..objects import MISSING, attributes_of, entries_named, follow, is_a, module_of, name_of, spell
 
 _THREADING = os.path.join(os.path.dirname(os.__file__), "threading.py")
+_MODULE_TABLES = ("._modules", "._buffers", "._parameters")  # where PyTorch keeps a module's attributes
 _main: dict[str, str] = {}
 
 
@@ -86,12 +88,22 @@ def variables_at(root: Root, running: Running) -> Any:
     return running.get(root, {}) if root.first_line else attributes_of(sys.modules.get(root.name))
 
 
-def trail(variables: Any, edges: Sequence[Any]) -> list[Any]:
-    """The objects along a path, whose first edge names a variable. Empty if it leads nowhere now."""
-    things = [variables.get(edges[0][1], MISSING)]
+def trails(variables: Any, edges: Sequence[Any], most: int) -> list[list[Any]]:
+    """The objects along a path, whose first edge names a variable. A path with [*] in it has several such lists."""
+    found = [[variables.get(edges[0][1], MISSING)]]
     for edge in edges[1:]:
-        things.append(follow(things[-1], edge))
-    return [] if things[-1] is MISSING else things
+        if edge[0] == "each":
+            onward = ([*things, entry] for things in found for entry in entries_named(things[-1], edge[1]))
+            found = list(itertools.islice(onward, most))
+        else:
+            for things in found:
+                things.append(follow(things[-1], edge))
+    return [things for things in found if things[-1] is not MISSING]
+
+
+def trail(variables: Any, edges: Sequence[Any]) -> list[Any]:
+    """The first of those. Empty if the path leads nowhere now."""
+    return next(iter(trails(variables, edges, 1)), [])
 
 
 def spell_path(root: Root, edges: Sequence[Any], things: Sequence[Any]) -> str:
@@ -108,11 +120,13 @@ def spell_path(root: Root, edges: Sequence[Any], things: Sequence[Any]) -> str:
             text = f"{known}.<{name_of(type(owner))}>".lstrip(".")
         if is_a(owner, type) and not is_own_module(module_of(owner)):  # type: ignore[arg-type]
             text = f"{module_of(owner)}.{name_of(owner)}"  # type: ignore[arg-type]
-        if edge[0] == "key" and text.endswith(("._modules", "._buffers", "._parameters")):  # PyTorch's attributes
-            text = text.rpartition(".")[0] + (f"[{edge[1]}]" if str(edge[1]).isdigit() else f".{edge[1]}")
+        if edge[0] in ("key", "each") and text.endswith(_MODULE_TABLES):
+            name = "*" if edge[0] == "each" else edge[1]
+            is_numbered = is_a(owner, dict) and str(next(iter(dict.keys(owner)), "")).isdigit()  # type: ignore[arg-type]
+            text = text.rpartition(".")[0] + (f"[{name}]" if is_numbered or str(name).isdigit() else f".{name}")
         elif edge == ("inner", "dict") and name_of(type(owner)) == "_lru_cache_wrapper":
             text += ".<cache>"
         else:
             text += spell(edge)
         known = text if is_own else known
-    return text
+    return text[: -len("._modules")] if text.endswith("._modules") else text

@@ -8,19 +8,43 @@ import types
 from typing import Any, Container
 
 from ..cpython import reference_counts
-from ..objects import is_a
+from ..objects import is_a, length_of
 from .references import trial_deletion
 
 SAMPLE = 400  # of a longer collection, the rest is estimated
+WIDEST = 40_000  # in a large heap: objects to visit under those of one type, at one distance from a variable
+FEWEST_KEPT = 5
 MAX_CLUSTER = 100
 _TRIES = 3  # before a collection's entries are taken to be truly shared
 
 
-def sample(collection: Any, base: Any) -> tuple[list[Any], float]:
-    length = base.__len__(collection)
-    stride = length // SAMPLE + 1
+def _stride(count: int, wanted: int) -> int:
+    stride = count // wanted + 1
     while any(stride % factor == 0 and stride > factor for factor in (2, 3, 5)):
         stride += 1  # or items that alternate in kind would be sampled as one kind
+    return stride
+
+
+def thinned(level: list[tuple[Any, float]], widest: int) -> list[tuple[Any, float]]:
+    """Some of each type, with larger weights, so that about `widest` objects lie directly under each type's."""
+    if len(level) <= FEWEST_KEPT:
+        return level
+    groups: dict[int, list[tuple[Any, float]]] = {}
+    for pair in level:
+        groups.setdefault(id(type(pair[0])), []).append(pair)
+    kept = []
+    for group in groups.values():
+        some = group[:: _stride(len(group), FEWEST_KEPT)]
+        fan_out = sum(min(SAMPLE, length_of(thing) or 1) for thing, _ in some) / len(some)
+        picked = group[:: _stride(len(group), max(FEWEST_KEPT, int(widest / fan_out)))]
+        scale = sum(weight for _, weight in group) / sum(weight for _, weight in picked)
+        kept += [(thing, weight * scale) for thing, weight in picked]
+    return kept
+
+
+def sample(collection: Any, base: Any) -> tuple[list[Any], float]:
+    length = base.__len__(collection)
+    stride = _stride(length, SAMPLE)
     if base is list or base is tuple:  # a slice leaves the other items' pages alone, which forked workers share
         picked = list(base.__getitem__(collection, slice(None, None, stride)))
     else:

@@ -26,6 +26,7 @@ ARENAS_BYTES = 2 << 20  # Python maps room for its small objects in steps of up 
 SHORTEST_TRACE_SECONDS = 1.0
 MAX_FRAMES = 40
 _NEW_MODULES = 20
+_NO_FLOORS: tuple[float, ...] = (math.inf,) * 3
 
 
 class Budget:
@@ -57,23 +58,25 @@ class Gauge:
     def __init__(self, sampler: Sampler) -> None:
         self._sampler, self._malloc = sampler, sampler.malloc
         self._budget = Budget(0.005, 0.1)
-        self._floors = self._last_floors = (math.inf, math.inf)
+        self._floors = self._last_floors = _NO_FLOORS
         self.resident = 0
 
     def read(self) -> None:
         self.resident, mapped = self._sampler.kernel.read()
         if self._malloc.problem:
-            in_use = outside = self.resident
+            levels = (self.resident,) * len(_NO_FLOORS)
         elif self._budget.has_room() or math.inf in self._floors:
             # Not `charged`: this also runs in the program's thread, where a generator can lose a signal's exception.
             began = time.thread_time()
             heap = self._malloc.read()
-            in_use = heap["live"] + BYTES_PER_OBJECT * cpython.count_objects()
+            in_use = heap["live"] + (cpython.object_bytes() or BYTES_PER_OBJECT * cpython.count_objects())
             self._budget.spend(*[time.thread_time() - began] * 2)
-            outside = mapped - heap["heap_free"]  # sees what is mapped without malloc, too
+            # The last two see what does not come from malloc, whether it is mapped bit by bit or all at once.
+            free = heap.get("heap_free")
+            levels = (in_use, in_use, in_use) if free is None else (in_use, mapped - free, self.resident - free)
         else:
             return
-        self._floors = min(self._floors[0], in_use), min(self._floors[1], outside)
+        self._floors = tuple(map(min, self._floors, levels))
 
     def native(self) -> dict[str, int]:
         mapped = self._sampler.kernel.read().mapped
@@ -82,9 +85,9 @@ class Gauge:
     def close_interval(self) -> float:
         """How far the floor has risen since the interval before."""
         self.read()
-        in_use, outside = (now - before for now, before in zip(self._floors, self._last_floors))
-        self._floors, self._last_floors = (math.inf, math.inf), self._floors
-        return max(0.0, outside if outside > in_use + ARENAS_BYTES else in_use)
+        in_use, *others = (now - before for now, before in zip(self._floors, self._last_floors))
+        self._floors, self._last_floors = _NO_FLOORS, self._floors
+        return max(0.0, max(others) if max(others) > in_use + ARENAS_BYTES else in_use)
 
 
 class Unexplained:
@@ -110,11 +113,14 @@ class Unexplained:
     def note_search(self) -> None:
         self._searched_at = self.total
 
-    def is_worth_searching(self, urgent: bool) -> bool:
-        # Building a model and its first step are each one large rise, which does not go on.
+    @property
+    def lasting(self) -> float:
+        """Building a model and its first step are each one large rise, which does not go on."""
         later = self._gains[self._in_start_up :]
-        lasting = max(sum(sorted(self._gains)[:-2]), sum(later) if len(later) >= 2 else 0)
-        return (self.total if urgent or self._searched_at else lasting) >= WORTH_SEARCHING
+        return max(sum(sorted(self._gains)[:-2]), sum(later) if len(later) >= 2 else 0)
+
+    def is_worth_searching(self, urgent: bool) -> bool:
+        return (self.total if urgent or self._searched_at else self.lasting) >= WORTH_SEARCHING
 
 
 class Schedule:

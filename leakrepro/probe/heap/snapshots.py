@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any, Callable, NamedTuple
 
 from ..cpython import count_objects
 from ..sampler import Sampler
 from . import roots
-from .census import Census, Node
+from .census import Census, TooLarge
 from .garbage import sort_unreached
 from .growth import Grower, find_growers, largest_collection
-from .holders import describe, totals_of
+from .holders import MOST_SIBLINGS, describe
+from .nodes import Node, totals_of
 from .retained import retained_by
-from .schedule import NOTICEABLE, Budget, Gauge, Schedule, Unexplained
+from .schedule import NOTICEABLE, WORTH_SEARCHING, Budget, Gauge, Schedule, Unexplained
 from .store import Store
 
 # Going through the libraries writes to pages that forked workers share, so it waits for growth that dwarfs them.
 WORTH_UNSHARING = 128 << 20
 ROOM_FOR_LIBRARIES = 32 << 20
+PLAIN_GROWTH = 4 << 20  # in several intervals; so much is searched for at once, as the run may be short
 START_UP_SECONDS = 0.3
 WAIT_FOR_EACH_OBJECT = 1e-6  # seconds: about half of what a search takes, so that it is not spent on start-up
 MOST_TESTED = 3  # holders in one snapshot
@@ -38,6 +41,9 @@ class Snapshots:
         self.walking, self._searching, self._testing = Budget(0.03, 0.5), Budget(0.05, 2.5), Budget(0.02, 0.3)
         self._stores = {"script": Store(), "libraries": Store()}
         self.suspects: dict[str, list[tuple[str, Grower]]] = {"script": [], "libraries": []}
+        self.anchored: dict[str, weakref.ref[Any]] = {}  # the kind that piles up under no variable, and its class
+        self._anchored_bytes: dict[str, int] = {}
+        self._is_large = False
         self._unexplained = Unexplained()
         self._counters: dict[str, float] = {}
 
@@ -51,8 +57,7 @@ class Snapshots:
         """Whether it is compiling, or has growth that no variable explains."""
         urgent, gained = self._schedule.is_urgent(self._gauge.resident), self._gauge.close_interval()
         with self.walking.charged():
-            census = Census(occasion.is_late, list(roots.modules()))
-            found = census.of_script(occasion.running)
+            census, found = self._walk_script(occasion)
         growers = self._report("script", found, census, occasion, {"extensions": census.extensions})
         before, self._counters = self._counters, self.compile_counts()
         compiling = any(count > before.get(name, 0) for name, count in self._counters.items())
@@ -66,11 +71,47 @@ class Snapshots:
         if occasion.has_grown and self._should_search(urgent, occasion.is_last):
             self._unexplained.note_search()
             with self._searching.charged():
-                found = census.of_libraries()
-                # Listing every object would break a tuple that a running thread is still building.
-                unreached = sort_unreached(census) if occasion.is_still else {}
-                self._report("libraries", found, census, occasion, unreached)
+                self._search_libraries(census, occasion)
         return compiling or self._unexplained.total > 0
+
+    @property
+    def is_unexplained(self) -> bool:
+        return self._unexplained.total > 0
+
+    def _walk_script(self, occasion: Occasion) -> tuple[Census, dict[Any, Node]]:
+        census = Census(occasion.is_late, list(roots.modules()), self._is_large)
+        try:
+            found = census.of_script(occasion.running)
+        except TooLarge:
+            self._sample_from_now_on()
+            return self._walk_script(occasion)
+        if census.has_cut_chain:
+            self._sampler.warn("--explain followed only the start of a very long chain of objects, which may grow.")
+        return census, found
+
+    def _search_libraries(self, census: Census, occasion: Occasion) -> None:
+        makers: dict[str, weakref.ref[Any]] = {}
+        try:
+            found = census.of_libraries()
+            # Listing every object would break a tuple that a running thread is still building.
+            unreached = sort_unreached(census, makers) if occasion.is_still and not self._is_large else {}
+        except TooLarge:
+            self._sample_from_now_on()
+            return
+        self._report("libraries", found, census, occasion, unreached)
+        sizes = {each["kind"]: each["contents"]["bytes"] for each in reversed(unreached.get("anchored", []))}
+        for link in unreached["garbage"]["cycle"][:1] if unreached else []:
+            sizes[link["owner"]] = unreached["garbage"]["bytes"]
+        gains = {kind: sizes.get(kind, 0) - self._anchored_bytes.get(kind, 0) for kind in makers}
+        leader = max(gains, key=gains.__getitem__, default="")
+        self._anchored_bytes = sizes
+        self.anchored = {leader: makers[leader]} if gains.get(leader, 0) >= WORTH_SEARCHING else {}
+
+    def _sample_from_now_on(self) -> None:
+        if self._is_large:
+            raise TooLarge
+        self._is_large = True
+        self._stores = {scope: Store() for scope in self._stores}  # estimates cannot be compared with counts
 
     def _should_search(self, urgent: bool, is_last: bool) -> bool:
         """Going through the libraries takes seconds, so it waits for growth that nothing else explains."""
@@ -82,6 +123,7 @@ class Snapshots:
         if self.has_workers and not is_last and unexplained.total < WORTH_UNSHARING:
             return False
         has_lasted = self._schedule.age >= WAIT_FOR_EACH_OBJECT * count_objects()
+        has_lasted = has_lasted or unexplained.lasting >= PLAIN_GROWTH
         return is_last or urgent or (has_lasted and self._searching.has_room() and unexplained.has_grown_since_search)
 
     def _report(
@@ -109,5 +151,6 @@ class Snapshots:
 
 
 def _retained(grower: Grower, census: Census, running: roots.Running) -> dict[str, int] | None:
-    found = roots.trail(roots.variables_at(grower.root, running), grower.edges)[-1:]
-    return totals_of(retained_by(found[0], grower.after, census, running)) if found else None
+    variables = roots.variables_at(grower.root, running)
+    found = [things[-1] for things in roots.trails(variables, grower.edges, MOST_SIBLINGS)]
+    return totals_of(retained_by(found, grower.after, census, running)) if found else None

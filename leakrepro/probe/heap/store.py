@@ -7,7 +7,7 @@ import mmap
 import time
 from typing import Any
 
-from .census import Node
+from .nodes import Node
 
 
 class Store:

@@ -2,104 +2,85 @@
 
 from __future__ import annotations
 
+import _thread
 import collections
-import gc
 import sys
 import time
 import types
-from typing import Any, Callable, Mapping, Sequence
+from typing import Any, Callable, Tuple
 
 from .. import cpython, files
 from ..failure import is_the_programs
+from ..files import Line, site_of
 from ..frameworks import COMPILER_CODE, torch
-from ..objects import attributes_of, collection_base, is_a, length_of
-from . import arrays, roots
+from . import arrays
+from .descent import Descent
+from .meters import HolderMeter, Meter, Reading
 
 MAX_SECONDS_INSIDE = 0.25  # on the user's lines
+MAX_SECONDS_BELOW = 2.0  # on libraries' lines, in all the traces of a run
 CALL_SECONDS = 3e-6  # what being told of a library's call, its lines and its return costs
 STACK_ROOM = 60  # nested calls that reading the watched paths may need
 _GENERATOR = 0x20  # a code flag
 MAX_LINES = 2000
 MAX_CALLS = 200
-MAX_WATCHED = 300  # objects under a holder that has no length of its own, or whose entries are what grows
-_LEFT_ALONE = (type, types.ModuleType, types.FrameType, types.FunctionType)
+DESCENTS = 3  # into one line, for one meter
+MOST_TRIES = 40  # at those, as a line may add to a holder only now and then
+UNDONE = 0.05  # how closely one line's net has to cancel another's, for that to be a temporary
 
-Meter = Callable[[], Mapping[str, float]]
-
-
-class Watch:
-    """One path that is suspected of growing."""
-
-    def __init__(self, name: str, root: roots.Root, edges: Sequence[Any], lengthens: bool) -> None:
-        self.name = name
-        self._root, self._edges, self._lengthens = root, edges, lengthens
-
-    def _variables(self, stack: list[types.FrameType]) -> Any:
-        file, name, first_line = self._root
-        if not first_line:
-            return attributes_of(sys.modules.get(name))
-        for frame in stack:
-            code = frame.f_code
-            if code.co_firstlineno == first_line and (code.co_filename, code.co_name) == (file, name):
-                return cpython.variables_of(frame, only=self._edges[0][1])
-        return {}
-
-    def read(self, stack: list[types.FrameType]) -> tuple[int, Any]:
-        """How many entries it has, and something that changes when it is replaced or updated in place."""
-        things = roots.trail(self._variables(stack), self._edges)
-        if not things:
-            return 0, None
-        holder = things[-1]
-        family = arrays.family_of(type(holder))
-        if family == "torch":
-            with torch.undisturbed():
-                return 0, (id(holder), torch.graph_of(holder) is not None and torch.field_of(holder, "_version"))
-        if is_a(holder, (str, bytes, bytearray)):
-            return next(base.__len__(holder) for base in (str, bytes, bytearray) if is_a(holder, base)), None
-        return (length_of(holder) or 0) if self._lengthens else _entries_under(holder), id(holder)
+Spot = Tuple[str, Line]  # a meter's name, and a line of the user's that moves it
 
 
-def _entries_under(holder: Any) -> int:
-    entries, pending = 0, collections.deque([holder])
-    seen: set[int] = set()
-    while pending and len(seen) < MAX_WATCHED:
-        thing = pending.popleft()
-        if id(thing) in seen or is_a(thing, _LEFT_ALONE):
-            continue
-        seen.add(id(thing))
-        length = length_of(thing)
-        if length is None:
-            length = len(gc.get_referents(thing)) if thing is holder else 0  # as in a bounded lru_cache
-        entries += length
-        if length <= MAX_WATCHED or thing is holder:
-            # Lists are where entries pile up, so going into them would only use up the allowance.
-            inside = gc.get_referents(thing) if thing is holder or collection_base(type(thing)) is not list else []
-            pending.extend(filter(gc.is_tracked, inside[:MAX_WATCHED]))
-    return entries
+class Leads:
+    """The lines that are worth following into the libraries. They outlast a trace, which may be short."""
+
+    def __init__(self) -> None:
+        self.names: dict[Line, str] = {}  # of the meter to follow there
+        self.tries: collections.Counter[Spot] = collections.Counter()
+        self.successes: collections.Counter[Spot] = collections.Counter()
+        self.seconds_left = MAX_SECONDS_BELOW
+
+    def is_open(self, spot: Spot) -> bool:
+        return self.seconds_left > 0 and self.successes[spot] < DESCENTS and self.tries[spot] < MOST_TRIES
+
+
+class _Position:
+    """Of one thread."""
+
+    def __init__(self) -> None:
+        self.line: Line | None = None  # the user's line that is running, or that called what is
+        self.foreign_line: Line | None = None  # the line that is running, if none of the user's led to it
+        self.descent: Descent | None = None
+        self.depth = 0
+        self.deepest = -sys.maxsize  # at which there was stack room
 
 
 class Tracer(cpython.LineListener):
-    """One trace. It is told of every call, line and return of the traced thread, so a library's must cost little."""
+    """One trace. It is told of every call, line and return of the traced threads, so a library's must cost little."""
 
-    def __init__(self, watches: list[Watch], counters: Meter, layers: Meter) -> None:
-        self._watches, self._counters, self._layers = watches, counters, layers
+    def __init__(self, meters: list[Meter], leads: Leads, thread: int, compiled: set[str]) -> None:
+        """`meters` has the likeliest first. `compiled` names the functions that have been compiled."""
+        self._meters, self._leads, self._thread, self._compiled = meters, leads, thread, compiled
+        self._holders = [meter for meter in meters if isinstance(meter, HolderMeter)]
         self._own: dict[str, bool] = {}
-        self._line: tuple[str, int] | None = None  # the user's line that is running, or that called what is
-        self._state: dict[str, tuple[float, Any]] = {}
+        self._positions: dict[int, _Position] = collections.defaultdict(_Position)
+        self._state: dict[str, Reading] = {}
         self._inside = 0.0
-        self._call_count = self._depth = 0
-        self._deepest = -sys.maxsize  # at which there was stack room
-        self._gains: dict[tuple[str, Any], list[float]] = {}  # (what, line) -> net gain, rises, replacements
-        self._callers: dict[Any, Any] = {}
+        self._call_count = 0
+        self._gains: dict[Spot, list[float]] = {}  # net gain, rises, replacements, falls
+        self._library_gains: dict[tuple[str, Line | None, Line], list[float]] = {}  # net gain, rises
+        self._callers: dict[Line, Line | None] = {}
         self._calls: list[tuple[Any, str, dict[str, str]]] = []
         self.began = time.monotonic()
         self.ended: float | None = None
 
     def end(self) -> bool:
-        """From any thread. The traced one stops at its next line."""
+        """From any thread. A traced one stops at its next line."""
         if self.ended is None:
             self.ended = time.monotonic()
             cpython.set_listener(cpython.LineListener())
+        for holder in self._holders:
+            holder.frame = None
         return cpython.stop_following()
 
     @property
@@ -108,42 +89,87 @@ class Tracer(cpython.LineListener):
         return self._inside + CALL_SECONDS * self._call_count
 
     def seen_growing(self) -> set[str]:
-        """The suspects and counters that some line has added to a few times."""
+        """The holders and counters that some line has added to a few times."""
+        gains = [(spot[0], gain) for spot, gain in list(self._gains.items())]
+        gains += [(spot[0], gain) for spot, gain in list(self._library_gains.items())]
+        in_bytes = {meter.name for meter in self._meters if meter.in_bytes}
+        return {name for name, gain in gains if max(gain[1:3]) >= 3} - in_bytes
+
+    def choose_leads(self) -> None:
+        """In the probe's thread: for each line, the likeliest meter that it has been seen to raise."""
         gains = list(self._gains.items())
-        return {name for (name, _), gain in gains if max(gain[1:]) >= 3} - {"live", "mapped"}
+        for meter in reversed(self._meters):
+            nets = {line: gain for (name, line), gain in gains if name == meter.name}
+            for line, (net, rises, replacements, falls) in nets.items():
+                is_undone = any(abs(net + other[0]) <= UNDONE * net for other in nets.values())
+                is_lead = (
+                    net > 0 or replacements > 0 if meter.is_holder else net > 0 and rises >= 2 + falls and not is_undone
+                )
+                if is_lead and meter.may_descend and self._leads.is_open((meter.name, line)):
+                    self._leads.names[line] = meter.name
+
+    # ---- In the program's threads ----
 
     def on_call(self, frame: types.FrameType) -> bool:
-        code = frame.f_code
+        code, position = frame.f_code, self._positions[_thread.get_ident()]
         self._call_count += 1
-        self._depth += 1
+        position.depth += 1
         if cpython.sees_tracing(code):
             return self.end()
-        if self._depth > self._deepest:
-            self._deepest = self._depth
+        if position.depth > position.deepest:
+            position.deepest = position.depth
             if not cpython.has_stack_room(STACK_ROOM):
                 return self.end()
-        if self._own.get(code.co_filename) is False and not code.co_name.startswith("tf__"):
+        name = code.co_name
+        if self._own.get(code.co_filename) is False and name not in self._compiled and not name.startswith("tf__"):
             return False
-        return self._guarded(self._note_call, frame)
+        return self._guarded(self._note_call, frame, position)
 
     def on_line(self, frame: types.FrameType) -> bool:
-        return self._own.get(frame.f_code.co_filename) is not False and self._guarded(self._note_line, frame)
+        position = self._positions[_thread.get_ident()]
+        if self._own.get(frame.f_code.co_filename) is not False:
+            return self._guarded(self._note_line, frame, position)
+        return (position.descent is not None or position.line is None) and self._below(frame, position)
 
     def on_return(self, frame: types.FrameType) -> bool:
-        self._depth -= 1
-        return self._own.get(frame.f_code.co_filename) is not False and self._guarded(self._note_return, frame)
+        position = self._positions[_thread.get_ident()]
+        position.depth -= 1
+        if self._own.get(frame.f_code.co_filename) is not False:
+            self._guarded(self._note_return, frame, position)
+        elif position.descent is not None:
+            self._below(frame, position, is_return=True)
+        for holder in self._holders:
+            if holder.frame is frame:
+                holder.frame = None
+        return False
 
-    def _guarded(self, note: Callable[[types.FrameType], None], frame: types.FrameType) -> bool:
+    def _guarded(self, note: Callable[[Any, _Position], None], frame: Any, position: _Position) -> bool:
         began = time.thread_time()
+        self._safely(note, frame, position)
+        self._inside += time.thread_time() - began
+        return (self._inside > MAX_SECONDS_INSIDE or self.ended is not None) and self.end()
+
+    def _below(self, frame: types.FrameType, position: _Position, is_return: bool = False) -> bool:
+        """A line of someone else's is about to run, or their function returns."""
+        descent = position.descent
+        if descent is None and (_thread.get_ident() == self._thread or not self._holders):
+            return False
+        if self._leads.seconds_left <= 0:
+            position.descent = None
+        elif descent is None or descent.needs(frame):
+            began = time.perf_counter()
+            self._safely(self._note_foreign_line, frame.f_back if is_return else frame, position)
+            self._leads.seconds_left -= time.perf_counter() - began
+        return self.ended is not None and self.end()
+
+    def _safely(self, note: Callable[[Any, _Position], None], frame: Any, position: _Position) -> None:
         try:
             with torch.WithoutDynamo():
-                note(frame)
+                note(frame, position)
         except Exception as error:
             self.end()
             if not isinstance(error, RecursionError) and is_the_programs(error):
                 raise
-        self._inside += time.thread_time() - began
-        return self._inside > MAX_SECONDS_INSIDE and self.end()
 
     def _is_own(self, frame: types.FrameType) -> bool:
         path = frame.f_code.co_filename
@@ -151,78 +177,108 @@ class Tracer(cpython.LineListener):
             self._own[path] = files.is_user_file(path)
         return self._own[path]
 
-    def _own_line(self, frame: types.FrameType | None) -> tuple[str, int] | None:
+    def _own_line(self, frame: types.FrameType | None) -> Line | None:
         while frame is not None and not self._is_own(frame):
             frame = frame.f_back
         return None if frame is None else (frame.f_code.co_filename, frame.f_lineno or 0)
 
-    def _note_call(self, frame: types.FrameType) -> None:
+    def _note_call(self, frame: types.FrameType, position: _Position) -> None:
         """The arguments of a function that a framework calls. For a compiled one, that is when it is traced again."""
         code, caller = frame.f_code, frame.f_back
         is_converted = code.co_name.startswith("tf__") and files.is_generated(code.co_filename)
-        if not (self._is_own(frame) or is_converted) or len(self._calls) >= MAX_CALLS or code.co_flags & _GENERATOR:
+        is_librarys = code.co_name in self._compiled and not files.is_foundation(code.co_filename)
+        is_wanted = self._is_own(frame) or is_converted or is_librarys
+        if not is_wanted or len(self._calls) >= MAX_CALLS or code.co_flags & _GENERATOR:
             return
         if caller and any(part in caller.f_code.co_filename for part in COMPILER_CODE) and not self._is_own(caller):
             values, names = cpython.variables_of(frame), code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
             described = {name: arrays.describe_argument(values.get(name)) for name in names}
             self._calls.append((self._own_line(caller), code.co_name[len("tf__") * is_converted :], described))
 
-    def _note_line(self, frame: types.FrameType) -> None:
+    def _note_line(self, frame: types.FrameType, position: _Position) -> None:
         if self._is_own(frame):
-            self._settle()
-            self._line = frame.f_code.co_filename, frame.f_lineno or 0
+            line = frame.f_code.co_filename, frame.f_lineno or 0
             if len(self._callers) < MAX_LINES:
-                self._callers[self._line] = self._own_line(frame.f_back)
+                self._callers[line] = self._own_line(frame.f_back)
+            self._move_to(line, position)
 
-    def _note_return(self, frame: types.FrameType) -> None:
+    def _note_return(self, frame: types.FrameType, position: _Position) -> None:
         if self._is_own(frame):
-            self._settle()
-            self._line = self._own_line(frame.f_back)
+            self._move_to(self._own_line(frame.f_back), position)
 
-    def _read(self) -> dict[str, tuple[float, Any]]:
-        stack = cpython.with_awaiting(cpython.own_stack())
-        state: dict[str, tuple[float, Any]] = {watch.name: watch.read(stack) for watch in self._watches}
-        state.update((name, (value, None)) for name, value in {**self._counters(), **self._layers()}.items())
-        return state
+    def _note_foreign_line(self, frame: types.FrameType, position: _Position) -> None:
+        if position.descent:
+            position.descent.note(frame)
+            return
+        position.line = self._own_line(frame)  # a thread can be deep in a call when the trace begins
+        for name, gain, _ in self._changes(self._holders):
+            self._add_library_gain(name, None, position.foreign_line, gain)
+        position.foreign_line = frame.f_code.co_filename, frame.f_lineno or 0
 
-    def _settle(self) -> None:
+    def _move_to(self, line: Line | None, position: _Position) -> None:
         """Put what has changed down to the line that has just run."""
-        before, self._state = self._state, self._read()
-        for name, (amount, identity) in self._state.items():
-            old_amount, old_identity = before.get(name, (amount, identity))
-            if (amount != old_amount or identity != old_identity) and self._line:
-                gain = self._gains.setdefault((name, self._line), [0, 0, 0])
-                gain[0] += amount - old_amount
-                gain[1] += amount > old_amount
-                gain[2] += identity != old_identity
+        descent, position.descent = position.descent, None
+        lasting = descent.finish() if descent else {}
+        changes = self._changes(self._meters)
+        for name, gain, is_replaced in changes if position.line else ():
+            totals = self._gains.setdefault((name, position.line), [0, 0, 0, 0])  # type: ignore[arg-type]
+            totals[:] = totals[0] + gain, totals[1] + (gain > 0), totals[2] + is_replaced, totals[3] + (gain < 0)
+        if descent:
+            spot = descent.meter.name, descent.at
+            self._leads.tries[spot] += 1
+            self._leads.successes[spot] += any(name == spot[0] and gain >= 0 for name, gain, _ in changes)
+            for library_line, gain in lasting.items():
+                self._add_library_gain(*spot, library_line, gain)
+        position.line, position.foreign_line = line, None
+        lead = line and self._leads.names.get(line)
+        if line and lead and self._leads.is_open((lead, line)):
+            meter = next((meter for meter in self._meters if meter.name == lead), None)
+            position.descent = Descent(meter, line) if meter else None
+
+    def _changes(self, meters: Any) -> list[tuple[str, float, bool]]:
+        """Since any thread last read them: each one's name, its gain, and whether it was replaced."""
+        changes = []
+        for meter in meters:
+            now = meter.read()
+            if now is not None:
+                before, self._state[meter.name] = self._state.get(meter.name, now), now
+                if now != before:
+                    changes.append((meter.name, now[0] - before[0], now[1] != before[1]))
+        return changes
+
+    def _add_library_gain(self, name: str, at: Line | None, line: Line | None, gain: float) -> None:
+        if line:
+            totals = self._library_gains.setdefault((name, at, line), [0, 0])
+            totals[:] = totals[0] + gain, totals[1] + (gain > 0)
+
+    # ---- Once it has ended ----
 
     def lines(self) -> list[dict[str, Any]]:
         by_size = sorted(self._gains.items(), key=lambda item: (-abs(item[1][0]), -item[1][2]))
         kept: collections.Counter[str] = collections.Counter()
         lines = []
-        for (name, line), (gain, rises, replacements) in by_size:
+        for (name, line), (gain, rises, replacements, falls) in by_size:
             kept[name] += 1
             if kept[name] <= 10:
-                caller = self._callers.get(line)
-                lines.append(
-                    {
-                        "what": name,
-                        "at": {"file": line[0], "line": line[1]},
-                        "caller": caller and {"file": caller[0], "line": caller[1]},
-                        "gain": gain,
-                        "rises": rises,
-                        "replacements": replacements,
-                    }
-                )
+                where = {"what": name, "at": site_of(line), "caller": site_of(self._callers.get(line))}
+                lines.append({**where, "gain": gain, "rises": rises, "falls": falls, "replacements": replacements})
         return lines
+
+    def library_lines(self) -> list[dict[str, Any]]:
+        by_rises = sorted(self._library_gains.items(), key=lambda item: -item[1][1])
+        return [
+            {"what": name, "at": site_of(at), "library": site_of(line), "gain": gain, "rises": rises}
+            for (name, at, line), (gain, rises) in by_rises[:20]
+        ]
 
     def calls(self) -> list[dict[str, Any]]:
         """The first few that each compiling line made."""
         compiling = {line for name, line in list(self._gains) if name in ("compilations", "traces")}
+        compiling |= {line for line, function, _ in self._calls if function in self._compiled}
         kept: collections.Counter[Any] = collections.Counter()
         calls = []
         for line, function, arguments in self._calls:
             kept[line, function] += 1
-            if line in compiling and kept[line, function] <= 4:
-                calls.append({"at": {"file": line[0], "line": line[1]}, "function": function, "arguments": arguments})
+            if line and line in compiling and kept[line, function] <= 4:
+                calls.append({"at": site_of(line), "function": function, "arguments": arguments})
         return calls[:24]

@@ -64,7 +64,7 @@ class StepCounter:
 
     @property
     def has_stepped(self) -> bool:
-        return bool(self._hooks) or any(loop.passes for loop in self._finder.loops.values())
+        return bool(self._hooks) or any(loop.passes and not loop.in_library for loop in self._finder.loops.values())
 
     def totals(self, ended_well: bool) -> dict[str, int]:
         counts = {name: hook.steps for name, hook in self._hooks.items()}
@@ -157,9 +157,10 @@ class StepCounter:
         if importing or self._is_between_work(frames):
             return
         loops, at = self._finder.running(frames), _user_lines(frames)
+        in_libraries = [] if loops else self._finder.running_in_libraries(frames)
         runs_model = any(is_model_code(frame.f_code.co_filename) for frame in frames)
         del frames  # holding them would keep a returned function's variables alive
-        for loop in loops:
+        for loop in (*loops, *in_libraries):
             loop.runs_model = loop.runs_model or runs_model
             self._describe(loop)
         if not self._has_begun:
@@ -168,10 +169,11 @@ class StepCounter:
         self.has_ended = self._loops_reached_stop(loops)
         now = time.perf_counter()
         self._first_poll = self._first_poll or now
-        passes = max((loop.passes for loop in loops if loop.counted), default=None)
+        passes = max((loop.passes for loop in (*loops, *in_libraries) if loop.counted), default=None)
         progress = (now - self._first_poll) / TIMER_SECONDS if passes is None else passes
         if self.has_ended or self._pacer.due(now, progress):
-            self._read({loop.name: loop.passes for loop in loops} or {"time": 0}, progress, None, at)
+            counts = {loop.name: loop.passes for loop in (*loops, *in_libraries)}
+            self._read(counts if loops else {"time": 0, **counts}, progress, None, at)
         if self.has_ended:
             self._stop(False)
 
@@ -193,7 +195,7 @@ class StepCounter:
         state = loop.counted, loop.runs_model
         if self._described.get(loop.name) == state:
             return
-        if loop.name not in self._described and loop.depth == 0:
+        if loop.name not in self._described and loop.depth == 0 and not loop.in_library:
             self._first_poll = None
             self._begin_work(in_function=loop.module is None)
         self._described[loop.name] = state
@@ -204,6 +206,7 @@ class StepCounter:
             depth=loop.depth,
             counted=loop.counted,
             runs_model=loop.runs_model,
+            in_library=loop.in_library,
         )
 
     def _loops_reached_stop(self, loops: list[Loop]) -> bool:

@@ -1,4 +1,4 @@
-"""Count the passes of the script's own loops, by reading their counters now and then.
+"""Count the passes of the script's loops, or else of a library's, by reading their counters now and then.
 
 Tracing would count exactly, but slows every Python call, and rewriting the script would change it.
 """
@@ -7,16 +7,19 @@ from __future__ import annotations
 
 import ast
 import functools
+import itertools
 import sys
+import time
 from types import FrameType
 from typing import Iterator, NamedTuple
 
 from .. import cpython, linux
-from ..files import is_user_file
+from ..files import is_foundation, is_library_file, is_user_file
 from ..objects import attributes_of
 
 MAX_DEPTH = 3
 FEWEST_PASSES = 4  # of a loop that restarts
+LASTING_SECONDS = 0.5  # that a library's function has to run for, before its source is searched for loops
 _RANGES = ("range", "trange", "arange")
 
 
@@ -34,8 +37,8 @@ class LoopSite(NamedTuple):
 class Loop:
     """One loop of the script, over all the times that it runs."""
 
-    def __init__(self, path: str, site: LoopSite, depth: int) -> None:
-        self.path, self.site, self.depth = path, site, depth
+    def __init__(self, path: str, site: LoopSite, depth: int, in_library: bool) -> None:
+        self.path, self.site, self.depth, self.in_library = path, site, depth, in_library
         self.name = f"loop:{path}:{site.first_line}"
         self.passes = 0
         self.runs_model = False
@@ -91,30 +94,54 @@ class LoopFinder:
     def __init__(self, inherited: list[FrameType]) -> None:
         """Loops that those frames are in are not followed."""
         self.loops: dict[tuple[str, int], Loop] = {}
+        self._called_at: dict[tuple[int, int], float] = {}  # when each running call of a library's was first seen
         self._inherited = [(frame.f_code.co_filename, frame.f_lineno or 0) for frame in inherited]
 
     def _is_inherited(self, path: str, site: LoopSite) -> bool:
         return any(file == path and site.first_line <= line <= site.last_line for file, line in self._inherited)
 
     def running(self, frames: list[FrameType]) -> list[Loop]:
-        """The loops that the stack is in, outermost first, each brought up to date."""
+        """The user's loops that the stack is in, outermost first, each brought up to date."""
+        own = (frame for frame in frames if _is_script(frame))
+        return self._observe(((frame, site) for frame in own for site in _sites_around(frame)), in_library=False)
+
+    def running_in_libraries(self, frames: list[FrameType]) -> list[Loop]:
+        """Likewise, the loops with a counter in a library's long calls. A framework's own loops are not steps."""
+        now, called = time.monotonic(), itertools.takewhile(lambda frame: not _is_framework(frame), frames)
+        calls = {(id(frame), id(frame.f_code)): frame for frame in called if is_library_file(frame.f_code.co_filename)}
+        self._called_at = {call: self._called_at.get(call, now) for call in calls}
+        lasting = (frame for call, frame in calls.items() if now - self._called_at[call] >= LASTING_SECONDS)
+        sites = ((frame, site) for frame in lasting for site in _sites_around(frame) if site.variable)
+        return self._observe(sites, in_library=True)
+
+    def _observe(self, sites: Iterator[tuple[FrameType, LoopSite]], in_library: bool) -> list[Loop]:
         found: list[Loop] = []
-        for frame in frames:
-            path, line = frame.f_code.co_filename, frame.f_lineno or 0
-            if not (is_user_file(path) or dict.get(frame.f_globals, "__name__") == "__main__"):
+        for frame, site in sites:
+            key = path, _ = frame.f_code.co_filename, site.first_line
+            if self._is_inherited(path, site):
                 continue
-            for site in _sites(path):
-                is_inside = site.scope == frame.f_code.co_name and site.first_line <= line <= site.last_line
-                if is_inside and not self._is_inherited(path, site):
-                    key = path, site.first_line
-                    if key not in self.loops:
-                        self.loops[key] = Loop(path, site, len(found))
-                    if self.loops[key] not in found:  # recursion
-                        self.loops[key].observe(frame)
-                        found.append(self.loops[key])
-                    if len(found) == MAX_DEPTH:
-                        return found
+            if key not in self.loops:
+                self.loops[key] = Loop(path, site, len(found), in_library)
+            if self.loops[key] not in found:  # recursion
+                self.loops[key].observe(frame)
+                found.append(self.loops[key])
+            if len(found) == MAX_DEPTH:
+                break
         return found
+
+
+def _is_script(frame: FrameType) -> bool:
+    return is_user_file(frame.f_code.co_filename) or dict.get(frame.f_globals, "__name__") == "__main__"
+
+
+def _is_framework(frame: FrameType) -> bool:
+    return is_foundation(frame.f_code.co_filename)
+
+
+def _sites_around(frame: FrameType) -> list[LoopSite]:
+    code, line = frame.f_code, frame.f_lineno or 0
+    sites = _sites(code.co_filename)
+    return [site for site in sites if site.scope == code.co_name and site.first_line <= line <= site.last_line]
 
 
 @functools.lru_cache(maxsize=256)

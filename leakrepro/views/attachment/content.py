@@ -100,8 +100,10 @@ def _verdicts(record: Record) -> list[Block]:
 def _expected(record: Record) -> str:
     if record.verdict.label == "oversized":
         return "The run fits in the memory that it has."
-    if record.verdict.only_descriptors:
-        return "The number of open files levels off after the first steps."
+    if record.verdict.only_other_leak:
+        return (
+            f"The number of {'threads' if record.verdict.threads else 'open files'} levels off after the first steps."
+        )
     return "Memory levels off after the first steps."
 
 

@@ -6,7 +6,7 @@ from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis import causes, lines
 from leakrepro.analysis.diagnosis.causes import Basis, Fact, Finding, Result, RuledOut
 from leakrepro.analysis.diagnosis.evidence import Evidence
-from leakrepro.analysis.diagnosis.rules.kept import at_holder, gains
+from leakrepro.analysis.diagnosis.rules.kept import at_holder, gains, has_compared
 from leakrepro.analysis.diagnosis.suspects import find_suspects
 from leakrepro.analysis.trend.readings import read_in_mid_step
 from leakrepro.record import layers
@@ -37,12 +37,25 @@ def _with_wedges(evidence: Evidence, finding: Finding) -> Finding:
     suspects = [each for each in suspects if sum(map(each.gained, ("arrays", "graph_nodes", "opaque"))) > 0]
     first = max(suspects, key=lambda each: each.share(False), default=None)
     if first is None or (can_weigh and sum(each.share(False) for each in suspects) < th.SOME):
-        return finding
+        return _with_native_wedges(evidence, finding)
     finding = finding._replace(facts=(*finding.facts, gains(evidence, first, "wedges")), fix=Fact("keep-numbers"))
     if first.gained("graph_bytes") >= th.MOST * first.size(False):  # which would pile up in any heap
         facts = *finding.facts, Fact("wedges-are-graph")
         finding = finding._replace(cause=causes.RETAINED_GRAPH, facts=facts, fix=None, confirmed=False)
     return at_holder(evidence, finding, first)
+
+
+def _with_native_wedges(evidence: Evidence, finding: Finding) -> Finding:
+    """If memory in use grows too, then what keeps that is the thing to change."""
+    kept = evidence.rise_of(layers.LIVE)(*evidence.span)
+    if kept < th.IN_USE.jump:
+        return finding
+    if not has_compared(evidence) or sum(each.size(False) for each in evidence.suspects) >= th.SOME * kept:
+        return finding._replace(facts=(*finding.facts, Fact("also-kept", size=kept)), confirmed=False)
+    facts = Fact("native-wedges", size=kept), *finding.facts
+    return Finding(
+        causes.NATIVE_MEMORY, finding.bytes, Basis.LAYER, facts, blame=lines.line_in_layer(evidence, layers.LIVE)
+    )
 
 
 def outside_malloc(evidence: Evidence) -> Iterator[Result]:
@@ -53,3 +66,11 @@ def outside_malloc(evidence: Evidence) -> Iterator[Result]:
     if _is_own_resident(evidence) and heap < th.SOME * evidence.size and mapped >= th.MOST * evidence.size:
         blame = lines.allocating_line(evidence)
         yield Finding(causes.OUTSIDE_MALLOC, mapped, Basis.LAYER, (Fact("mapped"),), blame=blame)
+
+
+def private_pool(evidence: Evidence) -> Iterator[Result]:
+    pooled = sum(each.pooled for each in evidence.measurement.mappings if each.seconds > evidence.span[0])
+    is_unmapped = evidence.rise(layers.MAPPED) < th.MOST * evidence.size
+    if evidence.layer == layers.ANON and not evidence.is_in_use and is_unmapped and pooled >= th.LITTLE * evidence.size:
+        blame = lines.allocating_line(evidence)
+        yield Finding(causes.OUTSIDE_MALLOC, evidence.size, Basis.LAYER, (Fact("pooled"),), blame=blame)

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis import causes, lines
-from leakrepro.analysis.diagnosis.causes import Basis, Fact, Finding, Result, RuledOut
+from leakrepro.analysis.diagnosis.causes import Basis, Blame, Fact, Finding, Result, RuledOut
 from leakrepro.analysis.diagnosis.evidence import Evidence
 
 _BY_COUNTER = {"compilations": causes.RECOMPILATION, "traces": causes.RETRACING}
@@ -21,22 +23,41 @@ def compiled_again(evidence: Evidence) -> Iterator[Result]:
     arrays = max(1 / live.bytes_each if live else 0, sum(each.share(False, "buffers") for each in evidence.suspects))
     size, subject = evidence.size * (1 - arrays), evidence.measurement.counter_subjects.get(follows.counter)
     confirmed = freed >= th.MOST * size
-    facts = [
-        Fact(follows.counter, function=subject, pace=follows.per_step),
-        *[Fact("cleared", freed=freed)] * confirmed,
-    ]
+    origins = evidence.measurement.origins.get(follows.counter, [])
+    origin = lines.commonest_origin([each for each in origins if evidence.span[0] < each.seconds <= evidence.span[1]])
+    subject, once = (origin and origin.name) or subject, _only_burst(evidence, follows.counter)
+    facts = [once or Fact(follows.counter, function=subject, pace=follows.per_step)]
+    facts += [Fact("cleared", freed=freed)] * confirmed
     blame = lines.line_of_counter(evidence.traces(), follows.counter)
-    change = lines.change_at(evidence.traces(), blame.site) if blame else None
+    if origin and origin.at and (blame is None or blame.site == origin.at):
+        blame = (blame or Blame(origin.at))._replace(library=origin.library)
+    change = lines.change_at(evidence.traces(), blame.site, subject) if blame and not once else None
     function = change.function if change else subject if evidence.measurement.inspection else None
     is_made_anew = change is not None and not change.arguments
-    facts += [Fact("argument-changes", name=n, seen=seen) for n, seen in (change.arguments if change else {}).items()][
-        :3
-    ]
+    changing = list(change.arguments.items())[:3] if change else []
+    facts += [Fact("argument-changes", name=name, seen=seen) for name, seen in changing]
     facts += [Fact("made-anew")] * is_made_anew
     holder = Fact("compiled-versions", function=function) if function else None
-    fix = Fact("compile-once") if is_made_anew else None
+    fix = Fact("compile-once") if is_made_anew else _fix_for(*changing[0]) if changing else None
     if size >= th.LEADING_SHARE * evidence.size:
-        yield Finding(_BY_COUNTER[follows.counter], size, Basis.OBJECTS, tuple(facts), holder, blame, confirmed, fix)
+        cause, fix = _BY_COUNTER[follows.counter], Fact("one-off") if once else fix
+        yield Finding(cause, size, Basis.OBJECTS, tuple(facts), holder, blame, confirmed, fix)
+
+
+def _fix_for(argument: str, seen: list[str]) -> Fact:
+    """An array is described by its type and shape, and anything else by its value."""
+    return Fact("pad-argument" if any("[" in each for each in seen) else "trace-argument", name=argument)
+
+
+def _only_burst(evidence: Evidence, counter: str) -> Fact | None:
+    """If all the compiling after warm-up came at one point, as a first evaluation's does."""
+    steps, counts = map(np.asarray, evidence.measurement.samples.counts(counter))
+    rises = np.flatnonzero((np.diff(counts) > 0) & (steps[1:] > (evidence.verdict.warmup_steps or 1)))
+    rises = rises[steps[rises + 1] >= evidence.steps[0]]
+    if evidence.verdict.label != "plateau" or not len(rises) or steps[rises[-1]] > steps[rises[0] + 1]:
+        return None
+    count = counts[rises[-1] + 1] - counts[rises[0]]
+    return Fact(f"{counter}-once", count=count, between=(steps[rises[0]], steps[rises[-1] + 1]))
 
 
 def framework_cache(evidence: Evidence) -> Iterator[Result]:

@@ -2,9 +2,13 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.diagnosis import lines
 from leakrepro.analysis.diagnosis.causes import GARBAGE_CYCLES, Basis, Blame, Fact, Finding, Result, RuledOut
 from leakrepro.analysis.diagnosis.evidence import Evidence
+from leakrepro.analysis.trend.envelope import never_returned
 from leakrepro.analysis.trend.readings import rise_between
 from leakrepro.record import layers
 from leakrepro.record.inspection import Garbage
@@ -19,19 +23,39 @@ def piles_up(evidence: Evidence) -> Iterator[Result]:
             size, freed = evidence.size * (most.bytes - least.bytes) / measured, evidence.freed("gc") or 0
             confirmed = freed >= th.MOST * min(size, evidence.size)
             facts = Fact("garbage-waits", size=most.bytes), *[Fact("collected", freed=freed)] * confirmed
-            yield _with_cycle(Finding(GARBAGE_CYCLES, size, Basis.OBJECTS, facts, confirmed=confirmed), most)
+            yield _with_cycle(evidence, Finding(GARBAGE_CYCLES, size, Basis.OBJECTS, facts, confirmed=confirmed), most)
             return
     if during and during[-1][1].bytes < th.LITTLE * evidence.size:
         yield RuledOut(Fact("little-garbage", size=during[-1][1].bytes))
 
 
+def ever_higher_teeth(evidence: Evidence) -> Iterator[Result]:
+    """Garbage that is collected now and then does not pile up between two snapshots, but it is what a tooth is."""
+    seconds, sizes = evidence.measurement.samples.sizes(layers.LIVE, by_time=True)
+    if not seconds or evidence.rise_of(layers.LIVE)(*evidence.span) >= th.NEARLY_ALL * evidence.size:
+        return
+    heights = np.asarray(sizes) - never_returned(np.asarray(sizes, dtype=float))
+    sightings = [(float(np.interp(at, seconds, heights)), found) for at, found in _sightings(evidence)]
+    height, found = max(sightings, key=lambda pair: pair[0], default=(0, None))
+    if (
+        found
+        and th.MOST * heights.max() >= th.SOME * evidence.size
+        and found.bytes >= max(th.MOST * height, th.LITTLE * evidence.size)
+    ):
+        facts = Fact("garbage-waits", size=found.bytes), Fact("collected-late")
+        yield _with_cycle(evidence, Finding(GARBAGE_CYCLES, evidence.size, Basis.INFERENCE, facts), found)
+
+
 def collected_at_the_end(evidence: Evidence) -> Iterator[Result]:
+    """It is confirmed only if it was garbage during the growth too, or if none of the program ran in between."""
     freed, seen = evidence.freed("gc"), _sightings(evidence)
     if not evidence.explains(freed) or _became_garbage_late(evidence, seen):
         return
-    finding = Finding(GARBAGE_CYCLES, freed or 0, Basis.INFERENCE, (Fact("collected", freed=freed),), confirmed=True)
-    early = [found for seconds, found in seen if seconds <= evidence.span[1]] or [found for _, found in seen]
-    yield _with_cycle(finding, early[-1]) if early else finding
+    early = [found for seconds, found in seen if seconds <= evidence.span[1]]
+    confirmed = evidence.measurement.ends_in_loop or any(found.bytes >= th.LITTLE * evidence.size for found in early)
+    facts = Fact("collected", freed=freed), *[Fact("may-be-late")] * (not confirmed)
+    finding = Finding(GARBAGE_CYCLES, freed or 0, Basis.INFERENCE, facts, confirmed=confirmed)
+    yield _with_cycle(evidence, finding, (early or [seen[-1][1]])[-1]) if seen else finding
 
 
 def _sightings(evidence: Evidence) -> list[tuple[float, Garbage]]:
@@ -49,7 +73,7 @@ def _became_garbage_late(evidence: Evidence, seen: list[tuple[float, Garbage]]) 
     return evidence.measurement.loop_has_returned and late < th.LITTLE * (evidence.freed("gc", layers.OBJECTS) or 0)
 
 
-def _with_cycle(finding: Finding, garbage: Garbage) -> Finding:
+def _with_cycle(evidence: Evidence, finding: Finding, garbage: Garbage) -> Finding:
     if not garbage.cycle:
         return finding
     names = [f"{link.owner}.{link.name}" if link.name else link.owner for link in garbage.cycle]
@@ -59,4 +83,5 @@ def _with_cycle(finding: Finding, garbage: Garbage) -> Finding:
     ]
     site, holder = max(closing, key=lambda pair: pair[0].line, default=(None, names[0]))
     facts = *finding.facts, Fact("cycle", route=" -> ".join([*names, garbage.cycle[0].owner]))
-    return finding._replace(facts=facts, holder=holder, blame=Blame(site, seen=False) if site else None)
+    made = lines.line_of_counter(evidence.traces(), garbage.cycle[0].owner, "gain")
+    return finding._replace(facts=facts, holder=holder, blame=Blame(site, seen=False) if site else made)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis import causes, lines
 from leakrepro.analysis.diagnosis.causes import Basis, Cause, Doubt, Fact, Finding, Result, RuledOut
@@ -44,7 +46,7 @@ def held_by(evidence: Evidence, suspects: Sequence[Suspect]) -> Iterator[Finding
         confirmed = retained is not None and retained >= th.MOST
         facts += [] if retained is None else [Fact("retained" if confirmed else "shared", share=min(1, retained))]
         size = evidence.size * sum(each.share(evidence.on_gpu, total) for each in (first, *others))
-        found = Finding(cause, size, Basis.OBJECTS, tuple(facts), confirmed=confirmed, fix=_fix(evidence, cause, first))
+        found = Finding(cause, size, Basis.OBJECTS, tuple(facts), confirmed=confirmed, fix=_fix(evidence, cause))
         if first.share(evidence.on_gpu, total) >= th.LEADING_SHARE:
             yield at_holder(evidence, found, first)
 
@@ -59,11 +61,14 @@ def at_holder(evidence: Evidence, finding: Finding, suspect: Suspect) -> Finding
     blame = lines.line_of_holder(inspection, evidence.traces(suspect.pid), holder)
     blame = blame or lines.line_of_holder(inspection, evidence.traces(suspect.pid, during=False), holder)
     hint = [Fact("set-up", site=holder.assigned_at[0])] if blame is None and len(holder.assigned_at) == 1 else []
-    return finding._replace(holder=holder.path, blame=blame, facts=(*finding.facts, *hint))
+    return finding._replace(holder=holder.path, kept_by=holder, blame=blame, facts=(*finding.facts, *hint))
 
 
 def _kind_of(evidence: Evidence, suspect: Suspect) -> tuple[Cause, list[Fact]]:
-    size = suspect.gained("size")
+    size, fill = suspect.gained("size"), suspect.holder.fill
+    if evidence.verdict.label == "plateau" and evidence.verdict.bound_bytes and (fill or suspect.filled > size):
+        left = Fact("has-limit", fill=fill) if fill else Fact("preallocated", size=suspect.holder.after.untouched)
+        return causes.FILLING_BUFFER, [left]
     arrays, buffers, shown, nodes = map(suspect.gained, ("arrays", "buffers", "shown", "graph_nodes"))
     if nodes > 0 and suspect.gained("graph_bytes") >= th.MOST * size:
         return causes.RETAINED_GRAPH, [Fact("graph", nodes=evidence.pace(suspect, nodes))]
@@ -73,15 +78,9 @@ def _kind_of(evidence: Evidence, suspect: Suspect) -> tuple[Cause, list[Fact]]:
     return causes.RETAINED_ARRAYS if is_arrays else causes.PYTHON_OBJECTS, []
 
 
-def _fix(evidence: Evidence, cause: Cause, suspect: Suspect) -> Fact | None:
-    if cause not in (causes.PYTHON_OBJECTS, causes.RETAINED_ARRAYS):
-        return None
-    if evidence.verdict.label == "plateau":
-        return Fact("levelled-off")
-    if suspect.holder.link:
-        return Fact("cut-chain", link=suspect.holder.link)
-    is_cache = suspect.holder.path.endswith("<cache>")
-    return Fact("bound-cache" if is_cache else "bound-arrays" if cause is causes.RETAINED_ARRAYS else "bound")
+def _fix(evidence: Evidence, cause: Cause) -> Fact | None:
+    is_level = evidence.verdict.label == "plateau" and cause in (causes.PYTHON_OBJECTS, causes.RETAINED_ARRAYS)
+    return Fact("levelled-off") if is_level else None
 
 
 def _jumped(evidence: Evidence) -> Iterator[Finding]:
@@ -104,7 +103,7 @@ def _jumped(evidence: Evidence) -> Iterator[Finding]:
         first, cause = ranked[0], _kind_of(evidence, ranked[0])[0]
         facts = (Fact("jumped", holder=first.holder, size=first.size(evidence.on_gpu), of=risen),)
         size = evidence.size * sum(each.share(evidence.on_gpu) for each in ranked)
-        yield Finding(cause, size, Basis.OBJECTS, facts, first.holder.path, fix=_fix(evidence, cause, first))
+        yield Finding(cause, size, Basis.OBJECTS, facts, first.holder.path, fix=_fix(evidence, cause))
 
 
 def has_compared(evidence: Evidence) -> bool:
@@ -139,13 +138,31 @@ def unsized_objects(evidence: Evidence) -> Iterator[Result]:
     for suspect in unsized:
         cause = causes.RETAINED_GRAPH if suspect.gained("graph_nodes") > 0 else causes.PYTHON_OBJECTS
         facts = gains(evidence, suspect, "gains-unsized"), Fact("allocated-there")
-        found = Finding(cause, evidence.size, Basis.INFERENCE, facts, fix=_fix(evidence, cause, suspect))
+        found = Finding(cause, evidence.size, Basis.INFERENCE, facts, fix=_fix(evidence, cause))
         found, is_alone = at_holder(evidence, found, suspect), (suspect.retained_share("opaque") or 0) >= th.MOST
         if is_alone and lines.feeds(evidence.inspection, lines.allocating_line(evidence), found.blame):
             yield found
         elif suspect is unsized[0]:
             yield Doubt(Fact("may-be-holder", holder=suspect.holder))
             yield from [Doubt(Fact("grows-at", site=found.blame.site))] if found.blame else []
+
+
+def inside_extensions(evidence: Evidence) -> Iterator[Result]:
+    """An extension's object shows only its Python parts, such as an index of the blocks that it has allocated."""
+    inside = [each for each in evidence.suspects if each.holder.in_extension]
+    share = sum(each.share(evidence.on_gpu) for each in inside)
+    if share >= th.LEADING_SHARE:
+        first = max(inside, key=lambda each: each.share(evidence.on_gpu))
+        facts = gains(evidence, first), Fact("more-inside", owner=first.holder.owner)
+        found = Finding(
+            causes.PYTHON_OBJECTS, evidence.size, Basis.INFERENCE, facts, fix=_fix(evidence, causes.PYTHON_OBJECTS)
+        )
+        yield at_holder(evidence, found, first)
+
+
+def filling_buffer(evidence: Evidence) -> Iterator[Result]:
+    if evidence.verdict.label == "plateau" and evidence.verdict.bound_bytes and evidence.layer == layers.ANON:
+        yield Finding(causes.FILLING_BUFFER, evidence.size, Basis.LAYER, (Fact("fills-mapping"),))
 
 
 def live_arrays(evidence: Evidence) -> Iterator[Result]:
@@ -156,5 +173,6 @@ def live_arrays(evidence: Evidence) -> Iterator[Result]:
 
 def small_objects(evidence: Evidence) -> Iterator[Result]:
     if evidence.layer == layers.OBJECTS:
-        facts = (Fact("small-objects", count=evidence.size / layers.BYTES_PER_OBJECT, since=evidence.steps[0]),)
-        yield Finding(causes.PYTHON_OBJECTS, evidence.size, Basis.LAYER, facts)
+        first, last = np.interp(evidence.steps, *evidence.measurement.samples.readings(layers.OBJECTS))
+        facts = (Fact("small-objects", count=last - first, since=evidence.steps[0]),)
+        yield Finding(causes.PYTHON_OBJECTS, evidence.size, Basis.LAYER, facts, blame=lines.allocating_line(evidence))

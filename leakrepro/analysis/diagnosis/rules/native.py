@@ -26,15 +26,18 @@ def kept_by_native_code(evidence: Evidence) -> Iterator[Result]:
     gained, count = after.size - before.size, after.length - before.length
     if 0 < th.MOST * measured <= gained and count > 0 and measured >= th.LITTLE * evidence.gain(*evidence.span):
         cause = causes.RETAINED_ARRAYS if after.buffers - before.buffers >= th.MOST * gained else causes.PYTHON_OBJECTS
-        facts = (Fact("anchored", count=count, name=kind.kind, size=gained, of=measured),)
+        facts = [Fact("anchored", count=count, name=kind.kind, size=min(gained, measured), of=measured)]
+        facts += [Fact("anchored-arrays", count=after.arrays - before.arrays, shapes=kind.shapes)] * bool(kind.shapes)
         blame = Blame(kind.passed_at[0], seen=False) if len(kind.passed_at) == 1 else None
-        found = Finding(cause, evidence.size * gained / measured, Basis.INFERENCE, facts, blame=blame)
+        blame = blame or lines.line_of_counter(evidence.traces(), kind.kind, "gain")
+        found = Finding(cause, evidence.size * gained / measured, Basis.INFERENCE, blame=blame)
         owner = _gains_as_many(evidence, count / (snapshots[-1].seconds - first.seconds))
-        if owner is None:
-            yield found._replace(facts=(*facts, Fact("no-variable")), fix=Fact("register-once"))
+        if owner is not None:
+            yield at_holder(evidence, found._replace(facts=(*facts, Fact("one-in-each", holder=owner.holder))), owner)
+        elif after.graph_nodes > before.graph_nodes:
+            yield found._replace(cause=causes.NATIVE_CYCLE, facts=(*facts, Fact("through-autograd")))
         else:
-            found = found._replace(facts=(*facts, Fact("one-in-each", holder=owner.holder)), fix=Fact("bound"))
-            yield at_holder(evidence, found, owner)
+            yield found._replace(facts=(*facts, Fact("no-variable")), fix=Fact("register-once"))
 
 
 def _gains_as_many(evidence: Evidence, each_second: float) -> Suspect | None:
@@ -56,7 +59,7 @@ def native_memory(evidence: Evidence) -> Iterator[Result]:
     called = [name for name in kinds if re.search(rf"(?<![\w.]){re.escape(name)}\.\w+\(", code)]
     if len(called) == 1:
         facts = (Fact("inside-object", name=called[0], type=kinds[called[0]]),)
-        yield Finding(causes.NATIVE_MEMORY, size, Basis.LAYER, facts, called[0], blame, fix=Fact("reopen"))
+        yield Finding(causes.NATIVE_MEMORY, size, Basis.LAYER, facts, called[0], blame)
     elif has_searched_libraries(evidence) and not any(each.gained("opaque") > 0 for each in evidence.suspects):
         facts = (Fact("native-cache" if evidence.verdict.label == "plateau" else "native"),)
         yield Finding(causes.NATIVE_MEMORY, size, Basis.LAYER, facts, blame=blame)

@@ -1,0 +1,55 @@
+"""Growth whose end is known: a container with a limit, or an array that was allocated up front, that is filling."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.diagnosis.evidence import Evidence
+from leakrepro.analysis.diagnosis.suspects import Suspect
+from leakrepro.analysis.trend.verdict import Assessment, Ground, set_bound
+from leakrepro.record import layers
+from leakrepro.record.model import Measurement
+
+
+class _Buffer(NamedTuple):
+    suspect: Suspect
+    room: float  # bytes that it had yet to gain, when it was last seen
+
+
+def apply_bounds(found: Assessment, measurement: Measurement) -> None:
+    """The curve cannot tell such a buffer from a leak, so this needs the snapshots of --explain."""
+    verdict = found.verdict
+    if measurement.inspection is None or not verdict.growth_bytes or verdict.other_leak or verdict.label == "oversized":
+        return
+    evidence = Evidence(measurement, verdict, any_label=True)
+    rooms = [(suspect, room_in(suspect, evidence.on_gpu)) for suspect in evidence.suspects]
+    buffers = [_Buffer(suspect, room) for suspect, room in rooms if room is not None]
+    share = sum(buffer.suspect.share(evidence.on_gpu) for buffer in buffers)
+    if share < th.NEARLY_ALL or any(_leaks(evidence, suspect) for suspect, room in rooms if room is None):
+        return
+    seconds, sizes = measurement.samples.readings(
+        layers.GPU_ALLOCATED if evidence.on_gpu else layers.ANON, by_time=True
+    )
+    if seconds:
+        level = float(np.interp(max(buffer.suspect.until for buffer in buffers), seconds, sizes))
+        set_bound(found, max(level + sum(buffer.room for buffer in buffers), sizes[-1]))
+        found.ground = Ground.FILLING if verdict.label == "plateau" and found.is_still_growing else found.ground
+
+
+def room_in(suspect: Suspect, on_gpu: bool) -> float | None:
+    """None unless all that it gains is bounded."""
+    first, last, gained = suspect.sightings[0], suspect.holder, suspect.size(on_gpu)
+    if gained > 0 and suspect.filled >= th.NEARLY_ALL * gained and suspect.gained("arrays") <= 0:
+        return float(last.after.untouched)
+    if last.fill is None or first.fill is None or last.fill.entries == 0:
+        return None
+    # Entries that grow inside would go on once it is full.
+    each, earlier = last.after.size / last.fill.entries, first.after.size / max(1, first.fill.entries)
+    return each * (last.fill.capacity - last.fill.entries) if each <= th.OVERLAP * earlier else None
+
+
+def _leaks(evidence: Evidence, suspect: Suspect) -> bool:
+    """Whether it would be called a leak if it were alone."""
+    size, least = suspect.size(evidence.on_gpu), th.GPU_IN_USE if evidence.on_gpu else th.IN_USE
+    return size >= least.sustained / 2 and evidence.pace(suspect, size) >= least.rate

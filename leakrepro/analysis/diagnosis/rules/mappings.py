@@ -1,0 +1,24 @@
+"""Shared memory that one process maps, and does not unmap."""
+
+from collections.abc import Iterator
+
+from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.diagnosis import causes
+from leakrepro.analysis.diagnosis.causes import Basis, Fact, Finding, Result
+from leakrepro.analysis.diagnosis.evidence import Evidence
+from leakrepro.analysis.diagnosis.rules.kept import at_holder
+
+
+def shared_mappings(evidence: Evidence) -> Iterator[Result]:
+    if not evidence.is_in_shared_memory:
+        return
+    count = sum(each.shared for each in evidence.measurement.mappings)
+    facts = Fact("shared-memory", size=evidence.shared_rise), *[Fact("more-mappings", count=count)] * (count > 0)
+    found = Finding(causes.SHARED_MAPPINGS, evidence.shared_rise, Basis.LAYER, facts)
+    first = max(evidence.suspects, key=lambda each: each.gained("mapped"), default=None)
+    if first is None or first.gained("mapped") < th.MOST * first.measured:
+        yield found
+        return
+    kept = Fact("keeps-mappings", holder=first.holder, size=evidence.pace(first, first.gained("mapped")))
+    confirmed = (first.retained_share("mapped") or 0) >= th.MOST
+    yield at_holder(evidence, found._replace(basis=Basis.OBJECTS, facts=(*facts, kept), confirmed=confirmed), first)

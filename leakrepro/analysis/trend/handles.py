@@ -1,0 +1,34 @@
+"""Whether open file descriptors or threads pile up. They can run out long before the memory does."""
+
+from msgspec.structs import replace
+
+from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.trend.axis import TICK_SECONDS, Axis
+from leakrepro.analysis.trend.shape import Trend, find_shape
+from leakrepro.record.layers import DESCRIPTOR_LIMIT, OPEN_DESCRIPTORS, THREADS
+from leakrepro.record.model import DescriptorLeak, Measurement, ThreadLeak
+
+
+def find_descriptor_leak(measurement: Measurement, axis: Axis) -> DescriptorLeak | None:
+    found, limits = _piling_up(measurement, OPEN_DESCRIPTORS), measurement.samples.counts(DESCRIPTOR_LIMIT)[1]
+    if found is None or not limits:
+        return None
+    leak = DescriptorLeak(open=found[0], limit=round(limits[-1]), rate=found[1])
+    return replace(leak, rate=leak.rate / TICK_SECONDS, unit="second") if axis.by_time else leak
+
+
+def find_thread_leak(measurement: Measurement, axis: Axis) -> ThreadLeak | None:
+    found = _piling_up(measurement, THREADS)
+    if found is None:
+        return None
+    leak = ThreadLeak(running=found[0], rate=found[1])
+    return replace(leak, rate=leak.rate / TICK_SECONDS, unit="second") if axis.by_time else leak
+
+
+def _piling_up(measurement: Measurement, counter: str) -> tuple[int, float] | None:
+    """How many there are at the end, and their rate."""
+    rows = [row for row in zip(*measurement.samples.counts(counter), strict=True) if row[0] >= 1]
+    shape = find_shape([step for step, _ in rows], [count for _, count in rows], th.HANDLES)
+    if shape is None or shape.trend is not Trend.GROWING or shape.rate.low <= 0:
+        return None
+    return round(rows[-1][1]), shape.rate.value

@@ -1,0 +1,117 @@
+"""Between snapshots: when to follow the program's lines, in which threads, and with which meters."""
+
+from __future__ import annotations
+
+import time
+
+from .. import cpython
+from ..closing import GrowthCheck
+from ..sampler import Sampler
+from . import roots
+from .growth import Grower
+from .meters import HolderMeter, Meter, counter_meters, instance_meter
+from .nodes import MAPPED
+from .schedule import NOTICEABLE, WORTH_SEARCHING, Budget, Schedule
+from .snapshots import Snapshots
+from .tracer import Leads, Tracer
+
+SLOW_STEP_PATIENCE = 8
+MOST_FREE_TRACES = 12
+_HANDLES = ("threads", "open descriptors")
+
+
+class Following:
+    """It works in the probe's thread."""
+
+    def __init__(self, sampler: Sampler, snapshots: Snapshots, schedule: Schedule) -> None:
+        self._sampler, self._snapshots, self._schedule = sampler, snapshots, schedule
+        self._budget, self._leads = Budget(0.03, 0.7), Leads()
+        self._tracer: Tracer | None = None
+        self._thread = 0  # that was held when the trace began
+        self._in_all_threads = self._may_descend = False
+        self._traced: set[str] = set()  # what some trace has watched
+        self._placed: dict[str, float] = {}  # when each suspect was last traced to a line, or found too small to be
+
+    def stop(self) -> None:
+        """From any thread."""
+        cpython.set_listener(cpython.LineListener())
+        tracer, self._tracer = self._tracer, None
+        if tracer:
+            tracer.end()
+
+    def forget_lines(self) -> None:
+        self._placed = {}
+
+    def _suspects(self) -> list[tuple[str, Grower]]:
+        return [*self._snapshots.suspects["script"][:6], *self._snapshots.suspects["libraries"][:4]]
+
+    def is_wanted(self, growth: GrowthCheck, is_unexplained: bool) -> bool:
+        """A holder can go on to grow on another line, so each is traced again whenever the run has tripled."""
+        maps_more = any(grower.gained(MAPPED) >= WORTH_SEARCHING for _, grower in self._suspects())  # in no layer
+        names = [*(name for name, _ in self._suspects()), *(name for name in growth.growing() if name in _HANDLES)]
+        is_unplaced = any(self._schedule.age >= 3 * self._placed.get(name, 0) for name in names)
+        return (growth.has_grown() or maps_more) and (is_unexplained or is_unplaced or self._has_open_lead())
+
+    def _has_open_lead(self) -> bool:
+        names = {name for name, grower in self._suspects() if grower.is_worth_testing} | set(self._snapshots.anchored)
+        return any(name in names and self._leads.is_open((name, at)) for at, name in list(self._leads.names.items()))
+
+    def begin(self, hold: cpython.Hold, growth: GrowthCheck) -> bool:
+        """Whether the thread that is held should start following."""
+        suspects, growing = self._suspects(), growth.growing()
+        # What is found late gets its one trace, even if the time for tracing was spent before it was known.
+        worth = {name for name, grower in suspects if grower.is_worth_testing}
+        untraced = {*worth, *self._snapshots.anchored, *growth.growing(clearly=True)} - self._traced
+        is_free = (untraced and len(self._traced) < MOST_FREE_TRACES) or self._has_open_lead()
+        if not (hold.is_waiting and (self._budget.has_room() or is_free)) or hold.is_traced_by_another:
+            return False
+        if not (cpython.can_read_other_threads() and cpython.can_be_followed(cpython.stack_of(hold.thread))):
+            return False
+        self._traced |= untraced
+        holders = [(name, HolderMeter(name, each.root, each.edges, each.lengthens)) for name, each in suspects]
+        meters: list[Meter] = [
+            *(meter for name, meter in holders if name in worth),
+            *(instance_meter(kind, maker) for kind, maker in self._snapshots.anchored.items()),
+            *counter_meters(self._sampler, growing),
+            *(meter for name, meter in holders if name not in worth),
+        ]
+        compiled = {name for framework in self._sampler.frameworks for name in framework.last_compiled}
+        self._tracer, self._thread = Tracer(meters, self._leads, hold.thread, compiled), hold.thread
+        self._may_descend = growth.has_grown(clearly=True) or bool(worth)
+        has_others = bool(worth) and len(cpython.other_threads()) > 1
+        cpython.set_listener(self._tracer)
+        self._in_all_threads = has_others and cpython.follow_other_threads()
+        return True
+
+    def poll(self) -> None:
+        tracer = self._tracer
+        if tracer is None:
+            return
+        if self._may_descend:
+            tracer.choose_leads()
+        is_done = tracer.seen_growing() and not self._has_open_lead()
+        patience = self._schedule.trace_seconds * (1 if is_done else SLOW_STEP_PATIENCE)
+        if tracer.ended or time.monotonic() - tracer.began > patience:
+            self.end()
+
+    def end(self) -> None:
+        tracer = self._tracer
+        if tracer is None:
+            return
+        self.stop()
+        if self._in_all_threads:
+            cpython.unfollow_other_threads()
+        if self._may_descend:
+            tracer.choose_leads()
+        self._budget.spend(tracer.cost, tracer.cost)
+        seen = tracer.seen_growing()
+        small = [name for name, grower in self._suspects() if seen and grower.size < NOTICEABLE]
+        self._placed.update(dict.fromkeys([*seen, *small], self._schedule.age))
+        trace = {
+            "lines": tracer.lines(),
+            "library_lines": tracer.library_lines(),
+            "calls": tracer.calls(),
+            "threads": roots.has_user_threads(besides=self._thread),
+            "in_all_threads": self._in_all_threads,
+        }
+        self._sampler.channel.send("traced", trace=trace, since=tracer.began, until=tracer.ended)

@@ -1,0 +1,60 @@
+"""How a census treats the objects of one type."""
+
+from __future__ import annotations
+
+import mmap
+import types
+from typing import Any, Callable, NamedTuple
+
+from .. import files
+from ..objects import bases_of, collection_base, flags_of, is_a, members_of, module_of
+from . import arrays, roots
+
+_COLLECTED = 1 << 14  # a type's flag
+_COLLECTOR_HEADER = 16
+_ATOMS = (str, bytes, bytearray, int, float, complex, bool, range, object, type(None))
+_NEVER_ENTERED = (types.ModuleType, types.CodeType, types.GetSetDescriptorType, types.MemberDescriptorType)
+_NATIVE_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
+# Their types keep nothing that __sizeof__ and the collector do not show.
+_TRANSPARENT = {
+    "_contextvars", "_thread", "array", "collections", "datetime", "decimal", "functools", "itertools", "numpy",
+    "re", "time", "typing", "types", "weakref",
+}  # fmt: skip
+
+
+class Kind(NamedTuple):
+    role: str  # "atom", "skip", "class", "function", "file", "mmap", "plain", or an array's family
+    size: Callable[[Any], int]
+    header: int  # the bytes that `size` leaves out
+    collection: Any = None
+    opaque: bool = False
+
+
+def classify(kind: type) -> Kind:
+    if bases_of(kind) is None:  # an extension that never finished making its type
+        return Kind("skip", object.__sizeof__, 0)
+    sizers = (members_of(base).get("__sizeof__") for base in bases_of(kind))
+    size = next(sizer for sizer in sizers if type(sizer) is types.MethodDescriptorType)
+    header = _COLLECTOR_HEADER if flags_of(kind) & _COLLECTED else 0
+    if any(kind is atom for atom in _ATOMS):
+        return Kind("atom", size, header)
+    if issubclass(kind, _NEVER_ENTERED) or files.is_probe_file(roots.file_of(module_of(kind))):
+        return Kind("skip", size, header)
+    if issubclass(kind, arrays.FILES):
+        return Kind("file", size, header)
+    if issubclass(kind, mmap.mmap):
+        return Kind("mmap", size, header, opaque=True)
+    role = "class" if issubclass(kind, type) else "function" if kind is types.FunctionType else arrays.family_of(kind)
+    opaque = not role and any(map(_hides_memory, bases_of(kind)))
+    return Kind(role or "plain", size, header, collection_base(kind), opaque)
+
+
+def _hides_memory(kind: type) -> bool:
+    package = module_of(kind).partition(".")[0]
+    if package == "builtins":  # also where extension types that name no module appear
+        return not flags_of(kind) & _COLLECTED and not any(kind is atom for atom in _ATOMS) and kind is not type(...)
+    members = members_of(kind)
+    native = type(members.get("__new__")) is types.BuiltinFunctionType or any(
+        is_a(member, _NATIVE_METHODS) and member.__objclass__ is kind for member in list(members.values())
+    )
+    return native and package not in _TRANSPARENT
