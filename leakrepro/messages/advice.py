@@ -72,7 +72,7 @@ def _known_keepers(finding: Finding, diagnosis: Diagnosis, measurement: Measurem
 
 def _for_holder(finding: Finding, holder: Holder, diagnosis: Diagnosis) -> str | None:
     name = f"`{holder.path}`"
-    line = f" at {finding.blame.site.label}" if finding.blame and not finding.blame.drains else ""
+    line = f" at {finding.blame.site.label}" if finding.blame and finding.blame.action == "feeds" else ""
     if finding.cause is causes.FILLING_BUFFER:
         return f"None is needed if that fits. If not, give {name} a lower limit, or smaller entries."
     if finding.cause is causes.SHARED_MAPPINGS:

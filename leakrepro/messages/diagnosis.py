@@ -83,8 +83,8 @@ SENTENCES = {
     "collected": "gc.collect() gave back {freed:size}.",
     "collected-late": "It is collected ever more rarely, so more of it piles up each time.",
     "may-be-late": "That was after the loop, so it may have been kept until then. --explain can tell.",
-    "compilations-once": "{count:compilations} came once, {between:between}, and there were no more.",
-    "traces-once": "{count:traces} came once, {between:between}, and there were no more.",
+    "compilations-once": "That was a one-off: {count:compilations} at about {at:position}, and none since.",
+    "traces-once": "That was a one-off: {count:traces} at about {at:position}, and none since.",
     "cycle": "The most common cycle is {route}.",
     "compilations": "{function:function} is compiled again {pace:often}.",
     "traces": "{function:function} is traced again {pace:often}.",
@@ -180,7 +180,9 @@ def _describe(finding: Finding, evidence: Evidence, words: "_Formatter") -> Diag
 
 
 def _describe_line(finding: Finding, blame: Blame) -> str:
-    if blame.drains:
+    if blame.action == "creates":
+        return f"In the source, the object that has it is created at {blame.site.label}."
+    if blame.action == "drains":
         return f"A library's own thread adds to it faster than {blame.site.label} takes from it."
     verb = _ON_THE_LINE.get(finding.cause.name, "It grows" if finding.holder else "They are made")
     verb = "They are made" if finding.cause.name == "garbage-cycles" and blame.seen else verb
@@ -226,10 +228,6 @@ class _Formatter(string.Formatter):
                 return ", ".join(f"`{path}` ({self.format_field(pace, 'rate')})" for path, pace in value)
             case "position":
                 return position(self._axis, value)
-            case "between":
-                first, last = value
-                later = position(self._axis, last)
-                return f"at {later}" if last - first <= 1 else f"between {position(self._axis, first)} and {later}"
             case "compilations" | "traces":
                 return plural(round(value), format_spec.removesuffix("s"))
             case "name":

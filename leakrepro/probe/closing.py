@@ -55,6 +55,10 @@ class GrowthCheck:
             lows[doubling] = min(size, lows.get(doubling, size))
             self._latest[layer] = (*self._latest.get(layer, ())[-2:], size)
 
+    @property
+    def has_steps(self) -> bool:
+        return self._progress > 0
+
     def has_grown(self, clearly: bool = False) -> bool:
         """True also if no steps were seen. With `clearly`, not for what an allocator may gain as it warms up."""
         return not self._lows or bool(self.growing(clearly))

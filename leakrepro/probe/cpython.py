@@ -63,6 +63,10 @@ def reference_counts(things: list[Any]) -> list[int]:
     return [count - own for count in counts]
 
 
+def count_collected() -> int:
+    return sum([generation["collected"] for generation in gc.get_stats()])
+
+
 def count_objects() -> int:
     """Python's small objects. Zero means unknown, as under PYTHONMALLOC=malloc."""
     return sys.getallocatedblocks()
@@ -351,6 +355,7 @@ _api.PyInterpreterState_ThreadHead.argtypes = _api.PyThreadState_Next.argtypes =
 _STATE_WORDS = 24  # at the start of a thread's state, among which is its trace object
 _SETS_ALL_THREADS = hasattr(_api, "PyEval_SetTraceAllThreads")  # since 3.12
 _SETS_ONE_THREAD = hasattr(_api, "_PyEval_SetTrace")  # since 3.9
+_THREADING = os.path.join(_STANDARD_LIBRARY, "threading.py")
 _untrace = functools.partial(sys.settrace, None)
 
 
@@ -387,8 +392,14 @@ def follow_other_threads() -> bool:
     traces_new_threads = getattr(sys.modules.get("threading"), "_trace_hook", None) is not None
     if traces_new_threads or not (_SETS_ALL_THREADS or _SETS_ONE_THREAD) or not can_read_other_threads():
         return False
-    is_safe = all(can_be_followed(stack_of(thread)) for thread in other_threads())
+    # The function that begins each Thread can call settrace, but is past that once it has called anything else.
+    stacks = (stack_of(thread) for thread in other_threads())
+    is_safe = all(can_be_followed([*filter(_is_not_bootstrap, stack[:-1]), *stack[-1:]]) for stack in stacks)
     return is_safe and _set_other_threads(_api.PyObject_RichCompareBool, ctypes.py_object(_follower))
+
+
+def _is_not_bootstrap(frame: FrameType) -> bool:
+    return (frame.f_code.co_filename, frame.f_code.co_name) != (_THREADING, "_bootstrap_inner")
 
 
 def unfollow_other_threads() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import operator
 import time
 from typing import Any, Callable, Mapping, NamedTuple
 
@@ -134,8 +135,13 @@ class Sampler:
             cost = time.thread_time() - began
             meter.pacer.charge(now, progress, cost)
             self.spent += cost
+        counters["collected objects"] = cpython.count_collected()
         layers.update((name, size) for name, size in self.kernel.read()._asdict().items() if size)
         return layers, counters
+
+    def has_compiled(self) -> bool:
+        """Since the last reading."""
+        return any(map(operator.attrgetter("origins"), self.frameworks))
 
     def send_origins(self) -> None:
         """Where the frameworks have compiled since the last call."""

@@ -22,6 +22,7 @@ GPU_DEVICE = "gpu_device"
 OPEN_DESCRIPTORS = "open descriptors"
 DESCRIPTOR_LIMIT = "descriptor limit"
 THREADS = "threads"
+COLLECTED = "collected objects"  # by Python's cycle collector, so far
 
 # For a record that has only the count of Python's small objects. Their sizes run from 16 to 512 bytes.
 BYTES_PER_OBJECT = 64

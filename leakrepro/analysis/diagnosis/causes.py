@@ -1,7 +1,7 @@
 """The causes, and what a rule can say about one. Their sentences and fixes are in messages/diagnosis.py."""
 
 from enum import Enum, IntEnum, auto
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from leakrepro.record.inspection import Holder, Site
 
@@ -53,7 +53,7 @@ class Blame(NamedTuple):
     caller: Site | None = None
     seen: bool = True  # as it ran, and not only in the source
     library: Site | None = None  # the library's line under `site`
-    drains: bool = False  # it takes from the holder, which a library's own thread adds to
+    action: Literal["feeds", "drains", "creates"] = "feeds"  # it drains a holder that a library's own thread feeds
 
 
 class Basis(IntEnum):

@@ -77,9 +77,10 @@ class Evidence:
     @cached_property
     def span(self) -> tuple[float, float]:
         start, end = np.interp(self.steps, self.clock.step, self.clock.seconds)
-        # A jump lies between two readings, and only the later one shows it.
+        # A jump lies between two readings, and either of the two may lie outside its steps.
         read_at = curve_of(self.measurement, self.layer).readings(self.layer, by_time=True)[0]
-        return float(start), next((seconds for seconds in read_at if seconds >= end), float(end))
+        before = max((seconds for seconds in read_at if seconds <= start), default=float(start))
+        return before, next((seconds for seconds in read_at if seconds >= end), float(end))
 
     def rise_of(self, layer: str) -> Rise:
         return rise_of(curve_of(self.measurement, layer), layer, self.span[1])

@@ -41,9 +41,11 @@ def _library_gains(traces: Sequence[Trace], what: str, at: Site | None, field: s
 
 
 def _library_line(traces: Sequence[Trace], what: str, at: Site | None, least: int = 1) -> Site | None:
-    """The one under the user's line that gained most, if it was seen to `least` times."""
-    ranked = (+_library_gains(traces, what, at, "gain")).most_common(1)
-    return ranked[0][0] if ranked and _library_gains(traces, what, at, "rises")[ranked[0][0]] >= least else None
+    """The one under the user's line that gained most, if that stands out and was seen `least` times."""
+    gains, rises = +_library_gains(traces, what, at, "gain"), _library_gains(traces, what, at, "rises")
+    for line, gain in gains.most_common(1):
+        return line if gain > th.SOME * gains.total() and rises[line] >= least else None
+    return None
 
 
 def code_at(inspection: Inspection, site: Site) -> str:
@@ -70,7 +72,7 @@ def line_of_holder(inspection: Inspection, traces: Sequence[Trace], holder: Hold
     if (+_library_gains(measured, holder.path, None, "gain")).total() > (+gains).total():
         takers = (-gains).most_common(1)
         library = _library_line(measured, holder.path, None)
-        return Blame(takers[0][0], library=library, drains=True) if takers else None
+        return Blame(takers[0][0], library=library, action="drains") if takers else None
     in_source = Blame(holder.changed_at[0], seen=False) if len(holder.changed_at) == 1 else None
     return (
         _busiest_line(measured, holder, lambda site: True)
@@ -132,13 +134,11 @@ def line_in_layer(evidence: Evidence, layer: str) -> Blame | None:
     traces = [trace for trace in evidence.traces() if not trace.threads and _totals([trace], layer, "rises")]
     nets, rise = _totals(traces, layer, "gain"), evidence.rise_of(layer)
     expected = sum(rise(trace.since, trace.seconds) for trace in traces)
-    # A line that replaces an array by one of another size goes up and down, and its net is chance.
+    # A line that replaces an array by one of another size goes up and down, and its net is chance. One that moved
+    # only once or twice is start-up, or the end of the loop.
     rises, falls = (_totals(traces, layer, field) for field in ("rises", "falls"))
-    one_way = {
-        site: net
-        for site, net in nets.items()
-        if min(rises[site], falls[site]) < th.MOST * max(rises[site], falls[site])
-    }
+    moves = {site: sorted([rises[site], falls[site]]) for site in nets}
+    one_way = {site: nets[site] for site, (rare, usual) in moves.items() if usual >= max(th.REPEATS, 2 * rare + 1)}
     for lines in (nets, one_way):
         site = _only_match(traces, layer, lines, expected)
         if site and rises[site] >= th.REPEATS:

@@ -5,6 +5,7 @@ import numpy as np
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.trend.axis import TICK_SECONDS
 from leakrepro.analysis.trend.envelope import Rate, largest_bump, rolling_median
+from leakrepro.analysis.trend.garbage import rising_teeth, unless_garbage
 from leakrepro.analysis.trend.readings import (
     SENSITIVITY,
     Caveat,
@@ -12,9 +13,7 @@ from leakrepro.analysis.trend.readings import (
     as_flat,
     bytes_by_step,
     curve_of,
-    freed_by,
     read_in_mid_step,
-    rise,
 )
 from leakrepro.analysis.trend.resident import examine_resident
 from leakrepro.analysis.trend.shape import Shape, Trend, find_shape
@@ -40,6 +39,9 @@ def examine(measurement: Measurement, device: Device) -> list[LayerTrend]:
         return []
     findings = [finding or _rose_unseen(measurement, layer) for layer, finding in examined.items()]
     sound = [finding for finding in findings if finding and not _is_scratch_space(measurement, finding)]
+    is_growing = any(finding.layer == layers.LIVE and finding.shape.trend is Trend.GROWING for finding in sound)
+    if device == "cpu" and not is_growing and (teeth := rising_teeth(measurement)):
+        sound = [LayerTrend(layers.LIVE, teeth), *(finding for finding in sound if finding.layer != layers.LIVE)]
     return [_allow_for_start_up(measurement, finding) for finding in sound]
 
 
@@ -110,7 +112,7 @@ def _examine_in_use(
         return None
     if shape.trend not in (Trend.GROWING, Trend.STOPPED):
         shape = _plain_line(steps, other_view, values[-1], least) or shape
-    return _unless_garbage(measurement, LayerTrend(layer, shape))
+    return unless_garbage(measurement, LayerTrend(layer, shape))
 
 
 def _plain_line(steps: list[float], values: list[float], last: float, least: th.Sensitivity) -> Shape | None:
@@ -133,19 +135,3 @@ def _rows_before_exits(values: list[float]) -> int:
     if not closing or max(closing) - closing[-1] < th.RESIDENT.sustained:
         return len(values)
     return len(values) - len(closing) + closing.index(max(closing)) + 1
-
-
-def _unless_garbage(measurement: Measurement, finding: LayerTrend) -> LayerTrend:
-    """A little garbage that waits for Python's next full collection is how a healthy program works."""
-    shape = finding.shape
-    collected, objects = (freed_by(measurement, "gc", layer) or 0 for layer in (finding.layer, layers.OBJECTS))
-    if shape.trend in (Trend.FLAT, Trend.STOPPED) or not 0 < shape.growth < th.SMALL_GARBAGE or objects <= 0:
-        return finding
-    if collected + max(0, freed_by(measurement, "caches", finding.layer) or 0) < th.GARBAGE_FREED * shape.growth:
-        return finding
-    # Start-up leaves garbage too, so count only as many of the freed objects as were made during the growth.
-    recent = min(1, (rise(measurement, layers.OBJECTS, shape) or 0) / objects)
-    if finding.layer == layers.OBJECTS:
-        return as_flat(finding) if recent >= th.SOME else finding._replace(caveat=Caveat.MAY_BE_GARBAGE)
-    is_garbage = collected >= th.GARBAGE_COLLECTED * shape.growth and collected * recent >= th.SOME * shape.growth
-    return as_flat(finding) if is_garbage else finding

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from itertools import pairwise
 
 import numpy as np
 
@@ -115,7 +114,6 @@ class _Curve:
             or self._doubtful_growth(tails)
             or self._other_growth(self.latest_warmup)
             or self._rising_peaks()
-            or self._rising_teeth()
             or self._level()
         )
 
@@ -266,25 +264,6 @@ class _Curve:
         rate = Rate(-rate.value, -rate.high, -rate.low)
         warmup, growth = int(self.steps[self._warmup(grows_on=False)]), float(rises.sum())
         return Shape(Trend.GROWING, warmup, int(steps[0]), self.last_step, growth, rate, 0.0, peaks_only=True)
-
-    def _rising_teeth(self) -> Shape | None:
-        """A sawtooth whose every tooth is higher, as when collections of garbage become ever rarer."""
-        ends = envelope.troughs(self.values, self.least.jump)
-        edges = np.array([0, *ends, self.size])
-        tops = np.array(
-            [first + int(np.argmax(self.values[first:last])) for first, last in pairwise(edges) if last > first]
-        )
-        if len(tops) >= 2 and self.values[tops[-1]] <= self.values[tops[-2]] and tops[-1] >= self.size - 2:
-            tops = tops[:-1]  # the last is unfinished
-        rises = np.diff(self.values[tops])
-        if len(tops) < th.RISING_TEETH or np.diff(tops).min() < th.TOOTH_POINTS or rises.min() < self.least.jump:
-            return None
-        if rises.min() < th.EVEN_PEAKS * np.median(rises) or rises.sum() < th.CLEAR_GROWTH:
-            return None
-        rates = rises / np.diff(self.steps[tops])
-        rate = Rate(float(rises.sum() / np.ptp(self.steps[tops])), float(rates.min()), float(rates.max()))
-        start = int(self.steps[tops[0]])
-        return Shape(Trend.GROWING, start, start, self.last_step, float(rises.sum()), rate, 0.0, 1.0, peaks_only=True)
 
     def _level(self) -> Shape:
         """A rise that began during warm-up, and ended soon after it, tilts the rest and would pass for noise."""

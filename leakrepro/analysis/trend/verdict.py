@@ -251,14 +251,15 @@ def _followed_counters(measurement: Measurement, finding: LayerTrend) -> list[Fo
     """The counters that rose when the memory did, the closest first."""
     shape = finding.shape
     steps, values = bytes_by_step(measurement, finding.layer)
+    start = max((step for step in steps if step <= shape.start), default=shape.start)  # a jump follows a reading
     scored = []
     for name, column in measurement.samples.counters.items():
         rows = [(s, c) for s, c in zip(measurement.samples.step, column, strict=True) if c is not None]
         rows = [(step, count) for step, count in rows if step >= shape.warmup]
-        if len(rows) < 3 or shape.growth <= 0:
+        if len(rows) < 3 or shape.growth <= 0 or name == layers.COLLECTED:
             continue
         at, counts = zip(*rows, strict=True)
-        gained = float(np.interp(shape.end, at, counts) - np.interp(shape.start, at, counts))
+        gained = float(np.interp(shape.end, at, counts) - np.interp(start, at, counts))
         memory = np.interp(at, steps, values)
         if gained <= 0 or np.ptp(memory) == 0 or (name.endswith(" bytes") and gained < th.SOME * shape.growth):
             continue

@@ -7,13 +7,14 @@ import contextvars
 import gc
 import mmap
 import sys
-from typing import Any, Callable, Sequence
+import types
+from typing import Any, Callable, List, Sequence, Tuple
 
 from .. import files
 from ..channel import plain_text
 from ..frameworks import torch
 from ..frameworks.base import Buffer
-from ..objects import Edge, closure_of, edges_from, length_of, members_of, module_of, name_of
+from ..objects import Edge, closure_of, edges_from, is_a, length_of, members_of, module_of, name_of
 from . import arrays, roots
 from .kinds import Kind, classify
 from .nodes import (
@@ -47,6 +48,8 @@ _VISITS_BETWEEN_CHECKS = 2000  # of the time
 SMALLEST_OWN, SMALLEST_LIBRARY = 1024, 16 * 1024  # paths that hold less are not remembered
 _ALIGNMENT = 16
 
+Variables = List[Tuple[str, Any]]
+
 
 class TooLarge(Exception):
     pass
@@ -76,6 +79,12 @@ class Seen:
     def __contains__(self, address: Any) -> bool:
         region = self._regions.get(address >> 22)
         return region is not None and region[(address >> 5) & 0x1FFFF] == 1
+
+
+def _home_of(thing: Any) -> str:
+    """The module that defines a class or a function."""
+    home = thing.__module__ if type(thing) is types.FunctionType else module_of(thing) if is_a(thing, type) else ""
+    return home if type(home) is str else ""
 
 
 class Census:
@@ -109,12 +118,21 @@ class Census:
         """What the user's modules and the running functions reach. Older variables come first, and get the blame."""
         own = [(root, variables) for root, variables in self._modules if roots.is_own_module(root.name)]
         own.sort(key=lambda module: module[0].name != "__main__")
-        return self._of_roots([*own, *running.items()])
+        spaces = [*own, *running.items()]
+        return dict(
+            filter(None, (self._of_variables(root, self._claim_variables(root, each)) for root, each in spaces))
+        )
 
     def of_libraries(self) -> dict[Any, Node]:
         """Whatever else modules reach. Call it after `of_script`."""
         self._in_libraries, self._smallest = True, SMALLEST_LIBRARY
-        return self._of_roots([module for module in self._modules if not files.is_probe_file(module[0].file)])
+        modules = [module for module in self._modules if not files.is_probe_file(module[0].file)]
+        # Every variable is claimed before any is entered, so that a path begins at the nearest one. A class or a
+        # function belongs to the module that defines it.
+        at_home = [self._claim_variables(root, variables, only_defined=True) for root, variables in modules]
+        others = [self._claim_variables(root, variables) for root, variables in modules]
+        found = (self._of_variables(root, [*own, *rest]) for (root, _), own, rest in zip(modules, at_home, others))
+        return dict(filter(None, found))
 
     def total(self, things: list[Any]) -> tuple[float, ...]:
         before = tuple(self.totals)
@@ -133,24 +151,26 @@ class Census:
             self._kinds[id(type(thing))] = classify(type(thing))
         return self._kinds[id(type(thing))].role
 
-    def _note_extensions(self, named: list[tuple[str, Any]]) -> None:
+    def _note_extensions(self, named: Variables) -> None:
         for name, value in named:
             is_io = module_of(type(value)) == "_io"  # which passes on what it is given
             if self._kinds[id(type(value))].opaque and not is_io and len(self.extensions) < MAX_EXTENSIONS:
                 self.extensions[plain_text(name, 100)] = plain_text(name_of(type(value)), 100)
 
-    def _of_roots(self, namespaces: Sequence[tuple[roots.Root, dict[str, Any]]]) -> dict[Any, Node]:
-        found: dict[Any, Node] = {}
-        for root, variables in namespaces:
-            before = tuple(self.totals)
-            named = [(name, value) for name, value in list(variables.items()) if self._claimed([value])]
-            if not self._in_libraries and files.is_user_file(root.file):
-                self._note_extensions(named)
-            nodes = {("key", name): self._visit(value, 1, 1) for name, value in named if type(name) is str}
-            children = {edge: node for edge, node in nodes.items() if node}
-            if children:
-                found[tuple(root)] = self._since(before), 0, "", children
-        return found
+    def _claim_variables(self, root: roots.Root, variables: dict[str, Any], only_defined: bool = False) -> Variables:
+        named = list(variables.items())
+        if only_defined:
+            named = [(name, value) for name, value in named if _home_of(value) == root.name]
+        first_names = {id(value): name for name, value in reversed(named)}
+        return [(first_names[id(value)], value) for value in self._claimed([value for _, value in named])]
+
+    def _of_variables(self, root: roots.Root, named: Variables) -> tuple[Any, Node] | None:
+        before = tuple(self.totals)
+        if not self._in_libraries and files.is_user_file(root.file):
+            self._note_extensions(named)
+        nodes = {("key", name): self._visit(value, 1, 1) for name, value in named if type(name) is str}
+        children = {edge: node for edge, node in nodes.items() if node}
+        return (tuple(root), (self._since(before), 0, "", children)) if children else None
 
     def _since(self, before: Sequence[float]) -> tuple[float, ...]:
         return tuple([now - then for now, then in zip(self.totals, before)])
@@ -257,13 +277,15 @@ class Census:
             self._unshared |= find_unshared(inside, self.seen)
             return inside, stride
         if role == "function":
-            inside = [*closure_of(thing).values(), *gc.get_referents(thing)]
+            inside = [*closure_of(thing).values(), *filter(gc.is_tracked, gc.get_referents(thing))]
+            inside += [thing.__defaults__, thing.__kwdefaults__]
         elif role == "numpy":
             return self._open_numpy(thing, weight)
         else:
             inside = gc.get_referents(thing)
             if collection is dict:
-                inside += dict.keys(thing)  # the collector skips keys that are strings
+                # The collector skips keys that are strings. In a library's short dict they are mostly names.
+                inside += () if self._in_libraries and len(inside) < MAX_NAMED_ITEMS else dict.keys(thing)
             elif type(thing) is contextvars.ContextVar:  # the thread keeps its value
                 inside.append(thing.get(None))
             elif role == "class":

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import collections
 import types
+from typing import Any
 
 from .. import files
 from ..files import Line
 from .meters import Meter
 
 MATCH = 0.1  # how closely a library line's net allocation has to match that of the user's line
-MAX_MOVES = 20_000
+MAX_MOVES, MAX_BLOCKS = 20_000, 200
 
 
 class Descent:
@@ -66,11 +67,29 @@ def _surviving(moves: list[tuple[Line | None, float]]) -> dict[Line | None, floa
 
 
 def _matching_bytes(moves: list[tuple[Line | None, float]]) -> dict[Line | None, float]:
-    """Frees cannot be paired with allocations, so only a line that alone gained about the whole net counts."""
+    """Which allocation a free undoes is not known, so a line counts only if it alone gained about the whole net."""
+    whole = sum(change for _, change in moves)
     nets = _nets(moves)
-    whole, freed = sum(nets.values()), set(nets.values())
-    matches = {line: net for line, net in nets.items() if abs(net - whole) <= MATCH * whole and -net not in freed}
-    return matches if len(matches) == 1 else {}
+    freed = set(nets.values())
+    for gains in ({line: net for line, net in nets.items() if -net not in freed}, _left_by_best_fit(moves, whole)):
+        matches = {line: gain for line, gain in gains.items() if abs(gain - whole) <= MATCH * whole}
+        if len(matches) == 1:
+            return matches
+    return {}
+
+
+def _left_by_best_fit(moves: list[tuple[Line | None, float]], whole: float) -> dict[Line | None, float]:
+    """Each large free is taken from the smallest allocation that can have made it. Empty if one fits none."""
+    added: list[list[Any]] = []
+    for line, change in (move for move in moves if abs(move[1]) > MATCH * MATCH * whole):
+        fits = [each for each in added if each[1] >= -change * (1 - MATCH * MATCH)]
+        if change > 0 and len(added) < MAX_BLOCKS:
+            added.append([line, change])
+        elif change > 0 or not fits:
+            return {}
+        else:
+            min(fits, key=lambda each: each[1])[1] += change
+    return _nets([(line, size) for line, size in added])
 
 
 def _nets(moves: list[tuple[Line | None, float]]) -> dict[Line | None, float]:

@@ -169,6 +169,7 @@ class Explainer:
             return taken > LONGEST_SNAPSHOT_SECONDS or lost > MOST_TIME_LOST_TO_THREADS or not self.is_active
 
         pinned, is_last, has_grown = self._last or (), self._last is not None, self._growth().has_grown(True)
+        has_steps = self._growth().has_steps
         running = roots.running_variables(thread, pinned, self._schedule.lasts, self._in_other_threads)
         if self._schedule.has_gone_further:
             self._following.forget_lines()
@@ -176,7 +177,9 @@ class Explainer:
             cpython.resume_collector()  # or the garbage of the threads that run on would pile up
         try:
             with undisturbed():
-                is_unexplained = self.snapshots.take(Occasion(running, is_late, is_still, is_last, has_grown))
+                is_unexplained = self.snapshots.take(
+                    Occasion(running, is_late, is_still, is_last, has_steps, has_grown)
+                )
             return not is_last and self._following.is_wanted(self._growth(), is_unexplained)
         except Abandoned:
             self._sampler.warn("--explain gave up a snapshot that took too long, so it may have missed the holder.")

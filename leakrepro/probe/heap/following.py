@@ -16,7 +16,7 @@ from .snapshots import Snapshots
 from .tracer import Leads, Tracer
 
 SLOW_STEP_PATIENCE = 8
-MOST_FREE_TRACES = 12
+FREE_TRACES = 8  # beyond the budget
 _HANDLES = ("threads", "open descriptors")
 
 
@@ -29,6 +29,7 @@ class Following:
         self._tracer: Tracer | None = None
         self._thread = 0  # that was held when the trace began
         self._in_all_threads = self._may_descend = False
+        self._free_traces = FREE_TRACES
         self._traced: set[str] = set()  # what some trace has watched
         self._placed: dict[str, float] = {}  # when each suspect was last traced to a line, or found too small to be
 
@@ -53,7 +54,9 @@ class Following:
         return (growth.has_grown() or maps_more) and (is_unexplained or is_unplaced or self._has_open_lead())
 
     def _has_open_lead(self) -> bool:
-        names = {name for name, grower in self._suspects() if grower.is_worth_testing} | set(self._snapshots.anchored)
+        names = {name for name, grower in self._suspects() if grower.is_worth_testing} | set(
+            self._snapshots.unreached.makers
+        )
         return any(name in names and self._leads.is_open((name, at)) for at, name in list(self._leads.names.items()))
 
     def begin(self, hold: cpython.Hold, growth: GrowthCheck) -> bool:
@@ -61,18 +64,21 @@ class Following:
         suspects, growing = self._suspects(), growth.growing()
         # What is found late gets its one trace, even if the time for tracing was spent before it was known.
         worth = {name for name, grower in suspects if grower.is_worth_testing}
-        untraced = {*worth, *self._snapshots.anchored, *growth.growing(clearly=True)} - self._traced
-        is_free = (untraced and len(self._traced) < MOST_FREE_TRACES) or self._has_open_lead()
+        untraced = {*worth, *self._snapshots.unreached.makers, *growth.growing(clearly=True)} - self._traced
+        is_free = self._free_traces > 0 and (untraced or self._has_open_lead())
         if not (hold.is_waiting and (self._budget.has_room() or is_free)) or hold.is_traced_by_another:
             return False
         if not (cpython.can_read_other_threads() and cpython.can_be_followed(cpython.stack_of(hold.thread))):
             return False
         self._traced |= untraced
-        holders = [(name, HolderMeter(name, each.root, each.edges, each.lengthens)) for name, each in suspects]
+        self._free_traces -= not self._budget.has_room()
+        holders = [
+            (name, HolderMeter(name, each.root, each.edges, each.lengthens, name in worth)) for name, each in suspects
+        ]
         meters: list[Meter] = [
             *(meter for name, meter in holders if name in worth),
-            *(instance_meter(kind, maker) for kind, maker in self._snapshots.anchored.items()),
-            *counter_meters(self._sampler, growing),
+            *(instance_meter(kind, maker) for kind, maker in self._snapshots.unreached.makers.items()),
+            *counter_meters(self._sampler, growing, self._snapshots.is_unexplained and growth.has_steps),
             *(meter for name, meter in holders if name not in worth),
         ]
         compiled = {name for framework in self._sampler.frameworks for name in framework.last_compiled}

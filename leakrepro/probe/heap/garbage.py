@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import gc
 import types
 import weakref
@@ -17,68 +18,87 @@ from .arrays import family_of
 from .census import Census
 from .nodes import BYTES, GPU_BYTES, totals_of
 from .references import trial_deletion
+from .schedule import WORTH_SEARCHING
 
 MAX_CANDIDATES = 200_000
 _CYCLE_SEARCH = 2000
-_KINDS, _WEIGHED, _SHAPES = 12, 100, 3
+_KINDS, _WEIGHED, _SHAPES = 16, 100, 3
 _HEAP_TYPE = 1 << 9  # the flag of a class whose instances count as references to it
 
 
-def sort_unreached(census: Census, makers: dict[str, weakref.ref[Any]]) -> dict[str, Any]:
-    """Call it once the census has been through every module. Empty if too much is left to sort through.
+class Unreached:
+    """Remembers, from one search to the next, how many of each kind there were."""
 
-    `makers` gets the class, or the code, of each kind that is kept from outside, and of the commonest cycle.
-    """
-    everything = gc.get_objects()
-    unreached: list[Any] = []
-    while everything:  # shrinking it first leaves malloc's threshold for mapping where it was
-        if id(everything[-1]) not in census.seen:
-            unreached.append(everything[-1])
-        everything.pop()
-    if len(unreached) > MAX_CANDIDATES:
-        return {}
-    unreferenced, alive = trial_deletion(unreached)
-    by_id = dict(zip(map(id, unreached), unreached))
-    garbage = {address: thing for address, thing in by_id.items() if address in unreferenced}
-    cycle = _commonest_cycle(garbage)
-    for thing in cycle[:1]:
-        _note_maker(thing, makers)
-    totals = census.total(list(garbage.values()))
-    return {
-        "garbage": {"bytes": round(totals[BYTES] + totals[GPU_BYTES]), "objects": len(garbage), "cycle": _links(cycle)},
-        "anchored": _by_kind([by_id[address] for address in alive], census, makers),
-    }
+    def __init__(self) -> None:
+        self._counts: dict[tuple[str, str], int] = {}
+        # The kind that piles up most under no variable, and the class or the code that all of those refer to.
+        self.makers: dict[str, weakref.ref[Any]] = {}
+
+    def sort(self, census: Census) -> dict[str, Any]:
+        """Call it once the census has been through every module. Empty if too much is left to sort through."""
+        everything = gc.get_objects()
+        unreached: list[Any] = []
+        while everything:  # shrinking it first leaves malloc's threshold for mapping where it was
+            if id(everything[-1]) not in census.seen:
+                unreached.append(everything[-1])
+            everything.pop()
+        if len(unreached) > MAX_CANDIDATES:
+            return {}
+        unreferenced, alive = trial_deletion(unreached)
+        by_id = dict(zip(map(id, unreached), unreached))
+        garbage = {address: thing for address, thing in by_id.items() if address in unreferenced}
+        cycle = _commonest_cycle(garbage)
+        totals = census.total(list(garbage.values()))
+        size = round(totals[BYTES] + totals[GPU_BYTES])
+        kinds, gains = self._by_kind([by_id[address] for address in alive], census)
+        gains += [(size, thing) for thing in cycle[:1]]
+        most, example = max(gains, key=lambda pair: pair[0], default=(0, None))
+        self.makers = _maker_of(example) if most >= WORTH_SEARCHING else self.makers
+        return {"garbage": {"bytes": size, "objects": len(garbage), "cycle": _links(cycle)}, "anchored": kinds}
+
+    def _by_kind(self, anchored: list[Any], census: Census) -> tuple[list[dict[str, Any]], list[tuple[float, Any]]]:
+        """The kinds that have become most numerous, each weighed by a sample; and the bytes and an example of each."""
+        groups = collections.defaultdict(list)
+        for thing in anchored:
+            known_by = _known_by(thing)
+            groups[_file_of(known_by), _name_of(known_by)].append(thing)
+        more = {key: len(group) - self._counts.get(key, 0) for key, group in groups.items()}
+        self._counts = {key: len(group) for key, group in groups.items()}
+        kinds, gains = [], []
+        # A callback keeps whatever it works on, so it is weighed first, and arrays last.
+        ranked = sorted(groups, key=lambda key: -more[key])
+        callbacks = [key for key in ranked if _is_callback(groups[key][0])][: _KINDS // 2]
+        others = [key for key in ranked if key not in callbacks][: _KINDS - len(callbacks)]
+        for key in (*callbacks, *sorted(others, key=lambda key: family_of(type(groups[key][0])) is not None)):
+            group, (path, name) = groups[key], key
+            middle = max(0, len(group) - _WEIGHED) // 2
+            sample = group[middle : middle + _WEIGHED]  # neighbours, which share as much with each other as all do
+            shapes: collections.Counter[str] = collections.Counter()
+            census.shapes = shapes
+            totals = [total * len(group) / len(sample) for total in census.total(sample)]
+            census.shapes = None
+            kinds.append(
+                {
+                    "kind": plain_text(name, 100),
+                    "file": path if is_user_file(path) else "",
+                    "contents": totals_of(totals, len(group)),
+                    "shapes": [plain_text(shape, 100) for shape, _ in shapes.most_common(_SHAPES)],
+                }
+            )
+            if _maker_of(_known_by(group[0])):
+                gains.append(((totals[BYTES] + totals[GPU_BYTES]) * more[key] / len(group), _known_by(group[0])))
+        return kinds, gains
 
 
-def _by_kind(anchored: list[Any], census: Census, makers: dict[str, weakref.ref[Any]]) -> list[dict[str, Any]]:
-    """The commonest kinds, each weighed by a sample."""
-    groups, examples = collections.defaultdict(list), {}
-    for thing in anchored:
-        known_by = _known_by(thing)
-        key = _file_of(known_by), _name_of(known_by)
-        groups[key].append(thing)
-        examples[key] = known_by
-    kinds = []
-    commonest = sorted(groups.items(), key=lambda item: -len(item[1]))[:_KINDS]
-    # Arrays come last, so that they count for whatever keeps them.
-    for (path, name), group in sorted(commonest, key=lambda item: family_of(type(item[1][0])) is not None):
-        middle = max(0, len(group) - _WEIGHED) // 2  # neighbours, which share as much with each other as all do
-        sample = group[middle : middle + _WEIGHED]
-        shapes: collections.Counter[str] = collections.Counter()
-        census.shapes = shapes
-        totals = [total * len(group) / len(sample) for total in census.total(sample)]
-        census.shapes = None
-        kind = {"kind": plain_text(name, 100), "file": path if is_user_file(path) else ""}
-        usual = [plain_text(shape, 100) for shape, _ in shapes.most_common(_SHAPES)]
-        kinds.append({**kind, "contents": totals_of(totals, len(group)), "shapes": usual})
-        _note_maker(examples[path, name], makers)
-    return kinds
+def _is_callback(thing: Any) -> bool:
+    return _known_by(thing) is not thing or type(thing) in (types.FunctionType, functools.partial)
 
 
-def _note_maker(thing: Any, makers: dict[str, weakref.ref[Any]]) -> None:
+def _maker_of(thing: Any) -> dict[str, weakref.ref[Any]]:
+    """By its kind's name. Empty if instances of its type cannot be counted that way."""
     maker = thing.__code__ if type(thing) is types.FunctionType else type(thing)
-    if type(maker) is types.CodeType or flags_of(maker) & _HEAP_TYPE:
-        makers[plain_text(_name_of(thing), 100)] = weakref.ref(maker)
+    is_counted = type(maker) is types.CodeType or flags_of(maker) & _HEAP_TYPE
+    return {plain_text(_name_of(thing), 100): weakref.ref(maker)} if is_counted else {}
 
 
 def _known_by(thing: Any) -> Any:

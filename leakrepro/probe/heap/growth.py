@@ -100,7 +100,9 @@ def _with_siblings_summed(children: list[Grower]) -> list[Grower]:
     for child in children:
         if child.edges[-1][0] in ("key", "item", "entry") and child.accumulates and child.size > 0:
             groups.setdefault(child.after[2], []).append(child)
-    for kind, group in groups.items():
+    for kind, alike in groups.items():
+        least = FAIR_SHARE * max(child.size for child in alike)
+        group = [child for child in alike if child.size >= least]
         # Two names are worth more than one pattern.
         is_named = any(type(child.edges[-1][1]) is str and not child.edges[-1][1].isdigit() for child in group)
         sizes = [child.size for child in group]

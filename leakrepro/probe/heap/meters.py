@@ -48,7 +48,7 @@ def instance_meter(name: str, maker: weakref.ref[Any]) -> Meter:
     return Meter(name, lambda: sys.getrefcount(maker()))
 
 
-def counter_meters(sampler: Sampler, growing: Container[str]) -> list[Meter]:
+def counter_meters(sampler: Sampler, growing: Container[str], is_unexplained: bool) -> list[Meter]:
     """The frameworks' counters, and the layers. Those that are slow to read are taken only if they are `growing`."""
     meters = [
         Meter(name, functools.partial(_count_of, framework, name), may_descend=False)
@@ -67,7 +67,8 @@ def counter_meters(sampler: Sampler, growing: Container[str]) -> list[Meter]:
     if "object_bytes" in growing:
         layers["objects"] = cpython.object_bytes
     # The probe's own objects come and go between two lines of a library, which would drown what those allocate.
-    return [*meters, *(Meter(name, read, True, name in growing and name != "objects") for name, read in layers.items())]
+    sharpest = next((name for name in ("live", "anon") if name in layers and name in growing and is_unexplained), None)
+    return [*meters, *(Meter(name, read, True, name == sharpest) for name, read in layers.items())]
 
 
 def _count_of(framework: Framework, counter: str) -> float:
@@ -77,10 +78,10 @@ def _count_of(framework: Framework, counter: str) -> float:
 class HolderMeter(Meter):
     """One path that is suspected of growing."""
 
-    is_holder, in_bytes, may_descend = True, False, True
+    is_holder, in_bytes = True, False
 
-    def __init__(self, name: str, root: roots.Root, edges: Sequence[Any], lengthens: bool) -> None:
-        self.name = name
+    def __init__(self, name: str, root: roots.Root, edges: Sequence[Any], lengthens: bool, may_descend: bool) -> None:
+        self.name, self.may_descend = name, may_descend
         self._root, self._edges, self._lengthens = root, edges, lengthens
         self.frame: types.FrameType | None = None  # the root's, for other threads; the tracer clears it as that returns
 

@@ -103,8 +103,8 @@ class Unexplained:
         return sum(self._gains)
 
     @property
-    def has_grown_since_search(self) -> bool:
-        return self.total >= 1.5 * self._searched_at
+    def since_search(self) -> float:
+        return self.total - self._searched_at
 
     def add(self, gain: float, is_starting: bool) -> None:
         self._gains.append(gain)

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import weakref
 from typing import Any, Callable, NamedTuple
 
 from ..cpython import count_objects
 from ..sampler import Sampler
 from . import roots
 from .census import Census, TooLarge
-from .garbage import sort_unreached
+from .garbage import Unreached
 from .growth import Grower, find_growers, largest_collection
 from .holders import MOST_SIBLINGS, describe
 from .nodes import Node, totals_of
 from .retained import retained_by
-from .schedule import NOTICEABLE, WORTH_SEARCHING, Budget, Gauge, Schedule, Unexplained
+from .schedule import NOTICEABLE, Budget, Gauge, Schedule, Unexplained
 from .store import Store
 
 # Going through the libraries writes to pages that forked workers share, so it waits for growth that dwarfs them.
 WORTH_UNSHARING = 128 << 20
 ROOM_FOR_LIBRARIES = 32 << 20
 PLAIN_GROWTH = 4 << 20  # in several intervals; so much is searched for at once, as the run may be short
+FREE_SEARCHES = 3
 START_UP_SECONDS = 0.3
 WAIT_FOR_EACH_OBJECT = 1e-6  # seconds: about half of what a search takes, so that it is not spent on start-up
 MOST_TESTED = 3  # holders in one snapshot
@@ -31,6 +31,7 @@ class Occasion(NamedTuple):
     is_late: Callable[[], bool]  # whether to abandon it
     is_still: bool  # none of the user's code runs meanwhile
     is_last: bool
+    has_steps: bool
     has_grown: bool  # clearly enough to be worth a search of the libraries
 
 
@@ -41,8 +42,8 @@ class Snapshots:
         self.walking, self._searching, self._testing = Budget(0.03, 0.5), Budget(0.05, 2.5), Budget(0.02, 0.3)
         self._stores = {"script": Store(), "libraries": Store()}
         self.suspects: dict[str, list[tuple[str, Grower]]] = {"script": [], "libraries": []}
-        self.anchored: dict[str, weakref.ref[Any]] = {}  # the kind that piles up under no variable, and its class
-        self._anchored_bytes: dict[str, int] = {}
+        self.unreached = Unreached()
+        self._searches = 0
         self._is_large = False
         self._unexplained = Unexplained()
         self._counters: dict[str, float] = {}
@@ -68,7 +69,7 @@ class Snapshots:
             self._unexplained.add(gained, starting)
         elif not occasion.is_last:
             self._unexplained = Unexplained()
-        if occasion.has_grown and self._should_search(urgent, occasion.is_last):
+        if occasion.has_grown and self._should_search(urgent, occasion):
             self._unexplained.note_search()
             with self._searching.charged():
                 self._search_libraries(census, occasion)
@@ -76,7 +77,7 @@ class Snapshots:
 
     @property
     def is_unexplained(self) -> bool:
-        return self._unexplained.total > 0
+        return self._unexplained.lasting > 0
 
     def _walk_script(self, occasion: Occasion) -> tuple[Census, dict[Any, Node]]:
         census = Census(occasion.is_late, list(roots.modules()), self._is_large)
@@ -90,22 +91,15 @@ class Snapshots:
         return census, found
 
     def _search_libraries(self, census: Census, occasion: Occasion) -> None:
-        makers: dict[str, weakref.ref[Any]] = {}
+        self._searches += 1
         try:
             found = census.of_libraries()
             # Listing every object would break a tuple that a running thread is still building.
-            unreached = sort_unreached(census, makers) if occasion.is_still and not self._is_large else {}
+            unreached = self.unreached.sort(census) if occasion.is_still and not self._is_large else {}
         except TooLarge:
             self._sample_from_now_on()
             return
         self._report("libraries", found, census, occasion, unreached)
-        sizes = {each["kind"]: each["contents"]["bytes"] for each in reversed(unreached.get("anchored", []))}
-        for link in unreached["garbage"]["cycle"][:1] if unreached else []:
-            sizes[link["owner"]] = unreached["garbage"]["bytes"]
-        gains = {kind: sizes.get(kind, 0) - self._anchored_bytes.get(kind, 0) for kind in makers}
-        leader = max(gains, key=gains.__getitem__, default="")
-        self._anchored_bytes = sizes
-        self.anchored = {leader: makers[leader]} if gains.get(leader, 0) >= WORTH_SEARCHING else {}
 
     def _sample_from_now_on(self) -> None:
         if self._is_large:
@@ -113,8 +107,9 @@ class Snapshots:
         self._is_large = True
         self._stores = {scope: Store() for scope in self._stores}  # estimates cannot be compared with counts
 
-    def _should_search(self, urgent: bool, is_last: bool) -> bool:
+    def _should_search(self, urgent: bool, occasion: Occasion) -> bool:
         """Going through the libraries takes seconds, so it waits for growth that nothing else explains."""
+        is_last = occasion.is_last
         unexplained, limit = self._unexplained, self._schedule.limit
         if self._is_forked or not unexplained.is_worth_searching(urgent):
             return False
@@ -123,8 +118,11 @@ class Snapshots:
         if self.has_workers and not is_last and unexplained.total < WORTH_UNSHARING:
             return False
         has_lasted = self._schedule.age >= WAIT_FOR_EACH_OBJECT * count_objects()
-        has_lasted = has_lasted or unexplained.lasting >= PLAIN_GROWTH
-        return is_last or urgent or (has_lasted and self._searching.has_room() and unexplained.has_grown_since_search)
+        is_due = has_lasted and self._searching.has_room() and unexplained.since_search >= unexplained.total / 3
+        # It takes two searches to see a holder grow, and a third to have followed its lines in between.
+        is_plain = occasion.has_steps and min(unexplained.lasting, unexplained.since_search) >= PLAIN_GROWTH
+        is_owed = is_plain and self._searches < FREE_SEARCHES and unexplained.since_search >= unexplained.total * 2 / 3
+        return is_last or urgent or is_due or is_owed
 
     def _report(
         self, scope: str, found: dict[Any, Node], census: Census, occasion: Occasion, extras: dict[str, Any]

@@ -7,7 +7,7 @@ import collections
 import sys
 import time
 import types
-from typing import Any, Callable, Tuple
+from typing import Any, Callable, Iterable, Tuple
 
 from .. import cpython, files
 from ..failure import is_the_programs
@@ -55,6 +55,14 @@ class _Position:
         self.deepest = -sys.maxsize  # at which there was stack room
 
 
+def _is_lead(meter: Meter, gain: list[float], others: Iterable[list[float]]) -> bool:
+    net, rises, replacements, falls = gain
+    if meter.is_holder:
+        return net > 0 or replacements > 0
+    is_undone = any(abs(net + other[0]) <= UNDONE * net for other in others)
+    return net > 0 and rises >= 2 + 2 * falls and not is_undone
+
+
 class Tracer(cpython.LineListener):
     """One trace. It is told of every call, line and return of the traced threads, so a library's must cost little."""
 
@@ -96,16 +104,13 @@ class Tracer(cpython.LineListener):
         return {name for name, gain in gains if max(gain[1:3]) >= 3} - in_bytes
 
     def choose_leads(self) -> None:
-        """In the probe's thread: for each line, the likeliest meter that it has been seen to raise."""
+        """In the probe's thread: the lines that each meter has been seen to rise most on. The likeliest meter wins."""
         gains = list(self._gains.items())
-        for meter in reversed(self._meters):
-            nets = {line: gain for (name, line), gain in gains if name == meter.name}
-            for line, (net, rises, replacements, falls) in nets.items():
-                is_undone = any(abs(net + other[0]) <= UNDONE * net for other in nets.values())
-                is_lead = (
-                    net > 0 or replacements > 0 if meter.is_holder else net > 0 and rises >= 2 + falls and not is_undone
-                )
-                if is_lead and meter.may_descend and self._leads.is_open((meter.name, line)):
+        for meter in reversed([meter for meter in self._meters if meter.may_descend]):
+            moves = {line: gain for (name, line), gain in gains if name == meter.name}
+            rising = [line for line, gain in moves.items() if _is_lead(meter, gain, moves.values())]
+            for line in sorted(rising, key=lambda line: -moves[line][0])[: 1 if meter.in_bytes else 2]:
+                if self._leads.is_open((meter.name, line)):
                     self._leads.names[line] = meter.name
 
     # ---- In the program's threads ----
@@ -232,7 +237,7 @@ class Tracer(cpython.LineListener):
         position.line, position.foreign_line = line, None
         lead = line and self._leads.names.get(line)
         if line and lead and self._leads.is_open((lead, line)):
-            meter = next((meter for meter in self._meters if meter.name == lead), None)
+            meter = next((meter for meter in self._meters if meter.name == lead and meter.may_descend), None)
             position.descent = Descent(meter, line) if meter else None
 
     def _changes(self, meters: Any) -> list[tuple[str, float, bool]]:

@@ -33,7 +33,7 @@ class _Hook:
         self.steps = 0
         self.since_better = QUIET_TICKS  # its own ticks since a better hook's last
         self.lesser: list[_Hook] = []
-        self.read_step = 0
+        self.read_step = self.compiled_step = 0
         self.read_time = 0.0
 
 
@@ -103,8 +103,11 @@ class StepCounter:
         self._hooks_quiet_at = now + IDLE_TIMER_SECONDS + (3 * (now - self._last_tick) if self._last_tick else 0)
         self._last_tick = now
         last = hook.steps == self._stop_at and source == next(iter(self._hooks))
-        if last or self._pacer.due(now, hook.steps):
-            self._read_step(source, hook, now)
+        # After a quiet stretch, compiling is worth a full reading, which dates it.
+        is_news = hook.steps > hook.compiled_step + QUIET_TICKS and session.sampler.has_compiled()
+        hook.compiled_step = hook.steps if is_news else hook.compiled_step
+        if last or is_news or self._pacer.due(now, hook.steps):
+            self._read_step(source, hook, now, everything=is_news)
         began = time.perf_counter()
         session.spent += began - now
         if not last:
@@ -112,14 +115,14 @@ class StepCounter:
             hook.read_time += time.perf_counter() - began  # a snapshot is no part of the next step's time
         return last
 
-    def _read_step(self, source: str, hook: _Hook, now: float) -> None:
+    def _read_step(self, source: str, hook: _Hook, now: float, everything: bool) -> None:
         if not cpython.has_stack_room(STACK_ROOM):
             raise RecursionError
         if self._session.lock.locked():
             return
         with self._session.lock:
             pace = (now - hook.read_time) / (hook.steps - hook.read_step) if hook.read_step else None
-            self._read({source: hook.steps}, hook.steps, pace, _user_lines(cpython.own_stack()))
+            self._read({source: hook.steps}, hook.steps, pace, _user_lines(cpython.own_stack()), everything)
             hook.read_step, hook.read_time = hook.steps, now
 
     def _add_hook(self, source: str) -> _Hook:
@@ -136,10 +139,17 @@ class StepCounter:
         self._has_begun, self.runs_in_function = True, self.runs_in_function or in_function
         self._on_new_work()
 
-    def _read(self, counts: dict[str, int], progress: float, pace: float | None, at: list[tuple[str, int]]) -> None:
+    def _read(
+        self,
+        counts: dict[str, int],
+        progress: float,
+        pace: float | None,
+        at: list[files.Line],
+        everything: bool = False,
+    ) -> None:
         sampler = self._session.sampler
         began, metered = time.thread_time(), sampler.spent
-        self._session.read(counts, progress, seconds=pace, at=at)
+        self._session.read(counts, progress, seconds=pace, at=at, everything=everything)
         self._pacer.charge(time.perf_counter(), progress, time.thread_time() - began - (sampler.spent - metered))
 
     def poll(self) -> float:

@@ -31,7 +31,8 @@ def fragmentation(evidence: Evidence) -> Iterator[Result]:
 
 def _with_wedges(evidence: Evidence, finding: Finding) -> Finding:
     """Small blocks of malloc's that are kept stop the free space around them from merging."""
-    can_weigh = not read_in_mid_step(evidence.measurement, layers.LIVE)  # or the readings are too noisy for that
+    is_clear = evidence.rise_of(layers.LIVE)(*evidence.span) >= th.IN_USE.jump
+    can_weigh = is_clear or not read_in_mid_step(evidence.measurement, layers.LIVE)  # or its readings are too noisy
     rise = evidence.rise_of(layers.LIVE if can_weigh else evidence.layer)
     suspects = find_suspects(evidence.snapshots(), evidence.span, rise)
     suspects = [each for each in suspects if sum(map(each.gained, ("arrays", "graph_nodes", "opaque"))) > 0]

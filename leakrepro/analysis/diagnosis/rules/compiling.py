@@ -52,12 +52,13 @@ def _fix_for(argument: str, seen: list[str]) -> Fact:
 def _only_burst(evidence: Evidence, counter: str) -> Fact | None:
     """If all the compiling after warm-up came at one point, as a first evaluation's does."""
     steps, counts = map(np.asarray, evidence.measurement.samples.counts(counter))
+    seconds = evidence.measurement.samples.counts(counter, by_time=True)[0]
     rises = np.flatnonzero((np.diff(counts) > 0) & (steps[1:] > (evidence.verdict.warmup_steps or 1)))
-    rises = rises[steps[rises + 1] >= evidence.steps[0]]
+    rises = rises[np.asarray(seconds)[rises + 1] > evidence.span[0]]
     if evidence.verdict.label != "plateau" or not len(rises) or steps[rises[-1]] > steps[rises[0] + 1]:
         return None
     count = counts[rises[-1] + 1] - counts[rises[0]]
-    return Fact(f"{counter}-once", count=count, between=(steps[rises[0]], steps[rises[-1] + 1]))
+    return Fact(f"{counter}-once", count=count, at=steps[rises[0] + 1])
 
 
 def framework_cache(evidence: Evidence) -> Iterator[Result]:

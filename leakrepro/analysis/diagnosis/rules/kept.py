@@ -6,7 +6,7 @@ import numpy as np
 
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis import causes, lines
-from leakrepro.analysis.diagnosis.causes import Basis, Cause, Doubt, Fact, Finding, Result, RuledOut
+from leakrepro.analysis.diagnosis.causes import Basis, Blame, Cause, Doubt, Fact, Finding, Result, RuledOut
 from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.analysis.diagnosis.suspects import Suspect, leading, overlaps
 from leakrepro.record import layers
@@ -60,6 +60,8 @@ def at_holder(evidence: Evidence, finding: Finding, suspect: Suspect) -> Finding
     holder, inspection = suspect.holder, evidence.inspection
     blame = lines.line_of_holder(inspection, evidence.traces(suspect.pid), holder)
     blame = blame or lines.line_of_holder(inspection, evidence.traces(suspect.pid, during=False), holder)
+    if blame is None and holder.is_foreign and holder.after.untouched and len(holder.made_at) == 1:
+        blame = Blame(holder.made_at[0], seen=False, action="creates")  # its size is chosen there
     hint = [Fact("set-up", site=holder.assigned_at[0])] if blame is None and len(holder.assigned_at) == 1 else []
     return finding._replace(holder=holder.path, kept_by=holder, blame=blame, facts=(*finding.facts, *hint))
 

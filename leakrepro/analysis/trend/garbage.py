@@ -1,0 +1,77 @@
+"""Garbage that waits for Python's collector: a little is how a healthy program works, and ever more is a leak."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.trend.envelope import Rate, troughs
+from leakrepro.analysis.trend.readings import Caveat, LayerTrend, as_flat, bytes_by_step, freed_by, rise
+from leakrepro.analysis.trend.shape import Shape, Trend
+from leakrepro.record import layers
+from leakrepro.record.model import Measurement
+
+
+def _has_collected(measurement: Measurement, first: float, last: float) -> bool:
+    return (measurement.samples.counter_rise(layers.COLLECTED, (first, last)) or 0) > 0
+
+
+def unless_garbage(measurement: Measurement, finding: LayerTrend) -> LayerTrend:
+    shape = finding.shape
+    if shape.trend in (Trend.FLAT, Trend.STOPPED) or not 0 < shape.growth < _tolerated(measurement, shape):
+        return finding
+    if _seen_during(measurement, shape) >= th.GARBAGE_FREED and _has_collected(measurement, shape.start, shape.end):
+        return as_flat(finding)
+    collected, objects = (freed_by(measurement, "gc", layer) or 0 for layer in (finding.layer, layers.OBJECTS))
+    cleared = max(0, freed_by(measurement, "caches", finding.layer) or 0)
+    if objects <= 0 or collected + cleared < th.GARBAGE_FREED * shape.growth:
+        return finding
+    # Start-up leaves garbage too, so count only as many of the freed objects as were made during the growth.
+    recent = min(1, (rise(measurement, layers.OBJECTS, shape) or 0) / objects)
+    if finding.layer == layers.OBJECTS:
+        return as_flat(finding) if recent >= th.SOME else finding._replace(caveat=Caveat.MAY_BE_GARBAGE)
+    is_garbage = collected >= th.GARBAGE_COLLECTED * shape.growth and collected * recent >= th.SOME * shape.growth
+    return as_flat(finding) if is_garbage else finding
+
+
+def _tolerated(measurement: Measurement, shape: Shape) -> float:
+    """A full collection waits until the heap has gained a quarter more objects, so a large process has more waiting."""
+    level = min(bytes_by_step(measurement, layers.ANON)[1], default=0)
+    is_collecting = _has_collected(measurement, shape.start, shape.end)
+    return float(np.clip(th.SOME * level * is_collecting, th.SMALL_GARBAGE, th.MUCH_GARBAGE))
+
+
+def _seen_during(measurement: Measurement, shape: Shape) -> float:
+    """The share of the growth so far that was garbage, at the last snapshot in the later half of it."""
+    samples = measurement.samples
+    looks = (
+        [look for look in measurement.inspection.looks if look.pid == measurement.pid] if measurement.inspection else []
+    )
+    for look in reversed(looks):
+        done = (np.interp(look.seconds, samples.seconds, samples.step) - shape.start) / max(1, shape.end - shape.start)
+        if look.garbage and th.MOST <= done < 1:
+            return float(look.garbage.bytes / (done * shape.growth))
+    return 0.0
+
+
+def rising_teeth(measurement: Measurement) -> Shape | None:
+    """A sawtooth that the collector makes, and whose teeth get far higher as it runs more rarely."""
+    steps, values = map(np.asarray, bytes_by_step(measurement, layers.LIVE))
+    if len(steps) < th.MIN_POINTS:
+        return None
+    ends = troughs(values, th.IN_USE.jump)
+    teeth = [(first, last) for first, last in pairwise([0, *ends, len(steps)]) if last - first >= th.TOOTH_POINTS]
+    tops = [first + int(np.argmax(values[first:last])) for first, last in teeth]
+    if len(tops) < th.REPEATS:
+        return None
+    highest = int(np.argmax(values[tops]))
+    rises, widths = np.diff(values[tops[: highest + 1]]), np.diff(steps[tops[: highest + 1]])
+    # The last tooth may be unfinished.
+    if highest < max(2, len(tops) - 2) or rises.sum() < th.MUCH_GARBAGE or np.median(rises) <= 0:
+        return None
+    falls = zip(tops, (end for _, end in teeth[:-1]), strict=False)
+    if not all(_has_collected(measurement, steps[top], steps[end]) for top, end in falls):
+        return None
+    rate = Rate(float(rises.sum() / widths.sum()), float(min(rises / widths)), float(max(rises / widths)))
+    start = int(steps[tops[0]])
+    return Shape(Trend.GROWING, start, start, measurement.steps, float(rises.sum()), rate, 0.0, peaks_only=True)
