@@ -45,9 +45,10 @@ def advise(finding: Finding, diagnosis: Diagnosis, measurement: Measurement) -> 
         return own
     if finding.cause is causes.NATIVE_MEMORY and diagnosis.holder:
         return f"Close `{diagnosis.holder}` or create it again now and then, or have it write to a file."
-    if diagnosis.library and finding.cause in (*_NATIVE, causes.NATIVE_CYCLE):
-        cache = "If it is a cache, make input shapes repeat. If not, it" if finding.cause in _NATIVE else "It"
-        return f"{cache} is a fault in {diagnosis.library}: {_REPORT}"
+    if diagnosis.library and finding.cause is causes.NATIVE_CYCLE:
+        return f"The hook has to refer to its object weakly, or be removed. It is {diagnosis.library}'s, so {_REPORT}"
+    if diagnosis.library and finding.cause in _NATIVE:
+        return f"If it is a cache, make input shapes repeat. If not, it is inside {diagnosis.library}, so {_REPORT}"
     return None
 
 

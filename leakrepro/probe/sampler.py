@@ -139,9 +139,8 @@ class Sampler:
         layers.update((name, size) for name, size in self.kernel.read()._asdict().items() if size)
         return layers, counters
 
-    def has_compiled(self) -> bool:
-        """Since the last reading."""
-        return any(map(operator.attrgetter("origins"), self.frameworks))
+    def count_compiled(self) -> int:
+        return sum(map(operator.attrgetter("compiled"), self.frameworks))
 
     def send_origins(self) -> None:
         """Where the frameworks have compiled since the last call."""

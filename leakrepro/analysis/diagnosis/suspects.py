@@ -54,7 +54,9 @@ class Suspect(NamedTuple):
         (first, first_kept), (last, last_kept) = tested[0], tested[-1]
         # What it shares from the start, such as the model, says nothing of the growth.
         between_tests = (last_kept - first_kept) / (last - first) if last - first >= th.SOME * (last - start) else 0
-        return float(max(0, between_tests, 1 - (last - last_kept) / (last - start)))
+        # A function that is passing through can share it for a while, so the best of the later tests counts.
+        later = [(size, kept) for size, kept in tested if size - start >= th.MOST * (last - start)]
+        return float(max(0, between_tests, *(1 - (size - kept) / (size - start) for size, kept in later)))
 
     @property
     def is_tensorflow_graph(self) -> bool:

@@ -70,7 +70,7 @@ def rising_teeth(measurement: Measurement) -> Shape | None:
     if highest < max(2, len(tops) - 2) or rises.sum() < th.MUCH_GARBAGE or np.median(rises) <= 0:
         return None
     falls = zip(tops, (end for _, end in teeth[:-1]), strict=False)
-    if not all(_has_collected(measurement, steps[top], steps[end]) for top, end in falls):
+    if np.mean([_has_collected(measurement, steps[top], steps[end]) for top, end in falls]) <= th.MOST:
         return None
     rate = Rate(float(rises.sum() / widths.sum()), float(min(rises / widths)), float(max(rises / widths)))
     start = int(steps[tops[0]])

@@ -39,12 +39,14 @@ class Framework:
     def __init__(self, module: Any) -> None:
         self.module = module
         self.subjects: dict[str, str] = {}  # counter -> the function that last moved it
+        self.compiled = 0  # times
         self.last_compiled: collections.deque[str] = collections.deque(maxlen=8)
         self.origins: dict[str, dict[tuple[Origin, str], int]] = {}  # and how often it moved at each place
 
     def note_compiling(self, counter: str, function: str) -> None:
         """In the thread that compiles. The framework's own lines are not where to look."""
         self.subjects[counter] = function
+        self.compiled += 1
         self.last_compiled.append(function.rpartition("(")[2].rstrip(")"))  # JAX says jit(name)
         with contextlib.suppress(RecursionError):
             at, library = origin_of(cpython.own_stack())

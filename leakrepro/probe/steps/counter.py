@@ -33,7 +33,8 @@ class _Hook:
         self.steps = 0
         self.since_better = QUIET_TICKS  # its own ticks since a better hook's last
         self.lesser: list[_Hook] = []
-        self.read_step = self.compiled_step = 0
+        self.compiled = self.compiled_step = 0  # how often the frameworks had compiled, at which step
+        self.read_step = 0
         self.read_time = 0.0
 
 
@@ -104,8 +105,10 @@ class StepCounter:
         self._last_tick = now
         last = hook.steps == self._stop_at and source == next(iter(self._hooks))
         # After a quiet stretch, compiling is worth a full reading, which dates it.
-        is_news = hook.steps > hook.compiled_step + QUIET_TICKS and session.sampler.has_compiled()
-        hook.compiled_step = hook.steps if is_news else hook.compiled_step
+        compiled, is_news = session.sampler.count_compiled(), False
+        if compiled != hook.compiled:
+            is_news = hook.steps > hook.compiled_step + QUIET_TICKS
+            hook.compiled, hook.compiled_step = compiled, hook.steps
         if last or is_news or self._pacer.due(now, hook.steps):
             self._read_step(source, hook, now, everything=is_news)
         began = time.perf_counter()

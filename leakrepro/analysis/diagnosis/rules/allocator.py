@@ -19,12 +19,15 @@ def _is_own_resident(evidence: Evidence) -> bool:
 
 def fragmentation(evidence: Evidence) -> Iterator[Result]:
     free, trimmed = evidence.rise(layers.HEAP_FREE), evidence.freed("malloc_trim", layers.ANON) or 0
+    is_split = _is_own_resident(evidence) and free >= th.MOST * evidence.size
+    confirmed = trimmed >= th.MOST * evidence.size
+    facts = Fact("free-space", size=free), *[Fact("trimmed", freed=trimmed)] * confirmed
+    finding = Finding(causes.FRAGMENTATION, free, Basis.LAYER, facts, confirmed=confirmed)
     # Where much is kept as well, the gaps between are a side effect of that, and not the thing to fix.
-    is_little_kept = evidence.rise(layers.LIVE) < th.LITTLE * evidence.size
-    if _is_own_resident(evidence) and free >= th.MOST * evidence.size and is_little_kept:
-        confirmed = trimmed >= th.MOST * evidence.size
-        facts = Fact("free-space", size=free), *[Fact("trimmed", freed=trimmed)] * confirmed
-        yield _with_wedges(evidence, Finding(causes.FRAGMENTATION, free, Basis.LAYER, facts, confirmed=confirmed))
+    if is_split and evidence.rise(layers.LIVE) < th.LITTLE * evidence.size:
+        yield _with_wedges(evidence, finding)
+    elif is_split and (native := _with_native_wedges(evidence, finding)).cause is causes.NATIVE_MEMORY:
+        yield native
     elif evidence.is_in_use and evidence.in_use(*evidence.span) >= th.MOST * evidence.size:
         yield RuledOut(Fact("in-use"))
 
