@@ -65,8 +65,8 @@ SENTENCES = {
     "anchored-arrays": "They keep about {count:rounded} more arrays, most often {shapes:examples}.",
     "through-autograd": "No variable reaches them, and they reach autograd's graph. That points to a cycle through a "
     "hook that C++ keeps, which Python's collector cannot see.",
-    "more-inside": "That is only the part that Python can see. An extension's object, such as this {owner:name}, can "
-    "keep much more in native code.",
+    "more-inside": "That is only the part that Python can see: it has objects of extension types, which can keep "
+    "much more in native code.",
     "has-limit": "It has {fill.entries:,} of at most {fill.capacity:,} entries.",
     "preallocated": "It was allocated up front, and {size:size} of it has not been written to yet.",
     "fills-mapping": "The growth is in a block that was allocated earlier, and is now being written to.",
@@ -182,6 +182,8 @@ def _describe(finding: Finding, evidence: Evidence, words: "_Formatter") -> Diag
 def _describe_line(finding: Finding, blame: Blame) -> str:
     if blame.action == "creates":
         return f"In the source, the object that has it is created at {blame.site.label}."
+    if blame.action == "allocates":
+        return f"No line was seen to add to it, but the memory is allocated at {blame.site.label}."
     if blame.action == "drains":
         return f"A library's own thread adds to it faster than {blame.site.label} takes from it."
     verb = _ON_THE_LINE.get(finding.cause.name, "It grows" if finding.holder else "They are made")
@@ -230,8 +232,6 @@ class _Formatter(string.Formatter):
                 return position(self._axis, value)
             case "compilations" | "traces":
                 return plural(round(value), format_spec.removesuffix("s"))
-            case "name":
-                return value.rpartition(".")[2] or "one"
             case "function":
                 return value or "Code"
             case "examples":

@@ -104,7 +104,7 @@ class Session:
     ) -> None:
         """Take a reading and send it, with the lock held. `at` is the user's lines that are on the stack."""
         layers, measured = self.sampler.read(progress, everything)
-        if "time" not in counts:
+        if set(counts) != {"time"}:
             self.growth.note(progress, {**layers, **measured})
         self.sampler.send_origins()
         self.channel.send(

@@ -145,6 +145,13 @@ class LibraryGain(Struct, kw_only=True):
     rises: int
 
 
+class Lasting(Struct, kw_only=True):
+    """What a line took from malloc, that no later free matched in size."""
+
+    at: Site
+    bytes: int
+
+
 class Call(Struct, kw_only=True):
     """A framework tracing one of the user's functions."""
 
@@ -161,6 +168,7 @@ class Trace(Struct, kw_only=True):
     seconds: float = 0.0
     lines: list[LineGain]
     library_lines: list[LibraryGain] = []
+    lasting: list[Lasting] = []
     calls: list[Call]
     threads: bool  # others were running the user's code, so a change may not be this thread's
     in_all_threads: bool = False  # unless they were followed too

@@ -116,6 +116,8 @@ def _sites(inspection: Inspection) -> Iterator[Site]:
     yield from (stack.at for stacks in inspection.stacks for stack in stacks.largest if stack.at)
     for trace in inspection.traces:
         yield from (gain.at for gain in trace.lines)
+        yield from (gain.caller for gain in trace.lines if gain.caller)
+        yield from (each.at for each in trace.lasting)
     for look in inspection.looks:
         for holder in filter(None, [*look.holders, look.largest]):
             yield from (*holder.changed_at, *holder.assigned_at, *holder.made_at)

@@ -53,7 +53,8 @@ class Blame(NamedTuple):
     caller: Site | None = None
     seen: bool = True  # as it ran, and not only in the source
     library: Site | None = None  # the library's line under `site`
-    action: Literal["feeds", "drains", "creates"] = "feeds"  # it drains a holder that a library's own thread feeds
+    # What it does to the holder. It drains one that a library's own thread feeds.
+    action: Literal["feeds", "drains", "creates", "allocates"] = "feeds"
 
 
 class Basis(IntEnum):

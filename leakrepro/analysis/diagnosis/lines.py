@@ -143,7 +143,16 @@ def line_in_layer(evidence: Evidence, layer: str) -> Blame | None:
         site = _only_match(traces, layer, lines, expected)
         if site and rises[site] >= th.REPEATS:
             return _blame(traces, site, layer, least=2)
-    return None
+    site = _lasting_line(traces) if layer == layers.LIVE else None
+    return _blame(traces, site, layer, least=2) if site and rises[site] >= th.REPEATS else None
+
+
+def _lasting_line(traces: Sequence[Trace]) -> Site | None:
+    """Where temporaries pass from line to line, no net matches the growth, but their sizes pair them with frees."""
+    lasting: Counter[Site] = Counter()
+    for each in (each for trace in traces for each in trace.lasting):
+        lasting[each.at] += each.bytes
+    return next((site for site, size in lasting.most_common(1) if size >= th.NEARLY_ALL * lasting.total()), None)
 
 
 def _only_match(traces: Sequence[Trace], layer: str, nets: Mapping[Site, float], expected: float) -> Site | None:

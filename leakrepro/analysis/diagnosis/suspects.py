@@ -1,10 +1,11 @@
 """Which of the paths that grew account for the growth that was measured?"""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from leakrepro.analysis import thresholds as th
 from leakrepro.record.inspection import Holder, Look
@@ -96,7 +97,26 @@ def find_suspects(looks: Sequence[Look], span: tuple[float, float], rise: Rise) 
         found = _steady(inside, rise) if covered >= th.LITTLE * rise(*span) else []
         paths = {suspect.holder.path for suspect in found}
         suspects += found + [suspect for suspect in _steady(during, rise) if suspect.holder.path not in paths]
+        paths = {suspect.holder.path for suspect in suspects}
+        suspects += [suspect for suspect in _intermittent(during, span, rise) if suspect.holder.path not in paths]
     return suspects
+
+
+def _intermittent(looks: list[Look], span: tuple[float, float], rise: Rise) -> Iterator[Suspect]:
+    """A path that some snapshots miss, as when its object is put aside for a moment, but that is ever longer."""
+    sightings: dict[tuple[str, str | None], list[tuple[float, Holder]]] = {}
+    for look in looks:
+        for holder in look.holders:
+            sightings.setdefault((holder.path, holder.function), []).append((look.seconds, holder))
+    for seen in sightings.values():
+        (since, first), (until, last) = seen[0], seen[-1]
+        measured, lengths = rise(since, until), [holder.after.length for _, holder in seen]
+        is_missed = last.before.objects == 0 and lengths == sorted(set(lengths)) and len(seen) >= 2
+        if (
+            is_missed
+            and last.after.size - first.after.size >= th.MOST * measured >= th.MOST * th.LITTLE * rise(*span) > 0
+        ):
+            yield Suspect(looks[0].pid, [replace(last, before=first.after)], since, until, measured)
 
 
 def leading(suspects: Sequence[Suspect], on_gpu: bool, total: str | None = None) -> list[Suspect]:

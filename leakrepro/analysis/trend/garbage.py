@@ -66,11 +66,11 @@ def rising_teeth(measurement: Measurement) -> Shape | None:
         return None
     highest = int(np.argmax(values[tops]))
     rises, widths = np.diff(values[tops[: highest + 1]]), np.diff(steps[tops[: highest + 1]])
-    # The last tooth may be unfinished.
-    if highest < max(2, len(tops) - 2) or rises.sum() < th.MUCH_GARBAGE or np.median(rises) <= 0:
+    is_late = highest >= 2 and steps[tops[highest]] >= measurement.steps / 2
+    if not is_late or rises.sum() < th.MUCH_GARBAGE or np.median(rises) <= 0:
         return None
     falls = zip(tops, (end for _, end in teeth[:-1]), strict=False)
-    if np.mean([_has_collected(measurement, steps[top], steps[end]) for top, end in falls]) <= th.MOST:
+    if np.mean([_has_collected(measurement, steps[top - 1], steps[end] + 1) for top, end in falls]) <= th.MOST:
         return None
     rate = Rate(float(rises.sum() / widths.sum()), float(min(rises / widths)), float(max(rises / widths)))
     start = int(steps[tops[0]])

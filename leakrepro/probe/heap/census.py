@@ -39,7 +39,8 @@ from .sampling import SAMPLE, WIDEST, find_unshared, sample, thinned, weighed
 MAX_DEPTH = 48
 MAX_NAMED_ITEMS = 32
 MOST_EXAMINED = 8  # entries of a longer collection, whose parts stand for those of all
-MAX_GRAPH_NODES = 30_000
+MAX_GRAPH_NODES = 30_000  # behind one tensor; the more have been walked, the fewer behind the next
+FEWEST_GRAPH_NODES = 1000
 MAX_OWN_OBJECTS, MAX_OBJECTS = 1_000_000, 4_000_000  # to visit, without the libraries' and with them
 WIDEST_VISIT = 2000  # in a large heap: paths of one length that are told apart
 LONGEST_CHAIN = 100_000  # and links that are followed, since a chain cannot be sampled
@@ -348,7 +349,8 @@ class Census:
 
     def _count_graph(self, newest: Any, weight: float) -> None:
         before, pending, count = tuple(self.totals), collections.deque([newest]), 0
-        while pending and count < MAX_GRAPH_NODES:
+        most = max(FEWEST_GRAPH_NODES, MAX_GRAPH_NODES - len(self._graph_nodes) // 2)
+        while pending and count < most:
             node = pending.popleft()
             if node in self._graph_nodes:
                 continue
@@ -357,7 +359,7 @@ class Census:
             for tensor in torch.saved_tensors(node):
                 self._count_buffer(arrays.buffer_of(tensor, "torch"), weight)
             pending.extend(earlier for earlier, _ in node.next_functions if earlier is not None)
-        self._visits += 10 * count
+        self._visits += count
         self.totals[GRAPH_NODES] += weight * count
         self.totals[BYTES] += weight * count * arrays.GRAPH_NODE_BYTES
         walked = self._since(before)

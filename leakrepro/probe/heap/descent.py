@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import collections
 import types
-from typing import Any
 
 from .. import files
 from ..files import Line
+from . import ledger
 from .meters import Meter
 
 MATCH = 0.1  # how closely a library line's net allocation has to match that of the user's line
-MAX_MOVES, MAX_BLOCKS = 20_000, 200
+MAX_MOVES = 5000
 
 
 class Descent:
@@ -20,7 +19,7 @@ class Descent:
         self._read = meter.shortcut()
         self._reading = self._read()
         self._line: Line | None = None  # the library's that is running
-        self._moves: list[tuple[Line | None, float]] = []
+        self._moves: ledger.Moves = []
 
     def needs(self, frame: types.FrameType) -> bool:
         """Whether a line of that frame is worth a reading. Under a library's line, a framework's are not."""
@@ -38,7 +37,7 @@ class Descent:
     def finish(self) -> dict[Line, float]:
         """The library lines whose gains lasted to the end of the user's line."""
         self.note(None)
-        lasting = _matching_bytes(self._moves) if self.meter.in_bytes else _surviving(self._moves)
+        lasting = _matching_bytes(self._moves) if self.meter.in_bytes else ledger.lasting_counts(self._moves)
         return {line: gain for line, gain in lasting.items() if line}
 
 
@@ -54,46 +53,15 @@ def _library_line(frame: types.FrameType | None) -> Line | None:
     return found
 
 
-def _surviving(moves: list[tuple[Line | None, float]]) -> dict[Line | None, float]:
-    """Temporaries nest, so what is taken away is taken from what was added last."""
-    added: list[tuple[Line | None, float]] = []
-    for line, change in moves:
-        while change < 0 and added:
-            line, amount = added.pop()
-            change += amount
-        if change > 0:
-            added.append((line, change))
-    return _nets(added)
-
-
-def _matching_bytes(moves: list[tuple[Line | None, float]]) -> dict[Line | None, float]:
+def _matching_bytes(moves: ledger.Moves) -> ledger.Gains:
     """Which allocation a free undoes is not known, so a line counts only if it alone gained about the whole net."""
-    whole = sum(change for _, change in moves)
-    nets = _nets(moves)
+    whole, nets = sum(change for _, change in moves), ledger.nets(moves)
+    if whole <= 0:
+        return {}
     freed = set(nets.values())
-    for gains in ({line: net for line, net in nets.items() if -net not in freed}, _left_by_best_fit(moves, whole)):
+    not_undone = {line: net for line, net in nets.items() if -net not in freed}
+    for gains in (not_undone, ledger.lasting_bytes(moves, ledger.EXACT * whole)[0]):
         matches = {line: gain for line, gain in gains.items() if abs(gain - whole) <= MATCH * whole}
         if len(matches) == 1:
             return matches
     return {}
-
-
-def _left_by_best_fit(moves: list[tuple[Line | None, float]], whole: float) -> dict[Line | None, float]:
-    """Each large free is taken from the smallest allocation that can have made it. Empty if one fits none."""
-    added: list[list[Any]] = []
-    for line, change in (move for move in moves if abs(move[1]) > MATCH * MATCH * whole):
-        fits = [each for each in added if each[1] >= -change * (1 - MATCH * MATCH)]
-        if change > 0 and len(added) < MAX_BLOCKS:
-            added.append([line, change])
-        elif change > 0 or not fits:
-            return {}
-        else:
-            min(fits, key=lambda each: each[1])[1] += change
-    return _nets([(line, size) for line, size in added])
-
-
-def _nets(moves: list[tuple[Line | None, float]]) -> dict[Line | None, float]:
-    nets: dict[Line | None, float] = collections.defaultdict(float)
-    for line, change in moves:
-        nets[line] += change
-    return nets

@@ -21,6 +21,7 @@ from .snapshots import Occasion, Snapshots
 
 POLL_SECONDS = 0.02
 OVERDUE_SECONDS = 0.5  # for the main thread to answer, before a snapshot is taken without it
+HASTE = 5  # times the usual share of the time, for snapshots and traces while the memory grows
 STACK_ROOM = 100  # frames under the recursion limit, for the main thread to be asked anything
 LONGEST_SNAPSHOT_SECONDS = 30
 # Other threads run on during a snapshot, and may be waiting for the one that is held.
@@ -42,6 +43,7 @@ class Explainer:
         self._asked_at: float | None = None  # if the main thread was asked for that hold, and did not offer it
         self._last: Sequence[FrameType] | None = None  # the pinned frames, once the last snapshot is asked for
         self._has_threads = False  # others that run the user's code
+        self._haste = 1
         self._gauge = Gauge(self._sampler)
         self._schedule = Schedule(self._limit)
         self.snapshots = Snapshots(self._sampler, self._gauge, self._schedule, is_forked)
@@ -89,8 +91,9 @@ class Explainer:
         return cpython.Hold(LONGEST_HOLD_BESIDE_THREADS if self._has_threads else 2 * LONGEST_SNAPSHOT_SECONDS)
 
     def _is_due(self) -> bool:
-        resident = self._gauge.resident
-        return self._schedule.is_urgent(resident) or (self._schedule.is_due() and self.snapshots.walking.has_room())
+        if self._schedule.is_urgent(self._gauge.resident):
+            return True
+        return self._schedule.is_due() and self.snapshots.walking.has_room(self._haste)
 
     # ---- In the probe's thread ----
 
@@ -123,6 +126,7 @@ class Explainer:
         if self._hold and self._hold.has_left:
             self._release()
         self._gauge.read()
+        self._haste = HASTE if self._is_growing() else 1
         frames = cpython.stack_of(self._main_thread)
         self._schedule.note_stack(cpython.with_awaiting(frames))
         is_importing, is_deep = files.is_importing(frames), len(frames) > sys.getrecursionlimit() - STACK_ROOM
@@ -144,13 +148,19 @@ class Explainer:
         else:
             self._hold.request()  # in case an earlier request was still in the way
 
+    def _is_growing(self) -> bool:
+        growth = self._growth()
+        return (
+            bool(growth.growing(clearly=True)) if growth.has_steps else self._schedule.has_climbed(self._gauge.resident)
+        )
+
     def _serve(self, hold: cpython.Hold) -> None:
         then = []
         try:
             if self._last is not None or not files.is_importing(cpython.stack_of(hold.thread)):
                 self._following.end()
                 wanted = hold.context.run(self._snapshot, hold.thread, True)  # where its context variables are set
-                if wanted and self.is_active and self._following.begin(hold, self._growth()):
+                if wanted and self.is_active and self._following.begin(hold, self._growth(), self._haste):
                     then.append(cpython.start_following)
         finally:
             self.is_active = self.is_active and self._last is None
@@ -169,7 +179,6 @@ class Explainer:
             return taken > LONGEST_SNAPSHOT_SECONDS or lost > MOST_TIME_LOST_TO_THREADS or not self.is_active
 
         pinned, is_last, has_grown = self._last or (), self._last is not None, self._growth().has_grown(True)
-        has_steps = self._growth().has_steps
         running = roots.running_variables(thread, pinned, self._schedule.lasts, self._in_other_threads)
         if self._schedule.has_gone_further:
             self._following.forget_lines()
@@ -178,7 +187,7 @@ class Explainer:
         try:
             with undisturbed():
                 is_unexplained = self.snapshots.take(
-                    Occasion(running, is_late, is_still, is_last, has_steps, has_grown)
+                    Occasion(running, is_late, is_still, is_last, self._is_growing(), has_grown)
                 )
             return not is_last and self._following.is_wanted(self._growth(), is_unexplained)
         except Abandoned:

@@ -16,7 +16,8 @@ from .snapshots import Snapshots
 from .tracer import Leads, Tracer
 
 SLOW_STEP_PATIENCE = 8
-FREE_TRACES = 8  # beyond the budget
+FREE_SECONDS = 3.0  # beyond the budget, for what has not been traced yet
+MOST_MINOR_HOLDERS = 3  # each makes every line slower
 _HANDLES = ("threads", "open descriptors")
 
 
@@ -28,8 +29,8 @@ class Following:
         self._budget, self._leads = Budget(0.03, 0.7), Leads()
         self._tracer: Tracer | None = None
         self._thread = 0  # that was held when the trace began
-        self._in_all_threads = self._may_descend = False
-        self._free_traces = FREE_TRACES
+        self._in_all_threads = self._may_descend = self._is_free = False
+        self._free_seconds = FREE_SECONDS
         self._traced: set[str] = set()  # what some trace has watched
         self._placed: dict[str, float] = {}  # when each suspect was last traced to a line, or found too small to be
 
@@ -59,31 +60,31 @@ class Following:
         )
         return any(name in names and self._leads.is_open((name, at)) for at, name in list(self._leads.names.items()))
 
-    def begin(self, hold: cpython.Hold, growth: GrowthCheck) -> bool:
+    def begin(self, hold: cpython.Hold, growth: GrowthCheck, haste: float) -> bool:
         """Whether the thread that is held should start following."""
         suspects, growing = self._suspects(), growth.growing()
         # What is found late gets its one trace, even if the time for tracing was spent before it was known.
         worth = {name for name, grower in suspects if grower.is_worth_testing}
         untraced = {*worth, *self._snapshots.unreached.makers, *growth.growing(clearly=True)} - self._traced
-        is_free = self._free_traces > 0 and (untraced or self._has_open_lead())
-        if not (hold.is_waiting and (self._budget.has_room() or is_free)) or hold.is_traced_by_another:
+        is_free = self._free_seconds > 0 and (untraced or self._has_open_lead())
+        if not (hold.is_waiting and (self._budget.has_room(haste) or is_free)) or hold.is_traced_by_another:
             return False
         if not (cpython.can_read_other_threads() and cpython.can_be_followed(cpython.stack_of(hold.thread))):
             return False
         self._traced |= untraced
-        self._free_traces -= not self._budget.has_room()
+        self._is_free = not self._budget.has_room(haste)
         holders = [
             (name, HolderMeter(name, each.root, each.edges, each.lengthens, name in worth)) for name, each in suspects
         ]
         meters: list[Meter] = [
             *(meter for name, meter in holders if name in worth),
             *(instance_meter(kind, maker) for kind, maker in self._snapshots.unreached.makers.items()),
-            *counter_meters(self._sampler, growing, self._snapshots.is_unexplained and growth.has_steps),
-            *(meter for name, meter in holders if name not in worth),
+            *counter_meters(self._sampler, growing, self._snapshots.is_unexplained),
+            *[meter for name, meter in holders if name not in worth][:MOST_MINOR_HOLDERS],
         ]
         compiled = {name for framework in self._sampler.frameworks for name in framework.last_compiled}
         self._tracer, self._thread = Tracer(meters, self._leads, hold.thread, compiled), hold.thread
-        self._may_descend = growth.has_grown(clearly=True) or bool(worth)
+        self._may_descend = haste > 1 or bool(worth)
         has_others = bool(worth) and len(cpython.other_threads()) > 1
         cpython.set_listener(self._tracer)
         self._in_all_threads = has_others and cpython.follow_other_threads()
@@ -110,12 +111,14 @@ class Following:
         if self._may_descend:
             tracer.choose_leads()
         self._budget.spend(tracer.cost, tracer.cost)
+        self._free_seconds -= tracer.cost * self._is_free
         seen = tracer.seen_growing()
         small = [name for name, grower in self._suspects() if seen and grower.size < NOTICEABLE]
         self._placed.update(dict.fromkeys([*seen, *small], self._schedule.age))
         trace = {
             "lines": tracer.lines(),
             "library_lines": tracer.library_lines(),
+            "lasting": tracer.lasting() if self._may_descend and self._snapshots.is_unexplained else [],
             "calls": tracer.calls(),
             "threads": roots.has_user_threads(besides=self._thread),
             "in_all_threads": self._in_all_threads,

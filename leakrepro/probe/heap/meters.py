@@ -67,7 +67,10 @@ def counter_meters(sampler: Sampler, growing: Container[str], is_unexplained: bo
     if "object_bytes" in growing:
         layers["objects"] = cpython.object_bytes
     # The probe's own objects come and go between two lines of a library, which would drown what those allocate.
-    sharpest = next((name for name in ("live", "anon") if name in layers and name in growing and is_unexplained), None)
+    sharpest = next(
+        (name for name in ("live", "anon") if name in layers and (name in growing or not growing) and is_unexplained),
+        None,
+    )
     return [*meters, *(Meter(name, read, True, name == sharpest) for name, read in layers.items())]
 
 

@@ -23,6 +23,7 @@ URGENT_BYTES = 8 << 20
 NOTICEABLE = 16 << 10  # between two snapshots
 WORTH_SEARCHING = 256 << 10  # of growth that the user's variables do not explain
 ARENAS_BYTES = 2 << 20  # Python maps room for its small objects in steps of up to 1 MiB
+LOADING_SECONDS = 2
 SHORTEST_TRACE_SECONDS = 1.0
 MAX_FRAMES = 40
 _NEW_MODULES = 20
@@ -34,14 +35,15 @@ class Budget:
 
     def __init__(self, share: float, allowance: float) -> None:
         self._share, self._left = share, allowance
-        self._free_at = 0.0
+        self._spent_at = self._wait = 0.0
 
-    def has_room(self) -> bool:
-        return self._left > 0 or time.monotonic() >= self._free_at
+    def has_room(self, haste: float = 1) -> bool:
+        """With `haste`, it may take that many times its share."""
+        return self._left > 0 or time.monotonic() >= self._spent_at + self._wait / haste
 
     def spend(self, processor_seconds: float, seconds: float) -> None:
         self._left -= processor_seconds
-        self._free_at = time.monotonic() + seconds / self._share
+        self._spent_at, self._wait = time.monotonic(), seconds / self._share
 
     @contextlib.contextmanager
     def charged(self) -> Iterator[None]:
@@ -96,22 +98,23 @@ class Unexplained:
     def __init__(self) -> None:
         self._gains: list[float] = []
         self._in_start_up = 0  # how many of them came too soon after the program began this work
-        self._searched_at = 0.0  # their total at the last search of the libraries
+        self._searched = 0  # and how many before the last search of the libraries
 
     @property
     def total(self) -> float:
         return sum(self._gains)
 
-    @property
-    def since_search(self) -> float:
-        return self.total - self._searched_at
+    def has_gained(self, times: float, least: float = 0) -> bool:
+        """Since the last search: that many times as much as between start-up and that search."""
+        before, since = sum(self._gains[self._in_start_up : self._searched]), sum(self._gains[self._searched :])
+        return since >= max(least, times * before)
 
     def add(self, gain: float, is_starting: bool) -> None:
         self._gains.append(gain)
         self._in_start_up = len(self._gains) if is_starting else self._in_start_up
 
     def note_search(self) -> None:
-        self._searched_at = self.total
+        self._searched = len(self._gains)
 
     @property
     def lasting(self) -> float:
@@ -120,7 +123,7 @@ class Unexplained:
         return max(sum(sorted(self._gains)[:-2]), sum(later) if len(later) >= 2 else 0)
 
     def is_worth_searching(self, urgent: bool) -> bool:
-        return (self.total if urgent or self._searched_at else self.lasting) >= WORTH_SEARCHING
+        return (self.total if urgent or self._searched else self.lasting) >= WORTH_SEARCHING
 
 
 class Schedule:
@@ -195,6 +198,10 @@ class Schedule:
         if self.limit is None or self._resident is None:
             return False
         return resident - self._resident > max(URGENT_BYTES, URGENT_SHARE * (self.limit - self._resident))
+
+    def has_climbed(self, resident: int) -> bool:
+        """Since the last snapshot. It stands in for a trend where no steps are known."""
+        return self.age >= LOADING_SECONDS and self._resident is not None and resident - self._resident > URGENT_BYTES
 
     def note_snapshot(self, resident: int) -> None:
         now = time.monotonic()

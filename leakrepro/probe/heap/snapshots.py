@@ -13,14 +13,14 @@ from .growth import Grower, find_growers, largest_collection
 from .holders import MOST_SIBLINGS, describe
 from .nodes import Node, totals_of
 from .retained import retained_by
-from .schedule import NOTICEABLE, Budget, Gauge, Schedule, Unexplained
+from .schedule import NOTICEABLE, WORTH_SEARCHING, Budget, Gauge, Schedule, Unexplained
 from .store import Store
 
 # Going through the libraries writes to pages that forked workers share, so it waits for growth that dwarfs them.
 WORTH_UNSHARING = 128 << 20
 ROOM_FOR_LIBRARIES = 32 << 20
 PLAIN_GROWTH = 4 << 20  # in several intervals; so much is searched for at once, as the run may be short
-FREE_SEARCHES = 3
+FREE_SEARCHES = 2  # beyond the budget
 START_UP_SECONDS = 0.3
 WAIT_FOR_EACH_OBJECT = 1e-6  # seconds: about half of what a search takes, so that it is not spent on start-up
 MOST_TESTED = 3  # holders in one snapshot
@@ -31,7 +31,7 @@ class Occasion(NamedTuple):
     is_late: Callable[[], bool]  # whether to abandon it
     is_still: bool  # none of the user's code runs meanwhile
     is_last: bool
-    has_steps: bool
+    is_growing: bool  # plainly, and after start-up
     has_grown: bool  # clearly enough to be worth a search of the libraries
 
 
@@ -43,7 +43,7 @@ class Snapshots:
         self._stores = {"script": Store(), "libraries": Store()}
         self.suspects: dict[str, list[tuple[str, Grower]]] = {"script": [], "libraries": []}
         self.unreached = Unreached()
-        self._searches = 0
+        self._free_searches = FREE_SEARCHES
         self._is_large = False
         self._unexplained = Unexplained()
         self._counters: dict[str, float] = {}
@@ -67,10 +67,11 @@ class Snapshots:
         explained = sum(grower.size for grower in growers if starting or not grower.is_new) > gained / 3 or compiling
         if not (gained < NOTICEABLE or explained or self._schedule.has_moved_on):
             self._unexplained.add(gained, starting)
-        elif not occasion.is_last:
+        elif not occasion.is_last and (gained >= NOTICEABLE or not occasion.is_growing):
             self._unexplained = Unexplained()
         if occasion.has_grown and self._should_search(urgent, occasion):
             self._unexplained.note_search()
+            self._free_searches -= not self._searching.has_room()
             with self._searching.charged():
                 self._search_libraries(census, occasion)
         return compiling or self._unexplained.total > 0
@@ -91,7 +92,6 @@ class Snapshots:
         return census, found
 
     def _search_libraries(self, census: Census, occasion: Occasion) -> None:
-        self._searches += 1
         try:
             found = census.of_libraries()
             # Listing every object would break a tuple that a running thread is still building.
@@ -118,10 +118,10 @@ class Snapshots:
         if self.has_workers and not is_last and unexplained.total < WORTH_UNSHARING:
             return False
         has_lasted = self._schedule.age >= WAIT_FOR_EACH_OBJECT * count_objects()
-        is_due = has_lasted and self._searching.has_room() and unexplained.since_search >= unexplained.total / 3
+        is_due = has_lasted and self._searching.has_room() and unexplained.has_gained(1 / 2, WORTH_SEARCHING)
         # It takes two searches to see a holder grow, and a third to have followed its lines in between.
-        is_plain = occasion.has_steps and min(unexplained.lasting, unexplained.since_search) >= PLAIN_GROWTH
-        is_owed = is_plain and self._searches < FREE_SEARCHES and unexplained.since_search >= unexplained.total * 2 / 3
+        is_plain = occasion.is_growing and unexplained.lasting >= PLAIN_GROWTH
+        is_owed = is_plain and self._free_searches > 0 and unexplained.has_gained(2, PLAIN_GROWTH)
         return is_last or urgent or is_due or is_owed
 
     def _report(

@@ -7,23 +7,25 @@ import collections
 import sys
 import time
 import types
-from typing import Any, Callable, Iterable, Tuple
+from typing import Any, Callable, Iterable, Sequence, Tuple
 
 from .. import cpython, files
 from ..failure import is_the_programs
 from ..files import Line, site_of
 from ..frameworks import COMPILER_CODE, torch
-from . import arrays
+from . import arrays, ledger
 from .descent import Descent
 from .meters import HolderMeter, Meter, Reading
 
 MAX_SECONDS_INSIDE = 0.25  # on the user's lines
 MAX_SECONDS_BELOW = 2.0  # on libraries' lines, in all the traces of a run
-CALL_SECONDS = 3e-6  # what being told of a library's call, its lines and its return costs
+CALL_SECONDS, LINE_SECONDS = 3e-6, 1e-6  # what being told of a library's call and its return, or of a line, costs
 STACK_ROOM = 60  # nested calls that reading the watched paths may need
 _GENERATOR = 0x20  # a code flag
 MAX_LINES = 2000
 MAX_CALLS = 200
+MAX_MOVES = 1500  # of malloc's bytes, that are kept in order
+SMALL_MOVE = 512
 DESCENTS = 3  # into one line, for one meter
 MOST_TRIES = 40  # at those, as a line may add to a holder only now and then
 UNDONE = 0.05  # how closely one line's net has to cancel another's, for that to be a temporary
@@ -50,6 +52,7 @@ class _Position:
     def __init__(self) -> None:
         self.line: Line | None = None  # the user's line that is running, or that called what is
         self.foreign_line: Line | None = None  # the line that is running, if none of the user's led to it
+        self.returned: Line | None = None  # on which the user's function has just returned to a library
         self.descent: Descent | None = None
         self.depth = 0
         self.deepest = -sys.maxsize  # at which there was stack room
@@ -74,9 +77,10 @@ class Tracer(cpython.LineListener):
         self._positions: dict[int, _Position] = collections.defaultdict(_Position)
         self._state: dict[str, Reading] = {}
         self._inside = 0.0
-        self._call_count = 0
+        self._call_count = self._line_count = 0
         self._gains: dict[Spot, list[float]] = {}  # net gain, rises, replacements, falls
         self._library_gains: dict[tuple[str, Line | None, Line], list[float]] = {}  # net gain, rises
+        self._moves: ledger.Moves = []
         self._callers: dict[Line, Line | None] = {}
         self._calls: list[tuple[Any, str, dict[str, str]]] = []
         self.began = time.monotonic()
@@ -94,7 +98,7 @@ class Tracer(cpython.LineListener):
     @property
     def cost(self) -> float:
         """In seconds, roughly."""
-        return self._inside + CALL_SECONDS * self._call_count
+        return self._inside + CALL_SECONDS * self._call_count + LINE_SECONDS * self._line_count
 
     def seen_growing(self) -> set[str]:
         """The holders and counters that some line has added to a few times."""
@@ -132,8 +136,11 @@ class Tracer(cpython.LineListener):
 
     def on_line(self, frame: types.FrameType) -> bool:
         position = self._positions[_thread.get_ident()]
+        self._line_count += 1
         if self._own.get(frame.f_code.co_filename) is not False:
             return self._guarded(self._note_line, frame, position)
+        if position.returned:
+            self._guarded(self._note_resumed, frame, position)
         return (position.descent is not None or position.line is None) and self._below(frame, position)
 
     def on_return(self, frame: types.FrameType) -> bool:
@@ -209,7 +216,14 @@ class Tracer(cpython.LineListener):
 
     def _note_return(self, frame: types.FrameType, position: _Position) -> None:
         if self._is_own(frame):
+            returned = position.line
             self._move_to(self._own_line(frame.f_back), position)
+            position.returned = returned
+
+    def _note_resumed(self, frame: types.FrameType, position: _Position) -> None:
+        """A function's variables are freed after it has returned, which is not the library's doing."""
+        self._charge(position.returned, self._changes([meter for meter in self._meters if meter.in_bytes]))
+        position.returned = None
 
     def _note_foreign_line(self, frame: types.FrameType, position: _Position) -> None:
         if position.descent:
@@ -225,22 +239,29 @@ class Tracer(cpython.LineListener):
         descent, position.descent = position.descent, None
         lasting = descent.finish() if descent else {}
         changes = self._changes(self._meters)
-        for name, gain, is_replaced in changes if position.line else ():
-            totals = self._gains.setdefault((name, position.line), [0, 0, 0, 0])  # type: ignore[arg-type]
-            totals[:] = totals[0] + gain, totals[1] + (gain > 0), totals[2] + is_replaced, totals[3] + (gain < 0)
+        self._charge(position.line, changes)
         if descent:
             spot = descent.meter.name, descent.at
             self._leads.tries[spot] += 1
             self._leads.successes[spot] += any(name == spot[0] and gain >= 0 for name, gain, _ in changes)
             for library_line, gain in lasting.items():
                 self._add_library_gain(*spot, library_line, gain)
-        position.line, position.foreign_line = line, None
+        position.line, position.foreign_line, position.returned = line, None, None
         lead = line and self._leads.names.get(line)
         if line and lead and self._leads.is_open((lead, line)):
             meter = next((meter for meter in self._meters if meter.name == lead and meter.may_descend), None)
             position.descent = Descent(meter, line) if meter else None
 
-    def _changes(self, meters: Any) -> list[tuple[str, float, bool]]:
+    def _charge(self, line: Line | None, changes: list[tuple[str, float, bool]]) -> None:
+        if line is None:
+            return
+        for name, gain, is_replaced in changes:
+            totals = self._gains.setdefault((name, line), [0, 0, 0, 0])
+            totals[:] = totals[0] + gain, totals[1] + (gain > 0), totals[2] + is_replaced, totals[3] + (gain < 0)
+            if name == "live" and abs(gain) > SMALL_MOVE and len(self._moves) < MAX_MOVES:
+                self._moves.append((line, gain))
+
+    def _changes(self, meters: Sequence[Meter]) -> list[tuple[str, float, bool]]:
         """Since any thread last read them: each one's name, its gain, and whether it was replaced."""
         changes = []
         for meter in meters:
@@ -268,6 +289,17 @@ class Tracer(cpython.LineListener):
                 where = {"what": name, "at": site_of(line), "caller": site_of(self._callers.get(line))}
                 lines.append({**where, "gain": gain, "rises": rises, "falls": falls, "replacements": replacements})
         return lines
+
+    def lasting(self) -> list[dict[str, Any]]:
+        """The lines whose allocations no later free matched in size. Empty if too many frees matched nothing."""
+        moves = list(self._moves)
+        nets = ledger.nets(moves)
+        # A line that frees about what it allocates, at other times, has a cache or a variable of its own.
+        moved = ledger.nets([(line, abs(gain)) for line, gain in moves])
+        passed_on = [(line, gain) for line, gain in moves if abs(nets[line]) > moved[line] / 2]
+        gains, unmatched = ledger.lasting_bytes(passed_on, SMALL_MOVE)
+        largest = sorted(gains.items(), key=lambda item: -item[1])[:10] if unmatched <= sum(gains.values()) else []
+        return [{"at": site_of(line), "bytes": round(size)} for line, size in largest]
 
     def library_lines(self) -> list[dict[str, Any]]:
         by_rises = sorted(self._library_gains.items(), key=lambda item: -item[1][1])

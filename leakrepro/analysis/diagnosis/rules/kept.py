@@ -62,6 +62,9 @@ def at_holder(evidence: Evidence, finding: Finding, suspect: Suspect) -> Finding
     blame = blame or lines.line_of_holder(inspection, evidence.traces(suspect.pid, during=False), holder)
     if blame is None and holder.is_foreign and holder.after.untouched and len(holder.made_at) == 1:
         blame = Blame(holder.made_at[0], seen=False, action="creates")  # its size is chosen there
+    if blame is None and holder.is_foreign and suspect.pid == evidence.pid:
+        allocating = lines.allocating_line(evidence)
+        blame = allocating and allocating._replace(action="allocates")
     hint = [Fact("set-up", site=holder.assigned_at[0])] if blame is None and len(holder.assigned_at) == 1 else []
     return finding._replace(holder=holder.path, kept_by=holder, blame=blame, facts=(*finding.facts, *hint))
 
@@ -150,16 +153,15 @@ def unsized_objects(evidence: Evidence) -> Iterator[Result]:
 
 
 def inside_extensions(evidence: Evidence) -> Iterator[Result]:
-    """An extension's object shows only its Python parts, such as an index of the blocks that it has allocated."""
-    inside = [each for each in evidence.suspects if each.holder.in_extension]
-    share = sum(each.share(evidence.on_gpu) for each in inside)
-    if share >= th.LEADING_SHARE:
-        first = max(inside, key=lambda each: each.share(evidence.on_gpu))
-        facts = gains(evidence, first), Fact("more-inside", owner=first.holder.owner)
-        found = Finding(
-            causes.PYTHON_OBJECTS, evidence.size, Basis.INFERENCE, facts, fix=_fix(evidence, causes.PYTHON_OBJECTS)
+    """An extension's object shows only its Python parts. If those are a fair share, it is taken to keep the rest."""
+    partial = [each for each in evidence.suspects if each.holder.in_extension or each.gained("opaque") > 0]
+    partial = [each for each in partial if not each.is_tensorflow_graph and not evidence.compile_counter]
+    if sum(each.share(evidence.on_gpu) for each in partial) >= th.LEADING_SHARE:
+        first = max(partial, key=lambda each: each.share(evidence.on_gpu))
+        cause, facts = _kind_of(evidence, first)[0], (gains(evidence, first), Fact("more-inside"))
+        yield at_holder(
+            evidence, Finding(cause, evidence.size, Basis.INFERENCE, facts, fix=_fix(evidence, cause)), first
         )
-        yield at_holder(evidence, found, first)
 
 
 def filling_buffer(evidence: Evidence) -> Iterator[Result]:
