@@ -84,6 +84,7 @@ class Holder(Struct, kw_only=True, omit_defaults=True):
     retained: Contents | None = None  # the part of `after` that nothing else keeps, if that was tested
     changed_at: list[Site] = []  # where the source adds to something of that name
     assigned_at: list[Site] = []
+    called_at: Site | None = None  # if `function` is a library's, the user's line that led to it
     made_at: list[Site] = []  # where the source assigns the last of `names`, in the scope that it belongs to
 
 

@@ -121,6 +121,7 @@ def _sites(inspection: Inspection) -> Iterator[Site]:
     for look in inspection.looks:
         for holder in filter(None, [*look.holders, look.largest]):
             yield from (*holder.changed_at, *holder.assigned_at, *holder.made_at)
+            yield from filter(None, [holder.called_at])
         for link in look.garbage.cycle if look.garbage else []:
             yield from link.assigned_at
         for kind in look.anchored:

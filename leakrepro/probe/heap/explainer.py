@@ -180,6 +180,7 @@ class Explainer:
 
         pinned, is_last, has_grown = self._last or (), self._last is not None, self._growth().has_grown(True)
         running = roots.running_variables(thread, pinned, self._schedule.lasts, self._in_other_threads)
+        callers = roots.callers_in(thread)
         if self._schedule.has_gone_further:
             self._following.forget_lines()
         if not is_still:
@@ -187,7 +188,7 @@ class Explainer:
         try:
             with undisturbed():
                 is_unexplained = self.snapshots.take(
-                    Occasion(running, is_late, is_still, is_last, self._is_growing(), has_grown)
+                    Occasion(running, callers, is_late, is_still, is_last, self._is_growing(), has_grown)
                 )
             return not is_last and self._following.is_wanted(self._growth(), is_unexplained)
         except Abandoned:

@@ -74,6 +74,18 @@ def _by_root(frames: list[types.FrameType]) -> dict[Root, types.FrameType]:
     return found
 
 
+def callers_in(thread: int) -> dict[Root, files.Line]:
+    """For each running function of someone else's, the user's line that led to it."""
+    callers, line = {}, None
+    for frame in cpython.stack_of(thread):
+        code = frame.f_code
+        if is_user_file(code.co_filename):
+            line = code.co_filename, frame.f_lineno or 0
+        elif line:
+            callers[Root(code.co_filename, code.co_name, code.co_firstlineno)] = line
+    return callers
+
+
 def has_user_threads(besides: int) -> bool:
     """Whether another thread is in the user's code. One that only waits to join a thread does not count."""
     stacks = (cpython.stack_of(thread) for thread in cpython.other_threads() if thread != besides)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable, NamedTuple
 
 from ..cpython import count_objects
+from ..files import Line, site_of
 from ..sampler import Sampler
 from . import roots
 from .census import Census, TooLarge
@@ -28,6 +29,7 @@ MOST_TESTED = 3  # holders in one snapshot
 
 class Occasion(NamedTuple):
     running: roots.Running
+    callers: dict[roots.Root, Line]
     is_late: Callable[[], bool]  # whether to abandon it
     is_still: bool  # none of the user's code runs meanwhile
     is_last: bool
@@ -130,6 +132,8 @@ class Snapshots:
         before, since = self._stores[scope].swap(found)
         growers = [] if before is None else find_growers(before, found)
         described = [describe(grower, occasion.running) for grower in growers]
+        for grower, description in zip(growers, described):
+            description["called_at"] = site_of(occasion.callers.get(grower.root))
         tested = [(grower, each) for grower, each in zip(growers, described) if grower.is_worth_testing][:MOST_TESTED]
         if tested and (occasion.is_last or scope == "libraries" or self._testing.has_room()):
             with self._testing.charged():

@@ -62,6 +62,8 @@ def at_holder(evidence: Evidence, finding: Finding, suspect: Suspect) -> Finding
     blame = blame or lines.line_of_holder(inspection, evidence.traces(suspect.pid, during=False), holder)
     if blame is None and holder.is_foreign and holder.after.untouched and len(holder.made_at) == 1:
         blame = Blame(holder.made_at[0], seen=False, action="creates")  # its size is chosen there
+    if blame is None and holder.called_at:
+        blame = Blame(holder.called_at)
     if blame is None and holder.is_foreign and suspect.pid == evidence.pid:
         allocating = lines.allocating_line(evidence)
         blame = allocating and allocating._replace(action="allocates")
