@@ -1,7 +1,8 @@
 """Score `watch` on a folder of training scripts with known answers.
 
-The folder's truth.tsv has the columns file, truth (leak, no-leak or borderline) and lines (where a person should look).
+The folder's truth.tsv has the columns file, truth (leak, no-leak, bounded or borderline) and lines (where to look).
 With --explain the lines are scored too, and so are the optional columns cause and holder (a part of its path).
+The optional column needs lists requirements, which are installed as --with installs them.
 """
 
 import argparse
@@ -13,7 +14,7 @@ from pathlib import Path
 
 from support import leakrepro_json
 
-RIGHT_LABELS = {"leak": {"leak"}, "no-leak": {"stable", "plateau"}}
+RIGHT_LABELS = {"leak": {"leak"}, "no-leak": {"stable", "plateau"}, "bounded": {"plateau"}}
 
 
 def score_diagnosis(case, script, diagnosis):
@@ -39,9 +40,9 @@ def main():
     marks = Counter()
     for case in cases:
         script = (arguments.folder / case["file"]).resolve()
-        record = leakrepro_json(
-            "watch", *["--explain"] * arguments.explain, "--memory-limit", "4GiB", "--", sys.executable, script
-        )
+        needs = [f"--with={each}" for each in case.get("needs", "").split()]
+        options = [*["--explain"] * arguments.explain, *needs, "--memory-limit", "4GiB"]
+        record = leakrepro_json("watch", *options, "--", "python" if needs else sys.executable, script)
         if arguments.keep:
             arguments.keep.mkdir(parents=True, exist_ok=True)
             (arguments.keep / f"{script.stem}.json").write_text(json.dumps(record))
@@ -56,7 +57,7 @@ def main():
         print(f"{case['file']:26} {case['truth']:11} {label:13} {mark:11} {steps}", flush=True)
         if arguments.explain and case["lines"] != "-":
             found = score_diagnosis(case, script, record["diagnosis"])
-            marks.update(found if case["truth"] == "leak" else [])
+            marks.update(found if case["truth"] in ("leak", "bounded") else [])
             print("   ", *(f"{part} {mark} ({record['diagnosis'][part]});" for part, mark in found), flush=True)
     print(f"{right} of {scored} verdicts right, {undecided} inconclusive; {false_alarms} healthy scripts called a leak")
     for part in dict.fromkeys(part for part, _ in marks):

@@ -305,6 +305,7 @@ class Hold:
 # closure variable. PyEval_SetTrace does neither, but wants a C function: f(object, frame, event). The comparison
 # function has that signature, and turns the four events into the operators <, <=, == and !=.
 
+_BOOTSTRAP = os.path.join(_STANDARD_LIBRARY, "threading.py"), "_bootstrap_inner"
 _SEES_TRACING = frozenset({"gettrace", "settrace", "f_trace", "f_trace_opcodes"})
 
 
@@ -355,7 +356,6 @@ _api.PyInterpreterState_ThreadHead.argtypes = _api.PyThreadState_Next.argtypes =
 _STATE_WORDS = 24  # at the start of a thread's state, among which is its trace object
 _SETS_ALL_THREADS = hasattr(_api, "PyEval_SetTraceAllThreads")  # since 3.12
 _SETS_ONE_THREAD = hasattr(_api, "_PyEval_SetTrace")  # since 3.9
-_THREADING = os.path.join(_STANDARD_LIBRARY, "threading.py")
 _untrace = functools.partial(sys.settrace, None)
 
 
@@ -392,14 +392,8 @@ def follow_other_threads() -> bool:
     traces_new_threads = getattr(sys.modules.get("threading"), "_trace_hook", None) is not None
     if traces_new_threads or not (_SETS_ALL_THREADS or _SETS_ONE_THREAD) or not can_read_other_threads():
         return False
-    # The function that begins each Thread can call settrace, but is past that once it has called anything else.
-    stacks = (stack_of(thread) for thread in other_threads())
-    is_safe = all(can_be_followed([*filter(_is_not_bootstrap, stack[:-1]), *stack[-1:]]) for stack in stacks)
+    is_safe = all(can_be_followed(stack_of(thread)) for thread in other_threads())
     return is_safe and _set_other_threads(_api.PyObject_RichCompareBool, ctypes.py_object(_follower))
-
-
-def _is_not_bootstrap(frame: FrameType) -> bool:
-    return (frame.f_code.co_filename, frame.f_code.co_name) != (_THREADING, "_bootstrap_inner")
 
 
 def unfollow_other_threads() -> None:
@@ -413,7 +407,9 @@ def sees_tracing(code: CodeType) -> bool:
 
 
 def can_be_followed(frames: list[FrameType]) -> bool:
-    return not any(frame.f_trace_opcodes or sees_tracing(frame.f_code) for frame in frames)
+    # The function that begins each Thread can call settrace, but is past that once it has called anything else.
+    past = [frame for frame in frames[:-1] if (frame.f_code.co_filename, frame.f_code.co_name) == _BOOTSTRAP]
+    return not any(frame.f_trace_opcodes or (sees_tracing(frame.f_code) and frame not in past) for frame in frames)
 
 
 # ---- Warnings that the probe would cause ----

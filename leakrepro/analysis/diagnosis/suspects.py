@@ -99,7 +99,8 @@ def find_suspects(looks: Sequence[Look], span: tuple[float, float], rise: Rise) 
         suspects += found + [suspect for suspect in _steady(during, rise) if suspect.holder.path not in paths]
         paths = {suspect.holder.path for suspect in suspects}
         suspects += [suspect for suspect in _intermittent(during, span, rise) if suspect.holder.path not in paths]
-    return suspects
+    # One that gained far more than the memory did was built before the growth, between the same two snapshots.
+    return [each for each in suspects if each.gained("bytes") <= th.DWARFS * max(each.measured, th.CLEAR_GROWTH)]
 
 
 def _intermittent(looks: list[Look], span: tuple[float, float], rise: Rise) -> Iterator[Suspect]:

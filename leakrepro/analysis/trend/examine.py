@@ -4,7 +4,7 @@ import numpy as np
 
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.trend.axis import TICK_SECONDS
-from leakrepro.analysis.trend.envelope import Rate, largest_bump, rolling_median
+from leakrepro.analysis.trend.envelope import Rate, block_lows, largest_bump, robust_rate, rolling_median
 from leakrepro.analysis.trend.garbage import rising_teeth, unless_garbage
 from leakrepro.analysis.trend.readings import (
     SENSITIVITY,
@@ -38,7 +38,11 @@ def examine(measurement: Measurement, device: Device) -> list[LayerTrend]:
     if not any(examined.values()):
         return []
     findings = [finding or _rose_unseen(measurement, layer) for layer, finding in examined.items()]
-    sound = [finding for finding in findings if finding and not _is_scratch_space(measurement, finding)]
+    kept = [
+        _rising_floor(measurement, each) if _is_scratch_space(measurement, each) else each
+        for each in filter(None, findings)
+    ]
+    sound = list(filter(None, kept))
     is_growing = any(finding.layer == layers.LIVE and finding.shape.trend is Trend.GROWING for finding in sound)
     if device == "cpu" and not is_growing and (teeth := rising_teeth(measurement)):
         sound = [LayerTrend(layers.LIVE, teeth), *(finding for finding in sound if finding.layer != layers.LIVE)]
@@ -72,6 +76,21 @@ def _is_scratch_space(measurement: Measurement, finding: LayerTrend) -> bool:
     scatter = largest_bump(np.asarray(bytes_by_step(measurement, finding.layer)[1]))
     is_line = shape.trend is Trend.GROWING and shape.evenness >= th.LINE
     return shape.trend is Trend.NOISY or not (is_line or shape.growth > scatter)
+
+
+def _rising_floor(measurement: Measurement, finding: LayerTrend) -> LayerTrend | None:
+    """Scratch space that grows with the leak, as a copy of it does, hides all but the lowest readings."""
+    steps, values = map(np.asarray, bytes_by_step(measurement, finding.layer))
+    judged = steps >= th.WARMUP_SHARE * measurement.steps
+    steps, values = steps[judged], values[judged]
+    if len(steps) < th.BLOCKS * th.FEWEST_TAIL_POINTS / 2:
+        return None
+    starts, lows = block_lows(steps, values, th.BLOCKS)
+    rises = np.diff(lows)
+    if rises.sum() < th.CLEAR_GROWTH or rises.min() < th.UNEVEN * np.median(rises) or rises.min() <= 0:
+        return None
+    rate, start, growth = robust_rate(steps, values, th.BLOCKS), int(starts[0]), float(rises.sum())
+    return LayerTrend(finding.layer, Shape(Trend.GROWING, start, start, measurement.steps, growth, rate, 0.0))
 
 
 def _allow_for_start_up(measurement: Measurement, finding: LayerTrend) -> LayerTrend:

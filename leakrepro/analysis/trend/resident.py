@@ -22,6 +22,13 @@ from leakrepro.record.model import MappingGrowth, Measurement
 def examine_resident(
     measurement: Measurement, layer: str, steps: list[float], values: list[float], highs: list[float]
 ) -> LayerTrend | None:
+    finding = _examine_curve(measurement, layer, steps, values, highs)
+    return finding and (_as_filling(measurement, finding) or finding)
+
+
+def _examine_curve(
+    measurement: Measurement, layer: str, steps: list[float], values: list[float], highs: list[float]
+) -> LayerTrend | None:
     shape = find_shape(steps, values, th.RESIDENT, highs)
     if shape is None:
         return None
@@ -87,30 +94,45 @@ def _after_a_pause(measurement: Measurement, layer: str, shape: Shape) -> Shape:
     return dataclasses.replace(shape, trend=Trend.GROWING, end=measurement.steps, rate=rate, resting=True)
 
 
-def _unless_reserved(measurement: Measurement, finding: LayerTrend) -> LayerTrend:
-    """Resident memory can grow with no new address space: in a buffer, which ends, or an allocator's pool."""
+def _is_in_old_mappings(measurement: Measurement, finding: LayerTrend) -> bool:
     shape, mapped = finding.shape, rise(measurement, layers.MAPPED, finding.shape)
     private = rise(measurement, layers.ANON, shape) or 0
     in_this_process = finding.layer in (layers.ANON, layers.TREE) and private > th.MOST * shape.growth
-    if not in_this_process or mapped is None or mapped > th.SOME * shape.growth:
+    return in_this_process and mapped is not None and mapped <= th.SOME * shape.growth
+
+
+def _mappings_during(measurement: Measurement, shape: Shape) -> list[MappingGrowth]:
+    began = np.interp(shape.start, measurement.samples.step, measurement.samples.seconds)
+    during = [each for each in measurement.mappings if each.seconds > began]
+    return during[1:] or during  # the first may reach back to before the growth
+
+
+def _unless_reserved(measurement: Measurement, finding: LayerTrend) -> LayerTrend:
+    """Resident memory can grow with no new address space: in an allocator's pool, or in a buffer, which ends."""
+    shape = finding.shape
+    if not _is_in_old_mappings(measurement, finding):
         return finding
-    samples = measurement.samples
-    during = [
-        each for each in measurement.mappings if each.seconds > np.interp(shape.start, samples.step, samples.seconds)
-    ]
-    # The first may reach back to before the growth.
-    pooled, filled = (sum(getattr(each, where) for each in during[1:] or during) for where in ("pooled", "filled"))
-    if shape.growth >= th.RESIDENT.sustained and max(pooled, filled) >= th.LITTLE * shape.growth:
-        if pooled > filled:
-            return finding
-        # TensorFlow takes its pool from malloc, so that looks like a buffer.
-        if "tensorflow" not in measurement.versions and layers.LIVE in samples.layers:
-            return finding._replace(caveat=None, room=_room_left(measurement, during))
+    during = _mappings_during(measurement, shape)
+    pooled, filled = sum(each.pooled for each in during), sum(each.filled for each in during)
+    if shape.growth >= th.RESIDENT.sustained and pooled > max(filled, th.LITTLE * shape.growth):
+        return finding
     return as_flat(finding) if shape.growth < th.RESIDENT.jump else finding._replace(caveat=Caveat.FILLS_RESERVED)
 
 
-def _room_left(measurement: Measurement, readings: list[MappingGrowth]) -> float:
-    """At the end of the run."""
-    last = [each for each in readings if each.filled > 0][-1]
-    seconds, sizes = measurement.samples.readings(layers.ANON, by_time=True)
-    return max(0.0, last.unfilled - (sizes[-1] - float(np.interp(last.seconds, seconds, sizes))))
+def _as_filling(measurement: Measurement, finding: LayerTrend) -> LayerTrend | None:
+    """If the growth is in a block from malloc that is still being written to for the first time."""
+    shape, samples = finding.shape, measurement.samples
+    # TensorFlow takes a pool from malloc, which looks the same.
+    if shape.trend is Trend.STOPPED or shape.growth < th.IN_USE.jump or "tensorflow" in measurement.versions:
+        return None
+    during = _mappings_during(measurement, shape) if _is_in_old_mappings(measurement, finding) else []
+    filling = [each for each in during if each.filled > max(0, each.pooled)]
+    is_enough = len(filling) >= th.REPEATS or (filling and shape.growth >= th.RESIDENT.sustained)
+    if not is_enough or sum(each.filled for each in filling) < th.SOME * shape.growth:
+        return None
+    last, (seconds, sizes) = filling[-1], samples.readings(layers.ANON, by_time=True)
+    is_recent = np.interp(last.seconds, samples.seconds, samples.step) >= measurement.steps / 2
+    if not is_recent or last.unfilled > max(samples.readings(layers.LIVE)[1], default=0):
+        return None
+    room = max(0.0, last.unfilled - (sizes[-1] - float(np.interp(last.seconds, seconds, sizes))))
+    return LayerTrend(finding.layer, dataclasses.replace(shape, trend=Trend.GROWING), room=room)

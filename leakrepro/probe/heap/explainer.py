@@ -144,7 +144,9 @@ class Explainer:
             self._hold, self._asked_at = self._new_hold(), time.monotonic()
             self._hold.request()
         elif (waits_for_threads or self._has_threads) and time.monotonic() - self._asked_at > OVERDUE_SECONDS:
-            self._snapshot(self._main_thread, is_held=False)
+            self._following.end()
+            if self._snapshot(self._main_thread, is_held=False) and self._haste > 1:
+                self._following.begin(self._main_thread, False, self._growth(), self._haste)
         else:
             self._hold.request()  # in case an earlier request was still in the way
 
@@ -160,7 +162,8 @@ class Explainer:
             if self._last is not None or not files.is_importing(cpython.stack_of(hold.thread)):
                 self._following.end()
                 wanted = hold.context.run(self._snapshot, hold.thread, True)  # where its context variables are set
-                if wanted and self.is_active and self._following.begin(hold, self._growth(), self._haste):
+                can_follow = wanted and self.is_active and hold.is_waiting and not hold.is_traced_by_another
+                if can_follow and self._following.begin(hold.thread, True, self._growth(), self._haste):
                     then.append(cpython.start_following)
         finally:
             self.is_active = self.is_active and self._last is None

@@ -60,16 +60,16 @@ class Following:
         )
         return any(name in names and self._leads.is_open((name, at)) for at, name in list(self._leads.names.items()))
 
-    def begin(self, hold: cpython.Hold, growth: GrowthCheck, haste: float) -> bool:
-        """Whether the thread that is held should start following."""
+    def begin(self, thread: int, is_held: bool, growth: GrowthCheck, haste: float) -> bool:
+        """Whether that thread should start following, if it is held. If not, it is followed with the others."""
         suspects, growing = self._suspects(), growth.growing()
         # What is found late gets its one trace, even if the time for tracing was spent before it was known.
         worth = {name for name, grower in suspects if grower.is_worth_testing}
         untraced = {*worth, *self._snapshots.unreached.makers, *growth.growing(clearly=True)} - self._traced
         is_free = self._free_seconds > 0 and (untraced or self._has_open_lead())
-        if not (hold.is_waiting and (self._budget.has_room(haste) or is_free)) or hold.is_traced_by_another:
+        if not (self._budget.has_room(haste) or is_free):
             return False
-        if not (cpython.can_read_other_threads() and cpython.can_be_followed(cpython.stack_of(hold.thread))):
+        if not (cpython.can_read_other_threads() and cpython.can_be_followed(cpython.stack_of(thread))):
             return False
         self._traced |= untraced
         self._is_free = not self._budget.has_room(haste)
@@ -83,11 +83,13 @@ class Following:
             *[meter for name, meter in holders if name not in worth][:MOST_MINOR_HOLDERS],
         ]
         compiled = {name for framework in self._sampler.frameworks for name in framework.last_compiled}
-        self._tracer, self._thread = Tracer(meters, self._leads, hold.thread, compiled), hold.thread
+        self._tracer, self._thread = Tracer(meters, self._leads, thread, compiled), thread
         self._may_descend = haste > 1 or bool(worth)
-        has_others = bool(worth) and len(cpython.other_threads()) > 1
+        has_others = (bool(worth) or not is_held) and len(cpython.other_threads()) > 1
         cpython.set_listener(self._tracer)
         self._in_all_threads = has_others and cpython.follow_other_threads()
+        if not (is_held or self._in_all_threads):
+            self.stop()
         return True
 
     def poll(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 import sys
 from typing import Any, Sequence
 
@@ -31,7 +32,7 @@ def describe(grower: Grower, running: roots.Running) -> dict[str, Any]:
     owners = [roots.file_of(module_of(type(thing))) for thing in things[:-1]]
     own = [index for index in named if index == 0 or (owners and is_user_file(owners[index - 1]))]
     files = [path for path in dict.fromkeys([*reversed(owners), root.file]) if is_user_file(path)]
-    keepers = _keepers(root, edges, things)
+    keepers, is_foreign = _keepers(root, edges, things), _is_foreign(root, edges, things)
     return {
         "path": plain_text(roots.spell_path(root, edges, things), 300),
         "names": [plain_text(edges[index][1], 100) for index in dict.fromkeys([named[-1], own[-1]])],
@@ -41,9 +42,9 @@ def describe(grower: Grower, running: roots.Running) -> dict[str, Any]:
         "kind": plain_text(grower.after[2], 100),
         "entry_kind": plain_text(_entry_kind(things[-1]), 100) if things else "",
         "link": plain_text(link_of(grower), 100),
-        "is_foreign": _is_foreign(root, edges, things),
+        "is_foreign": is_foreign,
         "in_extension": any(classify(type(thing)).opaque for thing in things[:-1]),
-        "owner": plain_text(_owner(things), 200),
+        "owner": plain_text(_owner(things, is_foreign), 200),
         "keepers": [plain_text(name, 200) for name in keepers[:MOST_KEEPERS]],
         "fill": _fill(trails),
         "before": totals_of(*grower.before[:2]),
@@ -74,10 +75,12 @@ def _is_foreign(root: roots.Root, edges: Sequence[Edge], things: Sequence[Any]) 
     return is_library_file(home) or (bool(home) and not is_user_file(home) and not is_user_file(root.file))
 
 
-def _owner(things: Sequence[Any]) -> str:
+def _owner(things: Sequence[Any], is_foreign: bool) -> str:
     """The innermost class on the path that is the user's or a library's; failing that, a framework's or Python's."""
     kinds = [_class_of(thing) for thing in reversed(things) if family_of(type(thing)) is None]
     homes = [(kind, roots.file_of(module_of(kind))) for kind in kinds if not module_of(kind).startswith("collections")]
+    if is_foreign:
+        homes = list(itertools.takewhile(lambda pair: not is_user_file(pair[1]), homes))
     best = [kind for kind, home in homes if is_user_file(home) or (is_library_file(home) and not is_foundation(home))]
     return next(map(_full_name, (*best, *(kind for kind, home in homes if home))), "")
 

@@ -60,8 +60,10 @@ def at_holder(evidence: Evidence, finding: Finding, suspect: Suspect) -> Finding
     holder, inspection = suspect.holder, evidence.inspection
     blame = lines.line_of_holder(inspection, evidence.traces(suspect.pid), holder)
     blame = blame or lines.line_of_holder(inspection, evidence.traces(suspect.pid, during=False), holder)
-    if blame is None and holder.is_foreign and holder.after.untouched and len(holder.made_at) == 1:
-        blame = Blame(holder.made_at[0], seen=False, action="creates")  # its size is chosen there
+    # A buffer's size is chosen where it is made, and an iterator such as tee() keeps things by design.
+    is_by_design = (holder.is_foreign and holder.after.untouched) or holder.keepers[:1] == [f"itertools.{holder.kind}"]
+    if blame is None and is_by_design and len(holder.made_at) == 1:
+        blame = Blame(holder.made_at[0], seen=False, action="creates")
     if blame is None and holder.called_at:
         blame = Blame(holder.called_at)
     if blame is None and holder.is_foreign and suspect.pid == evidence.pid:

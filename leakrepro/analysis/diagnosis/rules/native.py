@@ -31,7 +31,7 @@ def kept_by_native_code(evidence: Evidence) -> Iterator[Result]:
         blame = Blame(kind.passed_at[0], seen=False) if len(kind.passed_at) == 1 else None
         blame = blame or lines.line_of_counter(evidence.traces(), kind.kind, "gain")
         found = Finding(cause, evidence.size * gained / measured, Basis.INFERENCE, blame=blame)
-        owner = _gains_as_many(evidence, count / (snapshots[-1].seconds - first.seconds))
+        owner = _gains_as_many(evidence, count, snapshots[-1].seconds - first.seconds)
         if owner is not None:
             yield at_holder(evidence, found._replace(facts=(*facts, Fact("one-in-each", holder=owner.holder))), owner)
         elif after.graph_nodes > before.graph_nodes:
@@ -40,11 +40,14 @@ def kept_by_native_code(evidence: Evidence) -> Iterator[Result]:
             yield found._replace(facts=(*facts, Fact("no-variable")), fix=Fact("register-once"))
 
 
-def _gains_as_many(evidence: Evidence, each_second: float) -> Suspect | None:
+def _gains_as_many(evidence: Evidence, count: int, seconds: float) -> Suspect | None:
     """An object of an extension type can hide what it keeps, so look for a holder that gains one for each of them."""
-    unsized = [each for each in evidence.suspects if each.gained("opaque") > 0]
-    paces = ((each, each.gained("length") / (each.until - each.since)) for each in unsized)
-    alike = [each for each, pace in paces if abs(pace / each_second - 1) <= th.MOST]
+
+    def is_alike(suspect: Suspect) -> bool:
+        at_its_pace = suspect.gained("length") / (suspect.until - suspect.since) * seconds
+        return any(abs(entries / count - 1) <= th.MOST for entries in (at_its_pace, suspect.holder.after.length))
+
+    alike = [each for each in evidence.suspects if each.gained("opaque") > 0 and is_alike(each)]
     return max(alike, key=lambda each: each.gained("size"), default=None)
 
 

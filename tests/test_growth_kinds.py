@@ -1,0 +1,214 @@
+"""What kind of growth it is: bounded, in another allocator, of threads, of shared memory, or of garbage."""
+
+import ctypes.util
+import sys
+
+import numpy as np
+import pytest
+
+from leakrepro.experiments.judging import judge
+from leakrepro.probe import linux
+from leakrepro.units import GIB, KIB, MIB
+from leakrepro.views import summary
+from tests.support import measurement_of, record_of, unwrapped
+from tests.test_explain import NATIVE, NATIVE_BODY, assert_blames, explain, script
+from tests.test_explain_libraries import INSTALLED, install, shown
+
+
+def watch(cli, source, *options, **keywords):
+    path = cli.write("train.py", source)
+    return cli.json("watch", "--memory-limit", "1GiB", *options, "--", sys.executable, path, **keywords)
+
+
+ENTRY = "b'x' * (100_000 + step)"
+BOUNDED = {
+    "window": script(f"window.append({ENTRY})  # here", "import collections\nwindow = collections.deque(maxlen=5000)"),
+    "load": script("load(step)  # here", f"import functools\nload = functools.lru_cache(5000)(lambda step: {ENTRY})"),
+    "jobs.queue": script(f"jobs.put({ENTRY})  # here", "import queue\njobs = queue.Queue(5000)"),
+    "rows": script("rows[step] = 1  # here", "import numpy\nrows = numpy.zeros((5000, 100_000), 'u1')"),
+}
+
+
+@pytest.mark.parametrize("holder", BOUNDED)
+def test_a_buffer_that_is_filling_is_a_plateau_with_its_bound(cli, holder):
+    record = explain(cli, BOUNDED[holder])
+    assert_blames(record, "filling-buffer", holder)
+    verdict = record["verdict"]
+    assert (verdict["label"], verdict["limit_bytes"], verdict["steps_to_limit"]) == ("plateau", None, None)
+    assert 5000 * 100_000 <= verdict["bound_bytes"] < 5000 * 100_000 + 80 * MIB
+
+
+def test_an_array_that_is_filling_needs_no_explain(cli):
+    verdict = watch(cli, BOUNDED["rows"].replace("range(300)", "range(700)"))["verdict"]
+    assert verdict["label"] == "plateau"
+    assert verdict["bound_bytes"] == pytest.approx(5000 * 100_000, rel=0.2)
+
+
+def test_a_bound_above_the_limit_is_said_loudly_and_fails_the_gate(cli):
+    cli.write("train.py", BOUNDED["window"].replace("5000", "50000"))
+    result = cli("check", "--explain", "--memory-limit", "1GiB", "--", sys.executable, "train.py", status=1)
+    assert "IT WILL RUN OUT OF MEMORY" in unwrapped(result.stdout + result.stderr)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        BOUNDED["window"].replace("# here", "; losses.append(bytes(8000))"),
+        script(
+            "for entry in window: entry.append(bytes(2000))",
+            "import collections\nwindow = collections.deque([[] for _ in range(30)], 99)",
+        ),
+    ],
+    ids=["beside a small leak", "whose entries grow"],
+)
+def test_a_bound_does_not_excuse_a_leak(cli, source):
+    verdict = explain(cli, source)["verdict"]
+    assert (verdict["label"], verdict["bound_bytes"]) == ("leak", None)
+
+
+def library(name):
+    return ctypes.util.find_library(name) or pytest.skip(f"lib{name} is not installed")
+
+
+@pytest.mark.parametrize("name", ["jemalloc", "tcmalloc_minimal"])
+def test_reads_a_malloc_that_was_preloaded(cli, name):
+    record = watch(cli, script("kept.append(bytes(8000))", "kept = []"), "--env", f"LD_PRELOAD={library(name)}")
+    assert (record["verdict"]["label"], record["verdict"]["layer"], record["warnings"]) == ("leak", "live", [])
+    assert record["verdict"]["bytes_per_step"] == pytest.approx(8192, rel=0.15)
+
+
+def test_a_leak_into_a_pool_that_was_reserved_up_front_is_a_leak(cli):
+    setup = f"""
+        import ctypes
+        mimalloc = ctypes.CDLL({library("mimalloc")!r})
+        mimalloc.mi_reserve_os_memory(ctypes.c_size_t(1 << 30), True, False)
+        allocate = mimalloc.mi_malloc
+        allocate.restype, allocate.argtypes = ctypes.c_void_p, [ctypes.c_size_t]
+    """
+    record = explain(cli, script("ctypes.memset(allocate(200_000), 1, 200_000)  # here", setup, steps=600))
+    assert record["verdict"]["label"] == "leak"
+    assert np.ptp([size for size in record["samples"]["layers"]["mapped"][5:] if size]) < 20 * MIB
+    assert_blames(record, "outside-malloc", None)
+
+
+def test_arrows_own_allocator_is_read(cli):
+    verdict = watch(cli, script("kept.append(pyarrow.allocate_buffer(50_000))", "import pyarrow\nkept = []"))["verdict"]
+    assert (verdict["label"], verdict["layer"]) == ("leak", "live")
+    assert verdict["bytes_per_step"] == pytest.approx(50_000, rel=0.1)
+
+
+def test_a_statm_with_zeros_as_gvisor_gives_it_is_not_taken_for_no_mappings(monkeypatch):
+    monkeypatch.setattr(linux.Descriptor, "read_from_start", lambda self: b"9000 5000 0 0 0 0 0")
+    reader = linux.MemoryReader()
+    assert reader.read().mapped > MIB
+    reader.close()
+
+
+def test_small_objects_are_weighed_at_their_true_size(cli):
+    verdict = watch(cli, script("kept.extend(i / 3 for i in range(4000))", "kept = []"))["verdict"]
+    assert verdict["layer"] == "objects"
+    assert verdict["bytes_per_step"] == pytest.approx(125 * KIB, rel=0.03)
+
+
+def test_threads_that_pile_up_are_a_leak_with_the_line_that_starts_them(cli):
+    library = """
+        import threading
+        class Writer:
+            def __init__(self):
+                threading.Thread(target=threading.Event().wait, daemon=True).start()
+    """
+    install(cli, library)
+    record = watch(cli, script("if step % 3 == 0: tracking.Writer()  # here", INSTALLED + "import tracking"))
+    assert record["verdict"]["threads"]["rate"] == pytest.approx(1 / 3, rel=0.15)
+    assert_blames(record, "threads", None)
+    assert (record["diagnosis"]["library"], record["diagnosis"]["library_line"]) == ("model-tracking", 4)
+    assert "Threads" in shown(cli, record)
+
+
+@pytest.mark.parametrize("counts", [[min(step, 40) for step in range(300)], [3 + step % 50 for step in range(300)]])
+def test_a_pool_of_threads_is_no_leak(counts):
+    assert judge(measurement_of(live=[100 * MIB] * 300, counters={"threads": counts})).label == "stable"
+
+
+def test_shared_mappings_of_one_process_are_not_blamed_on_workers(cli):
+    body = """block = mmap.mmap(-1, 1 << 20)
+        block.write(b"x" * (1 << 20))
+        time.sleep(0.008)
+        kept.append(block)  # here"""
+    record = explain(cli, script(body, "import mmap\nkept = []"))
+    assert_blames(record, "shared-mappings", "kept")
+    assert watch(cli, record["command"]["source"])["diagnosis"]["cause"] == "shared-mappings"
+
+
+def test_steps_are_found_in_a_librarys_loop(cli):
+    library = """
+        import time
+        def train(total):
+            for step in range(total):
+                time.sleep(0.008)
+                {}
+    """
+    install(cli, NATIVE + "\n" + library.replace("\n        ", "\n").format(NATIVE_BODY))
+    record = watch(cli, INSTALLED + "import tracking\ntracking.train(400)")
+    assert (record["step_source"], record["step_site"]) == ("loop", "__init__.py:7")
+    assert record["verdict"]["bytes_per_step"] == pytest.approx(65536, rel=0.1)
+
+
+def test_what_a_library_loads_in_a_loop_before_the_training_is_no_leak(cli):
+    library = """
+        import time
+        def load(rows):
+            for i in range(200):
+                time.sleep(0.008)
+                rows.append(b"x" * 200_000)
+    """
+    install(cli, library)
+    record = watch(cli, script("pass", INSTALLED + "import tracking\nrows = []\ntracking.load(rows)"))
+    assert record["verdict"]["label"] == "stable"
+
+
+@pytest.mark.framework
+def test_an_optimizer_for_each_parameter_makes_one_step(cli):
+    source = """
+        import torch
+        model = torch.nn.Sequential(*[torch.nn.Linear(4, 4) for _ in range(25)])
+        optimizers = {each: torch.optim.SGD([each]) for each in model.parameters()}
+        for parameter in model.parameters():
+            parameter.register_post_accumulate_grad_hook(lambda each: optimizers[each].step())
+        for step in range(40):
+            model(torch.randn(2, 4)).sum().backward()
+    """
+    record = watch(cli, source)
+    assert (record["step_source"], record["steps"]) == ("optimizer", 40)
+
+
+def sawtooth(lengths, collects=True):
+    live = [20 * MIB + 6 * MIB * step for length in lengths for step in range(length)]
+    collected = [500 * tooth * collects for tooth, length in enumerate(lengths) for _ in range(length)]
+    return judge(measurement_of(live=live, counters={"collected objects": collected}))
+
+
+def test_garbage_is_a_leak_only_if_ever_more_of_it_waits():
+    assert sawtooth([4, 7, 11, 21, 6]).label == "leak"
+    assert sawtooth([12] * 5).label == "stable"
+    assert sawtooth([4, 7, 11, 21, 6], collects=False).label != "leak"
+
+
+@pytest.mark.parametrize(
+    ("most", "words"),
+    [(128, "It stops at about 735 MiB, once there are 128 lengths."), (5000, "reaches the 4 GiB limit")],
+)
+def test_time_left_ends_with_a_counter_whose_limit_is_known(most, words):
+    sizes = [100 * MIB + 5 * MIB * step for step in range(30)]
+    record = record_of(
+        live=sizes, anon=sizes, counters={"lengths": list(range(1, 31))}, counter_limits={"lengths": most}
+    )
+    assert record.verdict.label == "leak"
+    assert (record.verdict.bound_bytes > 4 * GIB) == (record.verdict.steps_to_limit is not None)
+    assert words in dict(summary.facts(record))["Time left"]
+
+
+def test_time_left_says_what_it_assumes_of_compiling():
+    sizes = [100 * MIB + 5 * MIB * step for step in range(30)]
+    record = record_of(live=sizes, anon=sizes, counters={"compilations": list(range(30))})
+    assert "assumes that it never stops compiling" in dict(summary.facts(record))["Time left"]
