@@ -28,6 +28,8 @@ def main():
     answers = json.loads(answers_path.read_text()) if answers_path.exists() else {}
     for path in map(Path, sys.argv[1:]):
         record = load_record(path)
+        for line in record.library_lines:
+            line.code = ""  # it is someone else's
         fields = {name: getattr(record, name) for name in Measurement.__struct_fields__} | UNUSED
         text = FOLDERS.sub("", msgspec.json.encode(Measurement(**fields)).decode())
         (FOLDER / f"{path.stem}.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))

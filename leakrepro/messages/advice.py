@@ -91,6 +91,8 @@ def _for_holder(finding: Finding, holder: Holder, diagnosis: Diagnosis) -> str |
     numbers = " Where a number is enough, keep float(x) or x.item()." * (finding.cause is causes.RETAINED_ARRAYS)
     if holder.path.endswith("<cache>") or holder.kind == "_lru_cache_wrapper":
         return "Give the cache a small maxsize, or arguments that repeat."
+    if 0 < holder.after.length <= holder.before.length:
+        return f"The entries of {name} grow, and not their number. Remove each once it has been used, or empty it."
     if holder.kind in _MAPPINGS:
         return f"{name} gains new keys{line}. Remove each once it has been used, or limit their number.{numbers}"
     if holder.kind in ("list", "deque"):

@@ -63,8 +63,9 @@ SENTENCES = {
     "its callbacks.",
     "one-in-each": "{holder} gains as many entries, whose contents Python cannot see.",
     "anchored-arrays": "They keep about {count:rounded} more arrays, most often {shapes:examples}.",
-    "through-autograd": "No variable reaches them, and they reach autograd's graph. That points to a cycle through a "
-    "hook that C++ keeps, which Python's collector cannot see.",
+    "through-autograd": "No variable reaches them, and they reach autograd's graph. That points to a cycle through "
+    "C++, such as a hook makes, which Python's collector cannot see.",
+    "nothing-else": "Nothing else that was seen grows by enough, so they are taken to keep the memory.",
     "more-inside": "That is only the part that Python can see: it has objects of extension types, which can keep "
     "much more in native code.",
     "has-limit": "It has {fill.entries:,} of at most {fill.capacity:,} entries.",
@@ -125,6 +126,9 @@ SENTENCES = {
     "in-use": "The memory is in use, so it is not fragmentation.",
     # Fixes that say more than the cause's usual one
     "levelled-off": "None is needed unless this level is too high; then keep less in it.",
+    "clear-gradients": "After backward(create_graph=True), set each .grad to None, or use torch.autograd.grad instead.",
+    "lost-references": "No container was seen to keep them, so an extension may be losing references. Try the newest "
+    "release of the library that this line calls.",
     "one-off": "None is needed, as it happened once.",
     "pad-argument": "Pad or bucket `{name}`, so that its shape repeats.",
     "trace-argument": "Pass `{name}` as an array, and not as a Python value or a static argument.",
@@ -184,6 +188,8 @@ def _describe_line(finding: Finding, blame: Blame) -> str:
         return f"In the source, the object that has it is created at {blame.site.label}."
     if blame.action == "allocates":
         return f"No line was seen to add to it, but the memory is allocated at {blame.site.label}."
+    if blame.action == "surrounds":
+        return f"It all grows during the call at {blame.site.label}."
     if blame.action == "drains":
         return f"A library's own thread adds to it faster than {blame.site.label} takes from it."
     verb = _ON_THE_LINE.get(finding.cause.name, "It grows" if finding.holder else "They are made")

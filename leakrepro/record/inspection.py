@@ -24,11 +24,11 @@ class LibraryLine(Struct, kw_only=True):
 
 
 class Origin(Struct, kw_only=True, omit_defaults=True):
-    """Where threads were made, or a function was compiled. These are noted without --explain too."""
+    """Where threads were made, a function was compiled or steps were taken. Noted without --explain too."""
 
     at: Site | None
     library: Site | None  # the library's line under that
-    name: str  # of the threads' class, or of the function
+    name: str  # of the threads' class, of the function, or of the kind of step
     count: int  # of the threads that were running, or of the times since the last reading
     seconds: float = 0.0
     code: str = ""  # the text of `at`

@@ -163,6 +163,7 @@ class Measurement(Struct, kw_only=True):
     steps: Count
     step_source: StepSource = "probe"
     step_site: str | None = None  # the loop that was followed, as FILE:LINE
+    step_call: Origin | None = None  # if the loop was a library's, the user's line that called it
     loop_has_returned: bool = False  # it was a library's, such as fit(), and had ended by the closing experiments
     ends_in_loop: bool = False  # the closing experiments came straight after a step, as in a scenario or at --steps
     most_steps: Count = 0  # of any one phase or process, which may be more than `steps`

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from leakrepro.record import layers
-from leakrepro.record.inspection import Site
+from leakrepro.record.inspection import Origin, Site
 from leakrepro.record.model import Curve, Measurement, Settings
 from leakrepro.runner import environment, machine
 from leakrepro.runner.curves import interpolate
@@ -61,6 +61,7 @@ class EndedRun(NamedTuple):
             steps=steps,
             step_source=source,
             step_site=reporter.loop(stream).where or None if stream else None,
+            step_call=self._step_call(stream) if stream else None,
             loop_has_returned=bool(stream and stream.is_in_library) and collector.stopping_since is None,
             ends_in_loop=source == "probe" or collector.stopping_since is not None,
             seconds=round(supervisor.seconds, 3),
@@ -95,6 +96,22 @@ class EndedRun(NamedTuple):
             measurement = collector.inspector.added_to(measurement)
         measurement.library_lines = describe_lines(_library_sites(measurement), collector.sources)
         return measurement
+
+    def _step_call(self, stream: Stream) -> Origin | None:
+        collector = self.supervisor.collector
+        in_library = stream.is_in_library or collector.reporters[stream.pid].loop(stream).in_library
+        # A step that the user's own function marks is not a library's, even if no loop is around it.
+        if not (in_library and stream.lines) or stream.name in ("marked", "probe") or len(stream.phases) > 1:
+            return None
+        path, line = stream.lines[-1]
+        code = collector.sources(path).text(line)
+        return Origin(
+            at=Site(file=path, line=line),
+            library=None,
+            name=stream.name.partition(":")[0],
+            count=stream.steps,
+            code=code,
+        )
 
 
 def _library_sites(measurement: Measurement) -> Iterator[Site]:

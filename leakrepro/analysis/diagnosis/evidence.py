@@ -1,5 +1,6 @@
 """What was measured of one growth, ready for the rules to ask about."""
 
+import itertools
 from functools import cached_property
 
 import numpy as np
@@ -112,7 +113,8 @@ class Evidence:
         return [trace for trace in own if not during or (trace.seconds > self.span[0] and trace.since < self.span[1])]
 
     def code_at(self, site: Site) -> str:
-        noted = (origin.code for each in self.measurement.origins.values() for origin in each if origin.at == site)
+        origins = itertools.chain(filter(None, [self.measurement.step_call]), *self.measurement.origins.values())
+        noted = (origin.code for origin in origins if origin.at == site)
         return self.inspection.code.get(site.file, {}).get(site.line) or next(noted, "")
 
     def pace(self, suspect: Suspect, amount: float) -> float:

@@ -130,6 +130,24 @@ def allocating_line(evidence: Evidence) -> Blame | None:
     return line_in_layer(evidence, layer) if layer else None
 
 
+def line_during(evidence: Evidence) -> Blame | None:
+    """The allocating line, or else the one call within which a library took all the steps."""
+    call = evidence.measurement.step_call
+    return allocating_line(evidence) or (Blame(call.at, action="surrounds") if call and call.at else None)
+
+
+def largest_allocator(evidence: Evidence) -> Blame | None:
+    """For objects that several lines make: the one that allocates most of what no other line gives back."""
+    traces = [trace for trace in evidence.traces() if not trace.threads]
+    nets = _totals(traces, layers.LIVE, "gain")
+    freed = [-net for net in nets.values() if net < 0]
+    kept = +Counter(
+        {site: net for site, net in nets.items() if all(abs(net - size) > th.LITTLE * net for size in freed)}
+    )
+    leaders = [site for site, net in kept.most_common(1) if net >= th.MOST * kept.total()]
+    return _blame(traces, leaders[0], layers.LIVE, least=2) if leaders else None
+
+
 def line_in_layer(evidence: Evidence, layer: str) -> Blame | None:
     traces = [trace for trace in evidence.traces() if not trace.threads and _totals([trace], layer, "rises")]
     nets, rise = _totals(traces, layer, "gain"), evidence.rise_of(layer)

@@ -95,9 +95,9 @@ def _is_callback(thing: Any) -> bool:
 
 
 def _maker_of(thing: Any) -> dict[str, weakref.ref[Any]]:
-    """By its kind's name. Empty if instances of its type cannot be counted that way."""
+    """By its kind's name. Empty if its instances cannot be counted that way, or are arrays, which every line makes."""
     maker = thing.__code__ if type(thing) is types.FunctionType else type(thing)
-    is_counted = type(maker) is types.CodeType or flags_of(maker) & _HEAP_TYPE
+    is_counted = type(maker) is types.CodeType or (flags_of(maker) & _HEAP_TYPE and not family_of(type(thing)))
     return {plain_text(_name_of(thing), 100): weakref.ref(maker)} if is_counted else {}
 
 

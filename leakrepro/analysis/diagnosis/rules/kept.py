@@ -66,7 +66,7 @@ def at_holder(evidence: Evidence, finding: Finding, suspect: Suspect) -> Finding
         blame = Blame(holder.made_at[0], seen=False, action="creates")
     if blame is None and holder.called_at:
         blame = Blame(holder.called_at)
-    if blame is None and holder.is_foreign and suspect.pid == evidence.pid:
+    if blame is None and suspect.pid == evidence.pid and finding.cause is not causes.FRAGMENTATION:
         allocating = lines.allocating_line(evidence)
         blame = allocating and allocating._replace(action="allocates")
     hint = [Fact("set-up", site=holder.assigned_at[0])] if blame is None and len(holder.assigned_at) == 1 else []
@@ -144,13 +144,19 @@ def growing_graph(evidence: Evidence) -> Iterator[Result]:
 def unsized_objects(evidence: Evidence) -> Iterator[Result]:
     """Objects whose size cannot be read are named if they are made, or stored, where the memory is allocated."""
     unsized = sorted((s for s in evidence.suspects if s.gained("opaque") > 0), key=lambda s: -s.gained("opaque"))
+    is_unexplained = has_searched_libraries(evidence) and not evidence.compile_counter
     for suspect in unsized:
         cause = causes.RETAINED_GRAPH if suspect.gained("graph_nodes") > 0 else causes.PYTHON_OBJECTS
         facts = gains(evidence, suspect, "gains-unsized"), Fact("allocated-there")
         found = Finding(cause, evidence.size, Basis.INFERENCE, facts, fix=_fix(evidence, cause))
         found, is_alone = at_holder(evidence, found, suspect), (suspect.retained_share("opaque") or 0) >= th.MOST
-        if is_alone and lines.feeds(evidence.inspection, lines.allocating_line(evidence), found.blame):
+        allocating = lines.allocating_line(evidence)
+        # A library can store what the user's line made without any sign of that in the source.
+        is_only_one = suspect is unsized[0] and len(suspect.sightings) + len(suspect.earlier) >= 2
+        if is_alone and lines.feeds(evidence.inspection, allocating, found.blame):
             yield found
+        elif is_only_one and suspect.holder.is_foreign and is_unexplained and (is_alone or allocating is None):
+            yield found._replace(facts=(facts[0], Fact("nothing-else")))
         elif suspect is unsized[0]:
             yield Doubt(Fact("may-be-holder", holder=suspect.holder))
             yield from [Doubt(Fact("grows-at", site=found.blame.site))] if found.blame else []
@@ -183,4 +189,7 @@ def small_objects(evidence: Evidence) -> Iterator[Result]:
     if evidence.layer == layers.OBJECTS:
         first, last = np.interp(evidence.steps, *evidence.measurement.samples.readings(layers.OBJECTS))
         facts = (Fact("small-objects", count=last - first, since=evidence.steps[0]),)
-        yield Finding(causes.PYTHON_OBJECTS, evidence.size, Basis.LAYER, facts, blame=lines.allocating_line(evidence))
+        fix = Fact("lost-references") if has_searched_libraries(evidence) else None
+        yield Finding(
+            causes.PYTHON_OBJECTS, evidence.size, Basis.LAYER, facts, None, lines.line_during(evidence), fix=fix
+        )

@@ -29,13 +29,16 @@ def kept_by_native_code(evidence: Evidence) -> Iterator[Result]:
         facts = [Fact("anchored", count=count, name=kind.kind, size=min(gained, measured), of=measured)]
         facts += [Fact("anchored-arrays", count=after.arrays - before.arrays, shapes=kind.shapes)] * bool(kind.shapes)
         blame = Blame(kind.passed_at[0], seen=False) if len(kind.passed_at) == 1 else None
-        blame = blame or lines.line_of_counter(evidence.traces(), kind.kind, "gain")
+        blame = (
+            blame or lines.line_of_counter(evidence.traces(), kind.kind, "gain") or lines.largest_allocator(evidence)
+        )
         found = Finding(cause, evidence.size * gained / measured, Basis.INFERENCE, blame=blame)
         owner = _gains_as_many(evidence, count, snapshots[-1].seconds - first.seconds)
         if owner is not None:
             yield at_holder(evidence, found._replace(facts=(*facts, Fact("one-in-each", holder=owner.holder))), owner)
         elif after.graph_nodes > before.graph_nodes:
-            yield found._replace(cause=causes.NATIVE_CYCLE, facts=(*facts, Fact("through-autograd")))
+            fix = Fact("clear-gradients") if kind.kind in ("Tensor", "Parameter") else None
+            yield found._replace(cause=causes.NATIVE_CYCLE, facts=(*facts, Fact("through-autograd")), fix=fix)
         else:
             yield found._replace(facts=(*facts, Fact("no-variable")), fix=Fact("register-once"))
 
@@ -56,7 +59,7 @@ def native_memory(evidence: Evidence) -> Iterator[Result]:
     size = evidence.rise_of(layers.LIVE)(*evidence.span)
     if size < th.MOST * evidence.size or evidence.layer == layers.OBJECTS or not has_compared(evidence):
         return
-    blame = lines.allocating_line(evidence)
+    blame = lines.line_during(evidence)
     code = lines.code_at(evidence.inspection, blame.site) if blame else ""
     kinds = {name: kind for snapshot in evidence.snapshots() for name, kind in snapshot.extensions.items()}
     called = [name for name in kinds if re.search(rf"(?<![\w.]){re.escape(name)}\.\w+\(", code)]
