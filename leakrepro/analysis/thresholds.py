@@ -27,6 +27,7 @@ RESIDENT_LINE = RESIDENT._replace(sustained=MIB)  # settling is uneven, so much 
 HANDLES = Sensitivity(0.005, 32, 64)  # descriptors or threads; workers, ranks and pools take dozens as they start
 JUMP_OF_LEVEL = 0.01  # in a large process, a jump must also be this share of the level
 FAINT_RATES = 6  # times the least rate; frameworks fill small caches at 1 to 3 KiB a step, which needs no longer run
+SMALL_CACHES = MIB  # libraries make this many small objects in fits and starts, as they first use a feature
 SMALL_GARBAGE = 16 * MIB  # a healthy program can have this much waiting for Python's next full collection
 MUCH_GARBAGE = 64 * MIB  # and a large one up to this much; more raises its peak enough to matter
 GARBAGE_FREED = 0.75  # of such growth, that the collection and the caches must give back between them to excuse it

@@ -131,6 +131,9 @@ def _examine_in_use(
         return None
     if shape.trend not in (Trend.GROWING, Trend.STOPPED):
         shape = _plain_line(steps, other_view, values[-1], least) or shape
+    is_lumpy = shape.evenness < th.UNEVEN and shape.trend is not Trend.FAINT
+    if layer == layers.OBJECTS and is_lumpy and shape.growth < th.SMALL_CACHES:
+        return as_flat(LayerTrend(layer, shape))
     return unless_garbage(measurement, LayerTrend(layer, shape))
 
 

@@ -93,7 +93,11 @@ class Explainer:
     def _is_due(self) -> bool:
         if self._schedule.is_urgent(self._gauge.resident):
             return True
-        return self._schedule.is_due() and self.snapshots.walking.has_room(self._haste)
+        return (
+            self._schedule.is_due()
+            and not self._following.needs_longer
+            and self.snapshots.walking.has_room(self._haste)
+        )
 
     # ---- In the probe's thread ----
 
@@ -160,7 +164,7 @@ class Explainer:
         then = []
         try:
             if self._last is not None or not files.is_importing(cpython.stack_of(hold.thread)):
-                self._following.end()
+                self._following.end(is_held=self._last is None)
                 wanted = hold.context.run(self._snapshot, hold.thread, True)  # where its context variables are set
                 can_follow = wanted and self.is_active and hold.is_waiting and not hold.is_traced_by_another
                 if can_follow and self._following.begin(hold.thread, True, self._growth(), self._haste):

@@ -16,6 +16,7 @@ from .snapshots import Snapshots
 from .tracer import Leads, Tracer
 
 SLOW_STEP_PATIENCE = 8
+HOLDS_UP_SNAPSHOTS = 2  # times a trace's usual length
 FREE_SECONDS = 3.0  # beyond the budget, for what has not been traced yet
 MOST_MINOR_HOLDERS = 3  # each makes every line slower
 _HANDLES = ("threads", "open descriptors")
@@ -31,6 +32,7 @@ class Following:
         self._thread = 0  # that was held when the trace began
         self._in_all_threads = self._may_descend = self._is_free = False
         self._free_seconds = FREE_SECONDS
+        self._is_pressing = self._is_unfinished = False  # the memory grows and has a suspect; whose line is not known
         self._traced: set[str] = set()  # what some trace has watched
         self._placed: dict[str, float] = {}  # when each suspect was last traced to a line, or found too small to be
 
@@ -86,11 +88,26 @@ class Following:
         self._tracer, self._thread = Tracer(meters, self._leads, thread, compiled), thread
         self._may_descend = haste > 1 or bool(worth)
         has_others = (bool(worth) or not is_held) and len(cpython.other_threads()) > 1
+        self._is_pressing = self._is_unfinished = haste > 1 and bool(worth or self._snapshots.unreached.makers)
+        if is_held and not has_others:
+            self._tracer.start_in_line(cpython.stack_of(thread))
         cpython.set_listener(self._tracer)
         self._in_all_threads = has_others and cpython.follow_other_threads()
         if not (is_held or self._in_all_threads):
             self.stop()
         return True
+
+    @property
+    def needs_longer(self) -> bool:
+        """Whether a snapshot should wait, as it would cut short a trace that has yet to find a likely holder's line."""
+        tracer = self._tracer
+        if (
+            tracer is None
+            or tracer.ended
+            or time.monotonic() - tracer.began > HOLDS_UP_SNAPSHOTS * self._schedule.trace_seconds
+        ):
+            return False
+        return self._is_unfinished
 
     def poll(self) -> None:
         tracer = self._tracer
@@ -98,15 +115,19 @@ class Following:
             return
         if self._may_descend:
             tracer.choose_leads()
-        is_done = tracer.seen_growing() and not self._has_open_lead()
+        seen, has_lead = tracer.seen_growing(), self._has_open_lead()
+        self._is_unfinished = self._is_pressing and (has_lead or not seen)
+        is_done = seen and not has_lead
         patience = self._schedule.trace_seconds * (1 if is_done else SLOW_STEP_PATIENCE)
         if tracer.ended or time.monotonic() - tracer.began > patience:
             self.end()
 
-    def end(self) -> None:
+    def end(self, is_held: bool = False) -> None:
         tracer = self._tracer
         if tracer is None:
             return
+        if is_held and not self._in_all_threads:
+            tracer.end_in_line()
         self.stop()
         if self._in_all_threads:
             cpython.unfollow_other_threads()

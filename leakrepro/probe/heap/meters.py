@@ -91,9 +91,12 @@ class HolderMeter(Meter):
     def _variables(self) -> Any:
         if not self._root.first_line:
             return attributes_of(sys.modules.get(self._root.name))
-        frame = self.frame or next(filter(self._is_root, cpython.with_awaiting(cpython.own_stack())), None)
-        self.frame = frame
+        frame = self.frame or self.find_root(cpython.own_stack())
         return {} if frame is None else cpython.variables_of(frame, only=self._edges[0][1])
+
+    def find_root(self, stack: list[types.FrameType]) -> types.FrameType | None:
+        self.frame = frame = next(filter(self._is_root, cpython.with_awaiting(stack)), None)
+        return frame
 
     def _is_root(self, frame: types.FrameType) -> bool:
         code = frame.f_code

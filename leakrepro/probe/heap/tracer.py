@@ -18,7 +18,7 @@ from .descent import Descent
 from .meters import HolderMeter, Meter, Reading
 
 MAX_SECONDS_INSIDE = 0.25  # on the user's lines
-MAX_SECONDS_BELOW = 2.0  # on libraries' lines, in all the traces of a run
+MAX_SECONDS_BELOW, MAX_SECONDS_BELOW_ALL = 1.5, 4.0  # on libraries' lines in a whole run: for one meter, and for all
 CALL_SECONDS, LINE_SECONDS = 3e-6, 1e-6  # what being told of a library's call and its return, or of a line, costs
 STACK_ROOM = 60  # nested calls that reading the watched paths may need
 _GENERATOR = 0x20  # a code flag
@@ -40,10 +40,18 @@ class Leads:
         self.names: dict[Line, str] = {}  # of the meter to follow there
         self.tries: collections.Counter[Spot] = collections.Counter()
         self.successes: collections.Counter[Spot] = collections.Counter()
-        self.seconds_left = MAX_SECONDS_BELOW
+        self._seconds: dict[str, float] = collections.defaultdict(float)
+        self._all_seconds = 0.0
+
+    def spend(self, name: str, seconds: float) -> None:
+        self._seconds[name] += seconds
+        self._all_seconds += seconds
+
+    def has_time(self, name: str) -> bool:
+        return self._seconds[name] < MAX_SECONDS_BELOW and self._all_seconds < MAX_SECONDS_BELOW_ALL
 
     def is_open(self, spot: Spot) -> bool:
-        return self.seconds_left > 0 and self.successes[spot] < DESCENTS and self.tries[spot] < MOST_TRIES
+        return self.has_time(spot[0]) and self.successes[spot] < DESCENTS and self.tries[spot] < MOST_TRIES
 
 
 class _Position:
@@ -73,6 +81,7 @@ class Tracer(cpython.LineListener):
         """`meters` has the likeliest first. `compiled` names the functions that have been compiled."""
         self._meters, self._leads, self._thread, self._compiled = meters, leads, thread, compiled
         self._holders = [meter for meter in meters if isinstance(meter, HolderMeter)]
+        self._likely_holders = [holder for holder in self._holders if holder.may_descend][:2]
         self._own: dict[str, bool] = {}
         self._positions: dict[int, _Position] = collections.defaultdict(_Position)
         self._state: dict[str, Reading] = {}
@@ -106,6 +115,21 @@ class Tracer(cpython.LineListener):
         gains += [(spot[0], gain) for spot, gain in list(self._library_gains.items())]
         in_bytes = {meter.name for meter in self._meters if meter.in_bytes}
         return {name for name, gain in gains if max(gain[1:3]) >= 3} - in_bytes
+
+    def start_in_line(self, stack: list[types.FrameType]) -> None:
+        """In the probe's thread, while the traced one is held. A slow line may outlast the whole trace."""
+        for holder in self._holders:
+            holder.find_root(stack)
+        self._changes(self._holders)
+        self._enter(self._own_line(stack[-1]) if stack else None, self._positions[self._thread])
+
+    def end_in_line(self) -> None:
+        """Likewise, what the holders have gained on the line that is still running."""
+        position = self._positions[self._thread]
+        if self.ended is None and position.descent and position.descent.meter.is_holder:
+            self._settle(position, self._holders)
+        elif self.ended is None:
+            self._charge(position.line, self._changes(self._holders))
 
     def choose_leads(self) -> None:
         """In the probe's thread: the lines that each meter has been seen to rise most on. The likeliest meter wins."""
@@ -164,14 +188,15 @@ class Tracer(cpython.LineListener):
     def _below(self, frame: types.FrameType, position: _Position, is_return: bool = False) -> bool:
         """A line of someone else's is about to run, or their function returns."""
         descent = position.descent
-        if descent is None and (_thread.get_ident() == self._thread or not self._holders):
-            return False
-        if self._leads.seconds_left <= 0:
+        if descent is None:
+            is_foreign_thread = _thread.get_ident() != self._thread and bool(self._likely_holders)
+            return is_foreign_thread and self._guarded(self._note_foreign_line, frame, position)
+        if not self._leads.has_time(descent.meter.name):
             position.descent = None
-        elif descent is None or descent.needs(frame):
-            began = time.perf_counter()
-            self._safely(self._note_foreign_line, frame.f_back if is_return else frame, position)
-            self._leads.seconds_left -= time.perf_counter() - began
+        elif descent.needs(frame):
+            began = time.thread_time()
+            self._safely(self._note_library_line, frame.f_back if is_return else frame, position)
+            self._leads.spend(descent.meter.name, time.thread_time() - began)
         return self.ended is not None and self.end()
 
     def _safely(self, note: Callable[[Any, _Position], None], frame: Any, position: _Position) -> None:
@@ -225,20 +250,25 @@ class Tracer(cpython.LineListener):
         self._charge(position.returned, self._changes([meter for meter in self._meters if meter.in_bytes]))
         position.returned = None
 
-    def _note_foreign_line(self, frame: types.FrameType, position: _Position) -> None:
+    def _note_library_line(self, frame: types.FrameType | None, position: _Position) -> None:
         if position.descent:
             position.descent.note(frame)
-            return
+
+    def _note_foreign_line(self, frame: types.FrameType, position: _Position) -> None:
         position.line = self._own_line(frame)  # a thread can be deep in a call when the trace begins
-        for name, gain, _ in self._changes(self._holders):
+        for name, gain, _ in self._changes(self._likely_holders):
             self._add_library_gain(name, None, position.foreign_line, gain)
         position.foreign_line = frame.f_code.co_filename, frame.f_lineno or 0
 
     def _move_to(self, line: Line | None, position: _Position) -> None:
+        self._settle(position, self._meters)
+        self._enter(line, position)
+
+    def _settle(self, position: _Position, meters: Sequence[Meter]) -> None:
         """Put what has changed down to the line that has just run."""
         descent, position.descent = position.descent, None
         lasting = descent.finish() if descent else {}
-        changes = self._changes(self._meters)
+        changes = self._changes(meters)
         self._charge(position.line, changes)
         if descent:
             spot = descent.meter.name, descent.at
@@ -246,6 +276,8 @@ class Tracer(cpython.LineListener):
             self._leads.successes[spot] += any(name == spot[0] and gain >= 0 for name, gain, _ in changes)
             for library_line, gain in lasting.items():
                 self._add_library_gain(*spot, library_line, gain)
+
+    def _enter(self, line: Line | None, position: _Position) -> None:
         position.line, position.foreign_line, position.returned = line, None, None
         lead = line and self._leads.names.get(line)
         if line and lead and self._leads.is_open((lead, line)):

@@ -21,8 +21,10 @@ def kept_by_native_code(evidence: Evidence) -> Iterator[Result]:
     first = next((each for each in snapshots[:-1] if each.seconds > evidence.span[0]), snapshots[-2])
     earlier = {(each.file, each.kind): each.contents for each in first.anchored}
     pairs = [(earlier.get((each.file, each.kind), Contents()), each) for each in snapshots[-1].anchored]
-    before, kind = max(pairs, key=lambda pair: pair[1].contents.size - pair[0].size)
-    after, measured = kind.contents, evidence.gain(first.seconds, snapshots[-1].seconds)
+    measured = evidence.gain(first.seconds, snapshots[-1].seconds)
+    # They are listed with what keeps others first, so among those that gained enough, the first is the root.
+    before, kind = max(pairs, key=lambda pair: min(th.MOST * measured, pair[1].contents.size - pair[0].size))
+    after = kind.contents
     gained, count = after.size - before.size, after.length - before.length
     if 0 < th.MOST * measured <= gained and count > 0 and measured >= th.LITTLE * evidence.gain(*evidence.span):
         cause = causes.RETAINED_ARRAYS if after.buffers - before.buffers >= th.MOST * gained else causes.PYTHON_OBJECTS
