@@ -212,3 +212,18 @@ def test_time_left_says_what_it_assumes_of_compiling():
     sizes = [100 * MIB + 5 * MIB * step for step in range(30)]
     record = record_of(live=sizes, anon=sizes, counters={"compilations": list(range(30))})
     assert "assumes that it never stops compiling" in dict(summary.facts(record))["Time left"]
+
+
+def test_a_generator_that_a_library_drives_does_not_take_the_place_of_the_whole_run(cli):
+    library = """
+        import time
+        def save(frames, seconds):
+            kept, end = [], time.monotonic() + seconds
+            while time.monotonic() < end:
+                kept.append(next(frames))
+                time.sleep(0.03)
+    """
+    install(cli, library)
+    source = "import time, tracking\ndef frames():\n    while True:\n        time.sleep(0.002)\n"
+    source += "        yield b'x' * 500_000\ntracking.save(frames(), 6)"
+    assert watch(cli, INSTALLED + source)["verdict"]["label"] == "leak"

@@ -162,7 +162,10 @@ class Reporter:
         after = rest.last_second - chosen.last_second if rest else 0
         if after > 4 * chosen.duration + 1 and not self.loop(chosen).runs_model:
             return None  # the work is in a library's loop
-        return self._best_counted(chosen, loops)
+        best = self._best_counted(chosen, loops)
+        # A generator's loop is on the stack only now and then, while a library does the work.
+        is_rare = rest is not None and rest.readings > 2 * best.readings and rest.duration < 2 * best.duration
+        return None if is_rare and self.source_of(best) == "time" else best
 
     def _best_counted(self, chosen: Stream, loops: list[Stream]) -> Stream:
         """That loop, or one inside it."""

@@ -95,18 +95,18 @@ def _narrow(grower: Grower) -> Iterator[Grower]:
 
 
 def _with_siblings_summed(children: list[Grower]) -> list[Grower]:
-    """Entries of one type that all grow, such as a model's layers, become one path with [*] in it."""
+    """If several entries of one type grow, such as a model's layers, all of that type become one path with [*]."""
     groups: dict[str, list[Grower]] = {}
     for child in children:
-        if child.edges[-1][0] in ("key", "item", "entry") and child.accumulates and child.size > 0:
+        if child.edges[-1][0] in ("key", "item", "entry") and not child.is_new:
             groups.setdefault(child.after[2], []).append(child)
-    for kind, alike in groups.items():
-        least = FAIR_SHARE * max(child.size for child in alike)
-        group = [child for child in alike if child.size >= least]
+    for kind, group in groups.items():
+        sizes = [child.size for child in group if child.accumulates and child.size > 0]
+        least = FAIR_SHARE * max(sizes, default=0)
+        sizes = [size for size in sizes if size >= least]
         # Two names are worth more than one pattern.
         is_named = any(type(child.edges[-1][1]) is str and not child.edges[-1][1].isdigit() for child in group)
-        sizes = [child.size for child in group]
-        if len(group) >= 2 + is_named and max(sizes) <= MOST * sum(sizes):
+        if len(sizes) >= 2 + is_named and max(sizes) <= MOST * sum(sizes):
             before, after = summed([child.before for child in group]), summed([child.after for child in group])
             members = {child.edges for child in group}
             children = [child for child in children if child.edges not in members]

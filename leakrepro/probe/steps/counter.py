@@ -182,7 +182,8 @@ class StepCounter:
         self.has_ended = self._loops_reached_stop(loops)
         now = time.perf_counter()
         self._first_poll = self._first_poll or now
-        passes = max((loop.passes for loop in (*loops, *in_libraries) if loop.counted), default=None)
+        advancing = [loop for loop in in_libraries if loop.passes]
+        passes = max((loop.passes for loop in (*loops, *advancing) if loop.counted), default=None)
         progress = (now - self._first_poll) / TIMER_SECONDS if passes is None else passes
         if self.has_ended or self._pacer.due(now, progress):
             counts = {loop.name: loop.passes for loop in (*loops, *in_libraries)}
