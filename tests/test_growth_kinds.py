@@ -58,12 +58,28 @@ def test_a_bound_above_the_limit_is_said_loudly_and_fails_the_gate(cli):
             "for entry in window: entry.append(bytes(2000))",
             "import collections\nwindow = collections.deque([[] for _ in range(30)], 99)",
         ),
+        BOUNDED["window"].replace("# here", "; losses.append(window[-1])"),
+        script(
+            f"window.append(b'x' * 400_000); {NATIVE_BODY}",
+            f"{NATIVE}\nimport collections\nwindow = collections.deque(maxlen=999)",
+        ),
     ],
-    ids=["beside a small leak", "whose entries grow"],
+    ids=["beside a small leak", "whose entries grow", "whose entries a list keeps too", "beside a native leak"],
 )
 def test_a_bound_does_not_excuse_a_leak(cli, source):
     verdict = explain(cli, source)["verdict"]
     assert (verdict["label"], verdict["bound_bytes"]) == ("leak", None)
+
+
+def test_an_array_that_is_filling_is_not_blamed_for_a_leak_beside_it(cli):
+    source = script(
+        "rows[step] = 1\n        kept.append(bytes(20_000))  # here",
+        "import numpy\nrows = numpy.zeros((900, 400_000), 'u1')",
+        "kept = []",
+    )
+    record = explain(cli, source)
+    assert (record["verdict"]["label"], record["verdict"]["bound_bytes"]) == ("leak", None)
+    assert_blames(record, "python-objects", "kept")
 
 
 def library(name):
@@ -130,6 +146,11 @@ def test_a_pool_of_threads_is_no_leak(counts):
     assert judge(measurement_of(live=[100 * MIB] * 300, counters={"threads": counts})).label == "stable"
 
 
+def test_a_few_dozen_threads_in_a_straight_line_are_a_leak():
+    counts = [3 + step // 4 for step in range(280)]
+    assert judge(measurement_of(live=[100 * MIB] * 280, counters={"threads": counts})).threads.running == 72
+
+
 def test_shared_mappings_of_one_process_are_not_blamed_on_workers(cli):
     body = """block = mmap.mmap(-1, 1 << 20)
         block.write(b"x" * (1 << 20))
@@ -191,6 +212,7 @@ def sawtooth(lengths, collects=True):
 def test_garbage_is_a_leak_only_if_ever_more_of_it_waits():
     assert sawtooth([4, 7, 11, 21, 6]).label == "leak"
     assert sawtooth([12] * 5).label == "stable"
+    assert sawtooth([4, 20, 20, 21, 6]).label != "leak"
     assert sawtooth([4, 7, 11, 21, 6], collects=False).label != "leak"
 
 

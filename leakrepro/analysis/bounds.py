@@ -7,6 +7,8 @@ import numpy as np
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.analysis.diagnosis.suspects import Suspect
+from leakrepro.analysis.trend.readings import LayerTrend
+from leakrepro.analysis.trend.shape import Trend
 from leakrepro.analysis.trend.verdict import Assessment, Ground, set_bound
 from leakrepro.record import layers
 from leakrepro.record.model import Measurement
@@ -25,8 +27,13 @@ def apply_bounds(found: Assessment, measurement: Measurement) -> None:
     evidence = Evidence(measurement, verdict, any_label=True)
     rooms = [(suspect, room_in(suspect, evidence.on_gpu)) for suspect in evidence.suspects]
     buffers = [_Buffer(suspect, room) for suspect, room in rooms if room is not None]
-    share = sum(buffer.suspect.share(evidence.on_gpu) for buffer in buffers)
-    if share < th.NEARLY_ALL or any(_leaks(evidence, suspect) for suspect, room in rooms if room is None):
+    rest = 1 - sum(buffer.suspect.share(evidence.on_gpu) for buffer in buffers)
+    is_explained = rest <= th.ESTIMATE_ERROR or (rest <= 1 - th.NEARLY_ALL and rest * evidence.size < th.CLEAR_GROWTH)
+    elsewhere = (
+        evidence.rise(layers.TREE) - evidence.rise(layers.ANON) if any(map(_is_tree_growing, found.trends)) else 0
+    )
+    has_leak = elsewhere >= th.CLEAR_GROWTH or any(_leaks(evidence, suspect) for suspect, room in rooms if room is None)
+    if has_leak or not is_explained:
         return
     seconds, sizes = measurement.samples.readings(
         layers.GPU_ALLOCATED if evidence.on_gpu else layers.ANON, by_time=True
@@ -37,12 +44,18 @@ def apply_bounds(found: Assessment, measurement: Measurement) -> None:
         found.ground = Ground.FILLING if verdict.label == "plateau" and found.is_still_growing else found.ground
 
 
+def _is_tree_growing(trend: LayerTrend) -> bool:
+    return trend.layer == layers.TREE and trend.shape.trend is not Trend.FLAT
+
+
 def room_in(suspect: Suspect, on_gpu: bool) -> float | None:
     """None unless all that it gains is bounded."""
     first, last, gained = suspect.sightings[0], suspect.holder, suspect.size(on_gpu)
     if gained > 0 and suspect.filled >= th.NEARLY_ALL * gained and suspect.gained("arrays") <= 0:
         return float(last.after.untouched)
-    if last.fill is None or first.fill is None or last.fill.entries == 0:
+    # Its limit frees nothing that something else keeps too.
+    is_alone = (suspect.retained_share() or 0) >= th.MOST
+    if last.fill is None or first.fill is None or last.fill.entries == 0 or not is_alone:
         return None
     # Entries that grow inside would go on once it is full.
     each, earlier = last.after.size / last.fill.entries, first.after.size / max(1, first.fill.entries)

@@ -8,7 +8,8 @@ from leakrepro.units import KIB, MIB
 
 MOST = 0.5  # what explains this much explains the growth
 SOME = 0.25  # a layer that rose by less did not take part in it
-NEARLY_ALL = 0.8  # sizes are estimates, so the rest may be no more than their error
+NEARLY_ALL = 0.8  # of a small growth, the rest may be only the error of the estimates
+ESTIMATE_ERROR = 0.07  # and of a large one
 LITTLE = 0.1  # what accounts for less is ruled out
 
 # ---- The least growth that counts ----

@@ -368,10 +368,21 @@ def _trace_offset() -> int | None:
     return seen.index(id(_follower)) * _WORD if seen.count(id(_follower)) == 1 else None
 
 
+def _has_audit_hooks() -> bool:
+    """They would run bytecode inside the chain. Newer releases may not tell, but set all threads in one call."""
+    if sys.version_info >= (3, 13):
+        return False
+    try:
+        sys.audit(0)  # type: ignore[arg-type]  # its argument is checked only if there are hooks
+    except TypeError:
+        return True
+    return False
+
+
 def _set_other_threads(function: Any, follower: Any) -> bool:
     """Unless a debugger or a coverage tool traces any thread. Call it with the collector paused."""
     offset = _trace_offset()
-    if offset is None:
+    if offset is None or _has_audit_hooks():
         return False
     states: list[int] = []
     first = map(_api.PyInterpreterState_ThreadHead, [_api.PyInterpreterState_Main()])
@@ -387,12 +398,13 @@ def _set_other_threads(function: Any, follower: Any) -> bool:
     return not any(itertools.chain(walk, foreign, without_results, map(_call, [_untrace])))
 
 
-def follow_other_threads() -> bool:
-    """From the probe's thread. Whether that could be done."""
+def follow_other_threads(stack_room: int) -> bool:
+    """From the probe's thread. Whether that could be done: each must have room for that many nested calls."""
     traces_new_threads = getattr(sys.modules.get("threading"), "_trace_hook", None) is not None
     if traces_new_threads or not (_SETS_ALL_THREADS or _SETS_ONE_THREAD) or not can_read_other_threads():
         return False
-    is_safe = all(can_be_followed(stack_of(thread)) for thread in other_threads())
+    deepest = sys.getrecursionlimit() - stack_room
+    is_safe = all(len(stack) < deepest and can_be_followed(stack) for stack in map(stack_of, other_threads()))
     return is_safe and _set_other_threads(_api.PyObject_RichCompareBool, ctypes.py_object(_follower))
 
 

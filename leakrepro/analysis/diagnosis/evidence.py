@@ -103,7 +103,10 @@ class Evidence:
 
     @cached_property
     def suspects(self) -> list[Suspect]:
-        return find_suspects(self.snapshots(), self.span, self.gain)
+        is_resident = self.layer in (layers.ANON, layers.TREE) and not self.is_in_use
+        return [
+            each._replace(is_resident=is_resident) for each in find_suspects(self.snapshots(), self.span, self.gain)
+        ]
 
     def snapshots(self, pid: int | None = None) -> list[Look]:
         return [look for look in self.inspection.looks if look.pid == (pid or self.pid)]

@@ -25,6 +25,7 @@ class Suspect(NamedTuple):
     until: float
     measured: float  # what the memory gained meanwhile
     earlier: Sequence[Holder] = ()  # its sightings in the growth before those
+    is_resident: bool = False  # `measured` is resident memory, which grows when an old array is first written to
 
     @property
     def holder(self) -> Holder:
@@ -39,7 +40,7 @@ class Suspect(NamedTuple):
     @property
     def filled(self) -> float:
         """What was written to its arrays that had been allocated earlier."""
-        return max(0.0, -self.gained("untouched"))
+        return max(0.0, -self.gained("untouched")) if self.is_resident else 0.0
 
     def share(self, on_gpu: bool, total: str | None = None) -> float:
         """Of the growth that was measured. With `total`, only that part of its size counts."""

@@ -20,7 +20,7 @@ def unless_garbage(measurement: Measurement, finding: LayerTrend) -> LayerTrend:
     shape = finding.shape
     if shape.trend in (Trend.FLAT, Trend.STOPPED) or not 0 < shape.growth < _tolerated(measurement, shape):
         return finding
-    if _seen_during(measurement, shape) >= th.GARBAGE_FREED and _has_collected(measurement, shape.start, shape.end):
+    if _seen_during(measurement, finding) >= th.GARBAGE_FREED and _has_collected(measurement, shape.start, shape.end):
         return as_flat(finding)
     collected, objects = (freed_by(measurement, "gc", layer) or 0 for layer in (finding.layer, layers.OBJECTS))
     cleared = max(0, freed_by(measurement, "caches", finding.layer) or 0)
@@ -41,17 +41,17 @@ def _tolerated(measurement: Measurement, shape: Shape) -> float:
     return float(np.clip(th.SOME * level * is_collecting, th.SMALL_GARBAGE, th.MUCH_GARBAGE))
 
 
-def _seen_during(measurement: Measurement, shape: Shape) -> float:
-    """The share of the growth so far that was garbage, at the last snapshot in the later half of it."""
-    samples = measurement.samples
-    looks = (
-        [look for look in measurement.inspection.looks if look.pid == measurement.pid] if measurement.inspection else []
-    )
-    for look in reversed(looks):
+def _seen_during(measurement: Measurement, finding: LayerTrend) -> float:
+    """The share of the growth that snapshots saw to be garbage, if two of them span half of it."""
+    samples, shape = measurement.samples, finding.shape
+    seen = []
+    for look in measurement.inspection.looks if measurement.inspection else []:
         done = (np.interp(look.seconds, samples.seconds, samples.step) - shape.start) / max(1, shape.end - shape.start)
-        if look.garbage and th.MOST <= done < 1:
-            return float(look.garbage.bytes / (done * shape.growth))
-    return 0.0
+        if look.garbage and look.pid == measurement.pid and done < 1:
+            in_objects = look.garbage.objects * layers.BYTES_PER_OBJECT
+            seen.append((max(0.0, done), in_objects if finding.layer == layers.OBJECTS else look.garbage.bytes))
+    spanned = seen[-1][0] - seen[0][0] if seen else 0
+    return float((seen[-1][1] - seen[0][1]) / (spanned * shape.growth)) if spanned >= th.MOST else 0.0
 
 
 def rising_teeth(measurement: Measurement) -> Shape | None:
@@ -66,8 +66,9 @@ def rising_teeth(measurement: Measurement) -> Shape | None:
         return None
     highest = int(np.argmax(values[tops]))
     rises, widths = np.diff(values[tops[: highest + 1]]), np.diff(steps[tops[: highest + 1]])
+    # The first tooth may be only a part of one.
     is_late = highest >= 2 and steps[tops[highest]] >= measurement.steps / 2
-    if not is_late or rises.sum() < th.MUCH_GARBAGE or np.median(rises) <= 0:
+    if not is_late or rises.sum() < th.MUCH_GARBAGE or rises[1:].sum() < th.MOST * th.MUCH_GARBAGE:
         return None
     falls = zip(tops, (end for _, end in teeth[:-1]), strict=False)
     if np.mean([_has_collected(measurement, steps[top - 1], steps[end] + 1) for top, end in falls]) <= th.MOST:

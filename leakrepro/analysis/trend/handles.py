@@ -29,6 +29,9 @@ def _piling_up(measurement: Measurement, counter: str) -> tuple[int, float] | No
     """How many there are at the end, and their rate."""
     rows = [row for row in zip(*measurement.samples.counts(counter), strict=True) if row[0] >= 1]
     shape = find_shape([step for step, _ in rows], [count for _, count in rows], th.HANDLES)
-    if shape is None or shape.trend is not Trend.GROWING or shape.rate.low <= 0:
+    if shape is None or shape.rate.low <= 0:
+        return None
+    # A count has no noise to allow for.
+    if not (shape.trend is Trend.GROWING or (shape.trend is Trend.FAINT and shape.growth >= th.HANDLES.sustained)):
         return None
     return round(rows[-1][1]), shape.rate.value

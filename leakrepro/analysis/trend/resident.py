@@ -125,6 +125,8 @@ def _as_filling(measurement: Measurement, finding: LayerTrend) -> LayerTrend | N
     # TensorFlow takes a pool from malloc, which looks the same.
     if shape.trend is Trend.STOPPED or shape.growth < th.IN_USE.jump or "tensorflow" in measurement.versions:
         return None
+    if shape.growth - (rise(measurement, layers.ANON, shape) or 0) >= th.CLEAR_GROWTH and finding.layer != layers.ANON:
+        return None  # another process grows too
     during = _mappings_during(measurement, shape) if _is_in_old_mappings(measurement, finding) else []
     filling = [each for each in during if each.filled > max(0, each.pooled)]
     is_enough = len(filling) >= th.REPEATS or (filling and shape.growth >= th.RESIDENT.sustained)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import sys
 
+from ..objects import attributes_of
+
 
 def allocated_beside_malloc() -> int:
-    arrow = sys.modules.get("pyarrow")
-    if not hasattr(arrow, "default_memory_pool"):
+    default_pool = attributes_of(sys.modules.get("pyarrow")).get("default_memory_pool")
+    if default_pool is None:
         return 0
-    pool = arrow.default_memory_pool()  # type: ignore[union-attr]
+    pool = default_pool()
     return 0 if getattr(pool, "backend_name", "system") == "system" else int(pool.bytes_allocated())

@@ -2,15 +2,70 @@
 
 from __future__ import annotations
 
+import collections
 import types
+from typing import Iterable, Sequence
 
 from .. import files
 from ..files import Line
 from . import ledger
 from .meters import Meter
+from .tally import Gain, Spot, Tally
 
 MATCH = 0.1  # how closely a library line's net allocation has to match that of the user's line
+UNDONE = 0.05  # how closely one line's net has to cancel another's, for that to be a temporary
 MAX_MOVES = 5000
+MAX_SECONDS, MAX_SECONDS_IN_ALL = 1.5, 4.0  # on libraries' lines in a whole run: for one meter, and for all
+DESCENTS = 3  # into one line, for one meter
+MOST_TRIES = 40  # at those, as a line may add to a holder only now and then
+
+
+class Leads:
+    """The lines that are worth a descent. They outlast a trace, which may be short."""
+
+    def __init__(self) -> None:
+        self._meters: dict[Line, str] = {}
+        self._tries: collections.Counter[Spot] = collections.Counter()
+        self._successes: collections.Counter[Spot] = collections.Counter()
+        self._seconds: dict[str, float] = collections.defaultdict(float)
+        self._all_seconds = 0.0
+
+    def choose(self, meters: Sequence[Meter], tally: Tally) -> None:
+        """The lines that each meter has been seen to rise most on. An earlier meter wins a line."""
+        for meter in reversed([meter for meter in meters if meter.may_descend]):
+            gains = tally.gains_of(meter.name)
+            rising = [line for line, gain in gains.items() if _is_lead(meter, gain, gains.values())]
+            for line in sorted(rising, key=lambda line: -gains[line].gain)[: 1 if meter.in_bytes else 2]:
+                if self._is_open((meter.name, line)):
+                    self._meters[line] = meter.name
+
+    def meter_for(self, line: Line) -> str | None:
+        name = self._meters.get(line)
+        return name if name and self._is_open((name, line)) else None
+
+    def open_meters(self) -> set[str]:
+        return set(filter(None, map(self.meter_for, list(self._meters))))
+
+    def note_try(self, spot: Spot, has_moved: bool) -> None:
+        self._tries[spot] += 1
+        self._successes[spot] += has_moved
+
+    def spend(self, meter: str, seconds: float) -> None:
+        self._seconds[meter] += seconds
+        self._all_seconds += seconds
+
+    def has_time(self, meter: str) -> bool:
+        return self._seconds[meter] < MAX_SECONDS and self._all_seconds < MAX_SECONDS_IN_ALL
+
+    def _is_open(self, spot: Spot) -> bool:
+        return self.has_time(spot[0]) and self._successes[spot] < DESCENTS and self._tries[spot] < MOST_TRIES
+
+
+def _is_lead(meter: Meter, gain: Gain, others: Iterable[Gain]) -> bool:
+    if meter.is_holder:
+        return gain.gain > 0 or gain.replacements > 0
+    is_undone = any(abs(gain.gain + other.gain) <= UNDONE * gain.gain for other in others)
+    return gain.gain > 0 and gain.rises >= 2 + 2 * gain.falls and not is_undone
 
 
 class Descent:

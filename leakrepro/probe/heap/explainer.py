@@ -164,7 +164,7 @@ class Explainer:
         then = []
         try:
             if self._last is not None or not files.is_importing(cpython.stack_of(hold.thread)):
-                self._following.end(is_held=self._last is None)
+                self._following.end(hold.thread if self._last is None else None)
                 wanted = hold.context.run(self._snapshot, hold.thread, True)  # where its context variables are set
                 can_follow = wanted and self.is_active and hold.is_waiting and not hold.is_traced_by_another
                 if can_follow and self._following.begin(hold.thread, True, self._growth(), self._haste):

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 
 from .. import cpython
 from ..closing import GrowthCheck
 from ..sampler import Sampler
 from . import roots
+from .descent import Leads
 from .growth import Grower
 from .meters import HolderMeter, Meter, counter_meters, instance_meter
 from .nodes import MAPPED
 from .schedule import NOTICEABLE, WORTH_SEARCHING, Budget, Schedule
 from .snapshots import Snapshots
-from .tracer import Leads, Tracer
+from .tracer import STACK_ROOM, Tracer
 
 SLOW_STEP_PATIENCE = 8
 HOLDS_UP_SNAPSHOTS = 2  # times a trace's usual length
@@ -56,18 +58,21 @@ class Following:
         is_unplaced = any(self._schedule.age >= 3 * self._placed.get(name, 0) for name in names)
         return (growth.has_grown() or maps_more) and (is_unexplained or is_unplaced or self._has_open_lead())
 
+    def _likely(self) -> set[str]:
+        """The meters of what probably keeps the memory."""
+        return {name for name, grower in self._suspects() if grower.is_worth_testing} | {
+            *self._snapshots.unreached.makers
+        }
+
     def _has_open_lead(self) -> bool:
-        names = {name for name, grower in self._suspects() if grower.is_worth_testing} | set(
-            self._snapshots.unreached.makers
-        )
-        return any(name in names and self._leads.is_open((name, at)) for at, name in list(self._leads.names.items()))
+        return not self._likely().isdisjoint(self._leads.open_meters())
 
     def begin(self, thread: int, is_held: bool, growth: GrowthCheck, haste: float) -> bool:
         """Whether that thread should start following, if it is held. If not, it is followed with the others."""
         suspects, growing = self._suspects(), growth.growing()
         # What is found late gets its one trace, even if the time for tracing was spent before it was known.
         worth = {name for name, grower in suspects if grower.is_worth_testing}
-        untraced = {*worth, *self._snapshots.unreached.makers, *growth.growing(clearly=True)} - self._traced
+        untraced = {*self._likely(), *growth.growing(clearly=True)} - self._traced
         is_free = self._free_seconds > 0 and (untraced or self._has_open_lead())
         if not (self._budget.has_room(haste) or is_free):
             return False
@@ -88,11 +93,12 @@ class Following:
         self._tracer, self._thread = Tracer(meters, self._leads, thread, compiled), thread
         self._may_descend = haste > 1 or bool(worth)
         has_others = (bool(worth) or not is_held) and len(cpython.other_threads()) > 1
-        self._is_pressing = self._is_unfinished = haste > 1 and bool(worth or self._snapshots.unreached.makers)
+        self._is_pressing = self._is_unfinished = haste > 1 and bool(self._likely())
         if is_held and not has_others:
-            self._tracer.start_in_line(cpython.stack_of(thread))
+            with contextlib.suppress(RuntimeError):
+                self._tracer.start_in_line(cpython.stack_of(thread))
         cpython.set_listener(self._tracer)
-        self._in_all_threads = has_others and cpython.follow_other_threads()
+        self._in_all_threads = has_others and cpython.follow_other_threads(2 * STACK_ROOM)
         if not (is_held or self._in_all_threads):
             self.stop()
         return True
@@ -100,21 +106,16 @@ class Following:
     @property
     def needs_longer(self) -> bool:
         """Whether a snapshot should wait, as it would cut short a trace that has yet to find a likely holder's line."""
-        tracer = self._tracer
-        if (
-            tracer is None
-            or tracer.ended
-            or time.monotonic() - tracer.began > HOLDS_UP_SNAPSHOTS * self._schedule.trace_seconds
-        ):
-            return False
-        return self._is_unfinished
+        tracer, longest = self._tracer, HOLDS_UP_SNAPSHOTS * self._schedule.trace_seconds
+        is_running = tracer is not None and not tracer.ended and time.monotonic() - tracer.began <= longest
+        return is_running and self._is_unfinished
 
     def poll(self) -> None:
         tracer = self._tracer
         if tracer is None:
             return
         if self._may_descend:
-            tracer.choose_leads()
+            self._leads.choose(tracer.meters, tracer.tally)
         seen, has_lead = tracer.seen_growing(), self._has_open_lead()
         self._is_unfinished = self._is_pressing and (has_lead or not seen)
         is_done = seen and not has_lead
@@ -122,27 +123,29 @@ class Following:
         if tracer.ended or time.monotonic() - tracer.began > patience:
             self.end()
 
-    def end(self, is_held: bool = False) -> None:
+    def end(self, held: int | None = None) -> None:
+        """`held` is the thread that stands still, if one does."""
         tracer = self._tracer
         if tracer is None:
             return
-        if is_held and not self._in_all_threads:
-            tracer.end_in_line()
+        if held == self._thread and not self._in_all_threads:
+            with contextlib.suppress(RuntimeError):  # another thread changed a collection while it was read
+                tracer.end_in_line()
         self.stop()
         if self._in_all_threads:
             cpython.unfollow_other_threads()
         if self._may_descend:
-            tracer.choose_leads()
+            self._leads.choose(tracer.meters, tracer.tally)
         self._budget.spend(tracer.cost, tracer.cost)
         self._free_seconds -= tracer.cost * self._is_free
         seen = tracer.seen_growing()
         small = [name for name, grower in self._suspects() if seen and grower.size < NOTICEABLE]
         self._placed.update(dict.fromkeys([*seen, *small], self._schedule.age))
         trace = {
-            "lines": tracer.lines(),
-            "library_lines": tracer.library_lines(),
-            "lasting": tracer.lasting() if self._may_descend and self._snapshots.is_unexplained else [],
-            "calls": tracer.calls(),
+            "lines": tracer.tally.lines(),
+            "library_lines": tracer.tally.library_lines(),
+            "lasting": tracer.tally.lasting() if self._may_descend and self._snapshots.is_unexplained else [],
+            "calls": tracer.tally.calls(tracer.compiled),
             "threads": roots.has_user_threads(besides=self._thread),
             "in_all_threads": self._in_all_threads,
         }

@@ -134,7 +134,8 @@ def spell_path(root: Root, edges: Sequence[Any], things: Sequence[Any]) -> str:
             text = f"{module_of(owner)}.{name_of(owner)}"  # type: ignore[arg-type]
         if edge[0] in ("key", "each") and text.endswith(_MODULE_TABLES):
             name = "*" if edge[0] == "each" else edge[1]
-            is_numbered = is_a(owner, dict) and str(next(iter(dict.keys(owner)), "")).isdigit()  # type: ignore[arg-type]
+            first = next(iter(dict.keys(owner)), "") if is_a(owner, dict) else ""  # type: ignore[arg-type]
+            is_numbered = type(first) is str and first.isdigit()
             text = text.rpartition(".")[0] + (f"[{name}]" if is_numbered or str(name).isdigit() else f".{name}")
         elif edge == ("inner", "dict") and name_of(type(owner)) == "_lru_cache_wrapper":
             text += ".<cache>"

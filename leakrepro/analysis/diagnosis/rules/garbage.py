@@ -19,7 +19,10 @@ def piles_up(evidence: Evidence) -> Iterator[Result]:
     during = [(seconds, found) for seconds, found in seen if evidence.span[0] < seconds <= evidence.span[1]]
     if len(during) >= 2:
         (first, least), (last, most) = during[0], during[-1]
-        if 0 < th.LEADING_SHARE * (measured := evidence.gain(first, last)) <= most.bytes - least.bytes:
+        measured = evidence.gain(first, last)
+        # Two points of a sawtooth, early in the growth, say nothing of the rest.
+        is_steady = most.bytes >= max(found.bytes for _, found in during) and measured >= th.SOME * evidence.size
+        if is_steady and 0 < th.LEADING_SHARE * measured <= most.bytes - least.bytes:
             size, freed = evidence.size * (most.bytes - least.bytes) / measured, evidence.freed("gc") or 0
             confirmed = freed >= th.MOST * min(size, evidence.size)
             facts = Fact("garbage-waits", size=most.bytes), *[Fact("collected", freed=freed)] * confirmed
