@@ -12,7 +12,7 @@ from ..objects import is_a, length_of
 from .references import trial_deletion
 
 SAMPLE = 400  # of a longer collection, the rest is estimated
-WIDEST = 40_000  # in a large heap: objects to visit under those of one type, at one distance from a variable
+WIDEST = 10_000  # in a large heap: objects to visit under those of one type, at one distance from a variable
 FEWEST_KEPT = 5
 MAX_CLUSTER = 100
 _TRIES = 3  # before a collection's entries are taken to be truly shared

@@ -24,6 +24,7 @@ PLAIN_GROWTH = 4 << 20  # in several intervals; so much is searched for at once,
 FREE_SEARCHES = 2  # beyond the budget
 START_UP_SECONDS = 0.3
 WAIT_FOR_EACH_OBJECT = 1e-6  # seconds: about half of what a search takes, so that it is not spent on start-up
+WALKING = 0.03, 0.5  # its share of the time, and the seconds that are free
 MOST_TESTED = 3  # holders in one snapshot
 
 
@@ -41,7 +42,7 @@ class Snapshots:
     def __init__(self, sampler: Sampler, gauge: Gauge, schedule: Schedule, is_forked: bool) -> None:
         self._sampler, self._gauge, self._schedule, self._is_forked = sampler, gauge, schedule, is_forked
         self.has_workers = False
-        self.walking, self._searching, self._testing = Budget(0.03, 0.5), Budget(0.05, 2.5), Budget(0.02, 0.3)
+        self.walking, self._searching, self._testing = Budget(*WALKING), Budget(0.05, 2.5), Budget(0.02, 0.3)
         self._stores = {"script": Store(), "libraries": Store()}
         self.suspects: dict[str, list[tuple[str, Grower]]] = {"script": [], "libraries": []}
         self.unreached = Unreached()
@@ -59,8 +60,7 @@ class Snapshots:
     def take(self, occasion: Occasion) -> bool:
         """Whether it is compiling, or has growth that no variable explains."""
         urgent, gained = self._schedule.is_urgent(self._gauge.resident), self._gauge.close_interval()
-        with self.walking.charged():
-            census, found = self._walk_script(occasion)
+        census, found = self._walk_script(occasion)
         growers = self._report("script", found, census, occasion, {"extensions": census.extensions})
         before, self._counters = self._counters, self.compile_counts()
         compiling = any(count > before.get(name, 0) for name, count in self._counters.items())
@@ -85,9 +85,11 @@ class Snapshots:
     def _walk_script(self, occasion: Occasion) -> tuple[Census, dict[Any, Node]]:
         census = Census(occasion.is_late, list(roots.modules()), self._is_large)
         try:
-            found = census.of_script(occasion.running)
+            with self.walking.charged():
+                found = census.of_script(occasion.running)
         except TooLarge:
             self._sample_from_now_on()
+            self.walking = Budget(*WALKING)  # sampled walks cost far less than those so far
             return self._walk_script(occasion)
         if census.has_cut_chain:
             self._sampler.warn("--explain followed only the start of a very long chain of objects, which may grow.")
