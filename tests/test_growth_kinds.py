@@ -249,3 +249,12 @@ def test_a_generator_that_a_library_drives_does_not_take_the_place_of_the_whole_
     source = "import time, tracking\ndef frames():\n    while True:\n        time.sleep(0.002)\n"
     source += "        yield b'x' * 500_000\ntracking.save(frames(), 6)"
     assert watch(cli, INSTALLED + source)["verdict"]["label"] == "leak"
+
+
+@pytest.mark.parametrize(("drift", "label"), [(20, "plateau"), (95, "inconclusive")])
+def test_a_heap_may_settle_a_little_after_a_cache_has_filled(drift, label):
+    steps = np.arange(1500)
+    live = 90 * MIB + 24 * MIB * np.minimum(steps / 550, 1)
+    drifted = drift * MIB * np.interp(steps, [550, 800, 1000, 1250, 1500], [0, 0.15, 0.5, 0.65, 1])
+    anon = 60 * MIB + live + drifted
+    assert judge(measurement_of(live=live, anon=anon, mapped=anon)).label == label

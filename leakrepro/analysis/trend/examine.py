@@ -14,6 +14,7 @@ from leakrepro.analysis.trend.readings import (
     bytes_by_step,
     curve_of,
     read_in_mid_step,
+    rise_between,
 )
 from leakrepro.analysis.trend.resident import examine_resident
 from leakrepro.analysis.trend.shape import Shape, Trend, find_shape
@@ -46,7 +47,17 @@ def examine(measurement: Measurement, device: Device) -> list[LayerTrend]:
     is_growing = any(finding.layer == layers.LIVE and finding.shape.trend is Trend.GROWING for finding in sound)
     if device == "cpu" and not is_growing and (teeth := rising_teeth(measurement)):
         sound = [LayerTrend(layers.LIVE, teeth), *(finding for finding in sound if finding.layer != layers.LIVE)]
+    sound = [as_flat(each) if _follows_a_plateau(measurement, each, sound) else each for each in sound]
     return [_allow_for_start_up(measurement, finding) for finding in sound]
+
+
+def _follows_a_plateau(measurement: Measurement, finding: LayerTrend, findings: list[LayerTrend]) -> bool:
+    """A cache that is full still replaces its entries, and the heap takes a while to settle around that."""
+    if finding.caveat is not Caveat.MAY_SETTLE:
+        return False
+    full = [other.shape for other in findings if other.sharp and other.shape.trend is Trend.STOPPED]
+    later = [(rise_between(measurement, finding.layer, shape.end, measurement.steps), shape) for shape in full]
+    return any(size is not None and size <= th.SHARP_WEIGHT * shape.growth for size, shape in later)
 
 
 def _rose_unseen(measurement: Measurement, layer: str) -> LayerTrend | None:
