@@ -93,3 +93,13 @@ TIED = 0.8  # of the busiest line's count, for another line to be as likely
 REPEATS = 3  # times that a line must allocate; once or twice is start-up
 SMALL_ARRAY = KIB  # what a scalar array costs besides its data, so that a list of them counts as arrays
 THREAD_BYTES = 256 * KIB  # that an idle thread can take, with its stack and its objects
+
+# The breakdown of a peak.
+SAME_PEAK = 0.03  # of the rise above the imports; the probe does not look again for a smaller rise
+PEAK_PART = 0.05  # of the peak, for a request, a table or a saving to be worth naming
+PEAK_LINE = 0.01  # and for a line
+USUAL_STEPS = 3  # the first ones differ anyway, as they make the optimizer's state
+UNUSUAL = 0.5  # a step is unlike the others if they all needed less than this share of it
+MIXED_PRECISION = 0.45  # of the activations; normalizations and losses stay in float32
+UPDATE_COPIES = 4  # of the parameters, that a compiled optimizer's temporaries can take
+GPU_FRAGMENTED = 0.2  # unused memory against used; PyTorch's rounding alone leaves under a tenth

@@ -1,17 +1,20 @@
 """From what was measured to a record with its verdict and diagnosis."""
 
+import math
 from datetime import datetime, timezone
 
-import msgspec
+from msgspec.structs import asdict, replace
 
 from leakrepro import __version__
 from leakrepro.analysis.bounds import apply_bounds
 from leakrepro.analysis.diagnosis.diagnose import diagnose
 from leakrepro.analysis.diagnosis.evidence import Evidence
+from leakrepro.analysis.trend.devices import each_gpu
 from leakrepro.analysis.trend.parts import as_judged, deciding_part, process_alone
 from leakrepro.analysis.trend.verdict import GRAVITY, assess
 from leakrepro.catalog.search import closest_example
 from leakrepro.messages.diagnosis import describe_diagnosis
+from leakrepro.messages.peak import explain_peak
 from leakrepro.messages.verdict import describe_verdict
 from leakrepro.record.model import (
     FORMAT,
@@ -40,8 +43,13 @@ def judge_memories(measurement: Measurement) -> tuple[Verdict, Verdict | None, V
     host = judge(measurement)
     if measurement.settings.device != "gpu":
         return host, None, None
-    gpu = judge(measurement, "gpu")
+    apart = [replace(judge(each, "gpu"), gpu=number) for number, each in each_gpu(measurement).items()]
+    gpu = max(apart, key=_urgency) if apart else judge(measurement, "gpu")
     return max(gpu, host, key=lambda verdict: GRAVITY.index(verdict.label)), host, gpu
+
+
+def _urgency(verdict: Verdict) -> tuple[int, float]:
+    return GRAVITY.index(verdict.label), -math.inf if verdict.steps_to_limit is None else -verdict.steps_to_limit
 
 
 def explain(measurement: Measurement, verdict: Verdict) -> Diagnosis:
@@ -51,12 +59,12 @@ def explain(measurement: Measurement, verdict: Verdict) -> Diagnosis:
 
 def make_record(measurement: Measurement, workload: ScenarioRun | CommandRun, role: Role = "main") -> Record:
     verdict, host, gpu = judge_memories(as_judged(measurement, role))
-    diagnosis = explain(measurement, verdict)
+    diagnosis, peak_breakdown = explain_peak(measurement, verdict, explain(measurement, verdict))
     is_builtin = isinstance(workload, ScenarioRun) and workload.path is None  # which describes its own fixes
     if diagnosis.cause and not is_builtin:
         diagnosis.example = _example_of(diagnosis.cause, measurement)
     return Record(
-        **msgspec.structs.asdict(measurement),
+        **asdict(measurement),
         format=FORMAT,
         leakrepro=__version__,
         created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
@@ -66,6 +74,7 @@ def make_record(measurement: Measurement, workload: ScenarioRun | CommandRun, ro
         host_verdict=host,
         gpu_verdict=gpu,
         diagnosis=diagnosis,
+        peak_breakdown=peak_breakdown,
     )
 
 

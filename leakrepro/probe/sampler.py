@@ -68,6 +68,7 @@ class Sampler:
         self._recent_live: collections.deque[int] = collections.deque(maxlen=16)
         self.frameworks: list[Framework] = []
         self._most_threads = 0
+        self.on_gpu = 0  # bytes in use, when last read
         self._meters = [
             _Meter("Python's objects", _read_objects, False, self._lesser_pacer()),
             _Meter("file descriptors", read_descriptors, True, self._lesser_pacer()),
@@ -135,9 +136,15 @@ class Sampler:
             cost = time.thread_time() - began
             meter.pacer.charge(now, progress, cost)
             self.spent += cost
+        self.on_gpu = layers.get("gpu_allocated", self.on_gpu)
         counters["collected objects"] = cpython.count_collected()
         layers.update((name, size) for name, size in self.kernel.read()._asdict().items() if size)
         return layers, counters
+
+    @property
+    def reads_gpu(self) -> bool:
+        """False once a framework's allocator has proved unreadable."""
+        return sum(meter.name.endswith("GPU memory") for meter in self._meters) == len(self.frameworks)
 
     def count_compiled(self) -> int:
         return sum(map(operator.attrgetter("compiled"), self.frameworks))

@@ -17,6 +17,7 @@ from .sampler import Sampler
 
 if TYPE_CHECKING:
     from .heap.explainer import Explainer
+    from .peak.watcher import PeakWatcher
 
 # Called now and then in the probe's thread, with the lock held. Gives the seconds until it is wanted again.
 Poll = Callable[[], float]
@@ -39,6 +40,7 @@ class Session:
         self.ran_out_of_stack = False  # set where there is no room left even to call `warn`
         self._polls: list[Poll] = []
         self._explainer: Explainer | None = None
+        self._peak: PeakWatcher | None = None
 
     def start(self, *polls: Poll) -> None:
         self._polls = list(polls)
@@ -55,8 +57,10 @@ class Session:
             self._polls.append(NativeStacks(plan, os.path.dirname(self._job["channel"]), self.sampler).poll)
         else:
             from .heap.explainer import Explainer
+            from .peak.watcher import PeakWatcher
 
             self._explainer = Explainer(self.sampler, self._job["memory_limit"], lambda: self.growth)
+            self._peak = PeakWatcher(self.sampler)
 
     def _begin(self) -> None:
         self.lock, self._bell = _thread.allocate_lock(), _thread.allocate_lock()
@@ -82,6 +86,8 @@ class Session:
             cpython.show_fork_warning()
             if self._explainer:
                 self._explainer.after_fork()
+            if self._peak:
+                self._peak.after_fork()
             self.is_forked, self._has_thread = True, False
             if self.is_active:
                 self.is_active = False
@@ -106,6 +112,8 @@ class Session:
         layers, measured = self.sampler.read(progress, everything)
         if set(counts) != {"time"}:
             self.growth.note(progress, {**layers, **measured})
+            if self._peak:
+                self._peak.note_progress(progress)
         self.sampler.send_origins()
         self.channel.send(
             "step",
@@ -122,10 +130,14 @@ class Session:
         """A step has ended, which is the best time for a snapshot: its temporaries are the same as last time."""
         if self._explainer and self._explainer.note_step() and not self.lock.locked():
             self._wait_for(self._explainer.offer_hold)
+        if self._peak and self._peak.note_step() and not self.lock.locked():
+            self._wait_for(self._peak.offer_hold)
 
     def take_last_snapshot(self, pinned: Sequence[FrameType] = ()) -> None:
         """Once the work is over. `pinned` are frames that have returned, whose variables still count."""
         explainer = self._explainer
+        if self._peak and self._peak.is_active:
+            self._wait_for(self._peak.offer_last_hold)
         if explainer and explainer.is_active:
             self._wait_for(lambda: explainer.offer_last_hold(pinned))
 
@@ -147,6 +159,8 @@ class Session:
         self.is_active = False
         if self._explainer:
             self._explainer.stop()
+        if self._peak:
+            self._peak.stop()
         cpython.stop_following()
 
     def fail(self, error: Exception) -> None:
@@ -169,7 +183,8 @@ class Session:
             while self.is_active:
                 cpython.sleep_unpaused(alarm, seconds)
                 seconds = self._attend(due)
-                alarm = (self._explainer and self._explainer.awaited()) or self._bell
+                awaited = (each.awaited() for each in (self._explainer, self._peak) if each)
+                alarm = next(filter(None, awaited), self._bell)
         except Exception as error:
             self._give_up(error)
         finally:
@@ -180,6 +195,8 @@ class Session:
         """Do what is due. Gives the seconds until something more is."""
         cpython.show_fork_warning()
         if not self.lock.acquire(False):
+            if self._peak:
+                self._peak.on_busy()
             return self._explainer.on_busy() if self._explainer else 0.01
         try:
             if self.ran_out_of_stack:
@@ -191,6 +208,8 @@ class Session:
                     due[index] = poll() + time.monotonic()
             self.spent += time.thread_time() - began
             waits = [at - time.monotonic() for at in due]
+            if self._peak and self.is_active:
+                waits.append(self._peak.poll())
             if self._explainer and self.is_active:
                 waits.append(self._explainer.poll())
             return max(0.001, min(waits, default=0.0))

@@ -10,6 +10,8 @@ HEAP_FREE = "heap_free"
 MAPPED = "mapped"
 GPU_ALLOCATED = "gpu_allocated"
 GPU_RESERVED = "gpu_reserved"
+GPU_LIMIT = "gpu_limit"
+PINNED = "pinned"
 
 # Read from outside, on a timer.
 TREE = "tree"
@@ -36,6 +38,8 @@ TITLES = {
     MAPPED: "writable address space",
     GPU_ALLOCATED: "GPU memory in use (allocator)",
     GPU_RESERVED: "GPU memory reserved (allocator)",
+    GPU_LIMIT: "the most that the GPU allocator may take",
+    PINNED: "pinned host memory",
     TREE: "memory of all processes",
     TREE_RESIDENT: "resident memory of all processes, files included",
     TREE_SHARED: "shared and swapped memory",
@@ -49,3 +53,9 @@ def in_bytes(layer: str, present: Container[str]) -> tuple[str, int]:
     if layer != OBJECTS:
         return layer, 1
     return (OBJECT_BYTES, 1) if OBJECT_BYTES in present else (OBJECTS, BYTES_PER_OBJECT)
+
+
+def split_gpu(column: str) -> tuple[str, int | None]:
+    """With several GPUs, each also has columns of its own, such as `gpu_allocated:1`."""
+    layer, _, number = column.partition(":")
+    return layer, int(number) if number.isdecimal() else None

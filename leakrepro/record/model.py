@@ -10,6 +10,7 @@ from leakrepro.record import layers as layer_names
 from leakrepro.record.commit import CommitRun
 from leakrepro.record.environment import BuiltEnvironment
 from leakrepro.record.inspection import Inspection, LibraryLine, Origin
+from leakrepro.record.peak import PeakBreakdown, PeakSample
 from leakrepro.units import format_size, plural
 
 FORMAT = 1
@@ -189,6 +190,7 @@ class Measurement(Struct, kw_only=True):
     phases: list[Phase] = []
     releases: list[Release] = []
     inspection: Inspection | None = None  # with --explain
+    peak_samples: list[PeakSample] = []  # likewise
     reference: Reference | None = None
     warnings: list[str] = []
     uncaught: list[str] = []  # exceptions that ended a thread or a process, though the command went on
@@ -258,6 +260,7 @@ class Verdict(Struct, kw_only=True):
     threads: ThreadLeak | None = None
     bound_bytes: int | None = None  # the process's memory once the growth has stopped, if its end is known
     limit_bytes: int | None = None  # the memory that there is, if that bound is above it
+    gpu: int | None = None  # which of several GPUs it is about, by the framework's number
 
     @property
     def other_leak(self) -> ThreadLeak | DescriptorLeak | None:
@@ -396,7 +399,8 @@ class Record(Measurement, kw_only=True):
     commit: CommitRun | None = None  # with --commits
     verdict: Verdict  # on a GPU, the graver of the next two
     host_verdict: Verdict | None = None
-    gpu_verdict: Verdict | None = None
+    gpu_verdict: Verdict | None = None  # with several GPUs, the gravest
     process_verdicts: dict[int, Verdict] = {}
     parts: list[PartVerdict] = []  # if there were several
     diagnosis: Diagnosis
+    peak_breakdown: PeakBreakdown | None = None  # with --explain

@@ -41,7 +41,9 @@ class EndedRun(NamedTuple):
         steps = stream.steps if stream and source != "time" else 0
         samples = stream.curve.build() if stream else Curve()
         timeline = _stamped(supervisor.timeline.build(), samples, steps)
-        gpu_peaks = [reporter.gpu_peak, *timeline.readings(layers.GPU_PROCESS, highs=True)[1]]
+        # An allocator with a limit of its own may take all of it at the start, so the device shows nothing of the peak.
+        outside = [] if layers.GPU_LIMIT in samples.layers else timeline.readings(layers.GPU_PROCESS, highs=True)[1]
+        gpu_peaks = [reporter.gpu_peak, *outside]
         gpus = supervisor.gpu.gpus if supervisor.gpu else []
         variables = self.controlled.copy()
         if "GPU-" in variables.get("CUDA_VISIBLE_DEVICES", ""):  # a UUID identifies the machine

@@ -144,7 +144,8 @@ class Collector:
         return self.reporters[pid]
 
     def _take_step(self, event: events.Step, reporter: Reporter, seconds: float) -> None:
-        reporter.gpu_peak = event.layers.pop(_GPU_PEAK, reporter.gpu_peak)
+        if _GPU_PEAK in event.layers:  # the program may reset the framework's own figure
+            reporter.gpu_peak = max(reporter.gpu_peak or 0, event.layers.pop(_GPU_PEAK))
         reporter.is_worker = event.is_worker
         if event.counts.keys().isdisjoint(HOOKS):
             reporter.timed.add(0, seconds, event.layers, event.counters | {USER_FRAMES: len(event.at)})

@@ -115,5 +115,5 @@ def _ending(supervisor: Supervisor, exit_status: Exit, signals: list[int], log: 
         collector.failure = None  # a child's failure that the command survived
         return Ending("completed")
     if collector.failure:
-        return ending_of_exception(collector.failure, settings.device)
+        return ending_of_exception(collector.failure, settings.device, supervisor.kernel_killed)
     return ending_of_exit(exit_status.exit_code, log, settings.device, supervisor.kernel_killed)

@@ -13,6 +13,7 @@ import msgspec
 
 from leakrepro.record.inspection import Look, Origin, Stacks, Trace
 from leakrepro.record.model import Count, KnobValue
+from leakrepro.record.peak import PeakSample
 from leakrepro.units import MIB
 
 
@@ -132,7 +133,12 @@ class Paused(_Event, tag="paused"):
     seconds: float
 
 
-Explained = Looked | Traced | StacksTaken | Paused
+class PeakSeen(_Event, tag="peak"):
+    sample: PeakSample
+    when: float
+
+
+Explained = PeakSeen | Looked | Traced | StacksTaken | Paused
 Event = (
     Step | Versions | PhaseStart | PhaseEnd | ReferenceSize | Released | Warned | Refused | Failed | Finished
     | Script | LoopFound | Origins | CounterLimit | Totals | Stopping | WorkerFailed | Explained

@@ -18,9 +18,10 @@ class GpuMonitor:
         self._nvml = pynvml
         try:
             pynvml.nvmlInit()
-            devices = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+            devices = [self._handle(index) for index in range(pynvml.nvmlDeviceGetCount())]
             visible = environment.get("CUDA_VISIBLE_DEVICES")
-            self._handles = devices if visible is None else self._select(devices, visible)
+            chosen = devices if visible is None else self._select(devices, visible)
+            self._handles = [handle for handle in chosen if handle is not None]
             driver = _text(pynvml.nvmlSystemGetDriverVersion())
             self.gpus = [
                 Gpu(name=_text(pynvml.nvmlDeviceGetName(handle)), total_bytes=self._total(handle), driver=driver)
@@ -32,7 +33,14 @@ class GpuMonitor:
             ) from error
         if not self._handles:
             reason = f"CUDA_VISIBLE_DEVICES={visible!r} hides them all" if devices else "the driver lists none"
+            reason = "the driver refuses access to them" if chosen else reason
             raise CannotMeasureError(f"No NVIDIA GPU can be used: {reason}. Make one visible, or use --device cpu.")
+
+    def _handle(self, index: int) -> Any:
+        """None for one that this user may not read, as where a scheduler gives each job only some."""
+        with contextlib.suppress(self._nvml.NVMLError):
+            return self._nvml.nvmlDeviceGetHandleByIndex(index)
+        return None
 
     def _select(self, devices: list[Any], visible: str) -> list[Any]:
         """As CUDA does: up to the first entry that names no device."""
@@ -48,7 +56,8 @@ class GpuMonitor:
         if entry.startswith("MIG-"):
             with contextlib.suppress(self._nvml.NVMLError):
                 return [self._nvml.nvmlDeviceGetHandleByUUID(entry)]
-        return [device for device in devices if entry.startswith("GPU-") and self._uuid(device).startswith(entry)]
+        readable = (device for device in devices if device is not None)
+        return [device for device in readable if entry.startswith("GPU-") and self._uuid(device).startswith(entry)]
 
     def _uuid(self, handle: Any) -> str:
         return _text(self._nvml.nvmlDeviceGetUUID(handle))
@@ -63,15 +72,16 @@ class GpuMonitor:
         return {"CUDA_VISIBLE_DEVICES": ",".join(map(self._uuid, self._handles))}
 
     def read(self, pids: Collection[int]) -> dict[str, int]:
-        reading = {}
-        with contextlib.suppress(self._nvml.NVMLError):
-            reading[layers.GPU_DEVICE] = sum(self._nvml.nvmlDeviceGetMemoryInfo(h).used for h in self._handles)
-        with contextlib.suppress(self._nvml.NVMLError):
-            processes = [p for h in self._handles for p in self._nvml.nvmlDeviceGetComputeRunningProcesses(h)]
-            # In a container NVML gives the host's PIDs, or ours with 0 or None. All three mean unknown.
-            if used := sum(process.usedGpuMemory or 0 for process in processes if process.pid in pids):
-                reading[layers.GPU_PROCESS] = used
-        return reading
+        in_all: list[int] = []
+        own: list[int] = []
+        for handle in self._handles:
+            with contextlib.suppress(self._nvml.NVMLError):
+                in_all.append(self._nvml.nvmlDeviceGetMemoryInfo(handle).used)
+            with contextlib.suppress(self._nvml.NVMLError):
+                # In a container NVML gives the host's PIDs, or ours with 0 or None. All three mean unknown.
+                processes = self._nvml.nvmlDeviceGetComputeRunningProcesses(handle)
+                own += [each.usedGpuMemory for each in processes if each.pid in pids and each.usedGpuMemory]
+        return {layer: sum(sizes) for layer, sizes in ((layers.GPU_DEVICE, in_all), (layers.GPU_PROCESS, own)) if sizes}
 
 
 def _text(value: str | bytes) -> str:

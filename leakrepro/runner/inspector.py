@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from leakrepro.record.inspection import Holder, Inspection, Look, Site, Stacks, Trace
 from leakrepro.record.model import Curve, Measurement
+from leakrepro.record.peak import ArrayGroup, PeakSample
 from leakrepro.runner import events
 from leakrepro.runner.mentions import Source
 
@@ -22,6 +23,7 @@ class Inspector:
         self._started = started
         self._found: dict[int, deque[Finding]] = {}
         self._pauses: defaultdict[int, list[tuple[float, float]]] = defaultdict(list)
+        self._peaks: dict[int, dict[tuple[str, str], PeakSample]] = {}  # the latest of each kind
         self._source = sources
 
     def take(self, event: events.Explained) -> None:
@@ -38,6 +40,18 @@ class Inspector:
                 for gain in trace.lines:
                     self._source(gain.at.file)
                 self._keep(event.pid, trace)
+            case events.PeakSeen(sample=sample):
+                sample.seconds = event.when - self._started
+                if event.pid not in self._peaks and len(self._peaks) >= MAX_PROCESSES:
+                    del self._peaks[
+                        min(self._peaks, key=lambda pid: max(each.in_use for each in self._peaks[pid].values()))
+                    ]
+                latest = self._peaks.setdefault(event.pid, {})
+                if before := latest.get((sample.device, sample.method)):
+                    sample.earlier = [*before.earlier[-MAX_KEPT:], (before.seconds, before.in_use, before.phase)]
+                latest[sample.device, sample.method] = sample
+                for site in _peak_sites(sample):
+                    self._source(site.file)
             case events.StacksTaken():
                 self._keep(event.pid, event.stacks)
 
@@ -73,6 +87,28 @@ class Inspector:
         sites = [Site(file=file, line=line) for file in files for line in self._source(file).writes(name, adding)]
         return sites[:MAX_MENTIONS]
 
+    def _completed(self, sample: PeakSample, clock: Callable[[float], float]) -> PeakSample:
+        """With what only the source can tell."""
+        earlier = [(clock(seconds), size, phase) for seconds, size, phase in sample.earlier]
+        groups = [replace(group, made_at=self._maker(group)) for group in sample.groups]
+        sample = replace(sample, seconds=clock(sample.seconds), earlier=earlier, groups=groups, code={})
+        for site in _peak_sites(sample):
+            sample.code.setdefault(site.file, {})[site.line] = self._source(site.file).text(site.line)
+        donates = any("donate" in line for file in sample.code for line in self._source(file).lines)
+        return replace(sample, traits=sample.traits | {"donates": int(donates)})
+
+    def _maker(self, group: ArrayGroup) -> Site | None:
+        """The one line that fills the attribute, or else the first that fills or assigns the variable."""
+        source, (variable, *attributes) = self._source(group.file), group.name.split(".")
+        for name in attributes[-1:]:
+            if len(lines := source.writes(name, adding=True) or source.writes(name, adding=False)) == 1:
+                return Site(file=group.file, line=lines[0])
+        for adding in (True, False) if group.part == "arrays" else (False,):
+            for line in source.writes(variable, adding):
+                if (source.function_at(line) or "") == group.function:
+                    return Site(file=group.file, line=line)
+        return None
+
     def added_to(self, measurement: Measurement) -> Measurement:
         import numpy as np  # late, so that a watched command can start first
 
@@ -98,9 +134,13 @@ class Inspector:
                 inspection.looks.append(replace(finding, since=since, seconds=clock(finding.seconds)))
         for site in _sites(inspection):
             inspection.code.setdefault(site.file, {})[site.line] = self._source(site.file).text(site.line)
+        peaks = self._peaks.get(measurement.pid or 0) or max(
+            self._peaks.values(), key=lambda found: max(each.in_use for each in found.values()), default={}
+        )
         return replace(
             measurement,
             inspection=inspection,
+            peak_samples=[self._completed(each, clock) for each in peaks.values()],
             origins={
                 counter: [replace(each, seconds=clock(each.seconds)) for each in origins]
                 for counter, origins in measurement.origins.items()
@@ -110,6 +150,11 @@ class Inspector:
             timeline=unpaused(measurement.timeline),
             processes=[replace(process, timeline=unpaused(process.timeline)) for process in measurement.processes],
         )
+
+
+def _peak_sites(sample: PeakSample) -> Iterator[Site]:
+    places = (sample.at, *(each.at for each in sample.allocations), *(each.made_at for each in sample.groups))
+    return filter(None, places)
 
 
 def _sites(inspection: Inspection) -> Iterator[Site]:

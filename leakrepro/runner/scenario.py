@@ -88,7 +88,7 @@ def _ending(supervisor: Supervisor, stopped: Ending | None, exit_status: Exit, l
     if stopped:
         return stopped
     if collector.failure:
-        return ending_of_exception(collector.failure, settings.device)
+        return ending_of_exception(collector.failure, settings.device, supervisor.kernel_killed)
     return ending_of_exit(exit_status.exit_code, log, settings.device, supervisor.kernel_killed)
 
 

@@ -83,7 +83,8 @@ def facts(record: Record) -> list[tuple[str, str]]:
 def verdicts(record: Record) -> list[tuple[str, Verdict]]:
     """Each with the name of its memory, where there are two."""
     if record.gpu_verdict and record.host_verdict:
-        return [("GPU", record.gpu_verdict), ("Host", record.host_verdict)]
+        number = record.gpu_verdict.gpu
+        return [("GPU" if number is None else f"GPU {number}", record.gpu_verdict), ("Host", record.host_verdict)]
     return [("", record.verdict)]
 
 
@@ -118,6 +119,8 @@ def _deciding_part(record: Record) -> str:
     part = next((part for part in record.parts if part.decides), None)
     if part is None or (part.role == "main" and all(each.role in ("main", "worker") for each in record.parts)):
         return ""
+    if record.verdict.label == "oversized" and any(each.role == "later" for each in record.parts):
+        return ""  # it ran out after that part
     name, leaking = _name_part(part), [each for each in record.parts if each.verdict.label == "leak"]
     peers = sum(each.role == "worker" for each in leaking) - 1 if part.role == "worker" else 0
     return f"{name[0].upper()}{name[1:]}." + (f" The rate is its own, and {peers} more leak too." if peers > 0 else "")
@@ -293,6 +296,8 @@ def _peak(record: Record) -> str:
     parts = [f"{format_size(record.peak_bytes)} resident"] if record.peak_bytes else []
     if record.gpu_peak_bytes:
         parts.append(f"{format_size(record.gpu_peak_bytes)} on the GPU")
+    if pinned := max(record.samples.readings(layers.PINNED, highs=True)[1], default=0):
+        parts.append(f"{format_size(pinned)} of the host's memory is pinned")
     if record.reference:
         parts.append(f"the {record.reference.name} is {format_size(record.reference.bytes)}")
     return "; ".join(parts)

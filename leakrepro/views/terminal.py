@@ -6,13 +6,16 @@ from rich.console import Console
 from rich.text import Text
 
 from leakrepro.record.model import Record
-from leakrepro.views import summary
+from leakrepro.record.peak import PARTS
+from leakrepro.units import format_size
+from leakrepro.views import peak, summary
 from leakrepro.views.chart import Line, draw_chart
 from leakrepro.views.console import LABEL_STYLES, columns, emit, emit_verbatim, facts, has_unicode, literal
 from leakrepro.views.curves import panels
 from leakrepro.views.digest import Digest, Figure
 
 _LINE_STYLES = ("cyan", "red", "green", "magenta", "yellow", "blue")
+_PART_MARKS = dict(zip(PARTS, "PGOA#y.", strict=True))
 
 
 def show_record(console: Console, record: Record) -> None:
@@ -34,6 +37,23 @@ def show_record(console: Console, record: Record) -> None:
         label = literal(f"{memory} {verdict.label.upper()}:".strip(), f"bold {LABEL_STYLES[verdict.label]}")
         emit(console, Text.assemble(label, " ", literal(verdict.reason)))
     emit(console, "", facts(summary.facts(record)))
+    if found := record.peak_breakdown:
+        emit(console, "", literal(peak.heading(found), "bold"), _draw_bar(peak.segments(found), console.width))
+        if rows := peak.facts(record):
+            emit(console, "", facts(rows))
+
+
+def _draw_bar(segments: list[peak.Segment], width: int) -> Text:
+    """With its legend. Each part has a character of its own, which needs no colour."""
+    bar, legend, drawn, reached = Text(), Text(), 0, 0.0
+    for each in segments:
+        mark, reached = _PART_MARKS[each.part], reached + each.share
+        bar.append(mark * (round(reached * width) - drawn), each.colour)
+        drawn = round(reached * width)
+        legend.append(f"\n{mark * 2}", each.colour).append(
+            f" {format_size(each.bytes):>9} {each.share:4.0%}  {each.name}"
+        )
+    return bar + legend
 
 
 def show_digest(console: Console, digest: Digest) -> None:

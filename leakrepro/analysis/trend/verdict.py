@@ -220,6 +220,8 @@ def _judge_short_run(found: Assessment) -> None:
 def _limit_of(measurement: Measurement, device: Device) -> int | None:
     if device == "cpu":
         return measurement.settings.memory_limit_bytes
+    if allocator_limit := measurement.samples.readings(layers.GPU_LIMIT)[1]:
+        return int(allocator_limit[-1])
     gpus = measurement.machine.gpus
     return gpus[0].total_bytes if len(gpus) == 1 else None  # one device fills first, and which is unknown
 
@@ -227,6 +229,8 @@ def _limit_of(measurement: Measurement, device: Device) -> int | None:
 def _held_at_the_end(measurement: Measurement, device: Device) -> float | None:
     """At its highest, since that is where a limit is met."""
     on_gpu = [layers.GPU_DEVICE, layers.GPU_PROCESS, layers.GPU_RESERVED, layers.GPU_ALLOCATED]
+    if layers.GPU_LIMIT in measurement.samples.layers:  # the others show what it took in advance
+        on_gpu = [layers.GPU_ALLOCATED]
     held = on_gpu if device == "gpu" else [layers.TREE, layers.ANON]
     highs = [bytes_by_step(measurement, layer, highs=True)[1] for layer in held]
     return max((max(each[-max(1, int(len(each) * th.TAIL_SHARES[-1])) :]) for each in highs if each), default=None)

@@ -16,6 +16,9 @@ from .torch import Torch
 FRAMEWORKS: dict[str, type[Framework]] = {"jax": Jax, "tensorflow": TensorFlow, "torch": Torch}  # by module
 _MODEL_CODE = [*keras.MODEL_CODE, *(part for each in FRAMEWORKS.values() for part in each.model_code)]
 COMPILER_CODE = [*keras.COMPILER_CODE, *(part for each in FRAMEWORKS.values() for part in each.compiler_code)]
+PHASE_CODE = [*keras.PHASE_CODE, *(entry for each in FRAMEWORKS.values() for entry in each.phase_code)]
+ROLES = {**keras.ROLES, **{kind: role for each in FRAMEWORKS.values() for kind, role in each.roles.items()}}
+WITHOUT_ARRAYS = ("logging", "typing", *(name for each in FRAMEWORKS.values() for name in each.without_arrays))
 
 
 @functools.lru_cache(maxsize=4096)

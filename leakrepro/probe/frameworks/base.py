@@ -32,6 +32,9 @@ class Framework:
     array_type = ("", "")  # its package and its name
     model_code: tuple[str, ...] = ()  # parts of the paths whose code shows that a loop runs a model
     compiler_code: tuple[str, ...] = ()  # and of those whose code calls the user's functions to trace them
+    phase_code: tuple[tuple[str, str, str], ...] = ()  # part of a path, a function or "" for any, and what it does
+    roles: Mapping[tuple[str, str], str] = {}  # what the arrays in a class are, by its package and its name or ""
+    without_arrays: tuple[str, ...] = ()  # modules whose many objects need not be searched for arrays
     step_hooks: Mapping[str, StepHook] = {}  # by module
     clears_everything = True  # whether clear_caches() frees all that compiling kept
     clears_harmlessly = True  # whether the program works as before afterwards
@@ -72,9 +75,22 @@ class Framework:
         """Asked after the first step. Most frameworks take a GPU if they can."""
         return self.has_gpu()
 
-    def gpu_layers(self) -> dict[str, int]:
-        """`gpu_allocated`, `gpu_peak` and perhaps `gpu_reserved`; empty until a GPU is in use."""
+    def gpu_readings(self) -> list[dict[str, int]]:
+        """For each device, `gpu_allocated` and `gpu_peak`, and perhaps `gpu_reserved` and `gpu_limit`.
+
+        Empty until a GPU is in use.
+        """
         raise NotImplementedError
+
+    def gpu_layers(self) -> dict[str, int]:
+        """Their sums. With several devices, each that is in use has its own too."""
+        readings = self.gpu_readings()
+        layers: collections.Counter[str] = collections.Counter()
+        for number, reading in enumerate(readings):
+            layers.update(reading)
+            if len(readings) > 1 and (reading.get("gpu_peak") or reading.get("gpu_reserved")):
+                layers.update({f"{layer}:{number}": size for layer, size in reading.items() if layer != "gpu_peak"})
+        return dict(layers)
 
     def has_caches(self) -> bool:
         raise NotImplementedError

@@ -1,6 +1,9 @@
 from __future__ import annotations
 
+import functools
+import operator
 import sys
+import types
 from typing import Any
 
 from .base import Buffer, Framework
@@ -9,6 +12,21 @@ _COUNTED_EVENTS = {
     "/jax/core/compile/backend_compile_duration": "compilations",
     "/jax/core/compile/jaxpr_trace_duration": "traces",
 }
+_GPU_STATISTICS = {
+    "gpu_allocated": "bytes_in_use",
+    "gpu_peak": "peak_bytes_in_use",
+    "gpu_reserved": "pool_bytes",
+    "gpu_limit": "bytes_limit",
+}
+
+
+def _size_of(array: Any) -> int:
+    """On this process's devices. One that is replicated has a copy on each."""
+    sharding = getattr(array, "sharding", None)
+    if sharding is None or len(sharding.device_set) == 1:
+        return int(array.nbytes)
+    shard = functools.reduce(operator.mul, sharding.shard_shape(array.shape), array.dtype.itemsize)
+    return int(shard * len(sharding.addressable_devices))
 
 
 class Jax(Framework):
@@ -16,6 +34,22 @@ class Jax(Framework):
     array_type = ("jaxlib", "ArrayImpl")
     model_code = ("jax/_src/", "flax/")
     compiler_code = ("/jax/", "/flax/")
+    phase_code = (
+        ("/jax/_src/compiler.py", "", "compiling"),
+        ("/jax/_src/interpreters/mlir.py", "", "compiling"),
+        ("/jax/_src/interpreters/partial_eval.py", "trace_to_jaxpr", "compiling"),
+        ("/jax/_src/interpreters/partial_eval.py", "trace_to_jaxpr_dynamic", "compiling"),
+    )
+    roles = types.MappingProxyType(
+        {
+            ("optax", ""): "optimizer",
+            ("flax", "Optimizer"): "optimizer",
+            ("jax", "OptimizerState"): "optimizer",
+            ("flax", "Param"): "parameters",
+            ("equinox", "Module"): "parameters",
+        }
+    )
+    without_arrays = ("jax.", "jaxlib.")
 
     def __init__(self, module: Any) -> None:
         super().__init__(module)
@@ -49,7 +83,7 @@ class Jax(Framework):
                 if wait:
                     array.block_until_ready()  # or the reading would catch a computation's scratch space
                 count += 1
-                size += array.nbytes
+                size += _size_of(array)
         return {"live arrays": count, "live array bytes": size}
 
     def has_gpu(self) -> bool:
@@ -58,11 +92,10 @@ class Jax(Framework):
         except (RuntimeError, AssertionError):  # the second when JAX_PLATFORMS names no working backend
             return False
 
-    def gpu_layers(self) -> dict[str, int]:
+    def gpu_readings(self) -> list[dict[str, int]]:
         devices = self.module.local_devices() if self._started() else []
-        stats = [s for s in (device.memory_stats() for device in devices if device.platform != "cpu") if s]
-        keys = {"gpu_allocated": "bytes_in_use", "gpu_peak": "peak_bytes_in_use", "gpu_reserved": "pool_bytes"}
-        return {layer: sum(s[key] for s in stats) for layer, key in keys.items() if stats and key in stats[0]}
+        stats = filter(None, (device.memory_stats() for device in devices if device.platform != "cpu"))
+        return [{layer: each[key] for layer, key in _GPU_STATISTICS.items() if key in each} for each in stats]
 
     def has_caches(self) -> bool:
         return self._started() and hasattr(self.module, "clear_caches")  # since 0.4.9
@@ -72,6 +105,6 @@ class Jax(Framework):
 
     @staticmethod
     def buffer_of(array: Any) -> Buffer:
-        size = 0 if array.is_deleted() else array.nbytes
+        size = 0 if array.is_deleted() else _size_of(array)
         on_gpu = bool(size) and any(device.platform != "cpu" for device in array.sharding.device_set)
         return Buffer(0, size, size, 1, on_gpu)

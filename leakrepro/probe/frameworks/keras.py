@@ -9,6 +9,13 @@ from .base import StepHook, Tick
 
 MODEL_CODE = ("keras/",)
 COMPILER_CODE = ("/keras/",)
+PHASE_CODE = (("/keras/src/optimizers/", "", "optimizer"), ("/keras/src/layers/layer.py", "__call__", "forward"))
+ROLES = {
+    ("keras", "Variable"): "parameters",
+    ("keras", "KerasVariable"): "parameters",
+    **dict.fromkeys([("keras", "BaseOptimizer"), ("keras", "_BaseOptimizer"), ("keras", "OptimizerV2")], "optimizer"),
+    **dict.fromkeys([("tf_keras", "_BaseOptimizer"), ("tensorflow", "OptimizerV2")], "optimizer"),
+}
 _CALLBACK_MODULES = (
     "keras.src.callbacks.callback_list",
     "keras.src.callbacks",

@@ -4,7 +4,20 @@ import functools
 import sys
 from typing import Any
 
+from ..objects import attributes_of
 from .base import Buffer, Framework
+
+VARIABLE = ("tensorflow", "BaseResourceVariable")  # its package and its class
+
+
+def buffer_of_variable(variable: Any) -> Buffer | None:
+    """Without reading it, which would run an operation. None unless its shape is known."""
+    attributes = attributes_of(variable)
+    try:
+        size, handle = attributes["_shape"].num_elements() * attributes["_dtype"].size, attributes["_handle"]
+        return Buffer(id(handle), size, size, 1, "GPU" in handle.device)
+    except (KeyError, TypeError, AttributeError):
+        return None
 
 
 class TensorFlow(Framework):
@@ -12,13 +25,22 @@ class TensorFlow(Framework):
     array_type = ("tensorflow", "EagerTensor")
     model_code = ("tensorflow/python/eager/",)
     compiler_code = ("/tensorflow/",)
+    phase_code = (
+        ("/tensorflow/python/framework/func_graph.py", "func_graph_from_py_func", "compiling"),
+        ("/tensorflow/python/eager/imperative_grad.py", "", "backward"),
+    )
+    without_arrays = (
+        "tensorflow.python.eager.",
+        "tensorflow.python.framework.func_graph",
+        "tensorflow.python.framework.ops",
+    )
     clears_harmlessly = False  # it resets the default graph and Keras's settings
 
     def __init__(self, module: Any) -> None:
         super().__init__(module)
         self._counts: dict[str, float] = {}
         self._tracing = False
-        self._gpus: list[str] | None = None
+        self._gpus: dict[str, int] | None = None
         func_graph = self._internal("framework.func_graph")
         if hasattr(func_graph, "func_graph_from_py_func"):
             self._count_traces(func_graph)
@@ -61,16 +83,28 @@ class TensorFlow(Framework):
         context = getattr(self._internal("eager.context"), "_context", None)
         return getattr(context, "_context_handle", None) is not None
 
-    def gpu_layers(self) -> dict[str, int]:
-        if self._gpus == [] or not self._started():
-            return {}
+    def gpu_readings(self) -> list[dict[str, int]]:
         config = self.module.config.experimental
-        if self._gpus is None:
-            readable = hasattr(config, "get_memory_info")  # since 2.5
-            self._gpus = [device.name for device in config.list_logical_devices("GPU")] if readable else []
-        infos = [config.get_memory_info(name) for name in self._gpus]
-        keys = {"gpu_allocated": "current", "gpu_peak": "peak"}
-        return {layer: sum(info[key] for info in infos) for layer, key in keys.items() if infos}
+        if self._gpus is None and self._started():
+            is_readable = hasattr(config, "get_memory_info") and config.list_logical_devices("GPU")  # since 2.5
+            self._gpus = self.allocator_limits("GPU") if is_readable else {}
+        infos = [(config.get_memory_info(name), limit) for name, limit in (self._gpus or {}).items()]
+        return [
+            {"gpu_allocated": info["current"], "gpu_peak": info["peak"], "gpu_limit": limit} for info, limit in infos
+        ]
+
+    def allocator_limits(self, kind: str) -> dict[str, int]:
+        """By device. The public way to list them would create them a second time."""
+        eager, session = self._internal("pywrap_tfe"), self._internal("client._pywrap_tf_session")
+        devices = eager.TFE_ContextListDevices(self._internal("eager.context")._context._context_handle)
+        try:
+            return {
+                eager.TF_DeviceListName(devices, index): session.TF_DeviceListMemoryBytes(devices, index)
+                for index in range(eager.TF_DeviceListCount(devices))
+                if eager.TF_DeviceListType(devices, index) == kind
+            }
+        finally:
+            eager.TF_DeleteDeviceList(devices)
 
     def has_caches(self) -> bool:
         return True

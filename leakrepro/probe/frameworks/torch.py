@@ -9,7 +9,7 @@ from typing import Any, Callable, ContextManager, Iterator
 
 from ..files import is_probe_file
 from ..imports import when_imported
-from ..objects import attributes_of, is_a
+from ..objects import attributes_of, is_a, name_of
 from .base import Buffer, Framework, Tick
 
 # After this many passes in which only other optimizers step, the one that was being counted is taken to have retired.
@@ -66,6 +66,18 @@ class Torch(Framework):
     name = "PyTorch"
     array_type = ("torch", "Tensor")
     model_code = ("torch/nn/", "torch/autograd/")
+    phase_code = (
+        ("/torch/_dynamo/convert_frame.py", "", "compiling"),
+        ("/torch/_inductor/compile_fx.py", "", "compiling"),
+        ("/torch/autograd/__init__.py", "backward", "backward"),
+        ("/torch/autograd/__init__.py", "grad", "backward"),
+        ("/torch/optim/", "", "optimizer"),
+        ("/torch/nn/modules/module.py", "_call_impl", "forward"),
+        ("/torch/utils/data/", "", "loading"),
+        ("/torch/serialization.py", "load", "loading"),
+    )
+    roles = types.MappingProxyType({("torch", "Optimizer"): "optimizer"})
+    without_arrays = ("torch.fx.", "torch._inductor.", "torch._guards")
     step_hooks = types.MappingProxyType(
         {"torch.optim.optimizer": _hook_optimizers, "torch.utils.data.dataloader": _hook_data_loaders}
     )
@@ -91,16 +103,23 @@ class Torch(Framework):
         cuda = self.module.cuda
         return bool(cuda.is_initialized() if hasattr(cuda, "is_initialized") else cuda._initialized)
 
-    def gpu_layers(self) -> dict[str, int]:
-        if not self.uses_gpu():
-            return {}
-        stats = [self.module.cuda.memory_stats(device) for device in range(self.module.cuda.device_count())]
+    def gpu_readings(self) -> list[dict[str, int]]:
+        cuda = self.module.cuda
+        stats = [cuda.memory_stats(device) for device in range(cuda.device_count())] if self.uses_gpu() else []
         keys = {
             "gpu_allocated": "allocated_bytes.all.current",
             "gpu_peak": "allocated_bytes.all.peak",
             "gpu_reserved": "reserved_bytes.all.current",
         }
-        return {layer: sum(s.get(key, 0) for s in stats) for layer, key in keys.items()}
+        return [{layer: each.get(key, 0) for layer, key in keys.items()} for each in stats]
+
+    def gpu_layers(self) -> dict[str, int]:
+        layers = super().gpu_layers()
+        if layers and hasattr(self.module._C, "_cuda_hostMemoryStats"):  # since 2.7
+            stats = self.module.cuda.host_memory_stats()
+            # With the blocks that it has cached, which earlier releases call reserved.
+            layers["pinned"] = max(stats.get("allocated_bytes.current", 0), stats.get("reserved_bytes.current", 0))
+        return layers
 
     def has_caches(self) -> bool:
         return bool(self.counters()) or self.uses_gpu()
@@ -113,7 +132,7 @@ class Torch(Framework):
 
     @staticmethod
     def buffer_of(array: Any) -> Buffer:
-        torch = sys.modules["torch"]
+        torch, array = sys.modules["torch"], local_shard(array)
         storage = field_of(array, "untyped_storage" if hasattr(torch.Tensor, "untyped_storage") else "storage")()
         shown = field_of(array, "numel")() * field_of(array, "element_size")()
         size = storage.nbytes() if hasattr(storage, "nbytes") else storage.size() * storage.element_size()
@@ -126,6 +145,12 @@ class Torch(Framework):
         data = torch._C._data_address(array) if is_own else 0
         size = 0 if device == "meta" else size
         return Buffer(storage._cdata, size, shown, max(1, sharers), device != "cpu", in_file, data)
+
+
+def local_shard(tensor: Any) -> Any:
+    """A DTensor has the shape of the whole, but only this process's part of the data."""
+    is_spread = name_of(type(tensor)) == "DTensor"
+    return object.__getattribute__(tensor, "_local_tensor") if is_spread else tensor
 
 
 def undisturbed() -> ContextManager[Any]:

@@ -44,6 +44,7 @@ class Explainer:
         self._last: Sequence[FrameType] | None = None  # the pinned frames, once the last snapshot is asked for
         self._has_threads = False  # others that run the user's code
         self._haste = 1
+        self._due = 0.0
         self._gauge = Gauge(self._sampler)
         self._schedule = Schedule(self._limit)
         self.snapshots = Snapshots(self._sampler, self._gauge, self._schedule, is_forked)
@@ -91,7 +92,7 @@ class Explainer:
         return cpython.Hold(LONGEST_HOLD_BESIDE_THREADS if self._has_threads else 2 * LONGEST_SNAPSHOT_SECONDS)
 
     def _is_due(self) -> bool:
-        if self._schedule.is_urgent(self._gauge.resident):
+        if self._schedule.is_urgent(self._gauge):
             return True
         return (
             self._schedule.is_due()
@@ -114,6 +115,9 @@ class Explainer:
 
     def poll(self) -> float:
         """Gives the seconds until it is wanted again."""
+        is_awaited = self._hold is not None and (self._hold.is_waiting or self._hold.has_left)
+        if not is_awaited and time.monotonic() < self._due:  # the thread woke for other work
+            return self._due - time.monotonic()
         try:
             if self.is_active:
                 self._poll()
@@ -121,6 +125,7 @@ class Explainer:
             reason = "there are too many objects to go through" if isinstance(error, TooLarge) else repr(error)
             self.stop()
             self._sampler.warn(f"--explain stopped taking snapshots: {reason}.")
+        self._due = time.monotonic() + POLL_SECONDS
         return POLL_SECONDS if self.is_active else 1.0
 
     def _poll(self) -> None:
@@ -164,10 +169,11 @@ class Explainer:
         then = []
         try:
             if self._last is not None or not files.is_importing(cpython.stack_of(hold.thread)):
-                self._following.end(hold.thread if self._last is None else None)
-                wanted = hold.context.run(self._snapshot, hold.thread, True)  # where its context variables are set
+                as_held = hold.context.run  # where its context variables are set
+                as_held(self._following.end, hold.thread if self._last is None else None)
+                wanted = as_held(self._snapshot, hold.thread, True)
                 can_follow = wanted and self.is_active and hold.is_waiting and not hold.is_traced_by_another
-                if can_follow and self._following.begin(hold.thread, True, self._growth(), self._haste):
+                if can_follow and as_held(self._following.begin, hold.thread, True, self._growth(), self._haste):
                     then.append(cpython.start_following)
         finally:
             self.is_active = self.is_active and self._last is None
@@ -206,5 +212,5 @@ class Explainer:
         finally:
             cpython.pause_collector()
             self._gauge.read()
-            self._schedule.note_snapshot(self._gauge.resident)
+            self._schedule.note_snapshot(self._gauge)
             self._channel.send("paused", seconds=time.monotonic() - began)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 
-from .. import cpython
+from .. import cpython, listeners
 from ..closing import GrowthCheck
 from ..sampler import Sampler
 from . import roots
@@ -40,7 +40,6 @@ class Following:
 
     def stop(self) -> None:
         """From any thread."""
-        cpython.set_listener(cpython.LineListener())
         tracer, self._tracer = self._tracer, None
         if tracer:
             tracer.end()
@@ -78,6 +77,7 @@ class Following:
             return False
         if not (cpython.can_read_other_threads() and cpython.can_be_followed(cpython.stack_of(thread))):
             return False
+        self.stop()
         self._traced |= untraced
         self._is_free = not self._budget.has_room(haste)
         holders = [
@@ -97,7 +97,7 @@ class Following:
         if is_held and not has_others:
             with contextlib.suppress(RuntimeError):
                 self._tracer.start_in_line(cpython.stack_of(thread))
-        cpython.set_listener(self._tracer)
+        listeners.add(self._tracer)
         self._in_all_threads = has_others and cpython.follow_other_threads(2 * STACK_ROOM)
         if not (is_held or self._in_all_threads):
             self.stop()

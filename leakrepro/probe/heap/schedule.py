@@ -62,9 +62,11 @@ class Gauge:
         self._budget = Budget(0.005, 0.1)
         self._floors = self._last_floors = _NO_FLOORS
         self.resident = 0
+        self.on_gpu = 0
 
     def read(self) -> None:
         self.resident, mapped = self._sampler.kernel.read()
+        self.on_gpu = self._sampler.on_gpu
         if self._malloc.problem:
             levels = (self.resident,) * len(_NO_FLOORS)
         elif self._budget.has_room() or math.inf in self._floors:
@@ -78,7 +80,7 @@ class Gauge:
             levels = (in_use, in_use, in_use) if free is None else (in_use, mapped - free, self.resident - free)
         else:
             return
-        self._floors = tuple(map(min, self._floors, levels))
+        self._floors = tuple(min(floor, level + self.on_gpu) for floor, level in zip(self._floors, levels))
 
     def native(self) -> dict[str, int]:
         mapped = self._sampler.kernel.read().mapped
@@ -133,6 +135,7 @@ class Schedule:
         self._taken = self._began = time.monotonic()
         self.has_gone_further = False  # down the script, since the last snapshot
         self._resident: int | None = None
+        self._on_gpu = 0
         self._steps = self._steps_at_last = 0
         self._stepped = 0.0
         self._modules = len(sys.modules)
@@ -194,20 +197,25 @@ class Schedule:
         by_steps = self._steps >= 2 * self._steps_at_last + 2
         return by_steps or time.monotonic() - self._taken >= self._gap
 
-    def is_urgent(self, resident: int) -> bool:
-        if self.limit is None or self._resident is None:
+    def is_urgent(self, gauge: Gauge) -> bool:
+        if self._resident is None:
             return False
-        return resident - self._resident > max(URGENT_BYTES, URGENT_SHARE * (self.limit - self._resident))
+        # How much of a GPU is free is not known here, so its growth is taken against what is in use.
+        if gauge.on_gpu - self._on_gpu > max(URGENT_BYTES, URGENT_SHARE * self._on_gpu):
+            return True
+        room = math.inf if self.limit is None else self.limit - self._resident
+        return gauge.resident - self._resident > max(URGENT_BYTES, URGENT_SHARE * room)
 
     def has_climbed(self, resident: int) -> bool:
         """Since the last snapshot. It stands in for a trend where no steps are known."""
         return self.age >= LOADING_SECONDS and self._resident is not None and resident - self._resident > URGENT_BYTES
 
-    def note_snapshot(self, resident: int) -> None:
+    def note_snapshot(self, gauge: Gauge) -> None:
         now = time.monotonic()
         if self.has_moved_on:
             self._gap = FIRST_GAP_SECONDS
         elif now - self._taken >= self._gap:
             self._gap = min(LONGEST_GAP_SECONDS, self._gap * SPREAD)
         self._sightings, self._stacks, self.has_gone_further = {}, 0, False
-        self._taken, self._resident, self._steps_at_last, self._modules = now, resident, self._steps, len(sys.modules)
+        self._taken, self._steps_at_last, self._modules = now, self._steps, len(sys.modules)
+        self._resident, self._on_gpu = gauge.resident, gauge.on_gpu

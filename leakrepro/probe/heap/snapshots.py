@@ -59,7 +59,7 @@ class Snapshots:
 
     def take(self, occasion: Occasion) -> bool:
         """Whether it is compiling, or has growth that no variable explains."""
-        urgent, gained = self._schedule.is_urgent(self._gauge.resident), self._gauge.close_interval()
+        urgent, gained = self._schedule.is_urgent(self._gauge), self._gauge.close_interval()
         census, found = self._walk_script(occasion)
         growers = self._report("script", found, census, occasion, {"extensions": census.extensions})
         before, self._counters = self._counters, self.compile_counts()

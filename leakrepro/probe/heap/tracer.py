@@ -9,7 +9,7 @@ import time
 import types
 from typing import Any, Callable, Sequence
 
-from .. import cpython, files
+from .. import cpython, files, listeners
 from ..failure import is_the_programs
 from ..files import Line
 from ..frameworks import COMPILER_CODE, torch
@@ -57,10 +57,9 @@ class Tracer(cpython.LineListener):
         """From any thread. A traced one stops at its next line."""
         if self.ended is None:
             self.ended = time.monotonic()
-            cpython.set_listener(cpython.LineListener())
         for holder in self._holders:
             holder.frame = None
-        return cpython.stop_following()
+        return listeners.remove(self)
 
     @property
     def cost(self) -> float:

@@ -1,0 +1,172 @@
+"""From the highest moments that the probe saw to parts that add up to the run's peak."""
+
+import bisect
+from collections import Counter, defaultdict
+
+from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.peak.failure import read_failure
+from leakrepro.analysis.peak.remedies import find_remedies
+from leakrepro.record import layers
+from leakrepro.record.inspection import Site
+from leakrepro.record.model import Measurement, Verdict
+from leakrepro.record.peak import PARTS, PeakBreakdown, PeakLine, PeakSample, StepPart
+
+MOST_LINES = 10
+_IN_A_STEP = (None, "forward", "backward", "optimizer", "evaluation")
+
+
+def break_down(measurement: Measurement, verdict: Verdict) -> PeakBreakdown | None:
+    """Of the memory that ran out, or else of the GPU if one was used. None if that memory was never read."""
+    devices = {each.device for each in measurement.peak_samples}
+    device = measurement.exhausted or ("gpu" if "gpu" in devices else "cpu")
+    samples = {each.method: each for each in measurement.peak_samples if each.device == device}
+    if "polled" not in samples:
+        return None
+    polled, has_died = samples["polled"], measurement.exhausted == device
+    sample = samples["followed"] if _is_better(samples.get("followed"), polled, measurement) else polled
+    parts, other = _parts(measurement, sample, polled, has_died)
+    if verdict.leaks_memory and measurement.step_source == "time":
+        # With no steps, nothing tells what is kept for good from a temporary.
+        kept = min(parts["activations"], verdict.growth_bytes or 0)
+        parts["activations"], parts["other"] = parts["activations"] - kept, parts["other"] + kept
+        other["libraries"] = other.get("libraries", 0) + kept
+    step, began = _step_at(measurement, sample)
+    found = PeakBreakdown(
+        bytes=sum(parts.values()),
+        device=device,
+        step=step,
+        phase=_phase(measurement, sample),
+        at=sample.at,
+        parts=parts,
+        other={name: size for name, size in other.items() if size > 0},
+        lines=_lines(sample, parts["activations"]),
+    )
+    if has_died:
+        last_rise = polled.last_rise if polled.last_rise >= th.PEAK_PART * polled.in_use else None
+        found.asked_bytes = read_failure(measurement.traceback).asked if measurement.traceback else last_rise
+    usual = max((size for seconds, size, _ in polled.earlier if seconds < began), default=0)
+    imports = sample.details.get("imports", 0)
+    if (step or 0) > th.USUAL_STEPS and usual and usual - imports < th.UNUSUAL * (sample.in_use - imports):
+        found.usual_bytes = usual
+    _add_table(found, sample)
+    if not verdict.leaks_memory:
+        found.remedies = find_remedies(found, sample, polled, measurement)
+    return found
+
+
+def _is_better(followed: PeakSample | None, polled: PeakSample, measurement: Measurement) -> bool:
+    """The timer also sees inside an operation, so its peak is higher even in the same step."""
+    if followed is None:
+        return False
+    same = followed.in_use + th.SAME_PEAK * (followed.in_use - followed.details.get("imports", 0))
+    is_compiled = any(measurement.samples.counts("compilations")[1])  # then a whole pass is one operation
+    is_whole = measurement.exhausted != polled.device and not is_compiled and polled.phase in _IN_A_STEP
+    return polled.in_use <= same or (is_whole and polled.between_operations <= same)
+
+
+def _parts(
+    measurement: Measurement, sample: PeakSample, polled: PeakSample, has_died: bool
+) -> tuple[dict[str, int], dict[str, int]]:
+    """And what is known of `other`. What was asked for and never written to counts only if the run died of it."""
+    parts = {part: max(0, sample.parts.get(part, 0)) for part in PARTS}
+    known = {name: sample.details.get(name, 0) for name in ("imports", "compiling", "libraries")}
+    if sample.device == "gpu":
+        highs = measurement.samples.readings(layers.GPU_ALLOCATED, highs=True)[1]
+        total = int(max(polled.in_use, sample.in_use, measurement.gpu_peak_bytes or 0, *highs))
+    else:
+        total = max(polled.resident, sample.resident) if measurement.processes else measurement.peak_bytes or 0
+        known = {"files": 0 if measurement.processes else _mapped_files(measurement), **known}
+        known["free"] = int(max([sample.details.get("free", 0), *measurement.samples.readings(layers.HEAP_FREE)[1]]))
+    fixed = known.get("files", 0) + known["imports"]
+    if has_died:
+        total = max(total, sum(parts.values()) + fixed)
+    for part in ("activations", "arrays", "python", "optimizer", "gradients", "parameters"):
+        parts[part] -= min(parts[part], max(0, sum(parts.values()) - total))
+    left = parts["other"] = total - sum(parts.values())
+    known["operation"] = max(0, polled.in_use - sample.in_use)
+    other: dict[str, int] = {}
+    for name in ("files", "imports", "operation", "compiling", "libraries", "free"):
+        other[name] = min(left, known.get(name, 0))
+        left -= other[name]
+    return parts, other | {"unknown": left}
+
+
+def _mapped_files(measurement: Measurement) -> int:
+    resident, held = (measurement.timeline.readings(layer)[1] for layer in (layers.TREE_RESIDENT, layers.TREE))
+    return int(max((whole - own for whole, own in zip(resident, held, strict=False)), default=0))
+
+
+def _step_at(measurement: Measurement, sample: PeakSample) -> tuple[int | None, float]:
+    """Its number, and a time by which it had not yet begun."""
+    seconds, steps = measurement.samples.seconds, measurement.samples.step
+    if measurement.step_source == "time":
+        return (1 if sample.phase in ("forward", "backward", "optimizer") and measurement.exhausted else None), 0
+    done = bisect.bisect_right(seconds, sample.seconds)
+    if done == 0:
+        return 1, 0
+    if done == len(steps):
+        return min(steps[-1] + 1, measurement.steps + bool(measurement.exhausted)), seconds[-1]
+    share = (sample.seconds - seconds[done - 1]) / (seconds[done] - seconds[done - 1])
+    began = seconds[max(0, done - 2)] if measurement.step_source == "loop" else seconds[done - 1]  # read on a timer
+    return steps[done - 1] + int(share * (steps[done] - steps[done - 1])) + 1, began
+
+
+def _phase(measurement: Measurement, sample: PeakSample) -> StepPart | None:
+    """Before the loop, it is loading."""
+    file, _, line = (measurement.step_site or "").rpartition(":")
+    is_above_loop = sample.at and line.isdecimal() and sample.at.file.endswith(file) and sample.at.line < int(line)
+    is_early = measurement.steps and sample.seconds < next(iter(measurement.samples.seconds), 0)
+    has_no_model = measurement.step_source in ("optimizer", "batches") and sample.phase is None
+    return sample.phase or ("loading" if is_early and (is_above_loop or has_no_model) else None)
+
+
+def _lines(sample: PeakSample, activations: int) -> list[PeakLine]:
+    pieces: defaultdict[tuple[str, int], list[PeakLine]] = defaultdict(list)
+
+    def add(site: Site | None, piece: PeakLine) -> None:
+        if site and piece.bytes:
+            piece.file, piece.line, piece.code = site.file, site.line, sample.code.get(site.file, {}).get(site.line, "")
+            pieces[site.file, site.line].append(piece)
+
+    for group in sample.groups:
+        # Gradients come and go within a step, so the line that took them is among the allocations.
+        if group.part not in ("activations", "gradients"):
+            shapes = [*group.shapes]
+            piece = PeakLine(file="", line=0, bytes=group.bytes, part=group.part, variable=group.name, shapes=shapes)
+            piece.arrays = group.count
+            add(group.made_at, piece)
+    share = min(1, activations / max(1, sample.parts.get("activations", 0)))
+    for each in sample.allocations:
+        piece = PeakLine(file="", line=0, bytes=round(each.bytes * share), part="activations", shapes=each.shapes)
+        piece.module = each.module or None
+        add(each.at, piece)
+    lines = []
+    for same_line in pieces.values():
+        largest = max(same_line, key=lambda each: each.bytes)
+        largest.bytes = sum(each.bytes for each in same_line)
+        lines.append(largest)
+    lines.sort(key=lambda each: -each.bytes)
+    return [each for each in lines[:MOST_LINES] if each.bytes >= th.PEAK_LINE * lines[0].bytes]
+
+
+def _add_table(found: PeakBreakdown, sample: PeakSample) -> None:
+    """Where one parameter is most of the model, the peak is best told in copies of it."""
+    table, parts = int(sample.traits.get("largest_parameter", 0)), found.parts
+    if table < th.MOST * parts["parameters"] / _replicas(sample) or table < th.PEAK_PART * found.bytes:
+        return
+    slots: Counter[str] = sum((Counter(group.slots) for group in sample.groups), Counter())
+    named = {f"optimizer:{slot}": size for slot, size in slots.items() if slot}
+    state = (
+        named if sum(named.values()) >= (1 - th.SAME_PEAK) * parts["optimizer"] else {"optimizer": parts["optimizer"]}
+    )
+    temporaries = parts["activations"] + found.other.get("operation", 0)
+    sizes = {"parameters": parts["parameters"], "gradients": parts["gradients"], **state, "activations": temporaries}
+    found.table = str(sample.traits["largest_shape"])
+    found.table_copies = {name: copies for name, size in sizes.items() if (copies := round(size / table, 1))}
+
+
+def _replicas(sample: PeakSample) -> int:
+    """How many parameters have the largest one's shape, if that is a few, as under MirroredStrategy."""
+    shape, size = str(sample.traits.get("largest_shape")), int(sample.traits.get("largest_parameter", 0))
+    alike = sum(group.shapes.get(shape, 0) for group in sample.groups if group.part == "parameters")
+    return 2 if size and round(alike / size) == 2 else 1

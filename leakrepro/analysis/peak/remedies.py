@@ -1,0 +1,96 @@
+"""What each change to the program would save of this peak.
+
+A change that lowers one part of a step only helps until another part is the highest, so each is applied to every
+reading of the step.
+"""
+
+from collections.abc import Callable, Iterator
+
+from leakrepro.analysis import thresholds as th
+from leakrepro.record.model import Measurement
+from leakrepro.record.peak import Level, PeakBreakdown, PeakSample, Remedy
+
+_PASSES = ("forward", "backward")
+
+Estimate = tuple[str, float]
+
+
+def find_remedies(found: PeakBreakdown, sample: PeakSample, polled: PeakSample, run: Measurement) -> list[Remedy]:
+    """Those that save a share worth having, the largest first."""
+    by_step = _for_a_followed_step(found, sample) if sample.levels else _for_one_moment(found, sample, run)
+    estimates = [*by_step, *_for_evaluation(found, sample, polled), *_for_data(sample)]
+    worthwhile = [each for each in estimates if each[1] >= max(th.IN_USE.jump, th.PEAK_PART * found.bytes)]
+    return [Remedy(name=name, bytes=round(size)) for name, size in sorted(worthwhile, key=lambda each: -each[1])]
+
+
+def _for_a_followed_step(found: PeakBreakdown, sample: PeakSample) -> Iterator[Estimate]:
+    levels, parts = sample.levels, found.parts
+    gradients, most = max(each.gradients for each in levels), max(each.activations for each in levels)
+    largest, tables = (int(sample.traits.get(name, 0)) for name in ("largest_parameter", "dense_tables"))
+
+    def saving(changed: Callable[[Level], float], phases: tuple[str | None, ...] = (None, *_PASSES)) -> float:
+        after = max(changed(each) if each.phase in phases else each.activations + each.gradients for each in levels)
+        return max(each.activations + each.gradients for each in levels) - after
+
+    def by_batch(level: Level) -> float:
+        """Less a gradient that has been computed and not yet stored."""
+        return max(0, level.activations - largest * (level.phase == "backward"))
+
+    if gradients:
+        yield "smaller-batch", saving(lambda each: each.activations - by_batch(each) / 2 + gradients)
+    if gradients and _is_float32(sample):
+        casts = parts["parameters"] / 2
+        lower = saving(lambda each: each.activations - by_batch(each) * th.MIXED_PRECISION + casts + each.gradients)
+        yield "mixed-precision", lower
+    if recomputed := sorted(max(0, block.kept - block.input) for block in sample.blocks):
+        share = sum(recomputed[:-1]) / max(1, most)  # one block is computed again at a time
+        yield "checkpointing", saving(lambda each: each.activations * (1 - min(1, share)) + each.gradients)
+    if parts["optimizer"]:
+        yield "smaller-optimizer", parts["optimizer"] + saving(lambda each: each.gradients, ("optimizer",))
+    if tables:
+        everywhere = (None, "optimizer", *_PASSES)
+
+        def sparse(level: Level) -> float:
+            computing = tables * (level.phase == "backward" and level.activations >= tables)
+            return level.activations - computing + max(0, level.gradients - tables)
+
+        yield "sparse-gradients", saving(sparse, everywhere)
+
+
+def _for_one_moment(found: PeakBreakdown, sample: PeakSample, run: Measurement) -> Iterator[Estimate]:
+    """Of a compiled step, only the sum of the temporaries is known."""
+    parts = found.parts
+    parameters, state, temporaries = parts["parameters"], parts["optimizer"], parts["activations"]
+    if found.phase in ("loading", "compiling"):
+        return
+    if not parameters or found.phase == "evaluation":
+        yield "smaller-pieces", temporaries / 2
+        return
+    if state:
+        yield "smaller-optimizer", state
+    is_copied = "jax" in run.versions and "keras" not in run.versions and not sample.traits.get("donates")
+    if is_copied and temporaries >= (1 - th.SAME_PEAK) * (parameters + state):
+        yield "donate-arguments", parameters + state
+    # Gradients and the update take a few times the parameters, and no batch changes that.
+    by_batch = temporaries - (parameters + state) * (1 + is_copied)
+    if by_batch > th.UPDATE_COPIES * parameters and found.phase != "optimizer":
+        yield "smaller-batch", by_batch / 2 - parameters
+
+
+def _for_evaluation(found: PeakBreakdown, sample: PeakSample, polled: PeakSample) -> Iterator[Estimate]:
+    if found.phase == "evaluation" and sample.traits.get("builds_graph"):
+        working = 2 * int(sample.traits.get("largest_activation", 0))  # an operation's input and its output
+        elsewhere = max((size for _, size, phase in polled.earlier if phase != "evaluation"), default=0)
+        yield "no-grad", min(found.parts["activations"] - working, sample.in_use - elsewhere)
+
+
+def _for_data(sample: PeakSample) -> Iterator[Estimate]:
+    """Only for a few large arrays that the source is seen to read from a file."""
+    whole = (each for each in sample.groups if each.part == "arrays" and each.is_numpy and each.made_at)
+    read = [each for each in whole if each.made_at and "load" in sample.code[each.made_at.file][each.made_at.line]]
+    yield "memory-map", sum(each.bytes for each in read)
+
+
+def _is_float32(sample: PeakSample) -> bool:
+    shapes = [shape for each in sample.allocations for shape in each.shapes]
+    return bool(shapes) and not any("float16" in shape for shape in shapes) and "float32" in shapes[0]

@@ -1,0 +1,1 @@
+"""What the peak is made of, under --explain."""

@@ -1,0 +1,148 @@
+"""The books of one memory, the host's or the GPU's: its level, what is known to be in it, and its highest moments.
+
+Activations and temporaries are what is left of the level once all that lasts is taken away. That finds the ones
+that no variable reaches, such as those inside a compiled step.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import Any, Mapping, NamedTuple, Sequence
+
+from ..channel import plain_text
+from ..files import site_of
+from .allocations import Allocations, Entry, latest
+from .inventory import Inventory
+from .place import COMPILING, IMPORTING, Place
+
+CLOSE = 0.03  # two levels within this share of each other are the same peak
+LEAST_CHANGE = 32 << 10
+LEAST_RISE = 1 << 20
+MOST_ALLOCATIONS = 40
+
+
+class Reading(NamedTuple):
+    live: int  # given out by malloc, or by the GPU's allocator
+    objects: int = 0  # in Python's small objects
+    resident: int = 0
+    free: int = 0  # in malloc's heap
+
+    @property
+    def in_use(self) -> int:
+        """Not what was allocated and never written to."""
+        return min(self.live + self.objects, self.resident or math.inf)  # type: ignore[return-value]
+
+
+class Moment(NamedTuple):
+    when: float
+    reading: Reading
+    place: Place
+    parts: Mapping[str, int]
+    details: Mapping[str, int]
+    inventory: Inventory
+    entries: Sequence[Entry]
+    last_rise: int
+
+
+class Account:
+    def __init__(self, device: str) -> None:
+        self.device = device
+        self.inventory = Inventory()
+        self.counted: dict[str, int] = {}  # parts that have been counted since, in a step that is followed
+        self.reading, self._place = Reading(0), Place()
+        self._allocations, self._booked = Allocations(), 0
+        self._last_rise = 0
+        self._imported, self._compiled = Reading(0), Reading(0)
+        # What lasts and is no array, such as a library's caches: by the last inventory, and at its least lately.
+        self.base, self._least_bases = 0, [math.inf, math.inf]
+        self.at_inventory = self.between_operations = 0  # the bytes in use at the last one, and the most at any
+
+    def note(self, reading: Reading, place: Place) -> None:
+        before, earlier, self.reading, self._place = self.reading, self._place, reading, place
+        is_starting = not before.live and self.device == "cpu"
+        if is_starting or place.phase == earlier.phase == IMPORTING:
+            self._imported = Reading(*(had + now - then for had, now, then in zip(self._imported, reading, before)))
+        elif place.phase == earlier.phase == COMPILING:
+            self._compiled = Reading(*(had + now - then for had, now, then in zip(self._compiled, reading, before)))
+        change = self._level - self._booked
+        if abs(change) >= LEAST_CHANGE:
+            self._allocations.note(change, place)
+            self._booked, self._last_rise = self._level, max(0, change)
+        elif place.line != earlier.line:
+            self._last_rise = 0
+        self._least_bases[-1] = min(self._least_bases[-1], self._level - self._lasting(gradients=False))
+
+    @property
+    def _level(self) -> int:
+        return self.reading.live - self._imported.live - self._compiled.live
+
+    def _lasting(self, gradients: bool = True) -> int:
+        parts = {**self.inventory.parts, **self.counted}
+        passing = parts.get("activations", 0) + (0 if gradients else parts.get("gradients", 0))
+        return sum(parts.values()) - passing + self.inventory.untouched
+
+    def take(self, inventory: Inventory) -> None:
+        """Of the moment that was last noted."""
+        self.inventory, self.counted, self.at_inventory = inventory, {}, self.reading.in_use
+        self.between_operations = max(self.between_operations, self.at_inventory)
+        base = self._level - sum(inventory.parts.values()) - inventory.untouched
+        made_by_compiler = min(max(0, -base), max(0, self._compiled.live))  # as Keras makes an optimizer's variables
+        self._compiled = self._compiled._replace(live=self._compiled.live - made_by_compiler)
+        self._booked += made_by_compiler
+        self.base = base + made_by_compiler
+        self._least_bases[-1] = min(self._least_bases[-1], self.base)
+
+    def begin_period(self) -> None:
+        """A step has ended, or the script has gone on to other work. What outlives two of those lasts."""
+        self._least_bases = [self._least_bases[-1], self._level - self._lasting(gradients=False)]
+
+    @property
+    def margin(self) -> float:
+        return max(LEAST_RISE, CLOSE * (self.reading.in_use - self._imported.in_use))
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether arrays of the last inventory must have been freed."""
+        return self._level < self._lasting(gradients=False) + min(0, self.base) - self.margin
+
+    def activations(self, base: float | None = None) -> int:
+        """`base` is exact in a step that is followed. Otherwise the least of late is taken."""
+        if base is None:
+            base = max(min(0, self.base), min(self._least_bases))
+        return int(max(0, self._level - base - self._lasting()))
+
+    def moment(self, base: float | None = None) -> Moment:
+        reading, imported, compiled = self.reading, self._imported, self._compiled
+        parts = {**self.inventory.parts, **self.counted, "activations": self.activations(base)}
+        parts["python"] = parts.get("python", 0) + max(0, reading.objects - imported.objects - compiled.objects)
+        details = {"imports": imported.resident, "compiling": compiled.live + compiled.objects, "free": reading.free}
+        details["libraries"] = self._level - self._lasting() - parts["activations"]
+        entries = list(self._allocations.entries)
+        return Moment(time.monotonic(), reading, self._place, parts, details, self.inventory, entries, self._last_rise)
+
+
+def describe(moment: Moment, modules: Mapping[int, str], shapes: Mapping[Any, Sequence[str]]) -> dict[str, Any]:
+    """As the fields of a sample. `modules` has their names, and `shapes` what was saved at each place."""
+    taken = sorted(latest(moment.entries, moment.parts["activations"]).items(), key=lambda each: -each[1])
+
+    def fields(place: Place) -> dict[str, Any]:
+        phase = "loading" if place.phase == IMPORTING else place.phase
+        return {"at": site_of(place.line), "phase": phase, "module": plain_text(modules.get(place.module, ""), 200)}
+
+    # A model has hundreds of modules on a few lines, so each line keeps only the one that takes most.
+    by_line: dict[Any, dict[str, Any]] = {}
+    for place, size in taken:
+        first = {**fields(place), "bytes": 0, "shapes": list(shapes.get((place.line, place.module), ()))}
+        by_line.setdefault((place.line, place.phase), first)["bytes"] += size
+    return {
+        **fields(moment.place),
+        "in_use": moment.reading.in_use,
+        "resident": moment.reading.resident,
+        "parts": moment.parts,
+        "details": {name: size for name, size in moment.details.items() if size > 0},
+        "last_rise": moment.last_rise,
+        "groups": moment.inventory.groups,
+        "traits": moment.inventory.traits,
+        "allocations": list(by_line.values())[:MOST_ALLOCATIONS],
+    }

@@ -1,0 +1,301 @@
+"""List the arrays that the program's variables reach, and tell what each is for."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import gc
+import itertools
+import mmap
+import re
+import types
+from typing import Any, Iterator, NamedTuple, Sequence
+
+from .. import cpython, files
+from ..channel import plain_text
+from ..frameworks import ROLES, WITHOUT_ARRAYS, tensorflow, torch, torch_model
+from ..heap import arrays, roots
+from ..objects import attributes_of, bases_of, closure_of, collection_base, is_a, members_of, module_of, name_of
+
+# An array that is reached in two ways counts as the earlier of these.
+PRECEDENCE = ("parameters", "gradients", "optimizer", "arrays", "activations")
+MOST_OBJECTS = 60_000
+MOST_ENTRIES, SAMPLE = 2000, 100  # of a longer collection, that many stand for all
+MOST_GRAPH_NODES = 3000
+MOST_GROUPS, MOST_SHAPES, LONGEST_PATH = 16, 3, 3
+SMALL_OBJECT = 512  # bytes; up to this, Python's own allocator has it
+_NO_DATA = (types.ModuleType, type, types.CodeType, types.FrameType, types.BuiltinFunctionType, int, float, type(None))
+# JAX and TensorFlow have no type for these, so the name of the variable, attribute or key has to tell.
+_BY_NAME = (
+    ("gradients", re.compile(r"(^|_)grad(s|ients?)?(_|$)")),
+    ("optimizer", re.compile(r"(^|_)opt(im|imizer)?(_|$)|^(momentum|velocity|moments)$")),
+    ("parameters", re.compile(r"(^|_)(params|parameters|weights)$|^(trainable_)?variables$")),
+)
+
+
+class Variable(NamedTuple):
+    name: str
+    file: str  # empty for a library's
+    function: str
+
+
+class _Route(NamedTuple):
+    variable: Variable
+    path: tuple[str, ...] = ()  # attributes
+    role: str | None = None
+    by_name: bool = False  # the role rests only on a name
+    slot: str = ""  # of an optimizer
+    weight: float = 1.0
+
+
+class _Array(NamedTuple):
+    part: str
+    size: float
+    untouched: float
+    on_gpu: bool
+    shape: str
+    is_numpy: bool
+    route: _Route
+
+
+class Inventory(NamedTuple):
+    """Of one memory. It refers to none of the program's objects."""
+
+    parts: dict[str, int] = {}  # noqa: RUF012 - never changed
+    untouched: int = 0  # of the arrays: allocated, but never written to. Not in `parts`
+    groups: Sequence[dict[str, Any]] = ()
+    traits: dict[str, Any] = {}  # noqa: RUF012
+
+
+class Findings(NamedTuple):
+    host: Inventory
+    gpu: Inventory
+    model: torch_model.Model
+
+
+def take_inventory(stack: Sequence[types.FrameType]) -> Findings:
+    walk = _Walk()
+    with torch.undisturbed():
+        walk.run(_variables(stack))
+        model = torch_model.Model(walk.modules, walk.optimizers)
+        tables = torch_model.dense_tables(module for module, _ in walk.modules.values())
+    host, gpu = (walk.inventory(on_gpu, tables) for on_gpu in (False, True))
+    return Findings(host, gpu, model)
+
+
+def _variables(stack: Sequence[types.FrameType]) -> Iterator[tuple[Variable, Any]]:
+    """The user's come first, so that an array is known by a name of theirs."""
+    for root, variables in roots.modules():
+        if root.name == "__main__" or files.is_user_file(root.file):
+            named = list(dict.items(variables))
+            yield from ((Variable(name, root.file, ""), value) for name, value in named if str(name)[:2] != "__")
+    functions = [frame for frame in stack if cpython.is_function(frame)]
+    for frame in sorted(functions, key=lambda frame: not files.is_user_file(frame.f_code.co_filename)):
+        path, function = frame.f_code.co_filename, frame.f_code.co_name
+        if not files.is_probe_file(path):
+            file = path if files.is_user_file(path) else ""
+            yield from ((Variable(name, file, function), value) for name, value in cpython.variables_of(frame).items())
+
+
+class _Kind(NamedTuple):
+    has_data: bool
+    family: str | None
+    role: str | None
+    collection: Any
+    is_own: bool
+
+
+def _kind_of(kind: type) -> _Kind:
+    names = [(module_of(base).partition(".")[0], name_of(base)) for base in bases_of(kind)]
+    family = "variable" if tensorflow.VARIABLE in names else arrays.family_of(kind)
+    role = next(filter(None, (ROLES.get(name) or ROLES.get((name[0], "")) for name in names)), None)
+    is_empty = issubclass(kind, _NO_DATA) or (module_of(kind).startswith(WITHOUT_ARRAYS) and not (family or role))
+    return _Kind(not is_empty, family, role, collection_base(kind), roots.is_own_module(module_of(kind)))
+
+
+@functools.lru_cache(maxsize=4096)
+def _role_by_name(name: str) -> str | None:
+    return next((role for role, pattern in _BY_NAME if pattern.search(name)), None)
+
+
+def _through(route: _Route, name: Any, is_attribute: bool = False) -> _Route:
+    if type(name) is not str:
+        return route
+    if route.role is None:
+        role = _role_by_name(name)
+        route = route._replace(role=role, by_name=True) if role else route
+    elif route.role == "optimizer" and not route.slot and "state" not in name and "variables" not in name:
+        route = route._replace(slot=name)
+    return route._replace(path=(*route.path, name)) if is_attribute and len(route.path) < LONGEST_PATH else route
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self._kinds: dict[int, _Kind] = {}
+        self._seen: dict[tuple[int, str | None], Any] = {}  # kept alive, so that no id is used twice
+        self._pending: collections.deque[tuple[Any, _Route]] = collections.deque()
+        self._arrays: dict[int, _Array] = {}
+        self._graphs: list[tuple[Any, _Route]] = []
+        self._python = 0.0  # bytes in objects that are too large for Python's own allocator
+        self.modules: dict[int, tuple[Any, str]] = {}  # PyTorch's, each with the variable that led to it
+        self.optimizers: list[Any] = []
+        self._optimizer_class = ""
+
+    def run(self, variables: Iterator[tuple[Variable, Any]]) -> None:
+        for _, of_scope in itertools.groupby(variables, key=lambda each: bool(each[0].file)):
+            for variable, value in of_scope:
+                self._add(value, _through(_Route(variable), variable.name))
+            while self._pending:
+                self._visit(*self._pending.popleft())
+        nodes: set[Any] = set()
+        for newest, route in self._graphs:
+            for node in torch_model.nodes_behind(newest, nodes, MOST_GRAPH_NODES):
+                for tensor in torch.saved_tensors(node):
+                    self._count(tensor, "torch", "activations", route._replace(weight=1.0))
+
+    def _add(self, thing: Any, route: _Route) -> None:
+        kind = self._kinds.get(id(type(thing))) or self._kinds.setdefault(id(type(thing)), _kind_of(type(thing)))
+        if not kind.has_data:
+            return
+        if kind.role == "optimizer" or (kind.role and (route.role is None or route.role == kind.role)):
+            route = route._replace(role=kind.role, by_name=False)
+        key = id(thing), route.role
+        if key not in self._seen and len(self._seen) < MOST_OBJECTS:
+            self._seen[key] = thing
+            self._pending.append((thing, route))
+
+    def _visit(self, thing: Any, route: _Route) -> None:
+        kind = self._kinds[id(type(thing))]
+        if kind.family:
+            self._visit_array(thing, kind.family, route)
+            return
+        base: Any = next((each for each in (bytes, str, bytearray) if type(thing) is each), kind.collection)
+        if base is not None and (route.role is None or (id(thing), None) not in self._seen):
+            size = base.__sizeof__(thing)
+            self._python += size * route.weight * (size > SMALL_OBJECT)
+        if kind.collection:
+            self._visit_entries(thing, kind.collection, route)
+        if type(thing) is types.FunctionType:
+            if files.is_user_file(thing.__code__.co_filename):
+                for name, value in closure_of(thing).items():
+                    self._add(value, _through(route, name))
+        elif type(thing) is not base:
+            self._visit_attributes(thing, kind, route)
+
+    def _visit_entries(self, collection: Any, base: Any, route: _Route) -> None:
+        length = base.__len__(collection)
+        stride = max(1, length // SAMPLE) if length > MOST_ENTRIES or (route.weight > 1 and length > SAMPLE) else 1
+        values = list(
+            itertools.islice(dict.values(collection) if base is dict else base.__iter__(collection), 0, None, stride)
+        )
+        if stride > 1:
+            # An entry that is there many times stands only for itself.
+            for value, references in zip(values, cpython.reference_counts(values)):
+                self._add(value, route._replace(weight=max(1.0, route.weight * stride / max(1, references))))
+            return
+        fields = members_of(type(collection)).get("_fields") if base is tuple else None  # a named tuple's
+        names = list(dict.keys(collection)) if base is dict else fields if type(fields) is tuple else ()
+        for value, name in itertools.zip_longest(values, names):
+            self._add(value, _through(route, name))
+
+    def _visit_attributes(self, thing: Any, kind: _Kind, route: _Route) -> None:
+        attributes = dict(dict.items(attributes_of(thing)))
+        if kind.role == "optimizer":
+            self._optimizer_class = self._optimizer_class or name_of(type(thing))
+            self.optimizers += [thing] * torch_model.is_optimizer(thing)
+        elif kind.role == "parameters" and route.role == "optimizer" and type(attributes.get("name")) is str:
+            route = route._replace(slot=attributes["name"].rpartition("_")[2])  # Keras says dense_kernel_momentum
+        elif torch_model.is_module(thing):
+            self.modules.setdefault(id(thing), (thing, ".".join([route.variable.name, *route.path])))
+        for name, value in attributes.items():
+            self._add(value, _through(route, name, is_attribute=kind.is_own and str(name)[:1] != "_"))
+        if not attributes and not kind.collection:
+            for value in gc.get_referents(thing)[:MOST_ENTRIES]:
+                self._add(value, route)
+
+    def _visit_array(self, array: Any, family: str, route: _Route) -> None:
+        if family == "numpy":
+            self._visit_numpy(array, route)
+        elif family == "torch":
+            node = torch.graph_of(array)
+            if node is not None:
+                self._graphs.append((node, route))
+                self._count(array, family, "activations", route)
+            elif torch_model.is_parameter(array):
+                self._count(array, family, "parameters", route)
+                for piece in torch_model.gradient_of(array):
+                    self._count(piece, family, "gradients", route)
+            else:
+                self._count(array, family, "arrays" if route.by_name else route.role or "arrays", route)
+        else:
+            self._count(array, family, route.role or ("parameters" if family == "variable" else "arrays"), route)
+
+    def _visit_numpy(self, array: Any, route: _Route) -> None:
+        base = arrays.numpy_field(array, "base")
+        if base is not None and (is_a(base, (bytes, bytearray, mmap.mmap, memoryview)) or arrays.family_of(type(base))):
+            references = cpython.reference_counts([base])[0] - 1
+            self._add(base, route._replace(weight=max(1.0, route.weight / max(1, references))))
+            return
+        size, address = arrays.numpy_field(array, "nbytes"), arrays.numpy_field(array, "__array_interface__")["data"][0]
+        untouched, shape = arrays.untouched(address, size), arrays.shape_of(array, "numpy")
+        weight = route.weight
+        self._keep(address, _Array("arrays", size * weight, untouched * weight, False, shape, True, route))
+
+    def _count(self, array: Any, family: str, part: str, route: _Route) -> None:
+        buffer = tensorflow.buffer_of_variable(array) if family == "variable" else arrays.buffer_of(array, family)
+        if buffer is None or buffer.keeps_file_open:  # shared memory is not malloc's
+            return
+        key = (family == "torch" and torch_model.data_address(array)) or buffer.address or id(array)
+        copies = max(1.0, route.weight / buffer.sharers)
+        untouched = arrays.untouched(buffer.data, buffer.size) * copies if part == "arrays" else 0
+        shape = arrays.shape_of(array, family)
+        self._keep(key, _Array(part, buffer.size * copies, untouched, buffer.on_gpu, shape, False, route))
+
+    def _keep(self, key: int, array: _Array) -> None:
+        known = self._arrays.get(key)
+        if known is None or _rank(array) < _rank(known):
+            self._arrays[key] = array
+
+    def inventory(self, on_gpu: bool, dense_tables: int) -> Inventory:
+        found = [each for each in self._arrays.values() if each.on_gpu == on_gpu]
+        parts = dict.fromkeys(PRECEDENCE, 0.0)
+        by_group = collections.defaultdict(list)
+        for each in found:
+            parts[each.part] += each.size - each.untouched
+            path = each.route.path if each.part == "arrays" else ()
+            by_group[each.part, each.route.variable, path].append(each)
+        groups = sorted((_group(*key, members) for key, members in by_group.items()), key=lambda each: -each["bytes"])
+        traits: dict[str, Any] = {"optimizer": self._optimizer_class, "dense_tables": dense_tables}
+        largest = max((each for each in found if each.part == "parameters"), key=lambda each: each.size, default=None)
+        if largest:
+            traits.update(largest_parameter=round(largest.size), largest_shape=largest.shape)
+        saved = [each.size for each in found if each.part == "activations"]
+        traits.update(builds_graph=int(bool(saved)), largest_activation=round(max(saved, default=0)))
+        sizes = {part: round(size) for part, size in parts.items()}
+        sizes["python"] = 0 if on_gpu else round(self._python)
+        return Inventory(sizes, round(sum(each.untouched for each in found)), groups[:MOST_GROUPS], traits)
+
+
+def _rank(array: _Array) -> tuple[int, bool]:
+    """An optimizer refers to the parameters too, but they are known by the model's name."""
+    return PRECEDENCE.index(array.part), array.route.role == "optimizer"
+
+
+def _group(part: str, variable: Variable, path: tuple[str, ...], members: list[_Array]) -> dict[str, Any]:
+    shapes: collections.Counter[str] = collections.Counter()
+    slots: collections.Counter[str] = collections.Counter()
+    for each in members:
+        shapes[each.shape] += round(each.size - each.untouched)
+        if part == "optimizer":
+            slots[plain_text(each.route.slot, 60)] += round(each.size)
+    return {
+        "part": part,
+        "bytes": sum(shapes.values()),
+        "count": round(sum(each.route.weight for each in members)),
+        "name": plain_text(".".join([str(variable.name), *path]), 200),
+        "file": plain_text(variable.file, 1000),
+        "function": plain_text(variable.function, 200),
+        "shapes": dict(shapes.most_common(MOST_SHAPES)),
+        "slots": dict(slots.most_common(MOST_SHAPES)),
+        "is_numpy": all(each.is_numpy for each in members),
+    }

@@ -1,0 +1,41 @@
+"""Read the level of each memory."""
+
+from __future__ import annotations
+
+import time
+
+from .. import cpython
+from ..heap.schedule import Budget
+from ..sampler import BYTES_PER_OBJECT, Sampler
+from .account import Reading
+
+OBJECTS_STEP = 4 << 20  # of resident memory that malloc does not explain, before Python's objects are counted again
+
+
+class Meter:
+    def __init__(self, sampler: Sampler) -> None:
+        self._sampler = sampler
+        self._objects, self._counted_at = 0, -OBJECTS_STEP
+        self.budget = Budget(0.01, 0.2)
+
+    def resident(self) -> int:
+        return self._sampler.kernel.read().anon
+
+    def read(self, exactly: bool = False) -> dict[str, Reading]:
+        """By device."""
+        began, resident = time.thread_time(), self.resident()
+        heap = {} if self._sampler.malloc.problem else self._sampler.malloc.read()
+        free = heap.get("heap_free", 0)
+        outside = resident - heap.get("live", 0) - free
+        if exactly or abs(outside - self._counted_at) >= OBJECTS_STEP:
+            self._objects = cpython.object_bytes() or BYTES_PER_OBJECT * cpython.count_objects()
+            self._counted_at = outside
+        readings = {"cpu": Reading(heap.get("live", resident - self._objects), self._objects, resident, free)}
+        if self._sampler.reads_gpu:
+            on_gpu = sum(
+                gpu.get("gpu_allocated", 0) for each in self._sampler.frameworks for gpu in each.gpu_readings()
+            )
+            if on_gpu:
+                readings["gpu"], self._sampler.on_gpu = Reading(on_gpu), on_gpu
+        self.budget.spend(*[time.thread_time() - began] * 2)
+        return readings

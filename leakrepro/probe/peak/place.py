@@ -1,0 +1,64 @@
+"""Where the program is: the user's line, the part of the step, and the module that is running."""
+
+from __future__ import annotations
+
+import functools
+import re
+from types import FrameType
+from typing import NamedTuple, Sequence
+
+from .. import cpython
+from ..files import Line, is_user_file
+from ..frameworks import PHASE_CODE, is_model_code, torch_model
+
+IMPORTING, COMPILING = "importing", "compiling"
+_READING_DATA = ("/numpy/lib/_npyio", "/numpy/lib/npyio", "/pandas/io/", "-packages/datasets/", "/pyarrow/")
+_EVALUATING = re.compile(r"(^|_)(eval|evaluate|evaluation|validate|validation|predict)(_|$)")
+
+
+class Place(NamedTuple):
+    line: Line | None = None
+    phase: str | None = None
+    module: int = 0  # the id of the innermost one of PyTorch's that is running
+    runs_model: bool = False
+    outer_lines: tuple[Line, ...] = ()  # of the script and of the function that it calls
+
+
+@functools.lru_cache(maxsize=4096)
+def phase_of_code(path: str, function: str) -> str | None:
+    if path.startswith("<frozen importlib"):
+        return IMPORTING
+    if is_user_file(path):
+        return None
+    if any(part in path for part in _READING_DATA):
+        return "loading"
+    return next((phase for part, name, phase in PHASE_CODE if part in path and name in ("", function)), None)
+
+
+def place_of(stack: Sequence[FrameType]) -> Place:
+    """`stack` has the outermost frame first."""
+    lines: list[Line] = []
+    phase, modules, runs_model = None, [], False
+    evaluator = ""  # the innermost function whose name says whether this is training
+    for frame in stack:
+        path, function = frame.f_code.co_filename, frame.f_code.co_name
+        if is_user_file(path):
+            lines.append((path, frame.f_lineno or 0))
+            phase = None if phase == IMPORTING else phase  # the user's own module may do anything as it loads
+        evaluator = function if _says_what_runs(path, function) else evaluator
+        runs_model = runs_model or is_model_code(path)
+        inner = phase_of_code(path, function)
+        if inner == "forward" and function == torch_model.MODULE_CALL:
+            modules.append(cpython.variable_of(frame, "self"))
+        # Checkpointing runs a forward pass inside the backward one, and a compiler runs all of them.
+        if inner == IMPORTING or (inner and phase not in (IMPORTING, COMPILING, "backward")):
+            phase = inner
+    is_evaluating = torch_model.is_evaluating(modules[0]) if modules else bool(evaluator) and "train" not in evaluator
+    if is_evaluating and phase in (None, "forward"):
+        phase = "evaluation"
+    return Place(lines[-1] if lines else None, phase, id(modules[-1]) if modules else 0, runs_model, tuple(lines[:2]))
+
+
+@functools.lru_cache(maxsize=4096)
+def _says_what_runs(path: str, function: str) -> bool:
+    return (is_user_file(path) or "/keras/" in path) and ("train" in function or bool(_EVALUATING.search(function)))

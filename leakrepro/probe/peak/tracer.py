@@ -1,0 +1,215 @@
+"""Follow a step of PyTorch from operation to operation, as a timer is too coarse to catch its peak."""
+
+from __future__ import annotations
+
+import _thread
+import bisect
+import collections
+import contextlib
+import sys
+import time
+import traceback
+from types import FrameType
+from typing import Any, Callable, Mapping
+
+from .. import cpython, files, listeners
+from ..failure import is_the_programs
+from ..frameworks import torch, torch_model
+from ..heap import arrays
+from ..heap.tracer import CALL_SECONDS, LINE_SECONDS, STACK_ROOM
+from .account import Account, Moment
+from .inventory import MOST_GRAPH_NODES, MOST_SHAPES
+from .meter import Meter
+from .place import COMPILING, IMPORTING, Place, phase_of_code, place_of
+
+MOST_SECONDS = 0.6  # that following one step may cost
+MOST_MARKS = 20_000
+MOST_BACKWARD_PASSES = 3  # where nothing marks the end of a step
+RECOUNT = 1.002  # the optimizer's state is counted again at each rise of the peak by this much
+
+
+class Step:
+    """What was seen of one memory."""
+
+    def __init__(self, account: Account) -> None:
+        self.account, self.base = account, account.base
+        self.highest: Moment | None = None
+        self.top = 0
+        self.levels: dict[tuple[str | None, int], int] = {}  # the most activations, by phase and gradients
+        self.kept: collections.Counter[int] = collections.Counter()  # by the forward pass of each module
+
+
+class StepTracer(cpython.LineListener):
+    """It reads the level after each of the user's lines, each module, and each node of the backward pass."""
+
+    def __init__(self, meter: Meter, accounts: Mapping[str, Account], model: torch_model.Model, thread: int) -> None:
+        self._meter, self._accounts, self.model, self._thread = meter, accounts, model, thread
+        self.steps = {device: Step(account) for device, account in accounts.items()}
+        self.shapes: dict[Any, list[str]] = {}  # of what each line and module saved for the backward pass
+        self.inputs: dict[int, int] = {}  # the bytes given to each module
+        self.began, self.has_ended, self.is_whole = time.monotonic(), False, True
+        self.place = Place()  # of what is running
+        self._wanted: dict[str, bool] = {}  # by file
+        self._marks: list[int] = []  # autograd's count of nodes as each place began
+        self._marked: list[Place] = []
+        self._entered: list[tuple[int, dict[str, int]]] = []  # the modules that are running, and the levels before
+        self._hooks: list[Any] = []
+        self._counted_in: str | None = ""
+        self._backward_depth = self._backward_passes = self._depth = 0
+        self._deepest = -sys.maxsize
+        self._is_busy = False
+        self.cost = 0.0
+
+    def end(self, is_whole: bool = True) -> bool:
+        """From any thread. The traced one stops at its next line."""
+        if not self.has_ended:
+            self.has_ended, self.is_whole = True, is_whole
+        return listeners.remove(self)
+
+    def remove_hooks(self) -> None:
+        while self._hooks:
+            self._hooks.pop().remove()
+
+    # ---- In the program's thread ----
+
+    def on_call(self, frame: FrameType) -> bool:
+        if self._is_busy or _thread.get_ident() != self._thread:
+            return False
+        code = frame.f_code
+        self.cost += CALL_SECONDS
+        self._depth += 1
+        if self._depth > self._deepest:
+            self._deepest = self._depth
+            if not cpython.has_stack_room(STACK_ROOM):
+                return self.end()
+        phase = phase_of_code(code.co_filename, code.co_name)
+        if phase in (IMPORTING, COMPILING):  # slow to follow, and the step is taken up again afterwards
+            return self.end(is_whole=False)
+        if cpython.sees_tracing(code) or self.cost > MOST_SECONDS:
+            return self.end()
+        if phase == "backward":
+            return self._guarded(self._enter_backward, frame)
+        return (
+            phase == "forward" and code.co_name == torch_model.MODULE_CALL and self._guarded(self._enter_module, frame)
+        )
+
+    def on_line(self, frame: FrameType) -> bool:
+        if self._is_busy or _thread.get_ident() != self._thread:
+            return False
+        self.cost += LINE_SECONDS
+        path = frame.f_code.co_filename
+        wanted = self._wanted.get(path)
+        if wanted is None:
+            wanted = self._wanted[path] = files.is_user_file(path) or any(
+                part in path for part in torch_model.FOLLOWED_CODE
+            )
+        return wanted and self._guarded(self._move, frame)
+
+    def on_return(self, frame: FrameType) -> bool:
+        if self._is_busy or _thread.get_ident() != self._thread:
+            return False
+        self._depth -= 1
+        code = frame.f_code
+        phase = phase_of_code(code.co_filename, code.co_name)
+        if phase == "backward":
+            return self._guarded(self._leave_backward, frame)
+        if phase == "forward" and code.co_name == torch_model.MODULE_CALL:
+            return self._guarded(self._leave_module, frame)
+        return bool(self._wanted.get(code.co_filename)) and self._guarded(self._leave, frame)
+
+    def _guarded(self, work: Callable[[Any], None], argument: Any) -> bool:
+        if self.has_ended:
+            return self.end()
+        began, self._is_busy = time.thread_time(), True
+        try:
+            with torch.WithoutDynamo(), torch.undisturbed():
+                work(argument)
+        except Exception as error:
+            self.end()
+            if not isinstance(error, RecursionError) and is_the_programs(error):
+                raise
+        finally:
+            self._is_busy = False
+        self.cost += time.thread_time() - began
+        return self.cost > MOST_SECONDS and self.end()
+
+    def _move(self, frame: FrameType | None) -> None:
+        """What has changed was done by the place that has just run."""
+        self._read()
+        place = place_of([each for each, _ in traceback.walk_stack(frame)][::-1]) if frame else Place()
+        if place != self.place and not self._backward_depth and len(self._marks) < MOST_MARKS:
+            self._marks.append(torch_model.count_nodes())
+            self._marked.append(place)
+        self.place = place
+
+    def _leave(self, frame: FrameType) -> None:
+        self._move(frame.f_back)
+
+    def _read(self) -> None:
+        phase = self.place.phase
+        for device, reading in self._meter.read().items():
+            step = self.steps[device]
+            account, in_use = step.account, reading.live + reading.objects
+            is_new_state = phase == "optimizer" and in_use > RECOUNT * step.top
+            if is_new_state or (phase != self._counted_in and not self._backward_depth):
+                account.counted = self.model.sizes(on_gpu=device == "gpu")
+            account.note(reading, self.place)
+            if in_use > step.top:
+                step.top, step.highest = in_use, account.moment(step.base)
+            key = phase, account.counted.get("gradients", 0)
+            step.levels[key] = max(step.levels.get(key, 0), account.activations(step.base))
+        self._counted_in = phase
+
+    def _enter_module(self, frame: FrameType) -> None:
+        self._move(frame)
+        self.inputs[self.place.module] = torch_model.size_of_arguments(cpython.variable_of(frame, "args"))
+        self._entered.append((self.place.module, {name: each.reading.live for name, each in self._accounts.items()}))
+
+    def _leave_module(self, frame: FrameType) -> None:
+        self._leave(frame)
+        module, levels = self._entered.pop() if self._entered else (0, {})
+        for device, before in levels.items() if not self._backward_depth else ():
+            self.steps[device].kept[module] = self._accounts[device].reading.live - before
+
+    def _enter_backward(self, frame: FrameType) -> None:
+        self._move(frame)
+        self._read()
+        self._backward_depth += 1
+        saved: dict[Any, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+        seen: set[Any] = set()
+        for newest in torch_model.graphs_of(cpython.variable_of(frame, frame.f_code.co_varnames[0])):
+            for node in torch_model.nodes_behind(newest, seen, MOST_GRAPH_NODES - len(self._hooks)):
+                self._hooks.append(node.register_hook(self._hook_for(node)))
+                index = bisect.bisect_right(self._marks, torch_model.number_of(node)) - 1
+                for tensor in torch_model.saved_activations(node) if index >= 0 else ():
+                    place, size = self._marked[index], torch_model.size_of_arguments([tensor])
+                    saved[place.line, place.module][arrays.shape_of(tensor, "torch")] += size
+                    saved[place.line, None][arrays.shape_of(tensor, "torch")] += size
+        for key, sizes in saved.items():
+            self.shapes.setdefault(key, [shape for shape, _ in sizes.most_common(MOST_SHAPES)])
+
+    def _hook_for(self, node: Any) -> Callable[..., None]:
+        """It refers to no tensor and no node, which would keep them alive."""
+        gain = torch_model.new_gradient(node)
+
+        def after_node(*_: Any) -> None:
+            if not self.has_ended:
+                self._guarded(self._after_node, gain)
+
+        return after_node
+
+    def _after_node(self, gain: tuple[str, int] | None) -> None:
+        if gain:
+            with contextlib.suppress(KeyError):
+                self._accounts[gain[0]].counted["gradients"] += gain[1]
+        self._read()
+
+    def _leave_backward(self, frame: FrameType) -> None:
+        self._backward_depth = max(0, self._backward_depth - 1)
+        if not self._backward_depth:
+            self.remove_hooks()
+            self._backward_passes += 1
+            self._counted_in = ""
+        self._leave(frame)
+        if self._backward_passes >= MOST_BACKWARD_PASSES:
+            self.end()

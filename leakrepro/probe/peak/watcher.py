@@ -1,0 +1,274 @@
+"""Look for the peak on a timer, take an inventory near it, and follow a few steps. It works in the probe's thread.
+
+Each higher moment is sent at once, so that a program that is killed still leaves its last one.
+"""
+
+from __future__ import annotations
+
+import _thread
+import sys
+import time
+import traceback
+from typing import Any
+
+from .. import cpython, listeners
+from ..channel import plain_text
+from ..frameworks import torch_model
+from ..heap.explainer import STACK_ROOM
+from ..heap.schedule import Budget
+from ..sampler import Sampler
+from .account import Account, Moment, describe
+from .inventory import take_inventory
+from .meter import Meter
+from .place import COMPILING, IMPORTING, Place, place_of
+from .tracer import Step, StepTracer
+
+POLL_SECONDS, CALM_POLL_SECONDS = 0.004, 0.02
+CALM_AFTER_SECONDS = 3.0  # without a new peak
+HOLD_SECONDS = 3.0
+STEPS_TO_FOLLOW = 3  # the first makes the optimizer's state and fills caches
+LONGEST_STEP_SECONDS = 120
+RETRIES = 2  # a call's result is not in any variable yet when the call returns
+MOST_LEVELS = 60
+_MODEL_RUNS = ("forward", "evaluation")
+
+
+class _Best:
+    """The highest moment of one memory that has been sent, for one way of looking."""
+
+    def __init__(self) -> None:
+        self.in_use = 0
+        self.retries = 0
+        self.replace_at = 0.0  # after this time, a moment that is as high takes its place
+
+
+class PeakWatcher:
+    def __init__(self, sampler: Sampler) -> None:
+        self._sampler = sampler
+        self._begin()
+
+    def _begin(self) -> None:
+        self.is_active = True
+        self._is_dormant = False  # a forked process is left alone until it makes a step
+        self._thread = self._main_thread = _thread.get_ident()
+        self._meter = Meter(self._sampler)
+        self._accounts = {device: Account(device) for device in ("cpu", "gpu")}
+        self._polled = {device: _Best() for device in self._accounts}
+        self._followed = dict.fromkeys(self._accounts, 0)
+        self._inventories, self._following = Budget(0.02, 0.5), Budget(0.01, 1.5)
+        self._hold: cpython.Hold | None = None
+        self._is_last = self._is_at_step = self._wants_inventory = self._has_new_period = self._has_run_model = False
+        self._tracer: StepTracer | None = None
+        self._steps_to_follow = STEPS_TO_FOLLOW
+        self._model = torch_model.Model({}, [])
+        self._place = self._inventoried_at = Place()
+        self._furthest: dict[tuple[int, str], int] = {}
+        self._progress, self._highest_resident = 0.0, 0
+        self._began = self._peaked = self._due = time.monotonic()
+
+    def after_fork(self) -> None:
+        self.stop()
+        self._begin()
+        self._is_dormant = True
+
+    def stop(self) -> None:
+        self.is_active = False
+        if self._tracer:
+            self._tracer.end()
+        self._release()
+
+    def _release(self, *then: Any) -> None:
+        hold, self._hold = self._hold, None
+        if hold:
+            hold.release(*then)
+
+    # ---- In the program's threads ----
+
+    def note_progress(self, progress: float) -> None:
+        self._has_new_period = self._has_new_period or progress != self._progress
+        self._progress = progress
+
+    def note_step(self) -> bool:
+        """Whether the thread should stand still for an inventory."""
+        self._thread, self._is_dormant, self._has_new_period = _thread.get_ident(), False, True
+        is_followed = self._tracer is not None and not self._tracer.has_ended
+        return self.is_active and (is_followed or self._wants_to_follow() or self._wants_inventory)
+
+    def offer_hold(self) -> cpython.Hold | None:
+        if self._hold and self._hold.is_waiting:  # another thread
+            return None
+        self._release()
+        self._hold, self._is_at_step = cpython.Hold(HOLD_SECONDS), True
+        return self._hold
+
+    def offer_last_hold(self) -> cpython.Hold | None:
+        self._is_last = True
+        return None if self._is_dormant else self.offer_hold()
+
+    def _wants_to_follow(self) -> bool:
+        return self._steps_to_follow > 0 and self._following.has_room() and torch_model.can_be_followed()
+
+    # ---- In the probe's thread ----
+
+    def awaited(self) -> Any:
+        """The lock to sleep on, if a thread is on its way to a hold."""
+        hold = self._hold
+        return hold.arrived if hold and not hold.is_waiting else None
+
+    def on_busy(self) -> None:
+        """The session's lock is taken. If the main thread was stopped while it had it, it has to go on."""
+        if self._hold and self._hold.is_waiting and not self._is_at_step:
+            self._release()
+
+    def poll(self) -> float:
+        """Gives the seconds until it is wanted again."""
+        if not self.is_active or self._is_dormant:
+            return 1.0
+        try:
+            if self._hold and self._hold.is_waiting:
+                self._serve(self._hold)
+            elif time.monotonic() >= self._due:
+                self._poll()
+                is_calm = time.monotonic() - self._peaked > CALM_AFTER_SECONDS
+                self._due = time.monotonic() + (CALM_POLL_SECONDS if is_calm else POLL_SECONDS)
+        except Exception as error:
+            self.stop()
+            self._sampler.warn(f"--explain stopped looking for the peak: {error!r}.")
+        return self._due - time.monotonic()
+
+    def _poll(self) -> None:
+        if self._hold and self._hold.has_left:
+            self._release()
+        tracer = self._tracer
+        if tracer and (tracer.has_ended or time.monotonic() - tracer.began > LONGEST_STEP_SECONDS):
+            self._end_following(tracer)
+        elif tracer:
+            self._send_followed(tracer, only_if_higher=True)
+        resident = self._meter.resident()
+        is_higher = resident > self._highest_resident + self._accounts["cpu"].margin / 2
+        if not (is_higher or self._meter.budget.has_room()):
+            return
+        self._highest_resident = max(self._highest_resident, resident)
+        self._read(self._thread)
+        for device, account in self._accounts.items():
+            self._consider(account, self._polled[device])
+        is_ready = self._place.phase not in (IMPORTING, COMPILING) and self._thread == self._main_thread
+        begins_step = self._place.phase in _MODEL_RUNS and not self._tracer and self._wants_to_follow()
+        if is_ready and (self._wants_inventory or begins_step):
+            if self._hold is None:
+                self._hold, self._is_at_step = cpython.Hold(HOLD_SECONDS), False
+            if not self._is_at_step:
+                self._hold.request()
+
+    def _read(self, thread: int, exactly: bool = False) -> None:
+        readings = self._meter.read(exactly)
+        self._place = place = place_of(cpython.stack_of(thread))
+        for depth, (file, line) in enumerate(place.outer_lines):
+            if line > self._furthest.get((depth, file), 0):
+                self._furthest[depth, file] = line
+                self._has_new_period = self._has_new_period or not self._has_run_model
+        self._has_run_model = self._has_run_model or (place.runs_model and place.phase in _MODEL_RUNS)
+        for device, reading in readings.items():
+            if self._has_new_period:
+                self._accounts[device].begin_period()
+            self._accounts[device].note(reading, place)
+        self._has_new_period = False
+
+    def _consider(self, account: Account, best: _Best, is_inventory: bool = False) -> None:
+        """Send this moment if it is the highest, or a better view of the same peak."""
+        now, in_use, margin = time.monotonic(), account.reading.in_use, account.margin
+        is_higher, is_as_high = in_use > best.in_use + margin / 2, in_use and in_use >= best.in_use - margin / 2
+        if is_higher:
+            best.retries, self._peaked = RETRIES, now
+            if self._followed[account.device] and in_use > self._followed[account.device] + 8 * margin:
+                self._steps_to_follow = max(1, self._steps_to_follow)
+        if is_higher or (is_as_high and (is_inventory or now >= best.replace_at)):
+            best.in_use, best.replace_at = max(in_use, best.in_use), now + (now - self._began) / 4
+            self._send(account, "polled", account.moment())
+        has_moved = self._place.line != self._inventoried_at.line and best.retries > 0
+        is_unexplained = abs(in_use - account.at_inventory) > margin or (has_moved and account.activations() > margin)
+        if is_inventory:
+            best.retries -= 1
+        elif (is_as_high and is_unexplained and best.retries > 0) or account.is_outdated:
+            self._wants_inventory = self._inventories.has_room()
+
+    def _serve(self, hold: cpython.Hold) -> None:
+        then = []
+        try:
+            stack = cpython.stack_of(hold.thread)
+            if place_of(stack).phase in (IMPORTING, COMPILING) and not self._is_last:
+                return
+            if self._tracer and self._is_at_step:
+                self._end_following(self._tracer)
+            self._take_inventory(hold.thread, stack)
+            is_in_step = self._is_at_step or self._place.phase in _MODEL_RUNS
+            has_room = len(stack) < sys.getrecursionlimit() - STACK_ROOM
+            can_follow = (
+                has_room and hold.is_waiting and not hold.is_traced_by_another and cpython.can_be_followed(stack)
+            )
+            if is_in_step and not self._is_last and not self._tracer and self._wants_to_follow():
+                if can_follow and self._model.exists:
+                    self._tracer = StepTracer(self._meter, self._accounts, self._model, hold.thread)
+                    self._tracer.place = self._place
+                    listeners.add(self._tracer)
+                    then.append(cpython.start_following)
+                else:
+                    self._steps_to_follow -= 1
+        finally:
+            self.is_active = self.is_active and not self._is_last
+            self._release(*then)
+
+    def _take_inventory(self, thread: int, stack: list[Any]) -> None:
+        began, error = time.monotonic(), cpython.uncaught_exception() if self._is_last else None
+        # An allocation that failed leaves its frames in the traceback, with all that they held.
+        failed = [frame for frame, _ in traceback.walk_tb(error.__traceback__)] if error else []
+        self._wants_inventory = False
+        self._read(thread, exactly=True)
+        with self._inventories.charged():
+            try:
+                found = take_inventory(failed or stack)
+            except RuntimeError:  # another thread changed a collection while it was read
+                return
+        self._model, self._inventoried_at = found.model, self._place
+        for account, inventory in zip(self._accounts.values(), (found.host, found.gpu)):
+            if failed:
+                account.note(account.reading, place_of(failed))
+            account.take(inventory)
+            self._consider(account, self._polled[account.device], is_inventory=True)
+        self._sampler.channel.send("paused", seconds=time.monotonic() - began)
+
+    def _end_following(self, tracer: StepTracer) -> None:
+        tracer.end()
+        self._tracer = None
+        self._following.spend(tracer.cost, tracer.cost)
+        self._steps_to_follow -= tracer.is_whole
+        self._send_followed(tracer, only_if_higher=False)
+        for account in self._accounts.values():
+            account.counted = {}
+
+    def _send_followed(self, tracer: StepTracer, only_if_higher: bool) -> None:
+        """A later step that is as high is the better one, as the first also fills caches."""
+        for device, step in tracer.steps.items():
+            moment, margin = step.highest, step.account.margin
+            least = self._followed[device] + (margin if only_if_higher else -margin)
+            if moment and moment.reading.in_use >= least:
+                self._followed[device] = max(self._followed[device], moment.reading.in_use)
+                self._send(step.account, "followed", moment, tracer, step)
+
+    def _send(
+        self, account: Account, method: str, moment: Moment, tracer: StepTracer | None = None, step: Step | None = None
+    ) -> None:
+        names = self._model.names
+        sample = describe(moment, names, dict(tracer.shapes) if tracer else {})
+        if tracer and step:
+            levels = [(phase, size, gradients) for (phase, gradients), size in list(step.levels.items())]
+            stride = len(levels) // MOST_LEVELS + 1
+            ends = [each for each, later in zip(levels, [*levels[1:], (0,)]) if each[0] != later[0]]
+            sample["levels"] = [*levels[::stride], *ends, *sorted(levels, key=lambda each: each[1] + each[2])[-3:]]
+            sample["blocks"] = [
+                {"name": plain_text(names[block], 200), "kept": step.kept[block], "input": tracer.inputs.get(block, 0)}
+                for block in self._model.blocks
+                if step.kept[block] > 0
+            ]
+        sample.update(device=account.device, method=method, between_operations=account.between_operations)
+        self._sampler.channel.send("peak", sample=sample, when=moment.when)

@@ -1,0 +1,64 @@
+"""A peak's breakdown, reduced to what any format can draw: a stacked bar and labelled lines."""
+
+from typing import NamedTuple
+
+from leakrepro.analysis import thresholds as th
+from leakrepro.messages import peak as words
+from leakrepro.record.model import Record
+from leakrepro.record.peak import PARTS, PeakBreakdown
+from leakrepro.units import format_size
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart, and grey for the remainder.
+_COLOURS = dict(zip(PARTS, ("#0072B2", "#56B4E9", "#009E73", "#D55E00", "#E69F00", "#CC79A7", "#BBBBBB"), strict=True))
+_SMALLEST_SHARE = 0.005
+_MOST_LINES = 4
+
+
+class Segment(NamedTuple):
+    part: str
+    name: str
+    bytes: int
+    share: float
+    colour: str
+
+
+def heading(found: PeakBreakdown) -> str:
+    memory = "GPU peak" if found.device == "gpu" else "Peak"
+    return ", ".join(filter(None, [f"{memory} of {format_size(found.bytes)}", words.when(found)]))
+
+
+def segments(found: PeakBreakdown) -> list[Segment]:
+    """Without those too small to see."""
+    shares = {part: found.parts.get(part, 0) / max(1, found.bytes) for part in PARTS}
+    return [
+        Segment(part, words.PART_NAMES[part], found.parts[part], share, _COLOURS[part])
+        for part, share in shares.items()
+        if share >= _SMALLEST_SHARE
+    ]
+
+
+def facts(record: Record) -> list[tuple[str, str]]:
+    """By label, which is empty on the lines that continue a list. A leak's own diagnosis says where it is kept."""
+    found = record.peak_breakdown
+    if found is None or record.verdict.leaks_memory:
+        return []
+    folder = f"{record.command.cwd}/" if record.command else ""
+    lines = [
+        f"{format_size(each.bytes)} at {each.file.removeprefix(folder) if folder else each.file.rpartition('/')[2]}"
+        f":{each.line}, {words.held(each)}"
+        for each in found.lines[:_MOST_LINES]
+        if each.bytes >= th.PEAK_LINE * found.bytes
+    ]
+    other = sorted(found.other.items(), key=lambda each: -each[1])
+    rest = [
+        f"{words.OTHER_NAMES[name]} {format_size(size)}" for name, size in other if size >= th.PEAK_LINE * found.bytes
+    ]
+    is_unusual = found.usual_bytes and record.verdict.label != "oversized"  # or the cause has said so
+    lists = {
+        "Everything else": [f"{'; '.join(rest)}."[:1].upper() + f"{'; '.join(rest)}."[1:]] * bool(rest),
+        "Held by": lines,
+        "Copies": [words.table_copies(found)] if found.table else [],
+        "Unusual": [words.unlike_the_others(found)] if is_unusual else [],
+        "To save": [f"About {format_size(each.bytes)}: {each.advice}" for each in found.remedies],
+    }
+    return [("" if index else label, text) for label, texts in lists.items() for index, text in enumerate(texts)]
