@@ -3,6 +3,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from msgspec.structs import replace
 
 from leakrepro.catalog.scenario import Scenario
 from leakrepro.cli import exits, options, series
@@ -52,6 +53,7 @@ def compare(
     repeat: Annotated[
         int, typer.Option(min=1, max=MAX_REPEAT, metavar="N", help="Run each N times, to see the spread.")
     ] = 1,
+    explain: Annotated[bool, typer.Option("--explain", help="Also say which part of the peak changed.")] = False,
     how: Options,
     out: options.Out = None,
     plot: options.Plot = None,
@@ -73,7 +75,7 @@ def compare(
     from leakrepro.views.comparison import comparison_digest
     from leakrepro.views.plot import check_plot_path
 
-    words, picture = what or [], check_plot_path(plot)
+    words, picture, how = what or [], check_plot_path(plot), replace(how, explain=explain)
     path = choose_destination(out, fresh_name("comparison"))
     if before is not None or after is not None:
         if before is None or after is None:

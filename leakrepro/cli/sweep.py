@@ -1,6 +1,7 @@
 from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 
 from leakrepro.cli import exits, options, series
 from leakrepro.cli.groups import option_groups
@@ -21,6 +22,7 @@ Predict = Annotated[list[str] | None, typer.Option(metavar="KNOB=VALUE", help="A
 Budget = Annotated[str | None, typer.Option(metavar="SIZE", help="Find the largest first knob that fits, as in 4GiB.")]
 Verify = Annotated[bool, typer.Option("--verify", help="Run the largest that fits, or else the predicted sizes.")]
 HostMemory = Annotated[bool, typer.Option("--host-memory", help="On a GPU, fit the host's peak instead.")]
+Tensors = Annotated[bool, typer.Option("--tensors", help="Fit only the live tensors, and give the rest apart.")]
 Force = Annotated[bool, typer.Option("--force", help="Run every point, even those of an interrupted sweep.")]
 
 
@@ -33,6 +35,7 @@ def sweep(
     budget: Budget = None,
     verify: Verify = False,
     host_memory: HostMemory = False,
+    tensors: Tensors = False,
     force: Force = False,
     variant: options.Variant = None,
     how: Options,
@@ -75,7 +78,7 @@ def sweep(
     path = choose_destination(out, fresh_name(f"{workload.name}-sweep"))
 
     cache = RunCache("sweeps", options.live_display(), series.announce, resume=not force)
-    result = run_sweep(workload, how, cache, grid, questions, "host" if host_memory else None)
+    result = run_sweep(workload, replace(how, explain=tensors), cache, grid, questions, "host" if host_memory else None)
     result.command = series.typed_command(context)
     series.deliver(result, sweep_digest(result), path, picture, json)
     if result.outcome == "completed":

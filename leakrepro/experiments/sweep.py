@@ -102,7 +102,7 @@ def run_sweep(
     questions: Questions,
     memory: Memory | None = None,
 ) -> Sweep:
-    """Without `memory`, it fits the GPU's peak if the workload used one."""
+    """Without `memory`, it fits the GPU's peak if the workload used one. With `explain`, only the live tensors."""
     _require_answerable(grid, questions)
     runner = _Points(workload, options, cache)
     interrupted = False
@@ -123,6 +123,7 @@ def run_sweep(
         title=workload.label,
         outcome="interrupted" if interrupted else _outcome(points),
         memory=memory,
+        tensors_only=options.explain,
         grid=grid,
         points=points,
         record=records[spell(largest.knobs)],
@@ -153,13 +154,19 @@ def _require_answerable(grid: Grid, questions: Questions) -> None:
 
 
 def _point(knobs: Knobs, record: Record, memory: Memory) -> Point:
+    peak, rest = record.gpu_peak_bytes if memory == "gpu" else record.peak_bytes, None
+    if record.settings.explain:
+        found = record.peak_breakdown
+        is_known = found is not None and (found.device == "gpu") == (memory == "gpu")
+        peak, rest = (found.tensor_bytes, found.bytes - found.tensor_bytes) if found and is_known else (None, None)
     return Point(
         knobs=knobs,
         outcome=record.outcome,
         label=record.verdict.label,
         only_descriptors=bool(record.verdict.only_other_leak and record.verdict.descriptors),
         only_threads=bool(record.verdict.only_other_leak and record.verdict.threads),
-        peak_bytes=record.gpu_peak_bytes if memory == "gpu" else record.peak_bytes,
+        peak_bytes=peak,
+        rest_bytes=rest,
         reference_bytes=record.reference.bytes if record.reference and record.reference.bytes >= 0 else None,
         heap_free_bytes=round(max(free)) if (free := record.samples.readings(layers.HEAP_FREE)[1]) else None,
         ending=record.ending,
@@ -175,7 +182,7 @@ def _answer(sweep: Sweep, questions: Questions, workload: Workload) -> None:
         if sweep.outcome == "interrupted":
             raise Refusal("interrupted")
         if any(point.outcome == "completed" and not point.measured for point in sweep.points):
-            raise Refusal("no-peak", memory=sweep.memory)
+            raise Refusal("no-tensors") if sweep.tensors_only else Refusal("no-peak", memory=sweep.memory)
         scaling = Scaling(list(sweep.grid), sweep.points)
     except Refusal as refusal:
         sweep.refusal = words.why_refused(refusal)
@@ -208,10 +215,11 @@ def _verify(sweep: Sweep, runner: _Points) -> None:
     """The largest that fits, if there is a budget: a prediction may well be for a size that does not."""
     wanted = sweep.predictions if sweep.budget is None else [sweep.budget.prediction]
     limit = runner.workload.memory_limit or machine.default_memory_limit()
+    rest = max(point.rest_bytes or 0 for point in sweep.points)
     for prediction in wanted:
         if prediction is None or prediction.peak_bytes is None:
             continue
-        if sweep.memory == "host" and prediction.peak_bytes > limit:
+        if sweep.memory == "host" and prediction.peak_bytes + rest > limit:
             sweep.warnings.append(
                 f"{spell(prediction.knobs)} was not verified: it needs over the {format_size(limit)} memory limit."
             )
@@ -235,6 +243,7 @@ def _verify_one(sweep: Sweep, runner: _Points, prediction: Prediction) -> None:
     sweep.verifications.append(verification := Verification(prediction=prediction, point=point, error=error))
     sweep.outcome = _outcome([point]) if sweep.outcome == "completed" else sweep.outcome
     missed = (point.peak_bytes or 0) - predicted > max(LARGE_MISS, LARGE_MISS_SHARE * predicted)
-    if missed and (point.measured or point.bounded) and sweep.memory == "host" and allocator.can_be_tried(sweep.record):
+    includes_heap = sweep.memory == "host" and not sweep.tensors_only
+    if missed and (point.measured or point.bounded) and includes_heap and allocator.can_be_tried(sweep.record):
         again = runner.run_one(knobs, "retest", allocator.SETTING)
         verification.retest = _point(knobs, again, sweep.memory)

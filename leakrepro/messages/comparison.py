@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from leakrepro.analysis import comparison
+from leakrepro.analysis.peak.breakdown import changed_parts
 from leakrepro.record.comparison import Contrast, Direction, Entry, Quantity
 from leakrepro.record.model import Record
 from leakrepro.units import format_size
@@ -24,7 +25,13 @@ Changes = dict[Quantity, Direction]
 def measure_against(before: Entry, after: Entry) -> Contrast:
     found = comparison.changes(before, after)
     phrase = ", ".join(filter(None, [_on_memory(before, after, found), _on_time(before, after, found)]))
-    return Contrast(against=before.name, effect=comparison.effect(before, after, found), changes=found, phrase=phrase)
+    return Contrast(
+        against=before.name,
+        effect=comparison.effect(before, after, found),
+        changes=found,
+        phrase=phrase,
+        peak_parts=changed_parts(before.record.peak_breakdown, after.record.peak_breakdown),
+    )
 
 
 def conclude(entries: Sequence[Entry], repeatable: bool = False) -> str:

@@ -13,6 +13,7 @@ HEAP_RISE = 8 * MIB
 _REFUSALS = {
     "interrupted": "The sweep was interrupted. The same command resumes it.",
     "no-peak": "The {memory} peak could not be read. `leakrepro doctor` says what this machine offers.",
+    "no-tensors": "The live tensors were not found at every point. Leave out --tensors to fit the whole peak.",
     "few-values": "A law needs {needed} values of {knob} that complete, and there are {count}. Add more.",
     "few-fit-in-memory": "A law needs {needed} values of {knob} that complete, and there are {count}. "
     "Add smaller values, or raise --memory-limit.",
@@ -47,7 +48,22 @@ def conclude(sweep: Sweep) -> str:
         sentences.append(_budget(sweep.budget))
     for verification in sweep.verifications:
         sentences += filter(None, [_verification(verification), _retest(verification)])
+    if sweep.tensors_only:
+        sentences.append(_rest(sweep))
     return " ".join(sentences)
+
+
+def peak_name(sweep: Sweep) -> str:
+    peak = "GPU peak" if sweep.memory == "gpu" else "peak"
+    return f"{peak} of live tensors" if sweep.tensors_only else peak
+
+
+def _rest(sweep: Sweep) -> str:
+    points = [*sweep.points, *(each.point for each in sweep.verifications)]
+    sizes = sorted(point.rest_bytes or 0 for point in points if point.measured)
+    span = " to ".join(dict.fromkeys(map(format_size, (sizes[0], sizes[-1]))))
+    what = "scratch space" if sweep.memory == "gpu" else "Python, libraries and free space in the heap"
+    return f"These figures are for tensors alone. Leave room for the rest ({what}), which took {span} in these runs."
 
 
 def _term(term: Term) -> str:
@@ -56,7 +72,7 @@ def _term(term: Term) -> str:
 
 
 def _law(sweep: Sweep, law: Law) -> str:
-    peak = "The GPU peak" if sweep.memory == "gpu" else "The peak"
+    peak = f"The {peak_name(sweep)}"
     used = [name for name in sweep.grid if any(name in term.powers for term in law.terms)]
     unused = " or ".join(name for name in sweep.grid if name not in used)
     if not used:
@@ -126,7 +142,7 @@ def _retest(verification: Verification) -> str | None:
 
 def _heap_caution(sweep: Sweep) -> str | None:
     points = sorted((point for point in sweep.points if point.measured), key=lambda point: point.peak_bytes or 0)
-    if sweep.law is None or sweep.memory == "gpu" or not allocator.can_be_tried(sweep.record):
+    if sweep.law is None or sweep.memory == "gpu" or sweep.tensors_only or not allocator.can_be_tried(sweep.record):
         return None
     least, most = points[0], points[-1]
     predictions = [*sweep.predictions, sweep.budget and sweep.budget.prediction]
@@ -139,7 +155,8 @@ def _heap_caution(sweep: Sweep) -> str | None:
     return (
         f"Unused space in malloc's heap rises by {format_size(free)} across the points, and the peak by "
         f"{format_size(rise)}. A heap that fragments follows no law, so the real peak may be far above or below the "
-        f"prediction. To get one that holds, add --env {allocator.AS_TYPED}, and train with that variable too."
+        f"prediction. To get one that holds, add --env {allocator.AS_TYPED}, and train with that variable too. "
+        "Or add --tensors, to predict the live tensors alone."
     )
 
 

@@ -28,6 +28,7 @@ class Contrast(Struct, kw_only=True):
     effect: Effect
     changes: dict[Quantity, Direction]  # without those that cannot be compared
     phrase: str  # follows the entry's name
+    peak_parts: dict[str, int] = {}  # the change in bytes of each part of the peak that changed, the largest first
 
 
 class Entry(Struct, kw_only=True):

@@ -108,3 +108,8 @@ class PeakBreakdown(Struct, kw_only=True):
     table: str | None = None  # the shape of a parameter that is most of the model
     table_copies: dict[str, float] = {}  # what else takes as much as that, and how many times
     remedies: list[Remedy] = []  # the largest saving first
+
+    @property
+    def tensor_bytes(self) -> int:
+        """Of all arrays that were alive."""
+        return sum(size for part, size in self.parts.items() if part not in ("python", "other"))

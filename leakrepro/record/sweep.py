@@ -19,6 +19,7 @@ class Point(Struct, kw_only=True):
     only_descriptors: bool = False  # are what leaks
     only_threads: bool = False
     peak_bytes: Count | None  # a lower bound, unless it completed
+    rest_bytes: Count | None = None  # of the whole peak, if `peak_bytes` is only that of live tensors
     reference_bytes: Count | None = None
     heap_free_bytes: Count | None = None  # the most that malloc held unused between steps
     ending: str = ""
@@ -87,6 +88,7 @@ class Sweep(Struct, kw_only=True):
     command: list[str] = []
     outcome: Outcome  # completed if every point was measured, out of memory or not
     memory: Memory
+    tensors_only: bool = False  # the peaks, the law and the budget are those of live tensors
     grid: Annotated[dict[str, Annotated[list[Number], Meta(min_length=1)]], Meta(min_length=1, max_length=2)]
     points: Annotated[list[Point], Meta(min_length=1)]
     steps_note: str = ""  # how the length of the runs was chosen, unless --steps set it

@@ -4,6 +4,7 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
+from leakrepro.messages.peak import PART_NAMES
 from leakrepro.record import layers
 from leakrepro.record.comparison import Comparison, Entry, Quantity
 from leakrepro.units import format_duration, format_size, plural
@@ -113,6 +114,7 @@ def _facts(comparison: Comparison) -> list[tuple[str, str]]:
         for entry in entries
         if entry.contrast and f"{entry.name} {entry.contrast.phrase}" not in comparison.conclusion
     ]
+    rows += [("Peak", text) for entry in entries if (text := _changed_parts(entry))]
     rows += [("Unsure", f"{e.name}: {e.record.verdict.reason}") for e in entries if set(e.labels) == {"inconclusive"}]
     rows += [
         ("Processes", f"{e.name}: {text}") for e in entries if (text := dict(summary.facts(e.record)).get("Processes"))
@@ -136,6 +138,18 @@ def _facts(comparison: Comparison) -> list[tuple[str, str]]:
     for label, text in rows:
         by_label[label].append(text)
     return [(label, "\n".join(texts)) for label, texts in by_label.items()]
+
+
+def _changed_parts(entry: Entry) -> str:
+    found, changes = entry.record.peak_breakdown, entry.contrast.peak_parts if entry.contrast else {}
+    if not (found and entry.contrast and changes):
+        return ""
+    parts = (
+        f"{PART_NAMES.get(part, part)} from {format_size(now - change)} to {format_size(now)}"
+        for part, change in changes.items()
+        for now in [found.parts.get(part, 0)]
+    )
+    return f"Against {entry.contrast.against}, {entry.name} takes {', '.join(parts)}."
 
 
 def _no_longer_reproduces(entry: Entry) -> bool:

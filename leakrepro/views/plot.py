@@ -4,12 +4,14 @@ import io
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from leakrepro.errors import BadInputError
 from leakrepro.files import require_writable, write_atomically
 from leakrepro.record.model import Record
-from leakrepro.units import MIB
-from leakrepro.views import summary
+from leakrepro.record.peak import PeakBreakdown
+from leakrepro.units import MIB, format_size
+from leakrepro.views import peak, summary
 from leakrepro.views.console import literal
 from leakrepro.views.curves import panels
 from leakrepro.views.digest import Digest, Figure
@@ -19,6 +21,7 @@ FORMATS = ("png", "svg")
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", "--", "-.", ":")  # so that a line shows through one that covers it
 _CAPTION_COLUMNS = 105
+_BAR_INCHES = 1.7
 
 
 def check_plot_path(text: str | None) -> Path | None:
@@ -55,7 +58,10 @@ def _render(
 
     lines = textwrap.wrap(literal(caption).plain, _CAPTION_COLUMNS)
     header = 0.55 + 0.19 * len(lines)  # inches
-    height = header + (3.6 if len(figures) <= 1 else 2.5 * len(figures))
+    breakdown = record.peak_breakdown if record else None
+    heights = [3.6 if len(figures) <= 1 else 2.5] * max(1, len(figures))
+    bar = _BAR_INCHES if breakdown else 0
+    height = header + sum(heights) + bar
     # Without parse_math, a dollar sign in a user's name would be read as TeX.
     style = {"text.parse_math": False, "font.size": 10, "axes.spines.top": False, "axes.spines.right": False}
     with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
@@ -64,8 +70,12 @@ def _render(
         canvas.set_layout_engine("constrained", rect=(0.005, 0.005, 0.98, 1 - header / height))
         canvas.text(0.012, 1 - 0.12 / height, literal(title).plain[:90], va="top", size=13, weight="bold")
         canvas.text(0.012, 1 - 0.42 / height, "\n".join(lines), va="top", color="#333333")
-        for row, figure in enumerate(figures, 1):
-            axes = canvas.add_subplot(len(figures), 1, row)
+        rows = [*heights, bar / 4] if breakdown else heights  # the bar's title and legend take the rest of its room
+        grid = canvas.add_gridspec(len(rows), 1, height_ratios=rows)
+        if breakdown:
+            _draw_bar(canvas.add_subplot(grid[-1]), breakdown)
+        for row, figure in enumerate(figures):
+            axes = canvas.add_subplot(grid[row])
             axes.set_title(literal(figure.title).plain, loc="left", size=11)
             axes.set(xlabel=literal(figure.x_name).plain, ylabel="" if figure.counts else "MiB")
             axes.grid(color="#e8e8e8")
@@ -97,3 +107,14 @@ def _render(
         image = io.BytesIO()
         canvas.savefig(image, format=image_format, metadata={"Date": None} if image_format == "svg" else None)
     return image.getvalue()
+
+
+def _draw_bar(axes: Any, found: PeakBreakdown) -> None:
+    start = 0.0
+    for part in peak.segments(found):
+        axes.barh(0, part.share, left=start, color=part.colour, label=f"{part.name}, {format_size(part.bytes)}")
+        start += part.share
+    axes.set_title(peak.heading(found), loc="left", size=11)
+    axes.set_xlim(0, 1)
+    axes.set_axis_off()
+    axes.legend(loc="upper left", bbox_to_anchor=(-0.01, 0), ncol=2, frameon=False)

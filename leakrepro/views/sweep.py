@@ -19,10 +19,11 @@ def sweep_digest(sweep: Sweep) -> Digest:
         rows.append(_point_row(sweep, verification.point, ", to verify"))
         if verification.retest:
             rows.append(_point_row(sweep, verification.retest, ", with malloc's threshold fixed"))
+    peak = "Live tensors" if sweep.tensors_only else "GPU peak" if sweep.memory == "gpu" else "Peak"
     return Digest(
         title=f"Sweep of {sweep.title} over {' and '.join(sweep.grid)}",
         figures=[_figure(sweep)],
-        headings=[*sweep.grid, "GPU peak" if sweep.memory == "gpu" else "Peak", "Range", "Result"],
+        headings=[*sweep.grid, peak, "Range", "Result"],
         rows=rows,
         facts=[row for row in _facts(sweep) if row[1]],
         conclusion=sweep.conclusion,
@@ -44,7 +45,8 @@ def _point_row(sweep: Sweep, point: Point, purpose: str) -> list[str]:
     peak = "-" if point.peak_bytes is None else ("" if point.measured else "at least ") + format_size(point.peak_bytes)
     ending = "leak" if point.label == "leak" else "measured"
     result = ending if point.outcome == "completed" else point.outcome.replace("-", " ")
-    return [*_values(sweep, point.knobs), peak, "", result + purpose]
+    rest = "" if point.rest_bytes is None else f"; the rest {format_size(point.rest_bytes)}"
+    return [*_values(sweep, point.knobs), peak, "", result + purpose + rest]
 
 
 def _prediction_row(sweep: Sweep, prediction: Prediction) -> list[str]:
@@ -99,7 +101,8 @@ def _figure(sweep: Sweep) -> Figure:
             series.append(_line(f"law at {spell(held)}", law, first, held, min(span), max(span)))
     if sweep.budget and span and sweep.budget.limited_by == "budget":
         series.append(Series("budget", [min(span), max(span)], [sweep.budget.bytes] * 2))
-    title = "Peak GPU memory" if sweep.memory == "gpu" else "Peak resident memory"
+    whole = "Peak GPU memory" if sweep.memory == "gpu" else "Peak resident memory"
+    title = "Peak of live tensors" if sweep.tensors_only else whole
     return Figure(title, " x ".join(across), [each for each in series if each.x])
 
 

@@ -24,7 +24,7 @@ def update(layers, state, x):
     return optax.apply_updates(layers, changes), state
 
 
-step = jax.jit(update, **{"dona" + "te_argnums": (0, 1) if remedy.endswith("-arguments") else ()})
+step = jax.jit(update, donate_argnums=(0, 1) if remedy == "donate-arguments" else ())
 for _index in range(30):
     params, state = jax.block_until_ready(step(params, state, batch))
 print(sum(each.nbytes for each in params))

@@ -54,6 +54,15 @@ def break_down(measurement: Measurement, verdict: Verdict) -> PeakBreakdown | No
     return found
 
 
+def changed_parts(before: PeakBreakdown | None, after: PeakBreakdown | None) -> dict[str, int]:
+    """By how many bytes, the largest change first."""
+    if before is None or after is None or before.device != after.device:
+        return {}
+    least = max(th.IN_USE.jump, th.PEAK_LINE * max(before.bytes, after.bytes))
+    changes = {part: after.parts.get(part, 0) - before.parts.get(part, 0) for part in PARTS}
+    return dict(sorted((each for each in changes.items() if abs(each[1]) >= least), key=lambda each: -abs(each[1])))
+
+
 def _is_better(followed: PeakSample | None, polled: PeakSample, measurement: Measurement) -> bool:
     """The timer also sees inside an operation, so its peak is higher even in the same step."""
     if followed is None:

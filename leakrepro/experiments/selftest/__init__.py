@@ -1,0 +1,1 @@
+"""Check leakrepro itself on this machine, with programs whose right answers are known."""
