@@ -36,6 +36,14 @@ def _subject(layer: str) -> str:
     return title[0].upper() + title[1:]
 
 
+def _ran_out(device: Device) -> str:
+    return f"It ran out of {'GPU memory' if device == 'gpu' else 'memory'}"
+
+
+def _in_first_step(device: Device) -> str:
+    return f"{_ran_out(device)} before the end of its first step, so it is too large as it stands"
+
+
 class _Wording:
     """Each sentence comes without its full stop, as advice may follow."""
 
@@ -51,6 +59,10 @@ class _Wording:
                 return self.finding(verdict.label, found.deciding, found.trends) + f", and it {ran_out}" * is_fatal
             case Ground.FILLING if found.deciding:
                 return self.filling(found.deciding)
+            case Ground.RAN_OUT_IN_FIRST_STEP:
+                return _in_first_step(found.device)
+            case Ground.ASKED_TOO_MUCH:
+                return f"{_ran_out(found.device)} by asking for more at once than all that it held"
             case Ground.RAN_OUT_FAST:
                 too_soon = "" if verdict.label == "leak" else ", too soon to tell a leak from warm-up"
                 return f"{_subject(verdict.layer or '')} grew by {verdict.pace} until it {ran_out}{too_soon}"
@@ -166,10 +178,9 @@ class _Wording:
         return f"It takes {th.MIN_POINTS} steps to show a trend, and there were {measurement.steps}"
 
     def oversized(self, device: Device, small_leak: LayerTrend | None) -> str:
-        sentence = f"It ran out of {'GPU memory' if device == 'gpu' else 'memory'}"
         if self.measurement.steps == 0:
-            return f"{sentence} before the end of its first step, so it is too large as it stands"
-        sentence += f" in {self._at(self.measurement.steps + 1)}"
+            return _in_first_step(device)
+        sentence = f"{_ran_out(device)} in {self._at(self.measurement.steps + 1)}"
         if small_leak:
             leaked = format_size(small_leak.shape.growth)
             return f"{sentence}, which the {leaked} that leaked before is too little to explain"

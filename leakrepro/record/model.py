@@ -17,6 +17,7 @@ FORMAT = 1
 LOG_LINES = 20
 
 Outcome = Literal["completed", "out-of-memory", "timeout", "crashed", "interrupted"]
+FirstStep = Literal["first-pass", "first-call"]  # of its loops; and within that, one call of a PyTorch model
 Label = Literal["leak", "plateau", "stable", "oversized", "inconclusive"]
 Device = Literal["cpu", "gpu"]
 StepSource = Literal["probe", "marked", "keras", "optimizer", "batches", "loop", "time"]
@@ -167,6 +168,7 @@ class Measurement(Struct, kw_only=True):
     step_call: Origin | None = None  # if the loop was a library's, the user's line that called it
     loop_has_returned: bool = False  # it was a library's, such as fit(), and had ended by the closing experiments
     ends_in_loop: bool = False  # the closing experiments came straight after a step, as in a scenario or at --steps
+    first_step: FirstStep | None = None  # set if it ended there, and so no steps were counted
     most_steps: Count = 0  # of any one phase or process, which may be more than `steps`
     seconds: float
     probe_seconds: float | None = None  # what a watched process spent on being measured

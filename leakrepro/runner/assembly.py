@@ -65,6 +65,7 @@ class EndedRun(NamedTuple):
             step_site=reporter.loop(stream).where or None if stream else None,
             step_call=self._step_call(stream) if stream else None,
             loop_has_returned=bool(stream and stream.is_in_library) and collector.stopping_since is None,
+            first_step=reporter.first_step if source == "time" else None,
             ends_in_loop=source == "probe" or collector.stopping_since is not None,
             seconds=round(supervisor.seconds, 3),
             probe_seconds=reporter.probe_seconds,

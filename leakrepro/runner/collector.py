@@ -81,6 +81,8 @@ class Collector:
                 reporter.loops[event.name] = LoopInfo(
                     event.where, event.depth, event.counted, event.runs_model, event.in_library
                 )
+            case events.InFirstStep():
+                reporter.first_step = event.stage
             case events.Origins():
                 noted = reporter.origins.setdefault(event.counter, deque(maxlen=MAX_ORIGINS))
                 for origin in event.origins:

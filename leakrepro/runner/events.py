@@ -12,7 +12,7 @@ from typing import Annotated
 import msgspec
 
 from leakrepro.record.inspection import Look, Origin, Stacks, Trace
-from leakrepro.record.model import Count, KnobValue
+from leakrepro.record.model import Count, FirstStep, KnobValue
 from leakrepro.record.peak import PeakSample
 from leakrepro.units import MIB
 
@@ -100,6 +100,10 @@ class LoopFound(_Event, tag="loop"):
     in_library: bool = False
 
 
+class InFirstStep(_Event, tag="first-step"):
+    stage: FirstStep | None
+
+
 class Origins(_Event, tag="origins"):
     counter: str
     origins: list[Origin]
@@ -141,7 +145,7 @@ class PeakSeen(_Event, tag="peak"):
 Explained = PeakSeen | Looked | Traced | StacksTaken | Paused
 Event = (
     Step | Versions | PhaseStart | PhaseEnd | ReferenceSize | Released | Warned | Refused | Failed | Finished
-    | Script | LoopFound | Origins | CounterLimit | Totals | Stopping | WorkerFailed | Explained
+    | Script | LoopFound | InFirstStep | Origins | CounterLimit | Totals | Stopping | WorkerFailed | Explained
 )  # fmt: skip
 
 

@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from leakrepro.record.inspection import Origin
-from leakrepro.record.model import Release, StepSource
+from leakrepro.record.model import FirstStep, Release, StepSource
 from leakrepro.runner.curves import CurveBuilder
 
 # Best first. Loops and plain time come after these.
@@ -91,6 +91,7 @@ class Reporter:
     releases: list[Release] = field(default_factory=list)
     origins: dict[str, deque[Origin]] = field(default_factory=dict)  # by counter
     script: Script | None = None
+    first_step: FirstStep | None = None
     gpu_peak: int | None = None
     probe_seconds: float | None = None
 

@@ -114,7 +114,7 @@ def _facts(comparison: Comparison) -> list[tuple[str, str]]:
         for entry in entries
         if entry.contrast and f"{entry.name} {entry.contrast.phrase}" not in comparison.conclusion
     ]
-    rows += [("Peak", text) for entry in entries if (text := _changed_parts(entry))]
+    rows += [("Peak", parts) for entry in entries if (parts := _changed_parts(entry))]
     rows += [("Unsure", f"{e.name}: {e.record.verdict.reason}") for e in entries if set(e.labels) == {"inconclusive"}]
     rows += [
         ("Processes", f"{e.name}: {text}") for e in entries if (text := dict(summary.facts(e.record)).get("Processes"))

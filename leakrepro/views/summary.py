@@ -72,7 +72,7 @@ def facts(record: Record) -> list[tuple[str, str]]:
         ("Freed", releases(record)),
         ("Phases", _phases(record.phases)),
         ("Peak", _peak(record)),
-        ("Steps", _STEP_SOURCES.get(record.step_source, "").format(record.step_site)),
+        ("Steps", "" if died_at_once else _STEP_SOURCES.get(record.step_source, "").format(record.step_site)),
         ("Run", _duration(record)),
         ("Environment", record.built_environment.description if record.built_environment else ""),
         *(("Warning", warning) for warning in record.warnings),

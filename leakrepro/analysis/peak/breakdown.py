@@ -109,7 +109,7 @@ def _step_at(measurement: Measurement, sample: PeakSample) -> tuple[int | None, 
     """Its number, and a time by which it had not yet begun."""
     seconds, steps = measurement.samples.seconds, measurement.samples.step
     if measurement.step_source == "time":
-        return (1 if sample.phase in ("forward", "backward", "optimizer") and measurement.exhausted else None), 0
+        return (1 if measurement.first_step and measurement.exhausted else None), 0
     done = bisect.bisect_right(seconds, sample.seconds)
     if done == 0:
         return 1, 0

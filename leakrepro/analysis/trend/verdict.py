@@ -8,11 +8,12 @@ import msgspec
 import numpy as np
 
 from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.peak.failure import read_failure
 from leakrepro.analysis.trend.axis import TICK_SECONDS, Axis, on_axis
 from leakrepro.analysis.trend.envelope import never_returned
 from leakrepro.analysis.trend.examine import examine, judged_layers
 from leakrepro.analysis.trend.handles import find_descriptor_leak, find_thread_leak
-from leakrepro.analysis.trend.readings import LayerTrend, bytes_by_step
+from leakrepro.analysis.trend.readings import Caveat, LayerTrend, bytes_by_step
 from leakrepro.analysis.trend.shape import Trend
 from leakrepro.record import layers
 from leakrepro.record.model import Device, Follows, Label, Measurement, Verdict
@@ -25,6 +26,8 @@ class Ground(Enum):
 
     TREND = auto()
     TOO_SHORT = auto()
+    RAN_OUT_IN_FIRST_STEP = auto()
+    ASKED_TOO_MUCH = auto()
     RAN_OUT_FAST = auto()
     RAN_OUT_WITHOUT_GROWTH = auto()
     RAN_OUT_WITH_SMALL_LEAK = auto()
@@ -60,6 +63,8 @@ def assess(measurement: Measurement, device: Device = "cpu") -> Assessment:
     has_failed = measurement.outcome == "crashed" or measurement.uncaught
     if has_failed and axis.by_time and found.verdict.label in ("stable", "plateau"):
         found.verdict, found.ground = Verdict(label="inconclusive", reason=""), Ground.FAILED_EARLY
+    if axis.by_time and measurement.exhausted == device and (ground := _too_large_at_once(found)):
+        found.verdict, found.ground = Verdict(label="oversized", reason=""), ground
     if found.verdict.label == "inconclusive" and measurement.exhausted is None and not axis.by_time:
         found.verdict.suggested_steps = max(th.LONG_PHASE, measurement.steps * th.LONGER)
     if axis.by_time:
@@ -67,6 +72,17 @@ def assess(measurement: Measurement, device: Device = "cpu") -> Assessment:
     if device == "cpu" and found.verdict.label != "oversized":
         _add_other_leaks(found)
     return found
+
+
+def _too_large_at_once(found: Assessment) -> Ground | None:
+    """With no steps, a climb is a leak or one step that is too large, and the curve cannot tell which."""
+    measurement, trend = found.measurement, found.deciding
+    # A library may run a loop of its own within a first pass, so a curve that is long enough to show one stands.
+    shows_nothing = trend is None or trend.caveat is Caveat.MAY_BE_START_UP or found.verdict.label == "oversized"
+    if measurement.first_step == "first-call" or (measurement.first_step and shows_nothing):
+        return Ground.RAN_OUT_IN_FIRST_STEP
+    is_huge = (read_failure(measurement.traceback).asked or 0) > _peak(measurement, found.device)
+    return Ground.ASKED_TOO_MUCH if is_huge and shows_nothing else None
 
 
 def _add_other_leaks(found: Assessment) -> None:

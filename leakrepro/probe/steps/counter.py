@@ -13,6 +13,7 @@ from ..channel import plain_text
 from ..frameworks import FRAMEWORKS, is_model_code
 from ..sampler import Pacer
 from ..session import Session
+from .first_step import FirstStep
 from .loops import Loop, LoopFinder
 
 # What marks a step, best first. While one of these is ticking, the ones after it and the timer stay quiet.
@@ -48,6 +49,8 @@ class StepCounter:
 
     def _reset(self, inherited: list[FrameType]) -> None:
         self._finder = LoopFinder(inherited)
+        self._first_step = FirstStep()
+        self._stage: str | None = None
         self._hooks: dict[str, _Hook] = {}
         self._described: dict[str, tuple[bool, bool]] = {}
         self._pacer = Pacer(TIME_SHARE, allowance=0)
@@ -172,7 +175,11 @@ class StepCounter:
         loops, at = self._finder.running(frames), _user_lines(frames)
         in_libraries = [] if loops else self._finder.running_in_libraries(frames)
         runs_model = any(is_model_code(frame.f_code.co_filename) for frame in frames)
+        stage = None if self._hooks else self._first_step.stage(frames)
         del frames  # holding them would keep a returned function's variables alive
+        if stage != self._stage:
+            self._stage = stage
+            self._session.channel.send("first-step", stage=stage)
         for loop in (*loops, *in_libraries):
             loop.runs_model = loop.runs_model or runs_model
             self._describe(loop)

@@ -31,6 +31,7 @@ class LoopSite(NamedTuple):
     start: int | None  # the variable's first value, if the source says
     stride: int | str  # a number, or the variable that holds it
     end: int | None = None  # the value at which it stops, if the source says
+    target: str | None = None  # the first name that a `for` gives each item
     is_last: bool = False  # no loop follows it in its scope
 
 
@@ -102,8 +103,8 @@ class LoopFinder:
 
     def running(self, frames: list[FrameType]) -> list[Loop]:
         """The user's loops that the stack is in, outermost first, each brought up to date."""
-        own = (frame for frame in frames if _is_script(frame))
-        return self._observe(((frame, site) for frame in own for site in _sites_around(frame)), in_library=False)
+        own = (frame for frame in frames if is_script(frame))
+        return self._observe(((frame, site) for frame in own for site in sites_around(frame)), in_library=False)
 
     def running_in_libraries(self, frames: list[FrameType]) -> list[Loop]:
         """Likewise, the loops with a counter in a library's long calls. A framework's own loops are not steps."""
@@ -111,7 +112,7 @@ class LoopFinder:
         calls = {(id(frame), id(frame.f_code)): frame for frame in called if is_library_file(frame.f_code.co_filename)}
         self._called_at = {call: self._called_at.get(call, now) for call in calls}
         lasting = (frame for call, frame in calls.items() if now - self._called_at[call] >= LASTING_SECONDS)
-        sites = ((frame, site) for frame in lasting for site in _sites_around(frame) if site.variable)
+        sites = ((frame, site) for frame in lasting for site in sites_around(frame) if site.variable)
         return self._observe(sites, in_library=True)
 
     def _observe(self, sites: Iterator[tuple[FrameType, LoopSite]], in_library: bool) -> list[Loop]:
@@ -130,7 +131,7 @@ class LoopFinder:
         return found
 
 
-def _is_script(frame: FrameType) -> bool:
+def is_script(frame: FrameType) -> bool:
     return is_user_file(frame.f_code.co_filename) or dict.get(frame.f_globals, "__name__") == "__main__"
 
 
@@ -138,7 +139,7 @@ def _is_framework(frame: FrameType) -> bool:
     return is_foundation(frame.f_code.co_filename)
 
 
-def _sites_around(frame: FrameType) -> list[LoopSite]:
+def sites_around(frame: FrameType) -> list[LoopSite]:
     code, line = frame.f_code, frame.f_lineno or 0
     sites = _sites(code.co_filename)
     return [site for site in sites if site.scope == code.co_name and site.first_line <= line <= site.last_line]
@@ -160,7 +161,9 @@ def _find_sites(node: ast.AST, scope: str) -> Iterator[LoopSite]:
     for child in ast.iter_child_nodes(node):
         if isinstance(child, (ast.For, ast.AsyncFor, ast.While)):
             last_line = max(getattr(inner, "lineno", 0) for inner in ast.walk(child))
-            yield LoopSite(scope, child.lineno, last_line, *_counter_of(child), _end_of(child))
+            targets = [] if isinstance(child, ast.While) else ast.walk(child.target)
+            target = next((each.id for each in targets if isinstance(each, ast.Name)), None)
+            yield LoopSite(scope, child.lineno, last_line, *_counter_of(child), _end_of(child), target)
         if isinstance(child, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
             yield from _find_sites(child, child.name)
         elif not isinstance(child, ast.expr):

@@ -1,0 +1,40 @@
+"""Tell whether the program is still in its first step. If it runs out of memory there, no leak is to blame."""
+
+from __future__ import annotations
+
+import itertools
+from types import FrameType
+from typing import Sequence
+
+from .. import cpython
+from ..frameworks import is_model_code
+from .loops import LoopSite, is_script, sites_around
+
+_MOVED = (-1, 0)
+
+
+class FirstStep:
+    def __init__(self) -> None:
+        self._seen: dict[tuple[str, int], tuple[int, int]] = {}  # of each loop: the line, and the id of its item
+
+    def stage(self, frames: Sequence[FrameType]) -> str | None:
+        """`first-pass` if no loop around the model has gone round, and `first-call` if one is calling PyTorch too."""
+        # A model's own loops, such as over its layers, are all part of one step.
+        outer = list(itertools.takewhile(lambda frame: not is_model_code(frame.f_code.co_filename), frames))
+        moved = [self._has_moved(frame, site) for frame in outer if is_script(frame) for site in sites_around(frame)]
+        if any(moved) or not (moved or len(outer) < len(frames)):
+            return None
+        last = max((index for index, frame in enumerate(outer) if is_script(frame)), default=len(frames))
+        calls_torch = any("/torch/" in frame.f_code.co_filename for frame in frames[last + 1 : last + 2])
+        return "first-call" if moved and calls_torch and len(outer) < len(frames) else "first-pass"
+
+    def _has_moved(self, frame: FrameType, site: LoopSite) -> bool:
+        """A loop has gone round if it is back at an earlier line, or at the same one with another item."""
+        key, name = (frame.f_code.co_filename, site.first_line), site.variable or site.target
+        item = cpython.variable_of(frame, name) if name else None
+        now = frame.f_lineno or 0, id(item)
+        line, identity = before = self._seen.get(key, now)
+        is_counted_on = type(item) is int and site.start is not None and item != site.start
+        has_moved = not name or is_counted_on or before is _MOVED or now[0] < line
+        self._seen[key] = _MOVED if has_moved or (now[0] == line and now[1] != identity) else now
+        return self._seen[key] is _MOVED
