@@ -1,6 +1,7 @@
 """A watched program has the same output, files and exit status as it has alone."""
 
 import json
+import subprocess
 import sys
 
 import pytest
@@ -86,3 +87,24 @@ def test_a_malformed_event_is_a_warning(cli, line):
     record = watch(cli, sys.executable, "train.py")
     assert_leaks(record)
     assert ["was not understood" in warning for warning in record["warnings"]] == [True]
+
+
+def test_two_holds_at_once_do_not_hang_a_traced_thread(cli):
+    source = """
+        import sys, threading, time
+        from leakrepro.probe import cpython
+        def probe():
+            first = cpython.Hold(60)
+            first.request()
+            while not first.is_waiting:
+                time.sleep(0.001)
+            cpython.Hold(0.01).request()
+            cpython.call_in_main_thread(lambda: done.append(print("called")))
+            first.release(lambda: sys.settrace(lambda *_: None), lambda: None)  # the second stands for a finalizer
+        done = []
+        threading.Thread(target=probe).start()
+        while not done:
+            time.sleep(0.01)
+    """
+    command = [sys.executable, cli.write("holds.py", source)]
+    assert subprocess.run(command, capture_output=True, timeout=100).stdout == b"called\n"

@@ -107,7 +107,7 @@ def when(found: PeakBreakdown) -> str:
     part = _WHEN.get(found.phase or "", "")
     if found.step is None or (found.phase == "loading" and found.step == 1):
         return part
-    joint = " of" if found.phase in ("forward", "backward", "optimizer") else ", in" if part else "in"
+    joint = " of" if found.phase in ("forward", "backward", "optimizer") else ", near" if part else "in"
     return f"{part}{joint} step {found.step:,}"
 
 
@@ -122,7 +122,7 @@ def held(line: PeakLine) -> str:
     count = f"{line.arrays:,} arrays" if line.part == "arrays" and (line.arrays or 0) > 1 else ""
     what = count or ("array data" if line.part == "arrays" else PART_NAMES[line.part])
     where = f" in `{line.variable}`" if line.variable else f", most in `{line.module}`" if line.module else ""
-    return f"{what}{where}" + (f": {', '.join(line.shapes[:2])}" if line.shapes else "")
+    return f"{'mostly ' * line.is_mixed}{what}{where}" + (f": {', '.join(line.shapes[:2])}" if line.shapes else "")
 
 
 def table_copies(found: PeakBreakdown) -> str:

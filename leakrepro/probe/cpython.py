@@ -13,7 +13,9 @@ import operator
 import os
 import re
 import sys
+import time
 import warnings
+import weakref
 from types import CodeType, CoroutineType, FrameType
 from typing import Any, Callable, Iterator, Sequence
 
@@ -220,31 +222,47 @@ def variable_of(frame: FrameType, name: str) -> Any:
 
 # ---- Asking things of the main thread ----
 
+# Only one call is pending at a time. If Python 3.11 is asked for a second while it makes the first, and then enters
+# a traced function, such as a finalizer or a signal handler, it loops for ever at that function's start.
+
 _call = operator.methodcaller("__call__")
 _pending: list[_Calls] = []  # Python keeps no reference to a pending call
+_next_in_line: list[_Calls] = []
 
 
 class _Calls:
     """Asking whether it is true makes the calls, from C. Unlike a ctypes callback, that lets exceptions through."""
 
-    __bool__ = property(operator.attrgetter("make"))
+    __bool__ = property(operator.methodcaller("take"))
 
     def __init__(self, calls: Sequence[Callable[[], object]], results: list[Any]) -> None:
-        self.begun: list[bool] = []
-        steps = itertools.chain(map(self.begun.append, [True]), map(results.append, map(_call, calls)))
-        self.make = functools.partial(any, steps)
+        self.make = functools.partial(any, map(results.append, map(_call, calls)))
+        once = [functools.partial(self.make)]
+        self.take, self._until_over = once.pop, weakref.ref(once[0])  # it is freed as it returns or raises
 
-    def request(self) -> None:
-        """Pending calls run one at a time, so all before the last that has begun are over."""
-        running = max((index for index, calls in enumerate(_pending) if calls.begun), default=0)
-        _pending[:] = [*_pending[running:], self]
-        if _api.Py_AddPendingCall(_api.PyObject_IsTrue, ctypes.py_object(self)):
-            _pending.remove(self)
+    def request(self) -> bool:
+        """False if another is in the way."""
+        if any(each._until_over() is not None for each in _pending):
+            return False
+        if self._until_over() is not None:
+            _pending[:] = [self]
+            if _api.Py_AddPendingCall(_api.PyObject_IsTrue, ctypes.py_object(self)):
+                _pending.clear()
+        return True
 
 
 def call_in_main_thread(function: Callable[[], object]) -> None:
     """Soon, between two of its bytecodes. What the function raises is raised there."""
-    _Calls([function], []).request()
+
+    def wait_for_turn() -> None:
+        while not calls.request():
+            time.sleep(0.005)
+        _next_in_line.remove(calls)
+
+    calls = _Calls([function], [])
+    if not calls.request():
+        _next_in_line.append(calls)
+        _thread.start_new_thread(wait_for_turn, ())  # the hold that is in the way may be waiting for this thread
 
 
 class Hold:
@@ -268,7 +286,7 @@ class Hold:
 
     def request(self) -> None:
         """Ask the main thread to wait when it next runs Python code. Does nothing while it has a request already."""
-        if self._calls not in _pending and all(calls.begun for calls in _pending):
+        if not _next_in_line:
             self._calls.request()
 
     @property

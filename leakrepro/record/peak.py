@@ -82,6 +82,7 @@ class PeakLine(Struct, kw_only=True):
     bytes: int
     code: str = ""
     part: Part  # that most of it is
+    is_mixed: bool = False  # it holds much of another part too
     variable: str | None = None
     arrays: int | None = None  # how many that variable has
     module: str | None = None

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-remedy = sys.argv[1] if len(sys.argv) > 1 else ""
+remedy = sys.argv[-1]  # after --remedy
 params = [jax.random.normal(key, (1536, 1536)) / 40 for key in jax.random.split(jax.random.key(0), 4)]
 adam = optax.sgd(1e-3) if remedy == "smaller-optimizer" else optax.adam(1e-3)
 state = adam.init(params)

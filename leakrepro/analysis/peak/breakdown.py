@@ -46,7 +46,8 @@ def break_down(measurement: Measurement, verdict: Verdict) -> PeakBreakdown | No
         found.asked_bytes = read_failure(measurement.traceback).asked if measurement.traceback else last_rise
     usual = max((size for seconds, size, _ in polled.earlier if seconds < began), default=0)
     imports = sample.details.get("imports", 0)
-    if (step or 0) > th.USUAL_STEPS and usual and usual - imports < th.UNUSUAL * (sample.in_use - imports):
+    is_training = (step or 0) > th.USUAL_STEPS and found.phase != "evaluation"
+    if is_training and usual and usual - imports < th.UNUSUAL * (sample.in_use - imports):
         found.usual_bytes = usual
     _add_table(found, sample)
     if not verdict.leaks_memory:
@@ -152,7 +153,9 @@ def _lines(sample: PeakSample, activations: int) -> list[PeakLine]:
     lines = []
     for same_line in pieces.values():
         largest = max(same_line, key=lambda each: each.bytes)
+        others = sum(each.bytes for each in same_line if each.part != largest.part)
         largest.bytes = sum(each.bytes for each in same_line)
+        largest.is_mixed = others > th.PEAK_PART * largest.bytes
         lines.append(largest)
     lines.sort(key=lambda each: -each.bytes)
     return [each for each in lines[:MOST_LINES] if each.bytes >= th.PEAK_LINE * lines[0].bytes]

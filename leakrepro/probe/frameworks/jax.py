@@ -12,6 +12,7 @@ _COUNTED_EVENTS = {
     "/jax/core/compile/backend_compile_duration": "compilations",
     "/jax/core/compile/jaxpr_trace_duration": "traces",
 }
+_MOST_ARRAYS = 5000  # the newest come first
 _GPU_STATISTICS = {
     "gpu_allocated": "bytes_in_use",
     "gpu_peak": "peak_bytes_in_use",
@@ -27,6 +28,16 @@ def _size_of(array: Any) -> int:
         return int(array.nbytes)
     shard = functools.reduce(operator.mul, sharding.shard_shape(array.shape), array.dtype.itemsize)
     return int(shard * len(sharding.addressable_devices))
+
+
+def _has_started() -> bool:
+    return bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None))
+
+
+def computed_buffers() -> list[Buffer]:
+    """Of every array that is alive and has its data."""
+    live = getattr(sys.modules.get("jax"), "live_arrays", list)() if _has_started() else []
+    return [Jax.buffer_of(each) for each in live[:_MOST_ARRAYS] if not each.is_deleted() and each.is_ready()]
 
 
 class Jax(Framework):
@@ -68,14 +79,11 @@ class Jax(Framework):
             elif "fun_name" in details:
                 self.subjects[counter] = details["fun_name"]
 
-    def _started(self) -> bool:
-        return bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None))
-
     def counters(self) -> dict[str, float]:
-        return self._counts if self._started() or any(self._counts.values()) else {}
+        return self._counts if _has_started() or any(self._counts.values()) else {}
 
     def arrays(self, wait: bool) -> dict[str, float]:
-        if not self._started() or not hasattr(self.module, "live_arrays"):
+        if not _has_started() or not hasattr(self.module, "live_arrays"):
             return {}
         count = size = 0
         for array in self.module.live_arrays():
@@ -93,12 +101,12 @@ class Jax(Framework):
             return False
 
     def gpu_readings(self) -> list[dict[str, int]]:
-        devices = self.module.local_devices() if self._started() else []
+        devices = self.module.local_devices() if _has_started() else []
         stats = filter(None, (device.memory_stats() for device in devices if device.platform != "cpu"))
         return [{layer: each[key] for layer, key in _GPU_STATISTICS.items() if key in each} for each in stats]
 
     def has_caches(self) -> bool:
-        return self._started() and hasattr(self.module, "clear_caches")  # since 0.4.9
+        return _has_started() and hasattr(self.module, "clear_caches")  # since 0.4.9
 
     def clear_caches(self) -> None:
         self.module.clear_caches()

@@ -13,7 +13,7 @@ from typing import Any, Iterator, NamedTuple, Sequence
 
 from .. import cpython, files
 from ..channel import plain_text
-from ..frameworks import ROLES, WITHOUT_ARRAYS, tensorflow, torch, torch_model
+from ..frameworks import ROLES, WITHOUT_ARRAYS, jax, tensorflow, torch, torch_model
 from ..heap import arrays, roots
 from ..objects import attributes_of, bases_of, closure_of, collection_base, is_a, members_of, module_of, name_of
 
@@ -136,6 +136,7 @@ class _Walk:
         self._pending: collections.deque[tuple[Any, _Route]] = collections.deque()
         self._arrays: dict[int, _Array] = {}
         self._graphs: list[tuple[Any, _Route]] = []
+        self._unreached = {False: 0.0, True: 0.0}  # bytes of JAX's arrays, by whether they are on a GPU
         self._python = 0.0  # bytes in objects that are too large for Python's own allocator
         self.modules: dict[int, tuple[Any, str]] = {}  # PyTorch's, each with the variable that led to it
         self.optimizers: list[Any] = []
@@ -152,6 +153,9 @@ class _Walk:
             for node in torch_model.nodes_behind(newest, nodes, MOST_GRAPH_NODES):
                 for tensor in torch.saved_tensors(node):
                     self._count(tensor, "torch", "activations", route._replace(weight=1.0))
+        # The program stands still just as a compiled step returns, when its results are in no variable yet.
+        for buffer in jax.computed_buffers():
+            self._unreached[buffer.on_gpu] += buffer.size
 
     def _add(self, thing: Any, route: _Route) -> None:
         kind = self._kinds.get(id(type(thing))) or self._kinds.setdefault(id(type(thing)), _kind_of(type(thing)))
@@ -232,11 +236,17 @@ class _Walk:
 
     def _visit_numpy(self, array: Any, route: _Route) -> None:
         base = arrays.numpy_field(array, "base")
-        if base is not None and (is_a(base, (bytes, bytearray, mmap.mmap, memoryview)) or arrays.family_of(type(base))):
+        size, address = arrays.numpy_field(array, "nbytes"), arrays.numpy_field(array, "__array_interface__")["data"][0]
+        owns = base is not None and (
+            is_a(base, (bytes, bytearray, mmap.mmap, memoryview)) or arrays.family_of(type(base))
+        )
+        is_reshaped = (
+            owns == "numpy" and arrays.numpy_field(base, "base") is None and arrays.numpy_field(base, "nbytes") == size
+        )
+        if owns and not (is_reshaped and route.weight == 1):
             references = cpython.reference_counts([base])[0] - 1
             self._add(base, route._replace(weight=max(1.0, route.weight / max(1, references))))
             return
-        size, address = arrays.numpy_field(array, "nbytes"), arrays.numpy_field(array, "__array_interface__")["data"][0]
         untouched, shape = arrays.untouched(address, size), arrays.shape_of(array, "numpy")
         weight = route.weight
         self._keep(address, _Array("arrays", size * weight, untouched * weight, False, shape, True, route))
@@ -249,6 +259,8 @@ class _Walk:
         copies = max(1.0, route.weight / buffer.sharers)
         untouched = arrays.untouched(buffer.data, buffer.size) * copies if part == "arrays" else 0
         shape = arrays.shape_of(array, family)
+        if family == "jax" and key not in self._arrays:
+            self._unreached[buffer.on_gpu] -= buffer.size * copies
         self._keep(key, _Array(part, buffer.size * copies, untouched, buffer.on_gpu, shape, False, route))
 
     def _keep(self, key: int, array: _Array) -> None:
@@ -271,6 +283,7 @@ class _Walk:
             traits.update(largest_parameter=round(largest.size), largest_shape=largest.shape)
         saved = [each.size for each in found if each.part == "activations"]
         traits.update(builds_graph=int(bool(saved)), largest_activation=round(max(saved, default=0)))
+        parts["activations"] += max(0, self._unreached[on_gpu])
         sizes = {part: round(size) for part, size in parts.items()}
         sizes["python"] = 0 if on_gpu else round(self._python)
         return Inventory(sizes, round(sum(each.untouched for each in found)), groups[:MOST_GROUPS], traits)
