@@ -36,7 +36,7 @@ def _has_started() -> bool:
 
 def computed_buffers() -> list[Buffer]:
     """Of every array that is alive and has its data."""
-    live = getattr(sys.modules.get("jax"), "live_arrays", list)() if _has_started() else []
+    live: list[Any] = getattr(sys.modules.get("jax"), "live_arrays", list)() if _has_started() else []
     return [Jax.buffer_of(each) for each in live[:_MOST_ARRAYS] if not each.is_deleted() and each.is_ready()]
 
 

@@ -1,0 +1,66 @@
+"""How well --explain breaks a peak down, and how close its remedies' estimates are: peak.py [CASE...]"""
+
+import json
+import subprocess
+import sys
+
+from support import MIB, ROOT, leakrepro_json
+
+MODELS = ROOT / "tests" / "models"
+TORCH = [sys.executable, MODELS / "torch_models.py"]
+PROGRAMS = {
+    **{name: [*TORCH, name] for name in ("mlp", "conv", "transformer", "embedding")},
+    "evaluation": [*TORCH, "mlp", "--batch", "8", "--evaluate"],
+    "jax": [sys.executable, MODELS / "jax_model.py"],
+    "keras": [sys.executable, MODELS / "keras_model.py"],
+    "numpy": [sys.executable, MODELS / "numpy_data.py"],
+}
+REPORTS = ("keras-embedding", "seq2seq-clones")
+# Resident memory then follows what is alive, so that a saving can be measured by the kernel and not by the probe.
+STEADY = ["--env", "MALLOC_MMAP_THRESHOLD_=65536"]
+
+
+def watch(command, *options):
+    return leakrepro_json("watch", "--memory-limit", "3GiB", *options, "--", *command)
+
+
+def show_parts(name, found, reference):
+    parts, other = found["parts"], found["other"]
+    rise = found["bytes"] - other.get("files", 0) - other.get("imports", 0)
+    in_parts, unknown = found["bytes"] - parts["other"], other.get("unknown", 0)
+    print(
+        f"{name}: a rise of {rise / MIB:.0f} MiB, {in_parts / rise:.0%} in the six parts, {unknown / rise:.0%} unknown"
+    )
+    print("  the rest:", ", ".join(f"{what} {size / MIB:.0f}" for what, size in other.items()))
+    for part, size in reference.items():
+        print(f"  {part}: {parts[part] / MIB:.2f} MiB against {size / MIB:.2f}")
+
+
+def reference_of(name):
+    """MemTracker's figures, or else the arithmetic size with Adam."""
+    if name in ("mlp", "conv", "transformer"):
+        return json.loads(subprocess.run([*PROGRAMS[name], "--reference"], capture_output=True, check=True).stdout)
+    size = 4 * 1536 * (1536 + (name == "keras")) * 4
+    return {"parameters": size, "optimizer": 2 * size} if name in ("jax", "keras") else {}
+
+
+def try_remedy(name):
+    before = watch(PROGRAMS[name], "--explain", *STEADY)["peak_breakdown"]
+    if not before["remedies"]:
+        print("  no remedy")
+        return
+    best = before["remedies"][0]
+    changed = [*PROGRAMS[name], "--remedy", best["name"]]
+    saved = before["bytes"] - watch(changed, "--explain", *STEADY)["peak_bytes"]
+    print(f"  {best['name']}: estimate {best['bytes'] / MIB:.1f} MiB, saved {saved / MIB:.1f}")
+
+
+for name in sys.argv[1:] or [*PROGRAMS, *REPORTS]:
+    if name in REPORTS:
+        record = leakrepro_json("run", name, "--explain", "--memory-limit", "3GiB")
+    else:
+        record = watch(PROGRAMS[name], "--explain")
+    show_parts(name, record["peak_breakdown"], reference_of(name))
+    if name not in (*REPORTS, "keras"):
+        try_remedy(name)
+    sys.stdout.flush()
