@@ -6,6 +6,7 @@ import os
 import sys
 
 from .channel import plain_text
+from .objects import attributes_of
 
 _NOTABLE = (
     "flair", "flax", "jax", "jaxlib", "optax", "torch", "tensorflow", "keras", "lupa", "transformers", "lightning",
@@ -25,3 +26,16 @@ def loaded_versions() -> dict[str, str]:
 def import_folders() -> list[str]:
     """Where the supervisor finds what is installed."""
     return [plain_text(os.path.abspath(folder), 2000) for folder in sys.path if type(folder) is str]
+
+
+def loaded_modules() -> list[str]:
+    """Top-level names, and the next level of a namespace such as `google`, which several packages share."""
+    names = set()
+    modules = sys.modules.copy()
+    for name, module in modules.items():
+        parent = name.rpartition(".")[0] if type(name) is str else "."
+        if module is None or "." in parent:
+            continue
+        if not parent or attributes_of(modules.get(parent)).get("__file__", "") is None:
+            names.add(plain_text(name, 100))
+    return sorted(names)

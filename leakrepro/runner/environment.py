@@ -18,6 +18,8 @@ OLDEST_PYTHON = (3, 7)
 REDACTED = "<redacted>"
 
 _METADATA_FOLDER = re.compile(r"([^-]+)-([^-]+?)(?:-py.*)?\.(?:dist|egg)-info$")
+_MODULE_PATH = re.compile(r"^(\w+)(?:/(\w+)|\.py,|\.[\w.-]*so,)", re.MULTILINE)
+_LOADED_AT_START_UP = {"__main__", "_distutils_hack", "sitecustomize"}  # whatever the program imports
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS",
     "PJRT_NPROC",
@@ -90,14 +92,42 @@ def write_alias(path: Path, interpreter: str) -> None:
 
 
 @functools.lru_cache(maxsize=16)
-def installed_packages(folders: tuple[str, ...], run: float) -> dict[str, str]:
-    """From folder names, which is quick. Kept for the `run`, as each of its workers asks again."""
-    packages: dict[str, str] = {}
+def _metadata_folders(folders: tuple[str, ...], run: float) -> dict[str, tuple[str, Path]]:
+    """Each package's version and metadata, from folder names, which is quick. Kept, as each worker asks again."""
+    packages: dict[str, tuple[str, Path]] = {}
     for folder in folders:
         try:
             entries = os.listdir(folder)
         except (OSError, ValueError):
             continue
         for match in filter(None, map(_METADATA_FOLDER.match, entries)):
-            packages.setdefault(re.sub(r"[_.]+", "-", printable(match[1])).lower(), printable(match[2]))
+            name = re.sub(r"[_.]+", "-", printable(match[1])).lower()
+            packages.setdefault(name, (printable(match[2]), Path(folder, match[0])))
     return dict(sorted(packages.items()))
+
+
+def installed_packages(folders: tuple[str, ...], run: float) -> dict[str, str]:
+    return {name: version for name, (version, _) in _metadata_folders(folders, run).items()}
+
+
+@functools.lru_cache(maxsize=16)
+def imported_packages(modules: frozenset[str], folders: tuple[str, ...], run: float) -> list[str]:
+    """The installed packages that these modules come from."""
+    namespaces = {name.partition(".")[0] for name in modules if "." in name}
+    loaded = modules - namespaces - _LOADED_AT_START_UP
+    found = []
+    for name, (_, metadata) in _metadata_folders(folders, run).items():
+        provided = set(_read_metadata(metadata / "top_level.txt").split())
+        if not provided or provided & namespaces:  # the list of files is slower to read
+            paths = set(_MODULE_PATH.findall(_read_metadata(metadata / "RECORD")))
+            provided = {module for top, inner in paths for module in (top, f"{top}.{inner}")}
+        if provided & loaded:
+            found.append(name)
+    return found
+
+
+def _read_metadata(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return ""
