@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from leakrepro.record.model import Record
-from leakrepro.views.attachment.source import Source
+from leakrepro.views.attachment.source import Source, read_source
 
 _NEVER_PINNED = {"leakrepro", "pip", "wheel", "pkg-resources"}
 # Where what is imported and what is installed differ by more than a build's suffix.
@@ -47,7 +47,7 @@ def pin(record: Record, source: Source | None) -> Pins:
     versions = {name: version for name, text in record.packages.items() if (version := _installable(name, text))}
     declared = list(filter(None, map(_parse, record.scenario.dependencies if record.scenario else [])))
     imports = [name for name in source.imports if name != "leakrepro"] if source else []
-    wanted = [*imports, *(source.optional_imports if source else []), *record.versions]
+    wanted = [*imports, *(source.optional_imports if source else []), *record.versions, *getattr(record, 'imported', [])]
     # What leakrepro installed was all needed, and old releases break with newer dependencies.
     wanted += record.built_environment.packages if record.built_environment else []
     wanted += [name for name in versions if name.startswith("jax-cuda")]
@@ -68,6 +68,11 @@ def pin(record: Record, source: Source | None) -> Pins:
         unpinned=[name for name in imports if not _distribution(name, required)],
         builds=[f"{name} {v}" for name, v in versions.items() if name in required and (v.local or v.is_devrelease)],
     )
+
+
+def requirements_of(record: Record) -> list[str]:
+    """For the script of a watched command."""
+    return pin(record, read_source(record.command.source, drop_main=False) if record.command else None).required
 
 
 def _parse(text: str) -> Requirement | None:

@@ -1,0 +1,1 @@
+"""Shrink a leaking script while the same leak remains."""

@@ -1,0 +1,95 @@
+"""Import the libraries once, and fork for each trial. Importing a framework takes longer than most trials do.
+
+Run by path, in the user's Python 3.7 or newer, as `forkserver.py SOCKET_FD`. Requests and answers are JSON lines.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import ctypes
+import importlib
+import json
+import os
+import socket
+import sys
+import types
+from typing import Any
+
+PR_SET_CHILD_SUBREAPER = 36
+_HERE = os.path.dirname(os.path.abspath(__file__))
+_status = [1]
+
+
+def _preload(request: dict[str, Any]) -> None:
+    os.environ.update(request["variables"])  # some are read only as a library is imported
+    for name in request["modules"]:
+        with contextlib.suppress(BaseException):  # the trial will import it, or fail, by itself
+            importlib.import_module(name)
+
+
+def _serve(descriptor: int) -> dict[str, Any]:
+    """Returns only in a trial's process, with its request."""
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # so that a trial's daemons are found and stopped
+    with socket.socket(fileno=descriptor) as line, line.makefile("rb") as requests:
+        for text in requests:
+            request: dict[str, Any] = json.loads(text)
+            status = 0
+            if "modules" in request:
+                _preload(request)
+            else:
+                trial = os.fork()
+                if trial == 0:
+                    return request
+                ended = 0
+                while ended != trial:
+                    ended, status = os.wait()
+            line.sendall(b"%d\n" % (os.WEXITSTATUS(status) if os.WIFEXITED(status) else -os.WTERMSIG(status)))
+    os._exit(0)
+
+
+def _leave() -> None:
+    """Taking a framework apart is slow, and the probe has reported by now."""
+    with contextlib.suppress(Exception):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(_status[0])
+
+
+def _prepare(request: dict[str, Any]) -> tuple[types.CodeType, dict[str, Any]]:
+    """Make this process look like `python SCRIPT`."""
+    script = request["script"]
+    log = os.open(request["log"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.close(log)
+    os.chdir(request["cwd"])
+    sys.argv = [script]
+    sys.path.insert(0, os.path.dirname(script))
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    main.__file__ = script
+    with open(script, "rb") as file:
+        code = compile(file.read(), script, "exec", dont_inherit=True)
+    atexit.register(_leave)  # the first to register runs last
+    if request["survey"]:
+        importlib.import_module("_leakrepro_guests.recorder").start(request["survey"])
+    else:
+        sys.modules["_leakrepro_probe.command"].start(request["job"])
+    return code, vars(main)
+
+
+if __name__ == "__main__":
+    del sys.path[0]
+    for _name, _folder in (
+        ("_leakrepro_probe", os.path.normpath(f"{_HERE}/../../../probe")),
+        ("_leakrepro_guests", _HERE),
+    ):
+        sys.modules[_name] = types.ModuleType(_name)
+        sys.modules[_name].__path__ = [_folder]
+    importlib.import_module("_leakrepro_probe.command")
+    try:
+        exec(*_prepare(_serve(int(sys.argv[1]))))  # not in a function, whose variables --explain would search
+        _status[0] = 0
+    except SystemExit as error:
+        _status[0] = int(bool(error.code))
+        raise

@@ -1,0 +1,149 @@
+"""Note which statements of an instrumented script run, and what its expressions give. Runs on Python 3.7."""
+
+from __future__ import annotations
+
+import atexit
+import builtins
+import collections
+import contextlib
+import itertools
+import json
+import math
+import os
+import sys
+import threading
+import time
+from typing import Any
+
+MOST_ITEMS = 8  # of a container that is described item by item
+LONGEST_TEXT = 200
+FIRST_SAMPLES = 12  # of one expression; after those, ever fewer are taken
+ENOUGH_HITS, ENOUGH_SECONDS = 30, 4  # of the leaking statement, for a first survey to stop early
+_SCALARS = (bool, int, float, str, type(None))
+_LIBRARIES = {"numpy": "numpy", "torch": "torch", "jax": "jax", "jaxlib": "jax", "tensorflow": "tensorflow"}
+_VARIES = object()
+
+
+def describe(value: Any, depth: int = 0) -> dict[str, Any]:
+    """Only types and shapes, and plain values: never the contents of an array."""
+    kind = type(value)
+    library = _LIBRARIES.get(kind.__module__.partition(".")[0])
+    if library == "numpy" and getattr(value, "ndim", None) == 0 and value.dtype.kind in "biuf":
+        return describe(value.item())
+    if kind in _SCALARS and len(repr(value)) <= LONGEST_TEXT and (kind is not float or math.isfinite(value)):
+        return {"kind": "plain", "value": value}
+    if library and hasattr(value, "shape") and hasattr(value, "dtype"):
+        return _describe_array(value, library)
+    if depth < 3 and kind in (tuple, list) and len(value) <= MOST_ITEMS:
+        return {"kind": kind.__name__, "items": [describe(item, depth + 1) for item in value]}
+    if depth < 3 and kind is list:
+        return {"kind": "many", "length": len(value), "items": [describe(value[0], depth + 1)]}
+    if depth < 3 and kind is dict and len(value) <= MOST_ITEMS and all(type(key) is str for key in value):
+        return {"kind": "dict", "keys": list(value), "items": [describe(item, depth + 1) for item in value.values()]}
+    return {"kind": "other", "name": kind.__name__, "length": len(value) if kind is range else None}
+
+
+def _describe_array(array: Any, library: str) -> dict[str, Any]:
+    dtype, highest = str(getattr(array.dtype, "name", array.dtype)).rpartition(".")[2], 1
+    if "int" in dtype:
+        with contextlib.suppress(Exception):  # it is empty, or is being traced and has no values
+            highest = int((array if library == "torch" else sys.modules["numpy"].asarray(array)).max())
+    return {
+        "kind": "array",
+        "name": library,
+        "shape": [int(size) for size in array.shape],
+        "dtype": dtype,
+        "highest": highest,
+        "has_gradient": getattr(array, "requires_grad", False) is True,
+    }
+
+
+class Recorder:
+    def __init__(self, request: dict[str, Any]) -> None:
+        self._request, self._pid, self._variables = request, os.getpid(), dict(os.environ)
+        self._counts: dict[int, int] = collections.defaultdict(int)
+        self._constants: dict[int, Any] = {}
+        self._samples: dict[int, list[dict[str, Any]]] = collections.defaultdict(list)
+        self._stacks: dict[bool, list[tuple[int, ...]]] = {True: [], False: []}  # by whether it was at the leak
+        self._first_hit = math.inf
+        self._saving = threading.Lock()
+
+    def ran(self, node: int) -> None:
+        self._counts[node] += 1
+        if node == self._request["leak"] and self._is_sampled(node):
+            self._first_hit = min(self._first_hit, time.monotonic())
+            self._stacks[True].append(self._stack())
+
+    def gave(self, node: int, value: Any) -> Any:
+        self._counts[node] += 1
+        is_plain = type(value) in _SCALARS or (type(value) is tuple and all(type(each) in _SCALARS for each in value))
+        first = self._constants.setdefault(node, value if is_plain else _VARIES)
+        is_news = first is not _VARIES and not (is_plain and type(first) is type(value) and first == value)
+        if is_news:
+            self._constants[node] = _VARIES
+        if is_news or self._is_sampled(node):
+            try:
+                self._samples[node].append(describe(value))
+            except Exception:  # such as a shape that is not known yet
+                self._samples[node].append({"kind": "other"})
+        return value
+
+    def _is_sampled(self, node: int) -> bool:
+        count = self._counts[node]
+        return count <= FIRST_SAMPLES or count & (count - 1) == 0
+
+    def _stack(self) -> tuple[int, ...]:
+        """The script's lines that are running: the main thread's first, and outermost first."""
+        frames, lines = sys._current_frames(), []
+        for thread in dict.fromkeys([threading.get_ident(), threading.main_thread().ident or 0]):
+            frame = frames.get(thread)
+            while frame is not None:
+                if frame.f_code.co_filename == self._request["script"]:
+                    lines.append(frame.f_lineno)
+                frame = frame.f_back
+        return tuple(reversed(lines))
+
+    def keep_time(self) -> None:
+        deadline = time.monotonic() + self._request["seconds"]
+        while time.monotonic() < deadline and not self._has_seen_enough():
+            time.sleep(0.1)
+            self._stacks[False].append(self._stack())
+        self.save(is_whole=False)
+        os._exit(0)
+
+    def _has_seen_enough(self) -> bool:
+        has_lasted = time.monotonic() > self._first_hit + ENOUGH_SECONDS
+        return self._request["is_first"] and has_lasted and self._counts[self._request["leak"]] >= ENOUGH_HITS
+
+    def save(self, is_whole: bool = True) -> None:
+        if os.getpid() != self._pid:
+            return
+        # A leak in a worker process is not seen here, so the place where most time went stands in for it.
+        stacks = collections.Counter(self._stacks[True] or filter(None, self._stacks[False]))
+        found = {
+            "is_whole": is_whole,
+            "counts": self._counts.copy(),
+            "constants": [node for node, value in self._constants.copy().items() if value is not _VARIES],
+            "samples": {node: samples[:] for node, samples in self._samples.copy().items()},
+            "stack": next(itertools.chain(dict(stacks.most_common(1)), [()])),
+            "modules": [name for name, module in sys.modules.copy().items() if _is_installed(module)],
+            "variables": {name: value for name, value in os.environ.items() if self._variables.get(name) != value},
+        }
+        with self._saving, open(self._request["path"], "w", encoding="utf-8") as file:
+            json.dump(found, file)
+
+
+def _is_installed(module: Any) -> bool:
+    with contextlib.suppress(Exception):  # a lazy module would load itself for getattr()
+        return "-packages/" in object.__getattribute__(module, "__dict__")["__file__"]
+    return False
+
+
+def start(request: dict[str, Any]) -> None:
+    recorder = Recorder(request)
+    for method in (Recorder.ran, Recorder.gave):
+        vars(method)["autograph_info__"] = None  # or tf.function would rewrite it
+    vars(builtins).update(_survey_ran=recorder.ran, _survey_gave=recorder.gave)
+    os.environ["TORCHDYNAMO_DISABLE"] = recorder._variables["TORCHDYNAMO_DISABLE"] = "1"
+    atexit.register(recorder.save)
+    threading.Thread(target=recorder.keep_time, daemon=True).start()

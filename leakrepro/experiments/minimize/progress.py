@@ -1,0 +1,49 @@
+"""How far an unfinished `minimize` got, kept on disk so that the same command resumes it."""
+
+import ast
+import hashlib
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from leakrepro.experiments.minimize.leak import Leak
+from leakrepro.experiments.minimize.tree import Mark, changed, edited, id_of, mark_of, source_of, statements
+from leakrepro.files import require_writable, state_dir, write_atomically
+
+
+class Progress(msgspec.Struct, kw_only=True):
+    leak: Leak
+    source: str  # the best script so far
+    marks: list[Mark | None]  # of each of its statements
+    rejected: set[str] = set()
+    saved_sha256: str = ""  # of what was written to --out, which may therefore be replaced
+
+    @property
+    def tree(self) -> ast.Module:
+        tree = ast.parse(self.source)
+        pairs = zip(statements(tree), self.marks, strict=True)
+        return edited(tree, {id_of(each): partial(changed, mark=mark) for each, mark in pairs})
+
+    def take(self, tree: ast.Module) -> None:
+        self.source, self.marks = source_of(tree), [mark_of(each) for each in statements(tree)]
+
+
+def progress_path(*identity: object) -> Path:
+    """Named after all that could change the result."""
+    path = state_dir() / "minimize" / f"{hashlib.sha256(ascii(identity).encode()).hexdigest()[:24]}.json"
+    require_writable(path, "Progress is kept there. Set LEAKREPRO_HOME to a writable folder.")
+    return path
+
+
+def load_progress(path: Path) -> Progress | None:
+    """None if there is none, or it is damaged."""
+    try:
+        progress = msgspec.json.decode(path.read_bytes(), type=Progress)
+        return progress if progress.tree else None
+    except (OSError, ValueError, SyntaxError):
+        return None
+
+
+def save_progress(progress: Progress, path: Path) -> None:
+    write_atomically(path, msgspec.json.encode(progress))

@@ -1,0 +1,326 @@
+"""Choose which edits to try, and keep those that leave the same leak. Trials are expensive, so the best come first."""
+
+import ast
+import functools
+import hashlib
+import logging
+import time
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+from leakrepro.experiments.minimize import edits, loops
+from leakrepro.experiments.minimize.edits import Proposal
+from leakrepro.experiments.minimize.leak import Leak
+from leakrepro.experiments.minimize.scopes import Dependencies
+from leakrepro.experiments.minimize.slicing import needed, resliced, settled, sliced
+from leakrepro.experiments.minimize.stand_ins import StandIns
+from leakrepro.experiments.minimize.survey import Survey, survey
+from leakrepro.experiments.minimize.tidy import tidied
+from leakrepro.experiments.minimize.tree import (
+    Change,
+    Edit,
+    changed,
+    combined,
+    count_lines,
+    edited,
+    has_mark,
+    id_of,
+    mark_of,
+    remove,
+    source_of,
+    statements,
+    statements_by_line,
+)
+from leakrepro.experiments.minimize.trials import Trials
+from leakrepro.record.model import Record
+from leakrepro.units import MIB
+
+log = logging.getLogger(__name__)
+
+QUICK_SECONDS = 2.5  # a trial that takes longer has its steps cut
+STEPS_TO_KEEP = (100, 300, 1000)  # tried in turn, as a slow leak needs many
+MUCH_GROWTH = 256 * MIB  # more than a reproduction needs, so its sizes are cut
+MOST_POLISHING_TRIALS = 30  # for edits that shorten a line and remove none
+_STATEMENT = 1000  # counts as this many characters
+
+
+class OutOfTime(Exception):
+    pass
+
+
+def size_of(tree: ast.Module) -> int:
+    return _STATEMENT * sum(not isinstance(each, ast.Pass) for each in statements(tree)) + len(source_of(tree))
+
+
+def with_leak_at(tree: ast.Module, blamed: ast.stmt | None) -> ast.Module:
+    if blamed is None or mark_of(blamed):
+        return tree
+    edit: dict[int, Change] = {
+        id_of(each): partial(changed, mark=None) for each in statements(tree) if mark_of(each) == "leak"
+    }
+    return edited(tree, edit | {id_of(blamed): partial(changed, mark="leak")})
+
+
+def blamed_statement(tree: ast.Module, source: str, record: Record) -> ast.stmt | None:
+    """`record` is of a run of `source`, which is the text of `tree`."""
+    is_in_script = record.command and record.diagnosis.file == record.command.script
+    return statements_by_line(tree, source).get(record.diagnosis.line or 0) if is_in_script else None
+
+
+class Reducer:
+    def __init__(
+        self, tree: ast.Module, record: Record, leak: Leak, trials: Trials, known_text: str, rejected: set[str]
+    ) -> None:
+        """`record` is of a fresh run of `tree`, and `rejected` has the hashes of scripts that have failed before."""
+        self.history = [tree]  # every script that has leaked, the best last
+        self.rejected = rejected
+        self.deadline = 0.0
+        self.on_change: Callable[[], None] = lambda: None
+        self._record, self._leak, self._trials, self._known_text = record, leak, trials, known_text
+        self._survey, self._surveyed = Survey(), tree
+        self._tried: set[tuple[str, int]] = set()
+        self._start_up = record.samples.seconds[0] if record.samples.seconds else 0.0
+        self._seconds = record.seconds - self._start_up
+
+    @property
+    def tree(self) -> ast.Module:
+        return self.history[-1]
+
+    @property
+    def fresh_seconds(self) -> float:
+        """That a fresh run of the best script is likely to take."""
+        return self._start_up + self._seconds + 1
+
+    def reduce(self) -> None:
+        """Until no edit is left to try. Raises OutOfTime before that, if need be."""
+        self._warm_up()
+        self._look()
+        self._try_together(list(edits.fixed_values(self.tree, self._stand_ins)), "fixed values for options", depth=4)
+        self._try_together(list(edits.never_run(self.tree, self._survey)), "code that never ran", depth=2)
+        self._pace()
+        self._slice()
+        for is_thorough in (True, False):
+            self._tried.clear()
+            while self._remove_lines(is_thorough):
+                pass
+        self._cut_sizes()
+        self._polish()
+
+    # ---- The stages ----
+
+    def _warm_up(self) -> None:
+        """Learn what the script imports, load that once for all trials, and cut the steps."""
+        self._look(is_first=True)
+        self._trials.preload(self._survey.modules, self._survey.variables, self._timeout + self._start_up)
+        for can_preload in (True, False):
+            if self._cut_steps() or self._leaks(self.tree):
+                return
+            if can_preload:
+                log.info("The leak did not show after a fork, so each trial will import the libraries itself.")
+                self._trials.forget_preloaded()
+                self.rejected.clear()
+
+    def _cut_steps(self) -> bool:
+        is_endless, steps = self._record.outcome != "completed", max(1, self._record.steps)
+        running = self._survey.loops(self.tree)
+        # The share is of what the source asks for, and the run may have been stopped long before that.
+        planned = max(steps, loops.planned_passes(running, self._survey)) if is_endless else steps
+        affordable = steps * QUICK_SECONDS / 2 / max(self._seconds, 0.1)
+        for wanted in STEPS_TO_KEEP:
+            share = max(min(wanted / planned, steps / planned), min(affordable, steps, 1000) / planned)
+            share = share if self._record.steps else min(1, wanted / 50 * QUICK_SECONDS / self._seconds)
+            if self._try(self._apply(loops.fewer_steps(self.tree, self._survey, share)), "fewer steps"):
+                return True
+        return False
+
+    def _pace(self) -> None:
+        self._try(self._apply(loops.paced(self.tree, self._survey)), "a pace that can be measured")
+
+    def _slice(self) -> None:
+        for with_methods in (False, True) if has_mark(self.tree, "leak") else ():
+            if self._try(tidied(sliced(self.tree, self._survey.stack, with_methods)), "what the leak does not use"):
+                break
+
+    def _remove_lines(self, is_thorough: bool) -> bool:
+        """One round. Whether it changed anything."""
+        before = self.tree
+        self._look()
+        for proposal in edits.loaded_data(self.tree, self._stand_ins):
+            self._try_proposal(proposal, "random data for loaded data", is_thorough, least_gain=None)
+        self._try_in_order(self._proposals(), is_thorough, _STATEMENT // 2)
+        self._join(edits.inlinings, "functions inlined")
+        if self.tree is before:
+            self._join(edits.joined_statements, "statements joined")
+        if self.tree is not before and self._seconds > 2 * QUICK_SECONDS:
+            self._look()
+            self._cut_steps()
+        return self.tree is not before
+
+    def _proposals(self) -> list[Proposal]:
+        found = list(edits.statement_edits(self.tree, self._survey, self._stand_ins))
+        return found + list(edits.expression_edits(self.tree, self._stand_ins))
+
+    def _join(self, propose: Callable[[ast.Module], Iterable[Proposal]], what: str) -> None:
+        """These seldom change what the script does, so as many as possible are made before one trial."""
+        while chain := self._chain(propose):
+            low, high = 0, len(chain)  # the first `low` are good
+            while low < high:
+                middle = high if low == 0 and high == len(chain) else (low + high + 1) // 2
+                low, high = (middle, high) if self._try(chain[middle - 1][1], what) else (low, middle - 1)
+            self._tried.update(each[:2] for each, _ in chain[: low + 1])
+
+    def _chain(self, propose: Callable[[ast.Module], Iterable[Proposal]]) -> list[tuple[Proposal, ast.Module]]:
+        """Each with the script after it and those before it."""
+        chain: list[tuple[Proposal, ast.Module]] = []
+        tree, used = self.tree, set(self._tried)
+        while proposal := next((each for each in propose(tree) if each[:2] not in used), None):
+            used.add(proposal[:2])
+            after = tidied(edited(tree, proposal.edit))
+            if self._is_sound(after) and size_of(after) < size_of(tree) + _STATEMENT // 2:
+                chain.append((proposal, tree := after))
+        return chain
+
+    def _cut_sizes(self) -> None:
+        for edit in edits.smaller_sizes(self.tree):
+            if (self._record.verdict.growth_bytes or 0) > MUCH_GROWTH or self._seconds > 2 * QUICK_SECONDS:
+                self._try(self._apply(edit), "smaller sizes")
+
+    def _polish(self) -> None:
+        self._look()
+        last_trial = self._trials.count + MOST_POLISHING_TRIALS
+        self._try_in_order(self._proposals(), True, 5, until=lambda: self._trials.count >= last_trial)
+        self._join(edits.joined_statements, "statements joined")
+        start_up = [each for each in statements(self.tree) if mark_of(each) == "start-up"]
+        for group in [start_up, *([each] for each in start_up[:4])]:
+            self._try(self._apply({id_of(each): remove for each in group}), "settings", is_fresh=True)
+
+    # ---- Trying edits ----
+
+    def _try_in_order(
+        self, proposals: Sequence[Proposal], is_thorough: bool, least_gain: int, until: Callable[[], bool] = bool
+    ) -> None:
+        size, gains = size_of(self.tree), []
+        for proposal in (each for each in proposals if each[:2] not in self._tried):
+            self._check_time()
+            if (tree := self._candidate(proposal, is_thorough)) and (gain := size - size_of(tree)) >= least_gain:
+                gains.append((gain, proposal))
+        for _, proposal in sorted(gains, key=lambda each: -each[0]):
+            if not until():
+                self._try_proposal(proposal, _describe(proposal), is_thorough, least_gain)
+
+    def _try_proposal(self, proposal: Proposal, what: str, is_thorough: bool, least_gain: int | None) -> None:
+        tree = None if proposal[:2] in self._tried else self._candidate(proposal, is_thorough)
+        if tree and (least_gain is None or size_of(tree) + least_gain <= size_of(self.tree)):
+            if not self._try(tree, what):
+                self._tried.add(proposal[:2])
+
+    def _try_together(self, group: Sequence[Edit], what: str, depth: int) -> None:
+        """All at once, or else each half in the same way."""
+        if group and not self._try(self._apply(combined(group), True), what) and depth and len(group) > 1:
+            for half in (group[: len(group) // 2], group[len(group) // 2 :]):
+                self._try_together(half, what, depth - 1)
+
+    def _candidate(self, proposal: Proposal, is_thorough: bool) -> ast.Module | None:
+        return self._apply(proposal.edit, is_thorough, is_thorough and proposal.replaces_value)
+
+    def _apply(self, edit: Edit, is_thorough: bool = False, reslice: bool = False) -> ast.Module | None:
+        """The best script with this edit, and what follows from it. None if that cannot leak."""
+        if not edit:
+            return None
+        callers = self._survey.stack
+        before, was_needed = _analysed(self.tree, tuple(callers))
+        tree = tidied(edited(self.tree, edit))
+        if reslice and has_mark(tree, "leak"):
+            tree = resliced(was_needed, tree, callers)
+        whole = settled(before, tree, callers, is_thorough)
+        return whole and tidied(whole)
+
+    def _is_sound(self, tree: ast.Module) -> bool:
+        if any(has_mark(self.tree, mark) and not has_mark(tree, mark) for mark in ("leak", "pause")):
+            return False
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                compile(source_of(tree), "trial", "exec", dont_inherit=True)
+        except SyntaxError:  # such as a `break` that has lost its loop
+            return False
+        return True
+
+    def _try(self, tree: ast.Module | None, what: str, is_fresh: bool = False) -> bool:
+        if tree is None or source_of(tree) == source_of(self.tree) or not self._is_sound(tree):
+            return False
+        digest = hashlib.sha256(source_of(tree).encode()).hexdigest()[:16]
+        if digest in self.rejected:
+            return False
+        lines = count_lines(source_of(self.tree))
+        if not self._leaks(tree, is_fresh):
+            self.rejected.add(digest)
+            return False
+        if (left := count_lines(source_of(tree))) < lines:
+            log.info("[trial %d] %d lines: %s", self._trials.count, left, what)
+        return True
+
+    def _leaks(self, tree: ast.Module, is_fresh: bool = False) -> bool:
+        """If so, it is the best script from now on."""
+        self._check_time()
+        source = source_of(tree)
+        record = (self._trials.run_fresh if is_fresh else self._trials.run_forked)(source, self._timeout)
+        log.debug(
+            "%s\n%s",
+            source,
+            record
+            and (
+                record.outcome,
+                record.seconds,
+                record.steps,
+                record.verdict.label,
+                record.verdict.growth_bytes,
+                record.diagnosis.cause,
+                record.diagnosis.holder,
+            ),
+        )
+        if record is None or record.outcome not in ("completed", self._record.outcome):
+            return False
+        blamed = blamed_statement(tree, source, record)
+        if not self._leak.is_in(record, is_at_its_line=blamed is not None and mark_of(blamed) == "leak"):
+            return False
+        self.history.append(with_leak_at(tree, blamed))
+        self._record, self._seconds = record, self._seconds if is_fresh else record.seconds
+        self.on_change()
+        return True
+
+    def _look(self, is_first: bool = False) -> None:
+        """Bring the survey up to date."""
+        if is_first or self._surveyed is not self.tree or not self._survey.is_whole:
+            self._check_time()
+            self._survey = survey(self.tree, self._trials, self._timeout, is_first) or self._survey
+            self._surveyed = self.tree
+
+    @property
+    def _stand_ins(self) -> StandIns:
+        return StandIns(self._survey, self._known_text)
+
+    @property
+    def _timeout(self) -> float:
+        """Well above the best script's time, as the machine may be busy. An endless script gets no more than it had."""
+        if self._record.outcome == "timeout":
+            return self._record.settings.timeout_seconds or self._record.seconds
+        return 2 * (self._seconds + self._start_up) + 10
+
+    def _check_time(self) -> None:
+        self._trials.check_signals()
+        if time.monotonic() + self._seconds + 3 * self.fresh_seconds > self.deadline:  # with room to confirm it
+            raise OutOfTime
+
+
+@functools.lru_cache(maxsize=1)
+def _analysed(tree: ast.Module, callers: tuple[int, ...]) -> tuple[Dependencies, set[int]]:
+    return Dependencies(tree), needed(tree, callers, with_methods=False)
+
+
+def _describe(proposal: Proposal) -> str:
+    kind = proposal.kind.partition(" ")[0]
+    if kind in ("join", "once", "count"):
+        return "a simpler loop"
+    return {"remove": "statements removed", "stand-in": "made-up values for computed ones"}.get(kind, "simpler code")

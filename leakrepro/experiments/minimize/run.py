@@ -1,0 +1,248 @@
+"""The whole of `minimize`: find the leak, shrink the script, and confirm the result in fresh runs."""
+
+import ast
+import contextlib
+import hashlib
+import logging
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from leakrepro import __version__
+from leakrepro.errors import BadInputError, CannotMeasureError
+from leakrepro.experiments.minimize.bundle import Bundle, bundle
+from leakrepro.experiments.minimize.layout import laid_out, script_block, with_imports_first
+from leakrepro.experiments.minimize.leak import Leak
+from leakrepro.experiments.minimize.progress import Progress, load_progress, progress_path, save_progress
+from leakrepro.experiments.minimize.reducer import OutOfTime, Reducer, blamed_statement, with_leak_at
+from leakrepro.experiments.minimize.scratch import Scratch
+from leakrepro.experiments.minimize.target import Target
+from leakrepro.experiments.minimize.tidy import normalised
+from leakrepro.experiments.minimize.tree import count_lines, id_of, mark_of, statements
+from leakrepro.experiments.minimize.trials import Interrupted, Trials
+from leakrepro.files import require_writable, write_atomically
+from leakrepro.record.minimization import Minimization, Stop
+from leakrepro.record.model import FORMAT, Record
+from leakrepro.record.storage import choose_destination, fresh_name, save_document
+from leakrepro.runner import machine
+from leakrepro.runner.signals import catch_interrupts
+from leakrepro.units import format_duration, plural
+from leakrepro.workload import environments
+from leakrepro.workload.base import outside_settings
+from leakrepro.workload.options import Options
+
+log = logging.getLogger(__name__)
+
+FIRST_RUN_SECONDS = 60  # unless --timeout says otherwise; a longer script is judged on that much
+
+
+class Request(NamedTuple):
+    target: Target
+    out: Path
+    options: Options
+    budget: float  # seconds
+    force: bool
+    network: bool
+    requirements_of: Callable[[Record], list[str]]
+
+
+def minimize(request: Request) -> Minimization:
+    machine.require_linux()
+    began, target, options = time.monotonic(), request.target, request.options
+    whole = bundle(target, target.script_arguments)
+    state = progress_path(__version__, target, whole.sources, replace(options, timeout=None, memory_limit=None))
+    progress = load_progress(state)
+    _check_out(request, whole, progress)
+    python, built = environments.interpreter_for_command([target.program, str(target.script)], options, target.cwd)
+    python = python or shutil.which(target.program)
+    if python is None:
+        raise BadInputError(f"There is no program {target.program!r}. Check the command, or give --python.")
+    settings = outside_settings(replace(options, explain=True), options.memory_limit or machine.default_memory_limit())
+    with (
+        catch_interrupts() as signals,
+        tempfile.TemporaryDirectory(prefix="leakrepro-", ignore_cleanup_errors=True) as root,
+    ):
+        scratch = Scratch(Path(root).resolve(), [target.cwd, target.script.parent], request.network)
+        with contextlib.closing(Trials(target, os.path.abspath(python), settings, scratch, signals)) as trials:
+            work = _Work(request, whole, trials, state)
+            stop, record = work.run(progress, began + request.budget)
+    path = None
+    if record:
+        path = choose_destination(None, fresh_name("minimize"))
+        save_document(environments.note_environment(record, built), path)
+    return Minimization(
+        format=FORMAT,
+        script=str(request.out),
+        lines_before=sum(map(count_lines, whole.sources.values())),
+        lines_after=count_lines(work.saved),
+        record=path and str(path),
+        cause=work.progress.leak.cause,
+        holder=work.progress.leak.holder,
+        stop=stop,
+        trials=trials.count,
+        seconds=round(time.monotonic() - began, 1),
+        notes=work.notes,
+    )
+
+
+def _check_out(request: Request, whole: Bundle, progress: Progress | None) -> None:
+    out = request.out
+    if out.suffix != ".py":
+        raise BadInputError(f"--out: {out} is to be a Python script. Give a name that ends in .py.")
+    if out.exists() and any(out.samefile(path) for path in whole.sources):
+        raise BadInputError(f"--out: {out} is part of the original, which is never changed. Give another name.")
+    require_writable(out, "Give --out a path in a writable folder.")
+    is_ours = out.exists() and progress and progress.saved_sha256 == hashlib.sha256(out.read_bytes()).hexdigest()
+    if out.exists() and not (is_ours or request.force):
+        raise BadInputError(f"{out} exists. Give another --out, or --force to replace it.")
+
+
+class _Work:
+    def __init__(self, request: Request, whole: Bundle, trials: Trials, state: Path) -> None:
+        self._request, self._whole, self._trials, self._state = request, whole, trials, state
+        self._first_seconds = request.options.timeout or FIRST_RUN_SECONDS
+        self.notes: list[str] = []
+        self.saved = ""
+
+    def run(self, progress: Progress | None, deadline: float) -> tuple[Stop, Record | None]:
+        try:
+            first = self._resume(progress) if progress else self._start()
+        except Interrupted:
+            raise KeyboardInterrupt from None  # nothing is new, so there is nothing to save
+        known_text = "\n".join([*self._whole.sources.values(), *self._request.target.script_arguments])
+        reducer = Reducer(
+            self.progress.tree, first, self.progress.leak, self._trials, known_text, self.progress.rejected
+        )
+        reducer.deadline, reducer.on_change = deadline, lambda: self._keep(reducer.tree)
+        stop: Stop = "finished"
+        try:
+            try:
+                reducer.reduce()
+            except OutOfTime:
+                stop = "out-of-time"
+            self._trials.close()
+            tree, source, record = self._confirm(reducer)
+        except Interrupted:
+            self._save(reducer.tree, self._with_header(reducer.tree, first))
+            return "interrupted", None
+        self._save(tree, source)
+        if stop == "finished":
+            self._state.unlink(missing_ok=True)
+        return stop, record
+
+    def _start(self) -> Record:
+        target = self._request.target
+        log.info("Running %s once, to find its leak.", target.script.name)
+        if target.is_notebook:
+            record = self._trials.run_fresh(target.source, self._first_seconds, target.script.with_suffix(".py"))
+        else:
+            record = self._trials.run_original(self._first_seconds)
+        _require_a_known_leak(record, self._request.network)
+        leak, whole = Leak.of(record, self._whole.modules), self._whole
+        log.info("Found: %s.", leak.label)
+        tree = self._marked(whole, record)
+        if whole.modules and not self._leaks(leak, tree, laid_out(tree), self._first_seconds):
+            whole = bundle(target, target.script_arguments, with_modules=False)
+            leak, tree = Leak.of(record, []), self._marked(whole, record)
+            log.info("The leak is not the same with your modules in the script, so they stay apart.")
+        self.progress = Progress(leak=leak, source="", marks=[])
+        self._keep(tree)
+        return record
+
+    def _marked(self, whole: Bundle, record: Record) -> ast.Module:
+        script, diagnosis = self._request.target.script, record.diagnosis
+        is_in_script = record.command and diagnosis.file == record.command.script
+        node = whole.places.get((str(script) if is_in_script else diagnosis.file or "", diagnosis.line or 0))
+        blamed = next((each for each in statements(whole.tree) if id_of(each) == node), None)
+        return normalised(with_leak_at(whole.tree, blamed))
+
+    def _resume(self, progress: Progress) -> Record:
+        log.info("Resuming from %s.", plural(count_lines(progress.source), "line"))
+        if record := self._leaks(progress.leak, progress.tree, progress.source, self._first_seconds):
+            self.progress = progress
+            return record
+        log.info("That script does not show the leak now, so this starts again.")
+        return self._start()
+
+    def _leaks(self, leak: Leak, tree: ast.Module, source: str, seconds: float, **how: Any) -> Record | None:
+        record = self._trials.run_fresh(source, seconds, **how)
+        blamed = blamed_statement(tree, source, record)
+        is_same = leak.is_in(record, is_at_its_line=blamed is not None and mark_of(blamed) == "leak")
+        return record if is_same and record.outcome != "crashed" else None
+
+    def _confirm(self, reducer: Reducer) -> tuple[ast.Module, str, Record]:
+        """The smallest script that leaks in fresh runs, with the record of the last one."""
+        log.info("Confirming the result in fresh runs.")
+        seconds, out = max(self._first_seconds, 2 * reducer.fresh_seconds), self._request.out.absolute()
+        for tree in _best_first(reducer.history):
+            for alone in (True, False):
+                run = partial(self._leaks, self.progress.leak, tree, seconds=seconds, as_path=out, alone=alone)
+                # The first run shows what it imports, for the header of the script that the next one runs.
+                if (first := run(laid_out(tree))) and (last := run(source := self._with_header(tree, first))):
+                    self._add_notes(last, alone)
+                    return tree, source, last
+        self._state.unlink(missing_ok=True)
+        raise CannotMeasureError(
+            f"The leak ({self.progress.leak.label}) did not show again in fresh runs, so there is no result. Check "
+            "that `leakrepro watch --explain` names the same holder every time. More steps usually help."
+        )
+
+    def _add_notes(self, record: Record, alone: bool) -> None:
+        leak = self.progress.leak
+        notes = {
+            "It still needs files or modules from your project, so check what it reads before you share it.": not alone,
+            "No holder or line was found for this leak, so only its cause is known to be the same.": not (
+                leak.holder or leak.has_line
+            ),
+            f"It does not end by itself. {record.ending}": record.outcome != "completed",
+        }
+        self.notes = [note for note, applies in notes.items() if applies]
+
+    def _with_header(self, tree: ast.Module, record: Record) -> str:
+        python = ".".join(record.versions.get("python", "").split(".")[:2])
+        return script_block(python, self._request.requirements_of(record)) + laid_out(tree)
+
+    def _keep(self, tree: ast.Module) -> None:
+        self.progress.take(tree)
+        save_progress(self.progress, self._state)
+
+    def _save(self, tree: ast.Module, source: str) -> None:
+        write_atomically(self._request.out, source.encode())
+        self.saved, self.progress.saved_sha256 = source, hashlib.sha256(source.encode()).hexdigest()
+        self._keep(tree)
+
+
+def _best_first(history: list[ast.Module]) -> Iterator[ast.Module]:
+    """A trial can pass by luck, or because it was forked. So earlier scripts follow, ever further back."""
+    yield with_imports_first(history[-1])
+    yield from (history[index] for index in dict.fromkeys(max(0, len(history) - back) for back in (1, 2, 4, 10, 10**9)))
+
+
+def _require_a_known_leak(record: Record, network: bool) -> None:
+    verdict = record.verdict
+    if record.outcome == "crashed":
+        advice = "Check that the command runs by itself."
+        if "Permission denied" in record.log_tail:
+            advice = "Trials can write only in a copy of this folder and in $TMPDIR, so point its output there."
+            advice += "" if network else " If it needs the network, add --network."
+        raise CannotMeasureError(
+            f"The script failed before any change. {record.ending} {advice}", record.last_log_lines
+        )
+    if verdict.label != "leak":
+        seen = f" in its first {format_duration(record.seconds)}" if record.outcome == "timeout" else ""
+        advice = " If the leak starts later, raise --timeout." if seen else ""
+        raise CannotMeasureError(
+            f"There is nothing to minimize: the verdict{seen} is {verdict.label}, not leak. {verdict.reason}{advice}"
+        )
+    if record.diagnosis.cause is None:
+        raise CannotMeasureError(
+            "It leaks, but the cause was not found, so a smaller script could not be told from one with another leak. "
+            "See what `leakrepro watch --explain` says. More steps usually help."
+        )

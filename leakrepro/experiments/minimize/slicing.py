@@ -1,0 +1,160 @@
+"""Remove what the leaking statement does not depend on, and what an edit has left without a purpose."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+from leakrepro.experiments.minimize.scopes import ATTRIBUTE, GLOBAL, OWN_ATTRIBUTE, Dependencies, Key, Usage
+from leakrepro.experiments.minimize.signatures import without_unused_parameters
+from leakrepro.experiments.minimize.tree import (
+    DEFINITIONS,
+    FUNCTIONS,
+    IMPORTS,
+    Change,
+    changed,
+    edited,
+    has_mark,
+    id_of,
+    imported_names,
+    mark_of,
+    own_nodes,
+    remove,
+    root_name,
+)
+
+MOST_ROUNDS = 12
+
+
+def needed(tree: ast.Module, callers: Collection[int], with_methods: bool) -> set[int]:
+    """The ids of the statements that the leak depends on. `callers` are those that were running when it leaked.
+
+    `with_methods` adds calls such as `model.compile()`, which may change an object that is needed.
+    """
+    found = Dependencies(tree)
+    imports = {(GLOBAL, name) for name in imported_names(tree)}
+    writers: dict[Key, list[Usage]] = defaultdict(list)
+    implied: dict[int, list[Usage]] = defaultdict(list)
+    for usage in found.usages:
+        for key in usage.defines | ((usage.updates | (usage.calls_on if with_methods else set())) - imports):
+            writers[key].append(usage)
+        if owner := _implied_by(usage, found):
+            implied[id_of(owner.statement)].append(usage)
+    waiting = [usage for usage in found.usages if mark_of(usage.statement) or id_of(usage.statement) in callers]
+    kept: set[int] = set()
+    while waiting:
+        usage = waiting.pop()
+        if (node := id_of(usage.statement)) not in kept:
+            kept.add(node)
+            waiting += [*filter(None, [usage.parent]), *implied[node]]
+            waiting += [writer for key in usage.uses for writer in writers[key]]
+    return kept
+
+
+def _implied_by(usage: Usage, found: Dependencies) -> Usage | None:
+    """The statement around it that does not work without it, though no name says so."""
+    statement, around = usage.statement, list(_around(usage))
+    if around and isinstance(owner := around[0].statement, ast.ClassDef):
+        is_field = isinstance(statement, ast.AnnAssign)
+        # A library calls methods such as forward() and on_epoch_end().
+        is_called = isinstance(statement, FUNCTIONS) and (statement.name.startswith("__") or bool(owner.bases))
+        is_hook = is_called and not (usage.defines & found.used and _is_called_on_self(statement, found))
+        return around[0] if is_field or is_hook else None
+    if isinstance(statement, ast.Break):
+        return next((each for each in around if isinstance(each.statement, ast.While)), None)
+    is_super = isinstance(statement, ast.Expr) and root_name(statement.value) == "super"
+    is_yield = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in own_nodes(statement))
+    if is_super or is_yield or isinstance(statement, ast.Return):
+        return next((each for each in around if isinstance(each.statement, FUNCTIONS)), None)
+    return None
+
+
+def _is_called_on_self(method: ast.stmt, found: Dependencies) -> bool:
+    return isinstance(method, FUNCTIONS) and (OWN_ATTRIBUTE, method.name) in found.used
+
+
+def _around(usage: Usage) -> Iterator[Usage]:
+    while usage.parent:
+        usage = usage.parent
+        yield usage
+
+
+def sliced(tree: ast.Module, callers: Collection[int], with_methods: bool) -> ast.Module:
+    for _ in range(MOST_ROUNDS):
+        kept = needed(tree, callers, with_methods)
+        tree = _without(tree, [each for each in Dependencies(tree).usages if id_of(each.statement) not in kept])
+        tree, before = without_unused_parameters(tree), tree
+        if tree is before:
+            break
+    return tree
+
+
+def resliced(before: set[int], tree: ast.Module, callers: Collection[int]) -> ast.Module:
+    """Without the statements that were needed `before` an edit, and no longer are."""
+    for _ in range(MOST_ROUNDS):
+        tree = without_unused_parameters(tree)
+        idle = before - needed(tree, callers, with_methods=False)
+        gone = [each for each in Dependencies(tree).usages if id_of(each.statement) in idle]
+        if not (gone := [each for each in gone if not isinstance(each.statement, IMPORTS)]):
+            break
+        tree = _without(tree, gone)
+    return tree
+
+
+def _without(tree: ast.Module, usages: list[Usage]) -> ast.Module:
+    return edited(tree, {id_of(each.statement): remove for each in usages})
+
+
+def settled(before: Dependencies, tree: ast.Module, callers: Collection[int], thorough: bool) -> ast.Module | None:
+    """After an edit, remove the users of what it removed. None if that would take the leak too.
+
+    If `thorough`, also remove whatever only the removed code used.
+    """
+    for _ in range(MOST_ROUNDS):
+        now = Dependencies(tree)
+        broken = list(_broken(before, now))
+        if any(id_of(each.statement) in callers or has_mark(each.statement, "leak") for each in broken):
+            return None
+        edit: dict[int, Change] = {id_of(each.statement): remove for each in broken}
+        for usage in now.usages if thorough else ():
+            if change := _if_orphaned(usage, before, now, callers):
+                edit.setdefault(id_of(usage.statement), change)
+        simpler = edited(tree, edit) if edit else without_unused_parameters(tree) if thorough else tree
+        if simpler is tree:
+            break
+        tree = simpler
+    return tree
+
+
+def _broken(before: Dependencies, now: Dependencies) -> Iterator[Usage]:
+    lost = before.defined - now.defined
+    methods = {key for key in lost if key[0] == ATTRIBUTE and isinstance(before.definers[key][0].statement, FUNCTIONS)}
+    missing = {(OWN_ATTRIBUTE if scope == ATTRIBUTE else scope, name) for scope, name in lost}
+    # A local variable that has lost its last assignment now reads as a global one.
+    local_names = {name for scope, name in lost if scope > GLOBAL}
+    missing |= {(GLOBAL, name) for name in local_names} - now.defined - before.used
+    for usage in now.usages:
+        statement = usage.statement
+        is_call = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call)
+        is_stranded = any(key in lost or (key[0] > GLOBAL and key not in now.defined) for key in usage.updates)
+        if usage.uses & missing or is_stranded or (is_call and usage.uses & methods):
+            yield usage
+
+
+def _if_orphaned(usage: Usage, before: Dependencies, now: Dependencies, callers: Collection[int]) -> Change | None:
+    statement = usage.statement
+    own = {key for key in usage.defines if key[0] != id_of(statement)}
+    if not own or own & now.used or not own & before.used or has_mark(statement, "leak", "start-up"):
+        return None
+    if isinstance(statement, ast.Assign) and id_of(statement) in callers:
+        return _as_expression
+    return remove if isinstance(statement, (*DEFINITIONS, ast.Assign)) else None
+
+
+def _as_expression(statement: ast.Assign) -> ast.stmt:
+    return changed(ast.Expr(statement.value), node_id=id_of(statement), mark=mark_of(statement))
+
+
+def discarding_result(statement: ast.stmt) -> Change | None:
+    """For an assignment or a `return` whose call matters, and whose value may not."""
+    has_call = isinstance(statement, ast.Assign | ast.Return) and isinstance(statement.value, ast.Call)
+    return _as_expression if has_call else None

@@ -1,0 +1,109 @@
+"""Expressions that stand in for values that were seen: the value if it is plain, or else random data of its shape."""
+
+import ast
+from collections.abc import Sequence
+
+from leakrepro.experiments.minimize.survey import Sample, Survey
+from leakrepro.experiments.minimize.tree import expression, id_of, marked
+
+LONGEST_NUMBER = 10  # characters; a longer one was computed, perhaps from private data
+_DEVICES = ("cpu", "cuda", "mps")
+
+
+class NoStandIn(Exception):
+    pass
+
+
+class StandIns:
+    def __init__(self, survey: Survey, known_text: str) -> None:
+        """A string is repeated only if it is in `known_text`: any other came from data or from the environment."""
+        self._survey, self._known_text = survey, known_text
+
+    def fixed_value(self, node: ast.AST) -> ast.expr | None:
+        """If it was the same plain value every time."""
+        samples = self._survey.samples.get(id_of(node), [])
+        if id_of(node) not in self._survey.constants or not samples:
+            return None
+        is_literal = all(each.kind == "plain" and self._is_public(each) for each in samples[0].items or samples[:1])
+        return self.like(node) if is_literal else None
+
+    def like(self, node: ast.AST) -> ast.expr | None:
+        try:
+            return marked(expression(self._source(self._survey.samples.get(id_of(node), []))), "stand-in")
+        except NoStandIn:
+            return None
+
+    def kind_of(self, node: ast.AST) -> tuple[str, str] | None:
+        samples = self._survey.samples.get(id_of(node))
+        return (samples[0].kind, samples[0].name or type(samples[0].value).__name__) if samples else None
+
+    def _is_public(self, sample: Sample) -> bool:
+        if isinstance(sample.value, str):
+            return sample.value in self._known_text or sample.value in _DEVICES
+        return not isinstance(sample.value, float) or len(repr(sample.value)) <= LONGEST_NUMBER
+
+    def _source(self, samples: Sequence[Sample]) -> str:
+        if not samples:
+            raise NoStandIn
+        last = samples[-1]  # the first is often a starting value, such as None
+        alike = [each for each in samples if _family(each) == _family(last)]
+        if last.kind == "plain":
+            return self._plain(alike)
+        if last.kind == "array":
+            return _array(alike)
+        items = [self._source([each.items[index] for each in alike]) for index in range(len(last.items))]
+        if last.kind == "many":
+            return f"[{items[0]} for _ in range({last.length})]"
+        if last.kind == "dict" and all(key in self._known_text for key in last.keys):
+            return f"{{{', '.join(f'{key!r}: {item}' for key, item in zip(last.keys, items, strict=True))}}}"
+        if last.kind in ("tuple", "list"):
+            return f"[{', '.join(items)}]" if last.kind == "list" else f"({''.join(f'{item}, ' for item in items)})"
+        raise NoStandIn
+
+    def _plain(self, samples: Sequence[Sample]) -> str:
+        values = [each.value for each in samples]
+        if type(values[0]) is int:
+            return _between(values)
+        if type(values[0]) is float:
+            is_fixed = len(set(values)) == 1
+            return "np.random.rand()" if not is_fixed else repr(values[0]) if self._is_public(samples[0]) else "1.0"
+        if type(values[0]) is str and not (len(set(values)) == 1 and self._is_public(samples[0])):
+            return "'text'" if len(set(values)) == 1 else "str(np.random.rand())"
+        return repr(values[-1])
+
+
+def _family(sample: Sample) -> object:
+    return sample.kind, type(sample.value), sample.name, sample.keys, len(sample.items), len(sample.shape), sample.dtype
+
+
+def _between(values: Sequence[int]) -> str:
+    return f"np.random.randint({min(values)}, {max(values) + 1})" if len(set(values)) > 1 else str(values[0])
+
+
+def _size(values: Sequence[int]) -> str:
+    """A last, shorter batch is not a reason to vary it."""
+    return str(max(values)) if len(set(values)) <= 2 else _between(values)
+
+
+def _array(samples: Sequence[Sample]) -> str:
+    library, dtype = samples[0].name, samples[0].dtype
+    sizes = [_size(values) for values in zip(*(each.shape for each in samples), strict=True)]
+    bare, shape = ", ".join(sizes), f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
+    high, is_float = max(1, *(each.highest for each in samples)) + 1, "float" in dtype
+    if not (is_float or "int" in dtype or dtype == "bool"):
+        raise NoStandIn
+    if library == "torch":
+        options = f", dtype=torch.{dtype}" * (dtype not in ("float32", "int64"))
+        options += ", requires_grad=True" * samples[-1].has_gradient
+        return f"torch.randn({bare or '()'}{options})" if is_float else f"torch.randint({high}, {shape}{options})"
+    if library == "jax" and dtype == "uint32" and sizes == ["2"]:
+        return "jax.random.PRNGKey(0)"
+    if is_float:
+        array = f"np.random.rand({bare})" if sizes else "np.random.random(())"
+    else:
+        array = f"np.random.randint({high}, size={shape})"
+    if library == "numpy":
+        return array if dtype in ("float64", "int64") else f"{array}.astype({dtype!r})"
+    if library == "jax":
+        return f"jax.numpy.asarray({array}{f', {dtype!r}' * (dtype not in ('float32', 'int32'))})"
+    return f"tf.constant({array}, {dtype!r})"

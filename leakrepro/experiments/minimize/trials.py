@@ -1,0 +1,211 @@
+"""Run a script in the scratch folder, as `watch --explain` would: in a fresh process, or forked from a warm one."""
+
+import contextlib
+import json
+import os
+import select
+import socket
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import psutil
+
+from leakrepro.experiments.judging import gravest_record
+from leakrepro.experiments.minimize.scratch import Scratch
+from leakrepro.experiments.minimize.target import Target
+from leakrepro.record.model import CommandRun, Record, Settings
+from leakrepro.runner.assembly import EndedRun
+from leakrepro.runner.command import Launch, measure_command
+from leakrepro.runner.endings import Ending
+from leakrepro.runner.events import EventChannel
+from leakrepro.runner.phases import split_run
+from leakrepro.runner.process import Exit, GuardedProcess
+from leakrepro.runner.supervisor import Supervisor
+
+FORK_SERVER = Path(__file__).with_name("guests") / "forkserver.py"
+TRIAL_NAME = "leakrepro_trial.py"
+
+
+class Interrupted(Exception):
+    """By Ctrl-C or another ending signal."""
+
+
+class ForkServer:
+    """Also the supervisor's hold on the trial that it is running."""
+
+    root_is_member = False
+
+    def __init__(self, python: str, scratch: Scratch, variables: dict[str, str]) -> None:
+        self._line, theirs = socket.socketpair()
+        theirs.set_inheritable(True)
+        command = scratch.confined([python, str(FORK_SERVER), str(theirs.fileno())])
+        with theirs, open(os.devnull, "wb") as log:
+            self._guard = GuardedProcess(command, os.environ | variables, scratch.root, log, cwd=scratch.root)
+        self._status: int | None = None
+        self.root_pid, self.is_alive = self._guard.root_pid, True
+        self.request(modules=[], variables={})
+        self.wait(60)
+        started = psutil.Process(self._guard.root_pid).children() if not self.running() else []
+        self.is_alive = self.is_alive and bool(started)
+        self.root_pid = started[0].pid if started else self.root_pid
+
+    def request(self, **fields: object) -> None:
+        self._status = None
+        with contextlib.suppress(OSError):  # it has died, which `wait` will find
+            self._line.sendall(json.dumps(fields).encode() + b"\n")
+
+    def running(self) -> bool:
+        return self.is_alive and self._status is None
+
+    def wait(self, seconds: float) -> None:
+        if self.running() and select.select([self._line], [], [], seconds)[0]:
+            try:
+                self._status = int(self._line.recv(64))
+            except (OSError, ValueError):
+                self.is_alive = False
+
+    def forward(self, number: int) -> bool:
+        return False
+
+    def stop(self, known: Iterable[psutil.Process]) -> Exit:
+        """Kill all that the trial started."""
+        deadline = time.monotonic() + 10
+        while (self._kill_trial() or self.running()) and time.monotonic() < deadline:
+            self.wait(0.02)
+        self.is_alive = self.is_alive and not self.running()
+        return Exit(exit_code=self._status)
+
+    def _kill_trial(self) -> bool:
+        """Whether anything was left of it."""
+        found = False
+        with contextlib.suppress(psutil.Error):
+            for process in psutil.Process(self.root_pid).children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    if process.status() != psutil.STATUS_ZOMBIE:
+                        process.kill()
+                        found = True
+        return found
+
+    def close(self) -> None:
+        self._line.close()
+        self._guard.stop([])
+
+
+class Trials:
+    def __init__(self, target: Target, python: str, settings: Settings, scratch: Scratch, signals: list[int]) -> None:
+        self.settings = settings
+        self.count = 0
+        self._target, self._python, self._scratch, self._signals = target, python, scratch, signals
+        self._log = scratch.root / "trial.log"
+        self._script: Path | None = None
+        self._server: ForkServer | None = None
+        self._preloaded: dict[str, Any] | None = None
+
+    def close(self) -> None:
+        if self._server:
+            self._server.close()
+        self._server = None
+
+    def run_original(self, seconds: float) -> Record:
+        self._reset()
+        return self._run_fresh(list(map(self._scratch.relocate, self._target.arguments)), self._cwd, seconds)
+
+    def run_fresh(self, source: str, seconds: float, as_path: Path | None = None, alone: bool = False) -> Record:
+        """`as_path` is where the user will have it, and `alone` is with none of the project's files."""
+        script = self._write(source, as_path, alone)
+        cwd = self._scratch.place(self._target.cwd, alone)
+        cwd.mkdir(parents=True, exist_ok=True)
+        return self._run_fresh([os.path.relpath(script, cwd)], cwd, seconds)
+
+    def _run_fresh(self, arguments: Sequence[str], cwd: Path, seconds: float) -> Record:
+        launch = Launch(self._scratch.confined([self._python, *arguments]), cwd, "log", False, None)
+        record = gravest_record(measure_command(launch, self._limited(seconds), self._log, self._signals, None))
+        self._count()
+        assert record.command
+        record.command.argv = ["python", *arguments]
+        return msgspec.json.decode(self._scratch.restore(msgspec.json.encode(record).decode()), type=Record)
+
+    def run_forked(self, source: str, seconds: float) -> Record | None:
+        """None if it failed, which is not worth the time of a verdict."""
+        script = self._write(source)
+        run = self._fork(script, seconds, None)
+        if run.ending.outcome == "crashed":
+            return None
+        return gravest_record(split_run(run, CommandRun(argv=["python", str(script)], script=str(script))))
+
+    def survey(self, source: str, seconds: float, leak: int | None, is_first: bool) -> bytes | None:
+        """What the recorder saved of an instrumented script. None if that failed."""
+        script, path = self._write(source), self._scratch.root / "survey.json"
+        path.unlink(missing_ok=True)
+        request = {"script": str(script), "path": str(path), "seconds": seconds, "leak": leak, "is_first": is_first}
+        run = self._fork(script, seconds + 10, request)
+        return path.read_bytes() if run.ending.outcome == "completed" and path.exists() else None
+
+    def preload(self, modules: list[str], variables: dict[str, str], seconds: float) -> None:
+        """Have these imported before each fork. They have been imported under the memory limit once already."""
+        self._preloaded = {"modules": modules, "variables": variables, "seconds": seconds}
+        self._load(self._warm_server())
+
+    def forget_preloaded(self) -> None:
+        """For libraries that do not survive a fork."""
+        self._preloaded = None
+        self.close()
+
+    def _warm_server(self) -> ForkServer:
+        if self._server is None or not self._server.is_alive:
+            self.close()
+            self._server = ForkServer(self._python, self._scratch, self.settings.env)
+            self._load(self._server)
+        return self._server
+
+    def _load(self, server: ForkServer) -> None:
+        if self._preloaded:
+            server.request(**self._preloaded)
+            deadline = time.monotonic() + self._preloaded["seconds"]
+            while server.running() and time.monotonic() < deadline and not self._signals:
+                server.wait(0.1)
+            if server.running() or not server.is_alive:
+                server.is_alive, self._preloaded = False, None
+
+    def _fork(self, script: Path, seconds: float, survey: dict[str, Any] | None) -> EndedRun:
+        server, job = self._warm_server(), self._scratch.root / "job.json"
+        (self._scratch.root / "events").unlink(missing_ok=True)
+        with contextlib.closing(EventChannel(self._scratch.root)) as channel:
+            limit = self.settings.memory_limit_bytes
+            self._scratch.write(
+                job, json.dumps({"channel": str(channel.path), "steps": None, "explain": True, "memory_limit": limit})
+            )
+            supervisor = Supervisor(server, channel, self._limited(seconds), None)
+            server.request(script=str(script), cwd=str(self._cwd), log=str(self._log), job=str(job), survey=survey)
+            stopped, exit_status = supervisor.supervise(self._signals, None)
+        self._count()
+        ending = stopped or Ending("completed" if exit_status.exit_code == 0 else "crashed")
+        return EndedRun(supervisor, self.settings, {}, ending, exit_status)
+
+    @property
+    def _cwd(self) -> Path:
+        return self._scratch.place(self._target.cwd)
+
+    def _limited(self, seconds: float) -> Settings:
+        return msgspec.structs.replace(self.settings, timeout_seconds=seconds)
+
+    def _reset(self) -> None:
+        self._scratch.reset(self._script)
+        self._log.unlink(missing_ok=True)  # a trial could have left a link here
+
+    def _write(self, source: str, as_path: Path | None = None, alone: bool = False) -> Path:
+        self._reset()
+        self._script = self._scratch.place(as_path or self._target.script.with_name(TRIAL_NAME), alone)
+        self._scratch.write(self._script, source)
+        return self._script
+
+    def check_signals(self) -> None:
+        if self._signals:
+            raise Interrupted
+
+    def _count(self) -> None:
+        self.check_signals()
+        self.count += 1
