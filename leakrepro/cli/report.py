@@ -17,6 +17,7 @@ class Template(str, Enum):
     jax = "jax"
     flax = "flax"
     tensorflow = "tensorflow"
+    transformers = "transformers"
     flair = "flair"
 
 
@@ -38,7 +39,7 @@ def report(
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier report's files.")] = False,
     json: options.Json = False,
 ) -> None:
-    """Write a bug report, with its curve and a script.
+    """Write a bug report, with its curve, a script and a regression test.
 
     For example: leakrepro report --out bug --template pytorch
     """
@@ -66,14 +67,16 @@ def report(
     if json:
         files = [literal(each).plain for each in paths]
         review = {"replaced": attachment.replaced, "kept": attachment.kept}
-        options.print_json({"format": FORMAT, "kind": "report", "files": files, "notes": attachment.notes, **review})
+        about = {"title": literal(attachment.title).plain, "files": files, "notes": attachment.notes}
+        options.print_json({"format": FORMAT, "kind": "report", **about, **review})
         return
     console = make_console()
     emit_verbatim(console, "\n".join([f"From {path}:", *(f"  {each}" for each in paths)]))
     show_review(console, attachment.replaced, attachment.kept)
     emit(console, "", *(literal(f"Note: {note}", "yellow") for note in attachment.notes))
+    emit_verbatim(console, f"Title: {attachment.title}", "bold")
     advice = (
-        "Paste report.md into the issue, and attach curve.png and report.zip. Read them first: they hold the measured"
+        "Paste that title and report.md into the issue, and attach curve.png and report.zip. Read them first: they hold the measured"
         " source and the end of its log. To take out more, add --redact TEXT. To publish a word, add --keep WORD."
     )
     emit(console, literal(advice))

@@ -19,6 +19,15 @@ def inline(text: object) -> str:
     return _BLOCK_MARKER.sub(r"\1\\", line)
 
 
+def spans(pieces: Iterable[tuple[str, bool]]) -> str:
+    """One line, from pieces of text that each say whether they are code."""
+    line = ""
+    for text, is_code in pieces:
+        piece = code(text) if is_code else f"{' ' * text[:1].isspace()}{inline(text)}{' ' * text[-1:].isspace()}"
+        line += " " * (line.endswith("`") and piece.startswith("`")) + piece  # or their backticks would join
+    return line
+
+
 def code(text: object) -> str:
     """A code span, on one line."""
     line = literal(text).plain.replace("\n", " ")

@@ -96,8 +96,7 @@ class Reducer:
         """Until no edit is left to try. Raises OutOfTime before that, if need be."""
         self._warm_up()
         self._look()
-        self._try_together(list(edits.fixed_values(self.tree, self._stand_ins)), "fixed values for options", depth=4)
-        self._try_together(list(edits.never_run(self.tree, self._survey)), "code that never ran", depth=2)
+        self._fix_values(depth=4)
         self._pace()
         self._slice()
         for is_thorough in (True, False):
@@ -134,6 +133,13 @@ class Reducer:
                 return True
         return False
 
+    def _fix_values(self, depth: int) -> None:
+        values, dead = (
+            list(edits.fixed_values(self.tree, self._stand_ins)),
+            list(edits.never_run(self.tree, self._survey)),
+        )
+        self._try_together(values + dead, "fixed values for options", depth)
+
     def _pace(self) -> None:
         self._try(self._apply(loops.paced(self.tree, self._survey)), "a pace that can be measured")
 
@@ -146,6 +152,7 @@ class Reducer:
         """One round. Whether it changed anything."""
         before = self.tree
         self._look()
+        self._fix_values(depth=0)
         for proposal in edits.loaded_data(self.tree, self._stand_ins):
             self._try_proposal(proposal, "random data for loaded data", is_thorough, least_gain=None)
         self._try_in_order(self._proposals(), is_thorough, _STATEMENT // 2)

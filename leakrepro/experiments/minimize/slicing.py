@@ -114,6 +114,8 @@ def settled(before: Dependencies, tree: ast.Module, callers: Collection[int], th
         broken = list(_broken(before, now))
         if any(id_of(each.statement) in callers or has_mark(each.statement, "leak") for each in broken):
             return None
+        if any(_is_orphan(each, before, now) and _defines_the_leak(each.statement) for each in now.usages):
+            return None
         edit: dict[int, Change] = {id_of(each.statement): remove for each in broken}
         for usage in now.usages if thorough else ():
             if change := _if_orphaned(usage, before, now, callers):
@@ -140,10 +142,18 @@ def _broken(before: Dependencies, now: Dependencies) -> Iterator[Usage]:
             yield usage
 
 
+def _is_orphan(usage: Usage, before: Dependencies, now: Dependencies) -> bool:
+    own = {key for key in usage.defines if key[0] != id_of(usage.statement)}
+    return bool(own & before.used) and not own & now.used
+
+
+def _defines_the_leak(statement: ast.stmt) -> bool:
+    return isinstance(statement, DEFINITIONS) and has_mark(statement, "leak")
+
+
 def _if_orphaned(usage: Usage, before: Dependencies, now: Dependencies, callers: Collection[int]) -> Change | None:
     statement = usage.statement
-    own = {key for key in usage.defines if key[0] != id_of(statement)}
-    if not own or own & now.used or not own & before.used or has_mark(statement, "leak", "start-up"):
+    if not _is_orphan(usage, before, now) or has_mark(statement, "leak", "start-up"):
         return None
     if isinstance(statement, ast.Assign) and id_of(statement) in callers:
         return _as_expression

@@ -130,7 +130,10 @@ def normalised(tree: ast.Module) -> ast.Module:
             edit[id_of(node)] = lambda node: (
                 node.value and changed(assignment(node.target, node.value), mark=mark_of(node))
             )
-    return tidied(edited(with_start_up_marked(tree), edit))
+    for each in statements(tree):
+        if isinstance(each, ast.Import):
+            edit[id_of(each)] = lambda node: [ast.Import([alias]) for alias in node.names]
+    return tidied(with_start_up_marked(edited(tree, edit)))
 
 
 def with_start_up_marked(tree: ast.Module) -> ast.Module:

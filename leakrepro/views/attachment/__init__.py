@@ -14,8 +14,11 @@ __all__ = ["build_attachment", "save_attachment", "write_attachment"]
 
 
 def write_attachment(document: object, result: Record | Digest, folder: Path, *, force: bool = False) -> list[Path]:
-    """`document` is what was saved and `result` what to draw of it. For one run, the record is both."""
-    return save_attachment(build_attachment(document, result), folder, force=force)
+    """`document` is what was saved and `result` what to draw of it. For one run, the record is both.
+
+    It has no test_leak.py: this is for a failed check, whose project's own pytest would collect that file.
+    """
+    return save_attachment(build_attachment(document, result, with_test=False), folder, force=force)
 
 
 def save_attachment(attachment: Attachment, folder: Path, *, force: bool = False) -> list[Path]:
@@ -29,7 +32,7 @@ def save_attachment(attachment: Attachment, folder: Path, *, force: bool = False
     for path in paths:
         write_atomically(path, attachment.files[path.name])
     # An earlier report's script would pass for this one's.
-    script = folder / "repro.py"
-    if force and script not in paths and script.is_file() and SIGNATURE.encode() in script.read_bytes():
-        script.unlink()
+    for script in (folder / "repro.py", folder / "test_leak.py"):
+        if force and script not in paths and script.is_file() and SIGNATURE.encode() in script.read_bytes():
+            script.unlink()
     return paths

@@ -31,6 +31,7 @@ class Attachment(NamedTuple):
     # These two name what is private, so they are in none of the files.
     replaced: list[Replaced]
     kept: list[Kept]
+    title: str  # for the issue
 
 
 def build_attachment(
@@ -40,6 +41,7 @@ def build_attachment(
     template: str | None = None,
     redact: Iterable[str] = (),
     keep: Iterable[str] = (),
+    with_test: bool = True,
 ) -> Attachment:
     private_runs = runs_of(result)
     (document, result), review = make_public_with_review((document, result), private_runs, redact, keep)
@@ -47,6 +49,7 @@ def build_attachment(
     result = drawable_of(document) or result
     runs = runs_of(result)
     repro = make_repro(runs[0], _changed_lines(private_runs[0], runs[0])) if runs else None
+    repro = repro if with_test or repro is None else repro._replace(test=None)
     content = describe(result, repro)
     picture = render_plot(result, "png")
     files = {
@@ -61,11 +64,13 @@ def build_attachment(
         files["constraints.txt"] = _listing("Whatever else was installed. Give it to pip's -c.", repro.pins.constraints)
     if repro and repro.script:
         files["repro.py"] = repro.script.encode()
+    if repro and repro.test:
+        files["test_leak.py"] = repro.test.encode()
     files[ARCHIVE] = _zip(files)
     notes = list(repro.caveats) if repro else []
     if len(files[ARCHIVE]) > MAX_ARCHIVE_BYTES:
         notes.append(f"{ARCHIVE} is {format_size(len(files[ARCHIVE]))}, more than GitHub takes. Attach single files.")
-    return Attachment(files, notes, list(review.replaced.values()), list(review.kept.values()))
+    return Attachment(files, notes, list(review.replaced.values()), list(review.kept.values()), content.title)
 
 
 def _changed_lines(private: Record, public: Record) -> list[int]:

@@ -1,5 +1,6 @@
 """What a report says, as plain text in named parts. report.md and report.html each draw it."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,9 +8,15 @@ from typing import NamedTuple
 from leakrepro.record.model import Record
 from leakrepro.units import format_size
 from leakrepro.views import summary
+from leakrepro.views.attachment.headline import headline
 from leakrepro.views.attachment.repro import Repro
 from leakrepro.views.attachment.ruled_out import ruled_out
 from leakrepro.views.digest import Digest
+
+SHORT_SCRIPT = 50  # lines; one that is shorter, as from `minimize`, is shown in full
+_IN_BACKTICKS = r"`[^`\s][^`\n]*`"
+# What a maintainer needs first, in this order.
+_FINDINGS = ("Cause", "Holder", "Library", "Line", "Created at", "Usual fix", "Second cause")
 
 
 class Paragraph(NamedTuple):
@@ -19,6 +26,17 @@ class Paragraph(NamedTuple):
 
 class Facts(NamedTuple):
     rows: Sequence[tuple[str, str]]
+    code: Sequence[str] = ()  # texts that are shown as code wherever they stand, as are those in backticks
+
+    def spans(self, text: str) -> list[tuple[str, bool]]:
+        """The text in pieces, each with whether it is code."""
+        known = [rf"(?:^|(?<=: )){re.escape(each)}(?=$|, in a )" for each in self.code]
+        pieces = re.split(f"({'|'.join([*known, _IN_BACKTICKS])})", text)
+        return [
+            (piece[1:-1] if index % 2 and piece not in self.code else piece, index % 2 == 1)
+            for index, piece in enumerate(pieces)
+            if piece
+        ]
 
 
 class Table(NamedTuple):
@@ -72,7 +90,9 @@ def describe(result: Record | Digest, repro: Repro | None) -> Content:
     else:
         parts["verdict"] = _verdicts(result)
     if record and repro:
-        parts["evidence"] += [Curves(record), Facts(summary.facts(record))]
+        facts = summary.facts(record)
+        parts["verdict"].append(_findings(record, facts))
+        parts["evidence"] += [Curves(record), Facts([row for row in facts if row[0] not in _FINDINGS])]
         parts["ruled-out"] = [*parts["ruled-out"], Facts(found)] if (found := ruled_out(record)) else []
         parts["expected"] = [Paragraph(_expected(record))]
         parts["reproduce"] = _reproduce(record, repro)
@@ -80,10 +100,17 @@ def describe(result: Record | Digest, repro: Repro | None) -> Content:
         parts["environment"] += _environment(record)
     if command := result.command if isinstance(result, Digest) else _command(result):
         parts["reproduce"] += [Paragraph("With leakrepro:"), Code(shlex.join(["leakrepro", *command]), "sh")]
-    title = result.title if isinstance(result, Digest) else summary.title(result)
+    title = result.title if isinstance(result, Digest) else headline(result)
     return Content(
         title, {name: [block for block in blocks if _says_something(block)] for name, blocks in parts.items()}
     )
+
+
+def _findings(record: Record, facts: list[tuple[str, str]]) -> Facts:
+    diagnosis = record.diagnosis
+    path = None if (diagnosis.holder or "").startswith("the ") else diagnosis.holder  # that is a description
+    rows = [row for label in _FINDINGS for row in facts if row[0] == label]
+    return Facts(rows, list(filter(None, [path, diagnosis.code, diagnosis.library_code])))
 
 
 def _says_something(block: Block) -> bool:
@@ -115,9 +142,14 @@ def _reproduce(record: Record, repro: Repro) -> list[Block]:
             Paragraph(f"repro.py runs {summary.title(record)} and prints its own memory. It does not need leakrepro."),
             Code(f"uv run repro.py\n# or, with every indirect dependency as it was:\n{install}\npython repro.py", "sh"),
         ]
+        if repro.test:
+            advice = "Its last line says whether it saw this leak. test_leak.py, in report.zip, is the same check as"
+            blocks.append(Paragraph(f"{advice} a regression test, which fails until the leak is fixed."))
     elif record.command:
         blocks += [Paragraph("In the project's folder:"), Code(f"{install}\n{record.command.label}", "sh")]
     blocks += map(Paragraph, repro.caveats)
+    if record.command and repro.script and record.command.source.strip().count("\n") < SHORT_SCRIPT:
+        blocks = [Code(record.command.source, "python"), *blocks]
     return [*blocks, Code(repro.script, "python", "repro.py")] if repro.script else blocks
 
 

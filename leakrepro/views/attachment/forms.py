@@ -22,6 +22,11 @@ FORMS: dict[str, dict[str, tuple[str, ...]]] = {
         "Standalone code to reproduce the issue": ("reproduce",),
         "Relevant log output": ("logs",),
     },
+    "transformers": {
+        "System Info": ("environment",),
+        "Reproduction": ("verdict", "reproduce", "evidence", "ruled-out", "logs"),
+        "Expected behavior": ("expected",),
+    },
     "flair": {
         "Describe the bug": ("verdict",),
         "To reproduce": ("reproduce",),

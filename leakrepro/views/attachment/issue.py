@@ -43,7 +43,7 @@ def _block(block: Block, allowance: int) -> str:
             return f"**{markdown.inline(lead)}** {sentence}" if lead else sentence
         case Facts(rows):
             lines = [
-                f"- **{markdown.inline(name)}:** {markdown.inline(_shorten(line, allowance // 8))}"
+                f"- **{markdown.inline(name)}:** {markdown.spans(block.spans(_shorten(line, allowance // 8)))}"
                 for name, text in rows
                 for line in text.splitlines()
             ]

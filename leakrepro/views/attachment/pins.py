@@ -47,7 +47,12 @@ def pin(record: Record, source: Source | None) -> Pins:
     versions = {name: version for name, text in record.packages.items() if (version := _installable(name, text))}
     declared = list(filter(None, map(_parse, record.scenario.dependencies if record.scenario else [])))
     imports = [name for name in source.imports if name != "leakrepro"] if source else []
-    wanted = [*imports, *(source.optional_imports if source else []), *record.versions, *getattr(record, 'imported', [])]
+    wanted = [
+        *imports,
+        *(source.optional_imports if source else []),
+        *record.versions,
+        *getattr(record, "imported", []),
+    ]
     # What leakrepro installed was all needed, and old releases break with newer dependencies.
     wanted += record.built_environment.packages if record.built_environment else []
     wanted += [name for name in versions if name.startswith("jax-cuda")]

@@ -1,5 +1,6 @@
-"""Write repro.py: the measured source, with just enough around it to show its memory."""
+"""Write repro.py and test_leak.py: the measured source, with just enough around it to tell whether it leaks."""
 
+import bisect
 import json
 import os
 import re
@@ -10,14 +11,19 @@ from leakrepro.record import layers
 from leakrepro.record.model import CommandRun, Record
 from leakrepro.units import MIB, format_size
 from leakrepro.views import summary
+from leakrepro.views.attachment.headline import headline
 from leakrepro.views.attachment.pins import Pins, pin
 from leakrepro.views.attachment.redaction.review import REDACTED
 from leakrepro.views.attachment.source import Source, read_source
+from leakrepro.views.attachment.steps import with_steps
 from leakrepro.views.attachment.templates import render_template
 from leakrepro.views.console import literal
 
 SIGNATURE = "# Written by leakrepro"
 ROWS = 20  # that the script prints
+READINGS = 200  # that it takes, at least
+WARM_UP = 0.2  # of the run, which is not judged
+WARM_UP_BY_TIME = 0.4  # larger, as a library may still be loading or compiling
 _WIDTH = 116
 _READ_AT_START_UP = ("MALLOC_", "GLIBC_TUNABLES", "LD_", "PYTHON")
 _NOT_FOR_THE_WORKLOAD = ("PYTHONHASHSEED", "PYTHONUNBUFFERED", "CUDA_HOME", "CUDA_PATH", "CUDA_VERSION")
@@ -35,12 +41,21 @@ class Repro(NamedTuple):
     script: str | None
     pins: Pins
     caveats: list[str]  # how the script falls short of the run, or why there is none
+    test: str | None = None  # for a leak
+
+
+class Reported(NamedTuple):
+    """The leak that the scripts look for, in MiB or as a count."""
+
+    counted: str | None  # what piles up, if it is not memory
+    rate: float  # a step
+    total: float
 
 
 def make_repro(record: Record, changed_lines: list[int]) -> Repro:
     """`record` is already redacted, which changed those lines of its source."""
-    workload = record.scenario or record.command
-    source = read_source(workload.source, drop_main=record.scenario is not None) if workload else None
+    counting, text = with_steps(record)
+    source = read_source(text, drop_main=record.scenario is not None)
     pins = pin(record, source)
     if source is None:
         return Repro(None, pins, ["There is no repro.py, because the record holds no Python source that can be read."])
@@ -48,7 +63,19 @@ def make_repro(record: Record, changed_lines: list[int]) -> Repro:
         return Repro(None, pins, [f"There is no repro.py, because {obstacle}. The script's source is in record.json."])
     variables, withheld = _variables(record)
     caveats = _caveats(record, pins, withheld, changed_lines)
-    return Repro(_render(record, source, pins, variables, caveats), pins, caveats)
+    if counting == "time":
+        caveats.append("No steps can be counted in this script, so repro.py judges by time, which is less certain.")
+    values = _values(record, source, pins, variables, counting)
+    about = f"{summary.title(record)}: {record.verdict.label}. {record.verdict.reason}"
+    script = render_template("repro.py", **values, about=_comment([about, *caveats]))
+    if values["reported"] is None:
+        return Repro(script, pins, caveats)
+    purpose = f"A regression test for this report: {headline(record)}. It runs in an empty folder."
+    return Repro(script, pins, caveats, render_template("test_leak.py", **values, about=_comment([purpose])))
+
+
+def _comment(paragraphs: list[str]) -> list[str]:
+    return [line for text in paragraphs for line in textwrap.wrap(" ".join(literal(text).plain.split()), _WIDTH)]
 
 
 def _obstacle(command: CommandRun | None, source: Source) -> str | None:
@@ -87,45 +114,68 @@ def _caveats(record: Record, pins: Pins, withheld: list[str], changed_lines: lis
         caveats.append("Private text was replaced in the arguments, so fill those in.")
     if record.command:
         caveats.append("Files that the script reads are not attached, and repro.py writes whatever the script writes.")
-        if record.settings.steps:
-            caveats.append(
-                f"repro.py runs the whole script. The measured run stopped at step {record.settings.steps:,}."
-            )
     return caveats
 
 
-def _render(record: Record, source: Source, pins: Pins, variables: dict[str, str], caveats: list[str]) -> str:
+def _values(record: Record, source: Source, pins: Pins, variables: dict[str, str], counting: str) -> dict[str, object]:
+    """For the templates."""
     verdict = record.verdict
     python = re.match(r"\d+\.\d+", record.versions.get("python", ""))
-    about = [f"{summary.title(record)}: {verdict.label}. {verdict.reason}", *caveats]
     gpu = [name for name in ("torch", "jax", "tensorflow") if name in record.versions]
-    steps = record.settings.steps or record.steps or 1
+    steps = (record.steps if record.command else record.settings.steps or record.steps) or 1
     knobs = record.scenario.knobs if record.scenario else {}
-    return render_template(
-        "repro.py",
-        signature=SIGNATURE,
-        python=f"=={python[0]}.*" if python else ">=3.7",
-        dependencies=_pack([json.dumps(each) for each in pins.required]),
-        about=[line for text in about for line in textwrap.wrap(" ".join(literal(text).plain.split()), _WIDTH)],
-        source=source,
-        variables=_pack([f"{name!r}: {value!r}" for name, value in variables.items()]),
-        restart=any(name.startswith(_READ_AT_START_UP) for name in variables),
-        settings=record.settings,
-        loaded=record.versions,
-        command=record.command,
-        uses_leakrepro="leakrepro" in source.imports,
-        knobs=_pack([f"{name.replace('-', '_')!r}: {value!r}" for name, value in knobs.items()]),
-        steps=steps,
-        every=max(1, (record.steps or steps) // ROWS),
-        warmup=max(1, verdict.growth_steps[0] if verdict.growth_steps else verdict.warmup_steps or 1),
-        interval=float(f"{min(max(0.02, record.seconds / ROWS), 10):.1g}"),
-        limit_mib=(record.settings.memory_limit_bytes or 0) // MIB,
-        column=_COLUMNS.get(verdict.layer or "", "resident"),
-        descriptors=verdict.descriptors is not None,
-        processes=verdict.layer == layers.TREE or bool(record.processes),
-        gpu=gpu[0] if gpu and record.settings.device == "gpu" else None,
-        measured=_measured(record),
-    )
+    every, interval = max(1, (record.steps or steps) // READINGS), max(0.01, min(record.seconds / READINGS, 5))
+    readings = record.seconds / interval if counting == "time" else (record.steps or steps) // every
+    began = verdict.growth_steps[0] if verdict.growth_steps else verdict.warmup_steps or 1
+    was_stopped = record.settings.steps is not None or record.outcome != "completed"
+    counts = {"open files": ("fd", verdict.descriptors), "threads": ("task", verdict.threads)}
+    return {
+        "signature": SIGNATURE,
+        "python": f"=={python[0]}.*" if python else ">=3.7",
+        "dependencies": _pack([json.dumps(each) for each in pins.required]),
+        "source": source,
+        "variables": _pack([f"{name!r}: {value!r}" for name, value in variables.items()]),
+        "restart": any(name.startswith(_READ_AT_START_UP) for name in variables),
+        "settings": record.settings,
+        "loaded": record.versions,
+        "command": record.command,
+        "uses_leakrepro": "leakrepro" in source.imports,
+        "knobs": _pack([f"{name.replace('-', '_')!r}: {value!r}" for name, value in knobs.items()]),
+        "counting": counting,
+        "unit": "second" if counting == "time" else "step",
+        "steps": steps,
+        "seconds": round(record.seconds, 1),
+        "is_cut": record.command is not None and was_stopped,
+        "every": every,
+        "interval": float(f"{interval:.1g}"),
+        "readings_a_row": max(1, int(readings // ROWS)),
+        "warmup": f"{WARM_UP_BY_TIME} * end" if counting == "time" else f"max({began}, {WARM_UP} * end)",
+        "limit_mib": (record.settings.memory_limit_bytes or 0) // MIB,
+        "column": "processes" if record.is_worker else _COLUMNS.get(verdict.layer or "", "resident"),
+        "counts": {name: folder for name, (folder, leak) in counts.items() if leak},
+        "processes": verdict.layer == layers.TREE or record.is_worker or bool(record.processes),
+        "gpu": gpu[0] if gpu and record.settings.device == "gpu" else None,
+        "measured": _measured(record),
+        "reported": _reported(record, counting),
+    }
+
+
+def _reported(record: Record, counting: str) -> Reported | None:
+    verdict = record.verdict
+    if verdict.label != "leak":
+        return None
+    if other := verdict.only_other_leak:
+        length = record.steps if other.unit == "step" else record.seconds
+        return Reported("threads" if verdict.threads else "open files", other.rate, other.rate * length)
+    rate, total = verdict.bytes_per_step or 0, verdict.growth_bytes or 0
+    positions, objects = record.samples.readings(layers.OBJECTS)
+    if verdict.layer == layers.OBJECTS and verdict.growth_steps and objects:
+        # The scripts can only count these objects, and the record may have weighed them.
+        start = min(bisect.bisect_left(positions, verdict.growth_steps[0]), len(objects) - 1)
+        total = round((objects[-1] - objects[start]) * layers.BYTES_PER_OBJECT)
+        rate = total / max(1, positions[-1] - positions[start])
+    is_known = (total if counting == "time" else rate) > 0
+    return Reported(None, float(f"{rate / MIB:.3g}"), float(f"{total / MIB:.3g}")) if is_known else None
 
 
 def _measured(record: Record) -> str:

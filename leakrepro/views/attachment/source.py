@@ -23,13 +23,8 @@ def read_source(text: str, *, drop_main: bool) -> Source | None:
     """Without its PEP 723 block. None if there is no source that this Python can parse."""
     text = _SCRIPT_BLOCK.sub("", re.sub(r"\r\n?", "\n", text), count=1)
     text = re.sub(r"\A#!.*\n", "", text)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
-    if not tree.body:
+    tree = parse_quietly(text)
+    if tree is None or not tree.body:
         return None
     lines = text.split("\n")
     split = tree.body[0].end_lineno or 0 if ast.get_docstring(tree) is not None else 0
@@ -46,6 +41,15 @@ def read_source(text: str, *, drop_main: bool) -> Source | None:
         imports=sorted({name for name, optional in found if not optional}),
         optional_imports=sorted({name for name, optional in found if optional}),
     )
+
+
+def parse_quietly(text: str) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
 
 
 def _is_main_guard(node: ast.If) -> bool:

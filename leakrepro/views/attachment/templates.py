@@ -15,4 +15,13 @@ def render_template(name: str, /, **values: object) -> str:
         keep_trailing_newline=True,
     )
     environment.filters["repr"] = repr
+    environment.filters["block_string"] = _block_string
     return environment.get_template(f"{name}.template").render(values)
+
+
+def _block_string(text: str) -> str:
+    """A Python literal that keeps the lines of `text`, which ends with a newline."""
+    for quotes in ('"""', "'''"):
+        if quotes not in text:
+            return f"r{quotes}\n{text}{quotes}"
+    return '"""\n' + text.replace("\\", "\\\\").replace('"""', '\\"\\"\\"') + '"""'
