@@ -20,7 +20,7 @@ REDACTED = "<redacted>"
 _METADATA_FOLDER = re.compile(r"([^-]+)-([^-]+?)(?:-py.*)?\.(?:dist|egg)-info$")
 _MODULE_PATH = re.compile(r"^(\w+)(?:/(\w+)|\.py,|\.[\w.-]*so,)", re.MULTILINE)
 _LOADED_AT_START_UP = {"__main__", "_distutils_hack", "sitecustomize"}  # whatever the program imports
-_THREAD_VARIABLES = (
+THREAD_VARIABLES = (
     "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS",
     "PJRT_NPROC",
 )  # fmt: skip
@@ -62,7 +62,7 @@ def controlled_variables(settings: Settings) -> dict[str, str]:
     return {
         "PYTHONHASHSEED": str(settings.seed),
         "PYTHONUNBUFFERED": "1",  # a killed process leaves its last words
-        **dict.fromkeys(_THREAD_VARIABLES, str(settings.threads)),
+        **dict.fromkeys(THREAD_VARIABLES, str(settings.threads)),
         **DEVICE_VARIABLES[settings.device],
         **settings.env,
     }

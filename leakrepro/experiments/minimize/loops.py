@@ -63,13 +63,22 @@ def _limited(counter: ast.Name, passes: int, loop: Loop) -> ast.stmt:
         counted = ast.For(counter, expression(f"range({passes})"), loop.body, loop.orelse, lineno=0)
         return changed(counted, node_id=id_of(loop), mark=mark_of(loop))
     if not (_is_range(loop) and isinstance(loop.iter, ast.Call)):
-        return changed(loop, iter=ast.Call(expression("islice"), [loop.iter, ast.Constant(passes)], []))
+        return changed(loop, iter=_first(passes, loop.iter))
     match loop.iter.args:
         case [_]:
             return changed(loop, iter=expression(f"range({passes})"))
         case [ast.Constant(value=int(start)), _]:
             return changed(loop, iter=expression(f"range({start}, {start + passes})"))
     return changed(loop, iter=ast.Subscript(loop.iter, ast.Slice(None, ast.Constant(passes)), ast.Load()))
+
+
+def _first(count: int, items: ast.expr) -> ast.expr:
+    """enumerate() stays outermost, where the probe looks for a loop's counter."""
+    if isinstance(items, ast.Call) and items.args and last_name(items) == "enumerate":
+        return changed(items, args=[_first(count, items.args[0]), *items.args[1:]])
+    if isinstance(items, ast.Call) and len(items.args) == 2 and last_name(items) == "islice":
+        items = items.args[0]
+    return ast.Call(expression("islice"), [items, ast.Constant(count)], [])
 
 
 def fewer_steps(tree: ast.Module, survey: Survey, share: float) -> Edit:
@@ -109,11 +118,17 @@ def paced(tree: ast.Module, survey: Survey) -> Edit:
     return edit | {id_of(loop): partial(_with_pause, _counter(tree), _length(loop, survey), pause)}
 
 
+def _has_counter(items: ast.expr) -> bool:
+    if isinstance(items, ast.Call) and items.args and last_name(items) == "tqdm":
+        return _has_counter(items.args[0])
+    return isinstance(items, ast.Call) and last_name(items) in ("range", "trange", "enumerate", "count")
+
+
 def _with_pause(counter: ast.Name, length: int, pause: ast.stmt, loop: Loop) -> ast.stmt:
     loop = changed(loop, body=[*loop.body, pause])
     if isinstance(loop, ast.While):
         return _limited(counter, length, loop)
-    if isinstance(loop, ast.AsyncFor) or any(last_name(each) in ("range", "enumerate") for each in ast.walk(loop.iter)):
+    if isinstance(loop, ast.AsyncFor) or _has_counter(loop.iter):
         return loop
     target = ast.Tuple([counter, loop.target], ast.Store())
     return changed(loop, target=target, iter=ast.Call(expression("enumerate"), [loop.iter], []))

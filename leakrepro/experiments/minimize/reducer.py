@@ -4,6 +4,7 @@ import ast
 import functools
 import hashlib
 import logging
+import math
 import time
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -16,7 +17,7 @@ from leakrepro.experiments.minimize.scopes import Dependencies
 from leakrepro.experiments.minimize.slicing import needed, resliced, settled, sliced
 from leakrepro.experiments.minimize.stand_ins import StandIns
 from leakrepro.experiments.minimize.survey import Survey, survey
-from leakrepro.experiments.minimize.tidy import tidied
+from leakrepro.experiments.minimize.tidy import modules_imported, tidied, variables_set
 from leakrepro.experiments.minimize.tree import (
     Change,
     Edit,
@@ -39,7 +40,7 @@ from leakrepro.units import MIB
 log = logging.getLogger(__name__)
 
 QUICK_SECONDS = 2.5  # a trial that takes longer has its steps cut
-STEPS_TO_KEEP = (100, 300, 1000)  # tried in turn, as a slow leak needs many
+STEPS_TO_KEEP = (70, 200, 1000)  # tried in turn, as a slow leak needs many
 MUCH_GROWTH = 256 * MIB  # more than a reproduction needs, so its sizes are cut
 MOST_POLISHING_TRIALS = 30  # for edits that shorten a line and remove none
 _STATEMENT = 1000  # counts as this many characters
@@ -75,7 +76,8 @@ class Reducer:
         """`record` is of a fresh run of `tree`, and `rejected` has the hashes of scripts that have failed before."""
         self.history = [tree]  # every script that has leaked, the best last
         self.rejected = rejected
-        self.deadline = 0.0
+        self.deadline = math.inf
+        self.most_to_confirm = 0.0  # seconds before the deadline that may be kept for the fresh runs
         self.on_change: Callable[[], None] = lambda: None
         self._record, self._leak, self._trials, self._known_text = record, leak, trials, known_text
         self._survey, self._surveyed = Survey(), tree
@@ -92,9 +94,24 @@ class Reducer:
         """That a fresh run of the best script is likely to take."""
         return self._start_up + self._seconds + 1
 
+    def warm_up(self) -> bool:
+        """Load the libraries once for all trials, and cut the steps. False if no trial shows the leak."""
+        seconds, variables = self._timeout + self._start_up, variables_set(self.tree)
+        self._trials.preload(modules_imported(self.tree), variables, seconds)
+        self._look(is_first=True)
+        if self._survey.variables:  # they were computed, and a library may have had to see them
+            self._trials.forget_preloaded()
+        self._trials.preload(self._survey.modules, variables | self._survey.variables, seconds)
+        if self._cut_steps() or self._leaks(self.tree):
+            return True
+        log.info("The leak did not show after a fork, so each trial will import the libraries itself.")
+        self._trials.forget_preloaded()
+        self.rejected.clear()
+        self._look(is_first=True)
+        return self._cut_steps() or self._leaks(self.tree)
+
     def reduce(self) -> None:
         """Until no edit is left to try. Raises OutOfTime before that, if need be."""
-        self._warm_up()
         self._look()
         self._fix_values(depth=4)
         self._pace()
@@ -108,27 +125,17 @@ class Reducer:
 
     # ---- The stages ----
 
-    def _warm_up(self) -> None:
-        """Learn what the script imports, load that once for all trials, and cut the steps."""
-        self._look(is_first=True)
-        self._trials.preload(self._survey.modules, self._survey.variables, self._timeout + self._start_up)
-        for can_preload in (True, False):
-            if self._cut_steps() or self._leaks(self.tree):
-                return
-            if can_preload:
-                log.info("The leak did not show after a fork, so each trial will import the libraries itself.")
-                self._trials.forget_preloaded()
-                self.rejected.clear()
-
     def _cut_steps(self) -> bool:
-        is_endless, steps = self._record.outcome != "completed", max(1, self._record.steps)
+        record = self._record
+        is_endless, steps = record.outcome != "completed", max(1, record.steps)
         running = self._survey.loops(self.tree)
         # The share is of what the source asks for, and the run may have been stopped long before that.
         planned = max(steps, loops.planned_passes(running, self._survey)) if is_endless else steps
         affordable = steps * QUICK_SECONDS / 2 / max(self._seconds, 0.1)
+        enough = 2 * self._leak.least_growth / (record.verdict.bytes_per_step or math.inf)
         for wanted in STEPS_TO_KEEP:
-            share = max(min(wanted / planned, steps / planned), min(affordable, steps, 1000) / planned)
-            share = share if self._record.steps else min(1, wanted / 50 * QUICK_SECONDS / self._seconds)
+            share = min(steps, max(wanted, enough, min(affordable, STEPS_TO_KEEP[-1]))) / planned
+            share = share if record.steps else min(1, wanted / 50 * QUICK_SECONDS / self._seconds)
             if self._try(self._apply(loops.fewer_steps(self.tree, self._survey, share)), "fewer steps"):
                 return True
         return False
@@ -272,21 +279,11 @@ class Reducer:
         """If so, it is the best script from now on."""
         self._check_time()
         source = source_of(tree)
-        record = (self._trials.run_fresh if is_fresh else self._trials.run_forked)(source, self._timeout)
-        log.debug(
-            "%s\n%s",
-            source,
-            record
-            and (
-                record.outcome,
-                record.seconds,
-                record.steps,
-                record.verdict.label,
-                record.verdict.growth_bytes,
-                record.diagnosis.cause,
-                record.diagnosis.holder,
-            ),
-        )
+        run = self._trials.run_fresh if is_fresh else self._trials.run_forked
+        record = run(source, min(self._timeout, self._seconds_left))
+        log.debug("%s%s", source, record and (record.seconds, record.steps, record.verdict.label, record.verdict.growth_bytes, record.diagnosis.cause, record.diagnosis.holder))
+        if record and record.outcome == "timeout":
+            self._check_time()  # the budget ended it, which says nothing of the script
         if record is None or record.outcome not in ("completed", self._record.outcome):
             return False
         blamed = blamed_statement(tree, source, record)
@@ -301,7 +298,8 @@ class Reducer:
         """Bring the survey up to date."""
         if is_first or self._surveyed is not self.tree or not self._survey.is_whole:
             self._check_time()
-            self._survey = survey(self.tree, self._trials, self._timeout, is_first) or self._survey
+            seconds = min(self._timeout, self._seconds_left)
+            self._survey = survey(self.tree, self._trials, seconds, is_first) or self._survey
             self._surveyed = self.tree
 
     @property
@@ -317,8 +315,12 @@ class Reducer:
 
     def _check_time(self) -> None:
         self._trials.check_signals()
-        if time.monotonic() + self._seconds + 3 * self.fresh_seconds > self.deadline:  # with room to confirm it
+        if self._seconds_left <= 0:
             raise OutOfTime
+
+    @property
+    def _seconds_left(self) -> float:
+        return self.deadline - min(3 * self.fresh_seconds, self.most_to_confirm) - time.monotonic()
 
 
 @functools.lru_cache(maxsize=1)

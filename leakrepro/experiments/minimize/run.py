@@ -116,14 +116,18 @@ class _Work:
             first = self._resume(progress) if progress else self._start()
         except Interrupted:
             raise KeyboardInterrupt from None  # nothing is new, so there is nothing to save
-        known_text = "\n".join([*self._whole.sources.values(), *self._request.target.script_arguments])
-        reducer = Reducer(
-            self.progress.tree, first, self.progress.leak, self._trials, known_text, self.progress.rejected
-        )
-        reducer.deadline, reducer.on_change = deadline, lambda: self._keep(reducer.tree)
+        reducer = self._reducer(first, deadline)
         stop: Stop = "finished"
         try:
             try:
+                is_ready = reducer.warm_up()
+                if not (is_ready or progress) and self._whole.modules:
+                    log.info("The leak is not the same with your modules in the script, so they stay apart.")
+                    target = self._request.target
+                    self._begin_with(bundle(target, target.script_arguments, with_modules=False), first)
+                    is_ready = (reducer := self._reducer(first, deadline)).warm_up()
+                if not is_ready:
+                    raise self._lost()
                 reducer.reduce()
             except OutOfTime:
                 stop = "out-of-time"
@@ -137,6 +141,14 @@ class _Work:
             self._state.unlink(missing_ok=True)
         return stop, record
 
+    def _reducer(self, first: Record, deadline: float) -> Reducer:
+        known_text = "\n".join([*self._whole.sources.values(), *self._request.target.script_arguments])
+        progress = self.progress
+        reducer = Reducer(progress.tree, first, progress.leak, self._trials, known_text, progress.rejected)
+        reducer.deadline, reducer.most_to_confirm = deadline, self._request.budget / 4
+        reducer.on_change = lambda: self._keep(reducer.tree)
+        return reducer
+
     def _start(self) -> Record:
         target = self._request.target
         log.info("Running %s once, to find its leak.", target.script.name)
@@ -145,16 +157,13 @@ class _Work:
         else:
             record = self._trials.run_original(self._first_seconds)
         _require_a_known_leak(record, self._request.network)
-        leak, whole = Leak.of(record, self._whole.modules), self._whole
-        log.info("Found: %s.", leak.label)
-        tree = self._marked(whole, record)
-        if whole.modules and not self._leaks(leak, tree, laid_out(tree), self._first_seconds):
-            whole = bundle(target, target.script_arguments, with_modules=False)
-            leak, tree = Leak.of(record, []), self._marked(whole, record)
-            log.info("The leak is not the same with your modules in the script, so they stay apart.")
-        self.progress = Progress(leak=leak, source="", marks=[])
-        self._keep(tree)
+        self._begin_with(self._whole, record)
+        log.info("Found: %s.", self.progress.leak.label)
         return record
+
+    def _begin_with(self, whole: Bundle, record: Record) -> None:
+        self.progress = Progress(leak=Leak.of(record, whole.modules), source="", marks=[])
+        self._keep(self._marked(whole, record))
 
     def _marked(self, whole: Bundle, record: Record) -> ast.Module:
         script, diagnosis = self._request.target.script, record.diagnosis
@@ -188,9 +197,12 @@ class _Work:
                 if (first := run(laid_out(tree))) and (last := run(source := self._with_header(tree, first))):
                     self._add_notes(last, alone)
                     return tree, source, last
+        raise self._lost()
+
+    def _lost(self) -> CannotMeasureError:
         self._state.unlink(missing_ok=True)
-        raise CannotMeasureError(
-            f"The leak ({self.progress.leak.label}) did not show again in fresh runs, so there is no result. Check "
+        return CannotMeasureError(
+            f"The leak ({self.progress.leak.label}) did not show again, so there is no result. Check "
             "that `leakrepro watch --explain` names the same holder every time. More steps usually help."
         )
 

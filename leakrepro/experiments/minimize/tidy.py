@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import os
 import sys
 from typing import Any
 
@@ -154,3 +155,26 @@ def with_start_up_marked(tree: ast.Module) -> ast.Module:
 def _may_register(node: ast.Import | ast.ImportFrom) -> bool:
     module = node.module or "" if isinstance(node, ast.ImportFrom) else node.names[0].name
     return module.partition(".")[0] not in sys.stdlib_module_names
+
+
+def modules_imported(tree: ast.Module) -> list[str]:
+    """As the script starts. Some of these names are of a module's contents, and cannot be imported."""
+    found = []
+    for each in tree.body:
+        if isinstance(each, ast.Import):
+            found += [alias.name for alias in each.names]
+        elif isinstance(each, ast.ImportFrom) and each.module and not each.level:
+            found += [each.module, *(f"{each.module}.{alias.name}" for alias in each.names)]
+    return found
+
+
+def variables_set(tree: ast.Module) -> dict[str, str]:
+    """Those of the environment, that it sets to a fixed text as it starts."""
+    found = {}
+    for each in (each for each in tree.body if mark_of(each) == "start-up"):
+        match each:
+            case ast.Assign([ast.Subscript(slice=ast.Constant(str(name)))], ast.Constant(str(value))):
+                found[name] = value
+            case ast.Expr(ast.Call(ast.Attribute(attr="setdefault"), [ast.Constant(str(name)), ast.Constant(value)])):
+                found.setdefault(name, os.environ.get(name, str(value)))
+    return found

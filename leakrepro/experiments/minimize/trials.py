@@ -20,6 +20,7 @@ from leakrepro.record.model import CommandRun, Record, Settings
 from leakrepro.runner.assembly import EndedRun
 from leakrepro.runner.command import Launch, measure_command
 from leakrepro.runner.endings import Ending
+from leakrepro.runner.environment import THREAD_VARIABLES
 from leakrepro.runner.events import EventChannel
 from leakrepro.runner.phases import split_run
 from leakrepro.runner.process import Exit, GuardedProcess
@@ -43,7 +44,7 @@ class ForkServer:
         theirs.set_inheritable(True)
         command = scratch.confined([python, str(FORK_SERVER), str(theirs.fileno())])
         with theirs, open(os.devnull, "wb") as log:
-            self._guard = GuardedProcess(command, os.environ | variables, scratch.root, log, cwd=scratch.root)
+            self._guard = GuardedProcess(command, variables, scratch.root, log, cwd=scratch.root)
         self._status: int | None = None
         self.root_pid, self.is_alive = self._guard.root_pid, True
         self.request(modules=[], variables={})
@@ -146,8 +147,10 @@ class Trials:
 
     def preload(self, modules: list[str], variables: dict[str, str], seconds: float) -> None:
         """Have these imported before each fork. They have been imported under the memory limit once already."""
-        self._preloaded = {"modules": modules, "variables": variables, "seconds": seconds}
-        self._load(self._warm_server())
+        earlier = self._preloaded["modules"] if self._preloaded else []
+        server = self._warm_server()
+        self._preloaded = {"modules": [*earlier, *modules], "variables": variables, "seconds": seconds}
+        self._load(server)
 
     def forget_preloaded(self) -> None:
         """For libraries that do not survive a fork."""
@@ -157,7 +160,9 @@ class Trials:
     def _warm_server(self) -> ForkServer:
         if self._server is None or not self._server.is_alive:
             self.close()
-            self._server = ForkServer(self._python, self._scratch, self.settings.env)
+            # A pool of threads does not survive a fork, and is very slow on a busy machine.
+            variables = {**dict.fromkeys(THREAD_VARIABLES, "1"), **os.environ, **self.settings.env}
+            self._server = ForkServer(self._python, self._scratch, variables)
             self._load(self._server)
         return self._server
 
