@@ -13,7 +13,7 @@ from . import cpython
 from .channel import plain_text
 from .closing import ACTIONS
 from .session import Session
-from .versions import loaded_versions
+from .versions import loaded_modules, loaded_versions
 
 MAX_COUNTERS = 32
 
@@ -60,7 +60,7 @@ class Probe:
         with self._session.lock:
             counts, seconds = {"probe": self._done}, ended - self._step_began
             if first:
-                self._channel.send("versions", versions=loaded_versions())
+                self._channel.send("versions", versions=loaded_versions(), modules=loaded_modules())
                 self._require_device()
             self._session.read(counts, self._done, seconds=seconds, counters=self._counters, everything=first or last)
         if last:

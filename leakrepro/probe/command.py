@@ -18,7 +18,7 @@ from .failure import report_failure, report_uncaught
 from .frameworks import attach_frameworks, hook_steps
 from .session import Session
 from .steps.counter import TIME_SHARE, StepCounter
-from .versions import import_folders, loaded_versions
+from .versions import import_folders, loaded_modules, loaded_versions
 
 
 def start(job_path: str) -> None:
@@ -66,7 +66,8 @@ class _Command:
     def _introduce(self) -> None:
         """As each piece of work begins. At start-up, sys.argv and __main__ are not yet the script's."""
         channel, script = self._session.channel, getattr(sys.modules.get("__main__"), "__file__", None)
-        channel.send("versions", versions=loaded_versions(), folders=[] if self._modules else import_folders())
+        folders = [] if self._modules else import_folders()
+        channel.send("versions", versions=loaded_versions(), folders=folders, modules=loaded_modules())
         self._get_ahead_of_exit_handlers()
         if script:
             arguments = [plain_text(argument, 1000) for argument in sys.argv[1:100]]

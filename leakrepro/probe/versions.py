@@ -38,4 +38,4 @@ def loaded_modules() -> list[str]:
             continue
         if not parent or attributes_of(modules.get(parent)).get("__file__", "") is None:
             names.add(plain_text(name, 100))
-    return sorted(names)
+    return sorted(names.difference(getattr(sys, "stdlib_module_names", ())))

@@ -177,6 +177,7 @@ class Measurement(Struct, kw_only=True):
     environment: dict[str, str] = {}
     versions: dict[str, str] = {}
     packages: dict[str, str] = {}
+    imported: list[str] = []  # those of `packages` that the run imported, itself or through a library
     pid: int | None = None  # of the process that `samples` are from
     is_worker: bool = False  # that process was read on a timer, and its `samples` have the main process's steps
     samples: Curve = field(default_factory=Curve)

@@ -75,6 +75,7 @@ class EndedRun(NamedTuple):
             environment=environment.recorded_variables(variables),
             versions=reporter.versions,
             packages=reporter.packages,
+            imported=collector.imported(reporter),
             pid=pid,
             is_worker=worker is not None,
             samples=samples,

@@ -11,7 +11,7 @@ from leakrepro.errors import BadInputError
 from leakrepro.record.model import Phase, Reference, Release
 from leakrepro.runner import events
 from leakrepro.runner.endings import describe_exception
-from leakrepro.runner.environment import installed_packages
+from leakrepro.runner.environment import imported_packages, installed_packages
 from leakrepro.runner.inspector import Inspector
 from leakrepro.runner.mentions import LOOPS, Source
 from leakrepro.runner.streams import ENOUGH_STEPS, HOOKS, USER_FRAMES, Line, LoopInfo, Reporter, Script, Stream
@@ -43,6 +43,7 @@ class Collector:
         self.stopping_since: float | None = None  # a watched command has reached --steps
         self.latest: Stream | None = None
         self._stopped_script: Script | None = None
+        self._modules: set[str] = set()  # that any process has imported
         self.sources = functools.cache(Source)  # read early, since a script is often edited while it trains
         self._loop_around = functools.lru_cache(4096)(self._find_loop)
         self.inspector = Inspector(started, self.sources)
@@ -73,6 +74,8 @@ class Collector:
             case events.Versions():
                 reporter.versions |= event.versions
                 reporter.packages |= installed_packages(tuple(event.folders), self._started)
+                reporter.folders = tuple(event.folders) or reporter.folders
+                self._modules.update(event.modules)
             case events.Script() if reporter.script is None or reporter.script.path != event.path:
                 reporter.script = Script(event.path, event.arguments, _source_of(event.path))
                 if reporter.script != self._stopped_script and not reporter.is_worker:
@@ -190,6 +193,9 @@ class Collector:
             self.phases.append(phase)
         else:
             self.warn(f"Only the first {MAX_PHASES} phases were recorded.")
+
+    def imported(self, reporter: Reporter) -> list[str]:
+        return imported_packages(frozenset(self._modules), reporter.folders, self._started)
 
     def counter_subjects(self) -> dict[str, str]:
         return {counter: seen.most_common(1)[0][0] for counter, seen in self._subjects.items()}

@@ -35,6 +35,7 @@ class Step(_Event, tag="step"):
 class Versions(_Event, tag="versions"):
     versions: dict[str, str]
     folders: list[str] = []  # that it imports from
+    modules: list[str] = []  # that it has imported
 
 
 class PhaseStart(_Event, tag="phase"):

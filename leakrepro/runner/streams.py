@@ -88,6 +88,7 @@ class Reporter:
     loops: dict[str, LoopInfo] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
     packages: dict[str, str] = field(default_factory=dict)
+    folders: tuple[str, ...] = ()  # that it imports from
     releases: list[Release] = field(default_factory=list)
     origins: dict[str, deque[Origin]] = field(default_factory=dict)  # by counter
     script: Script | None = None

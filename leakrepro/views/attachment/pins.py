@@ -51,7 +51,7 @@ def pin(record: Record, source: Source | None) -> Pins:
         *imports,
         *(source.optional_imports if source else []),
         *record.versions,
-        *getattr(record, "imported", []),
+        *record.imported,
     ]
     # What leakrepro installed was all needed, and old releases break with newer dependencies.
     wanted += record.built_environment.packages if record.built_environment else []
