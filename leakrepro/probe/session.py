@@ -60,7 +60,7 @@ class Session:
             from .peak.watcher import PeakWatcher
 
             self._explainer = Explainer(self.sampler, self._job["memory_limit"], lambda: self.growth)
-            self._peak = PeakWatcher(self.sampler)
+            self._peak = PeakWatcher(self.sampler) if self._job.get("peak", True) else None
 
     def _begin(self) -> None:
         self.lock, self._bell = _thread.allocate_lock(), _thread.allocate_lock()

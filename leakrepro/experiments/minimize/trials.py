@@ -179,10 +179,8 @@ class Trials:
         server, job = self._warm_server(), self._scratch.root / "job.json"
         (self._scratch.root / "events").unlink(missing_ok=True)
         with contextlib.closing(EventChannel(self._scratch.root)) as channel:
-            limit = self.settings.memory_limit_bytes
-            self._scratch.write(
-                job, json.dumps({"channel": str(channel.path), "steps": None, "explain": True, "memory_limit": limit})
-            )
+            explain = {"explain": True, "peak": False, "memory_limit": self.settings.memory_limit_bytes}
+            self._scratch.write(job, json.dumps({"channel": str(channel.path), "steps": None, **explain}))
             supervisor = Supervisor(server, channel, self._limited(seconds), None)
             server.request(script=str(script), cwd=str(self._cwd), log=str(self._log), job=str(job), survey=survey)
             stopped, exit_status = supervisor.supervise(self._signals, None)

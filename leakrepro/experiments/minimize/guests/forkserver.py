@@ -8,6 +8,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import ctypes
+import gc
 import importlib
 import json
 import os
@@ -26,6 +27,8 @@ def _preload(request: dict[str, Any]) -> None:
     for name in request["modules"]:
         with contextlib.suppress(BaseException):  # the trial will import it, or fail, by itself
             importlib.import_module(name)
+    gc.collect()
+    gc.freeze()  # or each trial's collections would copy every page of the libraries' objects
 
 
 def _serve(descriptor: int) -> dict[str, Any]:
@@ -86,7 +89,8 @@ if __name__ == "__main__":
     ):
         sys.modules[_name] = types.ModuleType(_name)
         sys.modules[_name].__path__ = [_folder]
-    importlib.import_module("_leakrepro_probe.command")
+    for _name in ("command", "heap.explainer", "peak.watcher"):
+        importlib.import_module(f"_leakrepro_probe.{_name}")
     try:
         exec(*_prepare(_serve(int(sys.argv[1]))))  # not in a function, whose variables --explain would search
         _status[0] = 0
