@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from leakrepro.record.model import Record
 from leakrepro.units import format_size
-from leakrepro.views import summary
+from leakrepro.views import peak, summary
 from leakrepro.views.attachment.headline import headline
 from leakrepro.views.attachment.repro import Repro
 from leakrepro.views.attachment.ruled_out import ruled_out
@@ -54,7 +54,18 @@ class Curves(NamedTuple):
     result: Record | Digest
 
 
-Block = Paragraph | Facts | Table | Code | Curves
+class Shares(NamedTuple):
+    """What a peak is made of: a table, with a stacked bar where one can be drawn."""
+
+    segments: Sequence[peak.Segment]
+
+    @property
+    def table(self) -> Table:
+        rows = [[each.name, format_size(each.bytes), f"{each.share:.0%}"] for each in self.segments]
+        return Table(["Part", "Size", "Share"], rows)
+
+
+Block = Paragraph | Facts | Table | Code | Curves | Shares
 
 TITLES = {
     "verdict": "Verdict",
@@ -93,6 +104,7 @@ def describe(result: Record | Digest, repro: Repro | None) -> Content:
         facts = summary.facts(record)
         parts["verdict"].append(_findings(record, facts))
         parts["evidence"] += [Curves(record), Facts([row for row in facts if row[0] not in _FINDINGS])]
+        parts["verdict" if record.verdict.label == "oversized" else "evidence"] += _peak(record)
         parts["ruled-out"] = [*parts["ruled-out"], Facts(found)] if (found := ruled_out(record)) else []
         parts["expected"] = [Paragraph(_expected(record))]
         parts["reproduce"] = _reproduce(record, repro)
@@ -111,6 +123,15 @@ def _findings(record: Record, facts: list[tuple[str, str]]) -> Facts:
     path = None if (diagnosis.holder or "").startswith("the ") else diagnosis.holder  # that is a description
     rows = [row for label in _FINDINGS for row in facts if row[0] == label]
     return Facts(rows, list(filter(None, [path, diagnosis.code, diagnosis.library_code])))
+
+
+def _peak(record: Record) -> list[Block]:
+    if (found := record.peak_breakdown) is None:
+        return []
+    rows: list[tuple[str, str]] = []
+    for label, text in peak.facts(record):
+        rows.append((label, text) if label else (rows[-1][0], f"{rows.pop()[1]}\n{text}"))
+    return [Paragraph("", peak.heading(found)), Shares(peak.segments(found)), Facts(rows)]
 
 
 def _says_something(block: Block) -> bool:

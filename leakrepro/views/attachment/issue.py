@@ -2,7 +2,7 @@
 
 from leakrepro.record.model import Record
 from leakrepro.views import markdown
-from leakrepro.views.attachment.content import TITLES, Block, Code, Content, Curves, Facts, Paragraph, Table
+from leakrepro.views.attachment.content import TITLES, Block, Code, Content, Curves, Facts, Paragraph, Shares, Table
 from leakrepro.views.attachment.forms import FORMS
 from leakrepro.views.curves import panels
 from leakrepro.views.digest import Digest
@@ -40,7 +40,7 @@ def _block(block: Block, allowance: int) -> str:
     match block:
         case Paragraph(text, lead):
             sentence = markdown.inline(_shorten(text, allowance))
-            return f"**{markdown.inline(lead)}** {sentence}" if lead else sentence
+            return f"**{markdown.inline(lead)}** {sentence}".rstrip() if lead else sentence
         case Facts(rows):
             lines = [
                 f"- **{markdown.inline(name)}:** {markdown.spans(block.spans(_shorten(line, allowance // 8)))}"
@@ -50,6 +50,8 @@ def _block(block: Block, allowance: int) -> str:
             return _first_lines("\n".join(lines), allowance)
         case Table(headings, rows):
             return _first_lines(markdown.table(headings, rows), allowance)
+        case Shares():
+            return _block(block.table, allowance)
         case Code(text, language, folded):
             if len(text) > allowance and language != "text":  # half a program is of no use
                 return f"{folded or 'The command'} is too long to show here. It is in report.zip."

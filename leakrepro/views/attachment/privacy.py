@@ -20,6 +20,7 @@ _OUTPUT_FIELDS = ("log_tail", "traceback", "ending", "detail", "uncaught")
 _ARGUMENT_FIELDS = ("argv", "script_argv", "command")
 _VARIABLE_FIELDS = ("env", "environment")
 _VERSION_FIELDS = ("versions", "version", "packages", "reported_versions", "before", "after")
+_PEAK_FIELDS = ("parts", "other", "details")  # whose keys are our own words, which the views look up
 _FULL_LOG_TAIL = 8000  # bytes; a tail this long was cut, perhaps through a secret
 _PLACES = {"log_tail": "log", "traceback": "traceback", "code": "quoted code", "knobs": "knobs"}
 _PLACES |= dict.fromkeys(_ARGUMENT_FIELDS, "arguments") | dict.fromkeys(_VARIABLE_FIELDS, "variables")
@@ -67,7 +68,7 @@ class _Copier:
             entries = {key: self._entry(key, item, field) for key, item in value.items()}
             # Those given with --env are in the settings too.
             listed = [key for key in entries if field != "environment" or is_listed_variable(key)]
-            return {self.copy(key, ""): entries[key] for key in listed}
+            return {key if field in _PEAK_FIELDS else self.copy(key, ""): entries[key] for key in listed}
         if hasattr(value, "_fields"):
             return type(value)(*(self.copy(getattr(value, name), name) for name in value._fields))
         if isinstance(value, list | tuple):
