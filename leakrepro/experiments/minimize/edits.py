@@ -109,6 +109,8 @@ def statement_edits(tree: ast.Module, survey: Survey, stand_ins: StandIns) -> It
 def expression_edits(node: ast.AST, stand_ins: StandIns) -> Iterator[Proposal]:
     for field, value in ast.iter_fields(node):
         for child in value if isinstance(value, list) else [value]:
+            if field == "args" and isinstance(child, ast.Call) and mark_of(child) == "stand-in":
+                yield Proposal("none", id_of(child), {id_of(child): becomes(ast.Constant(None))}, True)
             if not isinstance(child, ast.AST) or mark_of(child) in ("pause", "stand-in", "start-up"):
                 continue
             if isinstance(child, ast.expr) and isinstance(getattr(child, "ctx", ast.Load()), ast.Load):

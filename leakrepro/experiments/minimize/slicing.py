@@ -117,8 +117,11 @@ def settled(before: Dependencies, tree: ast.Module, callers: Collection[int], th
         if any(_is_orphan(each, before, now) and _defines_the_leak(each.statement) for each in now.usages):
             return None
         edit: dict[int, Change] = {id_of(each.statement): remove for each in broken}
+        # A holder is often never read: it is only added to.
+        leaking = [each for each in now.usages if mark_of(each.statement) == "leak" or id_of(each.statement) in callers]
+        holders = {key for each in leaking for key in each.updates}
         for usage in now.usages if thorough else ():
-            if change := _if_orphaned(usage, before, now, callers):
+            if not usage.defines & holders and (change := _if_orphaned(usage, before, now, callers)):
                 edit.setdefault(id_of(usage.statement), change)
         simpler = edited(tree, edit) if edit else without_unused_parameters(tree) if thorough else tree
         if simpler is tree:
