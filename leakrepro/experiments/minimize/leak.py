@@ -49,9 +49,12 @@ class Leak(Struct, kw_only=True):
             and (diagnosis.cause, diagnosis.holder) == (self.cause, self.holder)
             and (is_at_its_line or self.holder is not None or not self.has_line)
             and len(libraries) <= 1
-            and (record.verdict.growth_bytes or 0) >= self.least_growth
-            and (record.steps >= self.least_steps or not self.has_steps)
         )
+
+    def shortfall(self, record: Record) -> float:
+        """How many times longer the run would have to be, for the leak to be found every time. At most 1 if it is."""
+        by_steps = self.least_steps / max(1, record.steps) if self.has_steps else 0
+        return max(by_steps, self.least_growth / max(1, record.verdict.growth_bytes or 0))
 
     @property
     def label(self) -> str:

@@ -31,6 +31,7 @@ from leakrepro.experiments.minimize.tree import (
 Loop = ast.For | ast.AsyncFor | ast.While
 MEASURABLE_SECONDS = 1.2  # --explain needs about half of this to name a holder
 PLENTY_OF_PASSES = 40
+MOST_STEPS = 2000
 _STEP_COUNT = re.compile(r"epochs|steps|iter|episodes|trials", re.IGNORECASE)
 
 
@@ -116,6 +117,18 @@ def paced(tree: ast.Module, survey: Survey) -> Edit:
     pause = marked(statement(f"{'sleep' if is_taken else 'time.sleep'}({seconds})"), "pause")
     edit: dict[int, Change] = {id_of(each): remove for each in statements(tree) if mark_of(each) == "pause"}
     return edit | {id_of(loop): partial(_with_pause, _counter(tree), _length(loop, survey), pause)}
+
+
+def more_steps(tree: ast.Module, factor: float) -> Edit:
+    """For a leak that has become too small. The sleep is shared among the steps, so they take no longer."""
+    for loop in (each for each in statements(tree) if isinstance(each, ast.For) and _is_range(each)):
+        pauses = [each for each in loop.body if mark_of(each) == "pause"]
+        match loop.iter, pauses:
+            case ast.Call(args=[*_, ast.Constant(int(length))]), [ast.Expr(ast.Call(args=[seconds]))]:
+                if (passes := 100 * math.ceil(length * factor / 100)) <= MOST_STEPS:
+                    shorter = ast.Constant(float(f"{ast.literal_eval(seconds) * length / passes:.1g}"))
+                    return {id_of(loop): partial(_limited, _counter(tree), passes), id_of(seconds): becomes(shorter)}
+    return {}
 
 
 def _has_counter(items: ast.expr) -> bool:

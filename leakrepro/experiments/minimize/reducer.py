@@ -113,9 +113,11 @@ class Reducer:
     def reduce(self) -> None:
         """Until no edit is left to try. Raises OutOfTime before that, if need be."""
         self._look()
-        self._fix_values(depth=4)
-        self._pace()
-        self._slice()
+        # The whole script is the slowest to run, so first try the three large edits as one.
+        if not self._slice(self._apply(combined([loops.paced(self.tree, self._survey), *self._known_values()]), True)):
+            self._fix_values(depth=3)
+            self._pace()
+            self._slice(self.tree)
         for is_thorough in (True, False):
             self._tried.clear()
             while self._remove_lines(is_thorough):
@@ -140,20 +142,20 @@ class Reducer:
                 return True
         return False
 
+    def _known_values(self) -> list[Edit]:
+        return [*edits.fixed_values(self.tree, self._stand_ins), *edits.never_run(self.tree, self._survey)]
+
     def _fix_values(self, depth: int) -> None:
-        values, dead = (
-            list(edits.fixed_values(self.tree, self._stand_ins)),
-            list(edits.never_run(self.tree, self._survey)),
-        )
-        self._try_together(values + dead, "fixed values for options", depth)
+        self._try_together(self._known_values(), "fixed values for options", depth)
 
     def _pace(self) -> None:
         self._try(self._apply(loops.paced(self.tree, self._survey)), "a pace that can be measured")
 
-    def _slice(self) -> None:
-        for with_methods in (False, True) if has_mark(self.tree, "leak") else ():
-            if self._try(tidied(sliced(self.tree, self._survey.stack, with_methods)), "what the leak does not use"):
-                break
+    def _slice(self, tree: ast.Module | None) -> bool:
+        if tree is None or not has_mark(tree, "leak"):
+            return False
+        slices = (tidied(sliced(tree, self._survey.stack, with_methods)) for with_methods in (False, True))
+        return any(self._try(each, "what the leak does not use") for each in slices)
 
     def _remove_lines(self, is_thorough: bool) -> bool:
         """One round. Whether it changed anything."""
@@ -275,7 +277,7 @@ class Reducer:
             log.info("[trial %d] %d lines: %s", self._trials.count, left, what)
         return True
 
-    def _leaks(self, tree: ast.Module, is_fresh: bool = False) -> bool:
+    def _leaks(self, tree: ast.Module, is_fresh: bool = False, may_lengthen: bool = True) -> bool:
         """If so, it is the best script from now on."""
         self._check_time()
         source = source_of(tree)
@@ -289,6 +291,9 @@ class Reducer:
         blamed = blamed_statement(tree, source, record)
         if not self._leak.is_in(record, is_at_its_line=blamed is not None and mark_of(blamed) == "leak"):
             return False
+        if (shortfall := self._leak.shortfall(record)) > 1:
+            longer = loops.more_steps(tree, 1.5 * shortfall) if may_lengthen else {}
+            return bool(longer) and self._leaks(edited(tree, longer), is_fresh, may_lengthen=False)
         self.history.append(with_leak_at(tree, blamed))
         self._record, self._seconds = record, self._seconds if is_fresh else record.seconds
         self.on_change()

@@ -184,7 +184,8 @@ class _Work:
         record = self._trials.run_fresh(source, seconds, **how)
         blamed = blamed_statement(tree, source, record)
         is_same = leak.is_in(record, is_at_its_line=blamed is not None and mark_of(blamed) == "leak")
-        return record if is_same and record.outcome != "crashed" else None
+        # With some room, or a script that only just passed its trial would often fail here.
+        return record if is_same and leak.shortfall(record) <= 2 and record.outcome != "crashed" else None
 
     def _confirm(self, reducer: Reducer) -> tuple[ast.Module, str, Record]:
         """The smallest script that leaks in fresh runs, with the record of the last one."""
