@@ -195,7 +195,7 @@ class Collector:
             self.warn(f"Only the first {MAX_PHASES} phases were recorded.")
 
     def imported(self, reporter: Reporter) -> list[str]:
-        return imported_packages(frozenset(self._modules), reporter.folders, self._started)
+        return imported_packages(self._modules, reporter.folders, self._started)
 
     def counter_subjects(self) -> dict[str, str]:
         return {counter: seen.most_common(1)[0][0] for counter, seen in self._subjects.items()}

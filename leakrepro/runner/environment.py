@@ -110,20 +110,28 @@ def installed_packages(folders: tuple[str, ...], run: float) -> dict[str, str]:
     return {name: version for name, (version, _) in _metadata_folders(folders, run).items()}
 
 
-@functools.lru_cache(maxsize=16)
-def imported_packages(modules: frozenset[str], folders: tuple[str, ...], run: float) -> list[str]:
+def imported_packages(modules: set[str], folders: tuple[str, ...], run: float) -> list[str]:
     """The installed packages that these modules come from."""
     namespaces = {name.partition(".")[0] for name in modules if "." in name}
     loaded = modules - namespaces - _LOADED_AT_START_UP
     found = []
-    for name, (_, metadata) in _metadata_folders(folders, run).items():
-        provided = set(_read_metadata(metadata / "top_level.txt").split())
-        if not provided or provided & namespaces:  # the list of files is slower to read
-            paths = set(_MODULE_PATH.findall(_read_metadata(metadata / "RECORD")))
-            provided = {module for top, inner in paths for module in (top, f"{top}.{inner}")}
-        if provided & loaded:
+    for name, (_, metadata) in _metadata_folders(folders, run).items() if loaded else ():
+        provided = _top_level(metadata)
+        if (_modules_in(metadata) if not provided or provided & namespaces else provided) & loaded:
             found.append(name)
     return found
+
+
+@functools.cache
+def _top_level(metadata: Path) -> set[str]:
+    return set(_read_metadata(metadata / "top_level.txt").split())
+
+
+@functools.cache
+def _modules_in(metadata: Path) -> set[str]:
+    """To two levels, from its list of files, which is slower to read."""
+    paths = set(_MODULE_PATH.findall(_read_metadata(metadata / "RECORD")))
+    return {module for top, inner in paths for module in (top, f"{top}.{inner}")}
 
 
 def _read_metadata(path: Path) -> str:
