@@ -2,7 +2,7 @@
 
 import ast
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -33,16 +33,23 @@ class Bundle(NamedTuple):
     places: dict[tuple[str, int], int]  # the id of the statement at each file and line
 
 
-def bundle(target: Target, arguments: Sequence[str], with_modules: bool = True) -> Bundle:
-    """`arguments` are written into the script, so that it needs none."""
+def bundle(target: Target, with_modules: bool = True) -> Bundle:
+    """The arguments are written into the script, so that it needs none."""
+    arguments = [_relative(argument, target.cwd) for argument in target.script_arguments]
     paths = [target.cwd if target.package else target.script.parent]
     paths += [target.cwd / folder for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder]
     paths += [target.cwd, target.script.parent.parent, target.cwd / "src"] if "sys.path" in target.source else []
     bundler = _Bundler([path for path in paths if "-packages" not in str(path)] if with_modules else [])
     tree = bundler.add("__main__", target.script, target.source, target.package)
-    first = [statement("import sys"), statement(f"sys.argv[1:] = {list(arguments)!r}")] if arguments else []
+    first = [statement("import sys"), statement(f"sys.argv[1:] = {arguments!r}")] if arguments else []
     tree = changed(tree, body=first + tree.body)
     return Bundle(tree, bundler.sources, [name for name in bundler.exports if name != "__main__"], bundler.places)
+
+
+def _relative(argument: str, cwd: Path) -> str:
+    """So that a path in the project names the trial's copy of it."""
+    option, equals, value = argument.rpartition("=")
+    return f"{option}{equals}{Path(value).relative_to(cwd)}" if Path(value).is_relative_to(cwd) else argument
 
 
 class _Bundler:

@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import logging
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -56,7 +57,7 @@ class Request(NamedTuple):
 def minimize(request: Request) -> Minimization:
     machine.require_linux()
     began, target, options = time.monotonic(), request.target, request.options
-    whole = bundle(target, target.script_arguments)
+    whole = bundle(target)
     state = progress_path(__version__, target, whole.sources, replace(options, timeout=None, memory_limit=None))
     progress = load_progress(state)
     _check_out(request, whole, progress)
@@ -123,8 +124,7 @@ class _Work:
                 is_ready = reducer.warm_up()
                 if not (is_ready or progress) and self._whole.modules:
                     log.info("The leak is not the same with your modules in the script, so they stay apart.")
-                    target = self._request.target
-                    self._begin_with(bundle(target, target.script_arguments, with_modules=False), first)
+                    self._begin_with(bundle(self._request.target, with_modules=False), first)
                     is_ready = (reducer := self._reducer(first, deadline)).warm_up()
                 if not is_ready:
                     raise self._lost()
@@ -196,7 +196,7 @@ class _Work:
                 run = partial(self._leaks, self.progress.leak, tree, seconds=seconds, as_path=out, alone=alone)
                 # The first run shows what it imports, for the header of the script that the next one runs.
                 if (first := run(laid_out(tree))) and (last := run(source := self._with_header(tree, first))):
-                    self._add_notes(last, alone)
+                    self._add_notes(last, alone and not _names_a_file(tree))
                     return tree, source, last
         raise self._lost()
 
@@ -236,6 +236,12 @@ def _best_first(history: list[ast.Module]) -> Iterator[ast.Module]:
     """A trial can pass by luck, or because it was forked. So earlier scripts follow, ever further back."""
     yield with_imports_first(history[-1])
     yield from (history[index] for index in dict.fromkeys(max(0, len(history) - back) for back in (1, 2, 4, 10, 10**9)))
+
+
+def _names_a_file(tree: ast.Module) -> bool:
+    """By its whole path, so that a run in an empty folder can still read it."""
+    texts = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and isinstance(node.value, str))
+    return any(re.match(r"[/~].*\w", text) and os.path.exists(os.path.expanduser(text)) for text in texts)
 
 
 def _require_a_known_leak(record: Record, network: bool) -> None:

@@ -1,0 +1,178 @@
+"""The edits of `minimize`, on syntax trees alone."""
+
+import ast
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from msgspec.structs import replace
+
+from leakrepro.catalog.metadata import read_metadata
+from leakrepro.experiments.minimize import edits, loops
+from leakrepro.experiments.minimize.bundle import bundle
+from leakrepro.experiments.minimize.layout import laid_out, script_block
+from leakrepro.experiments.minimize.leak import Leak
+from leakrepro.experiments.minimize.reducer import with_leak_at
+from leakrepro.experiments.minimize.scopes import Dependencies
+from leakrepro.experiments.minimize.slicing import settled, sliced
+from leakrepro.experiments.minimize.stand_ins import StandIns
+from leakrepro.experiments.minimize.survey import Sample, Survey
+from leakrepro.experiments.minimize.target import find_target
+from leakrepro.experiments.minimize.tidy import normalised, tidied, variables_set
+from leakrepro.experiments.minimize.tree import edited, id_of, remove, source_of, statements
+from leakrepro.record.model import Diagnosis
+from leakrepro.units import KIB, MIB
+from tests.support import record_of
+
+
+def find(tree, start):
+    return next(each for each in statements(tree) if ast.unparse(each).startswith(start))
+
+
+def tree_of(source, leak=None):
+    tree = ast.parse(textwrap.dedent(source))
+    return normalised(with_leak_at(tree, leak and find(tree, leak)))
+
+
+def same(tree, source):
+    return source_of(tree) == source_of(ast.parse(textwrap.dedent(source)))
+
+
+def output_of(folder, *arguments):
+    return subprocess.run([sys.executable, "-B", *arguments], cwd=folder, capture_output=True, check=True).stdout
+
+
+def test_a_slice_keeps_only_what_the_leaking_line_depends_on():
+    source = """
+        import json, random
+        size, name = 1000, "run"
+        kept = []
+        def report(): print(json.dumps(name))
+        for step in range(100):
+            block = bytes(size)
+            noise = random.random()
+            kept.append(block)
+            report()
+    """
+    expected = "size = 1000\nkept = []\nfor step in range(100):\n    block = bytes(size)\n    kept.append(block)"
+    assert same(tidied(sliced(tree_of(source, "kept.append"), [], with_methods=False)), expected)
+
+
+@pytest.mark.parametrize("leak", ["total += [1]", "total[step] = 1"])
+def test_a_holder_stays_when_its_last_reader_goes(leak):
+    kept = f"total = make()\nfor step in range(9):\n    {leak}\n"
+    before = tree_of(f"{kept}label = 'x'\nprint(label, total)", leak)
+    after = edited(before, {id_of(find(before, "print")): remove})
+    assert same(settled(Dependencies(before), after, [], thorough=True), kept)
+
+
+def test_an_edit_that_takes_what_the_leak_needs_is_not_worth_a_trial():
+    before = tree_of("kept = []\nkept.append(1)", "kept.append")
+    assert settled(Dependencies(before), edited(before, {id_of(before.body[0]): remove}), [], thorough=False) is None
+
+
+def test_inlining_keeps_what_a_script_does_where_names_clash(tmp_path):
+    source = """
+        def scale(x, by=3):
+            y = x * by
+            return y + 1
+        y = 10
+        x = scale(y)
+        print(x, y)
+    """
+    tree = tree_of(source)
+    [proposal] = edits.inlinings(tree)
+    inlined = source_of(tidied(edited(tree, proposal.edit)))
+    assert "def" not in inlined
+    assert output_of(tmp_path, "-c", inlined) == b"31 10\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "latin-1"])
+def test_a_bundle_does_what_its_modules_and_arguments_did(cli, encoding):
+    cli.write("app/__init__.py", "")
+    cli.write("app/sizes.py", "WIDTH = 3\ndef area(): return WIDTH ** 2\nif __name__ == '__main__': print('no')\n")
+    cli.write("app/model.py", "from .sizes import area as inner\nWIDTH = 5\ndef area(): return inner() + WIDTH\n")
+    script = "import sys\nimport app.sizes\nfrom app import model as m\nWIDTH = 'é'\n"
+    script += "print(ascii(WIDTH), app.sizes.WIDTH, m.area(), sys.argv[1:])\n"
+    script = "# coding: latin-1\n" * (encoding == "latin-1") + script
+    (cli.folder / "train.py").write_bytes(script.replace("\n", "\r\n").encode(encoding))
+
+    whole = bundle(find_target(["python", "train.py", "--rate", "2"], cli.folder))
+    alone = cli.write("elsewhere/small.py", source_of(normalised(whole.tree)))
+    assert output_of(alone.parent, alone) == output_of(cli.folder, "train.py", "--rate", "2")
+    assert sorted(whole.modules) == ["app", "app.model", "app.sizes"]
+
+
+def stand_in(*samples, known=""):
+    node = ast.Name("x")
+    found = StandIns(Survey(samples={id_of(node): list(samples)}), known).like(node)
+    return found and ast.unparse(found)
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((4, 3), "float32"), ((5,), "uint8"), ((2, 2), "bool"), ((), "float64")])
+def test_random_data_has_the_shape_and_type_of_what_was_loaded(shape, dtype):
+    import numpy as np
+
+    made = eval(stand_in(Sample("array", name="numpy", shape=shape, dtype=dtype)), {"np": np})
+    assert (made.shape, made.dtype) == (shape, dtype)
+
+
+def test_text_from_the_data_is_never_written_into_the_script():
+    assert stand_in(Sample("plain", "Jane Roe")) == "'text'"
+    assert stand_in(Sample("dict", keys=("Jane Roe",), items=(Sample("plain", 1),))) is None
+    assert stand_in(Sample("plain", "adam"), known="--optimizer adam") == "'adam'"
+
+
+def test_fewer_steps_leave_the_counter_where_the_probe_reads_it():
+    tree = tree_of("for index, item in enumerate(source):\n    kept.append(item)", "kept")
+    loop = tree.body[0]
+    survey = Survey(counts={id_of(loop): 1, -id_of(loop): 1000}, stack=[id_of(loop.body[0])])
+    assert "in enumerate(islice(source, 100)):" in source_of(edited(tree, loops.fewer_steps(tree, survey, 0.1)))
+
+
+def test_more_steps_take_no_longer():
+    tree = tree_of("for step in range(60):\n    kept.append(1)", "kept")
+    loop = tree.body[0]
+    survey = Survey(counts={id_of(loop): 1, -id_of(loop): 60}, stack=[id_of(loop.body[0])])
+    tree = edited(tree, loops.paced(tree, survey))
+    assert same(tree, "for step in range(60):\n    kept.append(1)\n    time.sleep(0.02)")
+    longer = edited(tree, loops.more_steps(tree, 5))
+    assert same(longer, "for step in range(300):\n    kept.append(1)\n    time.sleep(0.004)")
+    assert not loops.more_steps(tree, 500)
+
+
+def test_settings_that_a_library_reads_as_it_loads_are_found():
+    source = "import os\nos.environ['A'] = '1'\nos.environ.setdefault('B', '2')\nos.environ['C'] = str(3)\nimport keras"
+    assert variables_set(tree_of(source)) == {"A": "1", "B": "2"}
+
+
+def test_the_layout_changes_no_code():
+    call = f"kept.append(make({', '.join(f'argument_{n}={n}' for n in range(20))}))"
+    tree = tree_of(f"import os\ndef make(**_): return f\"{{os.environ['A']}}\", '\"', 'it\\'s'\n{call}", "kept")
+    script = script_block("3.11", [f"package-{n}==1.0" for n in range(20)]) + laid_out(tree)
+    assert same(tree, script)
+    assert max(map(len, script.split("\n"))) <= 120
+    assert script.endswith("# the leak\n")
+    assert len(read_metadata(script)[0]) == 20
+
+
+def leak_with(size=MIB, **found):
+    record = record_of(live=[step * size for step in range(100)])
+    record.diagnosis = Diagnosis(**{"cause": "retained-arrays", "holder": "store.pages", "line": 3} | found)
+    return record
+
+
+def test_the_same_leak_has_the_same_cause_and_holder():
+    leak = Leak.of(leak_with(holder="app.db.store.pages"), ["app", "app.db"])
+    assert leak.is_in(leak_with(), is_at_its_line=False)
+    assert not leak.is_in(leak_with(holder="store.notes"), is_at_its_line=True)
+    assert not leak.is_in(leak_with(cause="retained-graph"), is_at_its_line=True)
+    assert not leak.is_in(leak_with(size=0), is_at_its_line=True)
+    assert not replace(leak, library_file="a.py").is_in(leak_with(library_file="b.py"), is_at_its_line=True)
+    assert leak.shortfall(leak_with()) <= 1 < leak.shortfall(leak_with(size=8 * KIB))
+
+
+def test_without_a_holder_the_line_tells_one_leak_from_another():
+    record = leak_with(holder=None)
+    assert [Leak.of(record, []).is_in(record, is_at_its_line) for is_at_its_line in (True, False)] == [True, False]
