@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -174,28 +174,32 @@ class _Work:
 
     def _resume(self, progress: Progress) -> Record:
         log.info("Resuming from %s.", plural(count_lines(progress.source), "line"))
-        if record := self._leaks(progress.leak, progress.tree, progress.source, self._first_seconds):
-            self.progress = progress
+        self.progress, record = progress, self._trials.run_fresh(progress.source, self._first_seconds)
+        if self._shows_the_leak(progress.tree, progress.source, record):
             return record
         log.info("That script does not show the leak now, so this starts again.")
         return self._start()
 
-    def _leaks(self, leak: Leak, tree: ast.Module, source: str, seconds: float, **how: Any) -> Record | None:
-        record = self._trials.run_fresh(source, seconds, **how)
-        blamed = blamed_statement(tree, source, record)
+    def _shows_the_leak(self, tree: ast.Module, source: str, record: Record) -> bool:
+        leak, blamed = self.progress.leak, blamed_statement(tree, source, record)
+        log.debug("%s%s", source, (record.outcome, record.verdict.reason, record.diagnosis.cause, record.diagnosis.holder))
         is_same = leak.is_in(record, is_at_its_line=blamed is not None and mark_of(blamed) == "leak")
         # With some room, or a script that only just passed its trial would often fail here.
-        return record if is_same and leak.shortfall(record) <= 2 and record.outcome != "crashed" else None
+        return is_same and leak.shortfall(record) <= 2 and record.outcome != "crashed"
 
     def _confirm(self, reducer: Reducer) -> tuple[ast.Module, str, Record]:
-        """The smallest script that leaks in fresh runs, with the record of the last one."""
+        """The smallest script that leaks in two fresh runs, with the record of the second."""
         log.info("Confirming the result in fresh runs.")
         seconds, out = max(self._first_seconds, 2 * reducer.fresh_seconds), self._request.out.absolute()
+        run, alone = partial(self._trials.run_fresh, seconds=seconds, as_path=out), True
         for tree in _best_first(reducer.history):
-            for alone in (True, False):
-                run = partial(self._leaks, self.progress.leak, tree, seconds=seconds, as_path=out, alone=alone)
-                # The first run shows what it imports, for the header of the script that the next one runs.
-                if (first := run(laid_out(tree))) and (last := run(source := self._with_header(tree, first))):
+            first = run(source := laid_out(tree), alone=alone)
+            if alone and first.outcome == "crashed":
+                first = run(source, alone=(alone := False))
+            # The first run shows what it imports, for the header of the script that the second one runs.
+            if self._shows_the_leak(tree, source, first):
+                last = run(source := self._with_header(tree, first), alone=alone)
+                if self._shows_the_leak(tree, source, last):
                     self._add_notes(last, alone and not _names_a_file(tree))
                     return tree, source, last
         raise self._lost()
