@@ -124,11 +124,12 @@ def test_text_from_the_data_is_never_written_into_the_script():
     assert stand_in(Sample("plain", "adam"), known="--optimizer adam") == "'adam'"
 
 
-def test_fewer_steps_leave_the_counter_where_the_probe_reads_it():
+@pytest.mark.parametrize("seen", [1000, 12], ids=["whole survey", "survey cut short"])
+def test_fewer_steps_leave_the_counter_where_the_probe_reads_it(seen):
     tree = tree_of("for index, item in enumerate(source):\n    kept.append(item)", "kept")
     loop = tree.body[0]
-    survey = Survey(counts={id_of(loop): 1, -id_of(loop): 1000}, stack=[id_of(loop.body[0])])
-    assert "in enumerate(islice(source, 100)):" in source_of(edited(tree, loops.fewer_steps(tree, survey, 0.1)))
+    survey = Survey(seen == 1000, {id_of(loop): 1, -id_of(loop): seen}, stack=[id_of(loop.body[0])])
+    assert "in enumerate(islice(source, 100)):" in source_of(edited(tree, loops.fewer_steps(tree, survey, 0.1, 1000)))
 
 
 def test_more_steps_take_no_longer():
@@ -171,6 +172,12 @@ def test_the_same_leak_has_the_same_cause_and_holder():
     assert not leak.is_in(leak_with(size=0), is_at_its_line=True)
     assert not replace(leak, library_file="a.py").is_in(leak_with(library_file="b.py"), is_at_its_line=True)
     assert leak.shortfall(leak_with()) <= 1 < leak.shortfall(leak_with(size=8 * KIB))
+
+
+def test_a_compiled_function_is_the_same_by_either_of_its_names():
+    leak = Leak.of(leak_with(holder="the compiled versions of step"), [])
+    assert leak.is_in(leak_with(holder="the compiled versions of jit(step)"), is_at_its_line=False)
+    assert not leak.is_in(leak_with(holder="the compiled versions of jit(evaluate)"), is_at_its_line=True)
 
 
 def test_without_a_holder_the_line_tells_one_leak_from_another():

@@ -1,5 +1,6 @@
 """What makes a leak the same leak."""
 
+import re
 from collections.abc import Iterable
 
 from msgspec import Struct
@@ -9,7 +10,7 @@ from leakrepro.units import MIB
 
 # A smaller or shorter leak would be found by one run and missed by the next.
 LEAST_GROWTH = 4 * MIB
-LEAST_STEPS = 50
+LEAST_STEPS = 30
 
 
 class Leak(Struct, kw_only=True):
@@ -46,7 +47,7 @@ class Leak(Struct, kw_only=True):
         libraries = {self.library_file, diagnosis.library_file} - {None}
         return (
             record.verdict.label == "leak"
-            and (diagnosis.cause, diagnosis.holder) == (self.cause, self.holder)
+            and (diagnosis.cause, _plain(diagnosis.holder)) == (self.cause, _plain(self.holder))
             and (is_at_its_line or self.holder is not None or not self.has_line)
             and len(libraries) <= 1
         )
@@ -59,3 +60,8 @@ class Leak(Struct, kw_only=True):
     @property
     def label(self) -> str:
         return self.cause + (f", held by {self.holder}" if self.holder else "")
+
+
+def _plain(holder: str | None) -> str | None:
+    """A compiled function is `f` if a trace saw its call, and `jit(f)` if only JAX named it."""
+    return holder and re.sub(r" \w*jit\((.*)\)$", r" \1", holder)

@@ -44,11 +44,14 @@ def _is_range(loop: Loop) -> bool:
     return isinstance(loop, ast.For) and isinstance(loop.iter, ast.Call) and last_name(loop.iter) == "range"
 
 
+def _known_length(loop: Loop, survey: Survey) -> int | None:
+    samples = survey.samples.get(id_of(loop.iter), []) if isinstance(loop, ast.For) else []
+    return samples[0].length or len(samples[0].items) or None if samples else None
+
+
 def _length(loop: Loop, survey: Survey) -> int:
     """The passes of one run of the loop. At least that many, if the survey was cut short."""
-    samples = survey.samples.get(id_of(loop.iter), []) if isinstance(loop, ast.For) else []
-    known = samples[0].length if samples else None
-    return known or math.ceil(survey.passes(loop) / max(1, survey.runs(loop)))
+    return _known_length(loop, survey) or math.ceil(survey.passes(loop) / max(1, survey.runs(loop)))
 
 
 def planned_passes(running: list[Loop], survey: Survey) -> int:
@@ -82,11 +85,20 @@ def _first(count: int, items: ast.expr) -> ast.expr:
     return ast.Call(expression("islice"), [items, ast.Constant(count)], [])
 
 
-def fewer_steps(tree: ast.Module, survey: Survey, share: float) -> Edit:
+def _lengths(running: list[Loop], survey: Survey, steps: int) -> list[int]:
+    """A survey that was cut short has not seen where a loop ends, but the whole run's `steps` tell."""
+    lengths = [_length(loop, survey) for loop in running]
+    unfinished = [index for index, loop in enumerate(running) if survey.runs(loop) == 1 and not survey.is_whole]
+    if unfinished and _known_length(running[index := unfinished[-1]], survey) is None:
+        lengths[index] = max(lengths[index], steps // max(1, math.prod(lengths[:index] + lengths[index + 1 :])))
+    return lengths
+
+
+def fewer_steps(tree: ast.Module, survey: Survey, share: float, steps: int) -> Edit:
     """About that share of the steps. Outer loops are cut first, and then a library's, such as fit(epochs=10)."""
     edit: dict[int, Change] = {}
-    for loop in survey.loops(tree):
-        length = _length(loop, survey)
+    running = survey.loops(tree)
+    for loop, length in zip(running, _lengths(running, survey, steps), strict=True):
         passes = _round_up(length * share)
         if share < 0.8 and (passes < length or isinstance(loop, ast.While)):
             edit[id_of(loop)] = partial(_limited, _counter(tree), passes)
@@ -106,17 +118,20 @@ def _round_up(count: float) -> int:
     return max(1, math.ceil(count / unit) * unit)
 
 
-def paced(tree: ast.Module, survey: Survey) -> Edit:
-    """As work is taken out, the loop would end before it could be measured. So it gets a sleep, and a counter."""
+def paced(tree: ast.Module, survey: Survey, steps: int = 0) -> Edit:
+    """As work is taken out, the loop would end before it could be measured. So it gets a sleep, and a counter.
+
+    `steps` stands for the loop's passes, if they have been cut since the survey.
+    """
     loops = survey.loops(tree)
     if not loops:
         return {}
     loop = next((each for each in loops if survey.passes(each) >= PLENTY_OF_PASSES), max(loops, key=survey.passes))
-    seconds = float(f"{MEASURABLE_SECONDS / max(PLENTY_OF_PASSES / 2, survey.passes(loop)):.1g}")
+    seconds = float(f"{MEASURABLE_SECONDS / max(PLENTY_OF_PASSES / 2, steps or survey.passes(loop)):.1g}")
     is_taken = "time" in local_names(tree) and "import time\n" not in ast.unparse(tree)
     pause = marked(statement(f"{'sleep' if is_taken else 'time.sleep'}({seconds})"), "pause")
     edit: dict[int, Change] = {id_of(each): remove for each in statements(tree) if mark_of(each) == "pause"}
-    return edit | {id_of(loop): partial(_with_pause, _counter(tree), _length(loop, survey), pause)}
+    return edit | {id_of(loop): partial(_with_pause, _counter(tree), steps or _length(loop, survey), pause)}
 
 
 def more_steps(tree: ast.Module, factor: float) -> Edit:

@@ -7,7 +7,7 @@ import logging
 import math
 import time
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from leakrepro.experiments.minimize import edits, loops
@@ -40,7 +40,8 @@ from leakrepro.units import MIB
 log = logging.getLogger(__name__)
 
 QUICK_SECONDS = 2.5  # a trial that takes longer has its steps cut
-STEPS_TO_KEEP = (70, 200, 1000)  # tried in turn, as a slow leak needs many
+STEPS_TO_KEEP = (70, 200, 1000)  # tried in turn, as a small leak needs many
+FEWEST_STEPS = 40  # tried before those, where steps are slow
 MUCH_GROWTH = 256 * MIB  # more than a reproduction needs, so its sizes are cut
 MOST_POLISHING_TRIALS = 30  # for edits that shorten a line and remove none
 _STATEMENT = 1000  # counts as this many characters
@@ -102,7 +103,7 @@ class Reducer:
         if self._survey.variables:  # they were computed, and a library may have had to see them
             self._trials.forget_preloaded()
         self._trials.preload(self._survey.modules, variables | self._survey.variables, seconds)
-        if self._cut_steps() or self._leaks(self.tree):
+        if self._leap(*next(self._cuts())) or self._cut_steps() or self._leaks(self.tree):
             return True
         log.info("The leak did not show after a fork, so each trial will import the libraries itself.")
         self._trials.forget_preloaded()
@@ -112,9 +113,8 @@ class Reducer:
 
     def reduce(self) -> None:
         """Until no edit is left to try. Raises OutOfTime before that, if need be."""
-        self._look()
-        # The whole script is the slowest to run, so first try the three large edits as one.
-        if not self._slice(self._apply(combined([loops.paced(self.tree, self._survey), *self._known_values()]), True)):
+        if not has_mark(self.tree, "pause"):
+            self._look()
             self._fix_values(depth=3)
             self._pace()
             self._slice(self.tree)
@@ -127,7 +127,8 @@ class Reducer:
 
     # ---- The stages ----
 
-    def _cut_steps(self) -> bool:
+    def _cuts(self) -> Iterator[tuple[int, Edit]]:
+        """Ways to cut the steps, the deepest first, each with about how many are left."""
         record = self._record
         is_endless, steps = record.outcome != "completed", max(1, record.steps)
         running = self._survey.loops(self.tree)
@@ -135,12 +136,19 @@ class Reducer:
         planned = max(steps, loops.planned_passes(running, self._survey)) if is_endless else steps
         affordable = steps * QUICK_SECONDS / 2 / max(self._seconds, 0.1)
         enough = 2 * self._leak.least_growth / (record.verdict.bytes_per_step or math.inf)
-        for wanted in STEPS_TO_KEEP:
-            share = min(steps, max(wanted, enough, min(affordable, STEPS_TO_KEEP[-1]))) / planned
-            share = share if record.steps else min(1, wanted / 50 * QUICK_SECONDS / self._seconds)
-            if self._try(self._apply(loops.fewer_steps(self.tree, self._survey, share)), "fewer steps"):
-                return True
-        return False
+        is_slow = affordable < STEPS_TO_KEEP[0] / 4
+        for wanted in (FEWEST_STEPS,) * is_slow + STEPS_TO_KEEP:
+            left = min(steps, max(wanted, enough, min(affordable, STEPS_TO_KEEP[-1])))
+            share = left / planned if record.steps else min(1, wanted / 50 * QUICK_SECONDS / self._seconds)
+            yield round(left) if record.steps else 0, loops.fewer_steps(self.tree, self._survey, share, planned)
+
+    def _cut_steps(self) -> bool:
+        return any(self._try(self._apply(edit), "fewer steps") for _, edit in self._cuts())
+
+    def _leap(self, steps: int, cut: Edit) -> bool:
+        """The whole script is the slowest to run, so try the large edits as one."""
+        tree = self._apply(combined([cut, *self._known_values()]), True)
+        return self._slice(tree and edited(tree, loops.paced(tree, self._survey, steps)))
 
     def _known_values(self) -> list[Edit]:
         return [*edits.fixed_values(self.tree, self._stand_ins), *edits.never_run(self.tree, self._survey)]

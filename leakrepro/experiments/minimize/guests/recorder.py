@@ -18,7 +18,7 @@ from typing import Any
 MOST_ITEMS = 8  # of a container that is described item by item
 LONGEST_TEXT = 200
 FIRST_SAMPLES = 12  # of one expression; after those, ever fewer are taken
-ENOUGH_HITS, ENOUGH_SECONDS = 30, 4  # of the leaking statement, for a first survey to stop early
+ENOUGH_HITS, ENOUGH_SECONDS = 12, 3  # of the leaking statement, for a first survey to stop early
 _SCALARS = (bool, int, float, str, type(None))
 _LIBRARIES = {"numpy": "numpy", "torch": "torch", "jax": "jax", "jaxlib": "jax", "tensorflow": "tensorflow"}
 _VARIES = object()
