@@ -160,6 +160,7 @@ def test_the_layout_changes_no_code():
 
 def leak_with(size=MIB, **found):
     record = record_of(live=[step * size for step in range(100)])
+    record.settings.explain = True
     record.diagnosis = Diagnosis(**{"cause": "retained-arrays", "holder": "store.pages", "line": 3} | found)
     return record
 
@@ -178,6 +179,14 @@ def test_a_compiled_function_is_the_same_by_either_of_its_names():
     leak = Leak.of(leak_with(holder="the compiled versions of step"), [])
     assert leak.is_in(leak_with(holder="the compiled versions of jit(step)"), is_at_its_line=False)
     assert not leak.is_in(leak_with(holder="the compiled versions of jit(evaluate)"), is_at_its_line=True)
+
+
+@pytest.mark.parametrize(("function", "is_same"), [("jit(step)", True), ("jit(add)", False)])
+def test_without_explain_the_framework_names_the_compiled_function(function, is_same):
+    first, trial = leak_with(cause="recompilation"), leak_with(cause="recompilation", holder=None)
+    first.counter_subjects, trial.counter_subjects = {"compilations": "jit(step)"}, {"compilations": function}
+    trial.settings.explain = False
+    assert Leak.of(first, []).is_in(trial, is_at_its_line=True) == is_same
 
 
 def test_without_a_holder_the_line_tells_one_leak_from_another():

@@ -11,6 +11,7 @@ from leakrepro.units import MIB
 # A smaller or shorter leak would be found by one run and missed by the next.
 LEAST_GROWTH = 4 * MIB
 LEAST_STEPS = 30
+_COUNTERS = {"recompilation": "compilations", "retracing": "traces"}  # by cause
 
 
 class Leak(Struct, kw_only=True):
@@ -21,6 +22,7 @@ class Leak(Struct, kw_only=True):
     has_steps: bool
     least_growth: int
     least_steps: int
+    compiled: str | None = None  # the function that is compiled or traced again, if that is the cause
 
     @classmethod
     def of(cls, record: Record, own_modules: Iterable[str]) -> "Leak":
@@ -39,18 +41,25 @@ class Leak(Struct, kw_only=True):
             has_steps=record.step_source != "time",
             least_growth=min(LEAST_GROWTH, (record.verdict.growth_bytes or 0) // 2),
             least_steps=min(LEAST_STEPS, record.steps * 3 // 4),
+            compiled=_compiled(record),
         )
 
     def is_in(self, record: Record, is_at_its_line: bool) -> bool:
         """Without a holder, it is the line that tells one leak from another."""
         diagnosis = record.diagnosis
         libraries = {self.library_file, diagnosis.library_file} - {None}
-        return (
-            record.verdict.label == "leak"
-            and (diagnosis.cause, _plain(diagnosis.holder)) == (self.cause, _plain(self.holder))
-            and (is_at_its_line or self.holder is not None or not self.has_line)
-            and len(libraries) <= 1
-        )
+        if not record.settings.explain:
+            is_same = _compiled(record) == self.compiled and (is_at_its_line or not self.has_line)
+        elif self.holder is None:
+            is_same = diagnosis.holder is None and (is_at_its_line or not self.has_line)
+        else:
+            is_same = _plain(diagnosis.holder) == _plain(self.holder)
+        return record.verdict.label == "leak" and diagnosis.cause == self.cause and is_same and len(libraries) <= 1
+
+    @property
+    def needs_explaining(self) -> bool:
+        """A framework says what it compiles, so those trials can do without --explain, which is slowest there."""
+        return self.compiled is None
 
     def shortfall(self, record: Record) -> float:
         """How many times longer the run would have to be, for the leak to be found every time. At most 1 if it is."""
@@ -65,3 +74,8 @@ class Leak(Struct, kw_only=True):
 def _plain(holder: str | None) -> str | None:
     """A compiled function is `f` if a trace saw its call, and `jit(f)` if only JAX named it."""
     return holder and re.sub(r" \w*jit\((.*)\)$", r" \1", holder)
+
+
+def _compiled(record: Record) -> str | None:
+    counter = _COUNTERS.get(record.diagnosis.cause or "")
+    return record.counter_subjects.get(counter) or None if counter else None

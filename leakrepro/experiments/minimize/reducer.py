@@ -289,8 +289,9 @@ class Reducer:
         """If so, it is the best script from now on."""
         self._check_time()
         source = source_of(tree)
-        run = self._trials.run_fresh if is_fresh else self._trials.run_forked
-        record = run(source, min(self._timeout, self._seconds_left))
+        trials, seconds = self._trials, min(self._timeout, self._seconds_left)
+        explain = self._leak.needs_explaining
+        record = trials.run_fresh(source, seconds) if is_fresh else trials.run_forked(source, seconds, explain)
         log.debug("%s%s", source, record and (record.seconds, record.steps, record.verdict.label, record.verdict.growth_bytes, record.diagnosis.cause, record.diagnosis.holder))
         if record and record.outcome == "timeout":
             self._check_time()  # the budget ended it, which says nothing of the script

@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 import psutil
+from msgspec.structs import replace
 
 from leakrepro.experiments.judging import gravest_record
 from leakrepro.experiments.minimize.scratch import Scratch
@@ -129,10 +130,10 @@ class Trials:
         record.command.argv = ["python", *arguments]
         return msgspec.json.decode(self._scratch.restore(msgspec.json.encode(record).decode()), type=Record)
 
-    def run_forked(self, source: str, seconds: float) -> Record | None:
+    def run_forked(self, source: str, seconds: float, explain: bool = True) -> Record | None:
         """None if it failed, which is not worth the time of a verdict."""
         script = self._write(source)
-        run = self._fork(script, seconds, None)
+        run = self._fork(script, replace(self._limited(seconds), explain=explain), None)
         if run.ending.outcome == "crashed":
             return None
         return gravest_record(split_run(run, CommandRun(argv=["python", str(script)], script=str(script))))
@@ -142,7 +143,7 @@ class Trials:
         script, path = self._write(source), self._scratch.root / "survey.json"
         path.unlink(missing_ok=True)
         request = {"script": str(script), "path": str(path), "seconds": seconds, "leak": leak, "is_first": is_first}
-        run = self._fork(script, seconds + 10, request)
+        run = self._fork(script, self._limited(seconds + 10), request)
         return path.read_bytes() if run.ending.outcome == "completed" and path.exists() else None
 
     def preload(self, modules: list[str], variables: dict[str, str], seconds: float) -> None:
@@ -175,25 +176,25 @@ class Trials:
             if server.running() or not server.is_alive:
                 server.is_alive, self._preloaded = False, None
 
-    def _fork(self, script: Path, seconds: float, survey: dict[str, Any] | None) -> EndedRun:
+    def _fork(self, script: Path, settings: Settings, survey: dict[str, Any] | None) -> EndedRun:
         server, job = self._warm_server(), self._scratch.root / "job.json"
         (self._scratch.root / "events").unlink(missing_ok=True)
         with contextlib.closing(EventChannel(self._scratch.root)) as channel:
-            explain = {"explain": True, "peak": False, "memory_limit": self.settings.memory_limit_bytes}
+            explain = {"explain": settings.explain, "peak": False, "memory_limit": settings.memory_limit_bytes}
             self._scratch.write(job, json.dumps({"channel": str(channel.path), "steps": None, **explain}))
-            supervisor = Supervisor(server, channel, self._limited(seconds), None)
+            supervisor = Supervisor(server, channel, settings, None)
             server.request(script=str(script), cwd=str(self._cwd), log=str(self._log), job=str(job), survey=survey)
             stopped, exit_status = supervisor.supervise(self._signals, None)
         self._count()
         ending = stopped or Ending("completed" if exit_status.exit_code == 0 else "crashed")
-        return EndedRun(supervisor, self.settings, {}, ending, exit_status)
+        return EndedRun(supervisor, settings, {}, ending, exit_status)
 
     @property
     def _cwd(self) -> Path:
         return self._scratch.place(self._target.cwd)
 
     def _limited(self, seconds: float) -> Settings:
-        return msgspec.structs.replace(self.settings, timeout_seconds=seconds)
+        return replace(self.settings, timeout_seconds=seconds)
 
     def _reset(self) -> None:
         self._scratch.reset(self._script)
