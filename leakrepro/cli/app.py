@@ -30,6 +30,7 @@ _COMMANDS = (
     "compare",
     "sweep",
     "check",
+    "minimize",
     "report",
     "bisect",
     "env",

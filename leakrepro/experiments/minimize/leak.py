@@ -1,0 +1,81 @@
+"""What makes a leak the same leak."""
+
+import re
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from leakrepro.record.model import Record
+from leakrepro.units import MIB
+
+# A smaller or shorter leak would be found by one run and missed by the next.
+LEAST_GROWTH = 4 * MIB
+LEAST_STEPS = 30
+_COUNTERS = {"recompilation": "compilations", "retracing": "traces"}  # by cause
+
+
+class Leak(Struct, kw_only=True):
+    cause: str
+    holder: str | None
+    library_file: str | None
+    has_line: bool
+    has_steps: bool
+    least_growth: int
+    least_steps: int
+    compiled: str | None = None  # the function that is compiled or traced again, if that is the cause
+
+    @classmethod
+    def of(cls, record: Record, own_modules: Iterable[str]) -> "Leak":
+        """A holder in one of `own_modules` has no module in its path once that has been brought into the script."""
+        diagnosis, holder = record.diagnosis, record.diagnosis.holder
+        assert diagnosis.cause
+        for module in sorted(own_modules, key=len, reverse=True):
+            if holder and holder.startswith(f"{module}."):
+                holder = holder.removeprefix(f"{module}.")
+                break
+        return cls(
+            cause=diagnosis.cause,
+            holder=holder,
+            library_file=diagnosis.library_file,
+            has_line=diagnosis.line is not None,
+            has_steps=record.step_source != "time",
+            least_growth=min(LEAST_GROWTH, (record.verdict.growth_bytes or 0) // 2),
+            least_steps=min(LEAST_STEPS, record.steps * 3 // 4),
+            compiled=_compiled(record),
+        )
+
+    def is_in(self, record: Record, is_at_its_line: bool) -> bool:
+        """Without a holder, it is the line that tells one leak from another."""
+        diagnosis = record.diagnosis
+        libraries = {self.library_file, diagnosis.library_file} - {None}
+        if not record.settings.explain:
+            is_same = _compiled(record) == self.compiled and (is_at_its_line or not self.has_line)
+        elif self.holder is None:
+            is_same = diagnosis.holder is None and (is_at_its_line or not self.has_line)
+        else:
+            is_same = _plain(diagnosis.holder) == _plain(self.holder)
+        return record.verdict.label == "leak" and diagnosis.cause == self.cause and is_same and len(libraries) <= 1
+
+    @property
+    def needs_explaining(self) -> bool:
+        """A framework says what it compiles, so those trials can do without --explain, which is slowest there."""
+        return self.compiled is None
+
+    def shortfall(self, record: Record) -> float:
+        """How many times longer the run would have to be, for the leak to be found every time. At most 1 if it is."""
+        by_steps = self.least_steps / max(1, record.steps) if self.has_steps else 0
+        return max(by_steps, self.least_growth / max(1, record.verdict.growth_bytes or 0))
+
+    @property
+    def label(self) -> str:
+        return self.cause + (f", held by {self.holder}" if self.holder else "")
+
+
+def _plain(holder: str | None) -> str | None:
+    """A compiled function is `f` if a trace saw its call, and `jit(f)` if only JAX named it."""
+    return holder and re.sub(r" \w*jit\((.*)\)$", r" \1", holder)
+
+
+def _compiled(record: Record) -> str | None:
+    counter = _COUNTERS.get(record.diagnosis.cause or "")
+    return record.counter_subjects.get(counter) or None if counter else None
