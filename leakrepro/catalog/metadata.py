@@ -15,9 +15,11 @@ DEFAULT_VARIANT = "default"
 MAX_STEPS = 10**9
 
 Expected = Literal["leak", "plateau", "stable", "oversized", "inconclusive"]
+Fidelity = Literal["real-library", "nearest-release", "forced", "side-effect", "stand-in"]
 Steps = Annotated[int, Meta(ge=1, le=MAX_STEPS)]
 
 _OPENING = re.compile(r"^# /// script[ \t]*$", re.MULTILINE)
+_CLOSING = re.compile(r"^# ///[ \t]*$", re.MULTILINE)
 
 
 class _Table(Struct, kw_only=True, forbid_unknown_fields=True, rename="kebab"):
@@ -34,6 +36,7 @@ class Variant(_Table):
     expect_reported: Expected | None = None  # on the reporter's versions
     needs: str | None = None  # a requirement without which the variant cannot run
     note: str = ""
+    fidelity: Fidelity | None = None  # if it differs from the scenario's
 
 
 class Setup(_Table):
@@ -56,7 +59,7 @@ class Metadata(_Table):
     cause: str | None = None  # of the reported case, as a diagnosis names it
     steps: Steps = 200
     devices: list[Literal["cpu", "gpu"]] = field(default_factory=lambda: ["cpu", "gpu"])
-    fidelity: Literal["real-library", "nearest-release", "stand-in"] | None = None
+    fidelity: Fidelity | None = None
     report: str = ""
     mechanism: str = ""
     fix: str = ""
@@ -72,6 +75,9 @@ class Metadata(_Table):
     def is_fixed_today(self) -> bool:
         """Whether it takes the reporter's versions to show the problem."""
         return any(v.expect == "stable" and v.expect_reported not in (None, "stable") for v in self.variants.values())
+
+    def fidelity_of(self, variant: str) -> Fidelity | None:
+        return self.variants[variant].fidelity or self.fidelity
 
     def shows_today(self, cause: str) -> bool:
         return cause == self.cause and not self.is_fixed_today
@@ -89,7 +95,7 @@ class _Block(Struct):
 def read_metadata(source: str) -> tuple[list[str], Metadata]:
     """The requirements and the `[tool.leakrepro]` table. Both are optional."""
     try:
-        block = msgspec.convert(_read_block(source), _Block)
+        block = msgspec.convert(read_block(source), _Block)
     except (tomli.TOMLDecodeError, msgspec.ValidationError) as error:
         raise BadInputError(f"its `# /// script` block is wrong: {error}. See docs/writing-scenarios.md.") from error
     metadata = block.tool.leakrepro
@@ -97,7 +103,14 @@ def read_metadata(source: str) -> tuple[list[str], Metadata]:
     return block.dependencies, metadata
 
 
-def _read_block(source: str) -> dict[str, Any]:
+def block_end(source: str) -> int | None:
+    """Where the block's closing line starts."""
+    opening = _OPENING.search(source)
+    closing = opening and _CLOSING.search(source, opening.end())
+    return closing.start() if closing else None
+
+
+def read_block(source: str) -> dict[str, Any]:
     opening = _OPENING.search(source)
     if opening is None:
         return {}

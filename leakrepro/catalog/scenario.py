@@ -60,16 +60,13 @@ def find_scenario(name_or_path: str, base: Path | None = None) -> Scenario:
 
 def _read_scenario(path: Path, *, builtin: bool) -> Scenario:
     source = read_source(path)
-    try:
-        tree = ast.parse(source, str(path))
-    except (SyntaxError, ValueError, RecursionError) as error:
-        import traceback
-
-        detail = "".join(traceback.format_exception_only(error))
-        raise BadInputError(f"{path} is not valid Python. Fix this and run it again:", detail) from error
+    tree = parse_source(source, path)
     functions = [node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == "run"]
     if not functions:
-        raise BadInputError(f"{path} has no `def run(probe)`. `leakrepro new NAME` writes a scenario to start from.")
+        raise BadInputError(
+            f"{path} has no `def run(probe)`. `leakrepro new NAME` writes a scenario to start from, "
+            "and with --from it makes one of a plain script."
+        )
     try:
         dependencies, metadata = read_metadata(source)
         knobs = read_knobs(functions[-1], source)
@@ -85,6 +82,16 @@ def read_source(path: Path) -> str:
         return importlib.util.decode_source(read_limited(path, MAX_SOURCE_BYTES, "Move its data to another file."))
     except (SyntaxError, UnicodeDecodeError) as error:
         raise BadInputError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
+
+
+def parse_source(source: str, path: Path) -> ast.Module:
+    try:
+        return ast.parse(source, str(path))
+    except (SyntaxError, ValueError, RecursionError) as error:
+        import traceback
+
+        detail = "".join(traceback.format_exception_only(error))
+        raise BadInputError(f"{path} is not valid Python. Fix this and run it again:", detail) from error
 
 
 def _check_variants(scenario: Scenario) -> None:

@@ -13,6 +13,8 @@ from leakrepro.views.console import LABEL_STYLES, columns, emit, emit_verbatim, 
 _FIDELITY = {
     "real-library": "The real library.",
     "nearest-release": "The real library, in the nearest release that can be installed.",
+    "forced": "The real library, which the scenario makes behave as the reporter's release did.",
+    "side-effect": "The real library, but the report is about something other than memory.",
     "stand-in": "A stand-in for the reported library.",
 }
 
@@ -64,6 +66,7 @@ def _describe_variant(variant: Variant) -> str:
         variant.role if variant.role != "other" else "",
         f"{variant.expect_reported} on the reporter's versions" if variant.expect_reported else "",
         f"needs {variant.needs}" if variant.needs else "",
+        f"fidelity: {variant.fidelity}" if variant.fidelity else "",
     ]
     return f"{variant.about} ({'; '.join(filter(None, remarks))})".removesuffix(" ()")
 
