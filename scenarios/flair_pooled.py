@@ -23,7 +23,11 @@
 # caveats = """The language models are tiny and untrained, and the text is random. The MemoryError does not reproduce:
 # flair 0.4.5 writes the pinned batches into its checkpoint, but without a spike, and current flair does not save the
 # pool. Current flair also does not pool stored vectors again, so with --storage cpu the scenario makes it, as 0.4.5
-# did. The fragmentation builds up over several epochs on flair 0.4.5, but mostly in the second on current versions."""
+# did. The fragmentation builds up over several epochs on flair 0.4.5, but mostly in the second on current versions.
+#
+# The epochs variant shows only the fragmentation. It has few words, so that the pool's own teeth do not hide whether
+# the bytes in use are level. And it keeps the batches' large temporaries out of the heap, as the reporter's GPU did:
+# otherwise the holes that they leave decide how much the heap grows."""
 #
 # [tool.leakrepro.reported]
 # versions = { flair = "0.4.5", torch = "1.4.0" }
@@ -55,8 +59,9 @@
 # [tool.leakrepro.variants.epochs]
 # role = "reported"
 # about = "Vectors stored between epochs"
-# knobs = { clone = true, storage = "cpu", sentences = 1920, batch = 32, dim = 2048 }
+# knobs = { clone = true, storage = "cpu", sentences = 1920, batch = 32, dim = 2048, words = 50, mmap = true }
 # expect = "plateau"
+# fidelity = "forced"
 # steps = 300
 # note = """The first epoch fills the store of vectors. After it the bytes in use stay level, but resident memory rises
 # further as replacing the pooled vectors fragments the heap."""
@@ -72,11 +77,15 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
 import random
 import string
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+os.environ["USE_TF"] = "0"  # flair imports Transformers, which would load TensorFlow too
 
 import flair
 import torch
@@ -90,6 +99,7 @@ if TYPE_CHECKING:
     from typing import Literal
 
 TAGS = ("NOUN", "VERB", "OTHER")
+M_MMAP_THRESHOLD = -3  # from malloc.h
 OLD_FLAIR = flair.__version__.startswith("0.4.")
 
 
@@ -111,9 +121,9 @@ def dictionary(items: Any) -> Any:
     return result
 
 
-def make_corpus(rng: random.Random, size: int) -> list[Any]:
+def make_corpus(rng: random.Random, size: int, vocabulary: int) -> list[Any]:
     """Tagged sentences whose words, as in real text, are a few common ones and a long tail of rare ones."""
-    words = ["".join(rng.choices(string.ascii_lowercase, k=rng.randint(2, 9))) for _ in range(20000)]
+    words = ["".join(rng.choices(string.ascii_lowercase, k=rng.randint(2, 9))) for _ in range(vocabulary)]
     frequencies = [1 / rank for rank in range(1, len(words) + 1)]
     corpus = []
     for _ in range(size):
@@ -143,11 +153,15 @@ def run(
     sentences: int = 192,  # sentences in an epoch [1..]
     batch: int = 16,  # sentences in a batch; a step is one batch [1..]
     dim: int = 256,  # width of each language model's output; the report has 2048 [1..]
+    words: int = 20000,  # words in the language [1..]
+    mmap: bool = False,  # keep blocks of 1 MiB or more out of malloc's heap, as batches are on a GPU
 ) -> None:
+    if mmap:
+        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**20)
     flair.device = torch.device("cuda:0" if probe.device == "gpu" else "cpu")
     torch.backends.mkldnn.enabled = False  # its cache of LSTM kernels, one for each shape, would blur the controls
     rng = random.Random(probe.seed)
-    corpus = make_corpus(rng, sentences)
+    corpus = make_corpus(rng, sentences, words)
 
     # A tiny LSTM projected up to `dim` gives vectors of a realistic size at little cost.
     characters = dictionary(string.ascii_lowercase + " \n")
