@@ -9,7 +9,7 @@
 # frameworks = ["torch"]
 # cause = "recompilation"
 # steps = 100
-# fidelity = "nearest-release"
+# fidelity = "side-effect"
 # report = """A compiled function that is given a new module on each call is compiled again each time, far past the
 # limit of 8 recompilations."""
 # mechanism = """The compiled code is tied to the identity of the module. When that dies its cache entry goes too, so

@@ -10,7 +10,7 @@
 # cause = "fragmentation"
 # steps = 300
 # devices = ["cpu"]
-# fidelity = "real-library"
+# fidelity = "side-effect"
 # report = """Making many small tensors takes over ten times as long when they are kept, and by a very different amount
 # from run to run. The reporter suspects fragmentation."""
 # mechanism = """glibc's malloc carves each small, kept block out of the space that a large temporary has just left. The

@@ -132,7 +132,7 @@ def test_list_filters(cli, arguments, names):
 def test_list_says_when_a_filter_finds_nothing(cli):
     assert "No scenario matches" in cli("list", "[/red].*(").stdout
     assert "Did you mean retracing?" in unwrapped(cli("list", "--cause", "retrace", status=2).stderr)
-    assert "Choose from: flair, flax" in unwrapped(cli("list", "--framework", "mxnet", status=2).stderr)
+    assert "Choose from: accelerate, flair" in unwrapped(cli("list", "--framework", "mxnet", status=2).stderr)
 
 
 @pytest.mark.parametrize(
@@ -162,6 +162,16 @@ def test_the_catalogue_page_has_every_scenario():
     rows = re.findall(r"^\| \[`(.+?)`\]\((.+?)\)", (ROOT / "docs" / "catalogue.md").read_text(), re.MULTILINE)
     assert [name for name, _ in rows] == list(builtin_paths())
     assert all((ROOT / "docs" / page).is_file() for _, page in rows)
+
+
+@pytest.mark.parametrize("builtin", builtin_scenarios(), ids=lambda scenario: scenario.name)
+def test_the_catalogue_page_says_yes_only_of_what_really_reproduces(builtin):
+    lines = (ROOT / "docs" / "catalogue.md").read_text().splitlines()
+    link, _, faithfulness, today, _ = next(line for line in lines if f"[`{builtin.name}`]" in line).split(" | ")
+    fidelity = builtin.metadata.fidelity_of(link.split("`")[3] if link.endswith("`") else "default")
+    assert faithfulness.lower().replace(" ", "-") == fidelity
+    assert any(line.startswith(f"| {faithfulness} | ") for line in lines), "the page must define it"
+    assert fidelity in ("real-library", "nearest-release") or not today.startswith("**Yes")
 
 
 def test_the_probe_and_the_scenarios_are_python_37_syntax():

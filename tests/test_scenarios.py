@@ -9,12 +9,21 @@ from tests.support import unwrapped
 pytestmark = pytest.mark.framework
 
 EVERY_VARIANT = ("flair-pooled", "flax-lstm", "keras-eager", "keras-embedding", "seq2seq-clones", "seq2seq-luajit")
+# Besides each default. The first leaks if the probe seeds eager TensorFlow.
+OTHER_VARIANTS = {
+    ("tf-retracing", "tensor"),
+    ("accelerate-trials", "fresh"),
+    ("arrow-prebuffer", "unbuffered"),
+    ("lightning-predictions", "discard"),
+    ("sb3-replay-buffer", "small"),
+    ("torch-create-graph", "returned"),
+    ("torch-loader-cycle", "restart"),
+}
 VARIANTS = [
     pytest.param(scenario.name, name, variant, scenario.metadata.cause, id=f"{scenario.name}-{name}")
     for scenario in builtin_scenarios()
     for name, variant in scenario.metadata.variants.items()
-    # The last leaks if the probe seeds eager TensorFlow.
-    if scenario.name in EVERY_VARIANT or name == "default" or (scenario.name, name) == ("tf-retracing", "tensor")
+    if scenario.name in EVERY_VARIANT or name == "default" or (scenario.name, name) in OTHER_VARIANTS
 ]
 
 
@@ -63,13 +72,10 @@ def test_variant_gets_its_expected_verdict(cli, scenario, name, variant, cause):
     explain = ["--explain"] if name == "default" and variant.expect in ("leak", "plateau") else []
     command = ["run", scenario, "--variant", name, "--memory-limit", limit, "--out", "r.json", *explain]
     record = cli.json(*command)
-    expected = {variant.expect}
     if steps := record["verdict"]["suggested_steps"]:  # "I can't tell" is no error, if its advice settles the matter
         record = cli.json(*command, "--steps", steps)
-        if variant.expect == "plateau" and not explain:
-            expected.add("stable")  # its growth may now count as warm-up
     text = unwrapped(cli("show", "r.json").stdout)
-    assert record["verdict"]["label"] in expected, text
+    assert record["verdict"]["label"] == variant.expect, text
     assert record["warnings"] == []
     if explain:
         assert record["diagnosis"]["cause"] == cause, text
@@ -77,5 +83,13 @@ def test_variant_gets_its_expected_verdict(cli, scenario, name, variant, cause):
         further(record, text)
 
 
+@pytest.mark.network
+@pytest.mark.parametrize("scenario", ["onnxruntime-strings", "tokenizers-cache"])
+def test_a_leak_that_its_library_has_fixed_shows_as_reported(cli, scenario):
+    verdict = cli.json("run", scenario, "--as-reported", "--memory-limit", "2GiB")["verdict"]
+    assert verdict["label"] == "leak"
+    assert verdict["growth_bytes"] > 4 * MIB
+
+
 def test_further_checks_name_real_variants():
-    assert FURTHER_CHECKS.keys() <= {each.values[:2] for each in VARIANTS}
+    assert FURTHER_CHECKS.keys() | OTHER_VARIANTS <= {each.values[:2] for each in VARIANTS}
