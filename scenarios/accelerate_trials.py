@@ -4,18 +4,18 @@
 #
 # [tool.leakrepro]
 # title = "One Accelerator keeps every model that it has trained"
-# source = "https://github.com/huggingface/accelerate/issues/84"
+# source = "https://github.com/huggingface/accelerate/pull/89"
 # extra = "accelerate"
 # frameworks = ["accelerate", "torch"]
 # cause = "retained-arrays"
 # steps = 60
 # fidelity = "real-library"
-# report = """When one Accelerator is used to train several models in turn, the GPU memory of the earlier ones is not
-# released."""
+# report = """An Accelerator that is used for several trainings in turn has no way to release the memory of the
+# earlier ones. The source is the pull request that fixed this."""
 # mechanism = """Accelerator.prepare adds each optimizer to a list, and in current releases each model too. An optimizer
 # keeps its model's weights, their gradients and its own state."""
-# fix = """Call accelerator.free_memory() between two trainings (--free-memory). It was added for this report. Or make a
-# new Accelerator for each (--no-reuse)."""
+# fix = """Call accelerator.free_memory() between two trainings (--free-memory), which that pull request added. Or
+# make a new Accelerator for each (--no-reuse)."""
 # caveats = "A step is one whole trial of a small model, which trains on three batches."
 #
 # [tool.leakrepro.reported]

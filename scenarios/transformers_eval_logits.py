@@ -49,6 +49,8 @@ import tempfile
 from typing import TYPE_CHECKING, Any
 
 os.environ["USE_TF"] = "0"  # Transformers 4 fails to import beside Keras 3
+# Trainer would spread over every GPU that it can see, and make each batch that many times larger.
+os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
 
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, TrainingArguments

@@ -12,7 +12,7 @@ import sys
 import tempfile
 import textwrap
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
@@ -37,10 +37,44 @@ Each scenario is one reported case, with its fix. `leakrepro list` finds them by
 `leakrepro compare NAME` runs a case beside its fix, and `leakrepro check --catalog` holds them all to their verdicts.
 
 The last two columns come from `leakrepro run` and the same with [`--as-reported`](environments.md). *Nearest* means
-that the reporter's release cannot be installed, and *by date* that the report's date chose the releases. A scenario's
-own page says how faithful it is.
+that the reporter's release cannot be installed, and *by date* that the report's date chose the releases.
 """
-CATALOGUE_HEADINGS = ["Scenario", "Report", "Reproduces today?", "On the reporter's versions?"]
+CATALOGUE_HEADINGS = ["Scenario", "Report", "How faithful?", "Reproduces today?", "On the reporter's versions?"]
+CATALOGUE_CLOSING = """
+## How faithful each is
+
+No scenario runs the reporter's own program: each is written anew, with a small model and synthetic data. Its page says
+what else differs.
+"""
+
+
+class Faithfulness(NamedTuple):
+    name: str
+    yes: str  # the table's answer when the problem shows
+    meaning: str
+
+
+FAITHFULNESS = {
+    "real-library": Faithfulness(
+        "Real library", "Yes", "The library that keeps the memory runs as it is, and is used as reported"
+    ),
+    "nearest-release": Faithfulness(
+        "Nearest release", "Yes", "The same, but a nearby release takes the place of the reporter's"
+    ),
+    "forced": Faithfulness(
+        "Forced",
+        "Only if forced",
+        "Today's release behaves differently, so the scenario makes it behave as the reporter's did",
+    ),
+    "side-effect": Faithfulness(
+        "Side effect",
+        "As a side effect",
+        "The report is about time or compiling. The scenario shows what the same habit does to memory",
+    ),
+    "stand-in": Faithfulness(
+        "Stand-in", "In a stand-in", "The reported library cannot be installed, and other code imitates it"
+    ),
+}
 
 
 def compare_arguments(scenario: Scenario) -> list[str]:
@@ -129,9 +163,10 @@ def page(scenario: Scenario, arguments: list[str], output: str, comparison: Comp
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def reproduction(scenario: Scenario, record: Record) -> str:
+def reproduction(scenario: Scenario, record: Record, fidelity: str) -> str:
     verdict, built = record.verdict, record.built_environment
-    answer = {"stable": "No", "inconclusive": "Cannot tell"}.get(verdict.label, "Yes")
+    yes = "Yes" if built and fidelity == "forced" else FAITHFULNESS[fidelity].yes  # the old release needs no forcing
+    answer = {"stable": "No", "inconclusive": "Cannot tell"}.get(verdict.label, yes)
     amounts = {"leak": verdict.pace, "plateau": f"{format_size(verdict.growth_bytes or 0)} in all"}
     versions = [f"{name} {record.versions[name]}" for name in scenario.metadata.frameworks if name in record.versions]
     if built and (built.nearest or not scenario.metadata.reported.versions):
@@ -150,8 +185,10 @@ def catalogue_row(scenario: Scenario, comparison: Comparison) -> str:
     if then is None and (metadata.reported.versions or metadata.reported.date):
         then = run_leakrepro(["run", scenario.name, "--variant", variant, "--as-reported"], Record)[1]
     link = f"[`{scenario.name}`](scenarios/{scenario.name}.md)" + ("" if variant == "default" else f" `{variant}`")
-    on_theirs = reproduction(scenario, then) if then else "They cannot be installed"
-    return table_row([link, f"[{metadata.title}]({metadata.source})", reproduction(scenario, today), on_theirs])
+    fidelity = metadata.fidelity_of(variant)
+    on_ours = reproduction(scenario, today, fidelity)
+    on_theirs = reproduction(scenario, then, fidelity) if then else "They cannot be installed"
+    return table_row([link, f"[{metadata.title}]({metadata.source})", FAITHFULNESS[fidelity].name, on_ours, on_theirs])
 
 
 def replace_row(name: str, row: str) -> None:
@@ -161,6 +198,8 @@ def replace_row(name: str, row: str) -> None:
         CATALOGUE_OPENING,
         table(CATALOGUE_HEADINGS, []),
         *(rows[each] for each in builtin_paths() if each in rows),
+        CATALOGUE_CLOSING,
+        table(["How faithful?", "Meaning"], [[each.name, each.meaning] for each in FAITHFULNESS.values()]),
     ]
     CATALOGUE.write_text("\n".join(parts) + "\n", encoding="utf-8")
 

@@ -1,29 +1,27 @@
-"""Every built-in, on its real library. `leakrepro check --catalog` runs the variants that are left out here."""
+"""The built-ins, on their real libraries. `leakrepro check --catalog` runs the variants that are left out here."""
+
+import os
+import subprocess
+import sys
 
 import pytest
 
-from leakrepro.catalog.scenario import builtin_scenarios
+from leakrepro.catalog.scenario import builtin_paths, builtin_scenarios
 from leakrepro.units import MIB
 from tests.support import unwrapped
 
 pytestmark = pytest.mark.framework
 
 EVERY_VARIANT = ("flair-pooled", "flax-lstm", "keras-eager", "keras-embedding", "seq2seq-clones", "seq2seq-luajit")
-# Besides each default. The first leaks if the probe seeds eager TensorFlow.
-OTHER_VARIANTS = {
-    ("tf-retracing", "tensor"),
-    ("accelerate-trials", "fresh"),
-    ("arrow-prebuffer", "unbuffered"),
-    ("lightning-predictions", "discard"),
-    ("sb3-replay-buffer", "small"),
-    ("torch-create-graph", "returned"),
-    ("torch-loader-cycle", "restart"),
-}
+# The dev extra leaves out these large libraries, so only `check --catalog` runs their scenarios.
+LEFT_OUT_EXTRAS = ("lightning", "onnxruntime", "spacy", "stable-baselines3")
 VARIANTS = [
     pytest.param(scenario.name, name, variant, scenario.metadata.cause, id=f"{scenario.name}-{name}")
     for scenario in builtin_scenarios()
+    if scenario.metadata.extra not in LEFT_OUT_EXTRAS
     for name, variant in scenario.metadata.variants.items()
-    if scenario.name in EVERY_VARIANT or name == "default" or (scenario.name, name) in OTHER_VARIANTS
+    # The last leaks if the probe seeds eager TensorFlow.
+    if scenario.name in EVERY_VARIANT or name == "default" or (scenario.name, name) == ("tf-retracing", "tensor")
 ]
 
 
@@ -83,13 +81,21 @@ def test_variant_gets_its_expected_verdict(cli, scenario, name, variant, cause):
         further(record, text)
 
 
-@pytest.mark.network
-@pytest.mark.parametrize("scenario", ["onnxruntime-strings", "tokenizers-cache"])
-def test_a_leak_that_its_library_has_fixed_shows_as_reported(cli, scenario):
-    verdict = cli.json("run", scenario, "--as-reported", "--memory-limit", "2GiB")["verdict"]
-    assert verdict["label"] == "leak"
-    assert verdict["growth_bytes"] > 4 * MIB
+@pytest.mark.parametrize(("visible", "used"), [("GPU-b,GPU-a", "GPU-b"), ("2", "2"), ("", "")])
+def test_the_trainer_scenario_keeps_to_the_first_visible_gpu(visible, used):
+    """Stops at the import of torch, which is when the variable has to be set."""
+    program = """
+import os, runpy, sys
+sys.modules["torch"] = None
+try:
+    runpy.run_path(sys.argv[1])
+except ImportError:
+    print(os.environ["CUDA_VISIBLE_DEVICES"])
+"""
+    command = [sys.executable, "-c", program, builtin_paths()["transformers-eval-logits"]]
+    variables = os.environ | {"CUDA_VISIBLE_DEVICES": visible}
+    assert subprocess.check_output(command, env=variables, text=True) == f"{used}\n"
 
 
 def test_further_checks_name_real_variants():
-    assert FURTHER_CHECKS.keys() | OTHER_VARIANTS <= {each.values[:2] for each in VARIANTS}
+    assert FURTHER_CHECKS.keys() <= {each.values[:2] for each in VARIANTS}
