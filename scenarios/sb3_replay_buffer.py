@@ -8,7 +8,7 @@
 # extra = "stable-baselines3"
 # frameworks = ["stable-baselines3", "torch"]
 # cause = "filling-buffer"
-# steps = 300
+# steps = 1200
 # devices = ["cpu"]
 # fidelity = "real-library"
 # report = """A replay buffer that is too large for the machine is made without an error. Well into the training the
@@ -18,7 +18,8 @@
 # fix = """Choose a buffer_size that fits (--capacity 200). Stable-Baselines3 now warns if the buffer is larger than the
 # free memory. The reporter proposed to write all of it at the start (--prefill), so that such a run fails at once."""
 # caveats = """It drives the library's ReplayBuffer with random frames, without an agent or an environment. The buffer
-# is small enough to fit."""
+# is small enough to fit, and is full after 500 steps. A run that ends earlier (--steps 300) is inconclusive, unless
+# --explain is there to find the buffer and its size."""
 #
 # [tool.leakrepro.reported]
 # python = "3.7"
@@ -27,7 +28,7 @@
 #
 # [tool.leakrepro.variants.default]
 # role = "reported"
-# about = "A buffer that is still filling"
+# about = "A buffer of 8,000 transitions"
 # expect = "plateau"
 # note = "It stops when the buffer is full. Add --capacity 200 for one that fills during warm-up."
 #
