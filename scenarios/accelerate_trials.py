@@ -1,6 +1,6 @@
 # /// script
 # requires-python = ">=3.7"
-# dependencies = ["accelerate", "torch"]
+# dependencies = ["accelerate", "packaging", "torch"]  # old releases import packaging without requiring it
 #
 # [tool.leakrepro]
 # title = "One Accelerator keeps every model that it has trained"

@@ -15,7 +15,7 @@
 # run. A maintainer traced that to the Python binding, for inputs that are not NumPy arrays."""
 # mechanism = """To copy an input of Python strings, the binding takes a reference to each and never gives it back. The
 # strings outlive the request, and no variable leads to them."""
-# fix = "Upgrade to 1.22. Or pass a NumPy array of fixed-width strings (--array)."
+# fix = "Upgrade to 1.21. Or pass a NumPy array of fixed-width strings (--array)."
 # caveats = """One LabelEncoder takes the place of the reporter's vectorizer and forest. The release is the newest on
 # the day of that maintainer's answer."""
 #

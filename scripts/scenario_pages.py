@@ -11,8 +11,11 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import NamedTuple, TypeVar
+
+from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
@@ -112,10 +115,19 @@ def table(headings: list[str], rows: list[list[str]]) -> str:
     return "\n".join(map(table_row, [headings, ["---"] * len(headings), *rows]))
 
 
-def method(comparison: Comparison) -> str:
+def versions_of(scenario: Scenario, record: Record) -> dict[str, str]:
+    """A record has the versions of only the best-known libraries, so add the scenario's others."""
+    built = record.built_environment
+    installed = built.packages if built else {canonicalize_name(each.name): each.version for each in distributions()}
+    others = [name for name in scenario.metadata.frameworks if name in installed and name not in record.versions]
+    return record.versions | {name: installed[name] for name in others}
+
+
+def method(scenario: Scenario, comparison: Comparison) -> str:
     """Of the last entry, which is in today's versions."""
     record = comparison.entries[-1].record
-    machine, versions = record.machine, ", ".join(f"{name} {version}" for name, version in record.versions.items())
+    machine = record.machine
+    versions = ", ".join(f"{name} {version}" for name, version in versions_of(scenario, record).items())
     return (
         f"One run of each, on a shared Linux machine with {machine.cores} cores ({machine.cpu}) and "
         f"{format_size(machine.memory_bytes)}, with {versions}."
@@ -141,6 +153,7 @@ def page(scenario: Scenario, arguments: list[str], output: str, comparison: Comp
         for knob in scenario.knobs.values()
     ]
     reported = f"Sizes: {metadata.reported.sizes} " + (f"The reporter had {versions}." if versions else "")
+    extra = f" It needs the `{metadata.extra}` extra." if metadata.extra else ""
     parts = [
         f"<!-- Written by scripts/scenario_pages.py. Edit scenarios/{scenario.path.name}, and run it again. -->",
         f"# {scenario.name}: {metadata.title}",
@@ -153,7 +166,7 @@ def page(scenario: Scenario, arguments: list[str], output: str, comparison: Comp
         "## The fix",
         paragraphs(metadata.fix),
         f"```console\n$ leakrepro {shlex.join(arguments)}\n{output}```",
-        paragraphs(method(comparison) + (f" It needs the `{metadata.extra}` extra." if metadata.extra else "")),
+        paragraphs(method(scenario, comparison) + extra),
         "## How faithful it is" if metadata.caveats else "",
         paragraphs(metadata.caveats),
         "## Variants",
@@ -167,8 +180,9 @@ def reproduction(scenario: Scenario, record: Record, fidelity: str) -> str:
     verdict, built = record.verdict, record.built_environment
     yes = "Yes" if built and fidelity == "forced" else FAITHFULNESS[fidelity].yes  # the old release needs no forcing
     answer = {"stable": "No", "inconclusive": "Cannot tell"}.get(verdict.label, yes)
-    amounts = {"leak": verdict.pace, "plateau": f"{format_size(verdict.growth_bytes or 0)} in all"}
-    versions = [f"{name} {record.versions[name]}" for name in scenario.metadata.frameworks if name in record.versions]
+    amounts = {"leak": verdict.pace, "plateau": f"{format_size(verdict.growth_bytes or 0)} after warm-up"}
+    known = versions_of(scenario, record)
+    versions = [f"{name} {known[name]}" for name in scenario.metadata.frameworks if name in known]
     if built and (built.nearest or not scenario.metadata.reported.versions):
         versions.append("nearest" if built.nearest else "by date")
     found = ", ".join(filter(None, [verdict.label, amounts.get(verdict.label)]))
