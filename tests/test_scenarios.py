@@ -1,17 +1,24 @@
-"""Every built-in, on its real library. `leakrepro check --catalog` runs the variants that are left out here."""
+"""The built-ins, on their real libraries. `leakrepro check --catalog` runs the variants that are left out here."""
+
+import os
+import subprocess
+import sys
 
 import pytest
 
-from leakrepro.catalog.scenario import builtin_scenarios
+from leakrepro.catalog.scenario import builtin_paths, builtin_scenarios
 from leakrepro.units import MIB
 from tests.support import unwrapped
 
 pytestmark = pytest.mark.framework
 
 EVERY_VARIANT = ("flair-pooled", "flax-lstm", "keras-eager", "keras-embedding", "seq2seq-clones", "seq2seq-luajit")
+# The dev extra leaves out these large libraries, so only `check --catalog` runs their scenarios.
+LEFT_OUT_EXTRAS = ("lightning", "onnxruntime", "spacy", "stable-baselines3")
 VARIANTS = [
     pytest.param(scenario.name, name, variant, scenario.metadata.cause, id=f"{scenario.name}-{name}")
     for scenario in builtin_scenarios()
+    if scenario.metadata.extra not in LEFT_OUT_EXTRAS
     for name, variant in scenario.metadata.variants.items()
     # The last leaks if the probe seeds eager TensorFlow.
     if scenario.name in EVERY_VARIANT or name == "default" or (scenario.name, name) == ("tf-retracing", "tensor")
@@ -63,18 +70,31 @@ def test_variant_gets_its_expected_verdict(cli, scenario, name, variant, cause):
     explain = ["--explain"] if name == "default" and variant.expect in ("leak", "plateau") else []
     command = ["run", scenario, "--variant", name, "--memory-limit", limit, "--out", "r.json", *explain]
     record = cli.json(*command)
-    expected = {variant.expect}
     if steps := record["verdict"]["suggested_steps"]:  # "I can't tell" is no error, if its advice settles the matter
         record = cli.json(*command, "--steps", steps)
-        if variant.expect == "plateau" and not explain:
-            expected.add("stable")  # its growth may now count as warm-up
     text = unwrapped(cli("show", "r.json").stdout)
-    assert record["verdict"]["label"] in expected, text
+    assert record["verdict"]["label"] == variant.expect, text
     assert record["warnings"] == []
     if explain:
         assert record["diagnosis"]["cause"] == cause, text
     if further := FURTHER_CHECKS.get((scenario, name)):
         further(record, text)
+
+
+@pytest.mark.parametrize(("visible", "used"), [("GPU-b,GPU-a", "GPU-b"), ("2", "2"), ("", "")])
+def test_the_trainer_scenario_keeps_to_the_first_visible_gpu(visible, used):
+    """Stops at the import of torch, which is when the variable has to be set."""
+    program = """
+import os, runpy, sys
+sys.modules["torch"] = None
+try:
+    runpy.run_path(sys.argv[1])
+except ImportError:
+    print(os.environ["CUDA_VISIBLE_DEVICES"])
+"""
+    command = [sys.executable, "-c", program, builtin_paths()["transformers-eval-logits"]]
+    variables = os.environ | {"CUDA_VISIBLE_DEVICES": visible}
+    assert subprocess.check_output(command, env=variables, text=True) == f"{used}\n"
 
 
 def test_further_checks_name_real_variants():
