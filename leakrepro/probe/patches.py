@@ -1,0 +1,58 @@
+"""The probe's changes to the program's libraries. A session that ends before the program does takes its own back."""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+from typing import Any, Callable, Iterator
+
+_here = _thread._local()
+
+
+class Patches:
+    """Notes the changes that are made while it is `recording`. Any others last as long as the process."""
+
+    def __init__(self) -> None:
+        self.undoing: list[Callable[[], object]] = []
+        self.is_undone = False
+
+    def undo(self) -> None:
+        self.is_undone = True
+        while self.undoing:
+            with contextlib.suppress(Exception):
+                self.undoing.pop()()
+
+
+def current() -> Patches | None:
+    return getattr(_here, "patches", None)
+
+
+@contextlib.contextmanager
+def recording(patches: Patches | None) -> Iterator[None]:
+    before, _here.patches = current(), patches
+    try:
+        yield
+    finally:
+        _here.patches = before
+
+
+def on_leaving(undo: Callable[[], object]) -> None:
+    patches = current()
+    if patches is not None:
+        patches.undoing.append(undo)
+
+
+def replace(owner: Any, name: str, new: Any) -> None:
+    """Set an attribute of a class or a module. If something else has wrapped it since, it stays."""
+    before = {key: value for key, value in vars(owner).items() if key == name}
+
+    def undo() -> None:
+        if vars(owner).get(name) is not new:
+            return
+        if before:
+            setattr(owner, name, before[name])
+        else:
+            delattr(owner, name)
+
+    setattr(owner, name, new)
+    on_leaving(undo)
