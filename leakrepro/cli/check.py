@@ -6,6 +6,7 @@ from leakrepro.catalog.scenario import Scenario, find_scenario
 from leakrepro.cli import exits, options
 from leakrepro.cli.groups import option_groups
 from leakrepro.cli.knobs import ScenarioOrCommand, given_command, given_knobs, was_typed
+from leakrepro.cli.notebooks import with_notebooks_last
 from leakrepro.errors import BadInputError
 from leakrepro.workload.options import Options
 
@@ -19,6 +20,9 @@ _EXITS = {
 
 class CheckCommand(ScenarioOrCommand):
     """Its argument may name a configured check."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, with_notebooks_last(self, ctx, args))
 
     def find_scenario(self, argument: str) -> Scenario | None:
         from leakrepro.experiments.check.definition import names_a_scenario
@@ -58,7 +62,7 @@ def rule_options(
 def check(
     context: typer.Context,
     name: Annotated[
-        str | None, typer.Argument(metavar="[NAME|FILE.py]", help="One configured check, or a scenario.")
+        str | None, typer.Argument(metavar="[NAME|FILE.py|FILE.ipynb]", help="A configured check, a scenario or a notebook.")
     ] = None,
     *,
     config: Annotated[str | None, _text("FILE", "The checks. Default: the nearest pyproject.toml.")] = None,

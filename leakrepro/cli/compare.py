@@ -8,6 +8,7 @@ from leakrepro.catalog.scenario import Scenario
 from leakrepro.cli import exits, options, series
 from leakrepro.cli.groups import option_groups
 from leakrepro.cli.knobs import WorkloadCommand, given_command
+from leakrepro.cli.notebooks import with_notebooks_as_sides
 from leakrepro.cli.show import names_a_record
 from leakrepro.cli.workloads import chosen_workload, command_workload
 from leakrepro.errors import BadInputError
@@ -22,6 +23,9 @@ MAX_REPEAT = 50
 
 class CompareCommand(WorkloadCommand):
     """Its arguments may also be records, or the knobs of --before and --after."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, with_notebooks_as_sides(self, ctx, args))
 
     def find_scenario(self, argument: str) -> Scenario | None:
         return None if names_a_record(argument) else super().find_scenario(argument)
@@ -65,6 +69,7 @@ def compare(
       leakrepro compare --before 'python old.py' --after 'python new.py'
       leakrepro compare --commits main my-fix -- python train.py
       leakrepro compare flax-lstm vary-length pad
+      leakrepro compare old.ipynb new.ipynb
       leakrepro compare before.json after.json
 
     A scenario's knobs that are given as flags apply to every variant.

@@ -18,7 +18,9 @@ def names_a_record(argument: str) -> bool:
 
 
 def show(
-    target: Annotated[str, typer.Argument(metavar="NAME|RECORD", help="A scenario, or a saved result.")],
+    target: Annotated[
+        str | None, typer.Argument(metavar="[NAME|RECORD]", help="A scenario, or a saved result. Default: the latest.")
+    ] = None,
     plot: options.Plot = None,
     json: options.Json = False,
 ) -> None:
@@ -26,6 +28,11 @@ def show(
 
     For example: leakrepro show run.json --plot curve.png
     """
+    if target is None:
+        from leakrepro.record.storage import latest_document
+
+        _show_result(latest_document(), plot, json)
+        return
     if names_a_record(target):
         _show_result(Path(target), plot, json)
         return

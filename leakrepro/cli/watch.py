@@ -1,21 +1,32 @@
 import importlib
 import threading
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from msgspec.structs import replace
+from typer.core import TyperCommand
 
 from leakrepro.cli import exits, options
 from leakrepro.cli.explain import Explain, Rerun
 from leakrepro.cli.outcome import present_run
+from leakrepro.cli.notebooks import with_notebooks_last
 from leakrepro.errors import BadInputError
-from leakrepro.views.console import make_console
+from leakrepro.views.console import emit_verbatim, make_console
+
+if TYPE_CHECKING:
+    from leakrepro.record.model import Record
 
 _LAUNCH_SECONDS = 0.15
 
 
+class WatchCommand(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, with_notebooks_last(self, ctx, args))
+
+
 def watch(
-    command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...", help="The training command.")] = None,
+    command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...", help="The command, or a notebook.")] = None,
     pid: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Observe a running job from outside, until --timeout.")
     ] = None,
@@ -37,7 +48,7 @@ def watch(
     plot: options.Plot = None,
     json: options.Json = False,
 ) -> None:
-    """Measure an unmodified training command.
+    """Measure an unmodified command, server or notebook.
 
     For example: leakrepro watch -- python train.py --epochs 3
 
@@ -66,15 +77,21 @@ def watch(
     picture = check_plot_path(plot)
     if pid is not None:
         if steps or memory_limit or python or requirements or as_of or isolated or env or explain:
-            raise BadInputError("--pid only observes. Drop the options that stop the job or change its environment.")
-        run = run_workload(RunningJob(pid), how, out, options.live_display())
+            raise BadInputError("--pid only observes. Drop the options that stop the job or change its environment, or use `attach`.")
+        run = run_workload(RunningJob(pid), how, out, options.live_display(), keeps_saving=True)
         present_run(run, make_console(stderr=json), picture, json)
         raise typer.Exit(exits.for_outcome(run.record.outcome))
     workload = Command(command or [], pin_device=device is not None, output="stderr" if json else "inherit")
     _import_meanwhile()
-    run = run_workload(workload, replace(how, explain=explain, rerun=rerun), out)
+    run = run_workload(workload, replace(how, explain=explain, rerun=rerun), out, keeps_saving=True, warn=_warn)
     present_run(run, make_console(stderr=True), picture, json)
     raise typer.Exit(exits.for_command(run.record))
+
+
+def _warn(record: "Record", path: Path) -> None:
+    from leakrepro.views.summary import early_warning
+
+    emit_verbatim(make_console(stderr=True), f"leakrepro: {early_warning(record)} See: leakrepro show {path}", "yellow")
 
 
 def _import_meanwhile() -> None:
@@ -85,4 +102,4 @@ def _import_meanwhile() -> None:
 
 def register(app: typer.Typer) -> None:
     # Whatever follows the command's first word is the command's, even without the `--`.
-    app.command(context_settings={"allow_interspersed_args": False})(watch)
+    app.command(cls=WatchCommand, context_settings={"allow_interspersed_args": False})(watch)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from leakrepro.errors import LeakreproError
+from leakrepro.experiments.checkpoints import Checkpoints
 from leakrepro.record.model import Record, Settings
 from leakrepro.record.progress import OnProgress
 from leakrepro.record.storage import choose_destination, choose_log, fresh_name, save_document
@@ -32,9 +33,18 @@ def no_display(name: str, settings: Settings) -> AbstractContextManager[None]:
 
 
 def run_workload(
-    workload: Workload, options: Options, out: str | None = None, display: Display = no_display
+    workload: Workload,
+    options: Options,
+    out: str | None = None,
+    display: Display = no_display,
+    *,
+    keeps_saving: bool = False,
+    warn: Callable[[Record, Path], None] | None = None,
 ) -> SavedRun:
-    """An interrupted run is returned like any other, so callers that loop must look at its outcome."""
+    """An interrupted run is returned like any other, so callers that loop must look at its outcome.
+
+    With `keeps_saving` its record is saved as it goes, and `warn` is told once if it will run out of memory.
+    """
     machine.require_linux()
     name = fresh_name(workload.name)
     path, log = choose_destination(out, name), choose_log(name)
@@ -44,8 +54,11 @@ def run_workload(
     ):
 
         def measure(settings: Settings, log: Path, is_retest: bool = False) -> Record:
+            checkpoints = Checkpoints(path, _judge, warn)
+            on_checkpoint = checkpoints.offer if keeps_saving and not is_retest else None
             with (no_display if launcher.foreground else display)(workload.label, settings) as on_progress:
-                measured = launcher.measure(Attempt(settings, log, signals, on_progress, is_retest))
+                measured = launcher.measure(Attempt(settings, log, signals, on_progress, is_retest, on_checkpoint))
+            checkpoints.finish()
             return _judge(measured)
 
         try:
@@ -56,7 +69,7 @@ def run_workload(
         from leakrepro.experiments.retest import retest, second_log, second_test
 
         test, may_rerun = second_test(record), workload.repeatable or options.rerun
-        if test and not may_rerun:
+        if test and not may_rerun and launcher.can_run_again:
             record.diagnosis.evidence.append(f"With --rerun, the command is run again to {test}.")
         save_document(record, path)
         if test and may_rerun:

@@ -8,48 +8,38 @@ import contextlib
 import json
 import os
 import sys
-import types
 from typing import Any
 
-from . import cpython
-from .channel import plain_text
+from . import cpython, ipython
 from .closing import ACTIONS
 from .failure import report_failure, report_uncaught
-from .frameworks import attach_frameworks, hook_steps
-from .session import Session
-from .steps.counter import TIME_SHARE, StepCounter
-from .versions import import_folders, loaded_versions
+from .observer import Observer
 
 
 def start(job_path: str) -> None:
     with open(job_path, encoding="utf-8") as file:
-        command = _Command(json.load(file))
-    # leakrepro.step() of every release looks for this name, and the program's release may not be the supervisor's.
-    marker: Any = types.ModuleType("_leakrepro_probe.watch.watcher")
-    marker.mark_step = command.counter.mark_step
-    sys.modules[marker.__name__] = marker
+        _Command(json.load(file))
 
 
 class _Command:
     def __init__(self, job: dict[str, Any]) -> None:
-        self._session = session = Session(job, TIME_SHARE, allowance=0, wait=False)
-        self.counter = StepCounter(session, job["steps"], self._introduce, self._stop_program)
+        self._observer = observer = Observer(job, self._introduce, self._stop_program)
+        self._session, self.counter = observer.session, observer.counter
         self._reset()
-        attach_frameworks(session.sampler.attach, session.sampler.warn)
-        hook_steps(self.counter.tick, session.sampler.warn)
-        report_uncaught(session.channel)
+        report_uncaught(self._session.channel)
+        observer.marker.finish = self._finish  # called after a notebook's last cell, before IPython clears its variables
         atexit.register(self._finish)  # the first to register runs last
         os.register_at_fork(after_in_child=self._after_fork)
-        session.start(self._poll)
+        self._session.start(self._poll, observer.requests.poll)
 
     def _reset(self) -> None:
         self._modules = 0  # how many were loaded at the last introduction
-        self._concluded = self._stopped = self._has_grown = False
+        self._concluded = self._stopped = self._has_grown = self._finished = False
 
     def _after_fork(self) -> None:
         with contextlib.suppress(Exception):
             self._reset()
-            self.counter.after_fork()
+            self._observer.after_fork()
 
     def _poll(self) -> float:
         seconds = self.counter.poll()
@@ -65,16 +55,18 @@ class _Command:
 
     def _introduce(self) -> None:
         """As each piece of work begins. At start-up, sys.argv and __main__ are not yet the script's."""
-        channel, script = self._session.channel, getattr(sys.modules.get("__main__"), "__file__", None)
-        channel.send("versions", versions=loaded_versions(), folders=[] if self._modules else import_folders())
+        self._observer.introduce(with_folders=not self._modules)
         self._get_ahead_of_exit_handlers()
-        if script:
-            arguments = [plain_text(argument, 1000) for argument in sys.argv[1:100]]
-            channel.send("script", path=plain_text(os.path.abspath(script), 2000), arguments=arguments)
 
     def _stop_program(self, in_its_thread: bool) -> None:
         """--steps is reached. It ends as after sys.exit(0), so that `finally` blocks and exit handlers run."""
         self._stopped = True
+        if self.counter.counts_requests:  # an exception would end only this request, so the supervisor stops it
+            self._conclude(ACTIONS[:1])
+            with contextlib.suppress(Exception):
+                self._observer.requests.report()
+                self._session.channel.send("stopping", needs_signal=True)
+            return
         with contextlib.suppress(Exception):
             self._session.channel.send("stopping")
         if not in_its_thread:
@@ -107,12 +99,18 @@ class _Command:
                 session.measure_releases(actions, still_to_run="anything")
 
     def _finish(self) -> None:
+        if self._finished:
+            return
+        self._finished = True
         session, error = self._session, cpython.uncaught_exception()
+        with contextlib.suppress(Exception):
+            self._observer.cells.finish()
         with contextlib.suppress(Exception):
             self._conclude_at_exit()
             self._introduce()
-            counts = self.counter.totals(ended_well=not self._stopped and error is None)
-            session.channel.send("totals", counts=counts, probe_seconds=session.spent)
+            self._observer.send_totals(ended_well=not self._stopped and error is None)
+            if ipython.running_shell() is not None:  # its last exception was caught, and its kernel is still at work
+                return
             if error is not None:
                 report_failure(session.channel, error)
             elif self._has_grown and not self._stopped:

@@ -14,7 +14,7 @@ import os
 import re
 import sys
 import warnings
-from types import CodeType, CoroutineType, FrameType
+from types import CodeType, CoroutineType, FrameType, SimpleNamespace
 from typing import Any, Callable, Iterator, Sequence
 
 _api: Any = ctypes.PyDLL(None)  # not ctypes.pythonapi, whose settings the program shares
@@ -27,32 +27,53 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
 _NEVER = 2**30 - 7
 _threshold = gc.get_threshold()[0]
+_turn = _thread.allocate_lock()  # where sessions are nested, one thread must not resume it while another works
 
 
-def _note_threshold(threshold: int) -> None:
+def note_threshold(threshold: int) -> None:
     global _threshold
     if threshold != _NEVER:  # which the program may have read during a pause, and put back later
         _threshold = threshold
 
 
 def pause_collector() -> None:
-    _note_threshold(gc.get_threshold()[0])
+    note_threshold(gc.get_threshold()[0])
     gc.set_threshold(_NEVER)
 
 
 def sleep_unpaused(lock: Any, seconds: float) -> None:
-    """Wait for the lock with the collector running. No bytecode runs meanwhile, which could start a collection."""
+    """Wait for the lock with the collector running. No bytecode runs meanwhile, which could start a collection.
+
+    Only between `take_turn` and `end_turn`.
+    """
     call = itertools.starmap
     resume = call(gc.set_threshold, [(_threshold,)] if gc.get_threshold()[0] == _NEVER else [])
-    wait = call(lock.acquire, [(True, seconds)])
+    wait = itertools.chain(call(_turn.release, [()]), call(lock.acquire, [(True, seconds)]), call(_turn.acquire, [()]))
     pause = itertools.chain(call(gc.get_threshold, [()]), call(gc.set_threshold, [(_NEVER,)]))
     results: list[Any] = list(itertools.chain(resume, wait, pause))
-    _note_threshold(results[-2][0])
+    note_threshold(results[-2][0])
 
 
 def resume_collector() -> None:
     if gc.get_threshold()[0] == _NEVER:
         gc.set_threshold(_threshold)
+
+
+def take_turn() -> None:
+    _turn.acquire()
+    pause_collector()
+
+
+def end_turn() -> None:
+    resume_collector()
+    _turn.release()
+
+
+def forget_turn() -> None:
+    """In a forked child, where the thread that had it is gone."""
+    global _turn
+    _turn = _thread.allocate_lock()
+    resume_collector()
 
 
 def reference_counts(things: list[Any]) -> list[int]:
@@ -116,6 +137,12 @@ def own_stack() -> list[FrameType]:
 def stack_of(thread: int) -> list[FrameType]:
     """Outermost first. Pause the collector first, and let go of the frames soon: they keep their variables alive."""
     return _stack_from(sys._current_frames().get(thread)) if can_read_other_threads() else []
+
+
+def main_thread() -> int:
+    """From any thread. Without `threading`, it is the oldest, which Python lists last."""
+    threading = sys.modules.get("threading")
+    return int(threading.main_thread().ident if threading else list(sys._current_frames())[-1])
 
 
 def other_threads() -> list[int]:
@@ -240,6 +267,13 @@ class _Calls:
         _pending[:] = [*_pending[running:], self]
         if _api.Py_AddPendingCall(_api.PyObject_IsTrue, ctypes.py_object(self)):
             _pending.remove(self)
+
+
+def keep_pending_calls() -> None:
+    """Before this module is unloaded: those that the main thread has yet to make must outlive it."""
+    for calls in _pending:
+        if not calls.begun:
+            _api.Py_IncRef(ctypes.py_object(calls))
 
 
 def call_in_main_thread(function: Callable[[], object]) -> None:
@@ -440,6 +474,14 @@ def quiet_compiler() -> Iterator[str]:
         yield "<leakrepro>"
     finally:
         _remove_filter(_EVERY_WARNING)
+
+
+def on_fork(before: Callable[[], None], in_child: Callable[[], None]) -> Callable[[], None]:
+    """Gives a way to take them back. Python has none, so it is left with calls that do nothing and keep nothing."""
+    calls = SimpleNamespace(before=before, in_child=in_child)
+    first, second = (functools.partial(operator.methodcaller(name), calls) for name in ("before", "in_child"))
+    os.register_at_fork(before=first, after_in_child=second)
+    return functools.partial(vars(calls).update, before=int, in_child=int)
 
 
 def hide_fork_warning() -> None:

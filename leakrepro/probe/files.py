@@ -7,11 +7,13 @@ import os
 from types import FrameType
 from typing import Any, Iterable, NamedTuple, Sequence, Tuple
 
+from . import linux
 from .channel import plain_text
 
 _PROBE = os.path.dirname(os.path.abspath(__file__)) + os.sep
 _PACKAGE = os.path.dirname(_PROBE[:-1]) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_LONGEST_LAUNCHER = 1024
 _GENERATED = ("__autograph_generated_file", "/torchinductor_")
 # Other libraries are built on these, so a line of theirs is the place to look only if no other library is involved.
 _FOUNDATIONS = tuple(
@@ -22,6 +24,12 @@ _FOUNDATIONS = tuple(
 Line = Tuple[str, int]
 
 scenarios: set[str] = set()  # count as the user's, wherever they are installed
+cells: dict[str, str] = {}  # the source of a notebook's cells, by the file name that each was compiled under
+
+
+def add_cell(path: str, source: str) -> None:
+    cells[path] = source
+    is_user_file.cache_clear()
 
 
 def is_probe_file(path: str) -> bool:
@@ -34,6 +42,17 @@ def is_generated(path: str) -> bool:
 
 def _is_installed(path: str) -> bool:
     return "/site-packages/" in path or "/dist-packages/" in path
+
+
+def _is_launcher(path: str) -> bool:
+    """The few lines that pip, uv or conda write to start a package's command, such as bin/uvicorn."""
+    if os.path.basename(os.path.dirname(path)) != "bin" or path.endswith(".py"):
+        return False
+    try:
+        text = linux.read_file(path)
+    except OSError:
+        return False
+    return len(text) < _LONGEST_LAUNCHER and b"sys.argv[0] = " in text and b"sys.exit(" in text
 
 
 @functools.lru_cache(maxsize=4096)
@@ -49,9 +68,9 @@ def is_foundation(path: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def is_user_file(path: str) -> bool:
-    if path in scenarios:
+    if path in scenarios or path in cells:
         return True
-    installed = _is_installed(path) or path.endswith("/leakrepro/__init__.py")
+    installed = _is_installed(path) or path.endswith("/leakrepro/__init__.py") or _is_launcher(path)
     return bool(path) and not (installed or path.startswith(("<", _PACKAGE, _STANDARD_LIBRARY)) or is_generated(path))
 
 

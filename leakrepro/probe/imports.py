@@ -5,15 +5,18 @@ from __future__ import annotations
 import sys
 from typing import Any, Callable
 
+from . import patches
+
 
 class _ImportWatcher:
     def __init__(self) -> None:
         self.waiting: dict[str, list[Callable[[Any], None]]] = {}
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in self.waiting:
+        finders = list(sys.meta_path)
+        if name not in self.waiting or self not in finders:
             return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+        for finder in finders[finders.index(self) + 1 :]:
             spec: Any = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
                 if hasattr(spec.loader, "exec_module") and hasattr(spec.loader, "__dict__"):
@@ -27,10 +30,25 @@ class _ImportWatcher:
         def exec_module(module: Any) -> None:
             execute(module)
             if module.__name__ == name:
+                if vars(loader).get("exec_module") is exec_module and execute == _usual_method(loader):
+                    del loader.exec_module
                 for callback in self.waiting.pop(name, []):
                     callback(sys.modules.get(name, module))
 
         loader.exec_module = exec_module
+
+
+    def forget(self, name: str, callback: Callable[[Any], None]) -> None:
+        others = [each for each in self.waiting.pop(name, []) if each is not callback]
+        if others:
+            self.waiting[name] = others
+        if not self.waiting:  # a new list, since an import in another thread may be going through the old one
+            sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+
+
+def _usual_method(loader: Any) -> Any:
+    method = getattr(type(loader), "exec_module", None)
+    return method.__get__(loader) if hasattr(method, "__get__") else None  # type: ignore[union-attr]
 
 
 _watcher = _ImportWatcher()
@@ -41,6 +59,14 @@ def when_imported(name: str, callback: Callable[[Any], None]) -> None:
     if sys.modules.get(name) is not None:
         callback(sys.modules[name])
         return
+    noted_in = patches.current()
+
+    def call_back(module: Any) -> None:
+        if not (noted_in and noted_in.is_undone):
+            with patches.recording(noted_in):
+                callback(module)
+
     if _watcher not in sys.meta_path:
         sys.meta_path.insert(0, _watcher)
-    _watcher.waiting.setdefault(name, []).append(callback)
+    _watcher.waiting.setdefault(name, []).append(call_back)
+    patches.on_leaving(lambda: _watcher.forget(name, call_back))

@@ -13,6 +13,7 @@ import fcntl
 import os
 import resource
 import signal
+import time
 from typing import Any, NamedTuple
 
 _libc: Any = ctypes.PyDLL(None, use_errno=True)
@@ -24,6 +25,7 @@ _CHUNK = 4096
 _Buffer = ctypes.c_char * _CHUNK
 _MOST_PAGES = 1 << 22  # of one buffer, that are asked about one by one
 _FIRST_DESCRIPTOR = 200  # so that the program's own files get the numbers that they get alone
+_PATIENCE = 200  # hundredths of a second, that a descriptor which does not block waits in all for a full pipe
 _MARK = 41  # a signal number, which is never sent; it tells the probe's descriptor from a later one of that number
 
 
@@ -79,7 +81,8 @@ class Descriptor:
 
     def __init__(self, path: str, flags: int) -> None:
         self._number = opened = os.open(path, flags | os.O_NONBLOCK)  # fails at once on a pipe that nobody reads
-        os.set_blocking(opened, True)
+        os.set_blocking(opened, not flags & os.O_NONBLOCK)
+        self._patience = _PATIENCE
         fcntl.fcntl(opened, fcntl.F_SETSIG, _MARK)
         moved = _libc.fcntl(opened, getattr(fcntl, "F_DUPFD_CLOEXEC", 1030), _FIRST_DESCRIPTOR)
         if moved >= 0:  # or else the limit on open files is lower
@@ -103,12 +106,24 @@ class Descriptor:
     def write(self, data: bytes) -> None:
         """To a pipe, and at most 4,096 bytes, which it takes whole."""
         while _libc.write(self._checked(), data, len(data)) < 0:
-            if ctypes.get_errno() != errno.EINTR:
+            if ctypes.get_errno() == errno.EAGAIN and self._patience > 0:
+                self._patience -= 1
+                time.sleep(0.01)
+            elif ctypes.get_errno() != errno.EINTR:
                 raise _failure()
 
     def close(self) -> None:
         if self._is_open():
             os.close(self._number)
+        self._number = -1  # a later descriptor of the probe's may get that number
+
+
+def has_reader(pipe: str) -> bool:
+    descriptor = _libc.open(os.fsencode(pipe), os.O_WRONLY | os.O_CLOEXEC | os.O_NONBLOCK)
+    if descriptor < 0:
+        return ctypes.get_errno() in (errno.EMFILE, errno.ENFILE)  # then there is no telling
+    _libc.close(descriptor)
+    return True
 
 
 def _count_entries(folder: bytes) -> int | None:

@@ -115,6 +115,10 @@ def save_document(record: object, path: Path) -> None:
         except OSError:
             advice = "Free some space and run again."
         raise CannotMeasureError(f"Cannot write {path}: {error.strerror}. {advice}") from error
+    note_latest(path)
+
+
+def note_latest(path: Path) -> None:
     with contextlib.suppress(OSError):  # only a convenience
         state_dir().mkdir(parents=True, exist_ok=True)
         write_atomically(state_dir() / "latest", os.fsencode(path.absolute()))

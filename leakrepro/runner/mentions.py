@@ -14,18 +14,19 @@ FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 class Source:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, cell: tuple[str, str] | None = None) -> None:
+        """A notebook's `cell` is in no file. It comes as it was typed, and as plain Python."""
         self.lines: list[str] = []
         self.tree = ast.Module([], [])
         self._writes: dict[tuple[str, bool], set[int]] = {}
         self._passes: dict[str, set[int]] = {}
         try:
-            if Path(path).is_file() and Path(path).stat().st_size < MIB:
-                with tokenize.open(path) as file, warnings.catch_warnings():
-                    warnings.simplefilter("ignore")
-                    self.lines = file.read().split("\n")
-                    self.tree = ast.parse("\n".join(self.lines))
-                    self._index(self.tree)
+            text, code = cell or [_read(path)] * 2
+            self.lines = text.split("\n") if text else []
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                self.tree = ast.parse(code)
+            self._index(self.tree)
         except (OSError, SyntaxError, ValueError, RecursionError):
             pass  # then only traces can name a line
 
@@ -64,6 +65,30 @@ class Source:
             if isinstance(node, ast.Call):
                 for argument in [*node.args, *(keyword.value for keyword in node.keywords)]:
                     self._passes.setdefault(_name_of(argument), set()).add(node.lineno)
+
+
+class Sources:
+    """Each is read once, and early, since a script is often edited while it trains."""
+
+    def __init__(self) -> None:
+        self._read: dict[str, Source] = {}
+        self.cells: list[str] = []  # by the file names that the kernel gave them
+
+    def __call__(self, path: str) -> Source:
+        if path not in self._read:
+            self._read[path] = Source(path)
+        return self._read[path]
+
+    def add_cell(self, path: str, text: str, code: str) -> None:
+        self._read[path] = Source(path, (text, code))
+        self.cells += [path] * (path not in self.cells)
+
+
+def _read(path: str) -> str:
+    if not Path(path).is_file() or Path(path).stat().st_size >= MIB:
+        return ""
+    with tokenize.open(path) as file:
+        return file.read()
 
 
 def _spans(node: ast.AST, line: int) -> bool:

@@ -1,7 +1,7 @@
 """Split a watched command into the parts that are judged apart: its phases, its scripts and its workers."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -27,6 +27,10 @@ class Part(NamedTuple):
     loads: str | None = None  # the container that it fills for later work to read
 
 
+# Called often while a run goes on, with a way to get its parts as they stand.
+OnCheckpoint = Callable[[Callable[[], list[Part]]], None]
+
+
 def split_run(run: EndedRun, command: CommandRun) -> list[Part]:
     """The main parts come first: one for each process that did the main work, such as each rank."""
     reporters = run.supervisor.collector.reporters
@@ -40,18 +44,25 @@ def split_run(run: EndedRun, command: CommandRun) -> list[Part]:
 
     best = min(standing(*work) for work in works)
     peers = [stream for reporter, stream in works if standing(reporter, stream) == best]
-    leader = max(peers, key=lambda stream: stream.duration)
-    mains = [stream for stream in peers if stream.duration >= leader.duration / 4]
+    leader = max(peers, key=_extent)
+    mains = [stream for stream in peers if _extent(stream) >= _extent(leader) / 4]
     parts = [_part(run, command, stream, "main") for stream in mains]
     for pid, reporter in reporters.items():
         own = reporter.main_stream()
-        if own not in mains and (samples := _beside(reporter, leader)):
+        if own is not None and own not in mains and own.name == "requests":
+            parts.append(_part(run, command, own, "worker"))
+        elif own not in mains and (samples := _beside(reporter, leader)):
             led = run.measurement(leader, worker=(pid, samples))
             parts.append(Part(led, _with_script(command, reporters[leader.pid]), "worker"))
         elif own is not None and (own in mains or not reporter.is_worker):
             parts += [] if own in mains else [_part(run, command, own, "script")]
             parts += _other_phases(run, command, own)
     return parts
+
+
+def _extent(stream: Stream) -> float:
+    """A server's time may have been idle."""
+    return stream.steps if stream.name == "requests" else stream.duration
 
 
 def _part(run: EndedRun, command: CommandRun, stream: Stream, role: Role, loads: str | None = None) -> Part:

@@ -3,10 +3,11 @@
 import contextlib
 import os
 import select
+import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import IO, Protocol
 
@@ -39,6 +40,9 @@ class Process(Protocol):
 
     def forward(self, number: int) -> bool:
         """Pass a signal on. False if the workload does not take signals, so the run should end."""
+
+    def ask_to_end(self) -> None:
+        """As a service manager would."""
 
     def stop(self, known: Iterable[psutil.Process]) -> Exit: ...
 
@@ -93,6 +97,9 @@ class GuardedProcess:
             self._tell(number)
         return self._foreground
 
+    def ask_to_end(self) -> None:
+        self._tell(signal.SIGTERM)
+
     def _tell(self, order: int) -> None:
         with contextlib.suppress(BrokenPipeError):
             os.write(self._control, bytes([order]))
@@ -114,21 +121,25 @@ class AttachedProcess:
 
     root_is_member = True
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, option: str = "--pid") -> None:
+        """`option` is what errors call the number."""
         try:
             self._process = psutil.Process(pid)
             self.argv = self._process.cmdline()
         except (psutil.NoSuchProcess, OverflowError) as error:
-            raise BadInputError(f"--pid: there is no process {pid}. Find the job's with `ps`.") from error
+            raise BadInputError(f"{option}: there is no process {pid}. Find the job's with `ps`.") from error
         except psutil.AccessDenied as error:
-            raise BadInputError(f"--pid: process {pid} is not yours to read. Run this as its owner.") from error
+            raise BadInputError(f"{option}: process {pid} is not yours to read. Run this as its owner.") from error
         if not self.argv:
-            raise BadInputError(f"--pid: process {pid} has ended, or is part of the kernel. Check the number.")
-        self.root_pid = pid
+            raise BadInputError(f"{option}: process {pid} has ended, or is part of the kernel. Check the number.")
+        self.root_pid, self.cwd = pid, ""
+        with contextlib.suppress(psutil.Error):
+            self.cwd = self._process.cwd()
+        self.has_left: Callable[[], bool] = bool  # whether a probe that was inside it has
 
     def running(self) -> bool:
         try:
-            return self._process.is_running() and self._process.status() != psutil.STATUS_ZOMBIE
+            return not self.has_left() and self._process.is_running() and self._process.status() != psutil.STATUS_ZOMBIE
         except psutil.Error:
             return False
 
@@ -137,6 +148,9 @@ class AttachedProcess:
 
     def forward(self, number: int) -> bool:
         return False
+
+    def ask_to_end(self) -> None:
+        """It is not leakrepro's to end."""
 
     def stop(self, known: Iterable[psutil.Process]) -> Exit:
         return Exit()

@@ -11,7 +11,7 @@ from leakrepro.catalog.metadata import Variant
 from leakrepro.errors import BadInputError, suggest
 from leakrepro.record.model import Measurement, Record, ScenarioRun, Settings
 from leakrepro.record.progress import OnProgress
-from leakrepro.runner.phases import Part
+from leakrepro.runner.phases import OnCheckpoint, Part
 from leakrepro.workload.options import Options
 
 # One measurement, or one for each phase, script and worker.
@@ -26,6 +26,7 @@ class Attempt(NamedTuple):
     signals: list[int]
     on_progress: OnProgress | None
     is_retest: bool = False
+    on_checkpoint: OnCheckpoint | None = None
 
 
 class Launcher(NamedTuple):
@@ -35,6 +36,7 @@ class Launcher(NamedTuple):
     measure: Callable[[Attempt], Measured]
     annotate: Callable[[Record], Record] = lambda record: record
     foreground: bool = False  # it has the terminal and its signals, so no progress is drawn
+    can_run_again: bool = True
 
 
 class Workload(ABC):

@@ -1,4 +1,4 @@
-"""A command that knows nothing of leakrepro."""
+"""A command that knows nothing of leakrepro, or a notebook in its place."""
 
 import copy
 import os
@@ -16,6 +16,7 @@ from leakrepro.record.model import Record
 from leakrepro.runner import machine
 from leakrepro.runner.command import Launch, measure_command
 from leakrepro.runner.environment import printable
+from leakrepro.runner.phases import Part
 from leakrepro.workload import placeholders
 from leakrepro.workload.base import Attempt, Launcher, Measured, Relocate, Workload, outside_settings
 from leakrepro.workload.options import Options
@@ -71,7 +72,7 @@ class Command(Workload):
     def input_files(self) -> list[Path]:
         names = {name for word in self.argv for name in (word, *re.split(r"[\s='\"]+", word))}
         named = [self.cwd / name for name in names if os.path.isfile(self.cwd / name)]
-        folders = [self.cwd, *(path.parent for path in named if path.suffix == ".py")]
+        folders = [self.cwd, *(path.parent for path in named if path.suffix in (".py", ".ipynb"))]
         return named + source_files(folders) + package_folders(self.argv[0])
 
     def base_python(self, options: Options) -> str | None:
@@ -87,15 +88,31 @@ class Command(Workload):
             python, built = environments.interpreter_for_command(self.argv, options, self.cwd)
         launch = Launch(self.argv, self.cwd, self.output, self.pin_device, python)
 
+        notebook = None
+        if names_a_notebook(self.argv):
+            from leakrepro.workload.kernel import NotebookRun
+
+            notebook = NotebookRun(launch)
+
         def measure(attempt: Attempt) -> Measured:
-            how = launch._replace(output="log") if attempt.is_retest else launch
-            return measure_command(how, attempt.settings, attempt.log, attempt.signals, attempt.on_progress)
+            return notebook.measure(attempt, _run) if notebook else _run(launch, attempt)
 
         def annotate(record: Record) -> Record:
             return environments.note_environment(record, built) if built else record
 
         settings = outside_settings(options, options.memory_limit or machine.default_memory_limit())
         return nullcontext(Launcher(settings, measure, annotate, foreground=self.output != "log"))
+
+
+def names_a_notebook(argv: Sequence[str]) -> bool:
+    return bool(argv) and argv[0].lower().endswith(".ipynb")
+
+
+def _run(launch: Launch, attempt: Attempt) -> list[Part]:
+    how = launch._replace(output="log") if attempt.is_retest else launch
+    return measure_command(
+        how, attempt.settings, attempt.log, attempt.signals, attempt.on_progress, attempt.on_checkpoint
+    )
 
 
 def split_command(text: str, flag: str) -> list[str]:

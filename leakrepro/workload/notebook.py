@@ -45,10 +45,6 @@ class _Document(msgspec.Struct):
     metadata: _Metadata = msgspec.field(default_factory=_Metadata)
 
 
-def names_a_notebook(argv: Sequence[str]) -> bool:
-    return bool(argv) and argv[0].lower().endswith(".ipynb")
-
-
 def import_extra(module: str) -> Any:
     try:
         return importlib.import_module(module)

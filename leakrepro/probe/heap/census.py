@@ -10,7 +10,7 @@ import sys
 import types
 from typing import Any, Callable, List, Sequence, Tuple
 
-from .. import files
+from .. import files, ipython
 from ..channel import plain_text
 from ..frameworks import torch
 from ..frameworks.base import Buffer
@@ -109,7 +109,8 @@ class Census:
         self._modules = modules
         for _, variables in self._modules:
             self.seen.claim(id(variables))
-        self.seen.claim(id(sys.modules))
+        for thing in (sys.modules, *ipython.machinery()):
+            self.seen.claim(id(thing))
 
     def fresh(self) -> Census:
         """One that has seen nothing yet."""
@@ -159,7 +160,7 @@ class Census:
                 self.extensions[plain_text(name, 100)] = plain_text(name_of(type(value)), 100)
 
     def _claim_variables(self, root: roots.Root, variables: dict[str, Any], only_defined: bool = False) -> Variables:
-        named = list(variables.items())
+        named = list(ipython.as_the_user_sees(variables).items())
         if only_defined:
             named = [(name, value) for name, value in named if _home_of(value) == root.name]
         first_names = {id(value): name for name, value in reversed(named)}

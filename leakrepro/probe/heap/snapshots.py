@@ -40,7 +40,8 @@ class Occasion(NamedTuple):
 
 class Snapshots:
     def __init__(self, sampler: Sampler, gauge: Gauge, schedule: Schedule, is_forked: bool) -> None:
-        self._sampler, self._gauge, self._schedule, self._is_forked = sampler, gauge, schedule, is_forked
+        self._sampler, self._gauge, self._schedule = sampler, gauge, schedule
+        self.shares_pages = is_forked  # with the process that it was forked from
         self.has_workers = False
         self.walking, self._searching, self._testing = Budget(*WALKING), Budget(0.05, 2.5), Budget(0.02, 0.3)
         self._stores = {"script": Store(), "libraries": Store()}
@@ -115,7 +116,7 @@ class Snapshots:
         """Going through the libraries takes seconds, so it waits for growth that nothing else explains."""
         is_last = occasion.is_last
         unexplained, limit = self._unexplained, self._schedule.limit
-        if self._is_forked or not unexplained.is_worth_searching(urgent):
+        if self.shares_pages or not unexplained.is_worth_searching(urgent):
             return False
         if limit is not None and limit - self._gauge.resident < ROOM_FOR_LIBRARIES:
             return False

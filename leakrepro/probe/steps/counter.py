@@ -16,7 +16,7 @@ from ..session import Session
 from .loops import Loop, LoopFinder
 
 # What marks a step, best first. While one of these is ticking, the ones after it and the timer stay quiet.
-HOOKS = ("marked", "keras", "optimizer", "batches")
+HOOKS = ("marked", "requests", "keras", "optimizer", "batches")
 QUIET_TICKS = 10
 # The share of the time for the cheap layers and sending, and again for each expensive one.
 TIME_SHARE = 0.001
@@ -62,6 +62,16 @@ class StepCounter:
     def after_fork(self) -> None:
         """The loops that a worker was forked in are its parent's."""
         self._reset(cpython.own_stack())
+
+    def ignore_loops_in(self, frames: list[FrameType]) -> None:
+        self._finder = LoopFinder(frames)
+
+    def count_from_now(self, frames: list[FrameType]) -> None:
+        self._finder = LoopFinder([], joined=cpython.with_awaiting(frames))
+
+    @property
+    def counts_requests(self) -> bool:
+        return next(iter(self._hooks), None) == "requests"
 
     @property
     def has_stepped(self) -> bool:
@@ -124,9 +134,13 @@ class StepCounter:
         if self._session.lock.locked():
             return
         with self._session.lock:
-            pace = (now - hook.read_time) / (hook.steps - hook.read_step) if hook.read_step else None
-            self._read({source: hook.steps}, hook.steps, pace, _user_lines(cpython.own_stack()), everything)
-            hook.read_step, hook.read_time = hook.steps, now
+            steps = hook.steps
+            if steps == hook.read_step:  # another thread has just read it
+                return
+            is_timed = hook.read_step and source != "requests"  # a server waits between its steps
+            pace = (now - hook.read_time) / (steps - hook.read_step) if is_timed else None
+            self._read({source: steps}, steps, pace, _user_lines(cpython.own_stack()), everything)
+            hook.read_step, hook.read_time = steps, now
 
     def _add_hook(self, source: str) -> _Hook:
         hook = self._hooks[source] = _Hook()
@@ -196,7 +210,8 @@ class StepCounter:
             return cpython.can_read_other_threads()
         # In Python 3.11, parsing a file here would make the program's own parsing fail.
         is_parsing = any(frame.f_code.co_filename == ast.__file__ for frame in frames)
-        return is_parsing or (frames[0].f_code.co_name not in _BOTTOM_FRAMES and not self._session.is_forked)
+        may_be_exiting = not (self._session.is_forked or self._session.is_visiting)
+        return is_parsing or (frames[0].f_code.co_name not in _BOTTOM_FRAMES and may_be_exiting)
 
     def _warn_of_blind_spots(self) -> None:
         if not (cpython.can_read_other_threads() and cpython.CAN_READ_VARIABLES):

@@ -11,10 +11,10 @@ import itertools
 import sys
 import time
 from types import FrameType
-from typing import Iterator, NamedTuple
+from typing import Iterator, NamedTuple, Sequence
 
 from .. import cpython, linux
-from ..files import is_foundation, is_library_file, is_user_file
+from ..files import cells, is_foundation, is_library_file, is_user_file
 from ..objects import attributes_of
 
 MAX_DEPTH = 3
@@ -41,7 +41,7 @@ class Loop:
         self.path, self.site, self.depth, self.in_library = path, site, depth, in_library
         self.name = f"loop:{path}:{site.first_line}"
         self.passes = 0
-        self.runs_model = False
+        self.runs_model = self.was_running = False
         self.module: str | None = None  # its name, if the loop is not in a function
         self._value: int | None = None
         self._highest = 0
@@ -69,7 +69,7 @@ class Loop:
     def _advance(self, value: int, start: int | None) -> None:
         self._readings += 1
         if self._value is None:
-            self.passes = 0 if start is None else max(0, value - start)
+            self.passes = 0 if start is None or self.was_running else max(0, value - start)
         elif value >= self._value:
             self.passes += value - self._value
             self._longest_leap = max(self._longest_leap, value - self._value)
@@ -91,14 +91,11 @@ class Loop:
 
 
 class LoopFinder:
-    def __init__(self, inherited: list[FrameType]) -> None:
-        """Loops that those frames are in are not followed."""
+    def __init__(self, inherited: Sequence[FrameType], joined: Sequence[FrameType] = ()) -> None:
+        """Loops that the first frames are in are not followed. Those of the second count from where they are now."""
         self.loops: dict[tuple[str, int], Loop] = {}
         self._called_at: dict[tuple[int, int], float] = {}  # when each running call of a library's was first seen
-        self._inherited = [(frame.f_code.co_filename, frame.f_lineno or 0) for frame in inherited]
-
-    def _is_inherited(self, path: str, site: LoopSite) -> bool:
-        return any(file == path and site.first_line <= line <= site.last_line for file, line in self._inherited)
+        self._inherited, self._joined = _lines_of(inherited), _lines_of(joined)
 
     def running(self, frames: list[FrameType]) -> list[Loop]:
         """The user's loops that the stack is in, outermost first, each brought up to date."""
@@ -118,16 +115,25 @@ class LoopFinder:
         found: list[Loop] = []
         for frame, site in sites:
             key = path, _ = frame.f_code.co_filename, site.first_line
-            if self._is_inherited(path, site):
+            if _is_around(path, site, self._inherited):
                 continue
             if key not in self.loops:
                 self.loops[key] = Loop(path, site, len(found), in_library)
+                self.loops[key].was_running = _is_around(path, site, self._joined)
             if self.loops[key] not in found:  # recursion
                 self.loops[key].observe(frame)
                 found.append(self.loops[key])
             if len(found) == MAX_DEPTH:
                 break
         return found
+
+
+def _lines_of(frames: Sequence[FrameType]) -> list[tuple[str, int]]:
+    return [(frame.f_code.co_filename, frame.f_lineno or 0) for frame in frames]
+
+
+def _is_around(path: str, site: LoopSite, lines: list[tuple[str, int]]) -> bool:
+    return any(file == path and site.first_line <= line <= site.last_line for file, line in lines)
 
 
 def _is_script(frame: FrameType) -> bool:
@@ -148,7 +154,7 @@ def _sites_around(frame: FrameType) -> list[LoopSite]:
 def _sites(path: str) -> list[LoopSite]:
     try:
         with cpython.quiet_compiler() as name:
-            tree = ast.parse(linux.read_file(path), name)
+            tree = ast.parse(cells.get(path) or linux.read_file(path), name)
     except (OSError, SyntaxError, ValueError, RecursionError):
         return []
     sites = list(_find_sites(tree, "<module>"))

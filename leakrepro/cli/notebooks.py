@@ -1,0 +1,40 @@
+"""A notebook stands for a command, so it needs no `--` before it, and options may follow it."""
+
+import shlex
+from typing import Any
+
+from typer.core import TyperCommand
+
+from leakrepro.errors import BadInputError
+
+
+def with_notebooks_last(command: TyperCommand, context: Any, words: list[str]) -> list[str]:
+    notebooks, rest = _split(command, context, words)
+    if len(notebooks) > 1:
+        raise BadInputError(f"Give one notebook, not {len(notebooks)}. `compare` takes two.")
+    return [*rest, "--", *notebooks] if notebooks else words
+
+
+def with_notebooks_as_sides(command: TyperCommand, context: Any, words: list[str]) -> list[str]:
+    notebooks, rest = _split(command, context, words)
+    if len(notebooks) > 2:
+        raise BadInputError(f"Give two notebooks, not {len(notebooks)}. For more, watch each and compare the records.")
+    if len(notebooks) == 2:
+        return [*rest, "--before", shlex.quote(notebooks[0]), "--after", shlex.quote(notebooks[1])]
+    return with_notebooks_last(command, context, words)
+
+
+def _split(command: TyperCommand, context: Any, words: list[str]) -> tuple[list[str], list[str]]:
+    """The notebooks, and the options. There are no notebooks if anything else is an argument, such as `papermill`."""
+    options = (param for param in command.get_params(context) if not getattr(param, "is_flag", False))
+    values = {flag: param.nargs for param in options for flag in param.opts if flag.startswith("-")}
+    notebooks, rest, owed = [], [], 0
+    for word in words:
+        if owed or (word.startswith("-") and word != "--"):
+            owed = owed - 1 if owed else values.get(word, 0)
+            rest.append(word)
+        elif word.lower().endswith(".ipynb"):
+            notebooks.append(word)
+        else:
+            return [], words
+    return notebooks, rest

@@ -1,0 +1,160 @@
+"""Measure a block of the running program, or open a saved record. `leakrepro` itself has these names."""
+
+import importlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import types
+import warnings
+from pathlib import Path
+from typing import IO, Any
+
+from leakrepro.errors import CannotMeasureError, LeakreproError
+from leakrepro.record.model import Diagnosis, Record, Verdict
+from leakrepro.record.storage import choose_destination, fresh_name, load_record, save_document
+from leakrepro.runner.helpers import module_command
+
+_PACKAGE = "_leakrepro_probe"
+_START_SECONDS = 60
+
+
+class Run:
+    """A measurement. In a notebook it is shown with its curve, and `print` gives what the command line does."""
+
+    def __init__(self, record: Record | None = None) -> None:
+        self._record = record
+        self._problem = "There is no result until the `with` block has ended."
+
+    @property
+    def record(self) -> Record:
+        """All that was measured, as the command line saves it."""
+        if self._record is None:
+            raise CannotMeasureError(self._problem)
+        return self._record
+
+    @property
+    def verdict(self) -> Verdict:
+        """Its `label` is leak, plateau, stable, oversized or inconclusive, and `reason` says why."""
+        return self.record.verdict
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        """The `cause`, `holder`, `file`, `cell`, `line` and `fix`, each None if it is not known."""
+        return self.record.diagnosis
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """For `leakrepro show`, `compare` and `report`. Only an earlier record is replaced. Gives the file's path."""
+        record, destination = self.record, choose_destination(os.fspath(path), fresh_name("measure"))
+        save_document(record, destination)
+        return destination
+
+    def __repr__(self) -> str:
+        return f"<Run {self.verdict.label}: {self.verdict.reason}>" if self._record else "<Run with no result>"
+
+    def __str__(self) -> str:
+        from leakrepro.views.inline import as_text
+
+        return as_text(self._record) if self._record else self._problem
+
+    def _repr_html_(self) -> str | None:
+        from leakrepro.views.inline import as_html
+
+        return as_html(self._record) if self._record else None
+
+
+class Measuring:
+    """What `measure()` gives: a context manager for one use at a time."""
+
+    def __init__(self, explain: bool) -> None:
+        self._explain = explain
+
+    def __enter__(self) -> Run:
+        if sys.platform != "linux":
+            raise CannotMeasureError("leakrepro measures on Linux only. Run it in a Linux container, or in WSL 2.")
+        self._run, self._pid = Run(), os.getpid()
+        self._errors: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
+        self._supervisor = subprocess.Popen(
+            [*module_command("leakrepro.experiments.live"), str(self._pid), str(self._explain)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            env={name: value for name, value in os.environ.items() if name != "LEAKREPRO_WATCH"},
+            start_new_session=True,  # Ctrl-C is for the program
+        )
+        try:
+            self._visit = self._start_probe()
+        except BaseException:
+            self._supervisor.terminate()
+            self._close()
+            raise
+        return self._run
+
+    def _start_probe(self) -> Any:
+        visit = _probe_module("visit")
+        job, lease = self._read_path(), self._read_path()
+        deadline = time.monotonic() + _START_SECONDS
+        while not visit.linux.has_reader(lease):
+            if self._supervisor.poll() is not None or time.monotonic() > deadline:
+                raise self._failure()
+            time.sleep(0.002)
+        return visit.begin_here(job)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """Nothing that goes wrong here may take the place of the program's own exception, or end the program."""
+        visit, self._visit = self._visit, None
+        if os.getpid() != self._pid:
+            return
+        try:
+            visit.leave(error)
+            self._run._record = load_record(Path(self._read_path()))
+        except LeakreproError as problem:
+            self._run._problem = f"{problem} {problem.detail}".strip()
+            if error is None:
+                warnings.warn(self._run._problem, RuntimeWarning, stacklevel=2)
+        finally:
+            self._close()
+
+    def _read_path(self) -> str:
+        line = self._supervisor.stdout.readline() if self._supervisor.stdout else b""
+        if not line:
+            raise self._failure()
+        return os.fsdecode(line.removesuffix(b"\n"))
+
+    def _failure(self) -> CannotMeasureError:
+        self._errors.seek(0)
+        said = self._errors.read().decode(errors="replace").strip()[-2000:]
+        return CannotMeasureError(f"leakrepro's measuring process ended without a result. {said}".strip())
+
+    def _close(self) -> None:
+        with self._errors, self._supervisor:  # which closes its pipe, and waits for it
+            pass
+
+
+def measure(*, explain: bool = True) -> Measuring:
+    """Measure the `with` block. Its result is there once the block has ended, even by an exception.
+
+        with leakrepro.measure() as run:
+            train()
+        print(run.verdict.label, run.diagnosis.holder)
+
+    Without `explain` it takes no snapshots, so it costs less and names no holder.
+    """
+    return Measuring(explain)
+
+
+def load(path: str | os.PathLike[str]) -> Run:
+    """Open the record of one run, saved by `Run.save` or by the command line."""
+    return Run(load_record(Path(path).expanduser()))
+
+
+def _probe_module(name: str) -> Any:
+    """Under the name that `watch` gives it, so that two sessions in one process know of each other."""
+    if _PACKAGE not in sys.modules:
+        package = sys.modules[_PACKAGE] = types.ModuleType(_PACKAGE)
+        package.__path__ = [str(Path(__file__).parent / "probe")]
+    try:
+        return importlib.import_module(f"{_PACKAGE}.{name}")
+    except ModuleNotFoundError as error:
+        raise CannotMeasureError("An older leakrepro is watching this process. Use one release for both.") from error

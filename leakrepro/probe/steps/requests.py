@@ -1,0 +1,121 @@
+"""Count a server's requests as its steps, and weigh what some of them leave behind."""
+
+from __future__ import annotations
+
+import _thread
+import itertools
+import os
+import time
+from types import FrameType
+
+from .. import cpython, files
+from ..sampler import BYTES_PER_OBJECT, Pacer
+from ..session import Session
+from .counter import IDLE_TIMER_SECONDS, TIME_SHARE, StepCounter
+from .routes import Route, Routes
+from .servers import Listener, ServerHooks, runs_a_server
+
+WARM_UP_REQUESTS = 3  # of each route, which are not weighed
+FREE_WEIGHING_SECONDS = 0.1
+_THREADING = os.path.join(os.path.dirname(os.__file__), "threading.py")
+
+
+class Requests(Listener):
+    """Only where serving is the program's work: a training job may serve its metrics on the side."""
+
+    def __init__(self, session: Session, counter: StepCounter) -> None:
+        self._session, self._counter = session, counter
+        self._is_expected = False
+        self.after_fork()
+        ServerHooks(self, session.sampler.warn)
+
+    def after_fork(self) -> None:
+        self._routes: Routes | None = None  # until it is known to be a server
+        self._running: set[object] = set()
+        self._served, self._reported = 0, -1
+        self._pacer = Pacer(TIME_SHARE, FREE_WEIGHING_SECONDS)
+        self._level: int | None = None  # as the request that is being weighed began
+        self._weighed: Route | None = None  # its route, once it has ended
+
+    def expect(self) -> None:
+        self._is_expected = True
+
+    def begin(self, token: object) -> None:
+        try:
+            if not self._session.is_active or not (self._routes or self._is_serving_now()):
+                return
+            if self._running:
+                self._level = None  # beside another request, there is no telling whose the memory is
+            else:
+                self._weigh()
+            self._running.add(token)
+        except Exception as error:
+            self._session.fail(error)
+
+    def end(self, token: object, method: object, path: object, pattern: object, handler: object) -> None:
+        if token not in self._running or self._routes is None:
+            return
+        try:
+            self._running.discard(token)
+            route = self._weighed = self._routes.find(method, path, pattern, handler)
+            route.requests += 1
+            self._served += 1
+        except Exception as error:
+            self._session.fail(error)
+        self._counter.tick("requests")
+
+    def _weigh(self) -> None:
+        """From the start of one request to the start of the next, when its response and temporaries have gone."""
+        now, before, route = time.perf_counter(), self._level, self._weighed
+        is_due = self._pacer.due(now, 0)
+        if (before is None and not is_due) or self._session.sampler.malloc.problem:
+            return
+        began = time.thread_time()
+        level = self._session.sampler.malloc.read()["live"] + BYTES_PER_OBJECT * cpython.count_objects()
+        if before is not None and route is not None and route.requests > WARM_UP_REQUESTS:
+            route.add_weight(level - before)
+        self._level, self._weighed = level if is_due else None, None
+        self._pacer.charge(now, 0, 2 * (time.thread_time() - began))
+
+    def _is_serving_now(self) -> bool:
+        """In one of the program's threads, with a request at hand."""
+        if _thread.get_ident() == self._session.main_thread:
+            is_serving = not self._counter.has_stepped or runs_a_server(cpython.with_awaiting(cpython.own_stack()))
+        else:
+            cpython.take_turn()
+            try:
+                is_serving = self._main_thread_serves()
+            finally:
+                cpython.end_turn()
+        if is_serving:
+            self._start_serving()
+        return is_serving
+
+    def _main_thread_serves(self) -> bool:
+        frames = cpython.with_awaiting(cpython.stack_of(self._session.main_thread))
+        return runs_a_server(frames) or (_only_waits(frames) and not self._counter.has_stepped)
+
+    def _start_serving(self) -> None:
+        self._routes = self._routes or Routes()
+        self._session.note_serving()
+
+    def poll(self) -> float:
+        """In the probe's thread."""
+        if self._is_expected and not self._routes:
+            frames = cpython.with_awaiting(cpython.stack_of(self._session.main_thread))
+            if runs_a_server(frames) and not files.is_importing(frames):
+                self._start_serving()
+        self.report()
+        return IDLE_TIMER_SECONDS
+
+    def report(self) -> None:
+        if self._routes and self._served != self._reported:
+            self._reported = self._served
+            routes = [route.as_fields() for route in list(self._routes.known.values())]
+            self._session.channel.send("served", routes=routes)
+
+
+def _only_waits(frames: list[FrameType]) -> bool:
+    """For a thread or an event, straight from the user's code or after the script's end."""
+    paths = (frame.f_code.co_filename for frame in reversed(frames))
+    return set(itertools.takewhile(lambda path: not files.is_user_file(path), paths)) == {_THREADING}

@@ -1,0 +1,156 @@
+"""Get the probe into a job that is already running, or say why that cannot be done."""
+
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from leakrepro.errors import BadInputError, CannotMeasureError
+from leakrepro.runner.environment import OLDEST_PYTHON, printable
+from leakrepro.runner.helpers import module_command
+from leakrepro.runner.injector import NO_ANSWER
+
+PROBE = Path(__file__).parent.parent / "probe"
+ANSWER_SECONDS = 20
+_PYTHON_FILE = re.compile(r"/(?:lib)?python(\d)\.(\d+)[a-z]*(?:\.so[\d.]*)?(?: \(deleted\))?$", re.MULTILINE)
+_REMOTE_EXEC = "import sys; sys.remote_exec(int(sys.argv[1]), sys.argv[2])"
+_YAMA = {
+    "1": "Linux's Yama module lets a user attach only to a debugger's own children (ptrace_scope is 1). Run leakrepro "
+    "with sudo, or allow it with `sudo sysctl kernel.yama.ptrace_scope=0`.",
+    "2": "Linux's Yama module lets only root attach (ptrace_scope is 2). Run leakrepro with sudo.",
+    "3": "Linux's Yama module forbids all attaching until the next boot (ptrace_scope is 3).",
+}
+_NEEDS_CAPABILITY = (
+    "the system does not let this process trace it. That needs the capability CAP_SYS_PTRACE: run leakrepro with "
+    "sudo, or start the container with --cap-add SYS_PTRACE."
+)
+
+
+class Injection:
+    """Making one checks all that can be checked without touching the job."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid, self._process = pid, psutil.Process(pid)
+        self.owner = self._process.uids().effective
+        self._check_permission()
+        self._check_state()
+        version = self._python_version()
+        is_plain_python = Path(self._process.exe()).name.startswith("python")
+        # sys.remote_exec has to be called from the job's own release, and another user's program is not ours to run.
+        is_remote = version >= (3, 14) and is_plain_python and self.owner == os.geteuid()
+        self._debugger = None if is_remote else self._find_debugger(version)
+
+    def _refusal(self, reason: str, detail: str = "") -> CannotMeasureError:
+        outside = f"`leakrepro watch --pid {self._pid}` needs none of that, and gives a verdict from outside."
+        return CannotMeasureError(f"Cannot attach to process {self._pid}: {reason} {outside}", detail)
+
+    def _check_permission(self) -> None:
+        if os.geteuid() not in (0, self.owner):
+            raise self._refusal(f"it belongs to {self._process.username()}. Run leakrepro as that user, or with sudo.")
+        try:
+            os.close(os.open(f"/proc/{self._pid}/mem", os.O_RDONLY))  # the kernel checks this as it checks ptrace
+        except PermissionError as error:
+            raise self._refusal(why_forbidden()) from error
+
+    def _check_state(self) -> None:
+        if self._process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP):
+            raise self._refusal("it is stopped. Let it go on, and try again.")
+        if tracer := re.search(rb"TracerPid:\s*([1-9]\d*)", Path(f"/proc/{self._pid}/status").read_bytes()):
+            raise self._refusal(f"process {int(tracer[1])} is tracing it already. Try again once that has let go.")
+        for kind in ("mnt", "net"):
+            if os.readlink(f"/proc/{self._pid}/ns/{kind}") != os.readlink(f"/proc/self/ns/{kind}"):
+                raise self._refusal("it is in another container, or has private mounts. Run leakrepro in there.")
+
+    def _python_version(self) -> tuple[int, int]:
+        version = python_version_of(self._pid)
+        if version is None:
+            inside = [child.pid for child in self._process.children(recursive=True) if python_version_of(child.pid)]
+            advice = f"Under it, these are: {', '.join(map(str, inside[:8]))}." if inside else "Check the number."
+            raise BadInputError(f"Process {self._pid} ({printable(self._process.name())}) is not Python. {advice}")
+        if version < OLDEST_PYTHON:
+            raise self._refusal(f"it runs Python {version[0]}.{version[1]}, and the probe needs 3.7 or newer.")
+        return version
+
+    def _find_debugger(self, version: tuple[int, int]) -> str:
+        debugger = next(filter(shutil.which, ("gdb", "lldb")), None)
+        missing = [] if debugger else ["gdb (`apt install gdb`)"]
+        missing += [] if importlib.util.find_spec("memray") else ["memray (`pip install 'leakrepro[memray]'`)"]
+        if missing or debugger is None:
+            needs = " and ".join(missing)
+            raise self._refusal(f"for Python {version[0]}.{version[1]}, leakrepro needs {needs}. The job does not.")
+        return debugger
+
+    def run(self, job: Path, lease: Path, signals: list[int]) -> None:
+        """Returns once the job has begun the script, which shows by its removing the file."""
+        descriptor, script = tempfile.mkstemp(prefix="leakrepro-", suffix=".py")
+        with open(descriptor, "w", encoding="utf-8") as file:
+            call = f"enter({str(PROBE)!a}, {str(job)!a}, {str(lease)!a}, {script!a})"
+            file.write(f"{(PROBE / 'enter.py').read_text(encoding='utf-8')}\n{call}\n")
+        os.chown(script, self.owner, -1)
+        try:
+            self._through_debugger(self._debugger, script) if self._debugger else self._through_python(script)
+        except CannotMeasureError:
+            Path(script).unlink(missing_ok=True)
+            raise
+        deadline = time.monotonic() + ANSWER_SECONDS
+        while os.path.exists(script):
+            if not self._process.is_running():
+                Path(script).unlink(missing_ok=True)
+                raise CannotMeasureError(f"Process {self._pid} ended before it could be measured.")
+            if signals:
+                raise KeyboardInterrupt
+            # The script stays, since Python would print an error in the job if it woke and found none.
+            if time.monotonic() > deadline:
+                raise self._refusal(
+                    f"its main thread ran no Python code for {ANSWER_SECONDS} s. Try again while that is at work."
+                )
+            time.sleep(0.01)
+
+    def _through_python(self, script: str) -> None:
+        command = [self._process.exe(), "-I", "-S", "-c", _REMOTE_EXEC, str(self._pid), script]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            said = done.stderr.strip().rpartition("\n")[2]
+            if "not enabled" in said:
+                raise self._refusal("it was started with remote debugging off (PYTHON_DISABLE_REMOTE_DEBUG).")
+            raise self._refusal(why_forbidden() if "Permission" in said else "sys.remote_exec failed.", said)
+
+    def _through_debugger(self, debugger: str, script: str) -> None:
+        command = [*module_command("leakrepro.runner.injector"), debugger, str(self._pid), script]
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env=os.environ | {"DEBUGINFOD_URLS": ""},  # or gdb may download symbols while the job waits
+            start_new_session=True,  # out of the reach of Ctrl-C
+        )
+        said = (done.stdout.strip() or done.stderr.strip()[-2000:] * bool(done.returncode)).strip()
+        if said == NO_ANSWER:
+            raise self._refusal("none of its threads did any work. Try again while it is busy.")
+        if "permission" in said:
+            raise self._refusal(why_forbidden())
+        if said:
+            raise self._refusal(f"memray's injector failed with {debugger}.", said)
+
+
+def why_forbidden(scope_file: Path = Path("/proc/sys/kernel/yama/ptrace_scope")) -> str:
+    scope = scope_file.read_text().strip() if scope_file.exists() else "0"
+    return _YAMA[scope] if scope in _YAMA and (os.geteuid() or scope == "3") else _NEEDS_CAPABILITY
+
+
+def python_version_of(pid: int) -> tuple[int, int] | None:
+    """From the name of its program or of its libpython."""
+    try:
+        found = _PYTHON_FILE.search(Path(f"/proc/{pid}/maps").read_text(errors="replace"))
+    except OSError:
+        return None
+    return (int(found[1]), int(found[2])) if found else None

@@ -1,0 +1,56 @@
+"""A process that is already running, with a probe inside it for a while."""
+
+import os
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+from leakrepro.runner.process import AttachedProcess
+from leakrepro.runner.visit import Entrance, measure_visit
+from leakrepro.workload.base import Attempt, Launcher, Measured, Workload, outside_settings
+from leakrepro.workload.options import Options
+
+
+class AttachedJob(Workload):
+    """For `attach`. The job knows nothing of it."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid, self.name = pid, f"attach-{pid}"
+        self.label = f"process {pid} (Ctrl-C ends the measuring, not the job)"
+
+    def prepare(self, options: Options) -> AbstractContextManager[Launcher]:
+        from leakrepro.runner.injection import Injection
+
+        process = AttachedProcess(self.pid, option="attach")
+        injection = Injection(self.pid)
+
+        def measure(attempt: Attempt) -> Measured:
+            entrance = Entrance(lambda job, lease: injection.run(job, lease, attempt.signals), injection.owner, False)
+            return _visit(process, entrance, attempt)
+
+        return nullcontext(Launcher(outside_settings(options, None), measure, can_run_again=False))
+
+
+class LiveBlock(Workload):
+    """For `measure()`, in the process that it starts. It prints the paths that the program's probe needs."""
+
+    name, label = "measure", "leakrepro.measure()"
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+
+    def prepare(self, options: Options) -> AbstractContextManager[Launcher]:
+        process = AttachedProcess(self.pid)
+
+        def invite(job: Path, lease: Path) -> None:
+            print(job, lease, sep="\n", flush=True)
+
+        def measure(attempt: Attempt) -> Measured:
+            return _visit(process, Entrance(invite, os.geteuid(), is_invited=True), attempt)
+
+        return nullcontext(Launcher(outside_settings(options, None), measure, can_run_again=False))
+
+
+def _visit(process: AttachedProcess, entrance: Entrance, attempt: Attempt) -> Measured:
+    return measure_visit(
+        process, entrance, attempt.settings, attempt.signals, attempt.on_progress, attempt.on_checkpoint
+    )

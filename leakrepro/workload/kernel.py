@@ -1,0 +1,108 @@
+"""Run a notebook's cells in a kernel, as a command whose record speaks of the notebook."""
+
+import hashlib
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from leakrepro.errors import BadInputError, CannotMeasureError
+from leakrepro.record.model import CommandRun, Measurement
+from leakrepro.runner.command import Launch
+from leakrepro.runner.endings import ending_of_exception
+from leakrepro.runner.environment import install_command, printable
+from leakrepro.runner.events import Failed
+from leakrepro.runner.kernel import KERNEL_OPTIONS, KernelDriver, drive_kernel
+from leakrepro.runner.phases import Part
+from leakrepro.workload.base import Attempt
+from leakrepro.workload.notebook import import_extra, read_notebook, script_of_cells
+
+_DEFAULT_KERNEL = ("-m", "ipykernel_launcher", "-f", "{connection_file}")
+
+
+class NotebookRun:
+    def __init__(self, launch: Launch) -> None:
+        """`launch` has the notebook's path for its command."""
+        name, *rest = launch.argv
+        if rest:
+            raise BadInputError(f"A notebook takes no arguments, but {rest[0]} follows {name}. Put options before it.")
+        path = launch.cwd / os.path.expanduser(name)
+        notebook = read_notebook(path)
+        source, self._cells = printable(script_of_cells(notebook.cells)), notebook.cells
+        self._command = CommandRun(
+            argv=[printable(name)],
+            cwd=printable(str(launch.cwd)),
+            script=printable(os.path.normpath(path)),
+            source=source,
+            source_sha256=hashlib.sha256(source.encode()).hexdigest(),
+        )
+        argv, self._variables = ([launch.python, *_DEFAULT_KERNEL], {}) if launch.python else _find(notebook.kernel, name)
+        self._launch = launch._replace(argv=argv, cwd=path.parent)  # where Jupyter starts it
+
+    def measure(self, attempt: Attempt, run: Callable[[Launch, Attempt], list[Part]]) -> list[Part]:
+        with drive_kernel(self._cells) as driver:
+            argv = [word.replace("{connection_file}", str(driver.connection_file)) for word in self._launch.argv]
+            launch = self._launch._replace(argv=[*argv, *KERNEL_OPTIONS], variables=self._variables)
+            if save := attempt.on_checkpoint:
+                attempt = attempt._replace(on_checkpoint=lambda parts: save(lambda: self._named(parts(), driver)))
+            parts = run(launch, attempt)
+        if not driver.has_started and parts[0].measurement.outcome == "crashed":
+            install = install_command(argv[0], ["ipykernel"])
+            raise CannotMeasureError(
+                f"The kernel of {self._command.label} ended before its first cell. If it lacks ipykernel, run "
+                f"`{install}`, or choose another interpreter with --python.",
+                parts[0].measurement.last_log_lines,
+            )
+        if driver.failure and launch.output != "log":  # the kernel sends it to its client, and prints nothing
+            print(printable(driver.failure.traceback), file=sys.stderr)
+        return self._named(parts, driver)
+
+    def _named(self, parts: list[Part], driver: KernelDriver) -> list[Part]:
+        return [
+            part._replace(command=self._command, measurement=_with_ending(_numbered(part.measurement, driver), driver))
+            for part in parts
+        ]
+
+
+def _find(kernel: str, notebook: str) -> tuple[list[str], dict[str, str]]:
+    """The command that starts it, and its variables."""
+    specs = import_extra("jupyter_client.kernelspec")
+    manager = specs.KernelSpecManager()
+    try:
+        spec = manager.get_kernel_spec(kernel)
+    except specs.NoSuchKernel as error:
+        installed = ", ".join(sorted(manager.find_kernel_specs())) or "none"
+        raise CannotMeasureError(
+            f"{notebook} asks for the kernel {kernel!r}, which is not installed (installed: {installed}). "
+            "Give --python the path of an interpreter that has ipykernel, or install that kernel."
+        ) from error
+    if not any("ipykernel" in word for word in spec.argv):
+        raise CannotMeasureError(f"The kernel {kernel!r} is not IPython's. Choose an interpreter with --python.")
+    program, *arguments = spec.argv
+    is_own = program in ("python", "python3")  # Jupyter takes that for its own interpreter
+    variables = {name: os.path.expandvars(value) for name, value in spec.env.items()}
+    return [sys.executable if is_own else program, *arguments], variables
+
+
+def _numbered(measurement: Measurement, driver: KernelDriver) -> Measurement:
+    """The kernel counts only the cells that it is given."""
+    numbers = dict(driver.numbers)
+    cells = {path: replace(cell, number=numbers.get(cell.number, 0)) for path, cell in measurement.cells.items()}
+    traps = [replace(trap, cell=numbers.get(trap.cell or 0)) for trap in measurement.traps]
+    return replace(measurement, cells=cells, traps=traps)
+
+
+def _with_ending(measurement: Measurement, driver: KernelDriver) -> Measurement:
+    failure, cell = driver.failure, driver.running
+    if failure is None or measurement.outcome != "completed":
+        is_cut_short = cell is not None and measurement.outcome != "completed"
+        ending = f"{measurement.ending} Cell {cell} was running." if is_cut_short else measurement.ending
+        return replace(measurement, ending=ending, exit_code=130 if failure else measurement.exit_code)
+    raised = Failed(0, 0, [failure.kind], failure.message, failure.traceback, None, loading=False)
+    outcome, sentence, exhausted = ending_of_exception(raised, measurement.settings.device)[:3]
+    sentence = f"Cell {cell} failed, so the rest were not run. {sentence.replace('The workload', 'It', 1)}"
+    return replace(
+        measurement, outcome=outcome, ending=sentence, exhausted=exhausted, exit_code=1, traceback=failure.traceback
+    )
