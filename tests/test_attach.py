@@ -1,0 +1,140 @@
+"""`attach`, to jobs that these tests start."""
+
+import contextlib
+import ctypes
+import json
+import os
+import shutil
+import stat
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from leakrepro.runner.injection import why_forbidden
+from tests.support import old_python, unwrapped, wait_until
+from tests.test_live import TRACES
+
+needs_debugger = pytest.mark.skipif(not shutil.which("gdb"), reason="before Python 3.14, attaching needs gdb")
+
+# Each line that it reads makes it describe itself.
+JOB = """
+import json, os, select, signal, sys, time
+signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+{traces}
+def answer():
+    if select.select([0], [], [], 0.01)[0]:
+        os.read(0, 1) or sys.exit()
+        modules = [name for name in sys.modules if "leakrepro" in name or name == "token"]
+        print(json.dumps({{**traces(), "modules": modules}}), flush=True)
+
+history = []
+{setup}
+for step in range(10**6, 10**9):
+    {step}
+    answer()
+"""
+PLAIN = {"setup": "", "step": "history.append(bytearray(32 << 10) if step < 10**6 + 20_000 else None)"}
+TORCH = """
+import torch
+model = torch.nn.Linear(64, 64)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+def train(leaks):
+    output = model(torch.ones(128, 64))
+    output.mean().backward()
+    optimizer.step()
+    history.append(output.detach() if leaks and len(history) < 50_000 else None)
+train(False)
+"""
+
+
+class Job:
+    def __init__(self, process):
+        self.process, self.pid = process, process.pid
+
+    def describe(self):
+        self.process.stdin.write(b"?")
+        return json.loads(self.process.stdout.readline())
+
+
+@contextlib.contextmanager
+def running(cli, python, setup, step):
+    if why_forbidden().startswith("Linux's Yama"):
+        pytest.skip("Yama forbids attaching here")
+    cli.write("job.py", JOB.format(traces=TRACES, setup=setup, step=step))
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([python, "job.py"], cwd=cli.folder, bufsize=0, **streams) as process:
+        try:
+            job = Job(process)
+            job.before = job.describe()
+            yield job
+            wait_until(lambda: job.describe() == job.before)
+            assert (*process.communicate(timeout=60), process.returncode) == (b"", b"", 0)
+        finally:
+            process.kill()
+
+
+@needs_debugger
+@pytest.mark.framework
+def test_a_running_pytorch_job_gets_its_holder_and_line_and_its_healthy_twin_passes(cli):
+    with running(cli, sys.executable, TORCH, "train(not os.path.exists('healthy'))") as job:
+        leaking = cli.json("attach", job.pid, "--timeout", "4s")
+        (cli.folder / "healthy").touch()
+        healthy = cli.json("attach", job.pid, "--timeout", "3s")
+    diagnosis = leaking["diagnosis"]
+    assert (leaking["verdict"]["label"], leaking["step_source"]) == ("leak", "optimizer")
+    assert (diagnosis["holder"], diagnosis["code"][:14]) == ("history", "history.append")
+    assert leaking["settings"]["memory_limit_bytes"] is None
+    assert healthy["verdict"]["label"] == "stable"
+
+
+@pytest.mark.parametrize("version", [pytest.param("3.7", marks=needs_debugger), "3.14"])
+def test_a_job_needs_no_leakrepro_and_its_loop_counts_from_the_attachment(cli, version):
+    python = old_python(version)
+    if python is None:
+        pytest.skip(f"needs Python {version}")
+    cli.write("token.py", "raise SystemExit('the probe ran this')")
+    with running(cli, python, **PLAIN) as job:
+        record = cli.json("attach", job.pid, "--timeout", "3s")
+    assert (record["verdict"]["label"], record["diagnosis"]["holder"]) == ("leak", "history")
+    assert record["step_source"] == "loop"
+    assert record["steps"] < 10_000
+
+
+@needs_debugger
+def test_the_channel_is_private_and_nothing_is_left_if_leakrepro_is_killed(cli):
+    scratch = cli.folder / "scratch"
+    scratch.mkdir()
+    with running(cli, sys.executable, **PLAIN) as job:
+        with cli.start("attach", job.pid, "--timeout", "5m", env={"TMPDIR": str(scratch)}) as attach:
+            try:
+                wait_until(lambda: "_leakrepro_probe.watch.watcher" in job.describe()["modules"], 120)
+                modes = {stat.S_IMODE(path.stat().st_mode) for path in scratch.rglob("*")}
+                listening = psutil.Process(job.pid).net_connections()
+            finally:
+                attach.kill()
+        assert (modes, listening) == ({0o700, 0o600}, [])
+    assert list(scratch.iterdir()) == []
+
+
+def test_where_attaching_is_forbidden_it_says_what_would_allow_it(cli):
+    def without_ptrace():
+        ctypes.CDLL(None).prctl(24, 19, 0, 0, 0)  # PR_CAPBSET_DROP, CAP_SYS_PTRACE; only root has it to drop
+
+    with running(cli, sys.executable, "__import__('ctypes').CDLL(None).prctl(4, 0, 0, 0, 0)", "pass") as job:
+        said = unwrapped(cli("attach", job.pid, status=3, preexec_fn=without_ptrace).stderr)
+    assert "--cap-add SYS_PTRACE" in said
+    assert f"leakrepro watch --pid {job.pid}" in said
+
+
+def test_yama_is_named_with_its_setting(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    (tmp_path / "scope").write_text("1\n")
+    assert "kernel.yama.ptrace_scope=0" in why_forbidden(tmp_path / "scope")
+
+
+def test_a_process_that_is_not_python_is_bad_input(cli):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
+        assert "(cat) is not Python" in cli("attach", process.pid, status=2).stderr
+    assert "there is no process" in cli("attach", process.pid, status=2).stderr

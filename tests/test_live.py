@@ -1,0 +1,156 @@
+"""`leakrepro.measure()` and `%%leakrepro`."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+
+import nbclient
+import nbformat
+import pytest
+
+import leakrepro
+from leakrepro.errors import BadInputError, CannotMeasureError
+from leakrepro.live import Run
+from leakrepro.record.model import ScenarioRun
+from tests.support import ROOT, record_of
+
+TRAIN = """
+import time
+import leakrepro
+
+history = []
+
+def train(leaks):
+    for _ in range(120):
+        batch = bytearray(256 << 10)
+        history.append(batch if leaks else None)
+        time.sleep(0.005)
+        leakrepro.step()
+"""
+LINE = 10
+# All that a session could leave in a process.
+TRACES = """
+def traces():
+    import gc, os, sys, warnings
+    return {
+        "threads": len(os.listdir("/proc/self/task")),
+        "files": sorted(os.listdir("/proc/self/fd")),
+        "children": open(f"/proc/self/task/{os.getpid()}/children").read(),
+        "finders": [type(each).__name__ for each in sys.meta_path],
+        "collector": [gc.isenabled(), *gc.get_threshold()],
+        "tracing": [repr(sys.gettrace()), repr(sys.getprofile())],
+        "filters": len(warnings.filters),
+    }
+"""
+
+
+def run_python(cli, source):
+    path = cli.write("program.py", source)
+    env = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run([sys.executable, path], cwd=cli.folder, env=env, capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stderr) == (0, "")
+    return json.loads(done.stdout)
+
+
+def test_a_block_gets_its_verdict_and_an_exception_passes_through(cli):
+    program = """
+        import json
+        with leakrepro.measure() as healthy:
+            train(False)
+        try:
+            with leakrepro.measure() as leaking:
+                train(True)
+                raise KeyError("mine")
+        except KeyError as error:
+            leaking.save("run.json")
+            print(json.dumps([healthy.verdict.label, healthy.record.steps, error.args[0], error.__context__]))
+    """
+    assert run_python(cli, TRAIN + textwrap.dedent(program)) == ["stable", 120, "mine", None]
+    run = leakrepro.load(cli.folder / "run.json")
+    assert (run.verdict.label, run.record.outcome, run.record.steps) == ("leak", "crashed", 120)
+    assert run.verdict.bytes_per_step == pytest.approx(256 << 10, rel=0.05)
+    assert (run.diagnosis.holder, run.diagnosis.line) == ("history", LINE - 1)
+    assert "history.append" in cli("show", "run.json").stdout
+
+
+@pytest.mark.framework
+def test_no_thread_hook_or_reference_is_left(cli):
+    program = """
+        import http.server, json, weakref, leakrepro, torch
+        from torch.optim.optimizer import _global_optimizer_post_hooks as optimizer_hooks
+        from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+        def hooks():
+            return [len(optimizer_hooks), *map(dict, map(vars, (_BaseDataLoaderIter, http.server.BaseHTTPRequestHandler)))]
+
+        def train(model):
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+            for batch in torch.utils.data.DataLoader(torch.ones(60, 8)):
+                model(batch).sum().backward()
+                optimizer.step()
+
+        train(torch.nn.Linear(8, 1))
+        leakrepro.Run
+        before, hooked, model = traces(), hooks(), torch.nn.Linear(8, 1)
+        with leakrepro.measure() as run:
+            train(model)
+            was_hooked = hooks() != hooked
+        alive = weakref.ref(model)
+        del model
+        import gc; gc.collect()
+        print(json.dumps([before, traces(), was_hooked, hooks() == hooked, alive() is None, run.record.steps]))
+    """
+    before, after, *rest = run_python(cli, TRACES + textwrap.dedent(program))
+    assert after == before
+    assert rest == [True, True, True, 60]
+
+
+def test_under_watch_both_see_the_leak(cli):
+    cli.write("program.py", f"{TRAIN}\nwith leakrepro.measure() as run:\n    train(True)\nrun.save('inner.json')")
+    command = ("--", sys.executable, "program.py")
+    outer = cli.json("watch", "--explain", "--memory-limit", "1GiB", *command, env={"PYTHONPATH": str(ROOT)})
+    inner = json.loads((cli.folder / "inner.json").read_text())
+    for record in (outer, inner):
+        assert (record["verdict"]["label"], record["steps"], record["diagnosis"]["holder"]) == ("leak", 120, "history")
+    assert outer.keys() == inner.keys()
+    assert outer["processes"] == []  # the inner supervisor is not the program's
+
+
+def test_the_magic_measures_a_cell_and_draws_its_curve(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    cells = [
+        f"%load_ext leakrepro{TRAIN}",
+        "%%leakrepro healthy --no-explain\ntrain(False)\n6 * 7",
+        "%%leakrepro run\ntrain(True)\nraise ValueError('mine')",
+        "print(healthy.verdict.label, run.verdict.label, run.diagnosis.holder, run.diagnosis.cell, run.diagnosis.line)",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    nbclient.execute(notebook, cwd=tmp_path, allow_errors=True, timeout=300, startup_timeout=300)
+    _, (_, value), (shown, error), (printed,) = (cell.outputs for cell in notebook.cells)
+    assert value.data["text/plain"] == "42"
+    assert (error.ename, error.evalue) == ("ValueError", "mine")
+    assert "data:image/png;base64," in shown.data["text/html"]
+    assert f"cell 1, line {LINE}: history.append" in shown.data["text/html"]
+    assert printed.text == f"stable leak history 1 {LINE}\n"
+
+
+def test_a_users_text_stays_text_in_a_notebook():
+    shown = Run(record_of(ScenarioRun(name="x"), live=[1] * 20, warnings=["<script>$a$</script>"]))._repr_html_()
+    assert "&lt;script&gt;$a$" in shown
+
+
+def test_a_result_that_is_not_there_is_a_clear_error(tmp_path):
+    with pytest.raises(CannotMeasureError, match="until the `with` block has ended"):
+        Run().save(tmp_path / "run.json")
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(BadInputError, match="is not a record, so it stays"):
+        Run(record_of(live=[1] * 20)).save(tmp_path / "notes.txt")
+    with pytest.raises(BadInputError, match="not JSON"):
+        leakrepro.load(tmp_path / "notes.txt")
+
+
+def test_importing_leakrepro_loads_nothing_else(cli):
+    program = "import json, sys\nbefore = set(sys.modules)\nimport leakrepro\n"
+    assert run_python(cli, f"{program}print(json.dumps(list(set(sys.modules) - before)))") == ["leakrepro"]

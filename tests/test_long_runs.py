@@ -1,0 +1,74 @@
+"""A record that is saved while its run goes on, and the early warning."""
+
+import json
+import os
+import signal
+import sys
+
+import pytest
+from msgspec.structs import replace
+
+from leakrepro.experiments import checkpoints
+from tests.support import ROOT, record_of, unwrapped, wait_until
+
+MIB = 1 << 20
+LEAK = {"live": [step * MIB for step in range(200)], "anon": [step * MIB for step in range(200)]}
+
+
+def test_a_job_that_is_killed_whole_leaves_its_record_and_has_warned_once(cli):
+    source = """
+        import time, leakrepro
+        kept = []
+        while True:
+            kept.append(b"x" * (64 << 10))
+            time.sleep(0.01)
+            leakrepro.step()
+    """
+    cli.write("train.py", source)
+    said = cli.folder / "said"
+    watch = ("watch", "--memory-limit", "2GiB", "--out", "run.json", "--", sys.executable, "train.py")
+    with said.open("w") as log, cli.start(*watch, env={"PYTHONPATH": str(ROOT)}, stderr=log, start_new_session=True) as job:
+        try:
+            wait_until(lambda: "run.json" in said.read_text(), 180)
+            shown = unwrapped(cli("show").stdout)
+        finally:
+            os.killpg(job.pid, signal.SIGKILL)
+    assert "LEAK" in shown
+    assert "was still going" in shown
+    assert said.read_text().count("on course to run out of memory") == 1
+    record = json.loads((cli.folder / "run.json").read_text())
+    assert (record["unfinished"], record["outcome"], record["verdict"]["label"]) == (True, "interrupted", "leak")
+
+
+def warnings_for(records, tmp_path, monkeypatch):
+    """The index of each checkpoint that warned, with a minute between two."""
+    warned, now = [], [0]
+    monkeypatch.setattr(checkpoints.time, "monotonic", lambda: now[0])
+    saver = checkpoints.Checkpoints(tmp_path / "run.json", records.__getitem__, lambda *_: warned.append(now[0] // 60 - 1))
+    for index in range(len(records)):
+        now[0] += 60
+        saver.offer(lambda index=index: index)
+        saver.finish()
+        assert json.loads((tmp_path / "run.json").read_text())["verdict"]["label"] == records[index].verdict.label
+    return warned
+
+
+def leak(**settings):
+    record = record_of(**LEAK)
+    return replace(record, settings=replace(record.settings, **{"steps": None, **settings}))
+
+
+def test_a_leak_is_warned_of_once_when_it_has_been_seen_twice_in_a_row(tmp_path, monkeypatch):
+    level = record_of(live=[MIB] * 200)
+    assert warnings_for([leak(), level, leak(), leak(), leak()], tmp_path, monkeypatch) == [3]
+
+
+def test_it_warns_at_once_if_there_is_little_time_left(tmp_path, monkeypatch):
+    record = leak()
+    record.verdict.seconds_to_limit = 10
+    assert warnings_for([record, record], tmp_path, monkeypatch) == [0]
+
+
+@pytest.mark.parametrize("settings", [{"steps": 300}, {"timeout_seconds": 60}])
+def test_there_is_no_warning_if_the_run_ends_first(tmp_path, monkeypatch, settings):
+    assert warnings_for([leak(**settings)] * 3, tmp_path, monkeypatch) == []

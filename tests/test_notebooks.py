@@ -1,0 +1,137 @@
+"""Notebooks, in a real kernel."""
+
+import json
+import subprocess
+import sys
+
+import nbformat
+import pytest
+
+from leakrepro.errors import BadInputError
+from leakrepro.workload.notebook import script_of_notebook
+from tests.support import unwrapped
+
+LIMIT = ("--memory-limit", "2GiB")
+SETUP = "import time\nimport numpy as np\nimport leakrepro\nhistory = []\n!echo from a shell"
+LOOP = """
+%%time
+for i in range(150):
+    batch = np.ones(32768)
+    {}
+    time.sleep(0.005)
+    leakrepro.step()
+"""
+MAY_FAIL = "# may fail\n"
+
+
+def write_notebook(folder, *cells, name="train.ipynb", **kernel):
+    def code(source):
+        tags = ["raises-exception"] if source.startswith(MAY_FAIL) else []
+        return nbformat.v4.new_code_cell(source, metadata={"tags": tags})
+
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell("# Title"), *map(code, cells)])
+    if kernel:
+        notebook.metadata.kernelspec = {"name": kernel["kernel"], "display_name": "x", "language": kernel["language"]}
+    nbformat.write(notebook, folder / name)
+    return folder / name
+
+
+def test_a_leak_is_named_by_its_cell_and_line_and_the_file_stays_as_it_is(cli):
+    path = write_notebook(cli.folder, SETUP, "", LOOP.format("history.append(batch)"))
+    before = path.read_bytes()
+    done = cli("watch", "train.ipynb", "--explain", *LIMIT, "--out", "run.json")
+    record = json.loads((cli.folder / "run.json").read_text())
+    diagnosis = record["diagnosis"]
+    assert (record["verdict"]["label"], record["steps"], diagnosis["holder"]) == ("leak", 150, "history")
+    assert (diagnosis["file"], diagnosis["cell"], diagnosis["line"]) == (str(path), 3, 5)
+    assert "train.ipynb, cell 3, line 5: history.append(batch)" in unwrapped(done.stderr)
+    assert "ipykernel_" not in done.stderr
+    assert "timed exec" not in done.stderr
+    assert done.stdout.count("from a shell") == done.stdout.count("Wall time") == 1
+    assert record["command"]["source"] == script_of_notebook(path)
+    assert path.read_bytes() == before
+    cli("report", "run.json", "--out", "bug")
+    assert "cell 3, line 5" in (cli.folder / "bug" / "report.md").read_text()
+
+
+def test_check_passes_the_healthy_twin_and_compare_tells_the_two_apart(cli):
+    write_notebook(cli.folder, SETUP, LOOP.format("history.append(batch)"), name="old.ipynb")
+    write_notebook(cli.folder, SETUP, LOOP.format("history.append(float(batch[0]))"), name="new one.ipynb")
+    assert cli.json("check", "new one.ipynb", *LIMIT)["status"] == "passed"
+    comparison = cli.json("compare", "old.ipynb", "new one.ipynb", *LIMIT)
+    assert [entry["record"]["verdict"]["label"] for entry in comparison["entries"]] == ["leak", "stable"]
+
+
+def test_a_failing_cell_is_named_and_the_curve_so_far_is_kept(cli):
+    write_notebook(cli.folder, SETUP, LOOP.format("history.append(batch)"), "1 / 0", "print('too far')")
+    done = cli("watch", "--json", *LIMIT, "train.ipynb", status=1)
+    record = json.loads(done.stdout)
+    assert (record["outcome"], record["steps"], record["verdict"]["label"]) == ("crashed", 150, "leak")
+    assert "Cell 3 failed" in record["ending"]
+    assert "ZeroDivisionError" in record["ending"]
+    assert "1 / 0" in done.stderr
+    assert "too far" not in done.stderr
+
+
+def test_each_of_a_notebooks_traps_is_named(cli):
+    write_notebook(
+        cli.folder,
+        "%matplotlib agg\nimport numpy as np, matplotlib.pyplot as plt\nmodels = []\nkept = np.ones(4_000_000)",
+        "kept",  # a variable has it too, so it is not Out's
+        "np.ones(2_000_000)",
+        f"{MAY_FAIL}def train():\n    model = np.ones(3_000_000)\n    raise MemoryError\ntrain()",
+        *["models.append(np.ones(500_000))"] * 3,
+        "for _ in range(10):\n    plt.figure()",
+    )
+    record = cli.json("watch", "--explain", *LIMIT, "train.ipynb")
+    traps = {trap["kind"]: trap for trap in record["traps"]}
+    assert record["outcome"] == "completed"
+    assert traps["outputs"]["bytes"] == pytest.approx(16e6, rel=0.05)
+    assert (traps["traceback"]["bytes"], traps["traceback"]["cell"]) == (pytest.approx(24e6, rel=0.05), 4)
+    assert (traps["run-again"]["name"], traps["run-again"]["count"]) == ("models", 3)
+    assert traps["figures"]["count"] == 10
+    said = " ".join([*record["diagnosis"]["evidence"], *record["diagnosis"]["traps"]])
+    for words in ("`Out` and `_`", "last traceback, of the MemoryError in cell 4", "was run again", "open figures"):
+        assert words in said
+
+
+def test_a_kernel_that_is_missing_is_a_clear_error(cli):
+    write_notebook(cli.folder, "1", kernel="old-env", language="python")
+    assert "asks for the kernel 'old-env'" in cli("watch", "train.ipynb", status=3).stderr
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", cli.folder / "bare"], check=True)
+    assert "pip install ipykernel" in cli("watch", "--python", "bare", "train.ipynb", status=3).stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ("print(1)", "it is not JSON"),
+        ('{"cells": [', "cut short"),
+        ("[1]", "no `nbformat` key"),
+        ('{"nbformat": 4, "cells": 3}', "not a whole notebook"),
+        ('{"nbformat": 99, "cells": []}', "not a whole notebook"),
+        ('{"nbformat": 4, "metadata": {}, "cells": []}', "no code to run"),
+        ('{"nbformat": 4, "metadata": {"kernelspec": {"language": "R"}}, "cells": []}', "a notebook in R"),
+    ],
+)
+def test_a_file_that_is_no_python_notebook_is_refused(tmp_path, content, said):
+    (tmp_path / "a.ipynb").write_text(content)
+    with pytest.raises(BadInputError, match=said):
+        script_of_notebook(tmp_path / "a.ipynb")
+
+
+def test_the_script_of_a_notebook_runs_without_ipython(tmp_path):
+    path = write_notebook(
+        tmp_path,
+        "%matplotlib inline\n!pip install nothing\n%env SIZE=3\nimport os\ntext = '''\n%not a magic\n'''",
+        "%%writefile helper.py\nVALUE = 7",
+        "from __future__ import annotations\nif text:\n    %time import helper\nwords = !echo a",
+        f"{MAY_FAIL}lines = '''a\nb'''\nraise ValueError",
+        "%%html\n<b>hello</b>",
+        "%%capture\n%%time\ndisplay([os.environ['SIZE'], helper.VALUE, words, text, lines])",
+    )
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes())
+    script = script_of_notebook(path)
+    done = subprocess.run([sys.executable, "-S", "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.splitlines() == ["ValueError()", str(["3", 7, ["a"], "\n%not a magic\n", "a\nb"])], done.stderr
+    assert "pass  # !pip install nothing" in script
