@@ -3,7 +3,7 @@
 import sys
 
 __version__ = "0.1.0"
-__all__ = ["Run", "load", "measure", "step"]  # noqa: F822  # see __getattr__
+__all__ = ["Run", "load", "measure", "step"]  # see __getattr__
 
 
 def step() -> None:

@@ -74,7 +74,7 @@ class Measuring:
         if sys.platform != "linux":
             raise CannotMeasureError("leakrepro measures on Linux only. Run it in a Linux container, or in WSL 2.")
         self._run, self._pid = Run(), os.getpid()
-        self._errors: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
+        self._errors: IO[bytes] = tempfile.TemporaryFile()
         self._supervisor = subprocess.Popen(
             [*module_command("leakrepro.experiments.live"), str(self._pid), str(self._explain)],
             stdin=subprocess.DEVNULL,

@@ -83,7 +83,8 @@ def test_no_thread_hook_or_reference_is_left(cli):
         from torch.utils.data.dataloader import _BaseDataLoaderIter
 
         def hooks():
-            return [len(optimizer_hooks), *map(dict, map(vars, (_BaseDataLoaderIter, http.server.BaseHTTPRequestHandler)))]
+            classes = _BaseDataLoaderIter, http.server.BaseHTTPRequestHandler
+            return [len(optimizer_hooks), *(dict(vars(each)) for each in classes)]
 
         def train(model):
             optimizer = torch.optim.SGD(model.parameters(), lr=0.1)

@@ -27,7 +27,10 @@ def test_a_job_that_is_killed_whole_leaves_its_record_and_has_warned_once(cli):
     cli.write("train.py", source)
     said = cli.folder / "said"
     watch = ("watch", "--memory-limit", "2GiB", "--out", "run.json", "--", sys.executable, "train.py")
-    with said.open("w") as log, cli.start(*watch, env={"PYTHONPATH": str(ROOT)}, stderr=log, start_new_session=True) as job:
+    with (
+        said.open("w") as log,
+        cli.start(*watch, env={"PYTHONPATH": str(ROOT)}, stderr=log, start_new_session=True) as job,
+    ):
         try:
             wait_until(lambda: "run.json" in said.read_text(), 180)
             shown = unwrapped(cli("show").stdout)
@@ -44,7 +47,9 @@ def warnings_for(records, tmp_path, monkeypatch):
     """The index of each checkpoint that warned, with a minute between two."""
     warned, now = [], [0]
     monkeypatch.setattr(checkpoints.time, "monotonic", lambda: now[0])
-    saver = checkpoints.Checkpoints(tmp_path / "run.json", records.__getitem__, lambda *_: warned.append(now[0] // 60 - 1))
+    saver = checkpoints.Checkpoints(
+        tmp_path / "run.json", records.__getitem__, lambda *_: warned.append(now[0] // 60 - 1)
+    )
     for index in range(len(records)):
         now[0] += 60
         saver.offer(lambda index=index: index)

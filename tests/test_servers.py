@@ -155,7 +155,9 @@ def test_idle_time_is_no_evidence_of_health():
 
 def route(name, each, weighed=20, line=10):
     handler = Site(file="app.py", line=line)
-    return Route(pattern=name, requests=100, weighed=weighed, gained=each * weighed, handler=handler, last_line=line + 5)
+    return Route(
+        pattern=name, requests=100, weighed=weighed, gained=each * weighed, handler=handler, last_line=line + 5
+    )
 
 
 @pytest.mark.parametrize(

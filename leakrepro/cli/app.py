@@ -22,7 +22,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_COMMANDS = ("list", "show", "run", "watch", "compare", "sweep", "check", "report", "bisect", "env", "new", "doctor")
+_COMMANDS = (
+    "list",
+    "show",
+    "run",
+    "watch",
+    "attach",
+    "compare",
+    "sweep",
+    "check",
+    "report",
+    "bisect",
+    "env",
+    "new",
+    "doctor",
+)
 
 
 def _register_commands(arguments: list[str]) -> None:

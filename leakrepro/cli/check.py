@@ -62,7 +62,8 @@ def rule_options(
 def check(
     context: typer.Context,
     name: Annotated[
-        str | None, typer.Argument(metavar="[NAME|FILE.py|FILE.ipynb]", help="A configured check, a scenario or a notebook.")
+        str | None,
+        typer.Argument(metavar="[NAME|FILE.py|FILE.ipynb]", help="A configured check, a scenario or a notebook."),
     ] = None,
     *,
     config: Annotated[str | None, _text("FILE", "The checks. Default: the nearest pyproject.toml.")] = None,

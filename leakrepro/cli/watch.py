@@ -9,8 +9,8 @@ from typer.core import TyperCommand
 
 from leakrepro.cli import exits, options
 from leakrepro.cli.explain import Explain, Rerun
-from leakrepro.cli.outcome import present_run
 from leakrepro.cli.notebooks import with_notebooks_last
+from leakrepro.cli.outcome import present_run
 from leakrepro.errors import BadInputError
 from leakrepro.views.console import emit_verbatim, make_console
 
@@ -26,7 +26,9 @@ class WatchCommand(TyperCommand):
 
 
 def watch(
-    command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...", help="The command, or a notebook.")] = None,
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="-- COMMAND...", help="The command, or a notebook.")
+    ] = None,
     pid: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Observe a running job from outside, until --timeout.")
     ] = None,
@@ -77,7 +79,9 @@ def watch(
     picture = check_plot_path(plot)
     if pid is not None:
         if steps or memory_limit or python or requirements or as_of or isolated or env or explain:
-            raise BadInputError("--pid only observes. Drop the options that stop the job or change its environment, or use `attach`.")
+            raise BadInputError(
+                "--pid only observes. Drop the options that stop the job or change its environment. `attach` explains."
+            )
         run = run_workload(RunningJob(pid), how, out, options.live_display(), keeps_saving=True)
         present_run(run, make_console(stderr=json), picture, json)
         raise typer.Exit(exits.for_outcome(run.record.outcome))

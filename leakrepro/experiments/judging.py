@@ -14,7 +14,9 @@ from leakrepro.analysis.trend.parts import as_judged, deciding_part, process_alo
 from leakrepro.analysis.trend.verdict import GRAVITY, assess
 from leakrepro.catalog.search import closest_example
 from leakrepro.messages.diagnosis import describe_diagnosis
+from leakrepro.messages.notebook import in_notebook_terms
 from leakrepro.messages.peak import explain_peak
+from leakrepro.messages.server import add_route
 from leakrepro.messages.verdict import describe_verdict
 from leakrepro.record.model import (
     FORMAT,
@@ -54,7 +56,9 @@ def _urgency(verdict: Verdict) -> tuple[int, float]:
 
 def explain(measurement: Measurement, verdict: Verdict) -> Diagnosis:
     evidence = Evidence(measurement, verdict)
-    return describe_diagnosis(diagnose(evidence), evidence)
+    diagnosis = describe_diagnosis(diagnose(evidence), evidence)
+    add_route(diagnosis, measurement, verdict)
+    return diagnosis
 
 
 def make_record(measurement: Measurement, workload: ScenarioRun | CommandRun, role: Role = "main") -> Record:
@@ -96,15 +100,24 @@ def gravest_record(parts: list[Part]) -> Record:
             steps=part.measurement.steps,
             verdict=judge_memories(as_judged(part.measurement, part.role))[0],
             loads=part.loads,
+            serves=_serves(part),
         )
         for part in parts
     ]
     index = deciding_part(judged, [part.measurement for part in parts])
     judged[index].decides = True
     record = make_record(parts[index].measurement, parts[index].command, judged[index].role)
-    record.parts = judged if any(part.role != "main" for part in parts) else []
+    workers = [(each, part.measurement) for each, part in zip(judged, parts, strict=True) if _serves(part)]
+    for worker, measurement in workers:
+        worker.diagnosis = explain(measurement, worker.verdict) if worker.verdict.label == "leak" else None
+    record.parts = judged if len(workers) > 1 or any(part.role != "main" for part in parts) else []
     record.most_steps = max(part.measurement.steps for part in parts)
     wholes = [*(part for part in parts if part.role in ("main", "worker")), parts[index]]
     inside = {part.measurement.pid: part.measurement for part in wholes}
     record.process_verdicts = {p.pid: judge(process_alone(p, record, inside.get(p.pid))) for p in record.processes}
+    in_notebook_terms(record)
     return record
+
+
+def _serves(part: Part) -> bool:
+    return part.measurement.step_source == "requests"

@@ -35,6 +35,7 @@ FIXES = {
     "threads": "Close or shut down whatever starts them, or create it once, before the loop.",
     "shared-mappings": "Close each mapping or block of shared memory once it has been used.",
     "filling-buffer": "None is needed if that fits. If not, make the buffer smaller; --explain names it.",
+    "notebook-state": "Restart the kernel, or free what its earlier cells have left.",
     "too-large": "Make the model, batch or sequence smaller, or give it more memory.",
 }
 _NATIVE = "The memory that malloc has given out grows, but no Python object was seen to grow with it."
@@ -207,7 +208,7 @@ def _introduce(holder: Holder) -> str:
 
 class _Formatter(string.Formatter):
     def __init__(self, evidence: Evidence) -> None:
-        self._axis, self._unit = evidence.axis, evidence.axis.unit
+        self._axis, self._unit = evidence.axis, evidence.axis.noun
         self._entry_kind = ""
 
     def sentence(self, fact: Fact) -> str:

@@ -4,6 +4,7 @@ import re
 
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis import causes
+from leakrepro.record.inspection import Site
 from leakrepro.record.model import Diagnosis, Record
 from leakrepro.record.notebook import Trap
 from leakrepro.units import format_size, plural
@@ -24,7 +25,17 @@ def in_notebook_terms(record: Record) -> None:
     record.step_site = record.step_site and _with_cells(record.step_site, record)
     for part in record.parts:
         part.where = _with_cells(part.where, record)
+    if peak := record.peak_breakdown:
+        peak.at = peak.at and _site_in_cell(peak.at, record)
+        for each in peak.lines:
+            site = _site_in_cell(Site(file=each.file, line=each.line), record)
+            each.file, each.line = site.file, site.line
     _name_traps(record)
+
+
+def _site_in_cell(site: Site, record: Record) -> Site:
+    cell = record.cells.get(site.file)
+    return Site(file=f"cell {cell.number}", line=site.line + cell.skipped) if cell else site
 
 
 def _place_in_cells(diagnosis: Diagnosis, record: Record) -> None:

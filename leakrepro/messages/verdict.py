@@ -28,7 +28,7 @@ def describe_verdict(found: Assessment) -> Verdict:
 
 
 def position(axis: Axis, at: float) -> str:
-    return f"second {axis.seconds(at):,.1f}" if axis.by_time else f"step {round(at):,}"
+    return f"second {axis.seconds(at):,.1f}" if axis.by_time else f"{axis.step_name} {round(at):,}"
 
 
 def _subject(layer: str) -> str:
@@ -57,6 +57,8 @@ class _Wording:
             case Ground.RAN_OUT_WITHOUT_GROWTH | Ground.RAN_OUT_WITH_SMALL_LEAK:
                 is_leaking = found.ground is Ground.RAN_OUT_WITH_SMALL_LEAK
                 return self.oversized(found.device, found.deciding if is_leaking else None)
+            case Ground.IDLE:
+                return "It served no request, and a server that is idle shows nothing of its health"
             case Ground.FAILED_EARLY:
                 return "It failed before any step was seen, so its level curve proves nothing"
         return self.short_run(found.device)
@@ -65,13 +67,13 @@ class _Wording:
         return position(self.axis, at)
 
     def _span(self, length: float) -> str:
-        return format_duration(length * TICK_SECONDS) if self.axis.by_time else plural(length, "step")
+        return format_duration(length * TICK_SECONDS) if self.axis.by_time else plural(length, self.axis.step_name)
 
     def _rate(self, size: float) -> str:
         return format_size(size / TICK_SECONDS if self.axis.by_time else size)
 
     def _pace(self, size: float) -> str:
-        return f"{self._rate(size)} a {self.axis.unit}"
+        return f"{self._rate(size)} a {self.axis.noun}"
 
     def finding(self, label: Label, finding: LayerTrend, findings: list[LayerTrend]) -> str:
         shape, subject = finding.shape, _subject(finding.layer)
@@ -146,6 +148,9 @@ class _Wording:
             "crashed": "fix the crash and run it again",
             "interrupted": "let it run longer",
         }
+        is_serving = measurement.server and measurement.step_source in ("requests", "time")
+        if is_serving and measurement.outcome not in ("out-of-memory", "crashed") and not measurement.settings.steps:
+            return f"send each worker {steps:,} requests"
         if measurement.outcome in by_outcome or measurement.uncaught:
             return by_outcome.get(measurement.outcome, by_outcome["crashed"])
         if self.axis.by_time:
@@ -162,8 +167,8 @@ class _Wording:
         if device == "gpu" and measurement.steps and not any(bytes_by_step(measurement, la)[0] for la in gpu_layers):
             return "Neither the framework nor NVML showed this run's GPU memory"
         if measurement.steps >= th.MIN_POINTS:
-            return f"Its {measurement.steps:,} steps went by too fast for enough readings"
-        return f"It takes {th.MIN_POINTS} steps to show a trend, and there were {measurement.steps}"
+            return f"Its {self._span(measurement.steps)} went by too fast for enough readings"
+        return f"It takes {th.MIN_POINTS} {self.axis.step_name}s to show a trend, and there were {measurement.steps}"
 
     def oversized(self, device: Device, small_leak: LayerTrend | None) -> str:
         sentence = f"It ran out of {'GPU memory' if device == 'gpu' else 'memory'}"

@@ -27,7 +27,7 @@ class _Command:
         self._session, self.counter = observer.session, observer.counter
         self._reset()
         report_uncaught(self._session.channel)
-        observer.marker.finish = self._finish  # called after a notebook's last cell, before IPython clears its variables
+        observer.marker.finish = self._finish  # for after a notebook's last cell, while it still has its variables
         atexit.register(self._finish)  # the first to register runs last
         os.register_at_fork(after_in_child=self._after_fork)
         self._session.start(self._poll, observer.requests.poll)

@@ -37,7 +37,6 @@ class _ImportWatcher:
 
         loader.exec_module = exec_module
 
-
     def forget(self, name: str, callback: Callable[[Any], None]) -> None:
         others = [each for each in self.waiting.pop(name, []) if each is not callback]
         if others:

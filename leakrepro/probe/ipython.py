@@ -26,9 +26,13 @@ def machinery() -> list[Any]:
     return [thing for thing in things if thing is not None]
 
 
+def is_notebook(variables: dict[str, Any]) -> bool:
+    return "_oh" in variables and running_shell() is not None
+
+
 def as_the_user_sees(variables: dict[str, Any]) -> dict[str, Any]:
     """Any module's variables. In a notebook `Out` comes last, so that it is blamed only for what it alone keeps."""
-    if "_oh" not in variables or running_shell() is None:
+    if not is_notebook(variables):
         return variables
     named = list(variables.items())
     own = {name: value for name, value in named if type(name) is str and not _ITS_NAMES.fullmatch(name)}

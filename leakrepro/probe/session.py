@@ -22,6 +22,13 @@ if TYPE_CHECKING:
 # Called now and then in the probe's thread, with the lock held. Gives the seconds until it is wanted again.
 Poll = Callable[[], float]
 
+LEAVING_SECONDS = 60  # for the probe's thread to end; a snapshot that has begun is given up sooner
+_sessions: list[Session] = []  # oldest first; measure() and attach can start one inside another
+
+
+def running_sessions() -> list[Session]:
+    return list(_sessions)
+
 
 class Session:
     """Readings are taken in the thread that ends a step, or else in the probe's own thread, as snapshots always are.
@@ -33,7 +40,13 @@ class Session:
     def __init__(self, job: Mapping[str, Any], share: float, allowance: float, wait: bool) -> None:
         """The last three are the Sampler's."""
         self._job = job
-        self.channel = Channel(job["channel"])
+        self.is_visiting = "lease" in job  # the program goes on after it
+        self.on_end: Callable[[], None] | None = None  # of a visit
+        self.main_thread: int = job.get("main_thread") or _thread.get_ident()
+        self.channel = Channel(job["channel"], outlives_reader=self.is_visiting)
+        self.lock = _thread.allocate_lock()
+        self._outer: Session | None = None  # whose snapshots this one takes meanwhile
+        self._forget_forks: Callable[[], object] = int
         self.sampler = Sampler(self.channel, share, allowance, wait)
         self.is_active = False
         self.is_forked = False
@@ -46,7 +59,12 @@ class Session:
         self._polls = list(polls)
         if self._job.get("explain"):
             self._prepare_explaining()
-        os.register_at_fork(before=self._before_fork, after_in_child=self._after_fork)
+            self._outer = next((each for each in reversed(_sessions) if each._explainer), None)
+        if self._outer:
+            self.channel.outer = self._outer.channel
+            self._outer._stop_explaining()
+        self._forget_forks = cpython.on_fork(self._before_fork, self._after_fork)
+        _sessions.append(self)
         self._begin()
 
     def _prepare_explaining(self) -> None:
@@ -56,16 +74,30 @@ class Session:
 
             self._polls.append(NativeStacks(plan, os.path.dirname(self._job["channel"]), self.sampler).poll)
         else:
-            from .heap.explainer import Explainer
             from .peak.watcher import PeakWatcher
 
-            self._explainer = Explainer(self.sampler, self._job["memory_limit"], lambda: self.growth)
-            self._peak = PeakWatcher(self.sampler)
+            self._start_explaining()
+            if self.main_thread == _thread.get_ident():  # not for a job that was attached to, whose peak has passed
+                self._peak = PeakWatcher(self.sampler)
+
+    def _start_explaining(self) -> None:
+        from .heap.explainer import Explainer
+
+        self._explainer = Explainer(self.sampler, self._job["memory_limit"], lambda: self.growth, self.main_thread)
+
+    def _stop_explaining(self) -> None:
+        if self._explainer:
+            self._explainer.stop()
+
+    def note_serving(self) -> None:
+        """A server's worker does the program's work, so its libraries are searched too."""
+        if self._explainer:
+            self._explainer.snapshots.shares_pages = False
 
     def _begin(self) -> None:
-        self.lock, self._bell = _thread.allocate_lock(), _thread.allocate_lock()
+        self.lock, self._bell, self._ended = _thread.allocate_lock(), _thread.allocate_lock(), _thread.allocate_lock()
         self._bell.acquire()
-        self.main_thread = _thread.get_ident()
+        self._ended.acquire()
         self.spent = 0.0  # on readings, in seconds
         self.growth = GrowthCheck()
         self.is_active = True
@@ -75,15 +107,22 @@ class Session:
 
     def _before_fork(self) -> None:
         with contextlib.suppress(Exception):
-            if self._has_thread and linux.count_threads() == 2:
+            if self._has_thread and linux.count_threads() == 1 + sum(each._has_thread for each in _sessions):
                 cpython.hide_fork_warning()
             if self._explainer:
                 self._explainer.snapshots.has_workers = True
 
     def _after_fork(self) -> None:
         with contextlib.suppress(Exception):
-            cpython.resume_collector()  # the thread that paused it is gone
+            if self is _sessions[0]:
+                cpython.forget_turn()
             cpython.show_fork_warning()
+            self.main_thread = _thread.get_ident()
+            if self.is_visiting:  # which is to the parent alone
+                self._outer, self._has_thread = None, False
+                self.stop()
+                self._end()
+                return
             if self._explainer:
                 self._explainer.after_fork()
             if self._peak:
@@ -157,11 +196,36 @@ class Session:
     def stop(self) -> None:
         """Afterwards nothing is read, and no hold, trace or setting of the probe's is left."""
         self.is_active = False
-        if self._explainer:
-            self._explainer.stop()
+        self._stop_explaining()
         if self._peak:
             self._peak.stop()
         cpython.stop_following()
+
+    def stop_and_wait(self) -> None:
+        """Until the probe's thread has ended, and has called `on_end`."""
+        self.stop()
+        with self.lock:
+            if self._bell.locked():
+                self._bell.release()
+        self._ended.acquire(True, LEAVING_SECONDS)
+
+    def _end(self) -> None:
+        """Of a visit: it gives way to the session around it."""
+        with contextlib.suppress(Exception):
+            self.stop()  # again, as a trace may have begun while another thread stopped it
+            self._forget_forks()
+            _sessions.remove(self)
+            if self._outer and self._outer.is_active:
+                self._outer._start_explaining()
+        on_end, self.on_end = self.on_end, None
+        with contextlib.suppress(Exception):
+            if on_end:
+                on_end()
+
+    def close(self) -> None:
+        self._forget_forks()
+        self.channel.close()
+        self.sampler.kernel.close()
 
     def fail(self, error: Exception) -> None:
         """For an exception that was caught in the probe's code, in one of the program's threads."""
@@ -178,7 +242,7 @@ class Session:
         linux.block_signals()
         due = [0.0] * len(self._polls)
         alarm, seconds = self._bell, 0.01
-        cpython.pause_collector()
+        cpython.take_turn()
         try:
             while self.is_active:
                 cpython.sleep_unpaused(alarm, seconds)
@@ -189,7 +253,11 @@ class Session:
             self._give_up(error)
         finally:
             self._has_thread = False
-            cpython.resume_collector()
+            if self.is_visiting:
+                cpython.show_fork_warning()
+                self._end()
+            cpython.end_turn()
+            self._ended.release()
 
     def _attend(self, due: list[float]) -> float:
         """Do what is due. Gives the seconds until something more is."""

@@ -10,7 +10,9 @@ from leakrepro.record import layers as layer_names
 from leakrepro.record.commit import CommitRun
 from leakrepro.record.environment import BuiltEnvironment
 from leakrepro.record.inspection import Inspection, LibraryLine, Origin
+from leakrepro.record.notebook import Cell, Trap
 from leakrepro.record.peak import PeakBreakdown, PeakSample
+from leakrepro.record.server import Server
 from leakrepro.units import format_size, plural
 
 FORMAT = 1
@@ -19,7 +21,7 @@ LOG_LINES = 20
 Outcome = Literal["completed", "out-of-memory", "timeout", "crashed", "interrupted"]
 Label = Literal["leak", "plateau", "stable", "oversized", "inconclusive"]
 Device = Literal["cpu", "gpu"]
-StepSource = Literal["probe", "marked", "keras", "optimizer", "batches", "loop", "time"]
+StepSource = Literal["probe", "marked", "requests", "keras", "optimizer", "batches", "loop", "time"]
 Role = Literal["main", "earlier", "later", "script", "worker"]  # of a part of a watched command
 KnobValue = bool | int | float | str
 Count = Annotated[int, Meta(ge=0, le=2**62)]
@@ -159,6 +161,7 @@ class Measurement(Struct, kw_only=True):
 
     outcome: Outcome
     ending: str = ""  # why the run stopped, unless it completed
+    unfinished: bool = False  # it was saved while the run went on
     exhausted: Device | None = None  # whose memory ran out
     exit_code: int | None = None  # negative for a signal
     steps: Count
@@ -192,6 +195,9 @@ class Measurement(Struct, kw_only=True):
     inspection: Inspection | None = None  # with --explain
     peak_samples: list[PeakSample] = []  # likewise
     reference: Reference | None = None
+    server: Server | None = None
+    cells: dict[str, Cell] = {}  # by the file names that the kernel gave them, which `inspection` uses
+    traps: list[Trap] = []
     warnings: list[str] = []
     uncaught: list[str] = []  # exceptions that ended a thread or a process, though the command went on
     traceback: str = ""
@@ -297,6 +303,8 @@ class PartVerdict(Struct, kw_only=True):
     verdict: Verdict
     loads: str | None = None  # the container that it fills for later work to read, so that its growth does not count
     decides: bool = False  # its verdict is the record's
+    serves: bool = False  # it is a server's worker, whose steps are requests
+    diagnosis: "Diagnosis | None" = None  # of such a worker, if it leaks
 
 
 class Example(Struct, kw_only=True):
@@ -312,10 +320,12 @@ class Diagnosis(Struct, kw_only=True):
     bytes: int | None = None  # of the growth, that it accounts for
     holder: str | None = None
     file: str | None = None
+    cell: int | None = None  # of a notebook; `line` is then within it
     line: int | None = None
     code: str | None = None  # that line's text
     holder_class: str | None = None  # the class that has the holder, with its module
     created_file: str | None = None  # where the user's code makes the library's object that has it
+    created_cell: int | None = None
     created_line: int | None = None
     library: str | None = None  # the package that has the next line
     library_version: str | None = None
@@ -326,6 +336,10 @@ class Diagnosis(Struct, kw_only=True):
     evidence: list[str] = []
     ruled_out: list[str] = []
     fix: str | None = None
+    route: str | None = None  # of a server
+    route_bytes: int | None = None  # for each of its own requests
+    route_evidence: str | None = None
+    traps: list[str] = []  # those of a notebook that are not the cause, each with its fix
     example: Example | None = None
     also: "list[Diagnosis]" = []  # other causes that each account for a large part
 

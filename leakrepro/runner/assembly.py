@@ -8,7 +8,8 @@ import msgspec
 
 from leakrepro.record import layers
 from leakrepro.record.inspection import Origin, Site
-from leakrepro.record.model import Curve, Measurement, Settings
+from leakrepro.record.model import Curve, Measurement, Settings, StepSource
+from leakrepro.record.server import Server
 from leakrepro.runner import environment, machine
 from leakrepro.runner.curves import interpolate
 from leakrepro.runner.endings import Ending
@@ -86,9 +87,12 @@ class EndedRun(NamedTuple):
                 counter: list(origins) for counter, origins in collector.reporters.get(pid or 0, first).origins.items()
             },
             mappings=[each for each in supervisor.mappings.growth if pid in (None, each.pid)],
-            phases=collector.phases,
+            phases=list(collector.phases),
             releases=[] if worker else reporter.releases,
             reference=collector.reference,
+            server=None if worker else self._server(reporter, source),
+            cells=dict(reporter.cells),
+            traps=reporter.traps,
             warnings=list(collector.warnings),
             uncaught=collector.uncaught if has_survived else [],
             traceback=collector.failure.traceback if collector.failure else collector.first_traceback * has_survived,
@@ -99,11 +103,24 @@ class EndedRun(NamedTuple):
         measurement.library_lines = describe_lines(_library_sites(measurement), collector.sources)
         return measurement
 
+    def _server(self, reporter: Reporter, source: StepSource) -> Server | None:
+        """Also for the process that only starts the workers, if there is nothing else to judge."""
+        servers = {pid: each for pid, each in self.supervisor.collector.reporters.items() if each.routes is not None}
+        if reporter.routes is None and not (servers and source == "time"):
+            return None
+        streams = [stream for each in servers.values() if (stream := each.streams.get("requests"))]
+        together = (sum(a.first_second <= b.first_second <= a.last_second for a in streams) for b in streams)
+        return Server(routes=reporter.routes or [], workers=max(together, default=1))
+
     def _step_call(self, stream: Stream) -> Origin | None:
         collector = self.supervisor.collector
         in_library = stream.is_in_library or collector.reporters[stream.pid].loop(stream).in_library
         # A step that the user's own function marks is not a library's, even if no loop is around it.
-        if not (in_library and stream.lines) or stream.name in ("marked", "probe") or len(stream.phases) > 1:
+        if (
+            not (in_library and stream.lines)
+            or stream.name in ("marked", "probe", "requests")
+            or len(stream.phases) > 1
+        ):
             return None
         path, line = stream.lines[-1]
         code = collector.sources(path).text(line)

@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from leakrepro.catalog.scenario import read_source
 from leakrepro.errors import BadInputError
 from leakrepro.record.model import Phase, Reference, Release
+from leakrepro.record.notebook import Cell
 from leakrepro.runner import events
 from leakrepro.runner.endings import describe_exception
 from leakrepro.runner.environment import installed_packages
 from leakrepro.runner.inspector import Inspector
-from leakrepro.runner.mentions import LOOPS, Source
+from leakrepro.runner.mentions import LOOPS, Sources
 from leakrepro.runner.streams import ENOUGH_STEPS, HOOKS, USER_FRAMES, Line, LoopInfo, Reporter, Script, Stream
 
 MAX_PHASES = 1000
@@ -41,9 +42,10 @@ class Collector:
         self.first_traceback = ""
         self.finished = False
         self.stopping_since: float | None = None  # a watched command has reached --steps
+        self.needs_signal = False  # to end, as a server does
         self.latest: Stream | None = None
         self._stopped_script: Script | None = None
-        self.sources = functools.cache(Source)  # read early, since a script is often edited while it trains
+        self.sources = Sources()
         self._loop_around = functools.lru_cache(4096)(self._find_loop)
         self.inspector = Inspector(started, self.sources)
         self._subjects: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -64,6 +66,7 @@ class Collector:
             self.warn(event.message)
             return
         if isinstance(event, events.Explained):
+            self._add_cells_to(event)
             self.inspector.take(event)
             return
         reporter = self.reporters.get(event.pid) or self._add_reporter(event.pid)
@@ -114,6 +117,23 @@ class Collector:
                 self.finished = True
             case events.Stopping():
                 self.stopping_since, self._stopped_script = self.stopping_since or seconds, reporter.script
+                self.needs_signal |= event.needs_signal
+            case events.Served():
+                reporter.routes = event.routes
+                if served := reporter.streams.get("requests"):
+                    served.steps = max(served.steps, sum(route.requests for route in event.routes) - served.skipped)
+            case events.CellCompiled():
+                reporter.cells[event.path] = Cell(number=event.number, skipped=event.skipped)
+                self.sources.add_cell(event.path, event.text, event.source)
+            case events.TrapsSeen():
+                reporter.traps = event.traps
+
+    def _add_cells_to(self, event: events.Explained) -> None:
+        """A kernel's own module has no file, and any cell can write to its variables."""
+        if isinstance(event, events.Looked) and event.pid in self.reporters:
+            cells = list(self.reporters[event.pid].cells)
+            for holder in (holder for holder in event.look.holders if not holder.file or holder.file in cells):
+                holder.own_files = list(dict.fromkeys([*holder.own_files, *(() if holder.function else cells)]))
 
     def warn(self, message: str) -> None:
         if message not in self.warnings and len(self.warnings) < MAX_WARNINGS:
@@ -175,7 +195,7 @@ class Collector:
         if len(streams) >= MAX_STREAMS:
             least = max(streams, key=lambda stream: (stream.rank, seconds - stream.last_second - stream.duration))
             del self.reporters[least.pid].streams[least.name]
-            if least.rank < len(HOOKS):
+            if least.rank < len(HOOKS) and least.name != "requests":  # a server's oldest worker has long been replaced
                 self.warn(f"Only {MAX_STREAMS} processes are read from inside at a time; the rest, from outside.")
         own = self.reporters[pid].streams
         stream = Stream(pid, name, seconds)

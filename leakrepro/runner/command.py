@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -17,13 +18,15 @@ from leakrepro.runner.assembly import EndedRun, read_log_tail
 from leakrepro.runner.endings import Ending, ending_of_exception, ending_of_exit
 from leakrepro.runner.events import open_channel
 from leakrepro.runner.gpu import GpuMonitor
-from leakrepro.runner.phases import Part, split_run
+from leakrepro.runner.phases import OnCheckpoint, Part, split_run
 from leakrepro.runner.process import AttachedProcess, Exit, GuardedProcess
 from leakrepro.runner.signals import ENDING_SIGNALS
 from leakrepro.runner.supervisor import Supervisor, interruption
+from leakrepro.units import format_duration
 
 BOOT = Path(__file__).parent.parent / "probe" / "boot"
 STDERR = 2
+NO_EXIT = Exit()
 
 
 class Launch(NamedTuple):
@@ -32,24 +35,37 @@ class Launch(NamedTuple):
     output: Literal["inherit", "stderr", "log"]  # where its standard output goes
     pin_device: bool  # otherwise it uses whatever device it would alone
     python: str | None  # what `python` is to mean
+    variables: Mapping[str, str] = {}  # that it needs, as a kernel may
 
 
 def measure_command(
-    launch: Launch, settings: Settings, log_path: Path, signals: list[int], on_progress: OnProgress | None
+    launch: Launch,
+    settings: Settings,
+    log_path: Path,
+    signals: list[int],
+    on_progress: OnProgress | None,
+    on_checkpoint: OnCheckpoint | None = None,
 ) -> list[Part]:
     controlled = (environment.DEVICE_VARIABLES[settings.device] if launch.pin_device else {}) | settings.env
-    gpu = _find_gpus(os.environ | controlled, required=launch.pin_device and settings.device == "gpu")
+    inherited = {**os.environ, **launch.variables, **controlled}
+    gpu = find_gpus(inherited, required=launch.pin_device and settings.device == "gpu")
+    command = CommandRun(argv=list(map(environment.printable, launch.argv)), cwd=environment.printable(str(launch.cwd)))
+
+    def parts(ending: Ending, exit_status: Exit = NO_EXIT) -> list[Part]:
+        used, log_tail = on_its_device(settings, supervisor), read_log_tail(log_path)
+        return split_run(EndedRun(supervisor, used, controlled, ending, exit_status, log_tail), command)
+
     with contextlib.ExitStack() as stack:
         channel = stack.enter_context(open_channel())
         log = stack.enter_context(log_path.open("wb")) if launch.output == "log" else None
         job = channel.folder / "job.json"
         explain = {"explain": settings.explain, "memory_limit": settings.memory_limit_bytes}
         job.write_text(json.dumps({"channel": str(channel.path), "steps": settings.steps, **explain}))
-        variables = _with_probe(os.environ | controlled, job, launch.python)
+        variables = _with_probe(inherited, job, launch.python)
         stdout = STDERR if launch.output == "stderr" else None
         process = GuardedProcess(launch.argv, variables, channel.folder, log, stdout=stdout, cwd=launch.cwd)
         supervisor = Supervisor(process, channel, settings, gpu)
-        stopped, exit_status = supervisor.supervise(signals, on_progress)
+        stopped, exit_status = supervisor.supervise(signals, on_progress, offering(on_checkpoint, parts, supervisor))
     if exit_status.error:
         advice = f"Did you mean: python {launch.argv[0]}" if launch.argv[0].endswith(".py") else "Check the command."
         raise BadInputError(f"Cannot start {launch.argv[0]!r}: {exit_status.error}. {advice}")
@@ -57,32 +73,52 @@ def measure_command(
     collector = supervisor.collector
     if not collector.reporters:
         collector.warn("No probe reported, so only the outside was seen. It needs Python 3.7+ without -I, -E or -S.")
-    on_gpu = any(reporter.gpu_peak for reporter in collector.reporters.values())
-    on_gpu = on_gpu or layers.GPU_PROCESS in supervisor.timeline.build().layers
-    if on_gpu:
-        settings = msgspec.structs.replace(settings, device="gpu")
-    log_tail = read_log_tail(log_path)
-    ending = stopped or _ending(supervisor, exit_status, signals, log_tail, settings)
-    command = CommandRun(argv=list(map(environment.printable, launch.argv)), cwd=environment.printable(str(launch.cwd)))
-    return split_run(EndedRun(supervisor, settings, controlled, ending, exit_status, log_tail), command)
+    used, log_tail = on_its_device(settings, supervisor), read_log_tail(log_path)
+    return parts(stopped or _ending(supervisor, exit_status, signals, log_tail, used), exit_status)
 
 
 def measure_running_job(
-    job: AttachedProcess, settings: Settings, signals: list[int], on_progress: OnProgress | None
-) -> Part:
-    supervisor = Supervisor(job, None, settings, _find_gpus(dict(os.environ), required=settings.device == "gpu"))
-    stopped, exit_status = supervisor.supervise(signals, on_progress)
-    if layers.GPU_PROCESS in supervisor.timeline.build().layers:
-        settings = msgspec.structs.replace(settings, device="gpu")
+    job: AttachedProcess,
+    settings: Settings,
+    signals: list[int],
+    on_progress: OnProgress | None,
+    on_checkpoint: OnCheckpoint | None = None,
+) -> list[Part]:
+    supervisor = Supervisor(job, None, settings, find_gpus(dict(os.environ), required=settings.device == "gpu"))
+
+    def parts(ending: Ending) -> list[Part]:
+        measurement = EndedRun(supervisor, on_its_device(settings, supervisor), {}, ending, NO_EXIT).measurement(None)
+        measurement.environment = {}  # this process's variables are not the job's
+        return [Part(measurement, CommandRun(argv=[environment.printable(word) for word in job.argv], attached=True))]
+
+    stopped, _ = supervisor.supervise(signals, on_progress, offering(on_checkpoint, parts, supervisor))
     if stopped is None:
         stopped = Ending("completed", "The job ended; how is not visible from outside.")
-    ending = Ending("completed") if stopped.outcome == "timeout" else stopped  # the timeout is how long to look
-    measurement = EndedRun(supervisor, settings, {}, ending, exit_status).measurement(None)
-    measurement.environment = {}  # this process's variables are not the job's
-    return Part(measurement, CommandRun(argv=[environment.printable(word) for word in job.argv], attached=True))
+    return parts(Ending("completed") if stopped.outcome == "timeout" else stopped)  # the timeout is how long to look
 
 
-def _find_gpus(variables: dict[str, str], required: bool) -> GpuMonitor | None:
+def offering(
+    on_checkpoint: OnCheckpoint | None, parts: Callable[[Ending], list[Part]], supervisor: Supervisor
+) -> Callable[[], None] | None:
+    """What the supervisor calls, so that the run can be saved as it stands."""
+
+    def so_far() -> list[Part]:
+        age = format_duration(supervisor.seconds)
+        found = parts(Ending("interrupted", f"Saved after {age}, while the run was still going."))
+        for part in found:
+            part.measurement.unfinished = True
+        return found
+
+    return (lambda: on_checkpoint(so_far)) if on_checkpoint else None
+
+
+def on_its_device(settings: Settings, supervisor: Supervisor) -> Settings:
+    on_gpu = any(reporter.gpu_peak for reporter in supervisor.collector.reporters.values())
+    on_gpu = on_gpu or layers.GPU_PROCESS in supervisor.timeline.build().layers
+    return msgspec.structs.replace(settings, device="gpu") if on_gpu else settings
+
+
+def find_gpus(variables: dict[str, str], required: bool) -> GpuMonitor | None:
     try:
         return GpuMonitor(variables)
     except CannotMeasureError:

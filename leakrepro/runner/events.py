@@ -13,7 +13,9 @@ import msgspec
 
 from leakrepro.record.inspection import Look, Origin, Stacks, Trace
 from leakrepro.record.model import Count, KnobValue
+from leakrepro.record.notebook import Trap
 from leakrepro.record.peak import PeakSample
+from leakrepro.record.server import Route
 from leakrepro.units import MIB
 
 
@@ -111,7 +113,23 @@ class Totals(_Event, tag="totals"):
 
 
 class Stopping(_Event, tag="stopping"):
-    pass
+    needs_signal: bool = False  # it cannot end by itself
+
+
+class Served(_Event, tag="served"):
+    routes: list[Route]
+
+
+class CellCompiled(_Event, tag="cell"):
+    path: str
+    number: int
+    skipped: int
+    text: str  # as it was typed, less the lines that were skipped
+    source: str  # as plain Python
+
+
+class TrapsSeen(_Event, tag="traps"):
+    traps: list[Trap]
 
 
 class Looked(_Event, tag="look"):
@@ -142,6 +160,7 @@ Explained = PeakSeen | Looked | Traced | StacksTaken | Paused
 Event = (
     Step | Versions | PhaseStart | PhaseEnd | ReferenceSize | Released | Warned | Refused | Failed | Finished
     | Script | LoopFound | Origins | CounterLimit | Totals | Stopping | WorkerFailed | Explained
+    | Served | CellCompiled | TrapsSeen
 )  # fmt: skip
 
 

@@ -72,7 +72,6 @@ class Sources:
 
     def __init__(self) -> None:
         self._read: dict[str, Source] = {}
-        self.cells: list[str] = []  # by the file names that the kernel gave them
 
     def __call__(self, path: str) -> Source:
         if path not in self._read:
@@ -81,7 +80,6 @@ class Sources:
 
     def add_cell(self, path: str, text: str, code: str) -> None:
         self._read[path] = Source(path, (text, code))
-        self.cells += [path] * (path not in self.cells)
 
 
 def _read(path: str) -> str:

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 
 from leakrepro.record.inspection import Origin
 from leakrepro.record.model import Release, StepSource
+from leakrepro.record.notebook import Cell, Trap
+from leakrepro.record.server import Route
 from leakrepro.runner.curves import CurveBuilder
 
 # Best first. Loops and plain time come after these.
-HOOKS: tuple[StepSource, ...] = ("probe", "marked", "keras", "optimizer", "batches")
+HOOKS: tuple[StepSource, ...] = ("probe", "marked", "requests", "keras", "optimizer", "batches")
 ENOUGH_STEPS = 10
 # An outer loop with fewer passes is taken for epochs, if a loop inside it can be counted.
 PLENTY_OF_STEPS = 30
@@ -91,6 +93,9 @@ class Reporter:
     releases: list[Release] = field(default_factory=list)
     origins: dict[str, deque[Origin]] = field(default_factory=dict)  # by counter
     script: Script | None = None
+    routes: list[Route] | None = None  # if it is a server
+    cells: dict[str, Cell] = field(default_factory=dict)  # if it is a kernel
+    traps: list[Trap] = field(default_factory=list)
     gpu_peak: int | None = None
     probe_seconds: float | None = None
 
@@ -107,8 +112,11 @@ class Reporter:
         hooked = sorted((s for s in self.streams.values() if s.rank < len(HOOKS)), key=lambda s: s.rank)
         enough = [stream for stream in hooked if stream.steps >= ENOUGH_STEPS]
         loop = self._main_loop()
-        if enough or (hooked and (loop is None or self.source_of(loop) == "time" or hooked[0].name == "marked")):
+        is_chosen = bool(hooked) and hooked[0].name in ("marked", "requests")
+        if enough or is_chosen or (hooked and (loop is None or self.source_of(loop) == "time")):
             return (enough or hooked)[0]
+        if self.routes is not None:  # the loops that a server waits in are no work
+            return self.streams.get("time")
         return loop or self._library_loop() or self.streams.get("time")
 
     def _library_loop(self) -> Stream | None:

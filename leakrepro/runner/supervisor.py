@@ -2,6 +2,7 @@
 
 import signal
 import time
+from collections.abc import Callable
 
 from leakrepro.record import layers
 from leakrepro.record.model import Curve, Settings
@@ -42,6 +43,7 @@ class Supervisor:
         self._latest: TreeReading | None = None
         self._next_row = 0.0
         self._forwarded = 0
+        self._has_asked = False
         self._oom_kills = machine.kernel_oom_kills()
         self.gpu = gpu
         self.collector = Collector(self._started)
@@ -61,27 +63,31 @@ class Supervisor:
         """Whether the kernel killed some process for want of memory during the run."""
         return machine.kernel_oom_kills() > self._oom_kills
 
-    def supervise(self, signals: list[int], on_progress: OnProgress | None) -> tuple[Ending | None, Exit]:
+    def supervise(
+        self, signals: list[int], on_progress: OnProgress | None, on_poll: Callable[[], None] | None = None
+    ) -> tuple[Ending | None, Exit]:
         """Returns once the workload is over. The ending is set if the supervisor stopped it."""
         ending = None
         next_progress = 0.0
         try:
             while ending is None and self._workload.running():
-                backlog = self._collect() > BUSY_CHANNEL
+                backlog = self.collect() > BUSY_CHANNEL
                 self._sample()
                 ending = self._handle_signals(signals) or self._check_limits()
                 if on_progress and ending is None and self.seconds >= next_progress:
                     on_progress(self._progress())
                     next_progress = self.seconds + PROGRESS_SECONDS
+                if on_poll and ending is None:
+                    on_poll()
                 if ending is None and not backlog:
                     self._workload.wait(min(LONGEST_POLL, max(SHORTEST_POLL, self._headroom() / FASTEST_FILL)))
         finally:
             exit_status = self._workload.stop(self.tree.known)
             self._ended = time.monotonic()
-        self._collect()
+        self.collect()
         return ending, exit_status
 
-    def _collect(self) -> int:
+    def collect(self) -> int:
         events = self._channel.receive() if self._channel else []
         for event in events:
             self.collector.take(event)
@@ -122,6 +128,9 @@ class Supervisor:
             return Ending("out-of-memory", f"Stopped at the memory limit of {format_size(limit)}.", "cpu")
         if timeout is not None and self.seconds > timeout:
             return Ending("timeout", f"Stopped at the timeout of {format_duration(timeout)}. Raise --timeout.")
+        if self.collector.needs_signal and not self._has_asked:
+            self._has_asked = True
+            self._workload.ask_to_end()
         if stopping is not None and self.seconds > stopping + STOP_GRACE_SECONDS:
             self.collector.warn(f"The command was killed {STOP_GRACE_SECONDS} s after it was asked to exit.")
             return Ending("completed")

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import psutil
 
+from leakrepro.runner.helpers import is_helper
+
 # Listing processes and reading their proportional sizes are dear, so each gets a share of the time. A short run
 # needs a larger one to have a curve at all.
 TIME_SHARE = 0.02
@@ -72,7 +74,12 @@ class ProcessTree:
         self._next_exact = 0.0
         self._overcount = 0  # by how much the plain sum exceeded the last exact reading
         self.peak: int | None = None
+        self._old_marks: dict[int, int] = {}
         self.statuses: dict[int, dict[str, int]] = {}  # at the last reading
+
+    def forget_earlier_peak(self) -> None:
+        """The kernel's mark is for a process's whole life, so from now on it counts only if it rises."""
+        self._old_marks = {p.pid: read_sizes(f"/proc/{p.pid}/status").get("VmHWM", 0) for p in self._top}
 
     def read(self) -> TreeReading | None:
         """None if there is no process, or an exact reading is not yet due."""
@@ -81,7 +88,8 @@ class ProcessTree:
         self.statuses = statuses
         if not statuses:
             return None
-        self.peak = max(self.peak or 0, *(status.get("VmHWM", 0) for status in statuses.values()))
+        marks = {pid: status.get("VmHWM", 0) for pid, status in statuses.items()}
+        self.peak = max([self.peak or 0, *(mark for pid, mark in marks.items() if mark > self._old_marks.get(pid, 0))])
         reading = _total({pid: _whole(status) for pid, status in statuses.items()})
         if len(statuses) > 1:
             plain_sum = reading.held
@@ -111,6 +119,7 @@ class ProcessTree:
         began = time.thread_time()
         try:
             found = [p for p in (*self._top, *self._root.children(recursive=True)) if p.pid != os.getpid()]
+            found = [process for process in found if not is_helper(process.pid)]
         except psutil.Error:
             return
         if found:

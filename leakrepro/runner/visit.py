@@ -57,6 +57,7 @@ def measure_visit(
         _give_to(entrance.owner, channel.folder)
         entrance.enter(job, lease)
         supervisor = Supervisor(process, channel, settings, find_gpus(dict(os.environ), required=False))
+        supervisor.tree.forget_earlier_peak()
         collector = supervisor.collector
         leasing.callback(os.close, os.open(lease, os.O_RDONLY | os.O_NONBLOCK))
         leasing.callback(lease.unlink)

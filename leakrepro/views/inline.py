@@ -36,7 +36,7 @@ def as_html(record: Record) -> str:
         for label, fact in summary.facts(record)
     )
     picture = base64.b64encode(render_plot(record, "png")).decode()
-    curve = f'<img alt="The curve of the memory" style="width:100%;max-width:720px" src="data:image/png;base64,{picture}">'
+    curve = f'<img alt="Memory curve" style="width:100%;max-width:720px" src="data:image/png;base64,{picture}">'
     # Without these classes, Jupyter would read the text between two dollar signs as TeX.
     opening = '<div class="tex2jax_ignore mathjax_ignore" style="max-width:900px">'
     return f'{opening}{"".join(parts)}{curve}<table style="margin-left:0;table-layout:auto">{rows}</table></div>'

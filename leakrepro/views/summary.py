@@ -10,6 +10,7 @@ from leakrepro.units import MIB, format_duration, format_number, format_size, pl
 _ACTIONS = {"gc": "gc.collect()", "caches": "clearing framework caches", "malloc_trim": "malloc_trim"}
 _STEP_SOURCES = {
     "marked": "Marked by leakrepro.step().",
+    "requests": "One step is one request. Time without traffic does not count.",
     "keras": "One step is one training batch of Keras.",
     "optimizer": "One step is one call of optimizer.step().",
     "batches": "One step is one batch from a DataLoader.",
@@ -54,16 +55,18 @@ def facts(record: Record) -> list[tuple[str, str]]:
         ("Uncaught", " ".join(f"{each.rstrip('.')}." for each in record.uncaught)),
         ("Decided by", _deciding_part(record)),
         ("Cause", cause(record)),
+        ("Route", ". ".join(filter(None, [record.diagnosis.route, record.diagnosis.route_evidence]))),
         ("Holder", _holder(record.diagnosis)),
         ("Line", _line(record)),
         ("Library", _library(record.diagnosis)),
         ("Created at", _created(record)),
         ("Usual fix", record.diagnosis.fix or ""),
         *(("Second cause", _other_cause(record, other)) for other in record.diagnosis.also),
+        *(("Notebook", trap) for trap in record.diagnosis.traps),
         ("Ruled out", " ".join(record.diagnosis.ruled_out)),
         ("Follows", _followed(record)),
         ("Other phases", _other_parts(record)),
-        ("Processes", _processes(record)),
+        ("Workers", _workers(record)) if _workers(record) else ("Processes", _processes(record)),
         ("Descriptors", _descriptors(record)),
         ("Threads", _threads(record)),
         ("Time left", _time_left(record)),
@@ -134,7 +137,7 @@ def _other_parts(record: Record) -> str:
             return f"{_name_part(part)} grew by {grew}, taken as loading because later work reads `{part.loads}`"
         return f"{_name_part(part)}: {verdict.label}" + (f", {verdict.pace}" if verdict.label == "leak" else "")
 
-    others = [part for part in record.parts if not part.decides and part.role != "worker"]
+    others = [part for part in record.parts if not (part.decides or part.serves) and part.role != "worker"]
     text = "; ".join(map(describe, others)) if _deciding_part(record) else ""
     return text and f"{text[0].upper()}{text[1:]}."
 
@@ -144,15 +147,31 @@ def _holder(diagnosis: Diagnosis) -> str:
     return (diagnosis.holder or "") + (f", in a {diagnosis.holder_class}" if is_librarys else "")
 
 
-def _place(record: Record, file: str, line: int | None) -> str:
-    return f"{file.removeprefix(f'{record.command.cwd}/') if record.command else file}:{line}"
+def _place(record: Record, file: str | None, cell: int | None, line: int | None) -> str:
+    """Empty if the line is not known. A cell in a live session has no file."""
+    if line is None:
+        return ""
+    name = (file or "").removeprefix(f"{record.command.cwd}/") if record.command else file
+    return ", ".join(filter(None, [name, f"cell {cell}", f"line {line}"])) if cell else f"{name}:{line}"
 
 
 def _line(record: Record) -> str:
     diagnosis = record.diagnosis
-    if diagnosis.file is None:
-        return ""
-    return _place(record, diagnosis.file, diagnosis.line) + (f": {diagnosis.code}" if diagnosis.code else "")
+    place = _place(record, diagnosis.file, diagnosis.cell, diagnosis.line)
+    return place + (f": {diagnosis.code}" if place and diagnosis.code else "")
+
+
+def _workers(record: Record) -> str:
+    """Of a server, a line each."""
+
+    def describe(part: PartVerdict) -> str:
+        verdict, found = part.verdict, part.diagnosis or Diagnosis()
+        pace = verdict.pace.replace("a step", "a request") if verdict.label == "leak" else ""
+        facts = [verdict.label, pace, found.route, found.holder, _place(record, found.file, None, found.line)]
+        return f"pid {part.pid}, {plural(part.steps, 'request')}: {', '.join(filter(None, facts))}"
+
+    workers = [part for part in record.parts if part.serves]
+    return "\n".join(map(describe, workers)) if len(workers) > 1 else ""
 
 
 def _library(diagnosis: Diagnosis) -> str:
@@ -165,8 +184,8 @@ def _library(diagnosis: Diagnosis) -> str:
 
 def _created(record: Record) -> str:
     diagnosis = record.diagnosis
-    is_apart = (diagnosis.created_file, diagnosis.created_line) != (diagnosis.file, diagnosis.line)
-    return _place(record, diagnosis.created_file, diagnosis.created_line) if diagnosis.created_file and is_apart else ""
+    created = diagnosis.created_file, diagnosis.created_cell, diagnosis.created_line
+    return "" if created == (diagnosis.file, diagnosis.cell, diagnosis.line) else _place(record, *created)
 
 
 def _followed(record: Record) -> str:
@@ -239,6 +258,12 @@ def _time_left(record: Record) -> str:
     return f"If it goes on at this rate, the process {limit} in about {when}. {assumption}".strip()
 
 
+def early_warning(record: Record) -> str:
+    holder, place = record.diagnosis.holder, _line(record)
+    blame = f" `{holder}` keeps growing{f', at {place}' if place else ''}." if holder else ""
+    return f"This job is on course to run out of memory. It grows by {record.verdict.pace}. {_time_left(record)}{blame}"
+
+
 def _assumption(record: Record) -> str:
     """For growth that often has an end of its own."""
     if record.diagnosis.cause in ("recompilation", "retracing"):
@@ -306,7 +331,8 @@ def _peak(record: Record) -> str:
 def _duration(record: Record) -> str:
     if record.step_source == "time":
         return format_duration(record.seconds)
-    text = f"{plural(record.steps, 'step')} in {format_duration(record.seconds)}"
+    noun = "request" if record.step_source == "requests" else "step"
+    text = f"{plural(record.steps, noun)} in {format_duration(record.seconds)}"
     pace, warmup = seconds_per_step(record), record.verdict.warmup_steps
     if pace is not None and warmup is not None:
         text += f"; {format_duration(pace)} a step after {plural(warmup, 'step')} of warm-up"

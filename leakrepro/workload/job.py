@@ -18,6 +18,8 @@ class RunningJob(Workload):
         job = AttachedProcess(self.pid)
 
         def measure(attempt: Attempt) -> Measured:
-            return [measure_running_job(job, attempt.settings, attempt.signals, attempt.on_progress, attempt.on_checkpoint)]
+            return measure_running_job(
+                job, attempt.settings, attempt.signals, attempt.on_progress, attempt.on_checkpoint
+            )
 
         return nullcontext(Launcher(outside_settings(options, None), measure))

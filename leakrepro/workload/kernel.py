@@ -4,7 +4,6 @@ import hashlib
 import os
 import sys
 from collections.abc import Callable
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -19,6 +18,7 @@ from leakrepro.runner.phases import Part
 from leakrepro.workload.base import Attempt
 from leakrepro.workload.notebook import import_extra, read_notebook, script_of_cells
 
+_QUIET = {"PYDEVD_DISABLE_FILE_VALIDATION": "1"}  # or its debugger, which nothing uses here, prints a warning
 _DEFAULT_KERNEL = ("-m", "ipykernel_launcher", "-f", "{connection_file}")
 
 
@@ -38,13 +38,15 @@ class NotebookRun:
             source=source,
             source_sha256=hashlib.sha256(source.encode()).hexdigest(),
         )
-        argv, self._variables = ([launch.python, *_DEFAULT_KERNEL], {}) if launch.python else _find(notebook.kernel, name)
+        argv, self._variables = (
+            ([launch.python, *_DEFAULT_KERNEL], {}) if launch.python else _find(notebook.kernel, name)
+        )
         self._launch = launch._replace(argv=argv, cwd=path.parent)  # where Jupyter starts it
 
     def measure(self, attempt: Attempt, run: Callable[[Launch, Attempt], list[Part]]) -> list[Part]:
         with drive_kernel(self._cells) as driver:
             argv = [word.replace("{connection_file}", str(driver.connection_file)) for word in self._launch.argv]
-            launch = self._launch._replace(argv=[*argv, *KERNEL_OPTIONS], variables=self._variables)
+            launch = self._launch._replace(argv=[*argv, *KERNEL_OPTIONS], variables=_QUIET | self._variables)
             if save := attempt.on_checkpoint:
                 attempt = attempt._replace(on_checkpoint=lambda parts: save(lambda: self._named(parts(), driver)))
             parts = run(launch, attempt)

@@ -37,6 +37,7 @@ OPEN_DESCRIPTORS = Cause("open-descriptors")
 THREADS = Cause("threads")
 SHARED_MAPPINGS = Cause("shared-mappings")
 FILLING_BUFFER = Cause("filling-buffer")
+NOTEBOOK_STATE = Cause("notebook-state")
 TOO_LARGE = Cause("too-large")
 CAUSES = {cause.name: cause for cause in list(globals().values()) if isinstance(cause, Cause)}
 

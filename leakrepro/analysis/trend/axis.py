@@ -17,6 +17,7 @@ class Axis(NamedTuple):
 
     by_time: bool
     origin: float = 0.0
+    step_name: str = "step"
 
     def seconds(self, position: float) -> float:
         return self.origin + (position - 1) * TICK_SECONDS
@@ -28,11 +29,18 @@ class Axis(NamedTuple):
     def unit(self) -> str:
         return "second" if self.by_time else "step"
 
+    @property
+    def noun(self) -> str:
+        """The unit, for people."""
+        return "second" if self.by_time else self.step_name
+
 
 def on_axis(measurement: Measurement) -> tuple[Measurement, Axis]:
     """Against time, a copy whose steps are ticks of the clock, without start-up and shutdown where they are known."""
     if measurement.step_source != "time":
-        return measurement, Axis(by_time=False)
+        return measurement, Axis(
+            by_time=False, step_name="request" if measurement.step_source == "requests" else "step"
+        )
     inside, outside = measurement.samples, measurement.timeline
     if inside.seconds:
         first, last = inside.seconds[0], inside.seconds[-1]

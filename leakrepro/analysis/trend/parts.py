@@ -6,6 +6,7 @@ import msgspec
 
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.trend.verdict import GRAVITY
+from leakrepro.record import layers
 from leakrepro.record.model import Curve, Measurement, PartVerdict, ProcessCurve, Role
 
 
@@ -13,7 +14,18 @@ def as_judged(measurement: Measurement, role: Role) -> Measurement:
     """Only the work that was going on can have run out of memory, and a worker answers only for its own."""
     if role == "worker":
         return msgspec.structs.replace(measurement, exhausted=None, timeline=Curve())
+    if measurement.server and measurement.server.workers > 1:
+        return _one_worker(measurement, measurement.server.workers)
     return msgspec.structs.replace(measurement, exhausted=None) if role in ("earlier", "script") else measurement
+
+
+def _one_worker(measurement: Measurement, workers: int) -> Measurement:
+    """The others' growth is not its own, but they run the same code, so it has only its share of the room."""
+    limit, own, whole = measurement.settings.memory_limit_bytes, measurement.samples, measurement.timeline
+    if limit and (held := own.readings(layers.ANON)[1]) and (in_all := whole.readings(layers.TREE)[1]):
+        limit = round(held[-1] + max(0, limit - max(in_all)) / workers)
+    settings = msgspec.structs.replace(measurement.settings, memory_limit_bytes=limit)
+    return msgspec.structs.replace(measurement, settings=settings, timeline=Curve())
 
 
 def deciding_part(parts: Sequence[PartVerdict], measurements: Sequence[Measurement]) -> int:

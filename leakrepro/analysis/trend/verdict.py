@@ -29,6 +29,7 @@ class Ground(Enum):
     RAN_OUT_WITHOUT_GROWTH = auto()
     RAN_OUT_WITH_SMALL_LEAK = auto()
     FAILED_EARLY = auto()
+    IDLE = auto()
     OTHER_LEAK = auto()
     FILLING = auto()
 
@@ -60,6 +61,8 @@ def assess(measurement: Measurement, device: Device = "cpu") -> Assessment:
     has_failed = measurement.outcome == "crashed" or measurement.uncaught
     if has_failed and axis.by_time and found.verdict.label in ("stable", "plateau"):
         found.verdict, found.ground = Verdict(label="inconclusive", reason=""), Ground.FAILED_EARLY
+    elif measurement.server and axis.by_time and found.verdict.label not in ("leak", "oversized"):
+        found.verdict, found.ground = Verdict(label="inconclusive", reason=""), Ground.IDLE
     if found.verdict.label == "inconclusive" and measurement.exhausted is None and not axis.by_time:
         found.verdict.suggested_steps = max(th.LONG_PHASE, measurement.steps * th.LONGER)
     if axis.by_time:

@@ -31,14 +31,15 @@ _THREADING = os.path.join(os.path.dirname(os.__file__), "threading.py")
 
 
 class Explainer:
-    def __init__(self, sampler: Sampler, limit: int | None, growth: Callable[[], GrowthCheck]) -> None:
+    def __init__(self, sampler: Sampler, limit: int | None, growth: Callable[[], GrowthCheck], thread: int) -> None:
+        """`thread` is the one that does the program's work."""
         self._growth = growth
         self._channel, self._sampler, self._limit = sampler.channel, sampler, limit
-        self._begin(is_forked=False)
+        self._begin(thread, is_forked=False)
 
-    def _begin(self, is_forked: bool) -> None:
+    def _begin(self, thread: int, is_forked: bool) -> None:
         self.is_active = True
-        self._main_thread = _thread.get_ident()
+        self._main_thread = thread
         self._hold: cpython.Hold | None = None
         self._asked_at: float | None = None  # if the main thread was asked for that hold, and did not offer it
         self._last: Sequence[FrameType] | None = None  # the pinned frames, once the last snapshot is asked for
@@ -53,7 +54,7 @@ class Explainer:
 
     def after_fork(self) -> None:
         self.stop()
-        self._begin(is_forked=True)
+        self._begin(_thread.get_ident(), is_forked=True)
 
     def stop(self) -> None:
         self.is_active = False

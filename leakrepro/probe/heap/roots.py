@@ -8,7 +8,7 @@ import sys
 import types
 from typing import Any, Callable, Dict, Iterator, NamedTuple, Sequence
 
-from .. import cpython, files
+from .. import cpython, files, ipython
 from ..files import is_user_file
 from ..objects import MISSING, attributes_of, entries_named, follow, is_a, module_of, name_of, spell
 
@@ -27,8 +27,10 @@ Running = Dict[Root, Dict[str, Any]]  # a copy of each running function's variab
 
 
 def file_of(module_name: str) -> str:
-    path = attributes_of(sys.modules.get(module_name)).get("__file__")
-    if module_name == "__main__":  # Python deletes its __file__ before exit handlers run
+    variables = attributes_of(sys.modules.get(module_name))
+    path = variables.get("__file__")
+    if module_name == "__main__" and not ipython.is_notebook(variables):
+        # Python deletes its __file__ before exit handlers run.
         return _main.setdefault("file", path) if type(path) is str else _main.get("file", "")
     return path if type(path) is str else ""
 
