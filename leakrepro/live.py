@@ -1,15 +1,17 @@
 """Measure a block of the running program, or open a saved record. `leakrepro` itself has these names."""
 
+import contextlib
 import importlib
 import os
+import select
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 import types
-import warnings
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from leakrepro.errors import CannotMeasureError, LeakreproError
 from leakrepro.record.model import Diagnosis, Record, Verdict
@@ -75,7 +77,8 @@ class Measuring:
             raise CannotMeasureError("leakrepro measures on Linux only. Run it in a Linux container, or in WSL 2.")
         self._run, self._pid = Run(), os.getpid()
         self._errors: IO[bytes] = tempfile.TemporaryFile()
-        self._supervisor = subprocess.Popen(
+        self._supervisor: int | None = None
+        starter = subprocess.Popen(
             [*module_command("leakrepro.experiments.live"), str(self._pid), str(self._explain)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -83,23 +86,28 @@ class Measuring:
             env={name: value for name, value in os.environ.items() if name != "LEAKREPRO_WATCH"},
             start_new_session=True,  # Ctrl-C is for the program
         )
+        self._answers = cast(IO[bytes], starter.stdout)
         try:
+            starter.wait()
+            self._supervisor = int(self._read_line())
             self._visit = self._start_probe()
         except BaseException:
-            self._supervisor.terminate()
+            if self._supervisor and not self._has_answered():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(self._supervisor, signal.SIGTERM)
             self._close()
             raise
         return self._run
 
     def _start_probe(self) -> Any:
         visit = _probe_module("visit")
-        job, lease = self._read_path(), self._read_path()
+        self._job, lease = self._read_line(), self._read_line()
         deadline = time.monotonic() + _START_SECONDS
         while not visit.linux.has_reader(lease):
-            if self._supervisor.poll() is not None or time.monotonic() > deadline:
+            if self._has_answered() or time.monotonic() > deadline:
                 raise self._failure()
             time.sleep(0.002)
-        return visit.begin_here(job)
+        return visit.begin_here(self._job)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         """Nothing that goes wrong here may take the place of the program's own exception, or end the program."""
@@ -107,17 +115,29 @@ class Measuring:
         if os.getpid() != self._pid:
             return
         try:
-            visit.leave(error)
-            self._run._record = load_record(Path(self._read_path()))
-        except LeakreproError as problem:
-            self._run._problem = f"{problem} {problem.detail}".strip()
+            try:
+                visit.leave(error)
+            finally:
+                Path(self._job).unlink(missing_ok=True)  # ends the run even if the probe can no longer send
+            self._run._record = load_record(Path(self._read_line()))
+            self._answers.read()  # until the supervisor has gone
+            with contextlib.suppress(ChildProcessError):  # a container's first process adopts it
+                os.waitpid(cast(int, self._supervisor), 0)
+        except (LeakreproError, OSError) as problem:
+            self._run._problem = f"{problem} {getattr(problem, 'detail', '')}".strip()
             if error is None:
-                warnings.warn(self._run._problem, RuntimeWarning, stacklevel=2)
+                print(f"leakrepro: {self._run._problem}", file=sys.stderr)
         finally:
             self._close()
 
-    def _read_path(self) -> str:
-        line = self._supervisor.stdout.readline() if self._supervisor.stdout else b""
+    def _has_answered(self) -> bool:
+        """Or has ended."""
+        answers = select.poll()
+        answers.register(self._answers)
+        return bool(answers.poll(0))
+
+    def _read_line(self) -> str:
+        line = self._answers.readline()
         if not line:
             raise self._failure()
         return os.fsdecode(line.removesuffix(b"\n"))
@@ -128,7 +148,7 @@ class Measuring:
         return CannotMeasureError(f"leakrepro's measuring process ended without a result. {said}".strip())
 
     def _close(self) -> None:
-        with self._errors, self._supervisor:  # which closes its pipe, and waits for it
+        with contextlib.suppress(OSError), self._errors, self._answers:
             pass
 
 

@@ -4,7 +4,9 @@ import contextlib
 import ctypes
 import json
 import os
+import select
 import shutil
+import signal
 import stat
 import subprocess
 import sys
@@ -13,10 +15,13 @@ import psutil
 import pytest
 
 from leakrepro.runner.injection import why_forbidden
+from leakrepro.runner.injector import rehearse
 from tests.support import old_python, unwrapped, wait_until
 from tests.test_live import TRACES
 
-needs_debugger = pytest.mark.skipif(not shutil.which("gdb"), reason="before Python 3.14, attaching needs gdb")
+needs_debugger = pytest.mark.skipif(
+    not shutil.which("gdb") or bool(rehearse()), reason="before Python 3.14, attaching needs a gdb that works here"
+)
 
 # Each line that it reads makes it describe itself.
 JOB = """
@@ -26,7 +31,7 @@ signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 def answer():
     if select.select([0], [], [], 0.01)[0]:
         os.read(0, 1) or sys.exit()
-        modules = [name for name in sys.modules if "leakrepro" in name or name == "token"]
+        modules = [name for name in sys.modules if "leakrepro" in name or os.path.exists(name + ".py")]
         print(json.dumps({{**traces(), "modules": modules}}), flush=True)
 
 history = []
@@ -116,6 +121,28 @@ def test_the_channel_is_private_and_nothing_is_left_if_leakrepro_is_killed(cli):
                 attach.kill()
         assert (modes, listening) == ({0o700, 0o600}, [])
     assert list(scratch.iterdir()) == []
+
+
+@needs_debugger
+@pytest.mark.parametrize("name", ["SIGUSR1", "SIGINT"])
+def test_no_signal_is_lost_while_gdb_gets_in(cli, name):
+    setup = f"signal.signal(signal.{name}, lambda *_: os.write(1, b'!'))"
+    with running(cli, sys.executable, setup, "pass") as job, cli.start("attach", job.pid, "--timeout", "0.2") as attach:
+        while attach.poll() is None:
+            job.process.send_signal(getattr(signal, name))
+            assert select.select([job.process.stdout], [], [], 60)[0]
+            assert job.process.stdout.read(1) == b"!"
+        assert attach.returncode == 0, attach.stderr.read()
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="gdb is not used from Python 3.14 on")
+def test_a_gdb_that_cannot_make_calls_never_touches_the_job(cli):
+    gdb = '#!/bin/sh\necho "$@" >> calls\necho "Couldn\'t write extended state status" >&2\nexit 1'
+    cli.write("bin/gdb", gdb).chmod(0o755)
+    with running(cli, sys.executable, "", "pass") as job:
+        said = unwrapped(cli("attach", job.pid, status=3, env={"PATH": str(cli.folder / "bin")}).stderr)
+    assert "needs gdb 14 or newer" in said
+    assert str(job.pid) not in (cli.folder / "calls").read_text()
 
 
 def test_where_attaching_is_forbidden_it_says_what_would_allow_it(cli):

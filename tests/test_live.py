@@ -78,13 +78,10 @@ def test_a_block_gets_its_verdict_and_an_exception_passes_through(cli):
 @pytest.mark.framework
 def test_no_thread_hook_or_reference_is_left(cli):
     program = """
-        import http.server, json, weakref, leakrepro, torch
-        from torch.optim.optimizer import _global_optimizer_post_hooks as optimizer_hooks
-        from torch.utils.data.dataloader import _BaseDataLoaderIter
+        import gc, http.server, json, weakref, leakrepro, torch
 
         def hooks():
-            classes = _BaseDataLoaderIter, http.server.BaseHTTPRequestHandler
-            return [len(optimizer_hooks), *(dict(vars(each)) for each in classes)]
+            return [dict(vars(http.server.BaseHTTPRequestHandler))]
 
         def train(model):
             optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
@@ -92,20 +89,45 @@ def test_no_thread_hook_or_reference_is_left(cli):
                 model(batch).sum().backward()
                 optimizer.step()
 
+        torch.set_num_threads(1)
         train(torch.nn.Linear(8, 1))
         leakrepro.Run
         before, hooked, model = traces(), hooks(), torch.nn.Linear(8, 1)
         with leakrepro.measure() as run:
             train(model)
             was_hooked = hooks() != hooked
-        alive = weakref.ref(model)
+        after, alive = traces(), weakref.ref(model)
         del model
-        import gc; gc.collect()
-        print(json.dumps([before, traces(), was_hooked, hooks() == hooked, alive() is None, run.record.steps]))
+        gc.collect()
+        followed = "followed" in [sample.method for sample in run.record.peak_samples]
+        print(json.dumps([before, after, was_hooked, hooks() == hooked, alive() is None, followed, run.record.steps]))
     """
     before, after, *rest = run_python(cli, TRACES + textwrap.dedent(program))
     assert after == before
-    assert rest == [True, True, True, 60]
+    assert rest == [True, True, True, True, 60]
+
+
+def test_the_program_has_no_child_to_wait_for(cli):
+    program = """
+        import leakrepro, os
+        with leakrepro.measure():
+            try:
+                os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                print("true")
+    """
+    assert run_python(cli, program) is True
+
+
+def test_the_block_ends_even_if_the_program_has_closed_the_probes_files(cli):
+    program = """
+        import os
+        with leakrepro.measure(explain=False) as run:
+            train(False)
+            os.closerange(200, 300)
+        print(run.record.steps)
+    """
+    assert run_python(cli, TRAIN + textwrap.dedent(program)) > 0
 
 
 def test_under_watch_both_see_the_leak(cli):

@@ -1,8 +1,9 @@
 """The supervisor of `measure()`: a process apart, so that its own memory is not on the curve.
 
-It is started with the program's PID and whether to explain. Its last line is the path of the record.
+It is started with the program's PID and whether to explain. It prints its own PID first, and the record's path last.
 """
 
+import os
 import sys
 
 from leakrepro.errors import LeakreproError
@@ -11,6 +12,9 @@ from leakrepro.workload.attached import LiveBlock
 from leakrepro.workload.options import Options
 
 if __name__ == "__main__":
+    if os.fork():  # it must not be a child of the program, which may wait for all of those, or kill them
+        os._exit(0)
+    print(os.getpid(), flush=True)
     try:
         print(run_workload(LiveBlock(int(sys.argv[1])), Options(explain=sys.argv[2] == "True"), keeps_saving=True).path)
     except LeakreproError as error:

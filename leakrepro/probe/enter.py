@@ -39,18 +39,26 @@ def enter(probe: str, job: str, lease: str, script: str) -> None:
 
 
 def _visit(probe: str, job: str, lease: str, script: str) -> None:
-    threshold = gc.get_threshold()[0]
+    paused: list[int] = []  # the threshold to go back to, until the session's thread takes that over
     try:
         os.unlink(script)  # which tells the supervisor that this has begun
         if _is_awaited(lease):
-            threshold = gc.get_threshold()[0]
+            paused.append(gc.get_threshold()[0])
+            _resume_in_children(paused)
             gc.set_threshold(NEVER)  # or the job's finalizers could run in this thread
-            _start(probe, job, threshold)
+            _start(probe, job, paused[0])
     except BaseException as error:
+        if paused and gc.get_threshold()[0] == NEVER:
+            gc.set_threshold(paused[0])
         _refuse(job, error)
     finally:
-        if gc.get_threshold()[0] == NEVER != threshold:
-            gc.set_threshold(threshold)
+        paused.clear()
+
+
+def _resume_in_children(paused: "list[int]") -> None:
+    """A worker that is forked while the probe loads must still collect. Once the list is empty, this keeps nothing."""
+    bind = type(StandardFirst().find_spec)  # as functools.partial does, which may not be imported yet
+    os.register_at_fork(after_in_child=bind(list, map(gc.set_threshold, paused)))  # type: ignore[call-arg]
 
 
 def _is_awaited(lease: str) -> bool:

@@ -1,6 +1,7 @@
 """Get the probe into a job that is already running, or say why that cannot be done."""
 
-import importlib.util
+import contextlib
+import importlib.metadata
 import os
 import re
 import shutil
@@ -10,14 +11,16 @@ import time
 from pathlib import Path
 
 import psutil
+from packaging.version import Version
 
 from leakrepro.errors import BadInputError, CannotMeasureError
 from leakrepro.runner.environment import OLDEST_PYTHON, printable
 from leakrepro.runner.helpers import module_command
-from leakrepro.runner.injector import NO_ANSWER
+from leakrepro.runner.injector import CANNOT_CALL, NO_ANSWER
 
 PROBE = Path(__file__).parent.parent / "probe"
 ANSWER_SECONDS = 20
+OLDEST_MEMRAY = "1.18"
 _PYTHON_FILE = re.compile(r"/(?:lib)?python(\d)\.(\d+)[a-z]*(?:\.so[\d.]*)?(?: \(deleted\))?$", re.MULTILINE)
 _REMOTE_EXEC = "import sys; sys.remote_exec(int(sys.argv[1]), sys.argv[2])"
 _YAMA = {
@@ -41,10 +44,12 @@ class Injection:
         self._check_permission()
         self._check_state()
         version = self._python_version()
-        is_plain_python = Path(self._process.exe()).name.startswith("python")
+        program = Path(self._process.exe())
+        is_plain_python = program.name.startswith("python") and program.exists()
         # sys.remote_exec has to be called from the job's own release, and another user's program is not ours to run.
-        is_remote = version >= (3, 14) and is_plain_python and self.owner == os.geteuid()
-        self._debugger = None if is_remote else self._find_debugger(version)
+        self._is_remote = version >= (3, 14) and is_plain_python and self.owner == os.geteuid()
+        if not self._is_remote:
+            self._check_tools(version)
 
     def _refusal(self, reason: str, detail: str = "") -> CannotMeasureError:
         outside = f"`leakrepro watch --pid {self._pid}` needs none of that, and gives a verdict from outside."
@@ -77,14 +82,13 @@ class Injection:
             raise self._refusal(f"it runs Python {version[0]}.{version[1]}, and the probe needs 3.7 or newer.")
         return version
 
-    def _find_debugger(self, version: tuple[int, int]) -> str:
-        debugger = next(filter(shutil.which, ("gdb", "lldb")), None)
-        missing = [] if debugger else ["gdb (`apt install gdb`)"]
-        missing += [] if importlib.util.find_spec("memray") else ["memray (`pip install 'leakrepro[memray]'`)"]
-        if missing or debugger is None:
+    def _check_tools(self, version: tuple[int, int]) -> None:
+        missing = [] if shutil.which("gdb") else ["gdb (`apt install gdb`)"]
+        if not _has_memray():
+            missing.append(f"memray (`pip install 'memray>={OLDEST_MEMRAY}'`)")
+        if missing:
             needs = " and ".join(missing)
             raise self._refusal(f"for Python {version[0]}.{version[1]}, leakrepro needs {needs}. The job does not.")
-        return debugger
 
     def run(self, job: Path, lease: Path, signals: list[int]) -> None:
         """Returns once the job has begun the script, which shows by its removing the file."""
@@ -94,8 +98,8 @@ class Injection:
             file.write(f"{(PROBE / 'enter.py').read_text(encoding='utf-8')}\n{call}\n")
         os.chown(script, self.owner, -1)
         try:
-            self._through_debugger(self._debugger, script) if self._debugger else self._through_python(script)
-        except CannotMeasureError:
+            self._through_python(script) if self._is_remote else self._through_gdb(script, signals)
+        except (CannotMeasureError, KeyboardInterrupt):
             Path(script).unlink(missing_ok=True)
             raise
         deadline = time.monotonic() + ANSWER_SECONDS
@@ -121,24 +125,37 @@ class Injection:
                 raise self._refusal("it was started with remote debugging off (PYTHON_DISABLE_REMOTE_DEBUG).")
             raise self._refusal(why_forbidden() if "Permission" in said else "sys.remote_exec failed.", said)
 
-    def _through_debugger(self, debugger: str, script: str) -> None:
-        command = [*module_command("leakrepro.runner.injector"), debugger, str(self._pid), script]
-        done = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            env=os.environ | {"DEBUGINFOD_URLS": ""},  # or gdb may download symbols while the job waits
-            start_new_session=True,  # out of the reach of Ctrl-C
-        )
-        said = (done.stdout.strip() or done.stderr.strip()[-2000:] * bool(done.returncode)).strip()
+    def _through_gdb(self, script: str, signals: list[int]) -> None:
+        with tempfile.TemporaryFile("w+", errors="replace") as output:
+            injector = subprocess.Popen(
+                [*module_command("leakrepro.runner.injector"), str(self._pid), script],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=os.environ | {"DEBUGINFOD_URLS": "", "PYTHONWARNINGS": "ignore"},  # gdb must download no symbols
+                start_new_session=True,  # out of the reach of Ctrl-C
+            )
+            while injector.poll() is None:
+                if signals:  # gdb is left to finish, and the job then finds that nobody awaits the probe
+                    raise KeyboardInterrupt
+                time.sleep(0.01)
+            output.seek(0)
+            said = output.read().strip()[-2000:]
         if said == NO_ANSWER:
             raise self._refusal("none of its threads did any work. Try again while it is busy.")
+        if said.startswith(CANNOT_CALL):
+            reason = "gdb failed a trial here, so the job was not touched. A processor with AMX needs gdb 14 or newer."
+            raise self._refusal(reason, said)
         if "permission" in said:
             raise self._refusal(why_forbidden())
         if said:
-            raise self._refusal(f"memray's injector failed with {debugger}.", said)
+            raise self._refusal("memray's injector failed.", said)
+
+
+def _has_memray() -> bool:
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        return Version(importlib.metadata.version("memray")) >= Version(OLDEST_MEMRAY)
+    return False
 
 
 def why_forbidden(scope_file: Path = Path("/proc/sys/kernel/yama/ptrace_scope")) -> str:

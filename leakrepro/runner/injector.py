@@ -8,7 +8,9 @@ import contextlib
 import errno
 import select
 import socket
+import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,6 +19,17 @@ import psutil
 
 PATIENCE_SECONDS = 60
 NO_ANSWER = "no answer"
+CANNOT_CALL = "gdb cannot call a function: "
+# gdb would otherwise swallow a signal that comes while it is there, such as a scheduler's notice to save and stop.
+_PASS_SIGNALS = "set confirm off\nhandle all nostop noprint pass\nhandle SIGINT nostop noprint pass\n"
+
+
+def rehearse() -> str | None:
+    """A gdb that does not know all of this processor's registers can crash what it calls into. Try it on `true`."""
+    steps = "set startup-with-shell off", "set breakpoint pending on", "break exit", "run", "print (int)getpid()"
+    command = ["gdb", "-batch", "-nx", *(f"-ex={step}" for step in steps), "true"]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    return f"{CANNOT_CALL}{done.stderr.strip()[-500:]}" if done.returncode else None
 
 
 def _listen(stack: contextlib.ExitStack) -> list[socket.socket]:
@@ -46,13 +59,16 @@ def _hand_over(listener: socket.socket, job: psutil.Process, script: bytes) -> b
         return True
 
 
-def inject(debugger: str, pid: int, script: bytes) -> str | None:
-    from memray.commands.attach import debugger_inject
+def inject(pid: int, script: bytes) -> str | None:
+    from memray.commands import attach
 
     job, deadline = psutil.Process(pid), time.monotonic() + PATIENCE_SECONDS
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(1) as pool:
         listeners = _listen(stack)
-        injecting = pool.submit(debugger_inject, debugger, pid, listeners[0].getsockname()[1], False)
+        commands = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="leakrepro-")), "attach.gdb")
+        commands.write_text(_PASS_SIGNALS + Path(attach.GDB_SCRIPT).read_text())
+        attach.GDB_SCRIPT = commands
+        injecting = pool.submit(attach.debugger_inject, "gdb", pid, listeners[0].getsockname()[1], False)
         while time.monotonic() < deadline and job.is_running():
             if any(_hand_over(listener, job, script) for listener in select.select(listeners, [], [], 0.05)[0]):
                 return None
@@ -65,4 +81,4 @@ def inject(debugger: str, pid: int, script: bytes) -> str | None:
 
 if __name__ == "__main__":
     with contextlib.suppress(psutil.NoSuchProcess):
-        print(inject(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]).read_bytes()) or "")
+        print(rehearse() or inject(int(sys.argv[1]), Path(sys.argv[2]).read_bytes()) or "")

@@ -61,9 +61,9 @@ def measure_visit(
         collector = supervisor.collector
         leasing.callback(os.close, os.open(lease, os.O_RDONLY | os.O_NONBLOCK))
         leasing.callback(lease.unlink)
-        process.has_left = lambda: collector.finished or refusal.stat().st_size > 0
+        process.has_left = lambda: collector.finished or not job.exists() or refusal.stat().st_size > 0
         stopped, _ = supervisor.supervise(signals, on_progress, offering(on_checkpoint, parts, supervisor))
-        has_left = collector.finished
+        has_left = collector.finished or not job.exists()
         leasing.close()
         _see_out(process, supervisor)
         if not collector.reporters or refusal.stat().st_size:
