@@ -31,7 +31,7 @@ signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 def answer():
     if select.select([0], [], [], 0.01)[0]:
         os.read(0, 1) or sys.exit()
-        modules = [name for name in sys.modules if "leakrepro" in name or os.path.exists(name + ".py")]
+        modules = [name for name in list(sys.modules) if "leakrepro" in name or os.path.exists(name + ".py")]
         print(json.dumps({{**traces(), "modules": modules}}), flush=True)
 
 history = []

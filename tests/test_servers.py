@@ -119,6 +119,7 @@ def test_under_gunicorn_each_worker_is_judged_through_its_restarts(cli):
     assert (diagnosis["route"], diagnosis["holder"], diagnosis["line"]) == ("GET /predict/<name>", "app.cache", 8)
     leaking = [part for part in record["parts"] if part["verdict"]["label"] == "leak"]
     assert len({part["pid"] for part in leaking}) >= 3
+    assert sum(part["steps"] for part in record["parts"] if part["serves"]) <= 600  # the master serves none
     assert all(f"pid {part['pid']}" in said for part in leaking)
 
 

@@ -120,4 +120,5 @@ def gravest_record(parts: list[Part]) -> Record:
 
 
 def _serves(part: Part) -> bool:
-    return part.measurement.step_source == "requests"
+    """A process beside the workers, such as their master, is only read against their requests."""
+    return part.measurement.step_source == "requests" and part.measurement.server is not None

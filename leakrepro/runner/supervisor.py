@@ -44,6 +44,7 @@ class Supervisor:
         self._next_row = 0.0
         self._forwarded = 0
         self._has_asked = False
+        self.timeout_from = 0.0  # in seconds since the start
         self._oom_kills = machine.kernel_oom_kills()
         self.gpu = gpu
         self.collector = Collector(self._started)
@@ -126,7 +127,7 @@ class Supervisor:
         stopping = self.collector.stopping_since
         if limit is not None and self._headroom() < 0:
             return Ending("out-of-memory", f"Stopped at the memory limit of {format_size(limit)}.", "cpu")
-        if timeout is not None and self.seconds > timeout:
+        if timeout is not None and self.seconds - self.timeout_from > timeout:
             return Ending("timeout", f"Stopped at the timeout of {format_duration(timeout)}. Raise --timeout.")
         if self.collector.needs_signal and not self._has_asked:
             self._has_asked = True

@@ -20,6 +20,7 @@ from leakrepro.runner.phases import OnCheckpoint, Part, split_run
 from leakrepro.runner.process import AttachedProcess, Exit
 from leakrepro.runner.supervisor import Supervisor
 
+ARRIVING_SECONDS = 60
 LEAVING_SECONDS = 40  # a snapshot that has begun is given up sooner
 
 
@@ -55,13 +56,15 @@ def measure_visit(
         os.mkfifo(lease)
         refusal.touch()
         _give_to(entrance.owner, channel.folder)
+        gpus = find_gpus(dict(os.environ), required=False)
         entrance.enter(job, lease)
-        supervisor = Supervisor(process, channel, settings, find_gpus(dict(os.environ), required=False))
+        supervisor = Supervisor(process, channel, settings, gpus)
         supervisor.tree.forget_earlier_peak()
         collector = supervisor.collector
         leasing.callback(os.close, os.open(lease, os.O_RDONLY | os.O_NONBLOCK))
         leasing.callback(lease.unlink)
         process.has_left = lambda: collector.finished or not job.exists() or refusal.stat().st_size > 0
+        _see_in(process, supervisor, signals)
         stopped, _ = supervisor.supervise(signals, on_progress, offering(on_checkpoint, parts, supervisor))
         has_left = collector.finished or not job.exists()
         leasing.close()
@@ -80,6 +83,16 @@ def _give_to(owner: int, folder: Path) -> None:
         os.chown(path, owner, -1)
     if owner != os.geteuid():
         folder.chmod(0o711)
+
+
+def _see_in(process: AttachedProcess, supervisor: Supervisor, signals: list[int]) -> None:
+    """Beside busy threads the probe takes seconds to load, which are no part of the time to measure."""
+    while not (supervisor.collector.reporters or signals) and process.running():
+        if supervisor.seconds > ARRIVING_SECONDS:
+            return
+        time.sleep(0.005)
+        supervisor.collect()
+    supervisor.timeout_from = supervisor.seconds
 
 
 def _see_out(process: AttachedProcess, supervisor: Supervisor) -> None:

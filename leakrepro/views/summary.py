@@ -166,7 +166,7 @@ def _workers(record: Record) -> str:
 
     def describe(part: PartVerdict) -> str:
         verdict, found = part.verdict, part.diagnosis or Diagnosis()
-        pace = verdict.pace.replace("a step", "a request") if verdict.label == "leak" else ""
+        pace = _pace(record, verdict) if verdict.label == "leak" else ""
         facts = [verdict.label, pace, found.route, found.holder, _place(record, found.file, None, found.line)]
         return f"pid {part.pid}, {plural(part.steps, 'request')}: {', '.join(filter(None, facts))}"
 
@@ -261,7 +261,12 @@ def _time_left(record: Record) -> str:
 def early_warning(record: Record) -> str:
     holder, place = record.diagnosis.holder, _line(record)
     blame = f" `{holder}` keeps growing{f', at {place}' if place else ''}." if holder else ""
-    return f"This job is on course to run out of memory. It grows by {record.verdict.pace}. {_time_left(record)}{blame}"
+    pace = _pace(record, record.verdict)
+    return f"This job is on course to run out of memory. It grows by {pace}. {_time_left(record)}{blame}"
+
+
+def _pace(record: Record, verdict: Verdict) -> str:
+    return verdict.pace.replace("a step", "a request") if record.step_source == "requests" else verdict.pace
 
 
 def _assumption(record: Record) -> str:
