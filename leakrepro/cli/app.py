@@ -36,6 +36,7 @@ _COMMANDS = (
     "env",
     "new",
     "doctor",
+    "selftest",
 )
 
 

@@ -12,7 +12,7 @@ from typing import Annotated
 import msgspec
 
 from leakrepro.record.inspection import Look, Origin, Stacks, Trace
-from leakrepro.record.model import Count, KnobValue
+from leakrepro.record.model import Count, FirstStep, KnobValue
 from leakrepro.record.notebook import Trap
 from leakrepro.record.peak import PeakSample
 from leakrepro.record.server import Route
@@ -102,6 +102,10 @@ class LoopFound(_Event, tag="loop"):
     in_library: bool = False
 
 
+class InFirstStep(_Event, tag="first-step"):
+    stage: FirstStep | None
+
+
 class Origins(_Event, tag="origins"):
     counter: str
     origins: list[Origin]
@@ -159,7 +163,7 @@ class PeakSeen(_Event, tag="peak"):
 Explained = PeakSeen | Looked | Traced | StacksTaken | Paused
 Event = (
     Step | Versions | PhaseStart | PhaseEnd | ReferenceSize | Released | Warned | Refused | Failed | Finished
-    | Script | LoopFound | Origins | CounterLimit | Totals | Stopping | WorkerFailed | Explained
+    | Script | LoopFound | InFirstStep | Origins | CounterLimit | Totals | Stopping | WorkerFailed | Explained
     | Served | CellCompiled | TrapsSeen
 )  # fmt: skip
 

@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from leakrepro.record.inspection import Origin
-from leakrepro.record.model import Release, StepSource
+from leakrepro.record.model import FirstStep, Release, StepSource
 from leakrepro.record.notebook import Cell, Trap
 from leakrepro.record.server import Route
 from leakrepro.runner.curves import CurveBuilder
@@ -96,6 +96,7 @@ class Reporter:
     routes: list[Route] | None = None  # if it is a server
     cells: dict[str, Cell] = field(default_factory=dict)  # if it is a kernel
     traps: list[Trap] = field(default_factory=list)
+    first_step: FirstStep | None = None
     gpu_peak: int | None = None
     probe_seconds: float | None = None
 
