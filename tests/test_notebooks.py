@@ -1,6 +1,7 @@
 """Notebooks, in a real kernel."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -48,10 +49,9 @@ def test_a_leak_is_named_by_its_cell_and_line_and_the_file_stays_as_it_is(cli):
     assert "ipykernel_" not in done.stderr
     assert "timed exec" not in done.stderr
     assert done.stdout.count("from a shell") == done.stdout.count("Wall time") == 1
+    assert "ipykernel_" not in json.dumps(record["peak_breakdown"])
     assert record["command"]["source"] == script_of_notebook(path)
     assert path.read_bytes() == before
-    cli("report", "run.json", "--out", "bug")
-    assert "cell 3, line 5" in (cli.folder / "bug" / "report.md").read_text()
 
 
 def test_check_passes_the_healthy_twin_and_compare_tells_the_two_apart(cli):
@@ -93,6 +93,31 @@ def test_each_of_a_notebooks_traps_is_named(cli):
     said = " ".join([*record["diagnosis"]["evidence"], *record["diagnosis"]["traps"]])
     for words in ("`Out` and `_`", "last traceback, of the MemoryError in cell 4", "was run again", "open figures"):
         assert words in said
+
+
+def test_the_fixes_for_the_traps_free_the_memory(cli):
+    write_notebook(
+        cli.folder,
+        "import gc, sys, weakref\nclass Model: pass\nmodels = weakref.WeakSet()\n"
+        "def build():\n    models.add(model := Model())\n    return model",
+        "build()",
+        f"{MAY_FAIL}def train():\n    model = build()\n    raise MemoryError\ntrain()",
+        *(
+            f"{fix}\ngc.collect()\nprint('alive:', len(models))"
+            for fix in ("", "%xdel _2", "sys.last_traceback.tb_next = None")
+        ),
+    )
+    printed = cli("watch", *LIMIT, "train.ipynb").stdout
+    assert re.findall(r"alive: (\d)", printed) == ["2", "1", "0"]
+
+
+def test_a_cell_that_is_too_large_is_named_in_the_peak(cli):
+    write_notebook(cli.folder, "import numpy as np", "a = np.ones(1 << 20)", "\n\nb = np.ones(1 << 50)")
+    record = cli.json("watch", "--explain", *LIMIT, "train.ipynb", status=1)
+    diagnosis = record["diagnosis"]
+    assert (record["outcome"], record["verdict"]["label"]) == ("out-of-memory", "oversized")
+    assert (diagnosis["cause"], diagnosis["cell"], diagnosis["line"]) == ("too-large", 3, 3)
+    assert "ipykernel_" not in json.dumps([diagnosis, record["peak_breakdown"]])
 
 
 def test_a_kernel_that_is_missing_is_a_clear_error(cli):

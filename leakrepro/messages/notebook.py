@@ -9,7 +9,10 @@ from leakrepro.record.model import Diagnosis, Record
 from leakrepro.record.notebook import Trap
 from leakrepro.units import format_size, plural
 
-_OUTPUTS_FIX = "End such a cell with `;`, or assign its result. `%reset -f out` frees those that are kept."
+_OUTPUTS_FIX = (
+    "End such a cell with `;`, or assign its result. `%xdel _5` frees the result of cell 5, "
+    "and `%reset -f out` all but the last three."
+)
 _FIGURES_FIX = "A notebook closes a figure only when its cell ends, if at all. Call plt.close(figure) once it is shown."
 _TRACEBACK_FIX = (
     "Catch the error inside the cell, or free it with `import sys; sys.last_traceback.tb_next = None`, "
@@ -30,6 +33,8 @@ def in_notebook_terms(record: Record) -> None:
         for each in peak.lines:
             site = _site_in_cell(Site(file=each.file, line=each.line), record)
             each.file, each.line = site.file, site.line
+        for remedy in peak.remedies:
+            remedy.advice = _with_cells(remedy.advice, record)
     _name_traps(record)
 
 

@@ -50,6 +50,7 @@ def seconds_per_step(record: Record) -> float | None:
 
 def facts(record: Record) -> list[tuple[str, str]]:
     """Everything beside the verdict's own sentence, by label."""
+    died_at_once = record.first_step and record.verdict.label == "oversized"
     rows = [
         ("Ended", record.ending),
         ("Uncaught", " ".join(f"{each.rstrip('.')}." for each in record.uncaught)),
