@@ -54,6 +54,15 @@ def test_a_leak_is_named_by_its_cell_and_line_and_the_file_stays_as_it_is(cli):
     assert path.read_bytes() == before
 
 
+def test_report_runs_a_notebook_and_makes_a_script_of_its_cells(cli):
+    write_notebook(cli.folder, SETUP, LOOP.format("history.append(batch)"))
+    cli("report", "train.ipynb", "--out", "bug")
+    assert "cell 2, line 5" in (cli.folder / "bug" / "report.md").read_text()
+    done = subprocess.run([sys.executable, "repro.py"], cwd=cli.folder / "bug", capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "from a shell" in done.stdout
+
+
 def test_check_passes_the_healthy_twin_and_compare_tells_the_two_apart(cli):
     write_notebook(cli.folder, SETUP, LOOP.format("history.append(batch)"), name="old.ipynb")
     write_notebook(cli.folder, SETUP, LOOP.format("history.append(float(batch[0]))"), name="new one.ipynb")

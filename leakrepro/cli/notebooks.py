@@ -24,6 +24,19 @@ def with_notebooks_as_sides(command: TyperCommand, context: Any, words: list[str
     return with_notebooks_last(command, context, words)
 
 
+def watch_notebook(path: str) -> str:
+    """As `watch --explain` does. Gives the path of the record."""
+    from leakrepro.experiments.run import run_workload
+    from leakrepro.workload.command import Command
+    from leakrepro.workload.options import Options
+
+    notebook = Command([path], pin_device=False, output="stderr")
+    run = run_workload(notebook, Options(explain=True), keeps_saving=True)
+    if run.record.outcome == "interrupted":
+        raise KeyboardInterrupt
+    return str(run.path)
+
+
 def _split(command: TyperCommand, context: Any, words: list[str]) -> tuple[list[str], list[str]]:
     """The notebooks, and the options. There are no notebooks if anything else is an argument, such as `papermill`."""
     options = (param for param in command.get_params(context) if not getattr(param, "is_flag", False))

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from leakrepro.cli import options
+from leakrepro.cli.notebooks import watch_notebook
 from leakrepro.errors import BadInputError
 from leakrepro.views.console import emit, emit_verbatim, literal, make_console
 
@@ -22,7 +23,8 @@ class Template(str, Enum):
 
 def report(
     record: Annotated[
-        str | None, typer.Argument(metavar="[RECORD]", help="A saved run, comparison or sweep. Default: the latest.")
+        str | None,
+        typer.Argument(metavar="[RECORD]", help="A saved result, or a notebook to run. Default: the latest."),
     ] = None,
     out: Annotated[str, typer.Option(metavar="DIR", help="The folder to write in.")] = "leakrepro-report",
     template: Annotated[
@@ -53,6 +55,8 @@ def report(
             raise BadInputError(
                 f"--redact: {text!r} would match all over. Give {SHORTEST_REDACTION} characters or more."
             )
+    if record and record.lower().endswith(".ipynb"):
+        record = watch_notebook(record)
     path = latest_document() if record is None else Path(os.path.expanduser(record))
     folder = Path(os.path.expanduser(out))
     document, result = load_result(path)

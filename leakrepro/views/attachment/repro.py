@@ -54,7 +54,7 @@ def make_repro(record: Record, changed_lines: list[int]) -> Repro:
 def _obstacle(command: CommandRun | None, source: Source) -> str | None:
     if "." in source.imports:
         return "the script is part of a package"
-    if command is None:
+    if command is None or (command.script or "").lower().endswith(".ipynb"):  # its source is made from its cells
         return None
     launch = command.argv[: len(command.argv) - len(command.script_argv)]
     options = [word for word in launch[1:-1] if word not in ("-u", "-B", "-m")]
