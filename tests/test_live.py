@@ -156,6 +156,7 @@ def test_the_magic_measures_a_cell_and_draws_its_curve(tmp_path, monkeypatch):
     assert (error.ename, error.evalue) == ("ValueError", "mine")
     assert "data:image/png;base64," in shown.data["text/html"]
     assert f"cell 1, line {LINE}: history.append" in shown.data["text/html"]
+    assert shown.data["text/plain"].startswith("Cell 3\n")
     assert printed.text == f"stable leak history 1 {LINE}\n"
 
 

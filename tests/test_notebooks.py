@@ -78,6 +78,7 @@ def test_a_failing_cell_is_named_and_the_curve_so_far_is_kept(cli):
     assert (record["outcome"], record["steps"], record["verdict"]["label"]) == ("crashed", 150, "leak")
     assert "Cell 3 failed" in record["ending"]
     assert "ZeroDivisionError" in record["ending"]
+    assert 'File "cell 3", line 1' in record["traceback"]
     assert "1 / 0" in done.stderr
     assert "too far" not in done.stderr
 
@@ -120,7 +121,7 @@ def test_the_fixes_for_the_traps_free_the_memory(cli):
     assert re.findall(r"alive: (\d)", printed) == ["2", "1", "0"]
 
 
-def test_a_cell_that_is_too_large_is_named_in_the_peak(cli):
+def test_a_cell_that_is_too_large_is_named_with_its_line(cli):
     write_notebook(cli.folder, "import numpy as np", "a = np.ones(1 << 20)", "\n\nb = np.ones(1 << 50)")
     record = cli.json("watch", "--explain", *LIMIT, "train.ipynb", status=1)
     diagnosis = record["diagnosis"]

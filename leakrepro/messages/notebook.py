@@ -9,6 +9,8 @@ from leakrepro.record.model import Diagnosis, Record
 from leakrepro.record.notebook import Trap
 from leakrepro.units import format_size, plural
 
+_CALLED_BY_ITS_MAGIC = re.compile(r"(cell (\d+), line \d+), called from cell \2, line 1\b")
+_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _OUTPUTS_FIX = (
     "End such a cell with `;`, or assign its result. `%xdel _5` frees the result of cell 5, "
     "and `%reset -f out` all but the last three."
@@ -35,6 +37,7 @@ def in_notebook_terms(record: Record) -> None:
             each.file, each.line = site.file, site.line
         for remedy in peak.remedies:
             remedy.advice = _with_cells(remedy.advice, record)
+    record.traceback = _FRAME.sub(lambda found: _frame_in_cell(found, record), record.traceback)
     _name_traps(record)
 
 
@@ -61,7 +64,13 @@ def _with_cells(text: str, record: Record) -> str:
         cell = cells[found[1]]
         return f"cell {cell.number}" + (f", line {int(found[2]) + cell.skipped}" if found[2] else "")
 
-    return re.sub(rf"(?<![\w.-])({'|'.join(map(re.escape, cells))})(?::(\d+))?", place, text)
+    text = re.sub(rf"(?<![\w.-])({'|'.join(map(re.escape, cells))})(?::(\d+))?", place, text)
+    return _CALLED_BY_ITS_MAGIC.sub(r"\1", text)
+
+
+def _frame_in_cell(found: re.Match[str], record: Record) -> str:
+    site = _site_in_cell(Site(file=found[1], line=int(found[2])), record)
+    return f'File "{site.file}", line {site.line}'
 
 
 def _name_traps(record: Record) -> None:

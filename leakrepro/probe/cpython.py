@@ -502,9 +502,19 @@ def _remove_filter(entry: tuple[Any, ...]) -> None:
 # ---- Threads, workers, and the exceptions that end them ----
 
 
+_earlier_exception = 0  # its id
+
+
 def uncaught_exception() -> BaseException | None:
     """The one that ended the main thread. For exit handlers."""
-    return getattr(sys, "last_value", None)
+    error = getattr(sys, "last_value", None)
+    return None if id(error) == _earlier_exception else error
+
+
+def ignore_earlier_exception() -> None:
+    """An interactive session goes on after one."""
+    global _earlier_exception
+    _earlier_exception = id(getattr(sys, "last_value", None))
 
 
 def hook_threads(threading: Any, note: Callable[[], object], report: Callable[[], None]) -> None:

@@ -38,6 +38,7 @@ class Visit:
 
     def _start(self, main_thread: int, is_invited: bool) -> None:
         self._observer = observer = Observer({**self._job, "main_thread": main_thread}, self._introduce, _never_stop)
+        cpython.ignore_earlier_exception()
         if is_invited:
             observer.counter.ignore_loops_in(cpython.own_stack())
         else:

@@ -395,13 +395,14 @@ class CommandRun(Struct, kw_only=True):
     cwd: str = ""
     attached: bool = False  # it was already running
     script: str | None = None
+    cell: int | None = None  # the execution count of the one that `measure()` was used in
     script_argv: list[str] = []  # the script's own arguments
     source: str = ""
     source_sha256: str = ""
 
     @property
     def label(self) -> str:
-        return shlex.join(self.argv)
+        return f"Cell {self.cell}" if self.cell else shlex.join(self.argv)
 
 
 class Record(Measurement, kw_only=True):

@@ -3,6 +3,7 @@
 The kernel prints its own output, and no result is fetched or kept, so the notebook's outputs cost no memory here.
 """
 
+import ast
 import contextlib
 import os
 import queue
@@ -19,6 +20,10 @@ KERNEL_OPTIONS = (
     "--HistoryManager.hist_file=:memory:",
 )  # fmt: skip
 _FINISH = "getattr(__import__('sys').modules.get('_leakrepro_probe.watch.watcher'), 'finish', int)()"
+_TRACEBACK = (
+    "''.join(__import__('traceback').format_exception("
+    "None, __import__('sys').last_value, __import__('sys').last_traceback))"
+)
 _COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")
 _POLL_SECONDS = 0.1
 _LONGEST_TRACEBACK = 16000
@@ -33,7 +38,8 @@ class CodeCell(NamedTuple):
 class CellFailure(NamedTuple):
     kind: str
     message: str
-    traceback: str
+    shown: str  # IPython's traceback
+    traceback: str  # Python's own
 
 
 class _Over(Exception):
@@ -84,10 +90,17 @@ class KernelDriver:
             if kind == "SystemExit" and message in ("", "0", "None"):  # as after --steps
                 break
             if reply["status"] != "ok" and (not cell.may_fail or kind == "KeyboardInterrupt"):
-                traceback = _COLOUR_CODES.sub("", "\n".join(reply.get("traceback", [])))
-                self.failure = CellFailure(kind, message, traceback[-_LONGEST_TRACEBACK:])
+                shown = _COLOUR_CODES.sub("", "\n".join(reply.get("traceback", [])))[-_LONGEST_TRACEBACK:]
+                self.failure = CellFailure(kind, message, shown, shown)
+                if kind in (traceback := self._last_traceback(client)):  # a magic's usage error leaves none
+                    self.failure = self.failure._replace(traceback=traceback[-_LONGEST_TRACEBACK:])
                 return
         self.running = None
+
+    def _last_traceback(self, client: Any) -> str:
+        request = client.execute("", silent=True, store_history=False, user_expressions={"text": _TRACEBACK})
+        answer = self._reply(client, request).get("user_expressions", {}).get("text", {})
+        return str(ast.literal_eval(answer["data"]["text/plain"])) if answer.get("status") == "ok" else ""
 
     def _reply(self, client: Any, request: str) -> dict[str, Any]:
         while not self.is_over.is_set():

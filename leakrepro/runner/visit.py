@@ -44,6 +44,8 @@ def measure_visit(
     command = CommandRun(argv=argv, cwd=environment.printable(process.cwd), attached=not entrance.is_invited)
 
     def parts(ending: Ending) -> list[Part]:
+        cells = [cell.number for each in supervisor.collector.reporters.values() for cell in each.cells.values()]
+        command.cell = max(cells) if cells and entrance.is_invited else None
         found = split_run(EndedRun(supervisor, on_its_device(settings, supervisor), {}, ending, Exit()), command)
         for part in [] if entrance.is_invited else found:
             part.measurement.environment = {}  # this process's variables are not the job's

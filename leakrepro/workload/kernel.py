@@ -58,7 +58,7 @@ class NotebookRun:
                 parts[0].measurement.last_log_lines,
             )
         if driver.failure and launch.output != "log":  # the kernel sends it to its client, and prints nothing
-            print(printable(driver.failure.traceback), file=sys.stderr)
+            print(printable(driver.failure.shown), file=sys.stderr)
         return self._named(parts, driver)
 
     def _named(self, parts: list[Part], driver: KernelDriver) -> list[Part]:
@@ -106,5 +106,10 @@ def _with_ending(measurement: Measurement, driver: KernelDriver) -> Measurement:
     outcome, sentence, exhausted = ending_of_exception(raised, measurement.settings.device)[:3]
     sentence = f"Cell {cell} failed, so the rest were not run. {sentence.replace('The workload', 'It', 1)}"
     return replace(
-        measurement, outcome=outcome, ending=sentence, exhausted=exhausted, exit_code=1, traceback=failure.traceback
+        measurement,
+        outcome=outcome,
+        ending=sentence,
+        exhausted=exhausted,
+        exit_code=1,
+        traceback=printable(failure.traceback),
     )
