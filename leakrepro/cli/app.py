@@ -27,6 +27,7 @@ _COMMANDS = (
     "show",
     "run",
     "watch",
+    "attach",
     "compare",
     "sweep",
     "check",
