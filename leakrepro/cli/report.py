@@ -80,8 +80,9 @@ def report(
     emit(console, "", *(literal(f"Note: {note}", "yellow") for note in attachment.notes))
     emit_verbatim(console, f"Title: {attachment.title}", "bold")
     advice = (
-        "Paste that title and report.md into the issue, and attach curve.png and report.zip. Read them first: they hold the measured"
-        " source and the end of its log. To take out more, add --redact TEXT. To publish a word, add --keep WORD."
+        "Paste that title and report.md into the issue, and attach curve.png and report.zip. Read them first: they "
+        "hold the measured source and the end of its log. To take out more, add --redact TEXT. To publish a word, "
+        "add --keep WORD."
     )
     emit(console, literal(advice))
 

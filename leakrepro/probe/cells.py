@@ -14,7 +14,7 @@ from .imports import when_imported
 from .session import Session
 
 if TYPE_CHECKING:
-    from .heap.traps import Traps
+    from .traps import Traps
 
 MOST_EARLIER_CELLS = 300
 LONGEST_CELL = 50_000
@@ -97,7 +97,7 @@ class Cells:
     def _begin_cell(self, typed: list[str]) -> None:
         self._count = len(typed) - 1
         if self._explain and self._traps is None:
-            from .heap.traps import Traps
+            from .traps import Traps
 
             self._traps = Traps(self._session, self._numbers)
         if self._traps:

@@ -58,7 +58,7 @@ def _visit(probe: str, job: str, lease: str, script: str) -> None:
 def _resume_in_children(paused: "list[int]") -> None:
     """A worker that is forked while the probe loads must still collect. Once the list is empty, this keeps nothing."""
     bind = type(StandardFirst().find_spec)  # as functools.partial does, which may not be imported yet
-    os.register_at_fork(after_in_child=bind(list, map(gc.set_threshold, paused)))  # type: ignore[call-arg]
+    os.register_at_fork(after_in_child=bind(list, map(gc.set_threshold, paused)))  # type: ignore[misc]
 
 
 def _is_awaited(lease: str) -> bool:

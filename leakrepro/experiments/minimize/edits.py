@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from leakrepro.experiments.minimize.inlining import function_edits, variable_edits
 from leakrepro.experiments.minimize.loops import loop_edits
@@ -158,6 +158,6 @@ def _without_each(node: ast.AST, field: str) -> Iterator[Proposal]:
         yield Proposal("first part", id_of(node), {id_of(part): remove for part in parts[1:]}, True)
 
 
-def _without_entry(value: int, node: Any) -> ast.AST:
+def _without_entry(value: int, node: ast.Dict) -> ast.AST:
     kept = [index for index, each in enumerate(node.values) if id_of(each) != value]
     return changed(node, keys=[node.keys[index] for index in kept], values=[node.values[index] for index in kept])

@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Sequence
 
 import libcst as cst
+from libcst.metadata import PositionProvider
 
 from leakrepro.experiments.minimize.tree import IMPORTS, changed, mark_of, source_of, statements
 
@@ -46,7 +47,7 @@ def script_block(python: str | None, requirements: Sequence[str]) -> str:
 
 
 class _Layout(cst.CSTTransformer):
-    METADATA_DEPENDENCIES = (cst.metadata.PositionProvider,)
+    METADATA_DEPENDENCIES = (PositionProvider,)
 
     def __init__(self, comments: dict[int, str]) -> None:
         self._comments = comments
@@ -73,7 +74,7 @@ class _Layout(cst.CSTTransformer):
     def leave_SimpleStatementLine(
         self, original_node: cst.SimpleStatementLine, updated_node: cst.SimpleStatementLine
     ) -> cst.SimpleStatementLine:
-        place = self.get_metadata(cst.metadata.PositionProvider, original_node)
+        place = self.get_metadata(PositionProvider, original_node)
         line = updated_node
         if place.end.column > WIDTH:
             line = cst.ensure_type(

@@ -164,10 +164,12 @@ def _with_pause(counter: ast.Name, length: int, pause: ast.stmt, loop: Loop) -> 
 
 def _over_range(counter: ast.Name, passes: int, item: ast.expr | None, loop: ast.For) -> ast.stmt:
     """The loop counts, and makes up its items. Without an `item`, its own variable is the counter."""
-    target, first = loop.target, []
+    target = loop.target
+    first: list[ast.stmt] = []
     if item is not None:
         if last_name(loop.iter) == "enumerate" and isinstance(target, ast.Tuple) and isinstance(item, ast.Tuple):
-            target, first = target.elts[0], [assignment(target.elts[1], item.elts[1])]
+            first = [assignment(target.elts[1], item.elts[1])]
+            target = target.elts[0]
         else:
             target, first = counter, [assignment(target, item)]
     return changed(loop, target=target, iter=expression(f"range({passes})"), body=[*first, *loop.body])

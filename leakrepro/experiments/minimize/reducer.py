@@ -235,9 +235,10 @@ class Reducer:
 
     def _try_proposal(self, proposal: Proposal, what: str, is_thorough: bool, least_gain: int | None) -> None:
         tree = None if proposal[:2] in self._tried else self._candidate(proposal, is_thorough)
-        if tree and (least_gain is None or size_of(tree) + least_gain <= size_of(self.tree)):
-            if not self._try(tree, what):
-                self._tried.add(proposal[:2])
+        if tree is None or (least_gain is not None and size_of(tree) + least_gain > size_of(self.tree)):
+            return
+        if not self._try(tree, what):
+            self._tried.add(proposal[:2])
 
     def _try_together(self, group: Sequence[Edit], what: str, depth: int) -> None:
         """All at once, or else each half in the same way."""
@@ -292,7 +293,19 @@ class Reducer:
         trials, seconds = self._trials, min(self._timeout, self._seconds_left)
         explain = self._leak.needs_explaining
         record = trials.run_fresh(source, seconds) if is_fresh else trials.run_forked(source, seconds, explain)
-        log.debug("%s%s", source, record and (record.seconds, record.steps, record.verdict.label, record.verdict.growth_bytes, record.diagnosis.cause, record.diagnosis.holder))
+        log.debug(
+            "%s%s",
+            source,
+            record
+            and (
+                record.seconds,
+                record.steps,
+                record.verdict.label,
+                record.verdict.growth_bytes,
+                record.diagnosis.cause,
+                record.diagnosis.holder,
+            ),
+        )
         if record and record.outcome == "timeout":
             self._check_time()  # the budget ended it, which says nothing of the script
         if record is None or record.outcome not in ("completed", self._record.outcome):

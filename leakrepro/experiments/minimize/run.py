@@ -83,7 +83,7 @@ def minimize(request: Request) -> Minimization:
         script=str(request.out),
         lines_before=sum(map(count_lines, whole.sources.values())),
         lines_after=count_lines(work.saved),
-        record=path and str(path),
+        record=str(path) if path else None,
         cause=work.progress.leak.cause,
         holder=work.progress.leak.holder,
         stop=stop,
@@ -182,7 +182,9 @@ class _Work:
 
     def _shows_the_leak(self, tree: ast.Module, source: str, record: Record) -> bool:
         leak, blamed = self.progress.leak, blamed_statement(tree, source, record)
-        log.debug("%s%s", source, (record.outcome, record.verdict.reason, record.diagnosis.cause, record.diagnosis.holder))
+        log.debug(
+            "%s%s", source, (record.outcome, record.verdict.reason, record.diagnosis.cause, record.diagnosis.holder)
+        )
         is_same = leak.is_in(record, is_at_its_line=blamed is not None and mark_of(blamed) == "leak")
         # With some room, or a script that only just passed its trial would often fail here.
         return is_same and leak.shortfall(record) <= 2 and record.outcome != "crashed"

@@ -72,6 +72,9 @@ class ForkServer:
     def forward(self, number: int) -> bool:
         return False
 
+    def ask_to_end(self) -> None:
+        self._kill_trial()
+
     def stop(self, known: Iterable[psutil.Process]) -> Exit:
         """Kill all that the trial started."""
         deadline = time.monotonic() + 10

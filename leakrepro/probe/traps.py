@@ -8,15 +8,15 @@ import time
 import traceback
 from typing import Any, Mapping, NamedTuple
 
-from .. import ipython
-from ..channel import plain_text
-from ..frameworks.torch import undisturbed
-from ..objects import name_of
-from ..session import Session
-from . import roots
-from .census import Abandoned, Census, TooLarge
-from .nodes import BYTES, GPU_BYTES, size_of
-from .schedule import Budget
+from . import ipython
+from .channel import plain_text
+from .frameworks.torch import undisturbed
+from .heap import roots
+from .heap.census import Abandoned, Census, TooLarge
+from .heap.nodes import BYTES, GPU_BYTES, size_of
+from .heap.schedule import Budget
+from .objects import name_of
+from .session import Session
 
 LEAST_KEPT = 8 << 20  # to be worth a word
 LEAST_ADDED = 1 << 20  # by running a cell again
