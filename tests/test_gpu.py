@@ -58,3 +58,8 @@ def test_a_healthy_loop_is_stable_and_nothing_is_preallocated(cli, scenario):
 def test_too_large_an_array_is_oversized(cli, scenario):
     record = cli.json("run", scenario, "--device", "gpu", "--size", 2**39)
     assert (record["outcome"], record["exhausted"], record["verdict"]["label"]) == ("out-of-memory", "gpu", "oversized")
+
+
+def test_the_self_test_passes(cli, scenario, request):
+    result = cli.json("selftest", "--framework", request.node.callspec.params["scenario"])
+    assert "passed" in [each["result"] for each in result["checks"]]

@@ -3,14 +3,17 @@
 import importlib.util
 import json
 import os
+import subprocess
 import sys
 
 import pytest
 
 from leakrepro.errors import CannotMeasureError
+from leakrepro.runner.endings import ending_of_exception, ending_of_exit
+from leakrepro.runner.events import Failed
 from leakrepro.runner.gpu import GpuMonitor
 from leakrepro.units import GIB, MIB
-from tests.support import KEEPER, ROOT, unwrapped
+from tests.support import KEEPER, ROOT, record_of, unwrapped
 
 FAKE = ROOT / "tests" / "fake_nvml"
 
@@ -43,6 +46,23 @@ TORCH_ON_A_FAKE_GPU = """
             held[0] += 3 << 20
             if step == 50:
                 raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 3.00 MiB")
+"""
+
+# Two GPUs: the first gains what the second loses. The script resets its peak after a spike in step 5.
+TORCH_ON_TWO_FAKE_GPUS = """
+    import torch
+    held, spike = [0, 400 << 20], [0]
+    torch.cuda.is_available = torch.cuda.is_initialized = lambda: True
+    torch.cuda.device_count = lambda: 2
+    torch.cuda.memory_stats = lambda device: {
+        "allocated_bytes.all.current": held[device],
+        "allocated_bytes.all.peak": held[device] + spike[0] * (device == 0),
+        "reserved_bytes.all.current": 2 << 30,
+    }
+    def run(probe):
+        for step in probe.steps():
+            held[:] = held[0] + (3 << 20), held[1] - (3 << 20)
+            spike[0] = (step == 5) << 30
 """
 
 
@@ -95,6 +115,92 @@ def test_an_unknown_process_figure_is_absent_not_zero(nvml, row):
     with open(os.environ["FAKE_NVML_PROCESSES"], "w") as file:
         json.dump([row], file)
     assert list(GpuMonitor({}).read({7})) == ["gpu_device"]
+
+
+def test_a_gpu_that_may_not_be_read_leaves_the_others_usable(nvml, monkeypatch):
+    monkeypatch.setenv("FAKE_NVML_FORBIDDEN", "0")
+    assert GpuMonitor({}).pinning() == {"CUDA_VISIBLE_DEVICES": "GPU-bbbb-2222"}
+    with pytest.raises(CannotMeasureError, match="refuses access"):
+        GpuMonitor({"CUDA_VISIBLE_DEVICES": "0"})
+
+
+@pytest.mark.parametrize(
+    ("types", "message", "memory"),
+    [
+        (["RuntimeError"], "CUDA driver error: out of memory", "gpu"),
+        (["InternalError"], "Failed copying input tensor from CPU:0 to GPU:0: Dst tensor is not initialized.", "gpu"),
+        (["OutOfMemoryError", "MemoryError"], "Out of memory allocating 512 bytes (allocated so far: 0 bytes).", "gpu"),
+        (["MemoryError"], "Unable to allocate 7.45 GiB for an array", "cpu"),
+        (["RuntimeError"], "DefaultCPUAllocator: can't allocate memory: you tried to allocate 80 bytes", "cpu"),
+        (["RuntimeError"], "CUDA error: an illegal memory access was encountered", None),
+    ],
+)
+def test_an_error_tells_which_memory_ran_out(types, message, memory):
+    assert ending_of_exception(Failed(pid=1, types=types, message=message, traceback=""), "gpu").exhausted == memory
+
+
+def test_a_kill_by_the_kernel_is_seen_behind_a_shell():
+    assert ending_of_exit(137, "", "gpu", kernel_killed=True).exhausted == "cpu"
+    assert ending_of_exit(137, "", "gpu", kernel_killed=False).outcome == "crashed"
+
+
+@pytest.mark.parametrize(("unused", "is_fragmented"), [("5.20 GiB", True), ("90.00 MiB", False)])
+def test_much_reserved_memory_at_the_error_is_fragmentation(unused, is_fragmented):
+    error = (
+        "CUDA out of memory. Tried to allocate 512.00 MiB. Of the allocated memory 9.10 GiB is allocated by PyTorch, "
+        f"and {unused} is reserved by PyTorch but unallocated."
+    )
+    record = record_of(live=[50 * MIB] * 40, outcome="out-of-memory", traceback=error)
+    assert ("expandable_segments" in record.diagnosis.fix) == is_fragmented
+
+
+@pytest.mark.framework
+def test_each_gpu_is_judged_alone_and_a_reset_peak_is_kept(cli, driver):
+    cli.write("two.py", TORCH_ON_TWO_FAKE_GPUS)
+    record = cli.json("run", "two.py", "--device", "gpu", "--steps", 60, env=driver | {"CUDA_VISIBLE_DEVICES": "0,1"})
+    verdict = record["verdict"]
+    assert (verdict["label"], verdict["gpu"], verdict["bytes_per_step"]) == ("leak", 0, 3 * MIB)
+    assert record["gpu_peak_bytes"] > GIB
+
+
+@pytest.mark.framework
+@pytest.mark.parametrize(
+    ("program", "size"),
+    [
+        (
+            "import jax, jax.numpy as jnp\n"
+            "from jax.sharding import NamedSharding, PartitionSpec\n"
+            "from leakrepro.probe.frameworks.jax import Jax as Framework\n"
+            "array = jax.device_put(jnp.ones(1000), NamedSharding(jax.make_mesh((4,), ('x',)), PartitionSpec()))",
+            4 * 4000,
+        ),
+        (
+            "import torch\n"
+            "from torch.distributed.tensor import DTensor, Shard, init_device_mesh\n"
+            "from torch.testing._internal.distributed.fake_pg import FakeStore\n"
+            "from leakrepro.probe.frameworks.torch import Torch as Framework\n"
+            "torch.distributed.init_process_group('fake', store=FakeStore(), rank=0, world_size=4)\n"
+            "array = DTensor.from_local(torch.ones(1000), init_device_mesh('cpu', (4,)), [Shard(0)])",
+            4000,
+        ),
+    ],
+    ids=["replicated in JAX", "DTensor"],
+)
+def test_an_array_over_four_devices_counts_what_this_process_holds(program, size):
+    command = [sys.executable, "-c", f"{program}\nprint(Framework.buffer_of(array).size)"]
+    variables = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
+    assert int(subprocess.check_output(command, env=variables, cwd=ROOT)) == size
+
+
+@pytest.mark.framework
+def test_the_self_test_passes_on_the_cpu_and_writes_its_report(cli):
+    result = cli.json("selftest", "--device", "cpu", "--framework", "torch")
+    assert [each["result"] for each in result["checks"]] == ["passed"] * 4
+    assert "too large in a worker" in (cli.folder / "leakrepro-selftest.md").read_text()
+
+
+def test_the_self_test_refuses_at_once_without_a_gpu(cli):
+    assert "No NVIDIA GPU" in cli("selftest", env={"PYTHONPATH": str(FAKE)}, status=3).stderr
 
 
 def test_without_a_driver_nothing_runs(cli):

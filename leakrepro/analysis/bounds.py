@@ -28,7 +28,8 @@ def apply_bounds(found: Assessment, measurement: Measurement) -> None:
     rooms = [(suspect, room_in(suspect, evidence.on_gpu)) for suspect in evidence.suspects]
     buffers = [_Buffer(suspect, room) for suspect, room in rooms if room is not None]
     rest = 1 - sum(buffer.suspect.share(evidence.on_gpu) for buffer in buffers)
-    is_explained = rest <= th.ESTIMATE_ERROR or (rest <= 1 - th.NEARLY_ALL and rest * evidence.size < th.CLEAR_GROWTH)
+    # A larger share is excused only if it is too little to count as growth by itself.
+    is_explained = rest <= th.ESTIMATE_ERROR or (rest <= 1 - th.NEARLY_ALL and rest * evidence.size < th.IN_USE.jump)
     elsewhere = (
         evidence.rise(layers.TREE) - evidence.rise(layers.ANON) if any(map(_is_tree_growing, found.trends)) else 0
     )

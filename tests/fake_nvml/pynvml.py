@@ -26,6 +26,8 @@ def nvmlDeviceGetCount():
 
 
 def nvmlDeviceGetHandleByIndex(index):
+    if os.environ.get("FAKE_NVML_FORBIDDEN") == str(index):
+        raise NVMLError("Insufficient Permissions")
     return _UUIDS[index]
 
 

@@ -76,6 +76,7 @@ class Finding(NamedTuple):
     confirmed: bool = False
     fix: Fact | None = None  # in place of the cause's usual one
     kept_by: Holder | None = None  # what was seen of the holder
+    is_brief: bool = False  # seen during only a small part of the growth, so too little to be a second cause
 
 
 class RuledOut(NamedTuple):

@@ -55,6 +55,6 @@ def weigh(findings: list[Finding], growth: float) -> list[Finding]:
     if not counted or left > (1 - th.MOST) * growth or counted[0].bytes < th.LEADING_SHARE * growth:
         return []
     first, *rest = counted
-    rest = [each for each in rest if first.holder is None or each.holder != first.holder]
+    rest = [each for each in rest if not each.is_brief and (first.holder is None or each.holder != first.holder)]
     large = (each for each in rest if each.basis is Basis.OBJECTS and each.bytes >= th.LARGE_PART * growth)
     return [first, *(each for each in large if first.bytes + each.bytes <= th.OVERLAP * growth)]

@@ -68,8 +68,10 @@ def _for_one_moment(found: PeakBreakdown, sample: PeakSample, run: Measurement) 
         return
     if state:
         yield "smaller-optimizer", state
-    is_copied = "jax" in run.versions and "keras" not in run.versions and not sample.traits.get("donates")
-    if is_copied and temporaries >= (1 - th.SAME_PEAK) * (parameters + state):
+    copy = (1 - th.SAME_PEAK) * (parameters + state)
+    is_donated = sample.traits.get("donates") and int(sample.traits.get("results", 0)) < copy
+    is_copied = "jax" in run.versions and "keras" not in run.versions and not is_donated
+    if is_copied and temporaries >= copy:
         yield "donate-arguments", parameters + state
     # Gradients and the update take a few times the parameters, and no batch changes that.
     by_batch = temporaries - (parameters + state) * (1 + is_copied)

@@ -21,13 +21,17 @@ _GPU_STATISTICS = {
 }
 
 
-def _size_of(array: Any) -> int:
+def size_of(array: Any) -> int:
     """On this process's devices. One that is replicated has a copy on each."""
     sharding = getattr(array, "sharding", None)
     if sharding is None or len(sharding.device_set) == 1:
         return int(array.nbytes)
     shard = functools.reduce(operator.mul, sharding.shard_shape(array.shape), array.dtype.itemsize)
     return int(shard * len(sharding.addressable_devices))
+
+
+def is_on_gpu(array: Any) -> bool:
+    return any(device.platform != "cpu" for device in array.sharding.device_set)
 
 
 def _has_started() -> bool:
@@ -91,7 +95,7 @@ class Jax(Framework):
                 if wait:
                     array.block_until_ready()  # or the reading would catch a computation's scratch space
                 count += 1
-                size += _size_of(array)
+                size += size_of(array)
         return {"live arrays": count, "live array bytes": size}
 
     def has_gpu(self) -> bool:
@@ -113,6 +117,5 @@ class Jax(Framework):
 
     @staticmethod
     def buffer_of(array: Any) -> Buffer:
-        size = 0 if array.is_deleted() else _size_of(array)
-        on_gpu = bool(size) and any(device.platform != "cpu" for device in array.sharding.device_set)
-        return Buffer(0, size, size, 1, on_gpu)
+        size = 0 if array.is_deleted() else size_of(array)
+        return Buffer(0, size, size, 1, bool(size) and is_on_gpu(array))

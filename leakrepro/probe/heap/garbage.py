@@ -50,7 +50,9 @@ class Unreached:
         cycle = _commonest_cycle(garbage)
         totals = census.total(list(garbage.values()))
         size = round(totals[BYTES] + totals[GPU_BYTES])
-        kinds, gains = self._by_kind([by_id[address] for address in alive], census)
+        # A cell is weighed with its function. One that has none is a variable of a running frame, such as this one.
+        anchored = [by_id[address] for address in alive if name_of(type(by_id[address])) != "cell"]
+        kinds, gains = self._by_kind(anchored, census)
         gains += [(size, thing) for thing in cycle[:1]]
         most, example = max(gains, key=lambda pair: pair[0], default=(0, None))
         self.makers = _maker_of(example) if most >= WORTH_SEARCHING else self.makers

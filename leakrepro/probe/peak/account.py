@@ -110,6 +110,8 @@ class Account:
         """`base` is exact in a step that is followed. Otherwise the least of late is taken."""
         if base is None:
             base = max(min(0, self.base), min(self._least_bases))
+            if abs(self.reading.in_use - self.at_inventory) <= self.margin:  # the inventory saw what this level holds
+                base = min(base, self.base)
         return int(max(0, self._level - base - self._lasting()))
 
     def moment(self, base: float | None = None) -> Moment:

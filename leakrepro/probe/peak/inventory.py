@@ -141,6 +141,8 @@ class _Walk:
         self.modules: dict[int, tuple[Any, str]] = {}  # PyTorch's, each with the variable that led to it
         self.optimizers: list[Any] = []
         self._optimizer_class = ""
+        self._donated: list[tuple[Any, str, _Route]] = []
+        self._users_parts = {"arrays"}  # that the user's own variables reach
 
     def run(self, variables: Iterator[tuple[Variable, Any]]) -> None:
         for _, of_scope in itertools.groupby(variables, key=lambda each: bool(each[0].file)):
@@ -153,6 +155,7 @@ class _Walk:
             for node in torch_model.nodes_behind(newest, nodes, MOST_GRAPH_NODES):
                 for tensor in torch.saved_tensors(node):
                     self._count(tensor, "torch", "activations", route._replace(weight=1.0))
+        self._count_donated()
         # The program stands still just as a compiled step returns, when its results are in no variable yet.
         for buffer in jax.computed_buffers():
             self._unreached[buffer.on_gpu] += buffer.size
@@ -232,7 +235,23 @@ class _Walk:
             else:
                 self._count(array, family, "arrays" if route.by_name else route.role or "arrays", route)
         else:
-            self._count(array, family, route.role or ("parameters" if family == "variable" else "arrays"), route)
+            part = route.role or ("parameters" if family == "variable" else "arrays")
+            if route.variable.file:
+                self._users_parts.add(part)
+            if family == "jax" and array.is_deleted():
+                self._donated.append((array, part, route))
+            # A step's new parameters and state pass through library calls before they replace the user's.
+            elif family != "jax" or route.variable.file or part not in self._users_parts:
+                self._count(array, family, part, route)
+
+    def _count_donated(self) -> None:
+        """If all of a part has been donated to the running step, its memory is that step's results."""
+        present = {"arrays", *(each.part for each in self._arrays.values())}
+        for array, part, route in self._donated:
+            if part not in present and id(array) not in self._arrays:
+                size, on_gpu = jax.size_of(array) * route.weight, jax.is_on_gpu(array)
+                self._unreached[on_gpu] -= size
+                self._arrays[id(array)] = _Array(part, size, 0, on_gpu, arrays.shape_of(array, "jax"), False, route)
 
     def _visit_numpy(self, array: Any, route: _Route) -> None:
         base = arrays.numpy_field(array, "base")
@@ -283,7 +302,8 @@ class _Walk:
             traits.update(largest_parameter=round(largest.size), largest_shape=largest.shape)
         saved = [each.size for each in found if each.part == "activations"]
         traits.update(builds_graph=int(bool(saved)), largest_activation=round(max(saved, default=0)))
-        parts["activations"] += max(0, self._unreached[on_gpu])
+        traits["results"] = round(max(0, self._unreached[on_gpu]))
+        parts["activations"] += traits["results"]
         sizes = {part: round(size) for part, size in parts.items()}
         sizes["python"] = 0 if on_gpu else round(self._python)
         return Inventory(sizes, round(sum(each.untouched for each in found)), groups[:MOST_GROUPS], traits)

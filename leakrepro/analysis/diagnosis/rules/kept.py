@@ -48,7 +48,7 @@ def held_by(evidence: Evidence, suspects: Sequence[Suspect]) -> Iterator[Finding
         size = evidence.size * sum(each.share(evidence.on_gpu, total) for each in (first, *others))
         found = Finding(cause, size, Basis.OBJECTS, tuple(facts), confirmed=confirmed, fix=_fix(evidence, cause))
         if first.share(evidence.on_gpu, total) >= th.LEADING_SHARE:
-            yield at_holder(evidence, found, first)
+            yield at_holder(evidence, found._replace(is_brief=first.measured < th.SOME * evidence.size), first)
 
 
 def gains(evidence: Evidence, suspect: Suspect, kind: str = "gains") -> Fact:
