@@ -13,12 +13,12 @@ LEAKREPRO = [sys.executable, "-m", "leakrepro"]
 MIB = 2**20
 
 
-def leakrepro_json(command, *arguments):
+def leakrepro_json(command, *arguments, cwd=ROOT):
     """Run this checkout's leakrepro with --json, leaving no record behind."""
     with tempfile.TemporaryDirectory() as home:
         result = subprocess.run(
             [*LEAKREPRO, command, "--json", *map(str, arguments)],
-            cwd=ROOT,
+            cwd=cwd,
             env=os.environ | {"LEAKREPRO_HOME": home},
             capture_output=True,
             text=True,

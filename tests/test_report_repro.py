@@ -173,6 +173,47 @@ def test_a_watched_script_runs_as_main_with_its_arguments(cli):
     assert 5 < float(re.search(r"^Growth \(malloc\): (\S+) MiB from second", output, re.MULTILINE)[1]) <= 75
 
 
+LIBRARY = "kept = []\ndef work():\n    kept.append(b'x' * 200_000)\n"
+USES_LIBRARY = """
+    import time
+    import library
+    table = b"x" * (30 << 20)
+    for step in range(200):
+        library.work()
+        time.sleep(0.005)
+"""
+
+
+def test_the_scripts_tell_a_librarys_leak_from_its_fix(cli, monkeypatch):
+    library = cli.write("site-packages/library.py", LIBRARY)
+    monkeypatch.setenv("PYTHONPATH", str(library.parent))
+    cli("watch", "--explain", "--memory-limit=512MiB", "--", sys.executable, cli.write("train.py", USES_LIBRARY))
+    title = cli.json("report", "--out=out", "--template=transformers")["title"]
+    report = (cli.folder / "out/report.md").read_text()
+    assert re.fullmatch(r"Memory leak of .* a step .*: python objects in library.kept", title)
+    assert report.index("library.py:3") < report.index("Live memory")
+    assert "Expected behavior" in report
+
+    def results():
+        test = subprocess.run([sys.executable, "-S", "test_leak.py"], cwd=cli.folder / "out", capture_output=True)
+        return run_repro(cli.folder / "out", [sys.executable, "-S"]).splitlines()[-1].partition(".")[0], test.returncode
+
+    assert results() == ("Result: LEAK", 1)
+    library.write_text(LIBRARY.replace("kept.append", "len"))
+    assert results() == ("Result: NO LEAK", 0)
+    library.write_text(LIBRARY.replace("kept.append", "int"))  # a crash is no fix
+    assert subprocess.run([sys.executable, "-S", "test_leak.py"], cwd=cli.folder / "out", capture_output=True).returncode
+
+
+def test_a_package_that_only_a_library_imports_is_pinned(cli):
+    script = cli.write("train.py", "import requests\n")
+    cli("watch", "--memory-limit=512MiB", "--", sys.executable, script)
+    cli("report", "--out=out")
+    pins = (cli.folder / "out/requirements.txt").read_text()
+    assert "urllib3==" in pins
+    assert "msgspec" not in pins
+
+
 @pytest.mark.parametrize(
     ("argv", "source", "reason"),
     [
