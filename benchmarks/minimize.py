@@ -1,6 +1,6 @@
 """Shrink the programs in long_programs/. The target is 25 lines in 10 minutes, with the same cause and holder.
 
-With --shrinkray, that general reducer gets the same time. Its test is a run of `watch --explain` that finds the same leak.
+With --shrinkray, that general reducer gets the same time. Its test is that `watch --explain` finds the same leak.
 """
 
 import argparse
@@ -19,7 +19,9 @@ from leakrepro.experiments.minimize.tree import count_lines
 
 SECONDS, MOST_LINES = 600, 25
 LIMIT = ["--memory-limit", "3GiB"]
-IS_SAME = "import json, sys; found = json.load(sys.stdin)['diagnosis']; sys.exit((found['cause'], found['holder']) != {!r})"
+IS_SAME = (
+    "import json, sys; found = json.load(sys.stdin)['diagnosis']; sys.exit((found['cause'], found['holder']) != {!r})"
+)
 
 
 def leak_of(script):
@@ -38,7 +40,14 @@ def with_shrinkray(script, program):
     check = [sys.executable, "-c", IS_SAME.format(leak[1:])]
     test.write_text(f"#!/bin/sh\nLEAKREPRO_HOME=$PWD {shlex.join(watch)} 2>/dev/null | {shlex.join(check)}\n")
     test.chmod(0o755)
-    options = ["--parallelism=1", "--ui=basic", "--timeout=90", "--input-type=basename", "--formatter=none"]
+    options = [
+        "--parallelism=1",
+        "--ui=basic",
+        "--timeout=90",
+        "--input-type=basename",
+        "--formatter=none",
+        "--memory-limit=0",
+    ]
     command = ["timeout", "--signal=INT", "--kill-after=20", str(SECONDS), program, *options, test, script]
     subprocess.run(command, cwd=script.parent, stdout=subprocess.DEVNULL)
     return script, leak

@@ -1,11 +1,13 @@
 """--explain, on scripts and scenarios that need no framework unless they are marked."""
 
 import importlib.util
+import subprocess
 import sys
 import textwrap
 
 import pytest
 
+from leakrepro.probe.heap.sampling import sample
 from leakrepro.units import MIB
 from tests.support import KEEPER, old_python, unwrapped
 
@@ -250,6 +252,30 @@ def test_garbage_is_found_without_collecting_it(cli):
     record = explain(cli, script("Batch()", setup))
     assert_blames(record, "garbage-cycles", "Batch.me")
     assert record["verdict"]["bytes_per_step"] == pytest.approx(65536, rel=0.1)
+
+
+def test_a_search_for_garbage_leaves_nothing_of_the_programs_in_a_cycle():
+    program = """
+import gc, weakref
+from leakrepro.probe import roots
+from leakrepro.probe.heap.census import Census
+from leakrepro.probe.heap.garbage import Unreached
+class Batch: pass
+def main():
+    gc.disable()
+    batch = Batch()
+    Unreached().sort(Census(bool, list(roots.modules()), False))
+    return weakref.ref(batch)
+assert main()() is None
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("length", [500, 1000, 1900, 5000])
+@pytest.mark.parametrize("period", [2, 3, 5])
+def test_a_sample_of_alternating_entries_has_each_kind(length, period):
+    picked, weight = sample([index % period for index in range(length)], list)
+    assert picked.count(1) * weight == pytest.approx(length / period, rel=0.05)
 
 
 def test_answers_at_the_memory_limit_with_no_step_marked(cli):

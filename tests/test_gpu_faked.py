@@ -136,7 +136,8 @@ def test_a_gpu_that_may_not_be_read_leaves_the_others_usable(nvml, monkeypatch):
     ],
 )
 def test_an_error_tells_which_memory_ran_out(types, message, memory):
-    assert ending_of_exception(Failed(pid=1, types=types, message=message, traceback=""), "gpu").exhausted == memory
+    failure = Failed(pid=1, time=0, types=types, message=message, traceback="", missing_module=None, loading=False)
+    assert ending_of_exception(failure, "gpu").exhausted == memory
 
 
 def test_a_kill_by_the_kernel_is_seen_behind_a_shell():

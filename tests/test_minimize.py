@@ -91,7 +91,7 @@ def test_a_project_shrinks_to_one_script_with_its_larger_leak_and_nothing_privat
     script = (cli.folder / "small.py").read_text()
     assert contents(project) == before
     assert (result["holder"], result["stop"], result["notes"]) == ("store.pages", "finished", [])
-    assert result["lines_after"] <= 13 < result["lines_before"] == 28, script
+    assert result["lines_after"] <= 13 < result["lines_before"] == 27, script
     assert not [word for word in ("private", "customers", "notes", "argparse", "import Store") if word in script]
     with open(result["record"], "rb") as file:
         record = json.load(file)

@@ -41,11 +41,12 @@ def test_the_latest_run_becomes_a_folder_and_a_zip_of_it(cli):
     answer = cli.json("report", "--out", "out")
 
     folder = cli.folder / "out"
-    assert {path.name for path in folder.iterdir()} == FILES | {"report.zip"}
+    files = FILES | {"test_leak.py"}
+    assert {path.name for path in folder.iterdir()} == files | {"report.zip"}
     assert set(answer["files"]) == {f"out/{path.name}" for path in folder.iterdir()}
     with zipfile.ZipFile(folder / "report.zip") as archive:
         assert {name: archive.read(name) for name in archive.namelist()} == {
-            n: (folder / n).read_bytes() for n in FILES
+            n: (folder / n).read_bytes() for n in files
         }
     assert (folder / "curve.png").read_bytes().startswith(b"\x89PNG")
     report = (folder / "report.md").read_text()

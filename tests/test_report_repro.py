@@ -170,7 +170,7 @@ def test_a_watched_script_runs_as_main_with_its_arguments(cli):
     cli("report", "--out=out")
     output = run_repro(cli.folder / "out")
     assert "150 ['--kib', '512', '--token', 'REDACTED']" in output
-    assert 5 < float(re.search(r"^Growth \(malloc\): (\S+) MiB from second", output, re.MULTILINE)[1]) <= 75
+    assert rate_in(output) == pytest.approx(512 * KIB, rel=0.02)
 
 
 LIBRARY = "kept = []\ndef work():\n    kept.append(b'x' * 200_000)\n"
@@ -202,7 +202,9 @@ def test_the_scripts_tell_a_librarys_leak_from_its_fix(cli, monkeypatch):
     library.write_text(LIBRARY.replace("kept.append", "len"))
     assert results() == ("Result: NO LEAK", 0)
     library.write_text(LIBRARY.replace("kept.append", "int"))  # a crash is no fix
-    assert subprocess.run([sys.executable, "-S", "test_leak.py"], cwd=cli.folder / "out", capture_output=True).returncode
+    assert subprocess.run(
+        [sys.executable, "-S", "test_leak.py"], cwd=cli.folder / "out", capture_output=True
+    ).returncode
 
 
 def test_a_package_that_only_a_library_imports_is_pinned(cli):

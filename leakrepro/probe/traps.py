@@ -8,10 +8,9 @@ import time
 import traceback
 from typing import Any, Mapping, NamedTuple
 
-from . import ipython
+from . import ipython, roots
 from .channel import plain_text
 from .frameworks.torch import undisturbed
-from .heap import roots
 from .heap.census import Abandoned, Census, TooLarge
 from .heap.nodes import BYTES, GPU_BYTES, size_of
 from .heap.schedule import Budget

@@ -11,7 +11,7 @@ from leakrepro.files import require_writable, write_atomically
 from leakrepro.record.model import Record
 from leakrepro.record.peak import PeakBreakdown
 from leakrepro.units import MIB, format_size
-from leakrepro.views import peak, summary
+from leakrepro.views import summary
 from leakrepro.views.console import literal
 from leakrepro.views.curves import panels
 from leakrepro.views.digest import Digest, Figure
@@ -110,6 +110,8 @@ def _render(
 
 
 def _draw_bar(axes: Any, found: PeakBreakdown) -> None:
+    from leakrepro.views import peak  # it loads the analysis, which `watch` does only after its command has started
+
     start = 0.0
     for part in peak.segments(found):
         axes.barh(0, part.share, left=start, color=part.colour, label=f"{part.name}, {format_size(part.bytes)}")

@@ -25,6 +25,8 @@ def break_down(measurement: Measurement, verdict: Verdict) -> PeakBreakdown | No
     polled, has_died = samples["polled"], measurement.exhausted == device
     sample = samples["followed"] if _is_better(samples.get("followed"), polled, measurement) else polled
     parts, other = _parts(measurement, sample, polled, has_died)
+    if not any(parts.values()):  # it ended before its peak was read
+        return None
     if verdict.leaks_memory and measurement.step_source == "time":
         # With no steps, nothing tells what is kept for good from a temporary.
         kept = min(parts["activations"], verdict.growth_bytes or 0)
@@ -164,7 +166,7 @@ def _lines(sample: PeakSample, activations: int) -> list[PeakLine]:
 def _add_table(found: PeakBreakdown, sample: PeakSample) -> None:
     """Where one parameter is most of the model, the peak is best told in copies of it."""
     table, parts = int(sample.traits.get("largest_parameter", 0)), found.parts
-    if table < th.MOST * parts["parameters"] / _replicas(sample) or table < th.PEAK_PART * found.bytes:
+    if not table or table < th.MOST * parts["parameters"] / _replicas(sample) or table < th.PEAK_PART * found.bytes:
         return
     slots: Counter[str] = sum((Counter(group.slots) for group in sample.groups), Counter())
     named = {f"optimizer:{slot}": size for slot, size in slots.items() if slot}

@@ -29,7 +29,13 @@ class Leak(Struct, kw_only=True):
         """A holder in one of `own_modules` has no module in its path once that has been brought into the script."""
         diagnosis, holder = record.diagnosis, record.diagnosis.holder
         assert diagnosis.cause
-        for module in sorted(own_modules, key=len, reverse=True):
+        looks = record.inspection.looks if record.inspection else []
+        script = record.command and record.command.script
+        # A variable can have a module's name.
+        is_variable = any(
+            each.function or each.file == script for look in looks for each in look.holders if each.path == holder
+        )
+        for module in [] if is_variable else sorted(own_modules, key=len, reverse=True):
             if holder and holder.startswith(f"{module}."):
                 holder = holder.removeprefix(f"{module}.")
                 break

@@ -10,12 +10,12 @@ import sys
 import types
 from typing import Any, Callable, List, Sequence, Tuple
 
-from .. import files, ipython
+from .. import files, ipython, roots
 from ..channel import plain_text
 from ..frameworks import torch
 from ..frameworks.base import Buffer
 from ..objects import Edge, closure_of, edges_from, is_a, length_of, members_of, module_of, name_of
-from . import arrays, roots
+from . import arrays
 from .kinds import Kind, classify
 from .nodes import (
     ARRAYS,

@@ -9,11 +9,10 @@ import time
 from types import FrameType
 from typing import Any, Callable, Sequence
 
-from .. import cpython, files
+from .. import cpython, files, roots
 from ..closing import GrowthCheck
 from ..frameworks.torch import undisturbed
 from ..sampler import Sampler
-from . import roots
 from .census import Abandoned, TooLarge
 from .following import Following
 from .schedule import Gauge, Schedule

@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 import time
 
-from .. import cpython, listeners
+from .. import cpython, listeners, roots
 from ..closing import GrowthCheck
 from ..sampler import Sampler
-from . import roots
 from .descent import Leads
 from .growth import Grower
 from .meters import HolderMeter, Meter, counter_meters, instance_meter

@@ -9,11 +9,11 @@ import types
 import weakref
 from typing import Any
 
+from .. import roots
 from ..channel import plain_text
 from ..cpython import variables_of
 from ..files import is_user_file
 from ..objects import collection_base, edges_from, flags_of, module_of, name_of
-from . import roots
 from .arrays import family_of
 from .census import Census
 from .nodes import BYTES, GPU_BYTES, totals_of
@@ -42,15 +42,17 @@ class Unreached:
             if id(everything[-1]) not in census.seen:
                 unreached.append(everything[-1])
             everything.pop()
-        if len(unreached) > MAX_CANDIDATES:
-            return {}
+        return {} if len(unreached) > MAX_CANDIDATES else self._describe(unreached, census)
+
+    def _describe(self, unreached: list[Any], census: Census) -> dict[str, Any]:
+        """Called after the listing: its own closure cells would be in the list, and keep all of it in a cycle."""
         unreferenced, alive = trial_deletion(unreached)
         by_id = dict(zip(map(id, unreached), unreached))
         garbage = {address: thing for address, thing in by_id.items() if address in unreferenced}
         cycle = _commonest_cycle(garbage)
         totals = census.total(list(garbage.values()))
         size = round(totals[BYTES] + totals[GPU_BYTES])
-        # A cell is weighed with its function. One that has none is a variable of a running frame, such as this one.
+        # A cell is weighed with its function. One that has none is a variable of a running frame.
         anchored = [by_id[address] for address in alive if name_of(type(by_id[address])) != "cell"]
         kinds, gains = self._by_kind(anchored, census)
         gains += [(size, thing) for thing in cycle[:1]]

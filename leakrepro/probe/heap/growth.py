@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, Iterator, NamedTuple, cast
 
 from ..objects import Edge
+from ..roots import Root
 from .nodes import DESCRIPTORS, EMPTY, GRAPH_NODES, OBJECTS, OPAQUE, UNTOUCHED, Node, size_of, summed
-from .roots import Root
 from .schedule import NOTICEABLE
 
 MAX_GROWERS = 8

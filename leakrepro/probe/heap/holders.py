@@ -8,10 +8,10 @@ import itertools
 import sys
 from typing import Any, Sequence
 
+from .. import roots
 from ..channel import plain_text
 from ..files import is_foundation, is_library_file, is_user_file
 from ..objects import Edge, attributes_of, bases_of, collection_base, is_a, length_of, module_of, name_of
-from . import roots
 from .arrays import family_of
 from .growth import Grower, link_of
 from .kinds import classify

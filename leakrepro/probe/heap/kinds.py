@@ -6,9 +6,9 @@ import mmap
 import types
 from typing import Any, Callable, NamedTuple
 
-from .. import files
+from .. import files, roots
 from ..objects import bases_of, collection_base, flags_of, is_a, members_of, module_of
-from . import arrays, roots
+from . import arrays
 
 _COLLECTED = 1 << 14  # a type's flag
 _COLLECTOR_HEADER = 16

@@ -11,12 +11,12 @@ import types
 import weakref
 from typing import Any, Callable, Container, Sequence, Tuple
 
-from .. import cpython, linux
+from .. import cpython, linux, roots
 from ..frameworks import torch
 from ..frameworks.base import Framework
 from ..objects import MISSING, attributes_of, collection_base, follow, is_a, length_of
 from ..sampler import Sampler
-from . import arrays, roots
+from . import arrays
 
 MAX_WATCHED = 300  # objects under a holder that has no length of its own, or whose entries are what grows
 MOST_SIBLINGS = 4  # that stand for all of a path with [*] in it

@@ -7,10 +7,11 @@ import gc
 import types
 from typing import Any
 
+from .. import roots
 from ..cpython import reference_counts
 from ..frameworks import torch
 from ..objects import collection_base, is_a
-from . import arrays, roots
+from . import arrays
 from .census import Census
 from .nodes import GRAPH_NODES, OBJECTS, Node
 from .references import trial_deletion

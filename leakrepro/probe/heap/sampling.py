@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import itertools
 import types
-from typing import Any, Container
+from typing import Any, Container, Iterable, Iterator
 
 from ..cpython import reference_counts
 from ..objects import is_a, length_of
@@ -16,13 +16,21 @@ WIDEST = 10_000  # in a large heap: objects to visit under those of one type, at
 FEWEST_KEPT = 5
 MAX_CLUSTER = 100
 _TRIES = 3  # before a collection's entries are taken to be truly shared
+_PERIODS, _RUN = (2, 3, 5), 30  # at which the kind of item may repeat, and a multiple of them all
 
 
-def _stride(count: int, wanted: int) -> int:
+def stride_for(count: int, wanted: int) -> int:
     stride = count // wanted + 1
-    while any(stride % factor == 0 and stride > factor for factor in (2, 3, 5)):
+    while any(stride % factor == 0 and stride > factor for factor in _PERIODS):
         stride += 1  # or items that alternate in kind would be sampled as one kind
     return stride
+
+
+def _one_in(stride: int, items: Iterable[Any]) -> Iterator[Any]:
+    """In runs, if the stride could be the items' own period."""
+    if stride in _PERIODS:
+        return itertools.compress(items, itertools.cycle([True] * _RUN + [False] * _RUN * (stride - 1)))
+    return itertools.islice(items, 0, None, stride)
 
 
 def thinned(level: list[tuple[Any, float]], widest: int) -> list[tuple[Any, float]]:
@@ -34,9 +42,9 @@ def thinned(level: list[tuple[Any, float]], widest: int) -> list[tuple[Any, floa
         groups.setdefault(id(type(pair[0])), []).append(pair)
     kept = []
     for group in groups.values():
-        some = group[:: _stride(len(group), FEWEST_KEPT)]
+        some = group[:: stride_for(len(group), FEWEST_KEPT)]
         fan_out = sum(min(SAMPLE, length_of(thing) or 1) for thing, _ in some) / len(some)
-        picked = group[:: _stride(len(group), max(FEWEST_KEPT, int(widest / fan_out)))]
+        picked = group[:: stride_for(len(group), max(FEWEST_KEPT, int(widest / fan_out)))]
         scale = sum(weight for _, weight in group) / sum(weight for _, weight in picked)
         kept += [(thing, weight * scale) for thing, weight in picked]
     return kept
@@ -44,14 +52,15 @@ def thinned(level: list[tuple[Any, float]], widest: int) -> list[tuple[Any, floa
 
 def sample(collection: Any, base: Any) -> tuple[list[Any], float]:
     length = base.__len__(collection)
-    stride = _stride(length, SAMPLE)
-    if base is list or base is tuple:  # a slice leaves the other items' pages alone, which forked workers share
+    stride = stride_for(length, SAMPLE)
+    if (base is list or base is tuple) and stride not in _PERIODS:
+        # A slice leaves the other items' pages alone, which forked workers share.
         picked = list(base.__getitem__(collection, slice(None, None, stride)))
     else:
-        picked = list(itertools.islice(base.__iter__(collection), 0, None, stride))
+        picked = list(_one_in(stride, base.__iter__(collection)))
     weight = length / max(1, len(picked))
     if base is dict:
-        picked += itertools.islice(dict.values(collection), 0, None, stride)
+        picked += _one_in(stride, dict.values(collection))
     return picked, weight
 
 

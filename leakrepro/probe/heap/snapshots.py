@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Callable, NamedTuple
 
+from .. import roots
 from ..cpython import count_objects
 from ..files import Line, site_of
 from ..sampler import Sampler
-from . import roots
 from .census import Census, TooLarge
 from .garbage import Unreached
 from .growth import Grower, find_growers, largest_collection

@@ -11,10 +11,11 @@ import re
 import types
 from typing import Any, Iterator, NamedTuple, Sequence
 
-from .. import cpython, files
+from .. import cpython, files, roots
 from ..channel import plain_text
 from ..frameworks import ROLES, WITHOUT_ARRAYS, jax, tensorflow, torch, torch_model
-from ..heap import arrays, roots
+from ..heap import arrays
+from ..heap.sampling import stride_for
 from ..objects import attributes_of, bases_of, closure_of, collection_base, is_a, members_of, module_of, name_of
 
 # An array that is reached in two ways counts as the earlier of these.
@@ -191,7 +192,7 @@ class _Walk:
 
     def _visit_entries(self, collection: Any, base: Any, route: _Route) -> None:
         length = base.__len__(collection)
-        stride = max(1, length // SAMPLE) if length > MOST_ENTRIES or (route.weight > 1 and length > SAMPLE) else 1
+        stride = stride_for(length, SAMPLE) if length > MOST_ENTRIES or (route.weight > 1 and length > SAMPLE) else 1
         values = list(
             itertools.islice(dict.values(collection) if base is dict else base.__iter__(collection), 0, None, stride)
         )

@@ -155,6 +155,8 @@ class PeakWatcher:
         is_ready = self._place.phase not in (IMPORTING, COMPILING) and self._thread == self._main_thread
         begins_step = self._place.phase in _MODEL_RUNS and not self._tracer and self._wants_to_follow()
         if is_ready and (self._wants_inventory or begins_step):
+            if len(cpython.stack_of(self._thread)) > sys.getrecursionlimit() - STACK_ROOM:
+                return  # the calls of a hold could pass the recursion limit
             if self._hold is None:
                 self._hold, self._is_at_step = cpython.Hold(HOLD_SECONDS), False
             if not self._is_at_step:

@@ -117,5 +117,7 @@ class Requests(Listener):
 
 def _only_waits(frames: list[FrameType]) -> bool:
     """For a thread or an event, straight from the user's code or after the script's end."""
+    if any(frame.f_code.co_name == "start" and frame.f_code.co_filename == _THREADING for frame in frames):
+        return False  # only until a new thread is running
     paths = (frame.f_code.co_filename for frame in reversed(frames))
     return set(itertools.takewhile(lambda path: not files.is_user_file(path), paths)) == {_THREADING}

@@ -8,9 +8,8 @@ import re
 import types
 from typing import Any
 
-from .. import files, linux
+from .. import files, linux, roots
 from ..channel import plain_text
-from ..heap import roots
 from ..objects import attributes_of
 
 MOST_ROUTES = 100

@@ -8,9 +8,9 @@ import sys
 import types
 from typing import Any, Callable, Dict, Iterator, NamedTuple, Sequence
 
-from .. import cpython, files, ipython
-from ..files import is_user_file
-from ..objects import MISSING, attributes_of, entries_named, follow, is_a, module_of, name_of, spell
+from . import cpython, files, ipython
+from .files import is_user_file
+from .objects import MISSING, attributes_of, entries_named, follow, is_a, module_of, name_of, spell
 
 _THREADING = os.path.join(os.path.dirname(os.__file__), "threading.py")
 _MODULE_TABLES = ("._modules", "._buffers", "._parameters")  # where PyTorch keeps a module's attributes
