@@ -191,7 +191,7 @@ def test_the_scripts_tell_a_librarys_leak_from_its_fix(cli, monkeypatch):
     title = cli.json("report", "--out=out", "--template=transformers")["title"]
     report = (cli.folder / "out/report.md").read_text()
     assert re.fullmatch(r"Memory leak of .* a step .*: python objects in library.kept", title)
-    assert report.index("library.py:3") < report.index("Live memory")
+    assert report.index("library.py:3") < report.index("Live memory (malloc)\n")  # the chart
     assert "Expected behavior" in report
 
     def results():
