@@ -30,7 +30,8 @@ class Ending(NamedTuple):
 def describe_exception(failure: Failed) -> str:
     """Its type, and the line of its message that says most."""
     lines = failure.message.strip().splitlines()
-    telling = next((line for line in lines if _OUT_OF_MEMORY.search(line)), next(iter(lines), ""))
+    # From the end, since a worker's traceback quotes source lines before its error.
+    telling = next((line for line in reversed(lines) if _OUT_OF_MEMORY.search(line)), next(iter(lines), ""))
     return ": ".join(filter(None, [failure.types[0], telling.strip()[:300]]))
 
 

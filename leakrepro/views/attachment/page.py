@@ -34,6 +34,7 @@ def _charts(result: Record | Digest) -> list[dict[str, object]]:
     charts = [_chart(each.figure, [True]) for each in panels(result) if each.counts]
     for title, curve in (("Read inside the process", result.samples), ("Read from outside", result.timeline)):
         ordered = dict.fromkeys(layer for layer in (*main, *shown, *curve.layers) if layer in curve.layers)
+        ordered.pop(layers.OBJECT_BYTES, None)  # it is what `objects` is drawn from
         if drawn := [each for layer in ordered if (each := panel(result.samples, result.timeline, layer)).x]:
             figure = Figure(title, drawn[0].x_name, [Series(each.title, each.x, each.y) for each in drawn])
             marks = [(phase.step if figure.x_name == "step" else phase.started, phase.name) for phase in result.phases]
