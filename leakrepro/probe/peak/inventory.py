@@ -193,9 +193,11 @@ class _Walk:
     def _visit_entries(self, collection: Any, base: Any, route: _Route) -> None:
         length = base.__len__(collection)
         stride = stride_for(length, SAMPLE) if length > MOST_ENTRIES or (route.weight > 1 and length > SAMPLE) else 1
-        values = list(
-            itertools.islice(dict.values(collection) if base is dict else base.__iter__(collection), 0, None, stride)
-        )
+        if base is list or base is tuple:  # a slice leaves the other items' pages alone, which forked workers share
+            values = list(base.__getitem__(collection, slice(None, None, stride)))
+        else:
+            entries = dict.values(collection) if base is dict else base.__iter__(collection)
+            values = list(itertools.islice(entries, 0, None, stride))
         if stride > 1:
             # An entry that is there many times stands only for itself.
             for value, references in zip(values, cpython.reference_counts(values)):
