@@ -8,7 +8,7 @@
 # extra = "torch"
 # frameworks = ["torch"]
 # cause = "fragmentation"
-# steps = 300
+# steps = 150
 # devices = ["cpu"]
 # fidelity = "side-effect"
 # report = """Making many small tensors takes over ten times as long when they are kept, and by a very different amount
@@ -18,8 +18,7 @@
 # fix = """Keep Python numbers (--item). Or have malloc map large blocks apart from its heap, with
 # --env MALLOC_MMAP_THRESHOLD_=65536, which costs time."""
 # caveats = """The report measures time; this shows what the same habit does to memory in an inference loop. When the
-# growth starts depends on the heap's layout, so it differs between machines and releases, and needs glibc's malloc. On
-# torch 1.10.2, of the report's date, it grows in some runs and not in others."""
+# growth starts depends on the heap's layout, so it differs between machines and releases, and needs glibc's malloc."""
 #
 # [tool.leakrepro.reported]
 # python = "3.7"
@@ -54,5 +53,5 @@ def run(
     index = nn.functional.normalize(torch.randn(documents, 8), dim=1)
     best_scores = []
     for _ in probe.steps():
-        best = (torch.randn(queries, 8) @ index.T).softmax(1).max()
-        best_scores.append(best.item() if item else best)
+        best = [row.max() for row in (torch.randn(queries, 8) @ index.T).softmax(1)]
+        best_scores += [each.item() if item else each for each in best]

@@ -1,5 +1,6 @@
 """Whether open file descriptors or threads pile up. They can run out long before the memory does."""
 
+import numpy as np
 from msgspec.structs import replace
 
 from leakrepro.analysis import thresholds as th
@@ -28,7 +29,11 @@ def find_thread_leak(measurement: Measurement, axis: Axis) -> ThreadLeak | None:
 def _piling_up(measurement: Measurement, counter: str) -> tuple[int, float] | None:
     """How many there are at the end, and their rate."""
     rows = [row for row in zip(*measurement.samples.counts(counter), strict=True) if row[0] >= 1]
-    shape = find_shape([step for step, _ in rows], [count for _, count in rows], th.HANDLES)
+    if len(rows) < th.MIN_POINTS:
+        return None
+    # Readings become rarer once their allowance is spent, and the first long gap must not pass for a pause.
+    steps = np.unique(np.linspace(rows[0][0], rows[-1][0], th.MAX_POINTS).round())
+    shape = find_shape(steps.tolist(), np.interp(steps, *np.transpose(rows)).tolist(), th.HANDLES)
     if shape is None or shape.rate.low <= 0:
         return None
     # A count has no noise to allow for.
