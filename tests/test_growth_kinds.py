@@ -8,6 +8,7 @@ import pytest
 
 from leakrepro.experiments.judging import judge
 from leakrepro.probe import linux
+from leakrepro.runner.streams import LoopInfo, Reporter, Stream
 from leakrepro.units import GIB, KIB, MIB
 from leakrepro.views import summary
 from tests.support import measurement_of, record_of, unwrapped
@@ -249,6 +250,17 @@ def test_a_generator_that_a_library_drives_does_not_take_the_place_of_the_whole_
     source = "import time, tracking\ndef frames():\n    while True:\n        time.sleep(0.002)\n"
     source += "        yield b'x' * 500_000\ntracking.save(frames(), 6)"
     assert watch(cli, INSTALLED + source)["verdict"]["label"] == "leak"
+
+
+def test_a_loop_that_was_seen_only_now_and_then_early_on_is_not_the_main_one():
+    def stream(name, seconds):
+        made = Stream(1, name, seconds[0], last_second=seconds[-1], readings=len(seconds))
+        for each in seconds:
+            made.curve.add(0, each, {"live": MIB}, {})
+        return made
+
+    streams = {"time": stream("time", np.arange(0.1, 6, 0.05)), "loop": stream("loop", [0.16, 0.29, 0.62, 1.54])}
+    assert Reporter(streams=streams, loops={"loop": LoopInfo()}).main_stream().name == "time"
 
 
 @pytest.mark.parametrize(("drift", "label"), [(20, "plateau"), (95, "inconclusive")])

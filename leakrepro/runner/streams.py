@@ -173,9 +173,12 @@ class Reporter:
         if after > 4 * chosen.duration + 1 and not self.loop(chosen).runs_model:
             return None  # the work is in a library's loop
         best = self._best_counted(chosen, loops)
+        if rest is None or self.source_of(best) != "time":
+            return best
         # A generator's loop is on the stack only now and then, while a library does the work.
-        is_rare = rest is not None and rest.readings > 2 * best.readings and rest.duration < 2 * best.duration
-        return None if is_rare and self.source_of(best) == "time" else best
+        meanwhile = sum(best.first_second < each < best.last_second for each in rest.curve.build().seconds)
+        elsewhere = rest.readings if rest.duration < 2 * best.duration else meanwhile
+        return None if elsewhere > 2 * best.readings else best
 
     def _best_counted(self, chosen: Stream, loops: list[Stream]) -> Stream:
         """That loop, or one inside it."""
