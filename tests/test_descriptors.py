@@ -55,8 +55,7 @@ def test_bounded_use_is_no_leak(counts):
 
 def test_a_long_gap_before_the_last_reading_is_not_a_pause():
     counts = [11 + step if step < 554 or step == 599 else None for step in range(600)]
-    counters = {"open descriptors": counts, "descriptor limit": [1024] * 600}
-    assert record_of(live=[50 << 20] * 600, counters=counters).verdict.descriptors.rate == pytest.approx(1, rel=0.02)
+    assert verdict_of(counts).descriptors.rate == pytest.approx(1, rel=0.02)
 
 
 def test_a_leak_of_memory_too_keeps_its_own_sentence():

@@ -194,7 +194,7 @@ def has_stack_room(levels: int) -> bool:
 
 _HAS_LOCALS_PROXY = sys.version_info >= (3, 13)
 _HAS_INNER_FRAME = sys.version_info >= (3, 11)
-_CellType = type((lambda value: lambda: value)(0).__closure__[0])  # type: ignore[index]
+CellType = type((lambda value: lambda: value)(0).__closure__[0])  # type: ignore[index]
 
 
 def _slots(frame: FrameType, kind: Any) -> tuple[Any, int]:
@@ -232,7 +232,7 @@ def variables_of(frame: FrameType, only: str | None = None) -> dict[str, Any]:
         if only is None or name == only:
             try:
                 value = slots[index]
-                is_cell = type(value) is _CellType and (name in code.co_cellvars or name in code.co_freevars)
+                is_cell = type(value) is CellType and (name in code.co_cellvars or name in code.co_freevars)
                 found[name] = value.cell_contents if is_cell else value
             except ValueError:  # not assigned
                 continue

@@ -176,8 +176,10 @@ class Reporter:
         if rest is None or self.source_of(best) != "time":
             return best
         # A generator's loop is on the stack only now and then, while a library does the work.
-        meanwhile = sum(best.first_second < each < best.last_second for each in rest.curve.build().seconds)
-        elsewhere = rest.readings if rest.duration < 2 * best.duration else meanwhile
+        if rest.duration < 2 * best.duration:
+            elsewhere = rest.readings
+        else:
+            elsewhere = sum(best.first_second < each < best.last_second for each in rest.curve.build().seconds)
         return None if elsewhere > 2 * best.readings else best
 
     def _best_counted(self, chosen: Stream, loops: list[Stream]) -> Stream:

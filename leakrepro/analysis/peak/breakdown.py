@@ -166,7 +166,7 @@ def _lines(sample: PeakSample, activations: int) -> list[PeakLine]:
 def _add_table(found: PeakBreakdown, sample: PeakSample) -> None:
     """Where one parameter is most of the model, the peak is best told in copies of it."""
     table, parts = int(sample.traits.get("largest_parameter", 0)), found.parts
-    if not table or table < th.MOST * parts["parameters"] / _replicas(sample) or table < th.PEAK_PART * found.bytes:
+    if table < th.MOST * parts["parameters"] / _replicas(sample) or table < th.PEAK_PART * found.bytes:
         return
     slots: Counter[str] = sum((Counter(group.slots) for group in sample.groups), Counter())
     named = {f"optimizer:{slot}": size for slot, size in slots.items() if slot}

@@ -29,6 +29,11 @@ MOST_TIME_LOST_TO_THREADS = 1.5
 _THREADING = os.path.join(os.path.dirname(os.__file__), "threading.py")
 
 
+def is_too_deep(stack: Sequence[FrameType]) -> bool:
+    """Whether the calls of a hold could pass the recursion limit."""
+    return len(stack) > sys.getrecursionlimit() - STACK_ROOM
+
+
 class Explainer:
     def __init__(self, sampler: Sampler, limit: int | None, growth: Callable[[], GrowthCheck], thread: int) -> None:
         """`thread` is the one that does the program's work."""
@@ -138,7 +143,7 @@ class Explainer:
         self._haste = HASTE if self._is_growing() else 1
         frames = cpython.stack_of(self._main_thread)
         self._schedule.note_stack(cpython.with_awaiting(frames))
-        is_importing, is_deep = files.is_importing(frames), len(frames) > sys.getrecursionlimit() - STACK_ROOM
+        is_importing, is_deep = files.is_importing(frames), is_too_deep(frames)
         waits_for_threads = bool(frames) and frames[-1].f_code.co_filename == _THREADING
         del frames
         self._following.poll()

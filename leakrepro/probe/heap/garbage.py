@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import roots
 from ..channel import plain_text
-from ..cpython import variables_of
+from ..cpython import CellType, variables_of
 from ..files import is_user_file
 from ..objects import collection_base, edges_from, flags_of, module_of, name_of
 from .arrays import family_of
@@ -53,7 +53,7 @@ class Unreached:
         totals = census.total(list(garbage.values()))
         size = round(totals[BYTES] + totals[GPU_BYTES])
         # A cell is weighed with its function. One that has none is a variable of a running frame.
-        anchored = [by_id[address] for address in alive if name_of(type(by_id[address])) != "cell"]
+        anchored = [by_id[address] for address in alive if type(by_id[address]) is not CellType]
         kinds, gains = self._by_kind(anchored, census)
         gains += [(size, thing) for thing in cycle[:1]]
         most, example = max(gains, key=lambda pair: pair[0], default=(0, None))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import itertools
 import types
-from typing import Any, Container, Iterable, Iterator
+from typing import Any, Container
 
 from ..cpython import reference_counts
 from ..objects import is_a, length_of
@@ -26,11 +26,18 @@ def stride_for(count: int, wanted: int) -> int:
     return stride
 
 
-def _one_in(stride: int, items: Iterable[Any]) -> Iterator[Any]:
+def every_nth(collection: Any, base: Any, stride: int) -> list[Any]:
+    if base is list or base is tuple:  # a slice leaves the other items' pages alone, which forked workers share
+        return list(base.__getitem__(collection, slice(None, None, stride)))
+    return list(itertools.islice(base.__iter__(collection), 0, None, stride))
+
+
+def _one_in(collection: Any, base: Any, stride: int) -> list[Any]:
     """In runs, if the stride could be the items' own period."""
-    if stride in _PERIODS:
-        return itertools.compress(items, itertools.cycle([True] * _RUN + [False] * _RUN * (stride - 1)))
-    return itertools.islice(items, 0, None, stride)
+    if stride not in _PERIODS:
+        return every_nth(collection, base, stride)
+    runs = itertools.cycle([True] * _RUN + [False] * _RUN * (stride - 1))
+    return list(itertools.compress(base.__iter__(collection), runs))
 
 
 def thinned(level: list[tuple[Any, float]], widest: int) -> list[tuple[Any, float]]:
@@ -53,14 +60,11 @@ def thinned(level: list[tuple[Any, float]], widest: int) -> list[tuple[Any, floa
 def sample(collection: Any, base: Any) -> tuple[list[Any], float]:
     length = base.__len__(collection)
     stride = stride_for(length, SAMPLE)
-    if (base is list or base is tuple) and stride not in _PERIODS:
-        # A slice leaves the other items' pages alone, which forked workers share.
-        picked = list(base.__getitem__(collection, slice(None, None, stride)))
-    else:
-        picked = list(_one_in(stride, base.__iter__(collection)))
+    picked = _one_in(collection, base, stride)
     weight = length / max(1, len(picked))
     if base is dict:
-        picked += _one_in(stride, dict.values(collection))
+        values = dict.values(collection)
+        picked += _one_in(values, type(values), stride)
     return picked, weight
 
 

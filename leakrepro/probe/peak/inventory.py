@@ -15,7 +15,7 @@ from .. import cpython, files, roots
 from ..channel import plain_text
 from ..frameworks import ROLES, WITHOUT_ARRAYS, jax, tensorflow, torch, torch_model
 from ..heap import arrays
-from ..heap.sampling import stride_for
+from ..heap.sampling import every_nth, stride_for
 from ..objects import attributes_of, bases_of, closure_of, collection_base, is_a, members_of, module_of, name_of
 
 # An array that is reached in two ways counts as the earlier of these.
@@ -193,11 +193,8 @@ class _Walk:
     def _visit_entries(self, collection: Any, base: Any, route: _Route) -> None:
         length = base.__len__(collection)
         stride = stride_for(length, SAMPLE) if length > MOST_ENTRIES or (route.weight > 1 and length > SAMPLE) else 1
-        if base is list or base is tuple:  # a slice leaves the other items' pages alone, which forked workers share
-            values = list(base.__getitem__(collection, slice(None, None, stride)))
-        else:
-            entries = dict.values(collection) if base is dict else base.__iter__(collection)
-            values = list(itertools.islice(entries, 0, None, stride))
+        entries = dict.values(collection) if base is dict else collection
+        values = every_nth(entries, type(entries) if base is dict else base, stride)
         if stride > 1:
             # An entry that is there many times stands only for itself.
             for value, references in zip(values, cpython.reference_counts(values)):

@@ -14,7 +14,7 @@ from typing import Any
 from .. import cpython, listeners
 from ..channel import plain_text
 from ..frameworks import torch_model
-from ..heap.explainer import STACK_ROOM
+from ..heap.explainer import STACK_ROOM, is_too_deep
 from ..heap.schedule import Budget
 from ..sampler import Sampler
 from .account import Account, Moment, describe
@@ -155,8 +155,8 @@ class PeakWatcher:
         is_ready = self._place.phase not in (IMPORTING, COMPILING) and self._thread == self._main_thread
         begins_step = self._place.phase in _MODEL_RUNS and not self._tracer and self._wants_to_follow()
         if is_ready and (self._wants_inventory or begins_step):
-            if len(cpython.stack_of(self._thread)) > sys.getrecursionlimit() - STACK_ROOM:
-                return  # the calls of a hold could pass the recursion limit
+            if is_too_deep(cpython.stack_of(self._thread)):
+                return
             if self._hold is None:
                 self._hold, self._is_at_step = cpython.Hold(HOLD_SECONDS), False
             if not self._is_at_step:
