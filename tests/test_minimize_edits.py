@@ -15,6 +15,7 @@ from leakrepro.experiments.minimize.layout import laid_out, script_block
 from leakrepro.experiments.minimize.leak import Leak
 from leakrepro.experiments.minimize.reducer import with_leak_at
 from leakrepro.experiments.minimize.scopes import Dependencies
+from leakrepro.experiments.minimize.shortcuts import shortcuts
 from leakrepro.experiments.minimize.slicing import settled, sliced
 from leakrepro.experiments.minimize.stand_ins import StandIns
 from leakrepro.experiments.minimize.survey import Sample, Survey
@@ -192,3 +193,38 @@ def test_without_explain_the_framework_names_the_compiled_function(function, is_
 def test_without_a_holder_the_line_tells_one_leak_from_another():
     record = leak_with(holder=None)
     assert [Leak.of(record, []).is_in(record, is_at_its_line) for is_at_its_line in (True, False)] == [True, False]
+
+
+def test_pages_that_a_fork_copies_do_not_count_as_the_leak():
+    leak = Leak.of(leak_with(), [])
+    trial = record_of(live=[step * 8 * KIB for step in range(100)], anon=[step * MIB for step in range(100)])
+    assert trial.verdict.growth_bytes > leak.least_growth
+    assert leak.shortfall(trial) > 1 > replace(leak, is_allocated=False).shortfall(trial)
+
+
+def test_a_call_that_a_library_makes_can_be_made_directly():
+    source = """
+        def forward(batch):
+            store.add(batch)
+        for step in range(9):
+            library.run(forward)
+    """
+    tree = tree_of(source, "store.add")
+    inner = find(tree, "store.add")
+    samples = {id_of(inner.value.args[0]): [Sample("array", name="torch", shape=(4, 3), dtype="float32")]}
+    survey = Survey(stack=[id_of(find(tree, "library.run")), id_of(inner)], samples=samples)
+    [(_, _, edit)] = shortcuts(tree, survey, StandIns(survey, ""))
+    assert ast.unparse(find(edited(tree, edit), "for").body[0]) == "store.add(torch.randn(4, 3))"
+    assert not list(shortcuts(tree, survey, StandIns(Survey(), "")))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("f(*(a, b), *c)", "f(a, b, *c)"),
+        ("class A(B):\n    def __init__(self):\n        super().__init__()", "class A(B):\n    pass"),
+        ("class A(B):\n    def __init__(self):\n        pass", "class A(B):\n    def __init__(self):\n        pass"),
+    ],
+)
+def test_tidying_changes_no_behaviour(before, after):
+    assert same(tidied(tree_of(before)), after)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from leakrepro.experiments.minimize.inlining import function_edits, variable_edits
 from leakrepro.experiments.minimize.loops import loop_edits
+from leakrepro.experiments.minimize.shortcuts import shortcuts
 from leakrepro.experiments.minimize.slicing import discarding_result
 from leakrepro.experiments.minimize.stand_ins import StandIns
 from leakrepro.experiments.minimize.survey import Survey
@@ -18,6 +19,7 @@ from leakrepro.experiments.minimize.tree import (
     becomes,
     blocks_of,
     changed,
+    expression,
     has_mark,
     id_of,
     last_name,
@@ -92,6 +94,7 @@ def joined_statements(tree: ast.Module) -> Iterator[Proposal]:
 
 def statement_edits(tree: ast.Module, survey: Survey, stand_ins: StandIns) -> Iterator[Proposal]:
     yield from (Proposal(*each, True) for each in loop_edits(tree, survey, stand_ins))
+    yield from (Proposal(f"skip {end}", start, edit, True) for start, end, edit in shortcuts(tree, survey, stand_ins))
     for each in statements(tree):
         node = id_of(each)
         if not (has_mark(each, "leak", "pause", "start-up") or node in survey.stack or isinstance(each, IMPORTS)):
@@ -104,6 +107,10 @@ def statement_edits(tree: ast.Module, survey: Survey, stand_ins: StandIns) -> It
             yield Proposal("else", node, {node: lambda node: node.orelse})
         for field in ("decorator_list", "bases") if isinstance(each, DEFINITIONS) else ():
             yield from _without_each(each, field)
+        if isinstance(each, ast.ClassDef) and len(each.bases) == 1 and not has_mark(each, "leak"):
+            made = [call for call in ast.walk(tree) if isinstance(call, ast.Call) and last_name(call) == each.name]
+            plain = {id_of(call): becomes(expression(f"{ast.unparse(each.bases[0])}()")) for call in made}
+            yield Proposal("base", node, {node: remove, **plain}, True)
 
 
 def expression_edits(node: ast.AST, stand_ins: StandIns) -> Iterator[Proposal]:

@@ -5,12 +5,14 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from leakrepro.record import layers
 from leakrepro.record.model import Record
 from leakrepro.units import MIB
 
 # A smaller or shorter leak would be found by one run and missed by the next.
 LEAST_GROWTH = 4 * MIB
 LEAST_STEPS = 30
+_ALLOCATED = (layers.LIVE, layers.OBJECTS)
 _COUNTERS = {"recompilation": "compilations", "retracing": "traces"}  # by cause
 
 
@@ -23,6 +25,7 @@ class Leak(Struct, kw_only=True):
     least_growth: int
     least_steps: int
     compiled: str | None = None  # the function that is compiled or traced again, if that is the cause
+    is_allocated: bool = False  # it was seen in what is allocated, and not only in what is resident
 
     @classmethod
     def of(cls, record: Record, own_modules: Iterable[str]) -> "Leak":
@@ -48,6 +51,7 @@ class Leak(Struct, kw_only=True):
             least_growth=min(LEAST_GROWTH, (record.verdict.growth_bytes or 0) // 2),
             least_steps=min(LEAST_STEPS, record.steps * 3 // 4),
             compiled=_compiled(record),
+            is_allocated=record.verdict.layer in _ALLOCATED,
         )
 
     def is_in(self, record: Record, is_at_its_line: bool) -> bool:
@@ -70,7 +74,15 @@ class Leak(Struct, kw_only=True):
     def shortfall(self, record: Record) -> float:
         """How many times longer the run would have to be, for the leak to be found every time. At most 1 if it is."""
         by_steps = self.least_steps / max(1, record.steps) if self.has_steps else 0
-        return max(by_steps, self.least_growth / max(1, record.verdict.growth_bytes or 0))
+        return max(by_steps, self.least_growth / max(1, self._growth(record)))
+
+    def _growth(self, record: Record) -> float:
+        """A forked trial copies each page that it touches, so its resident memory grows more than a fresh run's."""
+        growth = record.verdict.growth_bytes or 0
+        if not self.is_allocated or record.verdict.layer != layers.ANON:
+            return growth
+        curves = [record.samples.sizes(layer)[1] for layer in _ALLOCATED]
+        return min(growth, sum(sizes[-1] - sizes[0] for sizes in curves if sizes))
 
     @property
     def label(self) -> str:

@@ -359,4 +359,9 @@ def _describe(proposal: Proposal) -> str:
     kind = proposal.kind.partition(" ")[0]
     if kind in ("join", "once", "count"):
         return "a simpler loop"
-    return {"remove": "statements removed", "stand-in": "made-up values for computed ones"}.get(kind, "simpler code")
+    described = {
+        "remove": "statements removed",
+        "skip": "calls skipped",
+        "stand-in": "made-up values for computed ones",
+    }
+    return described.get(kind, "simpler code")

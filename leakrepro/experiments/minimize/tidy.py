@@ -76,7 +76,23 @@ def _simplified(node: Any) -> Any:
             return None
         case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
             return _split(targets, values) or node
+        case ast.Call(args=arguments):
+            return changed(node, args=[each for argument in arguments for each in _spread(argument)])
+        case ast.ClassDef(body=body, bases=bases):
+            kept = [each for each in body if not _is_default_constructor(each, bool(bases))]
+            return changed(node, body=kept or [statement("pass")])
     return node
+
+
+def _spread(argument: ast.expr) -> list[ast.expr]:
+    if isinstance(argument, ast.Starred) and isinstance(argument.value, ast.Tuple):
+        return argument.value.elts
+    return [argument]
+
+
+def _is_default_constructor(node: ast.stmt, has_base: bool) -> bool:
+    default = f"def __init__(self):\n    {'super().__init__()' if has_base else 'pass'}"
+    return isinstance(node, ast.FunctionDef) and node.name == "__init__" and ast.unparse(node) == default
 
 
 def _split(targets: list[ast.expr], values: list[ast.expr]) -> list[ast.stmt] | None:
