@@ -129,14 +129,14 @@ def test_text_from_the_data_is_never_written_into_the_script():
 def test_fewer_steps_leave_the_counter_where_the_probe_reads_it(seen):
     tree = tree_of("for index, item in enumerate(source):\n    kept.append(item)", "kept")
     loop = tree.body[0]
-    survey = Survey(seen == 1000, {id_of(loop): 1, -id_of(loop): seen}, stack=[id_of(loop.body[0])])
+    survey = Survey(seen == 1000, {id_of(loop): 1, -id_of(loop): seen}, stacks=[[id_of(loop.body[0])]])
     assert "in enumerate(islice(source, 100)):" in source_of(edited(tree, loops.fewer_steps(tree, survey, 0.1, 1000)))
 
 
 def test_more_steps_take_no_longer():
     tree = tree_of("for step in range(60):\n    kept.append(1)", "kept")
     loop = tree.body[0]
-    survey = Survey(counts={id_of(loop): 1, -id_of(loop): 60}, stack=[id_of(loop.body[0])])
+    survey = Survey(counts={id_of(loop): 1, -id_of(loop): 60}, stacks=[[id_of(loop.body[0])]])
     tree = edited(tree, loops.paced(tree, survey))
     assert same(tree, "for step in range(60):\n    kept.append(1)\n    time.sleep(0.02)")
     longer = edited(tree, loops.more_steps(tree, 5))
@@ -212,7 +212,7 @@ def test_a_call_that_a_library_makes_can_be_made_directly():
     tree = tree_of(source, "store.add")
     inner = find(tree, "store.add")
     samples = {id_of(inner.value.args[0]): [Sample("array", name="torch", shape=(4, 3), dtype="float32")]}
-    survey = Survey(stack=[id_of(find(tree, "library.run")), id_of(inner)], samples=samples)
+    survey = Survey(stacks=[[id_of(find(tree, "library.run")), id_of(inner)]], samples=samples)
     [(_, _, edit)] = shortcuts(tree, survey, StandIns(survey, ""))
     assert ast.unparse(find(edited(tree, edit), "for").body[0]) == "store.add(torch.randn(4, 3))"
     assert not list(shortcuts(tree, survey, StandIns(Survey(), "")))
@@ -228,3 +228,25 @@ def test_a_call_that_a_library_makes_can_be_made_directly():
 )
 def test_tidying_changes_no_behaviour(before, after):
     assert same(tidied(tree_of(before)), after)
+
+
+def test_state_that_a_step_passes_on_stays_when_its_other_reader_goes():
+    kept = "state = start()\nfor step in range(9):\n    state, loss = train(state)\n    losses.append(loss)\n"
+    before = tree_of(f"{kept}evaluate(state)", "losses.append")
+    after = edited(before, {id_of(find(before, "evaluate")): remove})
+    assert same(settled(Dependencies(before), after, [], thorough=True), kept)
+
+
+def test_every_caller_of_the_leaking_line_is_kept_until_a_trial_removes_it():
+    source = "def add(value):\n    kept.append(value)\nfor step in range(9):\n    add(step)\n    add(bytes(999))\n"
+    tree = tree_of(source, "kept.append")
+    leak, small, large = (id_of(find(tree, each)) for each in ("kept.append", "add(step", "add(bytes"))
+    survey = Survey(stacks=[[small, leak], [large, leak]])
+    assert same(sliced(tree, survey.callers, with_methods=False), source)
+    proposals = edits.statement_edits(tree, survey, StandIns(survey, ""))
+    assert {each.node for each in proposals if each.kind == "remove"} & {leak, small, large} == {small, large}
+
+
+def test_an_object_among_arrays_does_not_keep_them_from_being_made_up():
+    items = (Sample("other", name="TrainState"), Sample("array", name="torch", shape=(3,), dtype="float32"))
+    assert stand_in(Sample("tuple", items=items)) == "(None, torch.randn(3))"

@@ -97,7 +97,9 @@ def statement_edits(tree: ast.Module, survey: Survey, stand_ins: StandIns) -> It
     yield from (Proposal(f"skip {end}", start, edit, True) for start, end, edit in shortcuts(tree, survey, stand_ins))
     for each in statements(tree):
         node = id_of(each)
-        if not (has_mark(each, "leak", "pause", "start-up") or node in survey.stack or isinstance(each, IMPORTS)):
+        if not (
+            has_mark(each, "leak", "pause", "start-up") or survey.is_only_way_in(node) or isinstance(each, IMPORTS)
+        ):
             yield Proposal("remove", node, {node: remove})
         if change := discarding_result(each):
             yield Proposal("discard", node, {node: change})

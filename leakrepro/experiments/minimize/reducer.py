@@ -162,7 +162,7 @@ class Reducer:
     def _slice(self, tree: ast.Module | None) -> bool:
         if tree is None or not has_mark(tree, "leak"):
             return False
-        slices = (tidied(sliced(tree, self._survey.stack, with_methods)) for with_methods in (False, True))
+        slices = (tidied(sliced(tree, self._survey.callers, with_methods)) for with_methods in (False, True))
         return any(self._try(each, "what the leak does not use") for each in slices)
 
     def _remove_lines(self, is_thorough: bool) -> bool:
@@ -253,8 +253,8 @@ class Reducer:
         """The best script with this edit, and what follows from it. None if that cannot leak."""
         if not edit:
             return None
-        callers = self._survey.stack
-        before, was_needed = _analysed(self.tree, tuple(callers))
+        callers = self._survey.callers
+        before, was_needed = _analysed(self.tree, callers)
         tree = tidied(edited(self.tree, edit))
         if reslice and has_mark(tree, "leak"):
             tree = resliced(was_needed, tree, callers)
@@ -351,7 +351,7 @@ class Reducer:
 
 
 @functools.lru_cache(maxsize=1)
-def _analysed(tree: ast.Module, callers: tuple[int, ...]) -> tuple[Dependencies, set[int]]:
+def _analysed(tree: ast.Module, callers: frozenset[int]) -> tuple[Dependencies, set[int]]:
     return Dependencies(tree), needed(tree, callers, with_methods=False)
 
 

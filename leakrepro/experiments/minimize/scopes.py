@@ -38,7 +38,9 @@ class Dependencies:
         self.definers: dict[Key, list[Usage]] = defaultdict(list)
         self.used: set[Key] = set()
         for usage in self.usages:
-            self.used |= usage.uses - usage.defines - usage.updates
+            # `x = f(x)` alone gives x no purpose, but `x, y = f(x)` may be there for y.
+            written = usage.defines | usage.updates
+            self.used |= usage.uses - (written if len(usage.defines) <= 1 else usage.updates)
             for key in usage.defines:
                 self.definers[key].append(usage)
         self.defined = set(self.definers)

@@ -51,7 +51,12 @@ class StandIns:
             return self._plain(alike)
         if last.kind == "array":
             return _array(alike)
-        items = [self._source([each.items[index] for each in alike]) for index in range(len(last.items))]
+        # A function that returns an object beside some arrays is often called for the arrays.
+        is_mixed = last.kind == "tuple" and any(item.kind == "array" for item in last.items)
+        items = [
+            "None" if is_mixed and item.kind == "other" else self._source([each.items[index] for each in alike])
+            for index, item in enumerate(last.items)
+        ]
         if last.kind == "many":
             return f"[{items[0]} for _ in range({last.length})]"
         if last.kind == "dict" and all(key in self._known_text for key in last.keys):

@@ -55,9 +55,21 @@ class Survey(msgspec.Struct):
     counts: dict[int, int] = {}
     constants: set[int] = set()
     samples: dict[int, list[Sample]] = {}
-    stack: list[int] = []  # the statements that were running at the leak, outermost first
+    stacks: list[list[int]] = []  # the statements that led to the leaking one, outermost first; the usual way is first
     modules: list[str] = []
     variables: dict[str, str] = {}  # that the script set
+
+    @property
+    def stack(self) -> list[int]:
+        return self.stacks[0] if self.stacks else []
+
+    @property
+    def callers(self) -> frozenset[int]:
+        """From every way in, since only a trial can tell which one brings the memory."""
+        return frozenset(node for stack in self.stacks for node in stack)
+
+    def is_only_way_in(self, node: int) -> bool:
+        return bool(self.stacks) and all(node in stack for stack in self.stacks)
 
     def runs(self, node: ast.AST) -> int:
         return self.counts.get(id_of(node), 0)
@@ -85,8 +97,9 @@ def survey(tree: ast.Module, trials: Trials, seconds: float, is_first: bool = Fa
         if saved := trials.survey(source, seconds, leak, is_first):
             found = msgspec.json.decode(saved, type=Survey)
             at = statements_by_line(instrumented, source)
-            found.stack = [id_of(at[line]) for line in found.stack if line in at]
-            found.stack = [node for node in found.stack if ancestors(tree, node)]
+            known = set(map(id_of, statements(tree)))
+            nodes = {line: id_of(each) for line, each in at.items() if id_of(each) in known}
+            found.stacks = [[nodes[line] for line in stack if line in nodes] for stack in found.stacks]
             return found
     return None
 

@@ -6,7 +6,6 @@ import atexit
 import builtins
 import collections
 import contextlib
-import itertools
 import json
 import math
 import os
@@ -18,6 +17,8 @@ from typing import Any
 MOST_ITEMS = 8  # of a container that is described item by item
 LONGEST_TEXT = 200
 FIRST_SAMPLES = 12  # of one expression; after those, ever fewer are taken
+STACK_STRIDE = 101  # a prime, so that callers that take turns are all seen
+MOST_STACKS = 8
 ENOUGH_HITS, ENOUGH_SECONDS = 12, 3  # of the leaking statement, for a first survey to stop early
 _SCALARS = (bool, int, float, str, type(None))
 _LIBRARIES = {"numpy": "numpy", "torch": "torch", "jax": "jax", "jaxlib": "jax", "tensorflow": "tensorflow"}
@@ -70,7 +71,8 @@ class Recorder:
 
     def ran(self, node: int) -> None:
         self._counts[node] += 1
-        if node == self._request["leak"] and self._is_sampled(node):
+        count = self._counts[node]
+        if node == self._request["leak"] and (count <= STACK_STRIDE or count % STACK_STRIDE == 0):
             self._first_hit = min(self._first_hit, time.monotonic())
             self._stacks[True].append(self._stack())
 
@@ -125,7 +127,7 @@ class Recorder:
             "counts": self._counts.copy(),
             "constants": [node for node, value in self._constants.copy().items() if value is not _VARIES],
             "samples": {node: samples[:] for node, samples in self._samples.copy().items()},
-            "stack": next(itertools.chain(dict(stacks.most_common(1)), [()])),
+            "stacks": list(dict(stacks.most_common(MOST_STACKS if self._stacks[True] else 1))),
             "modules": [name for name, module in sys.modules.copy().items() if _is_installed(module)],
             "variables": {name: value for name, value in os.environ.items() if self._variables.get(name) != value},
         }
