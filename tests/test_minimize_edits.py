@@ -16,7 +16,7 @@ from leakrepro.experiments.minimize.leak import Leak
 from leakrepro.experiments.minimize.reducer import with_leak_at
 from leakrepro.experiments.minimize.scopes import Dependencies
 from leakrepro.experiments.minimize.shortcuts import shortcuts
-from leakrepro.experiments.minimize.slicing import settled, sliced
+from leakrepro.experiments.minimize.slicing import settled, sliced, with_holder_marked
 from leakrepro.experiments.minimize.stand_ins import StandIns
 from leakrepro.experiments.minimize.survey import Sample, Survey
 from leakrepro.experiments.minimize.target import find_target
@@ -213,9 +213,9 @@ def test_a_call_that_a_library_makes_can_be_made_directly():
     inner = find(tree, "store.add")
     samples = {id_of(inner.value.args[0]): [Sample("array", name="torch", shape=(4, 3), dtype="float32")]}
     survey = Survey(stacks=[[id_of(find(tree, "library.run")), id_of(inner)]], samples=samples)
-    [(_, _, edit)] = shortcuts(tree, survey, StandIns(survey, ""))
+    [(_, _, edit)] = shortcuts(tree, survey, StandIns(survey, ""), "")
     assert ast.unparse(find(edited(tree, edit), "for").body[0]) == "store.add(torch.randn(4, 3))"
-    assert not list(shortcuts(tree, survey, StandIns(Survey(), "")))
+    assert not list(shortcuts(tree, survey, StandIns(Survey(), ""), ""))
 
 
 @pytest.mark.parametrize(
@@ -250,3 +250,37 @@ def test_every_caller_of_the_leaking_line_is_kept_until_a_trial_removes_it():
 def test_an_object_among_arrays_does_not_keep_them_from_being_made_up():
     items = (Sample("other", name="TrainState"), Sample("array", name="torch", shape=(3,), dtype="float32"))
     assert stand_in(Sample("tuple", items=items)) == "(None, torch.randn(3))"
+
+
+def test_a_slice_keeps_the_call_that_sets_what_is_needed_and_the_way_to_the_holder():
+    source = """
+        import library
+        library.use_graphs()
+        class Model:
+            def __init__(self):
+                self.inputs = library.input()
+                self.name = 'x'
+                self.build()
+            def build(self):
+                self.table = library.table()
+        model = Model()
+        model.table.assign(1)
+    """
+    tree = with_holder_marked(tree_of(source, "model.table.assign"), "model.inputs.<Graph>")
+    expected = source.replace("self.name = 'x'", "")
+    assert same(tidied(sliced(tree, [], with_methods=True)), expected)
+    assert same(tidied(sliced(tree, [], with_methods=False)), expected.replace("library.use_graphs()", ""))
+
+
+def test_a_callback_gets_a_plain_loop_in_place_of_the_librarys():
+    source = """
+        class Feed(Callback):
+            def on_batch_end(self):
+                self.events.put(1)
+        model.fit(hooks)
+    """
+    tree = tree_of(source, "self.events.put")
+    survey = Survey(stacks=[[id_of(find(tree, "model.fit")), id_of(find(tree, "self.events.put"))]])
+    [(_, _, edit)] = shortcuts(tree, survey, StandIns(survey, ""), "hooks[1].events.queue")
+    assert ast.unparse(find(edited(tree, edit), "for").body[0]) == "hooks[1].events.put(1)"
+    assert not list(shortcuts(tree, survey, StandIns(survey, ""), "hooks[1].<closure>.events"))

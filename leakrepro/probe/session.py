@@ -85,6 +85,7 @@ class Session:
         from .heap.explainer import Explainer
 
         self._explainer = Explainer(self.sampler, self._job["memory_limit"], lambda: self.growth, self.main_thread)
+        self._explainer.snapshots.may_search = self._job.get("search_libraries", True)
 
     def _stop_explaining(self) -> None:
         if self._explainer:

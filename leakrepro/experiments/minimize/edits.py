@@ -92,9 +92,10 @@ def joined_statements(tree: ast.Module) -> Iterator[Proposal]:
     yield from (Proposal("variable", *each) for each in variable_edits(tree))
 
 
-def statement_edits(tree: ast.Module, survey: Survey, stand_ins: StandIns) -> Iterator[Proposal]:
+def statement_edits(tree: ast.Module, survey: Survey, stand_ins: StandIns, holder: str = "") -> Iterator[Proposal]:
     yield from (Proposal(*each, True) for each in loop_edits(tree, survey, stand_ins))
-    yield from (Proposal(f"skip {end}", start, edit, True) for start, end, edit in shortcuts(tree, survey, stand_ins))
+    for start, end, edit in shortcuts(tree, survey, stand_ins, holder):
+        yield Proposal(f"skip {end}", start, edit, True)
     for each in statements(tree):
         node = id_of(each)
         if not (

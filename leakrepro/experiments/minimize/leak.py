@@ -25,6 +25,7 @@ class Leak(Struct, kw_only=True):
     least_growth: int
     least_steps: int
     compiled: str | None = None  # the function that is compiled or traced again, if that is the cause
+    is_in_script: bool = False  # the holder is reached from the script's own variables
     is_allocated: bool = False  # it was seen in what is allocated, and not only in what is resident
 
     @classmethod
@@ -51,6 +52,9 @@ class Leak(Struct, kw_only=True):
             least_growth=min(LEAST_GROWTH, (record.verdict.growth_bytes or 0) // 2),
             least_steps=min(LEAST_STEPS, record.steps * 3 // 4),
             compiled=_compiled(record),
+            is_in_script=any(
+                each.path == diagnosis.holder for look in looks if look.scope == "script" for each in look.holders
+            ),
             is_allocated=record.verdict.layer in _ALLOCATED,
         )
 

@@ -127,11 +127,21 @@ def paced(tree: ast.Module, survey: Survey, steps: int = 0) -> Edit:
     if not loops:
         return {}
     loop = next((each for each in loops if survey.passes(each) >= PLENTY_OF_PASSES), max(loops, key=survey.passes))
-    seconds = float(f"{MEASURABLE_SECONDS / max(PLENTY_OF_PASSES / 2, steps or survey.passes(loop)):.1g}")
-    is_taken = "time" in local_names(tree) and "import time\n" not in ast.unparse(tree)
-    pause = marked(statement(f"{'sleep' if is_taken else 'time.sleep'}({seconds})"), "pause")
+    pause = _pause(tree, steps or survey.passes(loop))
     edit: dict[int, Change] = {id_of(each): remove for each in statements(tree) if mark_of(each) == "pause"}
     return edit | {id_of(loop): partial(_with_pause, _counter(tree), steps or _length(loop, survey), pause)}
+
+
+def _pause(tree: ast.Module, steps: int) -> ast.stmt:
+    seconds = float(f"{MEASURABLE_SECONDS / max(PLENTY_OF_PASSES / 2, steps):.1g}")
+    is_taken = "time" in local_names(tree) and "import time\n" not in ast.unparse(tree)
+    return marked(statement(f"{'sleep' if is_taken else 'time.sleep'}({seconds})"), "pause")
+
+
+def repeated(tree: ast.Module, body: ast.stmt) -> ast.stmt:
+    """A plain loop, to take the place of a library's."""
+    passes = 2 * PLENTY_OF_PASSES
+    return ast.For(_counter(tree), expression(f"range({passes})"), [body, _pause(tree, passes)], [], lineno=0)
 
 
 def more_steps(tree: ast.Module, factor: float) -> Edit:

@@ -56,7 +56,7 @@ def size_of(tree: ast.Module) -> int:
 
 
 def with_leak_at(tree: ast.Module, blamed: ast.stmt | None) -> ast.Module:
-    if blamed is None or mark_of(blamed):
+    if blamed is None or mark_of(blamed) not in (None, "holder"):
         return tree
     edit: dict[int, Change] = {
         id_of(each): partial(changed, mark=None) for each in statements(tree) if mark_of(each) == "leak"
@@ -182,7 +182,7 @@ class Reducer:
         return self.tree is not before
 
     def _proposals(self) -> list[Proposal]:
-        found = list(edits.statement_edits(self.tree, self._survey, self._stand_ins))
+        found = list(edits.statement_edits(self.tree, self._survey, self._stand_ins, self._leak.holder or ""))
         return found + list(edits.expression_edits(self.tree, self._stand_ins))
 
     def _join(self, propose: Callable[[ast.Module], Iterable[Proposal]], what: str) -> None:

@@ -24,6 +24,7 @@ from leakrepro.experiments.minimize.leak import Leak
 from leakrepro.experiments.minimize.progress import Progress, load_progress, progress_path, save_progress
 from leakrepro.experiments.minimize.reducer import OutOfTime, Reducer, blamed_statement, with_leak_at
 from leakrepro.experiments.minimize.scratch import Scratch
+from leakrepro.experiments.minimize.slicing import with_holder_marked
 from leakrepro.experiments.minimize.target import Target
 from leakrepro.experiments.minimize.tidy import normalised
 from leakrepro.experiments.minimize.tree import count_lines, id_of, mark_of, statements
@@ -144,6 +145,7 @@ class _Work:
     def _reducer(self, first: Record, deadline: float) -> Reducer:
         known_text = "\n".join([*self._whole.sources.values(), *self._request.target.script_arguments])
         progress = self.progress
+        self._trials.search_libraries = not progress.leak.is_in_script
         reducer = Reducer(progress.tree, first, progress.leak, self._trials, known_text, progress.rejected)
         reducer.deadline, reducer.most_to_confirm = deadline, self._request.budget / 4
         reducer.on_change = lambda: self._keep(reducer.tree)
@@ -170,7 +172,7 @@ class _Work:
         is_in_script = record.command and diagnosis.file == record.command.script
         node = whole.places.get((str(script) if is_in_script else diagnosis.file or "", diagnosis.line or 0))
         blamed = next((each for each in statements(whole.tree) if id_of(each) == node), None)
-        return normalised(with_leak_at(whole.tree, blamed))
+        return with_holder_marked(normalised(with_leak_at(whole.tree, blamed)), diagnosis.holder)
 
     def _resume(self, progress: Progress) -> Record:
         log.info("Resuming from %s.", plural(count_lines(progress.source), "line"))

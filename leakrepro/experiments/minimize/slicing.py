@@ -1,8 +1,10 @@
 """Remove what the leaking statement does not depend on, and what an edit has left without a purpose."""
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from functools import partial
 
 from leakrepro.experiments.minimize.scopes import ATTRIBUTE, GLOBAL, OWN_ATTRIBUTE, Dependencies, Key, Usage
 from leakrepro.experiments.minimize.signatures import without_unused_parameters
@@ -25,10 +27,19 @@ from leakrepro.experiments.minimize.tree import (
 MOST_ROUNDS = 12
 
 
+def with_holder_marked(tree: ast.Module, holder: str | None) -> ast.Module:
+    """The leaking line may not use the attributes by which its memory is reached, but they have to stay."""
+    keys = {(ATTRIBUTE, name) for name in re.findall(r"\.(\w+)", holder or "")}
+    setters = (each.statement for each in Dependencies(tree).usages if each.defines & keys)
+    unmarked = [each for each in setters if isinstance(each, ast.Assign) and not mark_of(each)]
+    return edited(tree, {id_of(each): partial(changed, mark="holder") for each in unmarked})
+
+
 def needed(tree: ast.Module, callers: Collection[int], with_methods: bool) -> set[int]:
     """The ids of the statements that the leak depends on. `callers` are those that were running when it leaked.
 
-    `with_methods` adds calls such as `model.compile()`, which may change an object that is needed.
+    `with_methods` adds calls such as `model.compile()`, which may change an object that is needed, and
+    a library's settings, such as `tf.disable_eager_execution()`.
     """
     found = Dependencies(tree)
     imports = {(GLOBAL, name) for name in imported_names(tree)}
@@ -40,14 +51,30 @@ def needed(tree: ast.Module, callers: Collection[int], with_methods: bool) -> se
         if owner := _implied_by(usage, found):
             implied[id_of(owner.statement)].append(usage)
     waiting = [usage for usage in found.usages if mark_of(usage.statement) or id_of(usage.statement) in callers]
-    kept: set[int] = set()
+    if with_methods:
+        waiting += [usage for usage in found.usages if _is_setting(usage, imports)]
+    kept: dict[int, Usage] = {}
     while waiting:
         usage = waiting.pop()
         if (node := id_of(usage.statement)) not in kept:
-            kept.add(node)
+            kept[node] = usage
             waiting += [*filter(None, [usage.parent]), *implied[node]]
             waiting += [writer for key in usage.uses for writer in writers[key]]
-    return kept
+        waiting = waiting or _missing_calls(kept, found)
+    return set(kept)
+
+
+def _is_setting(usage: Usage, imports: set[Key]) -> bool:
+    variables = {key for key in usage.uses if key[0] != ATTRIBUTE}
+    return usage.parent is None and bool(usage.calls_on) and variables <= imports
+
+
+def _missing_calls(kept: dict[int, Usage], found: Dependencies) -> list[Usage]:
+    """A function that is needed only for what it sets, such as `self.build()`, still has to be called."""
+    functions = [usage for usage in kept.values() if isinstance(usage.statement, FUNCTIONS)]
+    uncalled = {key for usage in functions for key in usage.defines if key[0] != id_of(usage.statement)}
+    uncalled -= {key for usage in kept.values() for key in usage.uses}
+    return [usage for usage in found.usages if usage.uses & uncalled and id_of(usage.statement) not in kept]
 
 
 def _implied_by(usage: Usage, found: Dependencies) -> Usage | None:
@@ -156,7 +183,7 @@ def _defines_the_leak(statement: ast.stmt) -> bool:
 
 def _if_orphaned(usage: Usage, before: Dependencies, now: Dependencies, callers: Collection[int]) -> Change | None:
     statement = usage.statement
-    if not _is_orphan(usage, before, now) or has_mark(statement, "leak", "start-up"):
+    if not _is_orphan(usage, before, now) or has_mark(statement, "leak", "holder", "start-up"):
         return None
     if isinstance(statement, ast.Assign) and id_of(statement) in callers:
         return _as_expression

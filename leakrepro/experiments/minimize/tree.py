@@ -11,6 +11,7 @@ Change = Callable[[Any], "ast.AST | list[ast.stmt] | None"]
 Edit = Mapping[int, Change]  # by the id of the node
 Mark = Literal[
     "leak",  # the statement that the diagnosis blames
+    "holder",  # it sets an attribute along the holder's path
     "pause",  # the sleep that makes the loop slow enough to measure
     "start-up",  # it acts on the imports, which a forked trial has done already, so only a fresh run can test it
     "stand-in",  # an expression that replaces data

@@ -103,6 +103,7 @@ class Trials:
     def __init__(self, target: Target, python: str, settings: Settings, scratch: Scratch, signals: list[int]) -> None:
         self.settings = settings
         self.count = 0
+        self.search_libraries = True  # for a holder, in forked trials; that takes longer than most of them do
         self._target, self._python, self._scratch, self._signals = target, python, scratch, signals
         self._log = scratch.root / "trial.log"
         self._script: Path | None = None
@@ -184,7 +185,8 @@ class Trials:
         (self._scratch.root / "events").unlink(missing_ok=True)
         with contextlib.closing(EventChannel(self._scratch.root)) as channel:
             explain = {"explain": settings.explain, "peak": False, "memory_limit": settings.memory_limit_bytes}
-            self._scratch.write(job, json.dumps({"channel": str(channel.path), "steps": None, **explain}))
+            options = {"steps": None, "search_libraries": self.search_libraries, **explain}
+            self._scratch.write(job, json.dumps({"channel": str(channel.path), **options}))
             supervisor = Supervisor(server, channel, settings, None)
             server.request(script=str(script), cwd=str(self._cwd), log=str(self._log), job=str(job), survey=survey)
             stopped, exit_status = supervisor.supervise(self._signals, None)

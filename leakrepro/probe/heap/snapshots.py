@@ -43,6 +43,7 @@ class Snapshots:
         self._sampler, self._gauge, self._schedule = sampler, gauge, schedule
         self.shares_pages = is_forked  # with the process that it was forked from
         self.has_workers = False
+        self.may_search = True  # the libraries
         self.walking, self._searching, self._testing = Budget(*WALKING), Budget(0.05, 2.5), Budget(0.02, 0.3)
         self._stores = {"script": Store(), "libraries": Store()}
         self.suspects: dict[str, list[tuple[str, Grower]]] = {"script": [], "libraries": []}
@@ -116,7 +117,7 @@ class Snapshots:
         """Going through the libraries takes seconds, so it waits for growth that nothing else explains."""
         is_last = occasion.is_last
         unexplained, limit = self._unexplained, self._schedule.limit
-        if self.shares_pages or not unexplained.is_worth_searching(urgent):
+        if self.shares_pages or not self.may_search or not unexplained.is_worth_searching(urgent):
             return False
         if limit is not None and limit - self._gauge.resident < ROOM_FOR_LIBRARIES:
             return False
