@@ -15,7 +15,8 @@
 # mechanism = """On TensorFlow 1, every model adds its operations to one default graph, and its weights to one session.
 # Today far less is left: each model traces its own training functions, and Keras keeps some of that until it is
 # cleared."""
-# fix = "Call clear_session() between models (--clear-session), or build one model and restore its weights (--reuse)."
+# fix = """Build one model and restore its weights (--reuse), or call clear_session() between models (--clear-session).
+# Today that still leaves 2 to 3 KiB a model."""
 # caveats = """The releases of 2016 do not run on Python 3.7, so --as-reported uses TensorFlow 1.13.1, the first that
 # does, with the Keras inside it. Discarded models are cycles, so it collects after each; with --no-collect they wait
 # for Python's collector, and the curve is a sawtooth that a short run cannot judge."""
@@ -37,7 +38,10 @@
 # role = "fix"
 # about = "clear_session() after each"
 # knobs = { clear-session = true }
-# expect = "stable"
+# steps = 120
+# expect = "leak"
+# expect-reported = "stable"
+# note = "About 1% of the leak is left. It takes a hundred models to see, and --reuse stops that too."
 #
 # [tool.leakrepro.variants.reuse]
 # role = "fix"
