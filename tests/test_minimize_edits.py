@@ -284,3 +284,9 @@ def test_a_callback_gets_a_plain_loop_in_place_of_the_librarys():
     [(_, _, edit)] = shortcuts(tree, survey, StandIns(survey, ""), "hooks[1].events.queue")
     assert ast.unparse(find(edited(tree, edit), "for").body[0]) == "hooks[1].events.put(1)"
     assert not list(shortcuts(tree, survey, StandIns(survey, ""), "hooks[1].<closure>.events"))
+
+
+def test_a_tree_of_parameters_stands_as_its_largest_array_without_its_keys():
+    small, large = (Sample("array", name="torch", shape=shape, dtype="float32") for shape in [(3,), (3, 4)])
+    layer = Sample("dict", keys=("bias", "kernel"), items=(small, large))
+    assert stand_in(Sample("dict", keys=("Dense_0",), items=(layer,))) == "torch.randn(3, 4)"

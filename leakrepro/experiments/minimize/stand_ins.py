@@ -1,6 +1,7 @@
 """Expressions that stand in for values that were seen: the value if it is plain, or else random data of its shape."""
 
 import ast
+import math
 from collections.abc import Sequence
 
 from leakrepro.experiments.minimize.survey import Sample, Survey
@@ -51,12 +52,13 @@ class StandIns:
             return self._plain(alike)
         if last.kind == "array":
             return _array(alike)
+        columns = [[each.items[index] for each in alike] for index in range(len(last.items))]
+        if last.kind == "dict" and not all(key in self._known_text for key in last.keys) and _elements(last):
+            # Its keys came from data, or from a library, as those of a model's parameters do.
+            return self._source(max(columns, key=lambda column: _elements(column[-1])))
         # A function that returns an object beside some arrays is often called for the arrays.
-        is_mixed = last.kind == "tuple" and any(item.kind == "array" for item in last.items)
-        items = [
-            "None" if is_mixed and item.kind == "other" else self._source([each.items[index] for each in alike])
-            for index, item in enumerate(last.items)
-        ]
+        may_drop = last.kind == "tuple" and _elements(last) > 0
+        items = [self._source_or_none(column) if may_drop else self._source(column) for column in columns]
         if last.kind == "many":
             return f"[{items[0]} for _ in range({last.length})]"
         if last.kind == "dict" and all(key in self._known_text for key in last.keys):
@@ -64,6 +66,12 @@ class StandIns:
         if last.kind in ("tuple", "list"):
             return f"[{', '.join(items)}]" if last.kind == "list" else f"({''.join(f'{item}, ' for item in items)})"
         raise NoStandIn
+
+    def _source_or_none(self, samples: Sequence[Sample]) -> str:
+        try:
+            return self._source(samples)
+        except NoStandIn:
+            return "None"
 
     def _plain(self, samples: Sequence[Sample]) -> str:
         values = [each.value for each in samples]
@@ -75,6 +83,11 @@ class StandIns:
         if type(values[0]) is str and not (len(set(values)) == 1 and self._is_public(samples[0])):
             return "'text'" if len(set(values)) == 1 else "str(np.random.rand())"
         return repr(values[-1])
+
+
+def _elements(sample: Sample) -> int:
+    """Of all the arrays in it."""
+    return math.prod(sample.shape) if sample.kind == "array" else sum(map(_elements, sample.items))
 
 
 def _family(sample: Sample) -> object:

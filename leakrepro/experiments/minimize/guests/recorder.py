@@ -39,7 +39,7 @@ def describe(value: Any, depth: int = 0) -> dict[str, Any]:
         return {"kind": kind.__name__, "items": [describe(item, depth + 1) for item in value]}
     if depth < 3 and kind is list:
         return {"kind": "many", "length": len(value), "items": [describe(value[0], depth + 1)]}
-    if depth < 3 and kind is dict and len(value) <= MOST_ITEMS and all(type(key) is str for key in value):
+    if depth < 5 and kind is dict and len(value) <= MOST_ITEMS and all(type(key) is str for key in value):
         return {"kind": "dict", "keys": list(value), "items": [describe(item, depth + 1) for item in value.values()]}
     return {"kind": "other", "name": kind.__name__, "length": len(value) if kind is range else None}
 
