@@ -145,7 +145,7 @@ def _other_parts(record: Record) -> str:
 
 def _holder(diagnosis: Diagnosis) -> str:
     is_librarys = diagnosis.holder_class and not diagnosis.holder_class.startswith("__main__.")
-    return (diagnosis.holder or "") + (f", in a {diagnosis.holder_class}" if is_librarys else "")
+    return (diagnosis.holder or "") + (f", in {diagnosis.holder_class}" if is_librarys else "")
 
 
 def _place(record: Record, file: str | None, cell: int | None, line: int | None) -> str:
