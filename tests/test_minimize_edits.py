@@ -16,6 +16,7 @@ from leakrepro.experiments.minimize.leak import Leak
 from leakrepro.experiments.minimize.reducer import with_leak_at
 from leakrepro.experiments.minimize.scopes import Dependencies
 from leakrepro.experiments.minimize.shortcuts import shortcuts
+from leakrepro.experiments.minimize.signatures import field_edits
 from leakrepro.experiments.minimize.slicing import settled, sliced, with_holder_marked
 from leakrepro.experiments.minimize.stand_ins import StandIns
 from leakrepro.experiments.minimize.survey import Sample, Survey
@@ -290,3 +291,12 @@ def test_a_tree_of_parameters_stands_as_its_largest_array_without_its_keys():
     small, large = (Sample("array", name="torch", shape=shape, dtype="float32") for shape in [(3,), (3, 4)])
     layer = Sample("dict", keys=("bias", "kernel"), items=(small, large))
     assert stand_in(Sample("dict", keys=("Dense_0",), items=(layer,))) == "torch.randn(3, 4)"
+
+
+def test_only_a_trial_removes_a_field_that_is_filled_and_never_read():
+    kept = "@dataclass\nclass Round:\n    loss: float\n    update: Any\n"
+    tree = tree_of(f"{kept}    note: str = ''\nrounds.append(Round(1.0, update=make()))", "rounds.append")
+    tree = sliced(tree, [], with_methods=False)
+    assert same(tree, f"{kept}rounds.append(Round(1.0, update=make()))")
+    calls = {ast.unparse(edited(tree, edit).body[-1].value.args[0]) for _, _, edit in field_edits(tree)}
+    assert calls == {"Round()", "Round(1.0)", "Round(update=make())"}

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from leakrepro.experiments.minimize.inlining import function_edits, variable_edits
 from leakrepro.experiments.minimize.loops import loop_edits
 from leakrepro.experiments.minimize.shortcuts import shortcuts
+from leakrepro.experiments.minimize.signatures import field_edits
 from leakrepro.experiments.minimize.slicing import discarding_result
 from leakrepro.experiments.minimize.stand_ins import StandIns
 from leakrepro.experiments.minimize.survey import Survey
@@ -94,6 +95,7 @@ def joined_statements(tree: ast.Module) -> Iterator[Proposal]:
 
 def statement_edits(tree: ast.Module, survey: Survey, stand_ins: StandIns, holder: str = "") -> Iterator[Proposal]:
     yield from (Proposal(*each, True) for each in loop_edits(tree, survey, stand_ins))
+    yield from (Proposal(*each, True) for each in field_edits(tree))
     for start, end, edit in shortcuts(tree, survey, stand_ins, holder):
         yield Proposal(f"skip {end}", start, edit, True)
     for each in statements(tree):

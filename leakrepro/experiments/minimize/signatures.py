@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from leakrepro.experiments.minimize.tree import Change, changed, edited, id_of, last_name, remove, statements
+from leakrepro.experiments.minimize.tree import Change, Edit, changed, edited, id_of, last_name, remove, statements
 
 
 class Callee(NamedTuple):
@@ -74,26 +74,43 @@ def arguments_of(callee: Callee, call: ast.Call) -> dict[str, ast.expr] | None:
 
 
 def without_unused_parameters(tree: ast.Module) -> ast.Module:
-    """The same tree if there are none."""
+    """The same tree if there are none. A field that is given a value stays: a leak is often of what nothing reads."""
     edit: dict[int, Change] = {}
-    attributes = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
     for callee in callees(tree):
         definition, names = callee.definition, callee.positional
         if isinstance(definition, ast.ClassDef):
-            unused = set(names) - attributes
-            fields = (each for each in definition.body if isinstance(each, ast.AnnAssign))
-            edit |= {id_of(each): remove for each in fields if last_name(each.target) in unused}
-            calls = callee.calls
-        else:
-            calls = [call for call in callee.calls if arguments_of(callee, call) is not None]
+            given = {name for call in callee.calls for name in (*names[: len(call.args)], *_keywords(call))}
+            edit |= _without_fields(callee, _unread_fields(tree, callee) - given)
+        elif all(arguments_of(callee, call) is not None for call in callee.calls):
             read = {node.id for each in definition.body for node in ast.walk(each) if isinstance(node, ast.Name)}
             unused = {*names, *(each.arg for each in definition.args.kwonlyargs)} - read
             # An argument that a compiled function ignores can still be why it is compiled again.
-            if not unused or calls != callee.calls or _is_compiled(definition):
-                continue
-            edit[id_of(definition.args)] = partial(_without_parameters, unused)
-        edit |= {id_of(call): partial(_without_arguments, names, unused) for call in calls if unused}
+            if unused and not _is_compiled(definition):
+                edit[id_of(definition.args)] = partial(_without_parameters, unused)
+                edit |= {id_of(call): partial(_without_arguments, names, unused) for call in callee.calls}
     return edited(tree, edit) if edit else tree
+
+
+def field_edits(tree: ast.Module) -> Iterator[tuple[str, int, Edit]]:
+    """Drop the fields that nothing reads, all at once or one by one. Each with its kind and its class's id."""
+    for callee in callees(tree):
+        unread = sorted(_unread_fields(tree, callee)) if isinstance(callee.definition, ast.ClassDef) else []
+        for names in [unread] * (len(unread) > 1) + [[name] for name in unread]:
+            yield f"fields {names}", id_of(callee.definition), _without_fields(callee, set(names))
+
+
+def _keywords(call: ast.Call) -> list[str]:
+    return [each.arg for each in call.keywords if each.arg]
+
+
+def _unread_fields(tree: ast.Module, callee: Callee) -> set[str]:
+    return set(callee.positional) - {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+
+
+def _without_fields(callee: Callee, names: set[str]) -> dict[int, Change]:
+    fields = (each for each in callee.definition.body if isinstance(each, ast.AnnAssign))
+    edit: dict[int, Change] = {id_of(each): remove for each in fields if last_name(each.target) in names}
+    return edit | {id_of(call): partial(_without_arguments, callee.positional, names) for call in callee.calls if names}
 
 
 def _is_compiled(function: ast.FunctionDef) -> bool:
