@@ -23,7 +23,8 @@
 # caveats = """The language models are tiny and untrained, and the text is random. The MemoryError does not reproduce:
 # flair 0.4.5 writes the pinned batches into its checkpoint, but without a spike, and current flair does not save the
 # pool. Current flair also does not pool stored vectors again, so with --storage cpu the scenario makes it, as 0.4.5
-# did. The fragmentation builds up over several epochs on flair 0.4.5, but mostly in the second on current versions.
+# did. The fragmentation comes mostly in the second epoch on current versions. On flair 0.4.5 it is still building up
+# after five, ever more slowly, so the verdict there is leak.
 #
 # The epochs variant shows only the fragmentation. It has few words, so that the pool's own teeth do not hide whether
 # the bytes in use are level. And it keeps the batches' large temporaries out of the heap, as the reporter's GPU did:
@@ -61,6 +62,7 @@
 # about = "Vectors stored between epochs"
 # knobs = { clone = true, storage = "cpu", sentences = 1920, batch = 32, dim = 2048, words = 50, mmap = true }
 # expect = "plateau"
+# expect-reported = "leak"
 # fidelity = "forced"
 # steps = 300
 # note = """The first epoch fills the store of vectors. After it the bytes in use stay level, but resident memory rises
