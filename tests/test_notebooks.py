@@ -128,6 +128,9 @@ def test_a_cell_that_is_too_large_is_named_with_its_line(cli):
     assert (record["outcome"], record["verdict"]["label"]) == ("out-of-memory", "oversized")
     assert (diagnosis["cause"], diagnosis["cell"], diagnosis["line"]) == ("too-large", 3, 3)
     assert "ipykernel_" not in json.dumps([diagnosis, record["peak_breakdown"]])
+    assert set(re.findall(r"/ipykernel_\d+/\d+\.py", json.dumps(record))) == {
+        path[path.index("/ipykernel_") :] for path in record["cells"]
+    }
 
 
 def test_a_kernel_that_is_missing_is_a_clear_error(cli):
@@ -170,3 +173,8 @@ def test_the_script_of_a_notebook_runs_without_ipython(tmp_path):
     done = subprocess.run([sys.executable, "-S", "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.splitlines() == ["ValueError()", str(["3", 7, ["a"], "\n%not a magic\n", "a\nb"])], done.stderr
     assert "pass  # !pip install nothing" in script
+
+
+def test_a_process_that_the_notebook_leaves_running_does_not_keep_the_kernel(cli):
+    write_notebook(cli.folder, "import multiprocessing as mp, time\nmp.Process(target=time.sleep, args=[500]).start()")
+    assert cli.json("watch", "--timeout", "90", *LIMIT, "train.ipynb")["outcome"] == "completed"

@@ -26,6 +26,7 @@ _TRACEBACK = (
 )
 _COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")
 _POLL_SECONDS = 0.1
+_EXIT_SECONDS = 5
 _LONGEST_TRACEBACK = 16000
 
 
@@ -74,8 +75,12 @@ class KernelDriver:
                 self._reply(client, client.kernel_info())
                 self.has_started = True
                 self._run_cells(client)
-                self._reply(client, client.execute(_FINISH, silent=True, store_history=False))
-                client.shutdown()
+                self._evaluate(client, _FINISH)
+                # After a shutdown request, ipykernel's control thread can deadlock with its exit. So that comes
+                # second, for a kernel that is held up by processes that the notebook left running.
+                self._evaluate(client, "get_ipython().ask_exit()")
+                if not self.is_over.wait(_EXIT_SECONDS):
+                    client.shutdown()
                 self.is_over.wait()
         finally:
             client.context.destroy(linger=0)
@@ -92,13 +97,14 @@ class KernelDriver:
             if reply["status"] != "ok" and (not cell.may_fail or kind == "KeyboardInterrupt"):
                 shown = _COLOUR_CODES.sub("", "\n".join(reply.get("traceback", [])))[-_LONGEST_TRACEBACK:]
                 self.failure = CellFailure(kind, message, shown, shown)
-                if kind in (traceback := self._last_traceback(client)):  # a magic's usage error leaves none
+                if kind in (traceback := self._evaluate(client, _TRACEBACK)):  # a magic's usage error leaves none
                     self.failure = self.failure._replace(traceback=traceback[-_LONGEST_TRACEBACK:])
                 return
         self.running = None
 
-    def _last_traceback(self, client: Any) -> str:
-        request = client.execute("", silent=True, store_history=False, user_expressions={"text": _TRACEBACK})
+    def _evaluate(self, client: Any, code: str) -> str:
+        """As an expression: a cell, even a silent one, would be taken for the user's code."""
+        request = client.execute("", silent=True, store_history=False, user_expressions={"text": code})
         answer = self._reply(client, request).get("user_expressions", {}).get("text", {})
         return str(ast.literal_eval(answer["data"]["text/plain"])) if answer.get("status") == "ok" else ""
 
