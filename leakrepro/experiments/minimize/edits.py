@@ -100,9 +100,8 @@ def statement_edits(tree: ast.Module, survey: Survey, stand_ins: StandIns, holde
         yield Proposal(f"skip {end}", start, edit, True)
     for each in statements(tree):
         node = id_of(each)
-        if not (
-            has_mark(each, "leak", "pause", "start-up") or survey.is_only_way_in(node) or isinstance(each, IMPORTS)
-        ):
+        must_stay = has_mark(each, "leak", "pause", "start-up") or survey.is_only_way_in(node)
+        if not (must_stay or isinstance(each, IMPORTS)):
             yield Proposal("remove", node, {node: remove})
         if change := discarding_result(each):
             yield Proposal("discard", node, {node: change})

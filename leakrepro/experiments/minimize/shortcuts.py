@@ -34,6 +34,7 @@ _SIMPLE = (ast.Expr, ast.Assign, ast.AugAssign, ast.Return)
 def shortcuts(tree: ast.Module, survey: Survey, stand_ins: StandIns, holder: str) -> Iterator[tuple[int, int, Edit]]:
     """Each with the ids of the outer statement and the inner one."""
     paths = [path for node in survey.stack if (path := ancestors(tree, node))]
+    has_loop = bool(survey.loops(tree))
     for (start, (*_, outer)), (end, (*around, inner)) in combinations(enumerate(paths), 2):
         if not (isinstance(outer, _SIMPLE) and isinstance(inner, _SIMPLE) and isinstance(inner.value, ast.Call)):
             continue
@@ -43,7 +44,7 @@ def shortcuts(tree: ast.Module, survey: Survey, stand_ins: StandIns, holder: str
         except NoStandIn:
             continue
         moved: ast.stmt = changed(ast.Expr(call), node_id=id_of(inner), mark=mark_of(inner))
-        if not survey.loops(tree):
+        if not has_loop:
             moved = repeated(tree, moved)
         skipped = {id_of(path[-1]): remove for path in paths[start + 1 : end + 1]}
         yield id_of(outer), id_of(inner), {**skipped, id_of(outer): becomes(moved)}

@@ -53,15 +53,17 @@ class StandIns:
         if last.kind == "array":
             return _array(alike)
         columns = [[each.items[index] for each in alike] for index in range(len(last.items))]
-        if last.kind == "dict" and not all(key in self._known_text for key in last.keys) and _elements(last):
+        if not all(key in self._known_text for key in last.keys):
             # Its keys came from data, or from a library, as those of a model's parameters do.
+            if not _elements(last):
+                raise NoStandIn
             return self._source(max(columns, key=lambda column: _elements(column[-1])))
         # A function that returns an object beside some arrays is often called for the arrays.
         may_drop = last.kind == "tuple" and _elements(last) > 0
         items = [self._source_or_none(column) if may_drop else self._source(column) for column in columns]
         if last.kind == "many":
             return f"[{items[0]} for _ in range({last.length})]"
-        if last.kind == "dict" and all(key in self._known_text for key in last.keys):
+        if last.kind == "dict":
             return f"{{{', '.join(f'{key!r}: {item}' for key, item in zip(last.keys, items, strict=True))}}}"
         if last.kind in ("tuple", "list"):
             return f"[{', '.join(items)}]" if last.kind == "list" else f"({''.join(f'{item}, ' for item in items)})"

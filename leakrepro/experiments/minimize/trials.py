@@ -184,9 +184,15 @@ class Trials:
         server, job = self._warm_server(), self._scratch.root / "job.json"
         (self._scratch.root / "events").unlink(missing_ok=True)
         with contextlib.closing(EventChannel(self._scratch.root)) as channel:
-            explain = {"explain": settings.explain, "peak": False, "memory_limit": settings.memory_limit_bytes}
-            options = {"steps": None, "search_libraries": self.search_libraries, **explain}
-            self._scratch.write(job, json.dumps({"channel": str(channel.path), **options}))
+            options = {
+                "channel": str(channel.path),
+                "steps": None,
+                "explain": settings.explain,
+                "peak": False,
+                "search_libraries": self.search_libraries,
+                "memory_limit": settings.memory_limit_bytes,
+            }
+            self._scratch.write(job, json.dumps(options))
             supervisor = Supervisor(server, channel, settings, None)
             server.request(script=str(script), cwd=str(self._cwd), log=str(self._log), job=str(job), survey=survey)
             stopped, exit_status = supervisor.supervise(self._signals, None)
