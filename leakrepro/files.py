@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import IO
 
 from leakrepro.errors import BadInputError
 from leakrepro.units import format_size
@@ -33,11 +34,16 @@ def _scratch_beside(path: Path) -> Path:
     return path.with_name(f".leakrepro-{os.urandom(4).hex()}.tmp")
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def open_private(path: Path, mode: str = "wb") -> IO[bytes]:
+    """Create a file that only its owner may read, since records and logs hold source code and output."""
+    return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
+def write_atomically(path: Path, content: bytes, *, private: bool = False) -> None:
     path = path.resolve()  # write through a link, not over it
     scratch = _scratch_beside(path)
     try:
-        with scratch.open("xb") as file:
+        with open_private(scratch, "xb") if private else scratch.open("xb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

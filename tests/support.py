@@ -41,9 +41,10 @@ class Cli:
         path.write_text(textwrap.dedent(text).lstrip("\n"))
         return path
 
-    def start(self, *arguments, env=None, **popen):
+    def start(self, *arguments, env=None, prelude="", **popen):
+        """`prelude` is code that runs first in its process, to stand in for another machine."""
         # Through sys.path and not PYTHONPATH, which the measured interpreter would inherit.
-        launch = f"import sys; sys.path[0] = {str(ROOT)!r}; from leakrepro.cli.app import main; main()"
+        launch = f"import sys; sys.path[0] = {str(ROOT)!r}\n{prelude}\nfrom leakrepro.cli.app import main; main()"
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(
             [sys.executable, "-c", launch, *map(str, arguments)],
@@ -51,7 +52,7 @@ class Cli:
             env=os.environ | (env or {}),
         )
 
-    def __call__(self, *arguments, status=0, stdin=None, timeout=600, **options):
+    def __call__(self, *arguments, status=0, stdin=None, timeout=600, may_crash=False, **options):
         if stdin is not None:
             options["stdin"] = subprocess.PIPE
         with self.start(*arguments, **options) as process:
@@ -60,7 +61,7 @@ class Cli:
             finally:
                 process.kill()
         assert process.returncode == status, f"exit {process.returncode}\n{stdout[-3000:]}\n{stderr[-3000:]}"
-        assert f'File "{ROOT / "leakrepro" / "cli"}' not in stderr, stderr
+        assert may_crash or f'File "{ROOT / "leakrepro" / "cli"}' not in stderr, stderr
         return subprocess.CompletedProcess(arguments, status, stdout, stderr)
 
     def json(self, command, *arguments, **options):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -78,17 +77,6 @@ HANDLES_SIGNALS = """
     print("seen", seen)
     exit(5)
 """
-
-
-@pytest.mark.parametrize("send", [os.kill, os.killpg])
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
-def test_a_signal_reaches_the_script_once(cli, send, number):
-    cli.write("train.py", HANDLES_SIGNALS)
-    with cli.start("watch", "--", PYTHON, "train.py", start_new_session=True) as process:
-        assert process.stdout.readline() == "ready\n"
-        send(process.pid, number)
-        assert process.communicate(timeout=60)[0] == f"seen [{int(number)}]\n"
-    assert process.returncode == 5
 
 
 def test_ctrl_c_on_a_terminal_reaches_the_script_once(cli):

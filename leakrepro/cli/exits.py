@@ -21,7 +21,11 @@ def for_outcome(outcome: str) -> int:
 
 
 def for_command(record: Record) -> int:
-    """Its own status, as a shell gives it. One that leakrepro had to end has none of its own."""
+    """Its own status. One that leakrepro ended for --steps or --timeout has none of its own."""
     if record.outcome in ("completed", "timeout") or record.exit_code is None:
         return for_outcome(record.outcome)
-    return record.exit_code if record.exit_code >= 0 else 128 - record.exit_code
+    return as_a_shell_gives(record.exit_code)
+
+
+def as_a_shell_gives(exit_code: int) -> int:
+    return exit_code if exit_code >= 0 else 128 - exit_code

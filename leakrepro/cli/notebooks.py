@@ -5,7 +5,7 @@ from typing import Any
 
 from typer.core import TyperCommand
 
-from leakrepro.errors import BadInputError
+from leakrepro.errors import BadInputError, CannotMeasureError
 
 
 def with_notebooks_last(command: TyperCommand, context: Any, words: list[str]) -> list[str]:
@@ -34,6 +34,8 @@ def watch_notebook(path: str) -> str:
     run = run_workload(notebook, Options(explain=True), keeps_saving=True)
     if run.record.outcome == "interrupted":
         raise KeyboardInterrupt
+    if run.unsaved:
+        raise CannotMeasureError(run.unsaved)
     return str(run.path)
 
 

@@ -38,7 +38,7 @@ Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="Seed
 Threads = Annotated[int, typer.Option(min=1, max=1024, metavar="N", help="Compute threads.")]
 MemoryLimit = Annotated[
     str | None,
-    typer.Option(metavar="SIZE", help="Stop at this much host memory, such as 4GiB. Default: 75% of what is free."),
+    typer.Option(metavar="SIZE", help="Stop at this much host memory, such as 4GiB. Default: 95% of what is free."),
 ]
 Timeout = Annotated[str | None, typer.Option(metavar="TIME", help="Stop after this long, such as 90 or 5m.")]
 Python = Annotated[

@@ -30,7 +30,7 @@ def present_run(run: "SavedRun", console: Console, picture: Path | None, json: b
         other = "the threads running" if record.verdict.threads else "the files open"
         kept = other if record.verdict.only_other_leak else "the memory"
         emit_verbatim(console, f"Add --explain to find what keeps {kept}, and the line to change.", "dim")
-    emit_verbatim(console, f"Record saved to {run.path}", "dim")
+    emit_verbatim(console, run.unsaved or f"Record saved to {run.path}", "red" if run.unsaved else "dim")
     if picture:
         save_plot(record, picture)
         emit_verbatim(console, f"Plot saved to {picture}", "dim")

@@ -1,5 +1,9 @@
+import contextlib
 import importlib
+import os
+import sys
 import threading
+import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,11 +15,13 @@ from leakrepro.cli import exits, options
 from leakrepro.cli.explain import Explain, Rerun
 from leakrepro.cli.notebooks import with_notebooks_last
 from leakrepro.cli.outcome import present_run
-from leakrepro.errors import BadInputError
+from leakrepro.errors import BadInputError, LeakreproError
 from leakrepro.views.console import emit_verbatim, make_console
+from leakrepro.workload.options import Options
 
 if TYPE_CHECKING:
     from leakrepro.record.model import Record
+    from leakrepro.workload.command import Command
 
 _LAUNCH_SECONDS = 0.15
 
@@ -39,7 +45,10 @@ def watch(
     ] = None,
     explain: Explain = False,
     rerun: Rerun = False,
-    memory_limit: options.MemoryLimit = None,
+    memory_limit: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE", help="Kill it at this much host memory, such as 4GiB. Default: no limit."),
+    ] = None,
     timeout: options.Timeout = None,
     python: options.Python = None,
     requirements: options.With = None,
@@ -86,10 +95,38 @@ def watch(
         present_run(run, make_console(stderr=json), picture, json)
         raise typer.Exit(exits.for_outcome(run.record.outcome))
     workload = Command(command or [], pin_device=device is not None, output="stderr" if json else "inherit")
+    raise typer.Exit(_watch_command(workload, replace(how, explain=explain, rerun=rerun), out, picture, json))
+
+
+def _watch_command(workload: "Command", how: Options, out: str | None, picture: Path | None, json: bool) -> int:
+    """The command's exit status, whatever goes wrong in leakrepro once the command has started."""
+    from leakrepro.experiments.run import run_workload
+    from leakrepro.runner.signals import ignore_interrupts
+
+    status = None
     _import_meanwhile()
-    run = run_workload(workload, replace(how, explain=explain, rerun=rerun), out, keeps_saving=True, warn=_warn)
-    present_run(run, make_console(stderr=True), picture, json)
-    raise typer.Exit(exits.for_command(run.record))
+    try:
+        run = run_workload(workload, how, out, keeps_saving=True, warn=_warn)
+        ignore_interrupts()
+        status = exits.for_command(run.record)
+        present_run(run, make_console(stderr=True), picture, json)
+    except (Exception, SystemExit) as error:  # rich exits when its reader has gone
+        if status is None:
+            if workload.exit is None or workload.exit.exit_code is None:
+                raise
+            status = exits.as_a_shell_gives(workload.exit.exit_code)
+        _report_fault(error)
+    return status
+
+
+def _report_fault(error: BaseException) -> None:
+    with contextlib.suppress(OSError):
+        if isinstance(error, LeakreproError | OSError):
+            print(f"leakrepro: {error}", file=sys.stderr)
+        elif isinstance(error, Exception):
+            traceback.print_exception(error)
+    for stream in (sys.stdout, sys.stderr):  # Python exits with 120 if it cannot write what they still hold
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _warn(record: "Record", path: Path) -> None:

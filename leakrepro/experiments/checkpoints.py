@@ -45,7 +45,7 @@ class Checkpoints:
     def _save(self, parts: list[Part]) -> None:
         record = self._judge(parts)
         with contextlib.suppress(OSError, LeakreproError):  # the final record reports a path that has gone bad
-            write_atomically(self._path, encode(record))
+            write_atomically(self._path, encode(record), private=True)
             note_latest(self._path)
         left = seconds_left(record)
         # Loading data looks like a leak for a while, so it has to be seen twice, unless there is no time for that.

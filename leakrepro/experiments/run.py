@@ -9,9 +9,10 @@ from leakrepro.errors import LeakreproError
 from leakrepro.experiments.checkpoints import Checkpoints
 from leakrepro.record.model import Record, Settings
 from leakrepro.record.progress import OnProgress
-from leakrepro.record.storage import choose_destination, choose_log, fresh_name, save_document
+from leakrepro.record.storage import NotSavedError, choose_destination, choose_log, fresh_name, save_document
 from leakrepro.runner import machine
-from leakrepro.runner.signals import ENDING_SIGNALS, PASSED_SIGNALS, catch_interrupts
+from leakrepro.runner.guardian import PASSED_SIGNALS
+from leakrepro.runner.signals import ENDING_SIGNALS, catch_interrupts
 from leakrepro.workload.base import Attempt, Measured, Workload
 from leakrepro.workload.options import Options
 
@@ -20,6 +21,7 @@ class SavedRun(NamedTuple):
     record: Record
     path: Path
     log: Path
+    unsaved: str = ""  # why the record is not at `path`
 
 
 # Given a run's name and settings, shows its progress for as long as the context lasts.
@@ -47,7 +49,9 @@ def run_workload(
     """
     machine.require_linux()
     name = fresh_name(workload.name)
-    path, log = choose_destination(out, name), choose_log(name)
+    log = choose_log(name)
+    # The user's job starts even where there is no writable home.
+    path = log.with_suffix(".json") if keeps_saving and out is None else choose_destination(out, name)
     with (
         workload.prepare(options) as launcher,
         catch_interrupts(PASSED_SIGNALS if launcher.foreground else ENDING_SIGNALS) as signals,
@@ -71,10 +75,15 @@ def run_workload(
         test, may_rerun = second_test(record), workload.repeatable or options.rerun
         if test and not may_rerun and launcher.can_run_again:
             record.diagnosis.evidence.append(f"With --rerun, the command is run again to {test}.")
-        save_document(record, path)
-        if test and may_rerun:
-            retest(record, launcher.settings, lambda settings: measure(settings, second_log(log), is_retest=True))
+        try:
             save_document(record, path)
+            if test and may_rerun:
+                retest(record, launcher.settings, lambda settings: measure(settings, second_log(log), is_retest=True))
+                save_document(record, path)
+        except NotSavedError as error:
+            if not launcher.foreground:
+                raise
+            return SavedRun(record, path, log, str(error))  # the job cannot be run again, so its verdict is still shown
     return SavedRun(record, path, log)
 
 

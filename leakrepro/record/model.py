@@ -177,6 +177,7 @@ class Measurement(Struct, kw_only=True):
     probe_seconds: float | None = None  # what a watched process spent on being measured
     peak_bytes: Count | None
     gpu_peak_bytes: Count | None = None
+    available_bytes: Count | None = None  # what the machine or its cgroup had room for, when the run began
     settings: Settings
     machine: Machine
     environment: dict[str, str] = {}
@@ -205,6 +206,11 @@ class Measurement(Struct, kw_only=True):
     uncaught: list[str] = []  # exceptions that ended a thread or a process, though the command went on
     traceback: str = ""
     log_tail: str = ""
+
+    @property
+    def ceiling_bytes(self) -> int | None:
+        """Where host memory runs out: at the limit that was set, or at the real one if that is lower."""
+        return min(filter(None, [self.settings.memory_limit_bytes, self.available_bytes]), default=None)
 
     @property
     def last_log_lines(self) -> str:

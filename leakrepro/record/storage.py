@@ -103,18 +103,22 @@ def choose_log(name: str) -> Path:
     return path
 
 
+class NotSavedError(CannotMeasureError):
+    pass
+
+
 def save_document(record: object, path: Path) -> None:
     """If `path` has gone bad since it was checked, the record is rescued to the temporary folder."""
     try:
-        write_atomically(path, encode(record))
+        write_atomically(path, encode(record), private=True)
     except OSError as error:
         rescue = Path(tempfile.gettempdir()) / f"{fresh_name('leakrepro')}.json"
         try:
-            write_atomically(rescue, encode(record))
+            write_atomically(rescue, encode(record), private=True)
             advice = f"The record is in {rescue} instead."
         except OSError:
             advice = "Free some space and run again."
-        raise CannotMeasureError(f"Cannot write {path}: {error.strerror}. {advice}") from error
+        raise NotSavedError(f"Cannot write {path}: {error.strerror}. {advice}") from error
     note_latest(path)
 
 

@@ -71,6 +71,7 @@ class EndedRun(NamedTuple):
             seconds=round(supervisor.seconds, 3),
             probe_seconds=reporter.probe_seconds,
             peak_bytes=max(filter(None, [supervisor.tree.peak, self.exit.peak]), default=None),
+            available_bytes=supervisor.available,
             gpu_peak_bytes=max(map(int, filter(None, gpu_peaks)), default=None),
             settings=msgspec.structs.replace(self.settings, env=environment.redact(self.settings.env)),
             machine=machine.describe_machine(gpus),

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -10,23 +11,25 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from leakrepro.errors import BadInputError, CannotMeasureError
+from leakrepro.files import open_private
 from leakrepro.record import layers
 from leakrepro.record.model import CommandRun, Settings
 from leakrepro.record.progress import OnProgress
-from leakrepro.runner import environment
+from leakrepro.runner import environment, machine
 from leakrepro.runner.assembly import EndedRun, read_log_tail
 from leakrepro.runner.endings import Ending, ending_of_exception, ending_of_exit
 from leakrepro.runner.events import open_channel
 from leakrepro.runner.gpu import GpuMonitor
 from leakrepro.runner.phases import OnCheckpoint, Part, split_run
 from leakrepro.runner.process import AttachedProcess, Exit, GuardedProcess
-from leakrepro.runner.signals import ENDING_SIGNALS
 from leakrepro.runner.supervisor import Supervisor, interruption
 from leakrepro.units import format_duration
 
 BOOT = Path(__file__).parent.parent / "probe" / "boot"
 STDERR = 2
 NO_EXIT = Exit()
+# What a command leaves running in an experiment, such as an uploader, gets this long before it is asked to end.
+PATIENCE_SECONDS = 10
 
 
 class Launch(NamedTuple):
@@ -36,6 +39,7 @@ class Launch(NamedTuple):
     pin_device: bool  # otherwise it uses whatever device it would alone
     python: str | None  # what `python` is to mean
     variables: Mapping[str, str] = {}  # that it needs, as a kernel may
+    on_exit: Callable[[Exit], None] = lambda _: None  # told before anything else can go wrong
 
 
 def measure_command(
@@ -57,15 +61,20 @@ def measure_command(
 
     with contextlib.ExitStack() as stack:
         channel = stack.enter_context(open_channel())
-        log = stack.enter_context(log_path.open("wb")) if launch.output == "log" else None
+        log = stack.enter_context(open_private(log_path)) if launch.output == "log" else None
         job = channel.folder / "job.json"
-        explain = {"explain": settings.explain, "memory_limit": settings.memory_limit_bytes}
+        explain = {"explain": settings.explain, "memory_limit": settings.memory_limit_bytes or machine.free_memory()}
         job.write_text(json.dumps({"channel": str(channel.path), "steps": settings.steps, **explain}))
         variables = _with_probe(inherited, job, launch.python)
         stdout = STDERR if launch.output == "stderr" else None
-        process = GuardedProcess(launch.argv, variables, channel.folder, log, stdout=stdout, cwd=launch.cwd)
+        process = GuardedProcess(
+            launch.argv, variables, channel.folder, log, stdout=stdout, cwd=launch.cwd, patience=PATIENCE_SECONDS
+        )
+        if process.is_foreground:
+            process.pass_signals_on(signals)
         supervisor = Supervisor(process, channel, settings, gpu)
         stopped, exit_status = supervisor.supervise(signals, on_progress, offering(on_checkpoint, parts, supervisor))
+        launch.on_exit(exit_status)
     if exit_status.error:
         advice = f"Did you mean: python {launch.argv[0]}" if launch.argv[0].endswith(".py") else "Check the command."
         raise BadInputError(f"Cannot start {launch.argv[0]!r}: {exit_status.error}. {advice}")
@@ -142,14 +151,20 @@ def _with_probe(variables: dict[str, str], job: Path, python: str | None) -> dic
 
 
 def _ending(supervisor: Supervisor, exit_status: Exit, signals: list[int], log: str, settings: Settings) -> Ending:
+    own, interrupted = _own_ending(supervisor, exit_status, log, settings), interruption(signals)
+    failure = supervisor.collector.failure
+    # A job may have taken the signal in its stride, and have failed much later.
+    has_failed = own.outcome == "out-of-memory" or (failure and "KeyboardInterrupt" not in failure.types)
+    return interrupted if interrupted and not has_failed else own
+
+
+def _own_ending(supervisor: Supervisor, exit_status: Exit, log: str, settings: Settings) -> Ending:
     collector = supervisor.collector
-    if interrupts := [number for number in signals if number in ENDING_SIGNALS]:
-        return interruption(interrupts[0])
-    if collector.stopping_since is not None:
-        return Ending("completed", f"Stopped early, as --steps {settings.steps} asked.")
-    if exit_status.exit_code == 0:
+    ended_as_asked = collector.needs_signal and exit_status.exit_code in (-signal.SIGTERM, 128 + signal.SIGTERM)
+    if exit_status.exit_code == 0 or ended_as_asked:
         collector.failure = None  # a child's failure that the command survived
-        return Ending("completed")
+        is_whole = collector.stopping_since is None
+        return Ending("completed", "" if is_whole else f"Stopped early, as --steps {settings.steps} asked.")
     if collector.failure:
         return ending_of_exception(collector.failure, settings.device, supervisor.kernel_killed)
     return ending_of_exit(exit_status.exit_code, log, settings.device, supervisor.kernel_killed)

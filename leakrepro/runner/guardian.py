@@ -1,13 +1,16 @@
-"""Stands between the supervisor and the workload, so that no process outlives the supervisor.
+"""The workload's parent. It reports how the workload ended, passes signals on, and adopts every orphan below it.
 
-Run by path as `guardian.py CONTROL_FD REPORT_FD SCRATCH LINGER COMMAND...`. It adopts every orphan below it, and kills
-them all LINGER seconds after the workload ends, when the supervisor writes a zero byte to CONTROL_FD, or when that
-closes because the supervisor died. Any other byte is a signal to pass on.
+Run by path as `guardian.py CONTROL_FD REPORT_FD SCRATCH KIND COMMAND...`. Each byte on CONTROL_FD is an order, or the
+number of a signal that the supervisor received. REPORT_FD is closed when the run is over.
+
+If KIND is `job`, the processes are the user's, and are ended only on an order. Otherwise they are an experiment's,
+and are also ended after the workload, or when the supervisor dies. KIND is then the seconds that they get to finish.
 """
 
 import contextlib
 import ctypes
 import json
+import math
 import os
 import select
 import signal
@@ -15,39 +18,155 @@ import subprocess
 import sys
 import time
 
-PR_SET_PDEATHSIG = 1
-PR_SET_CHILD_SUBREAPER = 36
+# Orders. They are above every signal's number.
+ASK_WORKLOAD, KILL_WORKLOAD, END_ALL, KILL_ALL = range(128, 132)
+JOB = "job"
+GRACE_SECONDS = 30  # between SIGTERM and SIGKILL, as in Kubernetes and Slurm
+LAST_WORDS_SECONDS = 1  # for a job's workers to report after it has ended
+# A scheduler signals each process in turn, so this process may get its copy a little after the supervisor.
+SETTLE_SECONDS = 0.1
+SAME_SIGNAL_SECONDS = 1
+POLL_SECONDS = 0.02
 
-_SURVIVED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+# A handler would make a real fault repeat for ever. The rest cannot be caught, or concern only the process itself.
+_FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
+_OWN = {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD, signal.SIGTTIN, signal.SIGTTOU}
+PASSED_SIGNALS = signal.valid_signals() - _FAULTS - _OWN
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
 _libc = ctypes.CDLL(None)
 
 
-def _prepare_workload() -> None:
-    _libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+def _prepare_experiment() -> None:
+    _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     # If the machine runs out after all, the kernel should pick the leak and not its neighbours.
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write("1000")
 
 
-def _children() -> list[int]:
-    children = []
+def _stat(pid: int | str) -> list[bytes]:
+    """The fields of /proc/PID/stat, from the third on."""
+    with open(f"/proc/{pid}/stat", "rb") as file:
+        return file.read().rpartition(b")")[2].split()
+
+
+def _processes_below(all_generations: bool) -> list[int]:
+    children: dict[int, list[int]] = {}
     for entry in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, IndexError), open(f"/proc/{entry}/stat", "rb") as file:
-            if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                children.append(int(entry))
-    return children
+        with contextlib.suppress(OSError, IndexError):
+            children.setdefault(int(_stat(entry)[1]), []).append(int(entry))
+    found = children.pop(os.getpid(), [])
+    if all_generations:
+        for pid in found:
+            found += children.pop(pid, [])
+    return found
+
+
+def _signal(pid: int, number: int) -> None:
+    with contextlib.suppress(OSError):
+        os.kill(pid, number)
+
+
+def _show_as(command: list[str]) -> None:
+    """A signal that reaches this process is taken to have reached the workload, so `pkill -f` must match both alike."""
+    with contextlib.suppress(OSError, IndexError):
+        start, end = map(int, _stat("self")[45:47])
+        if start:
+            title = os.fsencode(f"guardian of {' '.join(command)}")
+            ctypes.memmove(start, title[: end - start - 1].ljust(end - start, b"\0"), end - start)
+
+
+def _close_inherited_files(kept: set[int]) -> None:
+    """Whoever reads the workload's output should see its end when the workload closes it."""
+    null = os.open(os.devnull, os.O_RDWR)
+    for descriptor in {int(name) for name in os.listdir("/proc/self/fd")} - kept - {null}:
+        os.dup2(null, descriptor)
+
+
+class Relay:
+    """Passes on the signals that only the supervisor got. One that this process got too was sent to the workload."""
+
+    def __init__(self, workload: int) -> None:
+        self._workload = workload
+        self._received: list[tuple[float, int]] = []
+        self.waiting: list[tuple[float, int]] = []
+
+    def note_own(self, numbers: bytes) -> None:
+        now = time.monotonic()
+        self._received = [(then, number) for then, number in self._received if now - then < 2 * SAME_SIGNAL_SECONDS]
+        self._received += [(now, number) for number in numbers]
+
+    def pass_on(self) -> None:
+        while self.waiting and time.monotonic() - self.waiting[0][0] >= SETTLE_SECONDS:
+            then, number = self.waiting.pop(0)
+            copies = [own for own in self._received if own[1] == number and abs(own[0] - then) < SAME_SIGNAL_SECONDS]
+            if copies:
+                self._received.remove(copies[0])
+            if not copies or os.getpgid(self._workload) != os.getpgrp():
+                _signal(self._workload, number)
 
 
 class Guardian:
-    def __init__(self, report: int, workload: int) -> None:
-        self._report = report
-        self._workload = workload
-        self.ended_at: float | None = None
+    def __init__(self, workload: int, report: int, patience: float) -> None:
+        """`patience` is how long other processes may go on after the workload. It is infinite for the user's job."""
+        self._workload, self._patience = workload, patience
+        self._report: int | None = report
+        self._relay = Relay(workload)
+        self._asked: set[int] = set()
+        self._ended_at = self._ask_at = self._kill_at = math.inf
+        self.has_supervisor = True
 
-    def time_left(self, linger: float) -> float | None:
-        return None if self.ended_at is None else max(0.0, self.ended_at + linger - time.monotonic())
+    def run(self, control: int, woken: int) -> None:
+        while self._reap():
+            now = time.monotonic()
+            is_job = self._patience == math.inf
+            if now >= self._ended_at + (LAST_WORDS_SECONDS if is_job else 0):
+                self._close_report()
+                if is_job and self._ask_at == math.inf:
+                    return
+            self._end_processes(now)
+            is_busy = self._relay.waiting or min(self._ended_at, self._ask_at) < math.inf
+            sources = [control, woken] if self.has_supervisor else [woken]
+            ready = select.select(sources, [], [], POLL_SECONDS if is_busy else None)[0]
+            if woken in ready:
+                self._relay.note_own(os.read(woken, 4096))
+            if control in ready:
+                self._obey(os.read(control, 4096))
+            if self._ended_at == math.inf:
+                self._relay.pass_on()
 
-    def reap(self) -> bool:
+    def _obey(self, orders: bytes) -> None:
+        now = time.monotonic()
+        if not orders:
+            self.has_supervisor = False
+            if self._patience < math.inf:
+                self._end_from(now)
+        for order in orders:
+            if order == END_ALL:
+                self._end_from(now)
+            elif order == KILL_ALL:
+                self._ask_at = self._kill_at = now
+            elif order not in (ASK_WORKLOAD, KILL_WORKLOAD):
+                self._relay.waiting.append((now, order))
+            elif self._ended_at == math.inf:
+                _signal(self._workload, signal.SIGTERM if order == ASK_WORKLOAD else signal.SIGKILL)
+
+    def _end_from(self, start: float) -> None:
+        self._ask_at = min(self._ask_at, start)
+        self._kill_at = min(self._kill_at, start + GRACE_SECONDS)
+
+    def _end_processes(self, now: float) -> None:
+        """Parents are asked first, since they may need their workers to save. An orphan becomes our own child."""
+        if now >= self._kill_at:
+            for pid in _processes_below(all_generations=True):
+                _signal(pid, signal.SIGKILL)
+        elif now >= self._ask_at:
+            for pid in set(_processes_below(now >= self._ask_at + GRACE_SECONDS / 2)) - self._asked:
+                self._asked.add(pid)
+                _signal(pid, signal.SIGTERM)
+
+    def _reap(self) -> bool:
         """Whether any child is left."""
         while True:
             try:
@@ -56,17 +175,16 @@ class Guardian:
                 return False
             if pid == 0:
                 return True
-            if pid == self._workload:
-                self.ended_at = time.monotonic()
+            if pid == self._workload and self._report is not None:
+                self._ended_at = time.monotonic()
+                self._end_from(self._ended_at + self._patience)
                 # The peak is inherited from the parent, which is why that is this small process.
                 _send(self._report, exit_code=os.waitstatus_to_exitcode(status), peak=usage.ru_maxrss * 1024)
 
-    def kill_all(self) -> None:
-        while self.reap():  # each round orphans the next generation, which then becomes ours
-            for pid in _children():
-                with contextlib.suppress(OSError):
-                    os.kill(pid, signal.SIGKILL)
-            time.sleep(0.005)
+    def _close_report(self) -> None:
+        if self._report is not None:
+            os.close(self._report)
+        self._report = None
 
 
 def _send(report: int, **fields: object) -> None:
@@ -74,38 +192,29 @@ def _send(report: int, **fields: object) -> None:
         os.write(report, json.dumps(fields).encode())
 
 
-def guard(control: int, report: int, scratch: str, linger: float, command: list[str]) -> None:
-    _libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+def guard(control: int, report: int, scratch: str, kind: str, command: list[str]) -> None:
+    _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     for descriptor in (control, report):
         os.set_inheritable(descriptor, False)
     woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    signal.set_wakeup_fd(wake)
-    received: dict[int, float] = {}
-    for number in (signal.SIGCHLD, *_SURVIVED_SIGNALS):
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    for number in (signal.SIGCHLD, *PASSED_SIGNALS):
         if number == signal.SIGCHLD or signal.getsignal(number) != signal.SIG_IGN:
-            # Unlike SIG_IGN, a handler is not inherited.
-            signal.signal(number, lambda caught, _: received.update({caught: time.monotonic()}))
+            signal.signal(number, lambda *_: None)  # unlike SIG_IGN, a handler is not inherited
     try:
-        workload = subprocess.Popen(command, preexec_fn=_prepare_workload, close_fds=False)
+        workload = subprocess.Popen(command, preexec_fn=None if kind == JOB else _prepare_experiment, close_fds=False)
     except OSError as error:
         _send(report, error=error.strerror)
         return
-    guardian = Guardian(report, workload.pid)
-    order = None
-    while order not in (b"", b"\0") and guardian.reap() and (wait := guardian.time_left(linger)) != 0:
-        ready = select.select([control, woken], [], [], wait)[0]
-        if woken in ready:
-            os.read(woken, 4096)
-        order = os.read(control, 1) if control in ready else None
-        # What reached this process too was sent to the whole group, so the workload has had it already.
-        if order and order[0] and time.monotonic() - received.pop(order[0], -1) > 1 and guardian.ended_at is None:
-            os.kill(workload.pid, order[0])
-    guardian.kill_all()
-    if order == b"":
+    _show_as(command)
+    _close_inherited_files({control, report, woken, wake})
+    guardian = Guardian(workload.pid, report, math.inf if kind == JOB else float(kind))
+    guardian.run(control, woken)
+    if not guardian.has_supervisor:
         import shutil  # late, since every command waits for this process to start
 
-        shutil.rmtree(scratch, ignore_errors=True)  # the supervisor is not there to do it
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 if __name__ == "__main__":
-    guard(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], float(sys.argv[4]), sys.argv[5:])
+    guard(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], sys.argv[4], sys.argv[5:])

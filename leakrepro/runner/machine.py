@@ -14,7 +14,7 @@ from leakrepro.errors import CannotMeasureError
 from leakrepro.record.model import Gpu, Machine
 from leakrepro.units import MIB
 
-SAFE_SHARE = 0.75
+SAFE_SHARE = 0.95  # the rest is for leakrepro itself, and for what a leak takes between two looks
 
 # The files for a group's limit and usage, and the keys in memory.stat for cache that the kernel can drop.
 _CGROUP_V2 = ("memory.max", "memory.current", ("inactive_file", "active_file"))

@@ -15,10 +15,8 @@ import msgspec
 import psutil
 
 from leakrepro.errors import BadInputError
-
-GUARDIAN = Path(__file__).with_name("guardian.py")
-# For a command's helpers, such as uploaders, to finish after it has ended.
-LINGER_SECONDS = 3
+from leakrepro.runner import guardian
+from leakrepro.runner.signals import in_main_thread
 
 
 class Exit(msgspec.Struct):
@@ -32,23 +30,25 @@ class Exit(msgspec.Struct):
 class Process(Protocol):
     root_pid: int
     root_is_member: bool
+    is_foreground: bool  # it gets this process's signals, and outlives anything that goes wrong here
 
     def running(self) -> bool: ...
 
     def wait(self, seconds: float) -> None:
         """For that long, or less if it ends."""
 
-    def forward(self, number: int) -> bool:
-        """Pass a signal on. False if the workload does not take signals, so the run should end."""
-
     def ask_to_end(self) -> None:
-        """As a service manager would."""
+        """Send its first process SIGTERM, as a service manager would."""
 
-    def stop(self, known: Iterable[psutil.Process]) -> Exit: ...
+    def end(self, at_once: bool) -> None:
+        """Begin to end all its processes. `at_once` kills the first one, and still asks the others."""
+
+    def finish(self, known: Iterable[psutil.Process], must_kill: Callable[[], bool]) -> Exit:
+        """Wait for the processes that are being ended. They are killed if `must_kill` says so meanwhile."""
 
 
 class GuardedProcess:
-    """With a log, it runs apart from the terminal. Without one, it gets this process's streams and signals."""
+    """With a log it is an experiment, apart from the terminal. Without one it is the user's job, on our streams."""
 
     root_is_member = False
 
@@ -61,65 +61,86 @@ class GuardedProcess:
         *,
         stdout: int | None = None,
         cwd: Path | None = None,
+        patience: float = 0,
     ) -> None:
-        self._foreground = log is None
+        """`patience` is how long an experiment's other processes may go on after it, before they are asked to end."""
+        self.is_foreground = log is None
         control, self._control = os.pipe()
         self._report, report = os.pipe()
         for descriptor in (control, report):
             os.set_inheritable(descriptor, True)
-        linger = LINGER_SECONDS if self._foreground else 0
+        arguments = [str(control), str(report), str(scratch), guardian.JOB if self.is_foreground else str(patience)]
         try:
             self._guardian = subprocess.Popen(
-                [sys.executable, "-I", "-S", GUARDIAN, str(control), str(report), scratch, str(linger), *command],
+                [sys.executable, "-I", "-S", guardian.__file__, *arguments, *command],
                 env=environment,
                 cwd=cwd,
-                stdin=None if self._foreground else subprocess.DEVNULL,
+                stdin=None if self.is_foreground else subprocess.DEVNULL,
                 stdout=log or stdout,
                 stderr=log,
                 close_fds=False,  # those that the shell opened are the command's
-                start_new_session=not self._foreground,
+                start_new_session=not self.is_foreground,
             )
         finally:
             os.close(control)
             os.close(report)
         self.root_pid = self._guardian.pid
+        self._closing = select.poll()
+        self._closing.register(self._report, select.POLLHUP)
+        self._earlier_wakeup: int | None = None
+
+    def pass_signals_on(self, caught_already: Iterable[int]) -> None:
+        """Python writes the number of each signal that it catches to its wakeup pipe, however busy it is."""
+        if in_main_thread():
+            os.set_blocking(self._control, False)
+            earlier = list(caught_already)
+            self._earlier_wakeup = signal.set_wakeup_fd(self._control, warn_on_full_buffer=False)
+            self._tell(*earlier)
 
     def running(self) -> bool:
-        return self._guardian.poll() is None
+        return not self._closing.poll(0)
 
     def wait(self, seconds: float) -> None:
-        ending = select.poll()
-        ending.register(self._report, select.POLLHUP)  # the guardian has the other end
-        ending.poll(seconds * 1000)
-
-    def forward(self, number: int) -> bool:
-        if self._foreground:
-            self._tell(number)
-        return self._foreground
+        self._closing.poll(seconds * 1000)
 
     def ask_to_end(self) -> None:
-        self._tell(signal.SIGTERM)
+        self._tell(guardian.ASK_WORKLOAD)
 
-    def _tell(self, order: int) -> None:
-        with contextlib.suppress(BrokenPipeError):
-            os.write(self._control, bytes([order]))
+    def end(self, at_once: bool) -> None:
+        if at_once:
+            self._tell(guardian.KILL_WORKLOAD)
+        self._tell(guardian.END_ALL)
 
-    def stop(self, known: Iterable[psutil.Process]) -> Exit:
-        """Kill whatever is left, and wait until it is gone."""
-        self._tell(0)
-        if self._guardian.wait() != 0:  # it was killed itself
-            for process in known:
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
+    def _tell(self, *orders: int) -> None:
+        with contextlib.suppress(BrokenPipeError, BlockingIOError):
+            os.write(self._control, bytes(orders))
+
+    def finish(self, known: Iterable[psutil.Process], must_kill: Callable[[], bool]) -> Exit:
+        if self._earlier_wakeup is not None:
+            signal.set_wakeup_fd(self._earlier_wakeup)
+        while self._guardian.poll() is None:
+            if must_kill():
+                self._tell(guardian.KILL_ALL)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._guardian.wait(guardian.POLL_SECONDS)
+        if self._guardian.returncode != 0 and not self.is_foreground:  # it was killed itself
+            kill(known)
         os.close(self._control)
         with open(self._report, "rb") as report:
             return msgspec.json.decode(report.read() or b"{}", type=Exit)
+
+
+def kill(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
 
 
 class AttachedProcess:
     """Someone else's job. It is only ever read."""
 
     root_is_member = True
+    is_foreground = False  # a signal ends the watching, and never reaches the job
 
     def __init__(self, pid: int, option: str = "--pid") -> None:
         """`option` is what errors call the number."""
@@ -146,11 +167,11 @@ class AttachedProcess:
     def wait(self, seconds: float) -> None:
         time.sleep(seconds)
 
-    def forward(self, number: int) -> bool:
-        return False
-
     def ask_to_end(self) -> None:
         """It is not leakrepro's to end."""
 
-    def stop(self, known: Iterable[psutil.Process]) -> Exit:
+    def end(self, at_once: bool) -> None:
+        """It is not leakrepro's to end."""
+
+    def finish(self, known: Iterable[psutil.Process], must_kill: Callable[[], bool]) -> Exit:
         return Exit()

@@ -10,6 +10,7 @@ import msgspec
 from leakrepro.catalog.scenario import Scenario
 from leakrepro.catalog.selection import Selection
 from leakrepro.errors import BadInputError, CannotMeasureError
+from leakrepro.files import open_private
 from leakrepro.record.model import Measurement, Settings
 from leakrepro.record.progress import OnProgress
 from leakrepro.runner import environment
@@ -43,7 +44,7 @@ def measure_scenario(
     if gpu:
         controlled |= gpu.pinning()
 
-    with open_channel() as channel, log_path.open("wb") as log:
+    with open_channel() as channel, open_private(log_path) as log:
         command = [python, str(LAUNCHER), str(_write_job(selection, settings, channel))]
         variables = os.environ | {"TMPDIR": str(channel.folder)} | controlled  # a killed workload leaves no files
         supervisor = Supervisor(GuardedProcess(command, variables, channel.folder, log), channel, settings, gpu)

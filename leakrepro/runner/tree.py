@@ -1,5 +1,6 @@
 """The memory of a process tree, read from outside."""
 
+import contextlib
 import os
 import time
 from pathlib import Path
@@ -81,6 +82,19 @@ class ProcessTree:
         """The kernel's mark is for a process's whole life, so from now on it counts only if it rises."""
         self._old_marks = {p.pid: read_sizes(f"/proc/{p.pid}/status").get("VmHWM", 0) for p in self._top}
 
+    def held_already(self) -> int:
+        """By a job that was running before this tree was made."""
+        members = self._find_members() if self._top else []
+        statuses = {process.pid: read_sizes(f"/proc/{process.pid}/status") for process in members}
+        return sum(_proportional(pid, status).held for pid, status in statuses.items())
+
+    def bytes_written(self) -> int:
+        total = 0
+        for process in self.known:
+            with contextlib.suppress(psutil.Error, AttributeError):  # some kernels do not count them
+                total += process.io_counters().write_chars
+        return total
+
     def read(self) -> TreeReading | None:
         """None if there is no process, or an exact reading is not yet due."""
         self._scan()
@@ -117,13 +131,15 @@ class ProcessTree:
         if self._members and time.monotonic() < self._next_scan:
             return
         began = time.thread_time()
-        try:
-            found = [p for p in (*self._top, *self._root.children(recursive=True)) if p.pid != os.getpid()]
-            found = [process for process in found if not is_helper(process.pid)]
-        except psutil.Error:
-            return
-        if found:
+        if found := self._find_members():
             # Between vfork and exec a child shows its parent's memory as its own, so count it once seen twice.
             self._members = [process for process in found if process in self.known]
             self.known = found
         self._next_scan = time.monotonic() + min(1.0, max(SCAN_SECONDS, (time.thread_time() - began) / TIME_SHARE))
+
+    def _find_members(self) -> list[psutil.Process]:
+        try:
+            found = [*self._top, *self._root.children(recursive=True)]
+        except psutil.Error:
+            return []
+        return [process for process in found if process.pid != os.getpid() and not is_helper(process.pid)]

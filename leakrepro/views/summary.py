@@ -252,8 +252,13 @@ def _time_left(record: Record) -> str:
     time = None if verdict.seconds_to_limit is None else format_duration(verdict.seconds_to_limit)
     if not (steps or time):
         return ""
-    on_gpu = verdict == record.gpu_verdict
-    limit = "fills the GPU" if on_gpu else f"reaches the {format_size(record.settings.memory_limit_bytes or 0)} limit"
+    ceiling = format_size(record.ceiling_bytes or 0)
+    if verdict == record.gpu_verdict:
+        limit = "fills the GPU"
+    elif record.ceiling_bytes == record.settings.memory_limit_bytes:
+        limit = f"reaches the {ceiling} limit"
+    else:
+        limit = f"fills the {ceiling} available"
     when = f"{steps} ({time})" if steps and time else steps or time
     assumption = "" if verdict.bound_bytes else _assumption(record)
     return f"If it goes on at this rate, the process {limit} in about {when}. {assumption}".strip()

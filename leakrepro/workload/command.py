@@ -10,6 +10,8 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Literal
 
+from msgspec.structs import replace
+
 from leakrepro.catalog.knobs import Value
 from leakrepro.errors import BadInputError
 from leakrepro.record.model import Record
@@ -17,6 +19,7 @@ from leakrepro.runner import machine
 from leakrepro.runner.command import Launch, measure_command
 from leakrepro.runner.environment import printable
 from leakrepro.runner.phases import Part
+from leakrepro.runner.process import Exit
 from leakrepro.workload import placeholders
 from leakrepro.workload.base import Attempt, Launcher, Measured, Relocate, Workload, outside_settings
 from leakrepro.workload.options import Options
@@ -48,6 +51,7 @@ class Command(Workload):
             name: values[0] if len(values) == 1 else self.knobs[name].default for name, values in (knobs or {}).items()
         }
         self.memory_limit, self.pin_device, self.output = memory_limit, pin_device, output
+        self.exit: Exit | None = None  # of its first run
 
     @property
     def argv(self) -> list[str]:
@@ -86,7 +90,7 @@ class Command(Workload):
             from leakrepro.workload import environments  # slow to import, and `watch` has to start fast
 
             python, built = environments.interpreter_for_command(self.argv, options, self.cwd)
-        launch = Launch(self.argv, self.cwd, self.output, self.pin_device, python)
+        launch = Launch(self.argv, self.cwd, self.output, self.pin_device, python, on_exit=self._note_exit)
 
         notebook = None
         if names_a_notebook(self.argv):
@@ -100,8 +104,16 @@ class Command(Workload):
         def annotate(record: Record) -> Record:
             return environments.note_environment(record, built) if built else record
 
-        settings = outside_settings(options, options.memory_limit or machine.default_memory_limit())
-        return nullcontext(Launcher(settings, measure, annotate, foreground=self.output != "log"))
+        is_watched = self.output != "log"
+        settings = outside_settings(options, options.memory_limit if is_watched else _guard(options.memory_limit))
+        return nullcontext(Launcher(settings, measure, annotate, foreground=is_watched))
+
+    def _note_exit(self, exit_status: Exit) -> None:
+        self.exit = self.exit or exit_status  # a second run only tests the diagnosis
+
+
+def _guard(memory_limit: int | None) -> int:
+    return memory_limit or machine.default_memory_limit()
 
 
 def names_a_notebook(argv: Sequence[str]) -> bool:
@@ -109,10 +121,11 @@ def names_a_notebook(argv: Sequence[str]) -> bool:
 
 
 def _run(launch: Launch, attempt: Attempt) -> list[Part]:
-    how = launch._replace(output="log") if attempt.is_retest else launch
-    return measure_command(
-        how, attempt.settings, attempt.log, attempt.signals, attempt.on_progress, attempt.on_checkpoint
-    )
+    settings = attempt.settings
+    if attempt.is_retest:
+        launch = launch._replace(output="log")
+        settings = replace(settings, memory_limit_bytes=_guard(settings.memory_limit_bytes))
+    return measure_command(launch, settings, attempt.log, attempt.signals, attempt.on_progress, attempt.on_checkpoint)
 
 
 def split_command(text: str, flag: str) -> list[str]:

@@ -49,7 +49,8 @@ def import_extra(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise CannotMeasureError(f"Notebooks need {module}. Run: pip install 'leakrepro[notebook]'") from error
+        advice = "In leakrepro's source folder, run: pip install '.[notebook]'"
+        raise CannotMeasureError(f"Notebooks need {module}. {advice}") from error
 
 
 def read_notebook(path: Path) -> Notebook:

@@ -21,7 +21,7 @@ def as_judged(measurement: Measurement, role: Role) -> Measurement:
 
 def _one_worker(measurement: Measurement, workers: int) -> Measurement:
     """The others' growth is not its own, but they run the same code, so it has only its share of the room."""
-    limit, own, whole = measurement.settings.memory_limit_bytes, measurement.samples, measurement.timeline
+    limit, own, whole = measurement.ceiling_bytes, measurement.samples, measurement.timeline
     if limit and (held := own.readings(layers.ANON)[1]) and (in_all := whole.readings(layers.TREE)[1]):
         limit = round(held[-1] + max(0, limit - max(in_all)) / workers)
     settings = msgspec.structs.replace(measurement.settings, memory_limit_bytes=limit)

@@ -238,7 +238,7 @@ def _judge_short_run(found: Assessment) -> None:
 
 def _limit_of(measurement: Measurement, device: Device) -> int | None:
     if device == "cpu":
-        return measurement.settings.memory_limit_bytes
+        return measurement.ceiling_bytes
     if allocator_limit := measurement.samples.readings(layers.GPU_LIMIT)[1]:
         return int(allocator_limit[-1])
     gpus = measurement.machine.gpus

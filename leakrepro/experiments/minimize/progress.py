@@ -46,4 +46,4 @@ def load_progress(path: Path) -> Progress | None:
 
 
 def save_progress(progress: Progress, path: Path) -> None:
-    write_atomically(path, msgspec.json.encode(progress))
+    write_atomically(path, msgspec.json.encode(progress), private=True)

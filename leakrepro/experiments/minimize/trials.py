@@ -6,7 +6,7 @@ import os
 import select
 import socket
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +24,12 @@ from leakrepro.runner.endings import Ending
 from leakrepro.runner.environment import THREAD_VARIABLES
 from leakrepro.runner.events import EventChannel
 from leakrepro.runner.phases import split_run
-from leakrepro.runner.process import Exit, GuardedProcess
+from leakrepro.runner.process import Exit, GuardedProcess, kill
 from leakrepro.runner.supervisor import Supervisor
 
 FORK_SERVER = Path(__file__).with_name("guests") / "forkserver.py"
 TRIAL_NAME = "leakrepro_trial.py"
+GRACE_SECONDS = 2  # enough to clean up, since a trial has nothing worth saving
 
 
 class Interrupted(Exception):
@@ -39,6 +40,7 @@ class ForkServer:
     """Also the supervisor's hold on the trial that it is running."""
 
     root_is_member = False
+    is_foreground = False
 
     def __init__(self, python: str, scratch: Scratch, variables: dict[str, str]) -> None:
         self._line, theirs = socket.socketpair()
@@ -69,34 +71,39 @@ class ForkServer:
             except (OSError, ValueError):
                 self.is_alive = False
 
-    def forward(self, number: int) -> bool:
-        return False
-
     def ask_to_end(self) -> None:
-        self._kill_trial()
+        for process in self._trial():
+            with contextlib.suppress(psutil.Error):
+                process.terminate()
 
-    def stop(self, known: Iterable[psutil.Process]) -> Exit:
-        """Kill all that the trial started."""
-        deadline = time.monotonic() + 10
-        while (self._kill_trial() or self.running()) and time.monotonic() < deadline:
-            self.wait(0.02)
+    def end(self, at_once: bool) -> None:
+        """`finish` does it, since no process may outlast its trial, however that ended."""
+
+    def finish(self, known: Iterable[psutil.Process], must_kill: Callable[[], bool]) -> Exit:
+        began = time.monotonic()
+        self.ask_to_end()
+        while ((left := self._trial()) or self.running()) and time.monotonic() < began + 5 * GRACE_SECONDS:
+            if must_kill() or time.monotonic() > began + GRACE_SECONDS:
+                kill(left)
+            time.sleep(0.01)
+            self.wait(0)
         self.is_alive = self.is_alive and not self.running()
         return Exit(exit_code=self._status)
 
-    def _kill_trial(self) -> bool:
-        """Whether anything was left of it."""
-        found = False
+    def _trial(self) -> list[psutil.Process]:
+        """What is left of it."""
+        found = []
         with contextlib.suppress(psutil.Error):
             for process in psutil.Process(self.root_pid).children(recursive=True):
                 with contextlib.suppress(psutil.Error):
                     if process.status() != psutil.STATUS_ZOMBIE:
-                        process.kill()
-                        found = True
+                        found.append(process)
         return found
 
     def close(self) -> None:
         self._line.close()
-        self._guard.stop([])
+        self._guard.end(at_once=True)
+        self._guard.finish([], must_kill=lambda: False)
 
 
 class Trials:
