@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import math
 import numbers
-import time
 from types import FrameType
 from typing import Any, Iterator, NoReturn
 
@@ -13,6 +12,7 @@ from . import cpython
 from .channel import plain_text
 from .closing import ACTIONS
 from .session import Session
+from .unpatched import time
 from .versions import loaded_modules, loaded_versions
 
 MAX_COUNTERS = 32

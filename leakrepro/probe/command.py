@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import atexit
 import contextlib
 import json
@@ -14,6 +13,8 @@ from . import cpython, ipython
 from .closing import ACTIONS
 from .failure import report_failure, report_uncaught
 from .observer import Observer
+from .steps.counter import Stopping
+from .unpatched import _thread
 
 
 def start(job_path: str) -> None:
@@ -21,9 +22,16 @@ def start(job_path: str) -> None:
         _Command(json.load(file))
 
 
+def _exit_unless_ending() -> None:
+    """In a main thread that had waited for the steps. It must not go on as if they had all been taken."""
+    if not any(frame.f_code.co_name == "_shutdown" for frame in cpython.own_stack()):
+        raise SystemExit(0)
+
+
 class _Command:
     def __init__(self, job: dict[str, Any]) -> None:
-        self._observer = observer = Observer(job, self._introduce, self._stop_program)
+        stopping = None if job["steps"] is None else Stopping(job["steps"], self._stop_loop, self._stop_server)
+        self._observer = observer = Observer(job, self._introduce, stopping)
         self._session, self.counter = observer.session, observer.counter
         self._reset()
         report_uncaught(self._session.channel)
@@ -58,29 +66,24 @@ class _Command:
         self._observer.introduce(with_folders=not self._modules)
         self._get_ahead_of_exit_handlers()
 
-    def _stop_program(self, in_its_thread: bool) -> None:
-        """--steps is reached. It ends as after sys.exit(0), so that `finally` blocks and exit handlers run."""
+    def _stop_loop(self) -> None:
+        """End as after sys.exit(0), so that `finally` blocks and exit handlers run."""
+        self._session.channel.send("stopping")
+        if self._session.channel.is_broken:  # The job outlives leakrepro, and runs to its own end.
+            self._session.stop()
+            return
         self._stopped = True
-        if self.counter.counts_requests:  # an exception would end only this request, so the supervisor stops it
-            self._conclude(ACTIONS[:1])
-            with contextlib.suppress(Exception):
-                self._observer.requests.report()
-                self._session.channel.send("stopping", needs_signal=True)
-            return
-        with contextlib.suppress(Exception):
-            self._session.channel.send("stopping")
-        if not in_its_thread:
-            cpython.call_in_main_thread(self._conclude_and_exit)
-            return
+        self._conclude(ACTIONS)  # This is done now, while the loop's variables are still in place.
         if _thread.get_ident() != self._session.main_thread:
-            cpython.call_in_main_thread(sys.exit)
-        self._conclude_and_exit()
+            cpython.call_in_main_thread(_exit_unless_ending)
+        raise SystemExit(0)
 
-    def _conclude_and_exit(self) -> None:
-        """Now, while the loop's variables are still in place."""
-        if not self._concluded:
-            self._conclude(ACTIONS)
-            raise SystemExit(0)
+    def _stop_server(self) -> None:
+        """An exception would end only this request, so the supervisor asks the server to end."""
+        self._stopped = True
+        self._conclude(ACTIONS[:1])
+        self._observer.requests.report()
+        self._session.channel.send("stopping", needs_signal=True)
 
     def _conclude_at_exit(self) -> None:
         # Once a function has returned its model is garbage, and freeing that would say nothing of the leak.
@@ -92,6 +95,8 @@ class _Command:
         self._concluded = self.counter.has_ended = True
         session = self._session
         with contextlib.suppress(Exception):
+            if session.channel.is_broken:
+                session.stop()
             session.take_last_snapshot()
             self._has_grown = bool(actions) and session.is_active and session.growth.has_grown()
             session.stop()
@@ -115,3 +120,4 @@ class _Command:
                 report_failure(session.channel, error)
             elif self._has_grown and not self._stopped:
                 session.measure_releases(ACTIONS[1:], still_to_run="finalizers")
+        session.channel.flush()

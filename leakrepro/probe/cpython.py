@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import _thread
 import contextlib
 import contextvars
 import ctypes
+import dis
 import functools
 import gc
 import itertools
@@ -13,15 +13,18 @@ import operator
 import os
 import re
 import sys
-import time
 import warnings
 import weakref
 from types import CodeType, CoroutineType, FrameType, SimpleNamespace
 from typing import Any, Callable, Iterator, Sequence
 
+from .unpatched import _thread, time
+
 _api: Any = ctypes.PyDLL(None)  # not ctypes.pythonapi, whose settings the program shares
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_call = operator.methodcaller("__call__")
+_api.PyInterpreterState_Head.restype = _api.PyInterpreterState_Main.restype = ctypes.c_size_t
 
 # ---- The collector ----
 # A collection must not start in the probe's thread. It would run the program's finalizers in the wrong thread, and on
@@ -76,6 +79,7 @@ def forget_turn() -> None:
     global _turn
     _turn = _thread.allocate_lock()
     resume_collector()
+    resume_threads()
 
 
 def reference_counts(things: list[Any]) -> list[int]:
@@ -92,7 +96,7 @@ def count_collected() -> int:
 
 def count_objects() -> int:
     """Python's small objects. Zero means unknown, as under PYTHONMALLOC=malloc."""
-    return sys.getallocatedblocks()
+    return 0 if _has_subinterpreters() else sys.getallocatedblocks()
 
 
 _STATISTICS_BYTES = 8192
@@ -116,6 +120,44 @@ def object_bytes() -> int:
     return int(found.group(1).replace(b",", b"")) if found else 0
 
 
+# ---- Other threads ----
+# A walk refers to the program's objects, and a thread that ran meanwhile could notice: NumPy refuses to resize such an
+# array, and a finalizer runs late. So the walk keeps the GIL, by making the other threads wait long before they ask.
+
+LONGEST_PAUSE_SECONDS = 3.0
+_PAUSE_ATTEMPTS = 20
+_UNINTERRUPTED_SECONDS = 50e-6
+_usual_interval: list[float] = []
+
+
+def pause_threads() -> bool:
+    """Keep the GIL until `resume_threads`, for LONGEST_PAUSE_SECONDS at most. False if another thread keeps asking."""
+    usual = sys.getswitchinterval() + 1e-7  # Python rounds it down to whole microseconds.
+    _usual_interval[:] = [usual]
+    lengthen = functools.partial(sys.setswitchinterval, LONGEST_PAUSE_SECONDS)
+    shorten = functools.partial(sys.setswitchinterval, usual)
+    outwait = functools.partial(_api.usleep, round(1e6 * min(usual, 0.02)) + 2000)
+    for _ in range(_PAUSE_ATTEMPTS):
+        # A thread that was waiting already asks once more. It must have its turn under the usual interval, or this
+        # thread would be the one to wait long.
+        began = _call_all(lengthen, outwait, shorten, time.perf_counter)[-1]
+        if _call_all(lengthen, time.perf_counter)[-1] - began < _UNINTERRUPTED_SECONDS:
+            return True
+    resume_threads()
+    return False
+
+
+def _call_all(*calls: Callable[[], Any]) -> list[Any]:
+    """Python may switch threads as this function starts, but not between these calls of C functions."""
+    return list(map(_call, calls))
+
+
+def resume_threads() -> None:
+    if _usual_interval and sys.getswitchinterval() == LONGEST_PAUSE_SECONDS:
+        sys.setswitchinterval(_usual_interval[0])
+    _usual_interval.clear()
+
+
 # ---- Stacks ----
 
 # Where asyncio keeps the coroutine that it was asked to run: the file, the function and its variables.
@@ -127,8 +169,16 @@ _OPTIMIZED = 0x1  # the code flag of a function, whose variables are not kept in
 
 
 def can_read_other_threads() -> bool:
-    """Without the GIL, their frames change while they are read."""
-    return bool(getattr(sys, "_is_gil_enabled", lambda: True)())
+    """Without the GIL, their frames change while they are read. A subinterpreter may have a GIL of its own."""
+    return not is_free_threaded() and not _has_subinterpreters()
+
+
+def is_free_threaded() -> bool:
+    return not getattr(sys, "_is_gil_enabled", lambda: True)()
+
+
+def _has_subinterpreters() -> bool:
+    return bool(_api.PyInterpreterState_Head() != _api.PyInterpreterState_Main())
 
 
 def own_stack() -> list[FrameType]:
@@ -142,9 +192,10 @@ def stack_of(thread: int) -> list[FrameType]:
 
 
 def main_thread() -> int:
-    """From any thread. Without `threading`, it is the oldest, which Python lists last."""
-    threading = sys.modules.get("threading")
-    return int(threading.main_thread().ident if threading else list(sys._current_frames())[-1])
+    """From any thread. Unless `threading` knows it, which under gevent it does not, it is the oldest."""
+    threading, newest_first = sys.modules.get("threading"), list(sys._current_frames())
+    known = threading.main_thread().ident if threading else None
+    return int(known) if known is not None and known in newest_first else newest_first[-1]
 
 
 def other_threads() -> list[int]:
@@ -252,7 +303,6 @@ def variable_of(frame: FrameType, name: str) -> Any:
 # Only one call is pending at a time. If Python 3.11 is asked for a second while it makes the first, and then enters
 # a traced function, such as a finalizer or a signal handler, it loops for ever at that function's start.
 
-_call = operator.methodcaller("__call__")
 _pending: list[_Calls] = []  # Python keeps no reference to a pending call
 _next_in_line: list[_Calls] = []
 
@@ -337,7 +387,7 @@ class Hold:
 
     @property
     def is_traced_by_another(self) -> bool:
-        return self._results[1] is not None and self._results[1] is not _follower
+        return is_foreign_tracer(self._results[1])
 
     @property
     def context(self) -> contextvars.Context:
@@ -358,6 +408,8 @@ class Hold:
 # function has that signature, and turns the four events into the operators <, <=, == and !=.
 
 _BOOTSTRAP = os.path.join(_STANDARD_LIBRARY, "threading.py"), "_bootstrap_inner"
+# A traced thread's method calls take one more reference to the object, and NumPy then refuses to resize it.
+_TRACING_BINDS_METHODS = sys.version_info < (3, 12)
 _SEES_TRACING = frozenset({"gettrace", "settrace", "f_trace", "f_trace_opcodes"})
 
 
@@ -394,6 +446,10 @@ def set_listener(listener: LineListener) -> None:
     _follower.on_call, _follower.on_line, _follower.on_return = listener.on_call, listener.on_line, listener.on_return
 
 
+def is_foreign_tracer(tracer: object) -> bool:
+    return tracer is not None and tracer is not _follower
+
+
 def stop_following() -> bool:
     if sys.gettrace() is _follower:
         sys.settrace(None)
@@ -402,7 +458,7 @@ def stop_following() -> bool:
 
 # Other threads are reached through Python's list of their states. A thread can end whenever bytecode runs, so the list
 # is walked and used in one chain of C calls.
-for _name in ("PyInterpreterState_Main", "PyInterpreterState_ThreadHead", "PyThreadState_Next", "PyThreadState_Get"):
+for _name in ("PyInterpreterState_ThreadHead", "PyThreadState_Next", "PyThreadState_Get"):
     getattr(_api, _name).restype = ctypes.c_size_t
 _api.PyInterpreterState_ThreadHead.argtypes = _api.PyThreadState_Next.argtypes = [ctypes.c_size_t]
 _STATE_WORDS = 24  # at the start of a thread's state, among which is its trace object
@@ -415,8 +471,7 @@ _untrace = functools.partial(sys.settrace, None)
 def _trace_offset() -> int | None:
     """Where a thread's state has its trace object, found by setting this thread's for an instant."""
     words = (ctypes.c_size_t * _STATE_WORDS).from_address(_api.PyThreadState_Get())
-    steps: list[Callable[[], Any]] = [start_following, functools.partial(list, words), _untrace]
-    seen = list(map(_call, steps))[1]
+    seen: list[int] = _call_all(start_following, functools.partial(list, words), _untrace)[1]
     return seen.index(id(_follower)) * _WORD if seen.count(id(_follower)) == 1 else None
 
 
@@ -467,7 +522,35 @@ def unfollow_other_threads() -> None:
 
 def sees_tracing(code: CodeType) -> bool:
     """Such a function must not run while lines are followed."""
+    if _TRACING_BINDS_METHODS and "resize" in code.co_names and "numpy" in sys.modules and _resizes_in_place(code):
+        return True
     return not _SEES_TRACING.isdisjoint(code.co_names)
+
+
+@functools.lru_cache(maxsize=64)
+def _resizes_in_place(code: CodeType) -> bool:
+    """NumPy's `resize` returns nothing. Those of Pillow and OpenCV, which are harmless, have their results used."""
+    instructions = list(dis.get_instructions(code))
+    is_installed = "-packages/" in code.co_filename
+    for index, instruction in enumerate(instructions):
+        if (instruction.opname, instruction.argval) == ("LOAD_METHOD", "resize"):
+            use = _use_of_result(instructions[index + 1 :])
+            if use in (None, "POP_TOP", "PRINT_EXPR", "LIST_APPEND") or (use == "RETURN_VALUE" and not is_installed):
+                return True
+    return False
+
+
+def _use_of_result(instructions: list[dis.Instruction]) -> str | None:
+    """The operation that follows the call of a method that has just been loaded. None if that cannot be told."""
+    depth = 2
+    for instruction, following in zip(instructions, instructions[1:]):
+        if "JUMP" in instruction.opname:
+            return None
+        if instruction.opname not in ("EXTENDED_ARG", "NOP"):
+            depth += dis.stack_effect(instruction.opcode, instruction.arg)
+        if depth == 1:
+            return following.opname
+    return None
 
 
 def can_be_followed(frames: list[FrameType]) -> bool:

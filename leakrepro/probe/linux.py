@@ -10,23 +10,33 @@ import contextlib
 import ctypes
 import errno
 import fcntl
+import functools
 import os
 import resource
 import signal
-import time
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
+
+from .unpatched import posix
 
 _libc: Any = ctypes.PyDLL(None, use_errno=True)
 _libc.opendir.restype = _libc.readdir.restype = ctypes.c_void_p
 _libc.readdir.argtypes = _libc.closedir.argtypes = [ctypes.c_void_p]
 _libc.read.argtypes = _libc.write.argtypes = [ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t]
+_libc.mmap.restype = ctypes.c_ssize_t
+_libc.PyMemoryView_FromMemory.restype = ctypes.py_object
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _CHUNK = 4096
 _Buffer = ctypes.c_char * _CHUNK
 _MOST_PAGES = 1 << 22  # of one buffer, that are asked about one by one
 _FIRST_DESCRIPTOR = 200  # so that the program's own files get the numbers that they get alone
-_PATIENCE = 200  # hundredths of a second, that a descriptor which does not block waits in all for a full pipe
 _MARK = 41  # a signal number, which is never sent; it tells the probe's descriptor from a later one of that number
+_SignalSet = ctypes.c_ulong * 16
+_ONLY_SIGPIPE = _SignalSet(1 << (signal.SIGPIPE - 1))
+_NO_WAIT = (ctypes.c_long * 2)()
+_BLOCK, _SET_MASK = int(signal.SIG_BLOCK), int(signal.SIG_SETMASK)
+_PRIVATE_PAGES = 0x22  # MAP_PRIVATE | MAP_ANONYMOUS
+_READ_AND_WRITE = 0x3
+_WRITABLE_VIEW = 0x200
 
 
 class Memory(NamedTuple):
@@ -80,14 +90,13 @@ class Descriptor:
     """A file that stays open. A program may close it and open another under its number, which is then left alone."""
 
     def __init__(self, path: str, flags: int) -> None:
-        self._number = opened = os.open(path, flags | os.O_NONBLOCK)  # fails at once on a pipe that nobody reads
-        os.set_blocking(opened, not flags & os.O_NONBLOCK)
-        self._patience = _PATIENCE
+        self._number = opened = posix.open(path, flags | os.O_NONBLOCK)  # fails at once on a pipe that nobody reads
+        posix.set_blocking(opened, not flags & os.O_NONBLOCK)
         fcntl.fcntl(opened, fcntl.F_SETSIG, _MARK)
         moved = _libc.fcntl(opened, getattr(fcntl, "F_DUPFD_CLOEXEC", 1030), _FIRST_DESCRIPTOR)
         if moved >= 0:  # or else the limit on open files is lower
             self._number = moved
-            os.close(opened)
+            _libc.close(opened)
 
     def _is_open(self) -> bool:
         return bool(_libc.fcntl(self._number, fcntl.F_GETSIG) == _MARK)
@@ -103,19 +112,48 @@ class Descriptor:
             raise _failure()
         return buffer.value
 
-    def write(self, data: bytes) -> None:
-        """To a pipe, and at most 4,096 bytes, which it takes whole."""
-        while _libc.write(self._checked(), data, len(data)) < 0:
-            if ctypes.get_errno() == errno.EAGAIN and self._patience > 0:
-                self._patience -= 1
-                time.sleep(0.01)
-            elif ctypes.get_errno() != errno.EINTR:
-                raise _failure()
+    def write(self, data: bytes) -> str:
+        """Write at most 4,096 bytes, which a pipe takes whole. The outcome is `written`, `full` or `broken`.
+
+        SIGPIPE is kept from the program, which may have asked to die of it.
+        """
+        if not self._is_open():
+            return "broken"
+        mask = _SignalSet()
+        _libc.pthread_sigmask(_BLOCK, None, mask)
+        try:
+            _libc.pthread_sigmask(_BLOCK, _ONLY_SIGPIPE, None)
+            while _libc.write(self._number, data, len(data)) < 0:
+                error = ctypes.get_errno()
+                if error == errno.EPIPE:
+                    _libc.sigtimedwait(_ONLY_SIGPIPE, None, _NO_WAIT)
+                if error != errno.EINTR:
+                    return "full" if error == errno.EAGAIN else "broken"
+            return "written"
+        finally:
+            _libc.pthread_sigmask(_SET_MASK, mask, None)
 
     def close(self) -> None:
         if self._is_open():
-            os.close(self._number)
+            _libc.close(self._number)
         self._number = -1  # a later descriptor of the probe's may get that number
+
+
+class Pages:
+    """Zeroed memory that malloc does not count. Python's `mmap` would let other threads run as it comes and goes."""
+
+    def __init__(self, size: int) -> None:
+        self._unmap: Callable[[], object] = int
+        length = ctypes.c_size_t(size)
+        address = _libc.mmap(None, length, _READ_AND_WRITE, _PRIVATE_PAGES, -1, ctypes.c_long(0))
+        if address == -1:
+            raise _failure()
+        self._unmap = functools.partial(_libc.munmap, ctypes.c_void_p(address), length)
+        # The view must not outlive this object.
+        self.view: memoryview = _libc.PyMemoryView_FromMemory(ctypes.c_void_p(address), length, _WRITABLE_VIEW)
+
+    def __del__(self) -> None:
+        self._unmap()
 
 
 def has_reader(pipe: str) -> bool:
@@ -164,4 +202,6 @@ def untouched_bytes(address: int, size: int) -> int:
 
 def block_signals() -> None:
     """In this thread. They are for the program's threads."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, range(1, signal.SIGRTMIN - 2))
+    every = _SignalSet()
+    _libc.sigfillset(every)
+    _libc.pthread_sigmask(_BLOCK, every, None)

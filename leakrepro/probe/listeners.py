@@ -1,4 +1,4 @@
-"""A thread has one trace function, which the search for a leak's line and the search for the peak share."""
+"""A thread has one trace function, which the searches for a leak's line and for the peak share with --steps."""
 
 from __future__ import annotations
 
@@ -9,22 +9,33 @@ from . import cpython
 _listening: list[cpython.LineListener] = []
 
 
-class _Both(cpython.LineListener):
-    def __init__(self, first: cpython.LineListener, second: cpython.LineListener) -> None:
-        self._first, self._second = first, second
+class _All(cpython.LineListener):
+    def __init__(self, listening: list[cpython.LineListener]) -> None:
+        self._listening = listening
 
     def on_call(self, frame: FrameType) -> bool:
-        return self._first.on_call(frame) or self._second.on_call(frame)
+        for listener in self._listening:
+            listener.on_call(frame)
+        return False
 
     def on_line(self, frame: FrameType) -> bool:
-        return self._first.on_line(frame) or self._second.on_line(frame)
+        for listener in self._listening:
+            listener.on_line(frame)
+        return False
 
     def on_return(self, frame: FrameType) -> bool:
-        return self._first.on_return(frame) or self._second.on_return(frame)
+        for listener in self._listening:
+            listener.on_return(frame)
+        return False
+
+
+def are_present() -> bool:
+    return bool(_listening)
 
 
 def add(listener: cpython.LineListener) -> None:
-    _listening.append(listener)
+    if listener not in _listening:
+        _listening.append(listener)
     _update()
 
 
@@ -37,6 +48,7 @@ def remove(listener: cpython.LineListener) -> bool:
 
 def _update() -> None:
     listening = list(_listening)
-    cpython.set_listener(
-        _Both(*listening[-2:]) if listening[1:] else listening[0] if listening else cpython.LineListener()
-    )
+    if len(listening) > 1:
+        cpython.set_listener(_All(listening))
+    else:
+        cpython.set_listener(listening[0] if listening else cpython.LineListener())

@@ -12,7 +12,7 @@ from .cells import Cells
 from .channel import plain_text
 from .frameworks import attach_frameworks, hook_steps
 from .session import Session
-from .steps.counter import TIME_SHARE, StepCounter
+from .steps.counter import TIME_SHARE, StepCounter, Stopping
 from .steps.requests import Requests
 from .versions import import_folders, loaded_modules, loaded_versions
 
@@ -21,10 +21,10 @@ MARKER = "_leakrepro_probe.watch.watcher"
 
 
 class Observer:
-    def __init__(self, job: Mapping[str, Any], on_new_work: Callable[[], None], stop: Callable[[bool], None]) -> None:
+    def __init__(self, job: Mapping[str, Any], on_new_work: Callable[[], None], stopping: Stopping | None) -> None:
         """The last two are the StepCounter's."""
         self.session = session = Session(job, TIME_SHARE, allowance=0, wait=False)
-        self.counter = StepCounter(session, job["steps"], on_new_work, stop)
+        self.counter = StepCounter(session, on_new_work, stopping)
         attach_frameworks(session.sampler.attach, session.sampler.warn)
         hook_steps(self.counter.tick, session.sampler.warn)
         self.requests = Requests(session, self.counter)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import _thread
 import contextlib
 from typing import Any, Callable, Iterator
 
-_here = _thread._local()
+from .unpatched import _thread
+
+_recording: dict[int, Patches] = {}  # by thread
 
 
 class Patches:
@@ -24,16 +25,24 @@ class Patches:
 
 
 def current() -> Patches | None:
-    return getattr(_here, "patches", None)
+    return _recording.get(_thread.get_ident())
 
 
 @contextlib.contextmanager
 def recording(patches: Patches | None) -> Iterator[None]:
-    before, _here.patches = current(), patches
+    before = current()
+    _record_in(patches)
     try:
         yield
     finally:
-        _here.patches = before
+        _record_in(before)
+
+
+def _record_in(patches: Patches | None) -> None:
+    if patches is None:
+        _recording.pop(_thread.get_ident(), None)
+    else:
+        _recording[_thread.get_ident()] = patches
 
 
 def on_leaving(undo: Callable[[], object]) -> None:

@@ -11,8 +11,10 @@ from typing import Any, Callable, Dict, Iterator, NamedTuple, Sequence
 from . import cpython, files, ipython
 from .files import is_user_file
 from .objects import MISSING, attributes_of, entries_named, follow, is_a, module_of, name_of, spell
+from .unpatched import _thread
 
 _THREADING = os.path.join(os.path.dirname(os.__file__), "threading.py")
+_FUTURES = os.path.join(os.path.dirname(os.__file__), "concurrent", "futures", "_base.py")
 _MODULE_TABLES = ("._modules", "._buffers", "._parameters")  # where PyTorch keeps a module's attributes
 _main: dict[str, str] = {}
 
@@ -92,6 +94,24 @@ def has_user_threads(besides: int) -> bool:
     """Whether another thread is in the user's code. One that only waits to join a thread does not count."""
     stacks = (cpython.stack_of(thread) for thread in cpython.other_threads() if thread != besides)
     return any(files.runs_user_code(stack) and not _is_joining(stack) for stack in stacks)
+
+
+def is_awaited_by(waiter: int) -> bool:
+    """Whether that thread only waits for this one to end, or for a future's result, and no other does any work."""
+    cpython.pause_collector()
+    try:
+        others = (cpython.stack_of(thread) for thread in cpython.other_threads() if thread != waiter)
+        if any(map(files.runs_user_code, others)):
+            return False
+        for frame in cpython.stack_of(waiter)[-2:]:
+            place = frame.f_code.co_filename, frame.f_code.co_name
+            if place == (_THREADING, "join"):
+                return bool(attributes_of(cpython.variable_of(frame, "self")).get("_ident") == _thread.get_ident())
+            if place in ((_THREADING, "_shutdown"), (_FUTURES, "result")):
+                return True
+        return False
+    finally:
+        cpython.resume_collector()
 
 
 def _is_joining(stack: list[types.FrameType]) -> bool:

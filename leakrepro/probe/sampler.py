@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import operator
-import time
 from typing import Any, Callable, Mapping, NamedTuple
 
 from . import cpython
@@ -14,6 +13,7 @@ from .failure import is_the_programs
 from .frameworks.base import Framework
 from .linux import MemoryReader, count_threads, read_descriptors
 from .threads import commonest_origin
+from .unpatched import time
 
 BYTES_PER_OBJECT = 64  # where their sizes cannot be read
 # Whatever it costs, a reading is taken each time the run has got this much further. That gives even a short run a

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import _thread
 import contextlib
 import os
-import time
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence
 
@@ -14,6 +12,7 @@ from .channel import Channel
 from .closing import GrowthCheck, measure_releases
 from .failure import is_the_programs
 from .sampler import Sampler
+from .unpatched import _thread, time
 
 if TYPE_CHECKING:
     from .heap.explainer import Explainer
@@ -38,12 +37,12 @@ class Session:
     """
 
     def __init__(self, job: Mapping[str, Any], share: float, allowance: float, wait: bool) -> None:
-        """The last three are the Sampler's."""
+        """The last three are the Sampler's. Only a scenario may be made to `wait`."""
         self._job = job
         self.is_visiting = "lease" in job  # the program goes on after it
         self.on_end: Callable[[], None] | None = None  # of a visit
         self.main_thread: int = job.get("main_thread") or _thread.get_ident()
-        self.channel = Channel(job["channel"], outlives_reader=self.is_visiting)
+        self.channel = Channel(job["channel"], may_block=wait)
         self.lock = _thread.allocate_lock()
         self._outer: Session | None = None  # whose snapshots this one takes meanwhile
         self._forget_forks: Callable[[], object] = int
@@ -97,7 +96,7 @@ class Session:
             self._explainer.snapshots.shares_pages = False
 
     def _begin(self) -> None:
-        self.lock, self._bell, self._ended = _thread.allocate_lock(), _thread.allocate_lock(), _thread.allocate_lock()
+        self._bell, self._ended = _thread.allocate_lock(), _thread.allocate_lock()
         self._bell.acquire()
         self._ended.acquire()
         self.spent = 0.0  # on readings, in seconds
@@ -120,6 +119,8 @@ class Session:
                 cpython.forget_turn()
             cpython.show_fork_warning()
             self.main_thread = _thread.get_ident()
+            self.lock = _thread.allocate_lock()  # The thread that had it may not exist here.
+            self.channel.after_fork()
             if self.is_visiting:  # which is to the parent alone
                 self._outer, self._has_thread = None, False
                 self.stop()
@@ -226,6 +227,7 @@ class Session:
 
     def close(self) -> None:
         self._forget_forks()
+        self.channel.flush()
         self.channel.close()
         self.sampler.kernel.close()
 
@@ -249,6 +251,8 @@ class Session:
             while self.is_active:
                 cpython.sleep_unpaused(alarm, seconds)
                 seconds = self._attend(due)
+                if self.channel.is_broken:  # Nobody is left to measure for.
+                    self.stop()
                 awaited = (each.awaited() for each in (self._explainer, self._peak) if each)
                 alarm = next(filter(None, awaited), self._bell)
         except Exception as error:
@@ -263,6 +267,7 @@ class Session:
 
     def _attend(self, due: list[float]) -> float:
         """Do what is due. Gives the seconds until something more is."""
+        self.channel.send_unsent()
         cpython.show_fork_warning()
         if not self.lock.acquire(False):
             if self._peak:

@@ -21,7 +21,7 @@ def note_origin() -> files.Origin | None:
 def commonest_origin() -> dict[str, Any] | None:
     """Of the threads that are running now."""
     counts = collections.Counter(cpython.notes_on_threads(sys.modules.get("threading")))
-    for (origin, kind), count in counts.most_common(1):
+    for (origin, kind), count in counts.most_common()[:1]:
         if origin and count >= FEWEST_THREADS:
             return {**origin.as_fields(), "count": count, "name": kind}
     return None

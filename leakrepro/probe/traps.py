@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import sys
-import time
 import traceback
 from typing import Any, Mapping, NamedTuple
 
@@ -16,6 +15,7 @@ from .heap.nodes import BYTES, GPU_BYTES, size_of
 from .heap.schedule import Budget
 from .objects import name_of
 from .session import Session
+from .unpatched import time
 
 LEAST_KEPT = 8 << 20  # to be worth a word
 LEAST_ADDED = 1 << 20  # by running a cell again

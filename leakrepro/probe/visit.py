@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import contextlib
 import json
 import os
@@ -12,6 +11,7 @@ from . import cpython, linux, patches
 from .failure import report_failure
 from .observer import MARKER, Observer
 from .session import Session, running_sessions
+from .unpatched import _thread, posix
 
 LEASE_SECONDS = 0.1  # between two looks at whether the supervisor is still there
 
@@ -23,7 +23,7 @@ class Visit:
         """One that `is_invited` is started by the program, which measures only what it does from then on."""
         with open(job_path, encoding="utf-8") as file:
             self._job = json.load(file)
-        self._patches, self._pid = patches.Patches(), os.getpid()
+        self._patches, self._pid = patches.Patches(), posix.getpid()
         self._observer: Observer | None = None
         self._is_introduced = False
         try:
@@ -37,7 +37,7 @@ class Visit:
             raise
 
     def _start(self, main_thread: int, is_invited: bool) -> None:
-        self._observer = observer = Observer({**self._job, "main_thread": main_thread}, self._introduce, _never_stop)
+        self._observer = observer = Observer({**self._job, "main_thread": main_thread}, self._introduce, stopping=None)
         cpython.ignore_earlier_exception()
         if is_invited:
             observer.counter.ignore_loops_in(cpython.own_stack())
@@ -81,12 +81,11 @@ class Visit:
             sys.modules.pop(MARKER, None)
         if observer is None:
             return
-        if os.getpid() == self._pid:
+        if posix.getpid() == self._pid:
             self._remove_abandoned_folder()
         _unload()
-        if os.getpid() == self._pid:
-            with contextlib.suppress(OSError):
-                observer.session.channel.send("finished")
+        if posix.getpid() == self._pid:
+            observer.session.channel.send("finished")
         observer.session.close()
 
     def _remove_abandoned_folder(self) -> None:
@@ -109,10 +108,6 @@ def _conclude(observer: Observer, session: Session, error: BaseException | None)
     # The program goes on, so its caches stay. A function's model is garbage by now, which would explain nothing.
     elif observer.counter.has_stepped and not observer.counter.runs_in_function and session.growth.has_grown():
         session.measure_releases(("gc",), still_to_run="anything")
-
-
-def _never_stop(in_its_thread: bool) -> None:
-    """A visit has no --steps."""
 
 
 def begin_here(job_path: str) -> Visit:

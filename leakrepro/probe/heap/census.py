@@ -5,12 +5,11 @@ from __future__ import annotations
 import collections
 import contextvars
 import gc
-import mmap
 import sys
 import types
 from typing import Any, Callable, List, Sequence, Tuple
 
-from .. import files, ipython, roots
+from .. import files, ipython, linux, roots
 from ..channel import plain_text
 from ..frameworks import torch
 from ..frameworks.base import Buffer
@@ -64,22 +63,22 @@ class Seen:
     """A byte for each 32 of address space, in pages of its own: a set of ids would swell and scatter malloc's heap."""
 
     def __init__(self) -> None:
-        self._regions: dict[int, mmap.mmap] = {}
+        self._regions: dict[int, linux.Pages] = {}
 
     def claim(self, address: int) -> bool:
         """Whether it is new."""
         region = self._regions.get(address >> 22)
         if region is None:
-            region = self._regions[address >> 22] = mmap.mmap(-1, 1 << 17, flags=mmap.MAP_PRIVATE)
-        place = (address >> 5) & 0x1FFFF
-        if region[place]:
+            region = self._regions[address >> 22] = linux.Pages(1 << 17)
+        marks, place = region.view, (address >> 5) & 0x1FFFF
+        if marks[place]:
             return False
-        region[place] = 1
+        marks[place] = 1
         return True
 
     def __contains__(self, address: Any) -> bool:
         region = self._regions.get(address >> 22)
-        return region is not None and region[(address >> 5) & 0x1FFFF] == 1
+        return region is not None and region.view[(address >> 5) & 0x1FFFF] == 1
 
 
 def _home_of(thing: Any) -> str:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import _thread
 import os
 import sys
-import time
 from types import FrameType
 from typing import Any, Callable, Sequence
 
@@ -13,6 +11,7 @@ from .. import cpython, files, roots
 from ..closing import GrowthCheck
 from ..frameworks.torch import undisturbed
 from ..sampler import Sampler
+from ..unpatched import _thread, time
 from .census import Abandoned, TooLarge
 from .following import Following
 from .schedule import Gauge, Schedule
@@ -23,15 +22,17 @@ OVERDUE_SECONDS = 0.5  # for the main thread to answer, before a snapshot is tak
 HASTE = 5  # times the usual share of the time, for snapshots and traces while the memory grows
 STACK_ROOM = 100  # frames under the recursion limit, for the main thread to be asked anything
 LONGEST_SNAPSHOT_SECONDS = 30
-# Other threads run on during a snapshot, and may be waiting for the one that is held.
-LONGEST_HOLD_BESIDE_THREADS = 3.0
-MOST_TIME_LOST_TO_THREADS = 1.5
+LONGEST_WALK_BESIDE_THREADS = cpython.LONGEST_PAUSE_SECONDS - 0.3  # It has to let go before they run again.
 _THREADING = os.path.join(os.path.dirname(os.__file__), "threading.py")
 
 
 def is_too_deep(stack: Sequence[FrameType]) -> bool:
     """Whether the calls of a hold could pass the recursion limit."""
     return len(stack) > sys.getrecursionlimit() - STACK_ROOM
+
+
+def _new_hold() -> cpython.Hold:
+    return cpython.Hold(2 * LONGEST_SNAPSHOT_SECONDS)
 
 
 class Explainer:
@@ -85,16 +86,13 @@ class Explainer:
         if self._hold and self._hold.is_waiting:  # another thread
             return None
         self._release()
-        self._hold = self._new_hold()
+        self._hold = _new_hold()
         return self._hold
 
     def offer_last_hold(self, pinned: Sequence[FrameType]) -> cpython.Hold:
         self._release()
-        self._hold, self._last = cpython.Hold(2 * LONGEST_SNAPSHOT_SECONDS), pinned
+        self._hold, self._last = _new_hold(), pinned
         return self._hold
-
-    def _new_hold(self) -> cpython.Hold:
-        return cpython.Hold(LONGEST_HOLD_BESIDE_THREADS if self._has_threads else 2 * LONGEST_SNAPSHOT_SECONDS)
 
     def _is_due(self) -> bool:
         if self._schedule.is_urgent(self._gauge):
@@ -155,7 +153,7 @@ class Explainer:
             self._snapshot(self._main_thread, is_held=False)
         elif self._hold is None or self._asked_at is None:  # a thread that offered one may have been interrupted
             self._release()
-            self._hold, self._asked_at = self._new_hold(), time.monotonic()
+            self._hold, self._asked_at = _new_hold(), time.monotonic()
             self._hold.request()
         elif (waits_for_threads or self._has_threads) and time.monotonic() - self._asked_at > OVERDUE_SECONDS:
             self._following.end()
@@ -187,35 +185,45 @@ class Explainer:
 
     def _snapshot(self, thread: int, is_held: bool) -> bool:
         """Whether there is anything to trace."""
-        began, worked = time.monotonic(), time.thread_time()
-        self._has_threads = roots.has_user_threads(besides=thread)
-        is_still = is_held and not self._has_threads
-
-        def is_late() -> bool:
-            taken = time.monotonic() - began
-            lost = 0 if is_still else taken - (time.thread_time() - worked)
-            return taken > LONGEST_SNAPSHOT_SECONDS or lost > MOST_TIME_LOST_TO_THREADS or not self.is_active
-
-        pinned, is_last, has_grown = self._last or (), self._last is not None, self._growth().has_grown(True)
-        running = roots.running_variables(thread, pinned, self._schedule.lasts, self._in_other_threads)
-        callers = roots.callers_in(thread)
-        if self._schedule.has_gone_further:
-            self._following.forget_lines()
-        if not is_still:
-            cpython.resume_collector()  # or the garbage of the threads that run on would pile up
+        began = time.monotonic()
+        if (not is_held or len(cpython.other_threads()) > 1) and not cpython.pause_threads():
+            return False
         try:
-            with undisturbed():
-                is_unexplained = self.snapshots.take(
-                    Occasion(running, callers, is_late, is_still, is_last, self._is_growing(), has_grown)
-                )
-            return not is_last and self._following.is_wanted(self._growth(), is_unexplained)
+            return self._walk(thread, is_held)
         except Abandoned:
             self._sampler.warn("--explain gave up a snapshot that took too long, so it may have missed the holder.")
             return False
         except RuntimeError:  # a collection changed while it was read, by another thread or after a signal
             return False
         finally:
-            cpython.pause_collector()
+            cpython.resume_threads()
             self._gauge.read()
             self._schedule.note_snapshot(self._gauge)
             self._channel.send("paused", seconds=time.monotonic() - began)
+
+    def _walk(self, thread: int, is_held: bool) -> bool:
+        """Only this call refers to the program's objects, so they are let go before any thread runs again."""
+        began = time.monotonic()
+        self._has_threads = roots.has_user_threads(besides=thread)
+        is_still = is_held and not self._has_threads
+
+        def is_late() -> bool:
+            taken = time.monotonic() - began
+            if not self.is_active:
+                return True
+            if taken < LONGEST_WALK_BESIDE_THREADS:
+                return False
+            if is_still:
+                cpython.resume_threads()  # They are only the libraries', which may have a heartbeat to send.
+            return not is_still or taken > LONGEST_SNAPSHOT_SECONDS
+
+        pinned, is_last, has_grown = self._last or (), self._last is not None, self._growth().has_grown(True)
+        running = roots.running_variables(thread, pinned, self._schedule.lasts, self._in_other_threads)
+        callers = roots.callers_in(thread)
+        if self._schedule.has_gone_further:
+            self._following.forget_lines()
+        with undisturbed():
+            is_unexplained = self.snapshots.take(
+                Occasion(running, callers, is_late, is_still, is_last, self._is_growing(), has_grown)
+            )
+        return not is_last and self._following.is_wanted(self._growth(), is_unexplained)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import time
 
 from .. import cpython, listeners, roots
 from ..closing import GrowthCheck
 from ..sampler import Sampler
+from ..unpatched import time
 from .descent import Leads
 from .growth import Grower
 from .meters import HolderMeter, Meter, counter_meters, instance_meter
-from .nodes import MAPPED
+from .nodes import ARRAYS, MAPPED
 from .schedule import NOTICEABLE, WORTH_SEARCHING, Budget, Schedule
 from .snapshots import Snapshots
 from .tracer import STACK_ROOM, Tracer
@@ -79,6 +79,9 @@ class Following:
         self.stop()
         self._traced |= untraced
         self._is_free = not self._budget.has_room(haste)
+        if roots.has_user_threads(besides=thread):
+            # A meter would refer to such an array in one thread, while another may be resizing it.
+            suspects = [(name, each) for name, each in suspects if each.lengthens or not each.after[0][ARRAYS]]
         holders = [
             (name, HolderMeter(name, each.root, each.edges, each.lengthens, name in worth)) for name, each in suspects
         ]
@@ -131,7 +134,7 @@ class Following:
             with contextlib.suppress(RuntimeError):  # another thread changed a collection while it was read
                 tracer.end_in_line()
         self.stop()
-        if self._in_all_threads:
+        if self._in_all_threads and not listeners.are_present():
             cpython.unfollow_other_threads()
         if self._may_descend:
             self._leads.choose(tracer.meters, tracer.tally)

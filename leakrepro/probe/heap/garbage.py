@@ -86,7 +86,7 @@ class Unreached:
                     "kind": plain_text(name, 100),
                     "file": path if is_user_file(path) else "",
                     "contents": totals_of(totals, len(group)),
-                    "shapes": [plain_text(shape, 100) for shape, _ in shapes.most_common(_SHAPES)],
+                    "shapes": [plain_text(shape, 100) for shape, _ in shapes.most_common()[:_SHAPES]],
                 }
             )
             if _maker_of(_known_by(group[0])):

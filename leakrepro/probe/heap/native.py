@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import collections
 import os
-import time
 from typing import Any
 
 from .. import cpython
 from ..channel import plain_text
 from ..files import is_user_file
 from ..sampler import Sampler
+from ..unpatched import posix, time
 from .schedule import Gauge
 
 POLL_SECONDS = 0.02
@@ -30,11 +30,11 @@ class NativeStacks:
         self._readings: collections.deque[int] = collections.deque([0], maxlen=STEADY_READINGS)
         self._tracker: Any = None
         self._deadline = float("inf")
-        self._pid, self._is_waiting = os.getpid(), False
+        self._pid, self._is_waiting = posix.getpid(), False
 
     def poll(self) -> float:
         self._readings.append(self._gauge.native().get(self._layer, 0))
-        if self._levels and not self._is_waiting and os.getpid() == self._pid:
+        if self._levels and not self._is_waiting and posix.getpid() == self._pid:
             self._is_waiting = min(self._readings) >= self._levels[0] or time.monotonic() > self._deadline
             if self._is_waiting:
                 cpython.call_in_main_thread(self._advance)  # memray follows the thread that starts it
@@ -57,7 +57,7 @@ class NativeStacks:
         before = self._gauge.native()[self._layer]
         import memray
 
-        self._path = os.path.join(self._folder, f"memray-{os.getpid()}.bin")
+        self._path = os.path.join(self._folder, f"memray-{posix.getpid()}.bin")
         layout = memray.FileFormat.AGGREGATED_ALLOCATIONS
         self._tracker = memray.Tracker(self._path, native_traces=True, file_format=layout)
         self._tracker.__enter__()
@@ -78,7 +78,7 @@ class NativeStacks:
                 records[own] = max(record, records.get(own, record), key=lambda each: each.size)
         stacks = [
             {"at": own and {"file": own[0], "line": own[1]}, "bytes": size, "functions": _functions(records[own])}
-            for own, size in sizes.most_common(3)
+            for own, size in sizes.most_common()[:3]
         ]
         self._channel.send("stacks", stacks={"total": sum(sizes.values()), "largest": stacks})
 

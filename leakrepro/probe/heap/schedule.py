@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import math
 import sys
-import time
 from types import CodeType, FrameType
 from typing import Any, Iterator
 
 from .. import cpython
 from ..files import is_user_file
 from ..sampler import BYTES_PER_OBJECT, Sampler
+from ..unpatched import time
 
 FIRST_GAP_SECONDS = 0.05
 SPREAD = 1.5

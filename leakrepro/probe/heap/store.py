@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import marshal
-import mmap
-import time
 from typing import Any
 
+from ..linux import Pages
+from ..unpatched import time
 from .nodes import Node
 
 
@@ -14,13 +14,13 @@ class Store:
     """Keeps the last census in pages of its own, where neither malloc's nor Python's count sees it."""
 
     def __init__(self) -> None:
-        self._pages: mmap.mmap | None = None
+        self._pages: Pages | None = None
         self._time = 0.0
 
     def swap(self, census: dict[Any, Node]) -> tuple[dict[Any, Node] | None, float]:
         """The one before, and when it was taken."""
-        before = (marshal.loads(self._pages) if self._pages else None), self._time
+        before = (marshal.loads(self._pages.view) if self._pages else None), self._time
         data = marshal.dumps(census)
-        self._pages, self._time = mmap.mmap(-1, len(data), flags=mmap.MAP_PRIVATE), time.monotonic()
-        self._pages.write(data)
+        self._pages, self._time = Pages(len(data)), time.monotonic()
+        self._pages.view[:] = data
         return before

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import _thread
 import collections
 import sys
-import time
 import types
 from typing import Any, Callable, Sequence
 
@@ -13,6 +11,7 @@ from .. import cpython, files, listeners
 from ..failure import is_the_programs
 from ..files import Line
 from ..frameworks import COMPILER_CODE, torch
+from ..unpatched import _thread, time
 from . import arrays
 from .descent import Descent, Leads
 from .meters import HolderMeter, Meter, Reading

@@ -7,11 +7,11 @@ that no variable reaches, such as those inside a compiled step.
 from __future__ import annotations
 
 import math
-import time
 from typing import Any, Mapping, NamedTuple, Sequence
 
 from ..channel import plain_text
 from ..files import site_of
+from ..unpatched import time
 from .allocations import Allocations, Entry, latest
 from .inventory import Inventory
 from .place import COMPILING, IMPORTING, Place

@@ -328,7 +328,7 @@ def _group(part: str, variable: Variable, path: tuple[str, ...], members: list[_
         "name": plain_text(".".join([str(variable.name), *path]), 200),
         "file": plain_text(variable.file, 1000),
         "function": plain_text(variable.function, 200),
-        "shapes": dict(shapes.most_common(MOST_SHAPES)),
-        "slots": dict(slots.most_common(MOST_SHAPES)),
+        "shapes": dict(shapes.most_common()[:MOST_SHAPES]),
+        "slots": dict(slots.most_common()[:MOST_SHAPES]),
         "is_numpy": all(each.is_numpy for each in members),
     }

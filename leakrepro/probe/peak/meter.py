@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import time
-
 from .. import cpython
 from ..heap.schedule import Budget
 from ..sampler import BYTES_PER_OBJECT, Sampler
+from ..unpatched import time
 from .account import Reading
 
 OBJECTS_STEP = 4 << 20  # of resident memory that malloc does not explain, before Python's objects are counted again

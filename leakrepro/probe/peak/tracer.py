@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import _thread
 import bisect
 import collections
 import contextlib
 import sys
-import time
 import traceback
 from types import FrameType
 from typing import Any, Callable, Mapping
@@ -17,6 +15,7 @@ from ..failure import is_the_programs
 from ..frameworks import torch, torch_model
 from ..heap import arrays
 from ..heap.tracer import CALL_SECONDS, LINE_SECONDS, STACK_ROOM
+from ..unpatched import _thread, time
 from .account import Account, Moment
 from .inventory import MOST_GRAPH_NODES, MOST_SHAPES
 from .meter import Meter
@@ -186,7 +185,7 @@ class StepTracer(cpython.LineListener):
                     saved[place.line, place.module][arrays.shape_of(tensor, "torch")] += size
                     saved[place.line, None][arrays.shape_of(tensor, "torch")] += size
         for key, sizes in saved.items():
-            self.shapes.setdefault(key, [shape for shape, _ in sizes.most_common(MOST_SHAPES)])
+            self.shapes.setdefault(key, [shape for shape, _ in sizes.most_common()[:MOST_SHAPES]])
 
     def _hook_for(self, node: Any) -> Callable[..., None]:
         """It refers to no tensor and no node, which would keep them alive."""

@@ -5,9 +5,7 @@ Each higher moment is sent at once, so that a program that is killed still leave
 
 from __future__ import annotations
 
-import _thread
 import sys
-import time
 import traceback
 from typing import Any
 
@@ -17,6 +15,7 @@ from ..frameworks import torch_model
 from ..heap.explainer import STACK_ROOM, is_too_deep
 from ..heap.schedule import Budget
 from ..sampler import Sampler
+from ..unpatched import _thread, time
 from .account import Account, Moment, describe
 from .inventory import take_inventory
 from .meter import Meter
@@ -25,7 +24,7 @@ from .tracer import Step, StepTracer
 
 POLL_SECONDS, CALM_POLL_SECONDS = 0.004, 0.02
 CALM_AFTER_SECONDS = 3.0  # without a new peak
-HOLD_SECONDS = 3.0
+HOLD_SECONDS = 30.0  # It must outlast an inventory, which refers to the program's objects.
 STEPS_TO_FOLLOW = 3  # the first makes the optimizer's state and fills caches
 LONGEST_STEP_SECONDS = 120
 RETRIES = 2  # a call's result is not in any variable yet when the call returns
@@ -217,6 +216,7 @@ class PeakWatcher:
                 else:
                     self._steps_to_follow -= 1
         finally:
+            stack = []  # A frame that returned while this list had it would keep its variables alive.
             self.is_active = self.is_active and not self._is_last
             self._release(*then)
 
@@ -227,10 +227,14 @@ class PeakWatcher:
         self._wants_inventory = False
         self._read(thread, exactly=True)
         with self._inventories.charged():
+            if len(cpython.other_threads()) > 1 and not cpython.pause_threads():
+                return
             try:
                 found = take_inventory(failed or stack)
             except RuntimeError:  # another thread changed a collection while it was read
                 return
+            finally:
+                cpython.resume_threads()
         self._model, self._inventoried_at = found.model, self._place
         for account, inventory in zip(self._accounts.values(), (found.host, found.gpu)):
             if failed:

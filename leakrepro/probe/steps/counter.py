@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import ast
 import sys
-import time
 from types import FrameType
-from typing import Callable
+from typing import Callable, NamedTuple
 
 from .. import cpython, files
 from ..channel import plain_text
 from ..frameworks import FRAMEWORKS, is_model_code
 from ..sampler import Pacer
 from ..session import Session
+from ..unpatched import time
 from .first_step import FirstStep
-from .loops import Loop, LoopFinder
+from .loops import Loop, LoopFinder, parse_all, unparsed_scripts
+from .stopping import STEPS_FOLLOWED, Stopper
 
 # What marks a step, best first. While one of these is ticking, the ones after it and the timer stay quiet.
 HOOKS = ("marked", "requests", "keras", "optimizer", "batches")
@@ -29,6 +30,14 @@ MOST_LINES = 8  # of the user's on the stack, that are sent with a reading
 _BOTTOM_FRAMES = ("<module>", "_run_module_as_main", "_shutdown")  # exit handlers run with none of these under them
 
 
+class Stopping(NamedTuple):
+    """What --steps asks for."""
+
+    steps: int
+    stop_loop: Callable[[], None]  # called between two steps, in the thread that takes them
+    stop_server: Callable[[], None]
+
+
 class _Hook:
     def __init__(self) -> None:
         self.steps = 0
@@ -40,15 +49,15 @@ class _Hook:
 
 
 class StepCounter:
-    def __init__(
-        self, session: Session, stop_at: int | None, on_new_work: Callable[[], None], stop: Callable[[bool], None]
-    ) -> None:
-        """`stop` is told whether it is called in the thread that takes the steps."""
-        self._session, self._stop_at, self._on_new_work, self._stop = session, stop_at, on_new_work, stop
+    def __init__(self, session: Session, on_new_work: Callable[[], None], stopping: Stopping | None) -> None:
+        self._session, self._on_new_work, self._stopping = session, on_new_work, stopping
+        self._stop_at = stopping.steps if stopping else None
         self._reset([])
 
     def _reset(self, inherited: list[FrameType]) -> None:
         self._finder = LoopFinder(inherited)
+        self._stopper = Stopper(self._session, self._stopping.stop_loop) if self._stopping else None
+        self._has_read_last = False
         self._first_step: FirstStep | None = FirstStep()
         self._stage: str | None = None
         self._hooks: dict[str, _Hook] = {}
@@ -64,6 +73,8 @@ class StepCounter:
 
     def after_fork(self) -> None:
         """The loops that a worker was forked in are its parent's."""
+        if self._stopper:
+            self._stopper.cancel()
         self._reset(cpython.own_stack())
 
     def ignore_loops_in(self, frames: list[FrameType]) -> None:
@@ -95,24 +106,31 @@ class StepCounter:
         if self.has_ended or not self._session.is_active:
             return
         try:
-            is_last = self._count(source)
+            self._count(source)
+            self._approach_stop(source)
         except RecursionError:
             self._session.ran_out_of_stack = True
         except Exception as error:
             self._session.fail(error)
-        else:
-            if is_last:
-                self.has_ended = True
-                self._stop(True)
 
-    def _count(self, source: str) -> bool:
-        """Whether that was the last step asked for."""
+    def _approach_stop(self, source: str) -> None:
+        if not (self._stopping and self._stopper) or source != next(iter(self._hooks)):
+            return
+        steps_left = self._stopping.steps - self._hooks[source].steps
+        if source == "requests":
+            if steps_left <= 0 and not self.has_ended:
+                self.has_ended = True
+                self._stopping.stop_server()
+        elif steps_left <= STEPS_FOLLOWED:
+            self._stopper.after_hook(is_due=steps_left <= 0, is_fetching=source == "batches")
+
+    def _count(self, source: str) -> None:
         now, session = time.perf_counter(), self._session
         hook = self._hooks.get(source) or self._add_hook(source)
         hook.steps += 1
         hook.since_better += 1
         if hook.since_better <= QUIET_TICKS:
-            return False
+            return
         for lesser in hook.lesser:
             lesser.since_better = 0
         self._hooks_quiet_at = now + IDLE_TIMER_SECONDS + (3 * (now - self._last_tick) if self._last_tick else 0)
@@ -130,7 +148,6 @@ class StepCounter:
         if not last:
             session.step()
             hook.read_time += time.perf_counter() - began  # a snapshot is no part of the next step's time
-        return last
 
     def _read_step(self, source: str, hook: _Hook, now: float, everything: bool) -> None:
         if not cpython.has_stack_room(STACK_ROOM):
@@ -148,6 +165,8 @@ class StepCounter:
 
     def _add_hook(self, source: str) -> _Hook:
         hook = self._hooks[source] = _Hook()
+        if self._stopper:
+            self._stopper.cancel()  # It may be waiting for a loop that a lesser source had chosen.
         self._hooks = {name: self._hooks[name] for name in HOOKS if name in self._hooks}
         ranked = list(self._hooks.values())
         for rank, each in enumerate(ranked):
@@ -187,6 +206,12 @@ class StepCounter:
         self._polls_in_imports = self._polls_in_imports + 1 if importing else 0
         if importing or self._is_between_work(frames):
             return
+        unparsed = unparsed_scripts(frames)
+        if unparsed:
+            del frames  # Parsing is slow enough for the program to run meanwhile.
+            parse_all(unparsed)
+            self._follow_loops()
+            return
         loops, at = self._finder.running(frames), _user_lines(frames)
         in_libraries = [] if loops else self._finder.running_in_libraries(frames)
         runs_model = any(is_model_code(frame.f_code.co_filename) for frame in frames)
@@ -201,17 +226,18 @@ class StepCounter:
         if not self._has_begun:
             self._begin_work(in_function=False)
             self._warn_of_blind_spots()
-        self.has_ended = self._loops_reached_stop(loops)
+        stop_at = self._loop_to_stop(loops)
+        is_last, self._has_read_last = bool(stop_at) and not self._has_read_last, bool(stop_at)
         now = time.perf_counter()
         self._first_poll = self._first_poll or now
         advancing = [loop for loop in in_libraries if loop.passes]
         passes = max((loop.passes for loop in (*loops, *advancing) if loop.counted), default=None)
         progress = (now - self._first_poll) / TIMER_SECONDS if passes is None else passes
-        if self.has_ended or self._pacer.due(now, progress):
+        if is_last or self._pacer.due(now, progress):
             counts = {loop.name: loop.passes for loop in (*loops, *in_libraries)}
             self._read(counts if loops else {"time": 0, **counts}, progress, None, at)
-        if self.has_ended:
-            self._stop(False)
+        if stop_at and self._stopper:
+            self._stopper.request(stop_at.path, stop_at.site)
 
     def _is_between_work(self, frames: list[FrameType]) -> bool:
         if not frames:
@@ -222,7 +248,7 @@ class StepCounter:
         return is_parsing or (frames[0].f_code.co_name not in _BOTTOM_FRAMES and may_be_exiting)
 
     def _warn_of_blind_spots(self) -> None:
-        if not (cpython.can_read_other_threads() and cpython.CAN_READ_VARIABLES):
+        if cpython.is_free_threaded() or not cpython.CAN_READ_VARIABLES:
             self._session.sampler.warn(
                 "This build of Python does not let the probe read a running function's variables safely, so it "
                 "counts no loops in functions and --explain sees less. Mark the steps with leakrepro.step()."
@@ -246,13 +272,22 @@ class StepCounter:
             in_library=loop.in_library,
         )
 
-    def _loops_reached_stop(self, loops: list[Loop]) -> bool:
-        """A loop that only prepares data is not the one that was meant, and neither is a worker's."""
+    def _loop_to_stop(self, loops: list[Loop]) -> Loop | None:
+        """Once --steps is reached. A loop that prepares data or saves a model is not meant, nor is a worker's."""
         if self._stop_at is None or self._hooks or not loops:
-            return False
-        is_last = loops[0].site.is_last and not _has_work_after(loops[0]) and not self._session.is_worker
-        is_main_work = loops[0].runs_model or is_last
-        return is_main_work and any(loop.counted and loop.passes >= self._stop_at for loop in loops)
+            return None
+        outer, earlier = loops[0], list(self._finder.loops.values())
+        is_last = outer.site.is_last and not _has_work_after(outer) and not self._session.is_worker
+        follows_steps = not outer.site.names_steps and any(
+            loop.site.names_steps and loop not in loops and loop.depth == 0 and not loop.in_library for loop in earlier
+        )
+        if not (outer.runs_model or (is_last and not follows_steps)):
+            return None
+        reached = [index for index, loop in enumerate(loops) if loop.counted and loop.passes >= self._stop_at]
+        if not reached:
+            return None
+        # An inner loop may be part of one step, such as writing a checkpoint, unless its source says otherwise.
+        return next((loop for loop in reversed(loops[: reached[0] + 1]) if loop.site.names_steps), outer)
 
 
 def _user_lines(frames: list[FrameType]) -> list[tuple[str, int]]:

@@ -6,21 +6,26 @@ Tracing would count exactly, but slows every Python call, and rewriting the scri
 from __future__ import annotations
 
 import ast
-import functools
 import itertools
+import re
 import sys
-import time
+import unicodedata  # noqa: F401  # The parser would import it for a non-ASCII name, in the probe's thread.
 from types import FrameType
 from typing import Iterator, NamedTuple, Sequence
 
 from .. import cpython, linux
 from ..files import cells, is_foundation, is_library_file, is_user_file
 from ..objects import attributes_of
+from ..unpatched import time
 
 MAX_DEPTH = 3
 FEWEST_PASSES = 4  # of a loop that restarts
 LASTING_SECONDS = 0.5  # that a library's function has to run for, before its source is searched for loops
 _RANGES = ("range", "trange", "arange")
+_LOOPS = (ast.For, ast.AsyncFor, ast.While)
+_STEP_WORDS = re.compile(r"step|batch|loader|iteration|^(n_|num_|max_)?iters?$", re.IGNORECASE)
+_MOST_PARSED = 256
+_parsed: dict[str, list[LoopSite]] = {}  # by file
 
 
 class LoopSite(NamedTuple):
@@ -33,6 +38,13 @@ class LoopSite(NamedTuple):
     end: int | None = None  # the value at which it stops, if the source says
     target: str | None = None  # the first name that a `for` gives each item
     is_last: bool = False  # no loop follows it in its scope
+    body_line: int = 0  # the first line after its header, or the same line if the body is there too
+    is_for: bool = False
+    has_header_line: bool = False  # Each pass starts on a line that the body has no part in.
+    names_steps: bool = False  # Its header speaks of steps or batches, or it is the first loop of an epoch.
+
+    def is_in_header(self, line: int) -> bool:
+        return self.first_line <= line < self.body_line
 
 
 class Loop:
@@ -151,29 +163,86 @@ def sites_around(frame: FrameType) -> list[LoopSite]:
     return [site for site in sites if site.scope == code.co_name and site.first_line <= line <= site.last_line]
 
 
-@functools.lru_cache(maxsize=256)
+def unparsed_scripts(frames: list[FrameType]) -> set[str]:
+    paths = {frame.f_code.co_filename for frame in frames if is_script(frame)}
+    return paths.difference(_parsed) if len(paths) < _MOST_PARSED else set()
+
+
+def parse_all(paths: set[str]) -> None:
+    for path in paths:
+        _sites(path)
+
+
 def _sites(path: str) -> list[LoopSite]:
+    sites = _parsed.get(path)
+    if sites is None:
+        if len(_parsed) >= _MOST_PARSED:
+            _parsed.clear()
+        sites = _parsed[path] = _parse(path)
+    return sites
+
+
+def _parse(path: str) -> list[LoopSite]:
     try:
+        # It is decoded here because the parser would import the codec that the file names.
+        source = cells.get(path) or linux.read_file(path).decode("utf-8", "replace").lstrip("\ufeff")
         with cpython.quiet_compiler() as name:
-            tree = ast.parse(cells.get(path) or linux.read_file(path), name)
+            tree = ast.parse(source, name)
+        sites = list(_find_sites(tree, "<module>"))
     except (OSError, SyntaxError, ValueError, RecursionError):
         return []
-    sites = list(_find_sites(tree, "<module>"))
     last_starts = {site.scope: site.first_line for site in sites}
     return [site._replace(is_last=site.last_line >= last_starts[site.scope]) for site in sites]
 
 
 def _find_sites(node: ast.AST, scope: str) -> Iterator[LoopSite]:
+    opens_epoch = isinstance(node, _LOOPS) and any("epoch" in name.lower() for name in _names_in_header(node))
     for child in ast.iter_child_nodes(node):
-        if isinstance(child, (ast.For, ast.AsyncFor, ast.While)):
-            last_line = max(getattr(inner, "lineno", 0) for inner in ast.walk(child))
-            targets = [] if isinstance(child, ast.While) else ast.walk(child.target)
-            target = next((each.id for each in targets if isinstance(each, ast.Name)), None)
-            yield LoopSite(scope, child.lineno, last_line, *_counter_of(child), _end_of(child), target)
+        if isinstance(child, _LOOPS):
+            yield _site_of(child, scope, opens_epoch)
+            opens_epoch = False
         if isinstance(child, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
             yield from _find_sites(child, child.name)
         elif not isinstance(child, ast.expr):
             yield from _find_sites(child, scope)
+
+
+def _site_of(loop: ast.For | ast.AsyncFor | ast.While, scope: str, opens_epoch: bool) -> LoopSite:
+    last_line = max(getattr(inner, "lineno", 0) for inner in _walk(loop))
+    targets = [] if isinstance(loop, ast.While) else _walk(loop.target)
+    target = next((each.id for each in targets if isinstance(each, ast.Name)), None)
+    body_line = min(getattr(inner, "lineno", last_line) for inner in _walk(loop.body[0]))
+    header_end = max(getattr(inner, "lineno", 0) for inner in _header_of(loop))
+    # Python may compile `while True` to a plain jump.
+    is_endless = isinstance(loop, ast.While) and type(loop.test).__name__ in ("Constant", "NameConstant", "Num")
+    return LoopSite(
+        scope,
+        loop.lineno,
+        last_line,
+        *_counter_of(loop),
+        _end_of(loop),
+        target,
+        body_line=body_line,
+        is_for=not isinstance(loop, ast.While),
+        has_header_line=body_line > header_end and not is_endless,
+        names_steps=opens_epoch or any(map(_STEP_WORDS.search, _names_in_header(loop))),
+    )
+
+
+def _header_of(loop: ast.For | ast.AsyncFor | ast.While) -> list[ast.AST]:
+    return _walk(loop.test) if isinstance(loop, ast.While) else [*_walk(loop.target), *_walk(loop.iter)]
+
+
+def _names_in_header(loop: ast.For | ast.AsyncFor | ast.While) -> list[str]:
+    return [getattr(node, "id", None) or getattr(node, "attr", "") for node in _header_of(loop)]
+
+
+def _walk(root: ast.AST) -> list[ast.AST]:
+    """As ast.walk does, which has an import in it."""
+    nodes = [root]
+    for node in nodes:
+        nodes.extend(ast.iter_child_nodes(node))
+    return nodes
 
 
 def _counter_of(loop: ast.For | ast.AsyncFor | ast.While) -> tuple[str | None, int | None, int | str]:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import _thread
 import itertools
 import os
-import time
 from types import FrameType
 
 from .. import cpython, files
 from ..sampler import BYTES_PER_OBJECT, Pacer
 from ..session import Session
+from ..unpatched import _thread, time
 from .counter import IDLE_TIMER_SECONDS, TIME_SHARE, StepCounter
 from .routes import Route, Routes
 from .servers import Listener, ServerHooks, runs_a_server

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import functools
 import sys
 from types import FrameType
@@ -10,6 +9,7 @@ from typing import Any, Callable, Iterable
 
 from .. import patches
 from ..imports import when_imported
+from ..unpatched import _thread
 
 _UVICORN = [f"uvicorn.protocols.http.{name}_impl" for name in ("h11", "httptools", "zttp", "zttp_h2")]
 _GUNICORN = [f"gunicorn.workers.{name}" for name in ("sync", "gthread", "base_async")]

@@ -1,0 +1,167 @@
+"""Stop a program between two steps, by following its lines until the loop that takes the steps is back at its head."""
+
+from __future__ import annotations
+
+import dis
+import sys
+from types import CodeType, FrameType
+from typing import Callable, Sequence
+
+from .. import cpython, listeners, roots
+from ..frameworks.torch import WithoutDynamo
+from ..session import Session
+from ..unpatched import _thread
+from .loops import LoopSite, sites_around
+
+# Several loops can be around a step. This many steps before the last are followed, to see which of them goes round.
+# One would not do, since it may be the last of an epoch.
+STEPS_FOLLOWED = 2
+_STACK_ROOM = 100  # nested calls, for the last snapshot and the closing experiments
+_MOST_ATTEMPTS = 20  # to follow the lines, before the user is told that it does not work
+_OPTIMIZER_CODE = "/torch/optim/"  # Its loop over the hooks goes round within a step.
+
+
+class _Head:
+    """The head of one running loop. It keeps no frame, which would keep the frame's variables alive."""
+
+    def __init__(self, frame: FrameType, site: LoopSite, depth: int) -> None:
+        self.code, self.site, self.depth = frame.f_code, site, depth
+        self.was_in_body = not site.is_in_header(frame.f_lineno or 0)
+        self._offset = None if site.has_header_line else _start_of_pass(self.code, site)
+
+    def is_reached(self, frame: FrameType) -> bool:
+        """The frame is about to run a line."""
+        if not self.site.has_header_line:
+            return frame.f_lasti == self._offset
+        is_in_header = self.site.is_in_header(frame.f_lineno or 0)
+        is_back, self.was_in_body = is_in_header and self.was_in_body, not is_in_header
+        return is_back
+
+
+def _start_of_pass(code: CodeType, site: LoopSite) -> int | None:
+    """The offset that a loop jumps back to. It stands in for a head that has no line of its own."""
+    line, lines, targets = 0, {}, []
+    starts = dict(dis.findlinestarts(code))
+    for instruction in dis.get_instructions(code):
+        line = lines[instruction.offset] = starts.get(instruction.offset) or line
+        if instruction.opcode in (*dis.hasjabs, *dis.hasjrel) and instruction.argval <= instruction.offset:
+            targets.append(instruction.argval)
+    return min((target for target in targets if site.first_line <= lines[target] <= site.body_line), default=None)
+
+
+class Stopper(cpython.LineListener):
+    """Where it finds no safe point, it warns, and the program runs on."""
+
+    def __init__(self, session: Session, stop: Callable[[], None]) -> None:
+        """`stop` is called at the head of the loop, in its thread, and raises SystemExit."""
+        self._session, self._stop = session, stop
+        self._heads: list[_Head] = []
+        self._thread = 0
+        self._is_due = self._is_requested = self._has_warned = False
+        self._attempts = 0
+        self._stepping_depth = 0  # The head of this loop is between two steps, and so are those of the outer ones.
+        self._went_round: int | None = None  # the depth of the outermost loop that has, since the last step
+
+    def after_hook(self, is_due: bool, is_fetching: bool) -> None:
+        """In the thread that took a step. One that `is_fetching` has ended by asking for the next batch."""
+        if self._went_round is not None and self._heads:
+            self._stepping_depth = max(self._stepping_depth, self._went_round)
+        if not cpython.has_stack_room(_STACK_ROOM):
+            self._warn("the program is close to Python's recursion limit")
+            return
+        with WithoutDynamo():
+            frames = [frame for frame in cpython.own_stack() if _OPTIMIZER_CODE not in frame.f_code.co_filename]
+            self._follow(frames, [(frame, site) for frame in frames for site in sites_around(frame)], is_due)
+            del frames
+        is_at_head = any(not head.was_in_body and head.site.is_for for head in self._heads[: self._stepping_depth + 1])
+        if is_due and is_fetching and is_at_head:
+            self._stop_here()
+
+    def request(self, path: str, site: LoopSite) -> None:
+        """In the probe's thread: stop the main thread at the head of that loop."""
+        if self._is_requested or self._heads:
+            return
+        if len(cpython.stack_of(self._session.main_thread)) > sys.getrecursionlimit() - _STACK_ROOM:
+            self._warn("the program is close to Python's recursion limit")
+            return
+
+        def follow_loop() -> None:
+            try:
+                with WithoutDynamo():
+                    frames = cpython.with_awaiting(cpython.own_stack())
+                    in_file = [frame for frame in frames if frame.f_code.co_filename == path]
+                    loops = [(frame, site) for frame in in_file if site in sites_around(frame)]
+                    if loops and self._session.is_active:
+                        self._follow(frames, loops[:1], is_due=True)
+            except Exception as error:
+                self._session.fail(error)
+            finally:
+                self._is_requested = False
+
+        self._is_requested = True
+        cpython.call_in_main_thread(follow_loop)
+
+    def cancel(self) -> bool:
+        self._heads = []
+        return listeners.remove(self)
+
+    def _follow(self, frames: list[FrameType], loops: Sequence[tuple[FrameType, LoopSite]], is_due: bool) -> None:
+        self._attempts += is_due
+        obstacle = self._obstacle(frames) if loops else "no loop was found in the source around the step"
+        if obstacle:
+            self.cancel()
+            if is_due:
+                self._warn(obstacle)
+            return
+        if self._attempts > _MOST_ATTEMPTS:
+            self._warn("its loop was not seen to come back to its head")
+        self._thread, self._is_due, self._went_round = _thread.get_ident(), is_due, None
+        self._heads = [_Head(frame, site, depth) for depth, (frame, site) in enumerate(loops)]
+        listeners.add(self)
+        if sys.gettrace() is None:
+            cpython.start_following()
+
+    def _obstacle(self, frames: list[FrameType]) -> str | None:
+        if cpython.is_foreign_tracer(sys.gettrace()):
+            return "a debugger or a coverage tool is following its lines"
+        if not cpython.can_be_followed(frames):
+            return "its lines cannot be followed without changing what they do"
+        if _thread.get_ident() != self._session.main_thread and not roots.is_awaited_by(self._session.main_thread):
+            return "its steps are taken in one thread while the main thread does other work"
+        return None
+
+    def _warn(self, obstacle: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            self._session.sampler.warn(f"--steps could not stop the program between two steps, as {obstacle}.")
+
+    def on_call(self, frame: FrameType) -> bool:
+        return cpython.sees_tracing(frame.f_code) and self.cancel()
+
+    def on_return(self, frame: FrameType) -> bool:
+        return False
+
+    def on_line(self, frame: FrameType) -> bool:
+        if not self._session.is_active:
+            return self.cancel()
+        code = frame.f_code
+        for head in self._heads:
+            if head.code is code and _thread.get_ident() == self._thread:
+                self._note_line(head, frame)
+        return False
+
+    def _note_line(self, head: _Head, frame: FrameType) -> None:
+        if head.is_reached(frame):
+            if self._is_due and head.depth <= self._stepping_depth:
+                self._stop_here()
+            elif self._went_round is None or head.depth < self._went_round:
+                self._went_round = head.depth
+        elif head.depth == 0 and (frame.f_lineno or 0) > head.site.last_line:
+            self.cancel()  # The outermost loop has ended by itself.
+
+    def _stop_here(self) -> None:
+        if sys.exc_info()[1] is not None:  # SystemExit would take that exception's place, and hide the failure.
+            self._warn("it is handling an exception")
+            return
+        self.cancel()
+        self._stop()
