@@ -13,6 +13,7 @@ from leakrepro.experiments.check.definition import define_check, read_keys
 from leakrepro.experiments.check.gate import run_checks, sum_up
 from leakrepro.experiments.check.step_function import scenario_for
 from leakrepro.record.gate import Checked, CheckResult
+from leakrepro.redaction.public import check_for_the_log
 from leakrepro.views.gate import as_text
 
 Step = Callable[..., object]
@@ -43,7 +44,7 @@ class LeakAssertion:
                 raise KeyboardInterrupt
             if checked.result.status == "passed":
                 return checked.result
-            problem = as_text(checked)
+            problem = as_text(check_for_the_log(checked))
         pytest.fail(problem)
 
     def _check(self, workload: Any, setup: Callable[[], Step] | None, keys: dict[str, Any]) -> Checked:

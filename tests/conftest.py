@@ -3,6 +3,7 @@ import signal
 import pytest
 from hypothesis import settings
 
+from leakrepro.redaction.public import CI_VARIABLES
 from tests.support import Cli
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -18,7 +19,7 @@ for _number in (signal.SIGINT, signal.SIGHUP):
 def _private_state(tmp_path, monkeypatch):
     """No test reads or writes the developer's own records, or depends on their terminal or CI."""
     monkeypatch.setenv("LEAKREPRO_HOME", str(tmp_path / "state"))
-    for name in ("COLUMNS", "NO_COLOR", "FORCE_COLOR", "GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY"):
+    for name in ("COLUMNS", "NO_COLOR", "FORCE_COLOR", "GITHUB_STEP_SUMMARY", *CI_VARIABLES):
         monkeypatch.delenv(name, raising=False)
 
 

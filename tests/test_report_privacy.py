@@ -12,10 +12,11 @@ from leakrepro.catalog.scenario import builtin_paths
 from leakrepro.experiments.judging import make_record
 from leakrepro.record.model import CommandRun, ScenarioRun
 from leakrepro.record.storage import encode
+from leakrepro.redaction.public import make_public_with_review
+from leakrepro.redaction.review import Use
+from leakrepro.redaction.source import SourceRedactor
+from leakrepro.redaction.text import Redactor
 from leakrepro.views.attachment import build_attachment
-from leakrepro.views.attachment.privacy import make_public
-from leakrepro.views.attachment.redaction.source import SourceRedactor
-from leakrepro.views.attachment.redaction.text import Redactor
 from tests.support import measurement_of, record_of
 
 # Put together here, so that no scanner takes them for real ones.
@@ -31,7 +32,7 @@ def _known_account(monkeypatch):
 
 
 def public(record, **options):
-    return make_public(record, [record], **options)
+    return make_public_with_review(record, [record], Use.REVIEWED, **options).value
 
 
 def watched(*argv, **changes):

@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from leakrepro.record.gate import Checked, CheckResult
 from leakrepro.record.inspection import Inspection
 from leakrepro.record.model import CommandRun, ScenarioRun
+from leakrepro.redaction.literals import find_literals, replace_literals
+from leakrepro.redaction.public import make_public
+from leakrepro.redaction.source import SourceRedactor
+from leakrepro.redaction.text import Redactor
 from leakrepro.views.attachment import build_attachment
-from leakrepro.views.attachment.privacy import make_public
-from leakrepro.views.attachment.redaction.literals import find_literals, replace_literals
-from leakrepro.views.attachment.redaction.source import SourceRedactor
-from leakrepro.views.attachment.redaction.text import Redactor
 from tests.support import ROOT, record_of, unwrapped
 from tests.test_report_privacy import assert_absent, public, watched
 

@@ -1,7 +1,6 @@
 """Everything that `check` prints and writes."""
 
 import contextlib
-import functools
 import os
 from pathlib import Path
 
@@ -10,9 +9,9 @@ from leakrepro.errors import BadInputError, LeakreproError
 from leakrepro.files import require_writable, state_dir, write_atomically
 from leakrepro.record.gate import Checked, Gate
 from leakrepro.record.storage import fresh_name
+from leakrepro.redaction.public import check_for_the_log, make_public, public_check
 from leakrepro.views import github
 from leakrepro.views.attachment import write_attachment
-from leakrepro.views.attachment.privacy import make_public
 from leakrepro.views.console import emit_verbatim, make_console
 from leakrepro.views.gate import show_check, show_tally
 from leakrepro.views.junit import junit_xml
@@ -30,25 +29,33 @@ class Outputs:
         self._console = make_console(stderr=json)  # GitHub reads its commands from both streams
         self._on_github = os.environ.get("GITHUB_ACTIONS") == "true"
         self.checks: list[Checked] = []
+        self._public: list[Checked] = []  # every shared output is made from these
 
     def add(self, checked: Checked) -> None:
         self.checks.append(checked)
+        public = public_check(checked)
         if checked.result.status == "failed":
-            self._attach(checked)
+            self._attach(checked, public)
+        self._public.append(public)
         with github.commands_stopped(self._console) if self._on_github else contextlib.nullcontext():
-            show_check(self._console, checked)
-        if self._on_github and (line := github.annotation(checked, Path(os.environ.get("GITHUB_WORKSPACE", "")))):
-            emit_verbatim(self._console, line)
+            show_check(self._console, check_for_the_log(checked, public))
+        if self._on_github:
+            place = github.place_of(checked, Path(os.environ.get("GITHUB_WORKSPACE", "")))
+            if line := github.annotation(public, place):
+                emit_verbatim(self._console, line)
 
-    def _attach(self, checked: Checked) -> None:
+    def _attach(self, checked: Checked, public: Checked) -> None:
         assert checked.record
-        folder = self._attachments / fresh_name(checked.result.name)
+        folder = self._attachments / fresh_name(public.result.name)
         try:
             write_attachment(checked.record, checked.record, folder)
         except (LeakreproError, OSError) as error:  # the check has still failed
-            checked.result.notes.append(f"Its attachment could not be written: {error}")
+            note = f"Its attachment could not be written: {error}"
+            checked.result.notes.append(note)
+            public.result.notes.append(make_public(note, [checked.record]))
         else:
             checked.result.attachment = str(folder)
+            public.result.attachment = folder.name
 
     def finish(self, gate: Gate) -> None:
         show_tally(self._console, gate)
@@ -62,11 +69,6 @@ class Outputs:
                     file.write(github.job_summary(gate, self._public, github.MAX_SUMMARY_BYTES - file.tell()).encode())
             except OSError as error:
                 emit_verbatim(self._console, f"The job summary could not be written: {error.strerror}.", "yellow")
-
-    @functools.cached_property
-    def _public(self) -> list[Checked]:
-        """For what is published beside the attachments."""
-        return [make_public(checked, [checked.record] if checked.record else []) for checked in self.checks]
 
 
 def _junit_path(given: str) -> Path:

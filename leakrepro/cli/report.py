@@ -47,6 +47,8 @@ def report(
     """
     from leakrepro.record.model import FORMAT
     from leakrepro.record.storage import latest_document
+    from leakrepro.redaction.public import is_unattended
+    from leakrepro.redaction.review import Use
     from leakrepro.views.attachment import build_attachment, save_attachment
     from leakrepro.views.attachment.terminal import show_review
     from leakrepro.views.results import load_result
@@ -63,8 +65,9 @@ def report(
     document, result = load_result(path)
     if os.path.realpath(path) == os.path.realpath(folder / "record.json"):
         raise BadInputError(f"The report would replace {path} with a redacted copy. Give another --out.")
+    use = Use.UNREVIEWED if is_unattended() else Use.REVIEWED
     attachment = build_attachment(
-        document, result, template=template and template.value, redact=redact or [], keep=keep or []
+        document, result, use=use, template=template and template.value, redact=redact or [], keep=keep or []
     )
     paths = save_attachment(attachment, folder, force=force)
 

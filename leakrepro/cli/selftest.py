@@ -30,6 +30,7 @@ def selftest(
     """
     from leakrepro.experiments.selftest.run import run_selftest
     from leakrepro.files import require_writable, write_atomically
+    from leakrepro.redaction.public import make_public
     from leakrepro.runner.environment import find_python
     from leakrepro.views.selftest import check_line, selftest_report, tally
 
@@ -40,7 +41,7 @@ def selftest(
     )
     if result.count("skipped") == len(result.checks):
         raise CannotMeasureError("No framework could be checked. Install one, or give --python a Python that has one.")
-    write_atomically(out, selftest_report(result).encode())
+    write_atomically(out, selftest_report(make_public(result, [])).encode())
     emit_verbatim(console, f"\n{tally(result)} The report is in {out}.")
     if json:
         options.print_json(result)

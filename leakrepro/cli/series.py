@@ -69,5 +69,5 @@ def deliver(document: object, digest: "Digest", path: Path, picture: Path | None
     notes = make_console(stderr=True)
     emit_verbatim(notes, f"Saved to {path}", "dim")
     if picture:
-        save_plot(digest, picture)
+        save_plot(document, picture)
         emit_verbatim(notes, f"Plot saved to {picture}", "dim")

@@ -63,7 +63,7 @@ def _show_result(path: Path, plot: str | None, json: bool) -> None:
         if result.outcome in ("crashed", "timeout"):
             show_failure(console, result)
     if picture:
-        save_plot(result, picture)
+        save_plot(document, picture)
         emit_verbatim(console, f"Plot saved to {picture}", "dim")
 
 

@@ -1,5 +1,6 @@
 """What `check` finds."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -66,3 +67,4 @@ class Checked(NamedTuple):
     result: CheckResult
     record: Record | None = None  # the run that decided it
     defined_at: Place | None = None
+    command: Sequence[str] = ()  # tells where the secrets in its name are, even if it never ran

@@ -1,10 +1,14 @@
 """Tell what is private from its name or its shape."""
 
 import builtins
+import enum
+import functools
 import keyword
 import re
 
 from leakrepro.record import layers
+
+SHORTEST_SECRET = 6
 
 # Variables that can change a curve, and that say nothing about a person. Others are not published.
 _LISTED = re.compile(
@@ -14,34 +18,58 @@ _LISTED = re.compile(
 )
 _SERVICE = (
     r"(api|access|auth|secret|private|account|license|db|pg|sql|mysql|postgres|redis|mongo|s?ftp|ssh|smtp|mail|proxy|admin"
-    r"|root|user|login|hf|hub|wandb|comet|neptune|mlflow|openai|aws|s3|github|gitlab|slack|bot|encryption|signing)"
+    r"|root|user|login|hf|hub|wandb|comet|neptune|mlflow|openai|aws|s3|github|gitlab|slack|bot|encryption|signing|master"
+    r"|huggingface|anthropic|azure|kaggle|stripe|oauth|refresh|bearer|jwt|hmac|aes|fernet|deploy|client|app|service)"
 )
+# Each of these matches up to the end of a word, anywhere in a name.
 _PASSWORD = re.compile(
-    r"(pass(word|wd|phrase|code)s?|secrets?|credentials?|(api|access|secret|private|account|license)_?keys?(_id)?"
-    rf"|_pwd|(^|_){_SERVICE}_?(pass|pw))$"
+    r"(pass_?(word|wd|phrase|code|wort)[a-z]*|pswd|secrets?|credentials?|kennwort|contrase[nñ]a|senha|mot_de_passe"
+    r"|(api|access|secret|private|priv|account|license|encryption|signing)_?keys?(_id)?|(seed|recovery)_phrase"
+    rf"|_pwd|(^|_){_SERVICE}_?(pass|pwd?))$"
 )
-_MAYBE_PASSWORD = re.compile(r"(^|_)(pass|pw|pwd|creds?)$|^p$")  # or a forward pass, a folder, a probability
-_SERVICE_KEY = re.compile(rf"(^|_){_SERVICE}_?(token|key)$")
-_TOKEN = re.compile(r"(token|authorization|cookie|webhook|(^|_)(auth|dsn|pat|sig|signature))$")
+_SERVICE_KEY = re.compile(rf"(^|_)({_SERVICE}_?(token|key)|pass|pwd?|psk|creds?)$")
+_TOKEN = re.compile(r"(token|authorization|cookie|webhook|sess(ion)?_?id|(^|_)(auth|dsn|pat|sig|signature|jwt|salt))$")
+_KEY = re.compile(r"keys?$|(^|_)(tokens|bearer|otp)$")
+_OTHER_PASS = re.compile(r"(^|_)(forward|backward|first|second|third|last|next|other|low|high|band|per|one|n)_pass$")
+# After one of these words, the name is of something that describes a secret, as `password_file` is.
+_ABOUT = re.compile(
+    r"(file|filename|path|dir|folder|url|uri|endpoint|host|port|region|env|var|variable|name|field|col|column|header"
+    r"|prompt|label|message|msg|text|regex|pattern|policy|type|kind|mode|method|format|len|length|size|dim|min|max|count"
+    r"|num|number|id|idx|index|mask|rate|prob|word|char|manager|provider|store|backend|error|limit|timeout|user|username"
+    r"|py|txt|json|ya?ml|toml|csv)s?"
+)
+# These only tell one secret from another, as in `TOKEN_PROD`.
+_VARIANT = re.compile(
+    r"|.|prod|production|dev|test|stage|staging|qa|live|local|old|new|backup|main|default|primary|secondary|read|write"
+    r"|value|str|string|raw|hex|base|eu|us"
+)
 _HASH_NAME = re.compile(r"(^|_)(revision|rev|commit|sha\d*|md5|checksum|digest|hash|fingerprint)$")
-_FILE_NAME = re.compile(r"[\w./~-]+\.(json|ya?ml|toml|txt|csv|pem|env|ini|cfg|pt|pth|ckpt|npy|npz|h5|py|log|pkl|bin)")
-_SECRET_VARIABLE = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|KEY)(_|$)")
-_TOKENIZER = re.compile(r"(^|_)(pad|[ebs]os|eot|unk|sep|cls|mask|start|end|stop|special|next|image|per|max)_token$")
-_PLAIN_VALUE = re.compile(r"|-?\d{1,9}(\.\d+)?(e-?\d+)?|true|false|yes|no|on|off|none|null", re.IGNORECASE)
-
-PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----[A-Za-z0-9+/=\s\\]*(-----END [A-Z ]*-----)?")
-ISSUED_TOKEN = re.compile(
-    rf"{PRIVATE_KEY.pattern}"
-    r"|(?<!\d)\d{8,10}:AA[\w-]{30,}"  # a Telegram bot's
-    r"|(?<![A-Za-z0-9])(?:"
-    r"(gh[pousr]|hf|npm|[sr]k_(live|test))_[A-Za-z0-9]{16,}"
-    r"|(github_pat_|wandb_v1_|glpat-|pypi-Ag|xox[abeprs]-|AIza|ya29\.)[\w-]{16,}"
-    r"|sk-(?=[\w-]{0,80}[\dA-Z])[\w-]{20,}"
-    r"|A[KS]IA[A-Z0-9]{16}"
-    r"|eyJ[\w-]{8,4000}\.[\w-]{8,}(\.[\w-]*)?"
-    r"|(GPU|MIG)-[0-9a-f]{8}[0-9a-f-]*"  # identifies the machine
-    r")"
+_FILE_NAME = re.compile(
+    r"[\w./~@-]+\.(png|jpg|json|ya?ml|toml|txt|csv|pem|env|ini|cfg|pt|pth|ckpt|npy|npz|h5|py|log|pkl|bin)"
 )
+_SECRET_VARIABLE = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|KEY)(_|$)")
+_TOKENIZER = re.compile(r"(^|_)(pad|[ebs]os|eot|unk|sep|cls|mask|start|end|stop|special|next|image|per|max)_tokens?$")
+_PLAIN_VALUE = re.compile(r"|-?\d{1,9}(\.\d+)?(e-?\d+)?|true|false|yes|no|on|off|none|null", re.IGNORECASE)
+# Names of models, layers and types mix capitals and digits as passwords do. They have one of these parts.
+_TECHNICAL = re.compile(
+    r"(?i:conv|norm|pool|model|config|tensor|layer|encod|decod|embed|attention|attn|token|bert|former|vision|image|audio"
+    r"|loss|backward|forward|kernel|float|[ub]int|dataset|process|output|block|weight|error|warning|score|metric|array"
+    r"|linear|sampl|optim|schedul|classif|module|feature|cuda|cudnn|qwen|llama|gemma|mistral|frameskip|dtype|matmul)"
+    r"|[Nn]et(?![a-z])|Ne[Xx]t|(?<![a-z])(?i:int|utf|sha|md|fp|bf|gpt|vit|vgg|yolov?|cifar|ipv|base|top|[ft])\d"
+    r"|(?<!\d)[123][dD](?![a-z])|(?<=[a-zA-Z])[vV]\d{1,2}(?![a-z\d])|\dx\d|(?i:2(seq|vec|text|img))"
+    r"|^\d+(\.\d+)?[KMGT]i?B$|\dT\d\d|\d[eE]\d+$"
+)
+
+
+class Clue(enum.IntEnum):
+    """How much a name says that its value is a secret."""
+
+    NONE = 0
+    WEAK = 1  # in this field a key or a pass is mostly something else
+    TOKEN = 2
+    SERVICE_KEY = 3
+    PASSWORD = 4
+
 
 # Accounts and hosts with these names identify nobody, and replacing the word would break code and sentences.
 _ORDINARY_WORDS = frozenset(
@@ -72,6 +100,11 @@ def is_ordinary_word(word: str) -> bool:
     return len(word) < 3 or word.lower() in _ORDINARY_WORDS or is_plain_value(word)
 
 
+def is_distinct(secret: str) -> bool:
+    """Whether it can be replaced wherever it stands. Any other secret is replaced only beside its name."""
+    return len(secret) >= SHORTEST_SECRET and (secret.isdigit() or not is_ordinary_word(secret))
+
+
 def is_generic(text: str) -> bool:
     """Made of ordinary words and small numbers, as `worker0`, `user_id` and `ResNet50` are."""
     words = re.findall(r"[a-z]+", text.lower())
@@ -79,44 +112,75 @@ def is_generic(text: str) -> bool:
     return bool(re.fullmatch(r"([A-Za-z]+\d{0,3}[_-]|\d{1,3}[_-]){0,3}[A-Za-z]*\d{0,3}[a-z]?", text)) and all(is_known)
 
 
+@functools.lru_cache(maxsize=4096)
+def clue_in(name: str) -> Clue:
+    """The telling word may stand anywhere, as in `DB_PASSWORD_PROD` and `password2`."""
+    words = re.sub(r"(?<=[a-z]{2})\d+|(?<=_)v?\d+", "_", snake_case(name)).strip("_").split("_")
+    clues = (_clue("_".join(words[:end]), words[end:]) for end in range(1, len(words) + 1))
+    return Clue.WEAK if name == "-p" else max(clues)
+
+
+def _clue(start: str, rest: list[str]) -> Clue:
+    is_about = any(map(_ABOUT.fullmatch, rest))
+    if _PASSWORD.search(start):
+        return Clue.WEAK if is_about else Clue.PASSWORD
+    if is_about or _TOKENIZER.search(start):
+        return Clue.NONE
+    is_variant = all(map(_VARIANT.fullmatch, rest))
+    if _SERVICE_KEY.search(start):
+        is_sure = not _OTHER_PASS.search(start) and (is_variant or start.endswith(("token", "key")))
+        return Clue.SERVICE_KEY if is_sure else Clue.WEAK
+    if _TOKEN.search(start):
+        return Clue.TOKEN if is_variant else Clue.WEAK
+    return Clue.WEAK if _KEY.search(start) else Clue.NONE
+
+
 def names_a_password(name: str) -> bool:
-    return bool(_PASSWORD.search(snake_case(name)))
+    return clue_in(name) == Clue.PASSWORD
 
 
 def may_name_a_secret(name: str) -> bool:
-    words = snake_case(name)
-    return any(pattern.search(words) for pattern in (_PASSWORD, _MAYBE_PASSWORD, _TOKEN)) or words.endswith("key")
+    return clue_in(name) > Clue.NONE or _names_a_pin(name)
+
+
+def _names_a_pin(name: str) -> bool:
+    return bool(re.search(r"(^|_)pin(_?code)?$", snake_case(name)))
 
 
 def snake_case(name: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|[-.]", "_", name).lower().strip("_")
+    return re.sub(r"(?<=[a-z\d])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])|[-. ]", "_", name).lower().strip("_")
 
 
 def is_secret(name: str, value: str, *, setting: bool = False) -> bool:
-    """In this field a token, a key or a pass is mostly something else, so the value must look the part."""
-    words = snake_case(name)
+    """The less the name says, the more the value must look the part. A `setting` is a flag, a knob or a variable."""
+    clue = clue_in(name)
     if not value.strip() or value.lower() in ("true", "false", "none", "null"):
         return False
-    if _PASSWORD.search(words):
-        # These say where the secret is.
-        return setting or not (_FILE_NAME.fullmatch(value) or value == name or re.fullmatch(r"[A-Z]+(_[A-Z]+)+", value))
+    if clue == Clue.PASSWORD:
+        is_variable = re.fullmatch(r"[A-Z]+(_[A-Z\d]+)+", value) and may_name_a_secret(value)
+        says_where_it_is = _FILE_NAME.fullmatch(value) or value == name or is_variable
+        return setting or not says_where_it_is
+    if re.fullmatch(r"\d{4,}", value) and (_names_a_pin(name) or clue == Clue.SERVICE_KEY):
+        return True
     if is_plain_value(value):
         return False
     if setting and _SECRET_VARIABLE.search(name):
         return True
-    if _MAYBE_PASSWORD.search(words):
-        return looks_like_password(value) and (words != "p" or name == "-p")
-    has_digit = any(character.isdigit() for character in value)
-    if _TOKEN.search(words) and not _TOKENIZER.search(words):
-        if setting and _SERVICE_KEY.search(words):
-            return True
-        if value[0] in "<[" or is_generic(value) or " " in value.removeprefix("Bearer "):
-            return False
-        return len(value) >= (6 if has_digit else 8 if setting or _SERVICE_KEY.search(words) else 16)
-    if words.rpartition("_")[2] != "key":
+    if clue == Clue.NONE or _FILE_NAME.fullmatch(value):
         return False
-    is_long_code = bool(re.search(r"[A-Za-z0-9]{16}|[0-9a-f]{8}-[0-9a-f-]{27}", value))
-    return has_digit and (is_long_code or looks_like_password(value, strictly=not _SERVICE_KEY.search(words)))
+    if clue == Clue.SERVICE_KEY and setting and not value.startswith("/"):
+        return True
+    has_digit = any(character.isdigit() for character in value)
+    if clue == Clue.WEAK:
+        is_long = len(value) >= 8 or name == "-p"
+        return is_long and looks_like_password(value) and not _TECHNICAL.search(value)
+    if value[0] in "<[/" or is_generic(value):
+        return False
+    if clue == Clue.SERVICE_KEY:
+        return len(value) >= 4 if has_digit else len(value) >= 6 and not re.fullmatch(r"[a-z]+_[a-z]+", value)
+    if " " in value.removeprefix("Bearer "):
+        return False
+    return len(value) >= (6 if has_digit else 8 if setting or name.isupper() else 16)
 
 
 def is_public_id(name: str, value: str) -> bool:
@@ -124,31 +188,20 @@ def is_public_id(name: str, value: str) -> bool:
     words = snake_case(name)
     if words.endswith("version"):
         return bool(re.fullmatch(r"\d+(\.\d+){3}", value))
-    return bool(_HASH_NAME.search(words) and re.fullmatch(r"(\w+:)?[0-9a-f]{32,}", value)) and "pass" not in words
+    return bool(_HASH_NAME.search(words) and re.fullmatch(r"(\w+:)?[0-9a-f]{16,}", value)) and not clue_in(name)
 
 
-def looks_like_password(text: str, *, strictly: bool = False) -> bool:
-    """Letters with digits or signs. Many names of models are that too, so it takes a second clue to replace one."""
-    if not re.fullmatch(r"(?=.*[A-Za-z])(?=.*[\d!$#&*])[\w!$#%&*@^+?.~-]{6,64}", text, re.ASCII):
+def looks_like_password(text: str) -> bool:
+    """Letters with digits or signs. Many names are that too, so it takes a second clue to replace one."""
+    if not re.fullmatch(r"(?=.*[A-Za-z])(?=.*[\d!$#&*@])[\w!$#%&*@^+?.~=-]{6,128}", text, re.ASCII):
         return False
-    if is_generic(text) or is_plain_value(text) or _FILE_NAME.fullmatch(text) or text[0] in "$%-*":
+    if is_generic(text) or is_plain_value(text) or _FILE_NAME.fullmatch(text) or text[0] in "$%-*@":
         return False
-    if strictly:
-        return 8 <= len(text) <= 32 and text not in (text.lower(), text.upper()) and not re.search(r"[_.-]|@\d+$", text)
-    return not re.fullmatch(r"[a-z]+\d{0,3}([_.-][a-z]*\d{0,3})+", text)  # lower-case words, joined
+    return not re.fullmatch(r"[A-Za-z]+\d{0,3}([_.@=-][A-Za-z]*\d{0,3})+", text)  # words, joined
 
 
-def looks_random(word: str) -> bool:
-    """Generated text changes between digits, capitals and small letters far more often than a long name does."""
-    runs = re.findall(r"\d+|[A-Z]+[a-z]{2,}|[A-Z]+|[a-z]+", word)
-    if word in (word.lower(), word.upper()) and (sum(map(str.isdigit, runs)) < 4 or len(set(word)) < 12):
-        return False  # a long name, or a sequence of bases
-    if re.fullmatch(r"(Br|Cl|[BCNOPSFIbcnops\d])+", word):
-        return False  # a molecule
-    return len(word) >= 24 and len(runs) >= len(word) / 3
-
-
-def is_generated(text: str) -> bool:
-    """Random base64, whose signs are too few for a path or a model's name."""
-    is_base64 = re.fullmatch(r"[\w+/-]+={0,2}", text, re.ASCII) and len(re.findall(r"[_/-]", text)) <= len(text) / 12
-    return bool(is_base64) and looks_random(text) and not re.search(r"[_/-][A-Z]?[a-z]{5}|[a-z]{5}[_/-]", text)
+def can_only_be_a_password(word: str) -> bool:
+    """Capitals, small letters and digits in one word, which is not the name of a model, a layer or a type."""
+    is_mixed = re.fullmatch(r"(?=.*[a-z]{2})(?=.*[A-Z])(?=.*\d)[A-Za-z\d][A-Za-z\d!$#%&*@^+?~]{7,39}", word)
+    is_molecule = re.fullmatch(r"(Br|Cl|[BCNOPSFIHbcnops\d#@+])+", word)
+    return bool(is_mixed) and not is_molecule and looks_like_password(word) and not _TECHNICAL.search(word)

@@ -1,5 +1,6 @@
 """Put together the measurement of a run that has ended."""
 
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -101,6 +102,9 @@ class EndedRun(NamedTuple):
             traceback=collector.failure.traceback if collector.failure else collector.first_traceback * has_survived,
             log_tail=self.log_tail,
         )
+        hide = functools.partial(environment.without_secret_values, given=self.settings.env)
+        measurement.log_tail, measurement.traceback = hide(measurement.log_tail), hide(measurement.traceback)
+        measurement.ending, measurement.uncaught = hide(measurement.ending), list(map(hide, measurement.uncaught))
         if self.settings.explain:
             measurement = collector.inspector.added_to(measurement)
         measurement.library_lines = describe_lines(_library_sites(measurement), collector.sources)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from leakrepro.errors import BadInputError
 from leakrepro.record.model import Settings
-from leakrepro.record.secrets import is_listed_variable, is_secret
+from leakrepro.record.secrets import is_distinct, is_listed_variable, is_secret
 
 OLDEST_PYTHON = (3, 7)
 REDACTED = "<redacted>"
@@ -78,6 +78,15 @@ def redact(variables: Mapping[str, str]) -> dict[str, str]:
         name: REDACTED if is_secret(name, value, setting=True) else printable(value)
         for name, value in variables.items()
     }
+
+
+def without_secret_values(text: str, given: Mapping[str, str]) -> str:
+    """A record does not keep the values of secret variables, so `report` could not find them in a log later."""
+    variables = [*os.environ.items(), *given.items()]
+    values = {value for name, value in variables if is_secret(name, value, setting=True) and is_distinct(value)}
+    for value in sorted(values, key=len, reverse=True):
+        text = text.replace(value, REDACTED)
+    return text
 
 
 def printable(text: str) -> str:

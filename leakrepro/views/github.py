@@ -28,11 +28,11 @@ def commands_stopped(console: Console) -> Iterator[None]:
         emit_verbatim(console, f"::{token}::")
 
 
-def annotation(checked: Checked, workspace: Path) -> str | None:
+def annotation(checked: Checked, place: dict[str, str]) -> str | None:
     result = checked.result
     if result.status in ("passed", "skipped"):
         return None
-    properties = {"title": f"leakrepro: {result.name} {STATUS_WORDS[result.status]}", **_place(checked, workspace)}
+    properties = {"title": f"leakrepro: {result.name} {STATUS_WORDS[result.status]}", **place}
     listed = ",".join(
         f"{key}={_escaped(value).replace(':', '%3A').replace(',', '%2C')}" for key, value in properties.items()
     )
@@ -44,7 +44,7 @@ def _escaped(text: str) -> str:
     return literal(text).plain.replace("%", "%25").replace("\n", "%0A")
 
 
-def _place(checked: Checked, workspace: Path) -> dict[str, str]:
+def place_of(checked: Checked, workspace: Path) -> dict[str, str]:
     """The line to blame if that is known, or else the check's own; only files of the repository can be marked."""
     diagnosis = checked.result.diagnosis
     blamed = Place(Path(diagnosis.file), diagnosis.line) if diagnosis and diagnosis.file else None

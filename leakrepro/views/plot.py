@@ -35,8 +35,16 @@ def check_plot_path(text: str | None) -> Path | None:
     return path
 
 
-def save_plot(result: Record | Digest, path: Path) -> None:
-    write_atomically(path, render_plot(result, path.suffix[1:].lower()))
+def save_plot(document: object, path: Path) -> None:
+    """`document` is any saved result. Pictures get shared, so this one is drawn from a public copy."""
+    from leakrepro.redaction.public import make_public
+    from leakrepro.views.results import drawable_of
+
+    private = drawable_of(document)
+    assert private is not None
+    public = drawable_of(make_public(document, private.records if isinstance(private, Digest) else [private]))
+    assert public is not None
+    write_atomically(path, render_plot(public, path.suffix[1:].lower()))
 
 
 def render_plot(result: Record | Digest, image_format: str) -> bytes:

@@ -1,7 +1,5 @@
 """The report of `selftest`, to be pasted into an issue."""
 
-from pathlib import Path
-
 from leakrepro.record.selftest import Check, SelfTest
 from leakrepro.units import format_duration, format_size
 from leakrepro.views import markdown
@@ -27,7 +25,7 @@ def selftest_report(result: SelfTest) -> str:
     setting.append(", ".join(map(" ".join, {"leakrepro": result.leakrepro, **result.versions}.items())))
     rows = [(each.framework, each.case, each.result, "; ".join(each.details)) for each in result.checks]
     logs = [
-        markdown.details(f"{each.framework}, {each.case}", markdown.fence(each.log_tail.replace(str(Path.home()), "~")))
+        markdown.details(f"{each.framework}, {each.case}", markdown.fence(each.log_tail))
         for each in result.checks
         if each.log_tail
     ]

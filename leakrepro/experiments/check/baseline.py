@@ -11,11 +11,15 @@ from msgspec import Struct
 
 from leakrepro.analysis.thresholds import IN_USE
 from leakrepro.errors import BadInputError
+from leakrepro.experiments.check.definition import Check, name_of
 from leakrepro.experiments.check.rules import over_peak, over_rate
 from leakrepro.files import write_atomically
 from leakrepro.record.gate import Breach, Rule
 from leakrepro.record.model import FORMAT, Count, KnobValue, Record, Verdict
 from leakrepro.record.storage import read_document
+from leakrepro.redaction.public import make_public, public_command
+from leakrepro.redaction.review import Use
+from leakrepro.redaction.stand_ins import REDACTED
 from leakrepro.units import MIB, format_size
 
 RUNS = 3
@@ -60,9 +64,33 @@ def load_baseline(path: Path) -> dict[str, Entry]:
         ) from error
 
 
-def save_baseline(path: Path, name: str, entry: Entry) -> None:
+def entry_name(check: Check, record: Record | None = None) -> str:
+    """A baseline gets committed, and a check with no name of its own is named after its whole command."""
+    if not check.is_named_after_its_command:
+        return check.name
+    return name_of({"command": public_command(check.command, [record] if record else [], Use.COMPARED)})
+
+
+def find_entry(entries: Mapping[str, Entry], check: Check) -> Entry | None:
+    """Earlier releases saved the name as it is."""
+    if check.name in entries or not entries:
+        return entries.get(check.name)
+    name = entry_name(check)
+    if name in entries or not check.is_named_after_its_command:
+        return entries.get(name)
+    # Only a run shows which arguments the script takes as secrets. The entry's setup is compared after it.
+    for saved, entry in entries.items():
+        if re.fullmatch(re.escape(saved).replace(REDACTED, r"\S+"), name):
+            return entry
+    return None
+
+
+def save_baseline(path: Path, check: Check, record: Record | None, entry: Entry) -> None:
     """Other checks' entries stay, so that one check or one shard can be updated alone."""
     saved = load_baseline(path) if path.exists() else {}
+    name = entry_name(check, record)
+    if name != check.name:
+        saved.pop(check.name, None)
     if name not in saved or not _same(saved[name], entry):
         saved[name] = entry
     document = _File(format=FORMAT, kind="baseline", checks=dict(sorted(saved.items())))
@@ -88,7 +116,7 @@ def make_entry(sized: Sequence[Record], shaped: Sequence[Record]) -> Entry:
         peak=_figure([record.peak_bytes for record in sized]),
         gpu_peak=_figure([record.gpu_peak_bytes for record in sized]),
         growth_per_step=_figure([_leak_rate(verdict) for verdict in verdicts], max(map(_rate_noise, verdicts))),
-        setup=_setup(sized[0]),
+        setup=_public_setup(sized[0]),
         versions=_versions(sized[0]),
     )
 
@@ -108,6 +136,15 @@ def _leak_rate(verdict: Verdict) -> float | None:
 
 def _rate_noise(verdict: Verdict) -> float:
     return (verdict.interval[1] - verdict.interval[0]) / 2 if _leak_rate(verdict) and verdict.interval else 0
+
+
+def _public_setup(record: Record) -> dict[str, KnobValue]:
+    scenario, command, settings = make_public(
+        (record.scenario, record.command, record.settings), [record], Use.COMPARED
+    )
+    if scenario and record.scenario:
+        scenario.source_sha256 = record.scenario.source_sha256  # any edit to the file is a change of setup
+    return _setup(msgspec.structs.replace(record, scenario=scenario, command=command, settings=settings))
 
 
 def _setup(record: Record) -> dict[str, KnobValue]:
@@ -138,7 +175,9 @@ def _versions(record: Record) -> dict[str, str]:
 
 
 def setup_changes(entry: Entry, record: Record) -> list[str]:
-    return _changes(entry.setup, _setup(record))
+    """Earlier releases saved each value as it is, so either form matches."""
+    unchanged = {key: value for key, value in _setup(record).items() if entry.setup.get(key) == value}
+    return _changes(entry.setup, _public_setup(record) | unchanged)
 
 
 def version_changes(entry: Entry, record: Record) -> list[str]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -38,8 +38,13 @@ class Check(msgspec.Struct, kw_only=True, frozen=True):
     tolerance: float = 0.05
     rerun: bool = True
     defined_at: Place | None = None
+    command: Sequence[str] = ()  # empty for a scenario
     needs: str | None = None  # a requirement without which it is skipped
     skip: str | None = None  # why it is skipped in any case
+
+    @property
+    def is_named_after_its_command(self) -> bool:
+        return self.name == name_of({"command": self.command})
 
     @property
     def steps(self) -> int | None:
@@ -211,6 +216,7 @@ def define_check(values: Mapping[str, Any], base: Path, defined_at: Place | None
         scenario = find_scenario(values["scenario"], base)
         workload = ScenarioWorkload(scenario, values.get("variant"), values.get("knobs"), options.memory_limit)
     rules.setdefault("rerun", workload.repeatable)
+    rules["command"] = values.get("command", ())
     check = Check(name=name_of(values), workload=workload, options=options, defined_at=defined_at, **rules)
     if check.max_gpu_peak is not None and options.device != "gpu":
         raise BadInputError('max-gpu-peak is only measured on a GPU. Set the device to "gpu", or take it out.')

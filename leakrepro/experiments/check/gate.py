@@ -5,7 +5,7 @@ from pathlib import Path
 
 from leakrepro import __version__
 from leakrepro.errors import BadInputError
-from leakrepro.experiments.check.baseline import load_baseline, save_baseline
+from leakrepro.experiments.check.baseline import entry_name, find_entry, load_baseline, save_baseline
 from leakrepro.experiments.check.definition import ANY, Check
 from leakrepro.experiments.check.trial import Trial
 from leakrepro.experiments.run import Display, no_display
@@ -23,26 +23,37 @@ def run_checks(
     entries = load_baseline(baseline) if baseline and baseline.exists() else {}
     if baseline and update:
         require_writable(baseline, "Give --baseline a path in a writable folder.")
+        _require_distinct_entries(checks)
     for check in checks:
-        if not update and check.name not in entries:
+        if not update and find_entry(entries, check) is None:
             _require_a_limit(check)
     stopped = False
     for check in checks:
         if stopped:
-            yield Checked(CheckResult(name=check.name, status="unmeasured", message="Interrupted before it began."))
+            result = CheckResult(name=check.name, status="unmeasured", message="Interrupted before it began.")
+            yield Checked(result, command=check.command)
             continue
-        trial = Trial(check, None if update else entries.get(check.name), display)
-        checked = trial.decide(make_entry=update)
+        entry = None if update else find_entry(entries, check)
+        trial = Trial(check, entry, display)
+        checked = trial.decide(make_entry=update)._replace(command=check.command)
         result = checked.result
         if baseline and trial.new_entry:
-            save_baseline(baseline, check.name, trial.new_entry)
+            save_baseline(baseline, check, checked.record, trial.new_entry)
             result.notes.append(f"Its baseline is in {baseline}.")
         elif update and result.status != "skipped":
             result.notes.append("Its baseline was not updated.")
-        elif entries and check.name not in entries and result.status == "passed":
+        elif entries and entry is None and result.status == "passed":
             result.notes.append(f"{baseline} has no entry for it. Add one with --update-baseline.")
         stopped = _interrupted(result)
         yield checked
+
+
+def _require_distinct_entries(checks: Sequence[Check]) -> None:
+    names = [entry_name(check) for check in checks]
+    if shared := next((name for name in names if names.count(name) > 1), None):
+        raise BadInputError(
+            f"Without their private values, two checks would share the baseline's entry {shared!r}. Give each a name."
+        )
 
 
 def _require_a_limit(check: Check) -> None:

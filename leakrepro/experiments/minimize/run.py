@@ -33,6 +33,8 @@ from leakrepro.files import require_writable, write_atomically
 from leakrepro.record.minimization import Minimization, Stop
 from leakrepro.record.model import FORMAT, Record
 from leakrepro.record.storage import choose_destination, fresh_name, save_document
+from leakrepro.redaction.dependence import dependence_note
+from leakrepro.redaction.public import Context, public_script
 from leakrepro.runner import machine
 from leakrepro.runner.signals import catch_interrupts
 from leakrepro.units import format_duration, plural
@@ -134,8 +136,9 @@ class _Work:
                 stop = "out-of-time"
             self._trials.close()
             tree, source, record = self._confirm(reducer)
+            source, record = self._confirm_public(source, record, first)
         except Interrupted:
-            self._save(reducer.tree, self._with_header(reducer.tree, first))
+            self._save(reducer.tree, self._public(self._with_header(reducer.tree, first), first))
             return "interrupted", None
         self._save(tree, source)
         if stop == "finished":
@@ -207,6 +210,29 @@ class _Work:
                     self._add_notes(last, alone and not _names_a_file(tree))
                     return tree, source, last
         raise self._lost()
+
+    def _public(self, source: str, first: Record) -> str:
+        """The small script has lost the names that show which of its strings are secrets. The original has them."""
+        context = Context(list(self._whole.sources.values()), self._request.target.script_arguments)
+        public = public_script(source, context, [first])
+        if public.value != source:
+            self.notes.append(f"Private text was replaced in it: {public.review.summary()}.")
+        return public.value
+
+    def _confirm_public(self, source: str, record: Record, first: Record) -> tuple[str, Record]:
+        """The script to save, and its own record if it leaks as the private one does."""
+        public = self._public(source, first)
+        if public == source:
+            return source, record
+        out = self._request.out
+        last = self._trials.run_fresh(public, max(self._first_seconds, 2 * record.seconds), out.absolute())
+        # The holder's path may have a replaced key in it, so the line stands for the holder.
+        same = [(each.verdict.label, each.diagnosis.cause, each.diagnosis.line) for each in (record, last)]
+        if same[0] == same[1] and last.outcome != "crashed":
+            return public, last
+        self.notes.append("With those replacements it did not show the leak. It was confirmed with the real values.")
+        self.notes += filter(None, [dependence_note(source, public, out.name)])
+        return public, record
 
     def _lost(self) -> CannotMeasureError:
         self._state.unlink(missing_ok=True)

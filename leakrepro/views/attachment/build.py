@@ -1,7 +1,6 @@
 """Make every file of an attachment, from a redacted copy of the result."""
 
 import io
-import itertools
 import time
 import zipfile
 from collections.abc import Iterable
@@ -9,12 +8,12 @@ from typing import NamedTuple
 
 from leakrepro.record.model import Record
 from leakrepro.record.storage import encode
+from leakrepro.redaction.public import make_public_with_review
+from leakrepro.redaction.review import Kept, Replaced, Use
 from leakrepro.units import format_size
 from leakrepro.views.attachment.content import describe, runs_of
 from leakrepro.views.attachment.issue import render_issue
 from leakrepro.views.attachment.page import render_page
-from leakrepro.views.attachment.privacy import make_public_with_review
-from leakrepro.views.attachment.redaction.review import Kept, Replaced
 from leakrepro.views.attachment.repro import make_repro
 from leakrepro.views.attachment.samples import render_csv
 from leakrepro.views.digest import Digest
@@ -38,17 +37,19 @@ def build_attachment(
     document: object,
     result: Record | Digest,
     *,
+    use: Use = Use.UNREVIEWED,
     template: str | None = None,
     redact: Iterable[str] = (),
     keep: Iterable[str] = (),
     with_test: bool = True,
 ) -> Attachment:
     private_runs = runs_of(result)
-    (document, result), review = make_public_with_review((document, result), private_runs, redact, keep)
+    public = make_public_with_review((document, result), private_runs, use, redact=redact, keep=keep)
+    (document, result), review = public.value, public.review
     # A digest's sentences have lost the names that tell which values are private, so they are made anew.
     result = drawable_of(document) or result
     runs = runs_of(result)
-    repro = make_repro(runs[0], _changed_lines(private_runs[0], runs[0])) if runs else None
+    repro = make_repro(runs[0], private_runs[0]) if runs else None
     repro = repro if with_test or repro is None else repro._replace(test=None)
     content = describe(result, repro)
     picture = render_plot(result, "png")
@@ -71,12 +72,6 @@ def build_attachment(
     if len(files[ARCHIVE]) > MAX_ARCHIVE_BYTES:
         notes.append(f"{ARCHIVE} is {format_size(len(files[ARCHIVE]))}, more than GitHub takes. Attach single files.")
     return Attachment(files, notes, list(review.replaced.values()), list(review.kept.values()), content.title)
-
-
-def _changed_lines(private: Record, public: Record) -> list[int]:
-    before, after = (run.scenario or run.command for run in (private, public))
-    pairs = itertools.zip_longest(before.source.split("\n"), after.source.split("\n")) if before and after else []
-    return [number for number, (old, new) in enumerate(pairs, 1) if old != new]
 
 
 def _listing(comment: str, lines: list[str]) -> bytes:

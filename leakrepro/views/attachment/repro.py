@@ -1,6 +1,7 @@
 """Write repro.py and test_leak.py: the measured source, with just enough around it to tell whether it leaks."""
 
 import bisect
+import itertools
 import json
 import os
 import re
@@ -9,11 +10,12 @@ from typing import NamedTuple
 
 from leakrepro.record import layers
 from leakrepro.record.model import CommandRun, Record
+from leakrepro.redaction.dependence import dependence_note
+from leakrepro.redaction.stand_ins import HIDDEN
 from leakrepro.units import MIB, format_size
 from leakrepro.views import summary
 from leakrepro.views.attachment.headline import headline
 from leakrepro.views.attachment.pins import Pins, pin
-from leakrepro.views.attachment.redaction.review import REDACTED
 from leakrepro.views.attachment.source import Source, read_source
 from leakrepro.views.attachment.steps import with_steps
 from leakrepro.views.attachment.templates import render_template
@@ -52,8 +54,8 @@ class Reported(NamedTuple):
     total: float
 
 
-def make_repro(record: Record, changed_lines: list[int]) -> Repro:
-    """`record` is already redacted, which changed those lines of its source."""
+def make_repro(record: Record, private: Record) -> Repro:
+    """`record` is the redacted copy of `private`, which is read only to say what was replaced."""
     counting, text = with_steps(record)
     source = read_source(text, drop_main=record.scenario is not None)
     pins = pin(record, source)
@@ -62,7 +64,7 @@ def make_repro(record: Record, changed_lines: list[int]) -> Repro:
     if obstacle := _obstacle(record.command, source):
         return Repro(None, pins, [f"There is no repro.py, because {obstacle}. The script's source is in record.json."])
     variables, withheld = _variables(record)
-    caveats = _caveats(record, pins, withheld, changed_lines)
+    caveats = _caveats(record, private, pins, withheld)
     if counting == "time":
         caveats.append("No steps can be counted in this script, so repro.py judges by time, which is less certain.")
     values = _values(record, source, pins, variables, counting)
@@ -94,11 +96,11 @@ def _variables(record: Record) -> tuple[dict[str, str], list[str]]:
     """Those to set, and the names of those whose values were private."""
     ignored = [*_NOT_FOR_THE_WORKLOAD, *(["CUDA_VISIBLE_DEVICES"] if record.settings.device == "gpu" else [])]
     variables = {name: value for name, value in record.environment.items() if name not in ignored} | record.settings.env
-    withheld = [name for name, value in variables.items() if REDACTED in value.upper() or "~/" in value]
+    withheld = [name for name, value in variables.items() if HIDDEN.search(value.upper()) or "~/" in value]
     return {name: value for name, value in variables.items() if name not in withheld}, withheld
 
 
-def _caveats(record: Record, pins: Pins, withheld: list[str], changed_lines: list[int]) -> list[str]:
+def _caveats(record: Record, private: Record, pins: Pins, withheld: list[str]) -> list[str]:
     caveats = []
     if pins.unpinned:
         caveats.append(f"repro.py is not standalone: it imports {', '.join(pins.unpinned)}, which no pin provides.")
@@ -106,15 +108,27 @@ def _caveats(record: Record, pins: Pins, withheld: list[str], changed_lines: lis
         caveats.append(f"The run used {', '.join(pins.builds)}. pip may install another build of that version.")
     if withheld:
         caveats.append(f"The run also set {', '.join(withheld)}, whose values are withheld.")
-    if changed_lines:
+    before, after = _source(private), _source(record)
+    pairs = itertools.zip_longest(before.split("\n"), after.split("\n"))
+    if changed_lines := [number for number, (old, new) in enumerate(pairs, 1) if old != new]:
         shown = ", ".join(map(str, changed_lines[:10])) + (" and more" if changed_lines[10:] else "")
         caveats.append(f"Private text was replaced in the measured source, on its line {shown}.")
-    given = record.command.script_argv if record.command else record.scenario.flags if record.scenario else []
-    if any(re.search(rf"{REDACTED}|USER|HOST|~/", argument) for argument in given):
+    if note := dependence_note(before, after, "repro.py"):
+        caveats.append(note)
+    if _arguments(record) != _arguments(private):
         caveats.append("Private text was replaced in the arguments, so fill those in.")
     if record.command:
         caveats.append("Files that the script reads are not attached, and repro.py writes whatever the script writes.")
     return caveats
+
+
+def _source(record: Record) -> str:
+    workload = record.scenario or record.command
+    return workload.source if workload else ""
+
+
+def _arguments(record: Record) -> list[str]:
+    return record.command.script_argv if record.command else record.scenario.flags if record.scenario else []
 
 
 def _values(record: Record, source: Source, pins: Pins, variables: dict[str, str], counting: str) -> dict[str, object]:

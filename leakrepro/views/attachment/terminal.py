@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from leakrepro.views.attachment.redaction.review import Kept, Replaced
+from leakrepro.redaction.review import Kept, Replaced
 from leakrepro.views.console import columns, emit, literal
 
 MAX_PLACES = 3

@@ -1,20 +1,25 @@
-"""A copy of any result that can be published."""
+"""The one way to a copy that can be shared: of a result, a check, a baseline's entry or a script."""
 
+import dataclasses
 import hashlib
 import os
 import re
+import shlex
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Generic, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 
-from leakrepro.record.model import Record
+from leakrepro.record.gate import Checked
+from leakrepro.record.model import CommandRun, Record
 from leakrepro.record.secrets import is_listed_variable
-from leakrepro.views.attachment.redaction.review import Review
-from leakrepro.views.attachment.redaction.source import SourceRedactor
-from leakrepro.views.attachment.redaction.text import Redactor
+from leakrepro.redaction.review import Review, Use
+from leakrepro.redaction.source import SourceRedactor
+from leakrepro.redaction.text import Redactor
 
 Value = TypeVar("Value")
+
+CI_VARIABLES = ("CI", "GITHUB_ACTIONS", "JENKINS_URL", "TF_BUILD")
 
 _OUTPUT_FIELDS = ("log_tail", "traceback", "ending", "detail", "uncaught")
 _ARGUMENT_FIELDS = ("argv", "script_argv", "command")
@@ -26,29 +31,88 @@ _PLACES = {"log_tail": "log", "traceback": "traceback", "code": "quoted code", "
 _PLACES |= dict.fromkeys(_ARGUMENT_FIELDS, "arguments") | dict.fromkeys(_VARIABLE_FIELDS, "variables")
 
 
-def make_public(value: Value, records: Sequence[Record], redact: Iterable[str] = (), keep: Iterable[str] = ()) -> Value:
-    return make_public_with_review(value, records, redact, keep)[0]
+@dataclasses.dataclass
+class Public(Generic[Value]):
+    value: Value
+    review: Review
+
+
+@dataclasses.dataclass
+class Context:
+    """What a value was made from, other than runs. It tells which texts are private, and is not itself published."""
+
+    sources: Sequence[str] = ()  # the script's comes first
+    arguments: Sequence[str] = ()  # the script's
+
+
+def make_public(value: Value, records: Sequence[Record], use: Use = Use.UNREVIEWED) -> Value:
+    return make_public_with_review(value, records, use).value
+
+
+def public_command(command: Sequence[str], records: Sequence[Record], use: Use) -> list[str]:
+    return make_public(CommandRun(argv=list(command)), records, use).argv
+
+
+def public_script(script: str, context: Context, records: Sequence[Record]) -> Public[str]:
+    """For a script that was made from others. The user reads it, so what only may be private stays."""
+    public = make_public_with_review(CommandRun(argv=[], source=script), records, Use.REVIEWED, context=context)
+    return Public(public.value.source, public.review)
+
+
+def public_check(checked: Checked) -> Checked:
+    return make_public(checked, [checked.record] if checked.record else [])
+
+
+def check_for_the_log(checked: Checked, public: Checked | None = None) -> Checked:
+    """Others read a CI job's log, so there it shows the public copy. The paths of its files stay, to be found."""
+    if not is_unattended():
+        return checked
+    public = public or public_check(checked)
+    result = msgspec.structs.replace(public.result, attachment=checked.result.attachment, runs=checked.result.runs)
+    return public._replace(result=result)
+
+
+def is_unattended() -> bool:
+    """Whether this is a CI job, where nobody reads an output before it is published."""
+    return any(os.environ.get(name, "").lower() not in ("", "0", "false") for name in CI_VARIABLES)
 
 
 def make_public_with_review(
-    value: Value, records: Sequence[Record], redact: Iterable[str] = (), keep: Iterable[str] = ()
-) -> tuple[Value, Review]:
-    """Every text in `value` is redacted, so a field that is added later is too. `records` are the runs in it."""
+    value: Value,
+    records: Sequence[Record],
+    use: Use = Use.UNREVIEWED,
+    *,
+    redact: Iterable[str] = (),
+    keep: Iterable[str] = (),
+    context: Context | None = None,
+) -> Public[Value]:
+    """Every text in `value` is redacted, so a field that is added later is too. `records` are the runs behind it."""
+    context = context or Context()
     folders = [os.path.dirname(record.scenario.path or "") for record in records if record.scenario]
     folders += [record.command.cwd for record in records if record.command]
     # A version can look like an address, and an account can be named after a library.
     public = [word for record in records for word in (*record.versions, *record.packages.values())]
-    copier = _Copier(Redactor(redact=redact, keep=[*keep, *public], folders=folders))
+    # A built-in scenario links to a public report.
+    public += [record.scenario.link or "" for record in records if record.scenario and not record.scenario.path]
+    copier = _Copier(
+        Redactor(use, redact=redact, keep=[*keep, *public], folders=() if use is Use.COMPARED else folders)
+    )
     # The sources come first: they tell which words are code, and what their lines become where a log quotes them.
     sources = dict.fromkeys(workload.source for record in records if (workload := record.scenario or record.command))
-    for source in sources:
+    for source in (*sources, *context.sources):
+        copier.sources.study(source)
+    for command in (record.command for record in records if record.command):
+        copier.sources.study_arguments(command.source, command.script_argv)
+    for source in context.sources[:1]:
+        copier.sources.study_arguments(source, context.arguments)
+    for source in (*sources, *context.sources):
         copier.sources.source(source)
-    copier.copy(value, "")  # to learn the names and secrets
+    # This first copy is made only to learn the names and secrets.
+    copier.copy(context.arguments, "argv")
+    copier.copy([(record.command, record.scenario, record.settings) for record in records], "")
+    copier.copy(value, "")
     review = copier.redactor.review = Review()
-    for source in sources:
-        copier.sources.source(source)
-    copy: Value = copier.copy(value, "")
-    return copy, review
+    return Public(copier.copy(value, ""), review)
 
 
 class _Copier:
@@ -57,6 +121,7 @@ class _Copier:
     def __init__(self, redactor: Redactor) -> None:
         self.redactor = redactor
         self.sources = SourceRedactor(redactor)
+        self._command_lines: dict[str, str] = {}  # as names and titles spell them, with what each becomes
 
     def copy(self, value: Any, field: str) -> Any:
         self.redactor.review.place = _PLACES.get(field, "record")
@@ -73,7 +138,7 @@ class _Copier:
             return type(value)(*(self.copy(getattr(value, name), name) for name in value._fields))
         if isinstance(value, list | tuple):
             if field in _ARGUMENT_FIELDS and all(isinstance(item, str) for item in value):
-                return type(value)(self._arguments(value))
+                return type(value)(self._command(value))
             return type(value)(item if isinstance(item, int | float) else self.copy(item, field) for item in value)
         return value
 
@@ -95,9 +160,19 @@ class _Copier:
             return {redactor.text(entry): clean(key.removeprefix("$"), value) for entry, value in item.items()}
         if not (isinstance(key, str) and isinstance(item, str)):
             return self.copy(item, field)
+        if field == "arguments":
+            return redactor.described_argument(item)
         if field in _VARIABLE_FIELDS:
             return redactor.variable(key, item)
         return redactor.name(item) if field in _VERSION_FIELDS else redactor.setting(key, item)
+
+    def _command(self, arguments: Sequence[str]) -> list[str]:
+        """Once its words are joined, nothing shows where a secret with a space ends. So the line is remembered."""
+        public = self._arguments(arguments)
+        if len(arguments) > 1 and public != list(arguments):
+            self._command_lines[" ".join(" ".join(arguments).split())] = " ".join(" ".join(public).split())
+            self._command_lines.setdefault(shlex.join(arguments), shlex.join(public))
+        return public
 
     def _arguments(self, arguments: Sequence[str]) -> list[str]:
         if len(arguments) > 2 and re.fullmatch(r"python[\d.]* -c", f"{os.path.basename(arguments[0])} {arguments[1]}"):
@@ -114,7 +189,9 @@ class _Copier:
             return self.redactor.name(text)
         if field == "log_tail" and len(text.encode()) >= _FULL_LOG_TAIL:
             text = "".join(text.splitlines(keepends=True)[1:])
-        return self.sources.output(text) if field in _OUTPUT_FIELDS else self.redactor.text(text)
+        for line in sorted(self._command_lines, key=len, reverse=True):
+            text = text.replace(line, self._command_lines[line])
+        return self.sources.output(text) if field in _OUTPUT_FIELDS else self.redactor.finding(text)
 
 
 def _is_fixed_word(annotation: object) -> bool:

@@ -6,12 +6,13 @@ import collections
 import itertools
 import re
 import warnings
+from typing import NamedTuple
 
 from leakrepro.record import secrets
-from leakrepro.views.attachment.redaction.literals import Literal
+from leakrepro.redaction.literals import Literal
 
 # Labels for a string whose place tells what it is.
-USERNAME, PASSWORD, TOKEN = "username", "password", "access_token"
+USERNAME, PASSWORD, TOKEN, CHECKSUM = "username", "password", "access_token", "checksum"
 
 _LOOKUPS = {"getenv", "get", "setdefault", "pop", "putenv", "setenv", "set", "env", "config", "add_header", "putheader"}
 _OPTION = re.compile(r"add_argument|add_option|[oO]ption|DEFINE_\w+")
@@ -36,11 +37,20 @@ def parse(source: str) -> ast.Module | None:
         return None
 
 
+class Number(NamedTuple):
+    """A password that is written as a number."""
+
+    literal: Literal
+    name: str
+
+
 class Labels:
     def __init__(self, source: str, literals: list[Literal]) -> None:
         self.keys: set[str] = set()  # of dicts, and the choices of options
-        self.long_flags: dict[str, str] = {}  # by their short ones
-        self.numbers: list[tuple[int, str]] = []  # the line and name of each that is called a password
+        self.long_flags: dict[str, str] = {}  # the name that says most about each flag's value
+        self.positions: dict[int, str] = {}  # the names of the script's arguments that have no flag
+        self.numbers: list[Number] = []
+        self._assigned: dict[str, list[ast.expr]] = collections.defaultdict(list)
         self._source, self._literals = source, literals
         self._starts = [literal.start for literal in literals]
         self._labels: dict[Literal, list[str]] = collections.defaultdict(list)
@@ -64,6 +74,8 @@ class Labels:
         for node in nodes:
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
                 self._function(node)
+            elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+                self._assigned[node.targets[0].id].append(node.value)
         for node in nodes:
             self._visit(node)
         return True
@@ -86,18 +98,23 @@ class Labels:
             case ast.Assign(targets=targets, value=value):
                 for target in targets:
                     if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
-                        self._give_all(list(zip(map(_name_of, target.elts), value.elts, strict=False)))
+                        self._give_all(list(zip(map(name_of, target.elts), value.elts, strict=False)))
                     else:
-                        self._give(value, _name_of(target))
+                        self._give(value, name_of(target))
             case ast.AnnAssign() | ast.NamedExpr() | ast.AugAssign():
-                self._give(node.value, _name_of(node.target))
+                self._give(node.value, name_of(node.target))
             case ast.BoolOp(op=ast.Or(), values=[*tried, fallback]):
                 for each in tried:
                     self._give(fallback, _looked_up(each))
             case ast.IfExp(body=usual, orelse=fallback):
                 self._give(fallback, _looked_up(usual))
-            case ast.Compare(left=left, ops=[ast.Eq() | ast.NotEq()], comparators=[right]) if not _string(left):
-                self._give(right, _name_of(left))
+            case ast.Compare(left=left, ops=[ast.Eq() | ast.NotEq() | ast.In() | ast.NotIn()], comparators=[right]):
+                for one, other in ((left, right), (right, left)):
+                    if _is_public_digest(one):
+                        self._give(other, CHECKSUM)
+                if isinstance(node.ops[0], ast.Eq | ast.NotEq):
+                    self._give(left, _looked_up(right))
+                self._give(right, _looked_up(left))
             case ast.Dict(keys=keys, values=values):
                 self.keys.update(map(_string, keys))
                 self._give_all(list(zip(map(_string, keys), values, strict=True)))
@@ -105,23 +122,30 @@ class Labels:
                 self.keys.add(_string(key))
             case ast.List(elts=items) | ast.Tuple(elts=items):
                 for name, item in zip(map(_string, items), items[1:], strict=False):
-                    if name.startswith("-") or secrets.looks_like_password(_string(item)):
+                    is_pair = len(items) == 2 and name.isupper() and not _string(item).isupper()
+                    if name.startswith("-") or is_pair or secrets.looks_like_password(_string(item)):
                         self._give(item, name)
             case ast.Call():
                 self._call(node)
 
     def _call(self, call: ast.Call) -> None:
-        function, strings = _name_of(call.func), list(map(_string, call.args))
+        function, strings = name_of(call.func), list(map(_string, call.args))
         keywords = {each.arg or "": each.value for each in call.keywords}
         self._give_all([*keywords.items(), *zip(self._parameters.get(function, []), call.args, strict=False)])
         if _OPTION.fullmatch(function) and strings:
             flags = [each for each in strings if each.startswith("-")]
             name = _string(keywords.get("dest")) or max(flags or strings[:1], key=len)
-            self.long_flags |= {flag: f"--{name.lstrip('-')}" for flag in flags if len(flag) == 2}
+            for flag in flags:
+                if len(flag) == 2 or secrets.clue_in(name) > secrets.clue_in(flag):
+                    self.long_flags[flag] = f"--{name.lstrip('-')}"
+            if function == "add_argument" and not flags:
+                self.positions[len(self.positions)] = name
             self.keys.update(map(_string, getattr(keywords.get("choices"), "elts", [])))
             defaults = call.args[1:2] if function.startswith("DEFINE") else []
             for default in (keywords.get("default"), keywords.get("const"), *defaults):
                 self._give(default, name)
+        elif function == "setattr" and strings[2:]:
+            self._give(call.args[2], strings[1])
         elif function in _LOOKUPS and strings:
             self._give(call.args[1] if strings[1:] else keywords.get("default"), strings[0])
         elif _LOGIN.search(secrets.snake_case(function)):
@@ -149,13 +173,25 @@ class Labels:
     def _give(self, value: ast.expr | None, name: str) -> None:
         """Label the strings that can become `value`."""
         pending = [value] if name else []
+        is_sure = name == CHECKSUM or secrets.clue_in(name) >= secrets.Clue.SERVICE_KEY
+        followed: set[str] = set()
         while pending:
             match node := pending.pop():
                 case ast.Constant(value=str() | bytes()) | ast.JoinedStr():
                     for literal in self._within(node):
                         self._labels[literal].append(name)
-                case ast.Constant(value=int(number)) if number > 999 and secrets.names_a_password(name):
-                    self.numbers.append((node.lineno, name))
+                case ast.Constant(value=int(number)) if number > 999 and secrets.is_secret(name, str(number)):
+                    start, end = self._span(node)
+                    self.numbers.append(Number(Literal(start, end, self._source[start:end]), name))
+                case ast.Name(id=variable) if is_sure and variable not in followed:
+                    followed.add(variable)
+                    if len(self._assigned[variable]) == 1:
+                        pending += self._assigned[variable]
+                case ast.Attribute(value=ast.Name(id="args" | "opts" | "options" | "FLAGS"), attr=option) if is_sure:
+                    for flag in (f"--{option}", f"--{option.replace('_', '-')}"):
+                        self.long_flags[flag] = f"--{name}"
+                case ast.Subscript(value=sequence, slice=ast.Constant(value=int(index))) if name_of(sequence) == "argv":
+                    self.positions[index - 1] = name
                 case ast.Tuple(elts=[_, _] as pair) | ast.List(elts=[_, _] as pair) if _LOGIN.search(name.lower()):
                     self._login(pair)
                 case ast.BoolOp(values=parts) | ast.Tuple(elts=parts) | ast.List(elts=parts) | ast.Set(elts=parts):
@@ -163,20 +199,23 @@ class Labels:
                 case ast.IfExp(body=first, orelse=second) | ast.BinOp(left=first, op=ast.Add(), right=second):
                     pending += [first, second]
                 case ast.Dict(values=parts):
-                    pending += [part for part in parts if secrets.looks_like_password(_string(part))]
+                    is_table = secrets.names_a_password(name) and re.search(r"(words|keys|secrets)$", name.lower())
+                    pending += [part for part in parts if is_table or secrets.looks_like_password(_string(part))]
                 case ast.Call(func=ast.Attribute(value=text, attr="encode" | "decode" | "strip")):
                     pending.append(text)
                 case ast.Call(func=function, args=arguments, keywords=keywords):
                     pending += [each.value for each in keywords if each.arg == "default"]
-                    if _name_of(function) in _LOOKUPS:
+                    if name_of(function) in _LOOKUPS:
                         pending += arguments[1:2]
-                    elif _WRAPPER.fullmatch(_name_of(function)):
+                    elif _WRAPPER.fullmatch(name_of(function)):
                         pending += arguments[:1]
 
     def _within(self, node: ast.expr) -> list[Literal]:
-        places = ((node.lineno, node.col_offset), (node.end_lineno or 1, node.end_col_offset or 0))
-        first, last = (bisect.bisect(self._starts, self._offset(*place)) for place in places)
+        first, last = (bisect.bisect(self._starts, offset) for offset in self._span(node))
         return [literal for literal in self._literals[first:last] if not literal.is_comment]
+
+    def _span(self, node: ast.expr) -> tuple[int, int]:
+        return self._offset(node.lineno, node.col_offset), self._offset(node.end_lineno or 1, node.end_col_offset or 0)
 
     def _offset(self, line: int, column: int) -> int:
         """A node's column counts bytes."""
@@ -188,14 +227,25 @@ def _string(node: ast.AST | None) -> str:
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
 
 
+def _is_public_digest(node: ast.expr) -> bool:
+    """That of a file, or of a text that stands in the source. The digest of anything else may be a password's."""
+    match node:
+        case ast.Call(func=ast.Attribute(attr="hexdigest", value=ast.Call(args=[*_, hashed]))):
+            if isinstance(hashed, ast.Call) and isinstance(hashed.func, ast.Attribute):
+                is_text = hashed.func.attr == "encode" and isinstance(hashed.func.value, ast.Constant)
+                return is_text or hashed.func.attr in ("read", "read_bytes", "tobytes")
+            return isinstance(hashed, ast.Constant)
+    return False
+
+
 def _looked_up(node: ast.expr) -> str:
     """The name in `os.getenv("NAME")`, `settings["NAME"]` or `args.NAME`."""
-    if isinstance(node, ast.Call) and _name_of(node.func) in _LOOKUPS and node.args:
+    if isinstance(node, ast.Call) and name_of(node.func) in _LOOKUPS and node.args:
         return _string(node.args[0])
-    return _name_of(node)
+    return name_of(node)
 
 
-def _name_of(node: ast.expr) -> str:
+def name_of(node: ast.expr) -> str:
     match node:
         case ast.Name(id=name) | ast.Attribute(attr=name):
             return name

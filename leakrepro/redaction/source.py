@@ -1,18 +1,22 @@
 """Redact Python source by its syntax, and the lines of it that a diagnosis or a log quotes.
 
-Only the text of strings and comments changes, and every line keeps its number.
+Only strings, comments and passwords that are numbers change, and every line keeps its number.
 """
 
 import ast
+import collections
 import functools
 import itertools
 import re
+from collections.abc import Sequence
 
 from leakrepro.record import secrets
-from leakrepro.views.attachment.redaction.labels import Labels, parse
-from leakrepro.views.attachment.redaction.literals import Literal, find_literals, replace_literals
-from leakrepro.views.attachment.redaction.review import HOST, REDACTED, USER
-from leakrepro.views.attachment.redaction.text import Redactor
+from leakrepro.redaction import stand_ins, tokens
+from leakrepro.redaction.labelled import Labelled
+from leakrepro.redaction.labels import Labels, parse
+from leakrepro.redaction.literals import Literal, find_literals, find_passages, replace_literals
+from leakrepro.redaction.stand_ins import HIDDEN, HOST, REDACTED, USER
+from leakrepro.redaction.text import Redactor
 
 SHORTEST_QUOTE = 12  # characters; a shorter line of the source can be in a log by chance
 
@@ -26,12 +30,10 @@ _QUOTED_CODE = re.compile(r"( [ |]* )(?!File \")([^ |].*)")
 _USER_LABEL = re.compile(r"(^|_)(user_?name|login)$|(^|_)(db|pg|sql|mysql|postgres|redis|s?ftp|ssh|smtp|api)_?user$")
 _HOST_LABEL = re.compile(r"(^|_)(host_?(name)?|master_addr|node_?name)$")
 _DOUBTFUL_LABEL = re.compile(r"(^|_)(user|author|owner|entity|account|bucket|server|customer|client_id)$")
+_PUBLIC_SITES = r"([\w-]+\.)*(github\.com|huggingface\.co|(pytorch|tensorflow|python|arxiv|apache|w3)\.org)"
 _DOUBTFUL_SHAPES = {
     "an absolute path": re.compile(r"^/(?!(?:usr|proc|sys|dev|etc|tmp|bin|lib|job:)\b)[\w.-]+/(?!USER\b)[\w.-]+"),
-    "a web address": re.compile(r"^https?://(?!HOST|localhost|127\.|github\.com|huggingface\.co)\w"),
-    "shaped like an ID": re.compile(
-        r"\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|^(?=.*\d)(?=.*[a-f])[0-9a-f]{16,}$"
-    ),
+    "a web address": re.compile(rf"^https?://(?!HOST|localhost|127\.|192\.0\.2\.|{_PUBLIC_SITES}(/|$))\w"),
 }
 
 
@@ -64,6 +66,15 @@ class SourceRedactor:
         self._redactor.code_keys.update(labels.keys)
         self._redactor.long_flags.update(labels.long_flags)
 
+    def study_arguments(self, source: str, arguments: Sequence[str]) -> None:
+        """Learn the secrets among a script's arguments that only its source gives a name to."""
+        pairs = itertools.pairwise(["", *arguments])
+        unflagged = [word for previous, word in pairs if word[:1] != "-" and not re.fullmatch(r"-[\w-]+", previous)]
+        for index, name in _read(source)[1].positions.items():
+            for value in unflagged[index : index + 1]:
+                if self._redactor.is_secret(name, value, setting=True):
+                    self._redactor.remember_secret(value, f"given as {name}")
+
     def source(self, source: str) -> str:
         """Empty if --redact leaves code that does not compile."""
         self.study(source)
@@ -71,16 +82,12 @@ class SourceRedactor:
         for old, new in zip(_LINE_END.split(source), _LINE_END.split(redacted), strict=False):
             if old != new or old.strip() not in self._lines:
                 self._lines[old.strip()] = new.strip()
-        _, labels, code = _read(source)
         review = self._redactor.review
-        for number, line in enumerate(_LINE_END.split(code), 1):
+        for number, line in enumerate(_LINE_END.split(_read(source)[2]), 1):
             review.place = f"line {number}"
             for name in re.findall(r"\w+", line):
                 if self._redactor.knows(name):
                     review.keep(name, "a name in the code")
-        for number, name in labels.numbers:
-            review.place = f"line {number}"
-            review.keep(f"the number in {name}", "not a string")
         return "" if parse(source) and not parse(redacted) else redacted
 
     def line(self, code: str) -> str:
@@ -122,73 +129,103 @@ class SourceRedactor:
         review = self._redactor.review
         changes: dict[Literal, str] = {}
         keys: dict[str, str] = {}
+        labelled = self._labelled(source, literals)
         number, counted = 1, 0
         for literal in literals:
             number, counted = number + source.count("\n", counted, literal.start), literal.start
             if numbered:
                 review.place = f"line {number}"
-            new = self._comment(literal.text) if literal.is_comment else self._string(literal, labels.of(literal))
-            if new != literal.text:
+            if literal.is_comment:
+                new = self._comment(literal.text, labelled[literal])
+            else:
+                new = self._string(literal, labels.of(literal), labelled[literal])
+            if new == literal.text:
+                self._redactor.published_strings.add(new)
+            else:
+                self._redactor.published_strings.discard(literal.text)
                 if literal.text in labels.keys:  # two keys must not become one
                     new = keys.setdefault(literal.text, f"{new}-{len(keys) + 1}" if new in keys.values() else new)
                 changes[literal] = new
-        redacted = replace_literals(source, changes)
+        numbers: dict[Literal, str] = {}
+        for literal, name in labels.numbers:
+            if numbered:
+                review.place = f"line {len(_LINE_END.findall(source, 0, literal.start)) + 1}"
+            if self._redactor.learn_secret(literal.text, f"given as {name}") != literal.text:
+                numbers[literal] = stand_ins.NUMBER
+        redacted = replace_literals(source, changes | numbers)
         if changes and parse(source) and not parse(redacted):  # a replacement cut through an escape
             blanks = {
                 literal: new if literal.is_comment else _emptied(literal.text) for literal, new in changes.items()
             }
-            redacted = replace_literals(source, blanks)
+            redacted = replace_literals(source, blanks | numbers)
         return self._redactor.on_request(redacted)
 
-    def _comment(self, text: str) -> str:
+    def _labelled(self, source: str, literals: list[Literal]) -> dict[Literal, list[Labelled]]:
+        """The secrets inside each literal. A secret's name may be on an earlier line, or in the string before."""
+        found = collections.defaultdict(list)
+        for passage in find_passages(source, literals):
+            for secret in self._redactor.secrets_in(passage.text, in_source=True):
+                for literal, offset in passage.starts.items():
+                    start, end = max(secret.start - offset, 0), min(secret.end - offset, len(literal.text))
+                    if start < end:
+                        found[literal].append(secret._replace(start=start, end=end))
+        return found
+
+    def _comment(self, text: str, labelled: list[Labelled]) -> str:
         code = text.lstrip("# ")
         if re.search(r"['\"]", code) and "#" not in code and parse(code):  # commented out
             return text.removesuffix(code) + self._redact(code, numbered=False)
-        return self._redactor.literal(text)
+        return self._redactor.literal(self._redactor.hide_labelled(text, labelled))
 
-    def _string(self, literal: Literal, labels: list[str]) -> str:
+    def _string(self, literal: Literal, labels: list[str], labelled: list[Labelled]) -> str:
         redactor, text = self._redactor, literal.text
         for label in labels:
             if redactor.is_secret(label, text, setting=label.startswith("-")):
                 return self._secret(literal, f"given as {label}")
-        if text.lstrip("-").replace("-", "_") in redactor.code_names:  # for getattr, or an option
+        if not labelled and text.lstrip("-").replace("-", "_") in redactor.code_names:  # for getattr, or an option
             return text
-        if any(secrets.is_public_id(label, text) for label in labels):
-            return redactor.publish(text, f"given as {labels[0]}")
-        if secrets.is_generated(text) or secrets.PRIVATE_KEY.match(text.lstrip("\\\r\n ")):
+        for label in labels:
+            if secrets.is_public_id(label, text):
+                return redactor.publish(text, f"given as {label}")
+        if "\n" not in text and (stand_in := redactor.whole_string(text)):
+            return stand_in
+        if tokens.PRIVATE_KEY.search(text):
             return self._secret(literal, "shaped like a key")
         for label in labels if re.fullmatch(r"[A-Za-z][\w.-]*", text) and not redactor.is_common(text) else []:
             for pattern, placeholder in ((_USER_LABEL, USER), (_HOST_LABEL, HOST)):
                 if pattern.search(secrets.snake_case(label)):
                     return redactor.learn_name(text, placeholder, f"given as {label}")
+        text = redactor.hide_labelled(text, labelled)
         parts = re.split(f"({_FIELD})" if literal.is_raw else f"({_FIELD}|{_ESCAPE})", text)
         new = "".join(part if index % 2 else redactor.literal(part) for index, part in enumerate(parts))
-        if doubt := self._doubt(new, labels):
-            redactor.review.keep(new, doubt)
+        # What follows a field, an escape or a line break stays, so that the string is still a valid one.
+        start = re.split(r"[{}%\\\r\n]", new)[0]
+        if doubt := self._doubt(start, labels):
+            return redactor.doubt(start, doubt) + new[len(start) :]
         return new
 
     def _secret(self, literal: Literal, reason: str) -> str:
-        if self._redactor.learn_secret(literal.text, reason) == literal.text:
-            return literal.text
+        stand_in = self._redactor.learn_secret(literal.text, reason)
+        if stand_in != REDACTED:
+            return stand_in
         if "\\" in literal.text and not literal.is_raw and (tree := parse(f'"""{literal.text} """')):
             # A log shows the value, without the escapes.
             for node in ast.walk(tree):
                 if isinstance(node, ast.Constant):
                     self._redactor.remember_secret(str(node.value)[:-1], reason)
+        for line in literal.text.splitlines()[1:]:
+            self._redactor.remember_secret(line.strip(), reason)
         return _emptied(literal.text)
 
     def _doubt(self, text: str, labels: list[str]) -> str | None:
-        """Why a string that stays is worth a look."""
-        if text in (USER, HOST, "0.0.0.0", "127.0.0.1") or REDACTED in text or secrets.is_ordinary_word(text):
+        """Why a string that is no secret may still be private."""
+        is_stand_in = text in (USER, HOST) or HIDDEN.search(text) or stand_ins.ADDRESS.fullmatch(text)
+        if is_stand_in or text in ("0.0.0.0", "127.0.0.1") or self._redactor.is_common(text):
             return None
         for label in labels:
             words = secrets.snake_case(label)
             if any(pattern.search(words) for pattern in (_USER_LABEL, _HOST_LABEL, _DOUBTFUL_LABEL)):
                 return f"given as {label}"
-            if secrets.may_name_a_secret(label) and (re.search(r"\d", text) or secrets.names_a_password(label)):
-                return None if text[0] in "<[" else f"given as {label}"
         if self._redactor.is_withheld(text):
             return "the value of a variable"
-        if secrets.looks_like_password(text, strictly=True):
-            return "shaped like a password"
         return next((reason for reason, shape in _DOUBTFUL_SHAPES.items() if shape.search(text)), None)

@@ -1,8 +1,18 @@
 """What was replaced and what was kept, for the reporter's eyes only. None of this goes into the attachment."""
 
+import enum
+
 from msgspec import Struct
 
-USER, HOST, REDACTED = "USER", "HOST", "REDACTED"
+from leakrepro.redaction.stand_ins import HIDDEN
+
+
+class Use(enum.Enum):
+    """What happens to the public copy. Secrets are removed for every use."""
+
+    UNREVIEWED = enum.auto()  # nobody reads it first, so what may be private is removed too
+    REVIEWED = enum.auto()  # the user is shown what may be private, and it stays
+    COMPARED = enum.auto()  # later runs are compared with it, so settings that are not secret stay
 
 
 class Replaced(Struct):
@@ -28,14 +38,17 @@ class Review:
 
     def replace(self, text: str, replacement: str, reason: str) -> str:
         if text != replacement:
-            is_secret = replacement.startswith(REDACTED)
-            shown = text[: min(4, len(text) // 3)] + "..." if is_secret else text
+            shown = text[: min(4, len(text) // 3)] + "..." if HIDDEN.search(replacement) else text
             self._add_place(self.replaced.setdefault(text, Replaced(shown, replacement, reason, [])))
         return replacement
 
     def keep(self, text: str, reason: str) -> str:
         self._add_place(self.kept.setdefault(text, Kept(text, reason, [])))
         return text
+
+    def summary(self) -> str:
+        """Where and why texts were replaced, without the texts."""
+        return "; ".join(dict.fromkeys(f"{each.places[0]}, {each.reason}" for each in self.replaced.values()))
 
     def _add_place(self, entry: Replaced | Kept) -> None:
         if self.place not in entry.places:

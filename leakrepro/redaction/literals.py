@@ -5,6 +5,7 @@ cut short. A record may come from any Python, and it quotes single lines.
 """
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 _OPENING = r"(?P<comment>#[^\r\n]*)|(?P<prefix>(?<!\w)(?i:[rbuft]|r[bft]|[bft]r))?(?P<quote>'''|\"\"\"|'|\")"
@@ -12,6 +13,11 @@ _IN_CODE = re.compile(_OPENING)
 _IN_FIELD = re.compile(rf"{_OPENING}|[()\[\]{{}}:]")
 _BRACE = re.compile(r"[{}]")
 _MAX_NESTING = 50
+# What stands between two parts of one text: in `"a" "b"`, in `"a" + "b"`, or between two lines of a comment.
+_BETWEEN_STRINGS = re.compile(r"['\"]+[\s\\+]*(?i:[rbuft]{0,2})['\"]+")
+_BETWEEN_COMMENTS = re.compile(r"\r?\n[ \t]*#")
+_ESCAPE = re.compile(r"\\(.)", re.DOTALL)
+_UNESCAPED = {"n": " \n", "r": "  ", "t": "  ", '"': ' "', "'": " '", "\n": "  "}
 
 
 class Literal(NamedTuple):
@@ -38,6 +44,37 @@ def replace_literals(source: str, changes: dict[Literal, str]) -> str:
         pieces += [source[done : literal.start], changes[literal]]
         done = literal.end
     return "".join([*pieces, source[done:]])
+
+
+class Passage(NamedTuple):
+    """Neighbouring literals, as the one text that the program sees. Each character keeps its place in its literal."""
+
+    text: str
+    starts: dict[Literal, int]
+
+
+def find_passages(source: str, literals: list[Literal]) -> Iterator[Passage]:
+    text, previous = "", None
+    starts: dict[Literal, int] = {}
+    for literal in literals:
+        joint = _joint(source, previous, literal) if previous else ""
+        if joint is None:
+            yield Passage(text, starts)
+            text, starts = "", {}
+        text += joint or ""
+        starts[literal], previous = len(text), literal
+        text += literal.text if literal.is_raw else _ESCAPE.sub(lambda m: _UNESCAPED.get(m[1], m[0]), literal.text)
+    yield Passage(text, starts)
+
+
+def _joint(source: str, first: Literal, second: Literal) -> str | None:
+    """What the text has between the two, if they belong together."""
+    between = source[first.end : second.start]
+    if first.is_comment or second.is_comment:
+        return "\n" if first.is_comment and _BETWEEN_COMMENTS.fullmatch(between) else None
+    if re.fullmatch(r"\{[^'\"]*\}", between):
+        return "{}"
+    return "" if _BETWEEN_STRINGS.fullmatch(between) else None
 
 
 class _Scanner:

@@ -6,24 +6,29 @@ The placeholders are valid in a shell word, so a command keeps its form.
 
 import contextlib
 import getpass
+import hashlib
 import ipaddress
 import os
 import platform
 import re
+import shlex
+import urllib.parse
 from collections.abc import Callable, Iterable, Sequence
 
 from leakrepro.record import secrets
-from leakrepro.views.attachment.redaction.review import HOST, REDACTED, USER, Review
+from leakrepro.redaction import stand_ins, tokens
+from leakrepro.redaction.labelled import Labelled, find_labelled
+from leakrepro.redaction.review import Review, Use
+from leakrepro.redaction.stand_ins import HIDDEN, HOST, REDACTED, USER, StandIns
 
-SHORTEST_SECRET = 6  # a shorter one is replaced only beside its name
 SHORTEST_VARIABLE = 8
 DISTINCT_NAME = 7  # letters; from here on a name is not found inside other words by chance
 
 _NAMES = {USER: "a user's name", HOST: "a host's name"}
 _RANDOM = "shaped like a key"
+_DIGESTS = ("md5", "sha1", "sha224", "sha256", "sha384", "sha512")
 
 _PART = r"[^\s/\\'\"`:;,(){}<>\[\]]+"
-_VALUE = r"(?![%$=])[^\s'\"`\\&,;(){}<>\[\]]+"
 _MACHINE = r"[A-Za-z0-9](?:[\w.-]{0,100}[A-Za-z0-9])?"
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _HOME = re.compile(rf"(?:(?<![\w.~-])(?:/[\w.-]+){{0,3}}/(?:home\d*|homes|[Uu]sers)/|\b[A-Z]:\\+Users\\+)({_PART})")
@@ -35,7 +40,6 @@ _PERSONAL_FOLDER = re.compile(
     r"(?P<name>[A-Za-z][\w.-]*\w)"
 )
 _URL = re.compile(rf"\b([a-z][a-z0-9+]{{1,20}})://(?:([^\s/'\"\\{{}}]{{1,300}})@|(?=\w))({_MACHINE})?")
-_URL_PASSWORD = re.compile(r"(?<=^:)[^\s/@]{4,}(?=@)")  # what follows the field in f"db://{user}:password@host"
 _WEBHOOK = re.compile(
     r"(https?://(?:(?:web)?hooks?\.[\w.-]+|[\w.:-]+(?:/[\w.-]+){0,3}?/(?:web)?hooks?\w{0,2})/)([\w/@.-]{8,})"
 )
@@ -57,16 +61,14 @@ _NAMED_USER = re.compile(
     r"(?i:(?<![a-z])(?:user(?:[ _-]?name)?|logname)['\"]?(?:: *|=)['\"]?|--user(?:name)?[ =]|logged in as:? )"
     r"([A-Za-z][\w.-]*\w)"
 )
-_LABEL = re.compile(r"(?<![\w-])(?:(--[\w-]{1,80}(?= )|-[a-zA-Z](?= )|-p) *(?![ -])|([\w-]{1,80})['\"]?\]? ?[:=] ?)")
-_LABELLED_VALUE = re.compile(rf"'([^'\n]*)'|\"([^\"\n]*)\"|(?P<bare>{_VALUE})")
 # A traceback quotes code. In `password=args.password` the value is a name that the source needs, so it is not learnt.
 _CODE = re.compile(r"[A-Za-z_.]+")
 _BEARER = re.compile(r"(\bBearer |(?i:authorization)['\"]?: ['\"]?(?:Basic|[Tt]oken) )([\w.~+/=-]{8,})")
-_TOLD_PASSWORD = re.compile(
-    r"((?i:\b(?:password|passwd|pwd?)(?: is| was)?) ['\"]?|(?:-u|--user) [\w.-]+:)([^\s'\"]*[^\s'\".,])"
-)
-_LONG_WORD = re.compile(r"(?<![A-Za-z0-9_])[A-Za-z0-9]{24,}(?!\w)")
-_HEX_KEY = re.compile(r"(?<![A-Za-z0-9])(?=\d*[a-fA-F])(?=[a-fA-F]*\d)(?:[0-9a-f]{32,}|[0-9A-F]{32,})(?![A-Za-z0-9])")
+# A word that is not a part of a dotted name, a call or a path.
+_LONE_WORD = re.compile(r"(?<![\w./\\%$-])(?<!::)[A-Za-z\d][A-Za-z\d!$#%&*@^+?~]{7,}(?![\w(/!$#%&*@^+?~-]|\.\w|::)")
+# The text of a key in a holder's path, which may have been cut short, or a key that is a long number.
+_KEY_IN_A_PATH = re.compile(r"(?<=[\w\])>])\[(?:'((?:[^'\\]|\\.)*)(?:'\]|$)|\"([^\"]*'[^\"]*)(?:\"\]|$)|(\d{6,})\])")
+_QUOTED = re.compile(r"'((?:[^'\\]|\\.)*)(?:'|$)|\"((?:[^\"\\]|\\.)*)(?:\"|$)")
 _VARIABLE_NAME = r"[A-Z][A-Z0-9]+|_?[A-Z][A-Z0-9]*_\w+|\w+_proxy|npm_\w+"
 _VARIABLE = re.compile(rf"(?<![\w-])({_VARIABLE_NAME})=(\S*)|(['\"])({_VARIABLE_NAME})\3: (['\"])(.*?)\5")
 
@@ -74,13 +76,25 @@ _VARIABLE = re.compile(rf"(?<![\w-])({_VARIABLE_NAME})=(\S*)|(['\"])({_VARIABLE_
 class Redactor:
     """Starts out knowing this account, this machine and this process's environment."""
 
-    def __init__(self, *, redact: Iterable[str] = (), keep: Iterable[str] = (), folders: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        use: Use = Use.UNREVIEWED,
+        *,
+        redact: Iterable[str] = (),
+        keep: Iterable[str] = (),
+        folders: Iterable[str] = (),
+    ) -> None:
         """`keep` has words, and names of variables, that may be published. `folders` are written as a dot."""
         self.review = Review()
+        self._use = use
+        self._stand_ins = StandIns(keep_shapes=use is not Use.COMPARED)
         # What the measured source relies on. These are published with it, and replacing one elsewhere would break it.
         self.code_names: set[str] = set()
         self.code_keys: set[str] = set()
         self.long_flags: dict[str, str] = {}
+        self.published_strings: set[str] = set()
+        self._whole_strings: dict[str, str] = {}  # replaced where one is a whole string, with the reason for each
+        self._data: set[str] = set()  # keys and arguments that the probe read from the running program
         self._keep = {word.lower() for word in keep}
         self._requested = set(filter(None, redact))
         self._names: dict[str, str] = {}
@@ -89,6 +103,15 @@ class Redactor:
         self._folders = dict.fromkeys((folder for folder in folders if folder.count("/") > 1), ".")
         self._withheld: dict[str, str] = {}  # values of the run's variables
         self._inherited: dict[str, str] = {}  # values of this process's
+        if use is not Use.COMPARED:  # that copy has to come out the same on every machine
+            self._learn_this_machine()
+        for name, value in os.environ.items():
+            if secrets.is_secret(name, value, setting=True):
+                self.remember_secret(value, f"the value of ${name}")
+            elif not self._may_publish(name, value) and len(value) >= SHORTEST_VARIABLE and value[0] != "/":
+                self._inherited[value] = f"the value of ${name}"
+
+    def _learn_this_machine(self) -> None:
         for home in {os.path.expanduser("~"), os.path.realpath(os.path.expanduser("~"))}:
             if home.startswith("/") and home.rstrip("/") not in ("", "/tmp"):
                 self._folders[home.rstrip("/")] = "~"
@@ -99,17 +122,37 @@ class Redactor:
             self.learn_name(pwd.getpwuid(os.getuid()).pw_name, USER)
         self.learn_name(platform.node(), HOST)
         self.learn_name(platform.node().partition(".")[0], HOST)
-        for name, value in os.environ.items():
-            if name in ("USER", "LOGNAME", "USERNAME", "SUDO_USER", "HOSTNAME"):
-                self.learn_name(value, HOST if name == "HOSTNAME" else USER)
-            elif secrets.is_secret(name, value, setting=True):
-                self.remember_secret(value, f"the value of ${name}")
-            elif not self._may_publish(name, value) and len(value) >= SHORTEST_VARIABLE and value[0] != "/":
-                self._inherited[value] = f"the value of ${name}"
+        for name in ("USER", "LOGNAME", "USERNAME", "SUDO_USER", "HOSTNAME"):
+            self.learn_name(os.environ.get(name, ""), HOST if name == "HOSTNAME" else USER)
 
     def text(self, text: str) -> str:
         text = self._hide(self._withheld | self._secrets, self.on_request(_COLOUR_CODE.sub("", text)))
         return self._known_names(self._by_pattern(text))
+
+    def finding(self, text: str) -> str:
+        """One of leakrepro's own texts, which may quote a holder's path or a function's arguments."""
+        self._data.update(match[match.lastindex or 0] for match in _KEY_IN_A_PATH.finditer(text))
+        for value in sorted(self._data, key=len, reverse=True):
+            if value in text and not self._may_publish_data(value):
+                self._withhold_if_distinct(value, "data of the running program")
+                quoted = rf"(?<=['\"]){re.escape(value)}(?=['\"]|$)|(?<=\[){re.escape(value)}(?=\])"
+                text = self._replace(quoted, self._stand_ins.secret(value), "data of the running program", text)
+        return self.text(text)
+
+    def described_argument(self, text: str) -> str:
+        """What the program passed to a compiled function."""
+        self._data.update(match[match.lastindex or 0] for match in _QUOTED.finditer(text))
+        return self.finding(text)
+
+    def _may_publish_data(self, value: str) -> bool:
+        """Nothing says what a value from the running program is, so it has to be known to be harmless."""
+        is_known = value in self.published_strings or value in self.code_names or value.lower() in self._keep
+        return is_known or secrets.is_generic(value) or bool(HIDDEN.fullmatch(value))
+
+    def _withhold_if_distinct(self, value: str, reason: str) -> None:
+        """A plain word can stand in a log for other reasons."""
+        if secrets.is_distinct(value) and not re.fullmatch(r"[a-z]{1,10}|\d+", value):
+            self._withheld.setdefault(value, reason)
 
     def name(self, text: str) -> str:
         """For a version or a key, which can look like an address or a token and be neither."""
@@ -117,11 +160,11 @@ class Redactor:
 
     def literal(self, text: str) -> str:
         """The text of a string or a comment in a source."""
-        return self._known_names(self._by_pattern(self._hide(self._secrets, text), in_source=True))
+        return self._lone_passwords(self._known_names(self._by_pattern(self._hide(self._secrets, text), True)))
 
     def output(self, text: str) -> str:
         """What a program printed, which may include its environment."""
-        text = self.text(text)
+        text = self._lone_passwords(self.text(text))
         review, self.review = self.review, Review()  # these values may not be in the text at all
         inherited = {self._known_names(self._paths(value)): reason for value, reason in self._inherited.items()}
         self.review = review
@@ -143,44 +186,54 @@ class Redactor:
             return self.learn_secret(value, f"given as {name}")
         if secrets.is_public_id(name, value):
             return self.on_request(self.publish(value, f"given as {name}"))
-        cleaned = self.text(value)
-        is_doubtful = secrets.may_name_a_secret(name) and not self.is_common(value)
-        if cleaned == value and (is_doubtful or secrets.looks_like_password(value, strictly=True)):
-            self.review.keep(value, f"given as {name}")
-        return cleaned
+        return self._lone_passwords(self.text(value))
 
     def variable(self, name: str, value: str) -> str:
         if name.lower() in self._keep:
             return self.text(value)
-        if self._may_publish(name, value) or self.is_secret(name, value, setting=True):
+        if self._use is Use.COMPARED or self._may_publish(name, value) or self.is_secret(name, value, setting=True):
             return self.setting(name, value)
         self.review.replace(value, REDACTED, f"the value of ${name}")
         self.text(value)  # to learn the names and secrets in it
-        if len(value) >= SHORTEST_SECRET and not secrets.is_ordinary_word(value):
+        if secrets.is_distinct(value) and not value.isdigit():
             self._withheld[value] = f"the value of ${name}"
         return REDACTED
 
     def arguments(self, arguments: Sequence[str]) -> list[str]:
         cleaned = []
+        flag = ""
         for previous, argument in zip(["", *arguments], arguments, strict=False):
             name, equals, value = argument.partition("=")
+            if re.fullmatch(r"--?[\w.-]+", previous):
+                flag = self.long_flags.get(previous, previous)
+            elif re.fullmatch(r"[A-Z][A-Z\d_.]+", previous) and secrets.names_a_password(previous):
+                flag = previous  # as yacs takes a setting
+            elif not (flag.endswith("s") and secrets.names_a_password(flag) and previous[:1] != "-"):
+                flag = ""  # only a flag such as --api-keys takes several
             if re.fullmatch(r"-[a-z]?c", previous):  # a shell's line
-                cleaned.append(_VARIABLE.sub(self._printed_variable, self.text(argument)))
+                line = self._lone_passwords(self.text(argument))
+                cleaned.append(line if self._use is Use.COMPARED else _VARIABLE.sub(self._printed_variable, line))
             elif variable := re.fullmatch(rf"(--env=)?({_VARIABLE_NAME})=(.*)", argument, re.DOTALL):
                 given = self.variable(variable[2], variable[3])
                 cleaned.append(f"{variable[1] or ''}{self.name(variable[2])}={given}")
-            elif equals and (self.is_secret(name, value, setting=True) or secrets.is_public_id(name, value)):
+            elif stand_in := self.whole_string(argument):
+                cleaned.append(stand_in)
+            elif flag and not argument.startswith("--") and self.is_secret(flag, argument, setting=True):
+                cleaned.append(self.setting(flag, argument))
+            elif equals and re.fullmatch(r"[\w.+-]+", name) and self._is_telling(name, value):
                 cleaned.append(f"{self.text(name)}={self.setting(name, value)}")
             elif name.startswith("--") and not equals and name[2:].replace("-", "_") in self.code_names:
                 cleaned.append(self.on_request(argument))
-            elif re.fullmatch(r"--?[\w.-]+", previous) and not argument.startswith("--"):
-                flag = self.long_flags.get(previous, previous)
-                if not (self.is_secret(flag, argument, setting=True) or secrets.is_public_id(flag, argument)):
+            elif flag and not argument.startswith("--"):
+                if not self._is_telling(flag, argument):
                     self._by_pattern(f"{flag} {argument}")  # the flag may say that this is a host or a user
                 cleaned.append(self.setting(flag, argument))
             else:
-                cleaned.append(self.text(argument))
+                cleaned.append(self._lone_passwords(self.text(argument)))
         return cleaned
+
+    def _is_telling(self, name: str, value: str) -> bool:
+        return self.is_secret(name, value, setting=True) or secrets.is_public_id(name, value)
 
     def is_secret(self, name: str, value: str, *, setting: bool = False) -> bool:
         """Only a password's name outweighs the value being one of the code's own words."""
@@ -195,6 +248,21 @@ class Redactor:
     def is_withheld(self, text: str) -> bool:
         return text in self._withheld
 
+    def whole_string(self, text: str) -> str | None:
+        """The stand-in for a string that is equal to one that was replaced."""
+        reason = self._whole_strings.get(text)
+        return reason and self.review.replace(text, self._stand_ins.secret(text), reason)
+
+    def doubt(self, text: str, reason: str) -> str:
+        """It is no secret, but it may be private."""
+        if text.lower() in self._keep:
+            return text
+        if self._use is not Use.UNREVIEWED:
+            return self.review.keep(text, reason)
+        self._whole_strings.setdefault(text, reason)
+        self._withhold_if_distinct(text, reason)
+        return self.review.replace(text, self._stand_ins.private(text), reason)
+
     def knows(self, word: str) -> bool:
         """Whether it holds a name that is replaced elsewhere."""
         return any(re.search(_name_pattern(name), word) for name in self._names) and not any(
@@ -205,20 +273,63 @@ class Redactor:
         """Keep it everywhere, unless it is known to be a secret."""
         if self._secrets.get(text, _RANDOM) != _RANDOM:
             return self.learn_secret(text, self._secrets[text])
+        if self._confirms_a_secret(text):
+            return self.learn_secret(text, "a secret's checksum")
         self._secrets.pop(text, None)
+        self._whole_strings.pop(text, None)
         self._keep.add(text.lower())
         return self.review.keep(text, reason)
 
+    def _confirms_a_secret(self, checksum: str) -> bool:
+        values = [value.encode(errors="replace") for value in (*self._secrets, *self._whole_strings)]
+        digests = (hashlib.new(name, value, usedforsecurity=False) for value in values for name in _DIGESTS)
+        return any(digest.hexdigest() == checksum.rpartition(":")[2] for digest in digests)
+
     def remember_secret(self, value: str, reason: str) -> None:
-        is_distinct = len(value) >= SHORTEST_SECRET and (value.isdigit() or not secrets.is_ordinary_word(value))
-        if is_distinct and value.lower() not in self._keep and value != REDACTED:
-            self._secrets.setdefault(value, reason)
+        if value.lower() in self._keep or HIDDEN.fullmatch(value):
+            return
+        if not secrets.is_ordinary_word(value) and not self._is_code_word(value):
+            self._whole_strings.setdefault(value, reason)
+        if secrets.is_distinct(value):
+            # A URL, a traceback and a shell's line each spell it in their own way.
+            in_url = urllib.parse.quote(value, safe="", errors="replace")
+            in_shell = shlex.quote(value).removeprefix("'").removesuffix("'")
+            for spelling in (value, in_url, urllib.parse.unquote(value), repr(value)[1:-1], in_shell):
+                self._secrets.setdefault(spelling, reason)
 
     def learn_secret(self, value: str, reason: str) -> str:
-        if value.lower() in self._keep:
+        if value.lower() in self._keep or HIDDEN.fullmatch(value):
             return value
         self.remember_secret(value, reason)
-        return self.review.replace(value, REDACTED, reason)
+        return self.review.replace(value, self._stand_ins.secret(value), reason)
+
+    def secrets_in(self, text: str, *, in_source: bool) -> list[Labelled]:
+        """The secrets that the text itself gives a name to, in order."""
+        found: list[Labelled] = []
+        for each in find_labelled(text, self.long_flags):
+            value = text[each.start : each.end]
+            if found and each.start < found[-1].end:
+                continue
+            if each.is_bare and _CODE.match(value):
+                is_code = re.split(r"[.(\[]", value)[0] in self.code_names
+                is_sentence = text.endswith(": ", 0, each.start) and re.match(r" [a-z]", text[each.end : each.end + 2])
+                if is_code or (in_source and is_sentence and _CODE.fullmatch(value)):
+                    continue
+            if self.is_secret(each.name, value, setting=each.name.startswith("--")):
+                found.append(each)
+        return found
+
+    def hide_labelled(self, text: str, found: Iterable[Labelled]) -> str:
+        pieces, done = [], 0
+        for each in found:
+            value, reason = text[each.start : each.end], f"given as {each.name}"
+            if each.is_bare and _CODE.fullmatch(value) and value.lower() not in self._keep:
+                hidden = self.review.replace(value, REDACTED, reason)
+            else:
+                hidden = self.learn_secret(value, reason)
+            pieces += [text[done : each.start], hidden]
+            done = each.end
+        return "".join([*pieces, text[done:]])
 
     def learn_name(self, name: str, placeholder: str, reason: str = "") -> str:
         if name.lower() in self._keep or name == "localhost" or (name[:1].isdigit() and "." in name):
@@ -228,7 +339,7 @@ class Redactor:
         return self.review.replace(name, placeholder, reason) if reason else placeholder
 
     def _is_code_word(self, value: str) -> bool:
-        is_plain_key = value in self.code_keys and re.fullmatch(r"[A-Za-z_]+\d{0,2}", value)
+        is_plain_key = value in self.code_keys and re.fullmatch(r"[A-Za-z_]+|[a-z_]+\d", value)
         return value in self.code_names or bool(is_plain_key)
 
     def _replace(self, pattern: str | re.Pattern[str], replacement: str, reason: str, text: str) -> str:
@@ -240,7 +351,8 @@ class Redactor:
             # A word or a number can be part of a longer one by chance.
             edge = "[a-z]" if value.isalpha() else r"\d" if value.isdigit() else "(?!)"
             if not self._is_code_word(value):
-                text = self._replace(rf"(?i)(?<!{edge}){re.escape(value)}(?!{edge})", REDACTED, values[value], text)
+                pattern = rf"(?i)(?<!{edge}){re.escape(value)}(?!{edge})"
+                text = self._replace(pattern, self._stand_ins.secret(value), values[value], text)
         return text
 
     def _printed_variable(self, match: re.Match[str]) -> str:
@@ -278,55 +390,44 @@ class Redactor:
             self.learn_name(name, USER)
         return match[1] + self.review.replace(name, USER, "a name in a path")
 
-    def _by_pattern(self, text: str, *, in_source: bool = False) -> str:
-        text = secrets.ISSUED_TOKEN.sub(lambda match: self.learn_secret(match[0], "shaped like a token"), text)
+    def _by_pattern(self, text: str, in_source: bool = False) -> str:
+        for token in tokens.issued_tokens(text):
+            text = text.replace(token, self.learn_secret(token, "shaped like a token"))
         text = _WEBHOOK.sub(lambda match: match[1] + self.learn_secret(match[2], "a webhook"), text)
-        text = _BEARER.sub(self._bearer, _TOLD_PASSWORD.sub(self._told_password, text))
-        text = _URL_PASSWORD.sub(lambda match: self.learn_secret(match[0], "a login in a URL"), text)
-        text = self._assignments(_URL.sub(self._url, text), in_source)
-        text = _LONG_WORD.sub(lambda m: self.learn_secret(m[0], _RANDOM) if secrets.looks_random(m[0]) else m[0], text)
+        text = _BEARER.sub(self._bearer, text)
+        text = _URL.sub(self._url, self.hide_labelled(text, self.secrets_in(text, in_source=in_source)))
+        text = tokens.UUID.sub(lambda match: self.learn_secret(match[0], _RANDOM), text)
+        for word in sorted(set(tokens.random_words(text)) - self.code_names, key=lambda word: (-len(word), word)):
+            if not HIDDEN.search(word):
+                text = text.replace(word, self.learn_secret(word, _RANDOM))
         text = _ADDRESS.sub(self._address, self._paths(text))
         text = _ACCOUNT.sub(self._account, text)
         text = _NAMED_USER.sub(self._labelled(USER, in_source), _NAMED_HOST.sub(self._labelled(HOST, in_source), text))
-        return _HEX_KEY.sub(lambda match: self.learn_secret(match[0], _RANDOM), text)
+        return tokens.HEX_KEY.sub(lambda match: self.learn_secret(match[0], _RANDOM), text)
+
+    def _lone_passwords(self, text: str) -> str:
+        def replace(match: re.Match[str]) -> str:
+            word = match[0]
+            is_password = secrets.can_only_be_a_password(word) and word not in self.code_names
+            return self.learn_secret(word, "shaped like a password") if is_password else word
+
+        return _LONE_WORD.sub(replace, text)
 
     def _bearer(self, match: re.Match[str]) -> str:
         is_prose = re.fullmatch(r"[a-z]{1,14}\.?", match[2])  # "Bearer authentication"
         return match[0] if is_prose else match[1] + self.learn_secret(match[2], "in a request's header")
 
-    def _told_password(self, match: re.Match[str]) -> str:
-        is_secret = secrets.looks_like_password(match[2])
-        return match[1] + self.learn_secret(match[2], "called a password") if is_secret else match[0]
-
-    def _assignments(self, text: str, in_source: bool) -> str:
-        pieces, done = [], 0
-        for label in _LABEL.finditer(text):
-            name = self.long_flags.get(label[1], label[1]) or label[2]
-            found = (
-                label.start() >= done and secrets.may_name_a_secret(name) and _LABELLED_VALUE.match(text, label.end())
-            )
-            if found and self.is_secret(name, value := found[found.lastindex or 0], setting=name.startswith("--")):
-                start, end = found.span(found.lastindex or 0)
-                if not (found["bare"] and _CODE.fullmatch(value)):
-                    hidden = self.learn_secret(value, f"given as {name}")
-                elif value.lower() in self._keep or value.partition(".")[0] in self.code_names:
-                    hidden = value
-                elif in_source and label[0].endswith(": ") and re.match(r" [a-z]", text[end : end + 2]):
-                    hidden = value  # a sentence
-                else:
-                    hidden = self.review.replace(value, REDACTED, f"given as {name}")
-                pieces += [text[done:start], hidden]
-                done = end
-        return "".join([*pieces, text[done:]])
-
     def _url(self, match: re.Match[str]) -> str:
         scheme, login, host = match.groups("")
-        if login:
-            self.remember_secret(login.rpartition(":")[2], "a login in a URL")
-            login = self.review.replace(login, REDACTED, "a login in a URL") + "@"
+        user, colon, password = login.partition(":")
+        if colon:
+            hidden_user = user and self.review.replace(user, USER, "a login in a URL")
+            login = f"{hidden_user}:{password and self.learn_secret(password, 'a login in a URL')}@"
+        elif login:
+            login = self.learn_secret(login, "a login in a URL") + "@"
         is_private = "." not in host or re.search(rf"{_PRIVATE_DOMAIN}\b", host)
         is_public = scheme in ("file", "hf") or host in ("", "github.com") or host.lower() in self._keep
-        if not is_public and (login or is_private or "http" not in scheme):
+        if not is_public and not re.fullmatch(r"[\d.]+", host) and (login or is_private or "http" not in scheme):
             if re.search(r"[\d.-]", host) or host == "localhost":
                 host = self.learn_name(host, HOST, "a host in a URL")
             else:
@@ -336,7 +437,7 @@ class Redactor:
     def _account(self, match: re.Match[str]) -> str:
         """`inputs@weights` and `recall@k` have this shape too, so it takes a domain, a prompt or a machine's name."""
         user, host = match.groups()
-        if user in (REDACTED, "git") or match[0].lower() in self._keep or _METRIC.search(user):
+        if user == "git" or HIDDEN.fullmatch(user) or match[0].lower() in self._keep or _METRIC.search(user):
             return match[0]
         if "." in host:
             is_code = _ATTRIBUTE_OR_FILE.search(host) or {user, *host.split(".")} <= self.code_names
@@ -354,13 +455,16 @@ class Redactor:
             return match[0]
         if address.is_loopback or address.is_unspecified or match[0] in self._keep:
             return match[0]
-        return self.review.replace(match[0], HOST, "an IP address")
+        is_whole_range = address.is_private and re.match(r"/(8|12|16)\b", match.string[match.end() : match.end() + 4])
+        if stand_ins.ADDRESS.fullmatch(match[0]) or (is_whole_range and address.packed[-2:] == bytes(2)):
+            return match[0]
+        return self.review.replace(match[0], self._stand_ins.address(address), "an IP address")
 
     def _labelled(self, placeholder: str, in_source: bool) -> Callable[[re.Match[str]], str]:
         def replace(match: re.Match[str]) -> str:
             name = match[match.lastindex or 0]
             label = match[0].removesuffix(name)
-            if name.lower() in self._keep or name == "localhost" or re.fullmatch(r"[\d.]+", name):
+            if name.lower() in self._keep or name in ("localhost", REDACTED) or re.fullmatch(r"[\d.]+", name):
                 return match[0]
             # A bare word after `host:` or `username=` may be prose or code, so it is hidden here and not elsewhere.
             sure = not _CODE.fullmatch(name) or re.search(r"(?i:name['\"]?(:|=['\"])|--|logged|tfevents)|[A-Z]=", label)

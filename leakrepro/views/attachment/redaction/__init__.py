@@ -1,1 +1,0 @@
-"""Take what is private out of text and out of Python source."""
