@@ -1,7 +1,7 @@
 """Whether each test of CPython, NumPy and gevent ends the same way watched as it does alone.
 
-Give interpreters that have the `test` package, numpy, gevent, psutil, pytest and hypothesis. Every run is in a network
-namespace with only the loopback address, which needs `unshare` and `ip`. Target: only the tests in
+Give interpreters that have the `test` package, numpy, gevent, psutil, pytest and hypothesis. Every run is in namespaces of
+its own, with only the loopback address, which needs `unshare` and `ip`. Target: only the tests in
 suites/expected.toml differ.
 """
 
@@ -31,6 +31,8 @@ EXPECTED = tomli.loads((FOLDER / "expected.toml").read_text())
 MODES = {"alone": None, "watch": [], "explain": ["--explain"]}
 TIMEOUT_SECONDS = 900
 RETRIES = 2
+# These leave out the tests that need a network, or more memory than this.
+LIMITS = {"GEVENTTEST_USE_RESOURCES": "-network", "NPY_AVAILABLE_MEM": "1GB"}
 WHOLE_RUN = "the exit status"
 
 Outcomes = dict[str, list[str]]  # The outcome and its details, by test.
@@ -57,9 +59,9 @@ def run(case: Case, only: Sequence[str] = ()) -> Outcomes:
         command = [case.python, str(FOLDER / "run_tests.py"), str(results), case.module, *only]
         if case.mode != "alone":
             command = [*LEAKREPRO, "watch", *MODES[case.mode], "--memory-limit", "6GiB", "--", *command]
-        as_root = ["--map-root-user"] if os.geteuid() else []
-        isolated = ["unshare", "--net", *as_root, "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *command]
-        variables = {"PYTHONPATH": str(ROOT), "LEAKREPRO_HOME": scratch, "GEVENTTEST_USE_RESOURCES": "-network"}
+        namespaces = ["--net", "--pid", "--kill-child", "--mount-proc", *(["--map-root-user"] if os.geteuid() else [])]
+        isolated = ["unshare", *namespaces, "sh", "-c", 'ip link set lo up && "$@"; exit $?', "sh", *command]
+        variables = {"PYTHONPATH": str(ROOT), "LEAKREPRO_HOME": scratch, "TMPDIR": scratch, **LIMITS}
         with log.open("wb") as output:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
             process = subprocess.Popen(

@@ -144,6 +144,7 @@ class View:
         """Its place exists already, as an empty folder or file."""
         try:
             mode = os.stat(path).st_mode
+            is_writable = not (os.statvfs(path).f_flag & os.ST_RDONLY or is_inside(path, "/sys"))
         except OSError:  # The command could not reach it either.
             return
         if path == "/proc" or (path == "/sys" and self._plan.is_trusted):
@@ -152,9 +153,9 @@ class View:
             self._mirror_devices()
         elif not stat.S_ISDIR(mode):
             self._mirror_file(path, mode)
-        elif not is_inside(path, "/sys") and self._overlay(path, f"{self._plan.scratch}/{CHANGES}"):
+        elif is_writable and self._overlay(path, f"{self._plan.scratch}/{CHANGES}"):
             self._mirror_mounts_in(path)
-        elif not is_inside(path, "/sys") and self._mounts_in(path) and os.access(path, os.R_OK):
+        elif is_writable and self._mounts_in(path) and os.access(path, os.R_OK):
             # A user namespace may not overlay a folder that has mounts in it.
             self._mirror_entries(path, [entry.path for entry in os.scandir(path)])
         else:
