@@ -1,10 +1,12 @@
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from msgspec.structs import replace
 
 from leakrepro.cli import exits, options, series
 from leakrepro.cli.groups import option_groups
 from leakrepro.cli.knobs import WorkloadCommand, given_command
+from leakrepro.cli.sandbox import InPlace, with_sandbox
 from leakrepro.cli.workloads import chosen_workload
 from leakrepro.errors import BadInputError
 from leakrepro.units import parse_size
@@ -37,6 +39,7 @@ def bisect(
     pre: Annotated[bool, typer.Option("--pre", help="Include pre-releases.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Run again what an interrupted bisection measured.")] = False,
     variant: options.Variant = None,
+    in_place: InPlace = False,
     how: Options,
     out: options.Out = None,
     plot: options.Plot = None,
@@ -69,19 +72,20 @@ def bisect(
     picture = check_plot_path(plot)
     path = choose_destination(out, fresh_name("bisection"))
     cache = RunCache("bisections", options.live_display(), series.announce, resume=not force)
+    how = replace(how, sandboxed=not in_place)
     history: History
     if commits is not None:
         from leakrepro.experiments.commits import Commits
         from leakrepro.workload.git import find_repository
 
-        history = Commits(find_repository(), commits, workload, how, cache)
+        history = Commits(find_repository(), commits, workload, with_sandbox(how, workload, at_commits=True), cache)
     elif package is not None and start is not None:
         from leakrepro.experiments.releases import Releases, check_request, in_range
         from leakrepro.runner.envs.releases import list_releases
 
         check_request(package, how)
         releases = in_range(package, list_releases(package), start, end, pre)
-        history = Releases(package, releases, workload, how, cache, open_ended=end is None)
+        history = Releases(package, releases, workload, with_sandbox(how, workload), cache, open_ended=end is None)
     else:
         raise BadInputError("Say what to search: --commits GOOD..BAD, or --package NAME with --from VERSION.")
 

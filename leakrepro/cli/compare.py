@@ -10,6 +10,7 @@ from leakrepro.cli import exits, options, series
 from leakrepro.cli.groups import option_groups
 from leakrepro.cli.knobs import WorkloadCommand, given_command
 from leakrepro.cli.notebooks import with_notebooks_as_sides
+from leakrepro.cli.sandbox import InPlace, with_sandbox
 from leakrepro.cli.show import names_a_record
 from leakrepro.cli.workloads import chosen_workload, command_workload
 from leakrepro.errors import BadInputError
@@ -58,6 +59,7 @@ def compare(
         int, typer.Option(min=1, max=MAX_REPEAT, metavar="N", help="Run each N times, to see the spread.")
     ] = 1,
     explain: Annotated[bool, typer.Option("--explain", help="Also say which part of the peak changed.")] = False,
+    in_place: InPlace = False,
     how: Options,
     out: options.Out = None,
     plot: options.Plot = None,
@@ -80,7 +82,7 @@ def compare(
     from leakrepro.views.comparison import comparison_digest
     from leakrepro.views.plot import check_plot_path
 
-    words, picture, how = what or [], check_plot_path(plot), replace(how, explain=explain)
+    words, picture, how = what or [], check_plot_path(plot), replace(how, explain=explain, sandboxed=not in_place)
     path = choose_destination(out, fresh_name("comparison"))
     if before is not None or after is not None:
         if before is None or after is None:
@@ -92,7 +94,7 @@ def compare(
         raise BadInputError("Give a scenario, saved records or a command after `--`. `compare --help` has examples.")
     elif given_command(context) or not names_a_record(words[0]):
         comparison = _compare_workload(context, words, commits, how, repeat)
-    elif repeat != 1 or commits or how != Options():
+    elif repeat != 1 or commits or how != Options(sandboxed=True):
         raise BadInputError("Saved records are not run again, so options for running do not apply. Leave them out.")
     else:
         comparison = _compare_records(words, path)
@@ -122,6 +124,7 @@ def _compare_commands(
     knobs = read_values(words)
     require_match(list(commands.values()), list(knobs))
     sides = {side: command_workload(context, argv, how, knobs) for side, argv in commands.items()}
+    how = with_sandbox(how, sides["before"])
     return _compare_two(" and ".join(each.label for each in sides.values()), sides, words, how, repeat)
 
 
@@ -144,6 +147,7 @@ def _compare_workload(
         )
     if commits:
         return _compare_commits(workload, commits, words, how, repeat)
+    how = with_sandbox(how, workload)
     contenders = line_up(workload, words, how) if workload.variants else every_combination(workload, knobs, how)
     return compare_workloads(workload.title, contenders, repeat, options.live_display(), series.announce)
 
@@ -162,7 +166,7 @@ def _compare_commits(
             " ".join([f"--commits: {' and '.join(revisions)} are the same commit. Give two.", *cautions])
         )
     sides = {display_name(name, commit): AtCommit(workload, repository, commit) for commit, name in commits.items()}
-    comparison = _compare_two(workload.label, sides, words, how, repeat)
+    comparison = _compare_two(workload.label, sides, words, with_sandbox(how, workload, at_commits=True), repeat)
     comparison.warnings += cautions
     return comparison
 

@@ -1,18 +1,15 @@
 import importlib.util
 import os
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from leakrepro.cli import exits, options
-from leakrepro.errors import BadInputError, CannotMeasureError
+from leakrepro.cli.sandbox import require_consent
+from leakrepro.errors import CannotMeasureError
 from leakrepro.units import parse_duration
-from leakrepro.views.console import emit_verbatim, make_console
-
-if TYPE_CHECKING:
-    from leakrepro.experiments.minimize.target import Target
+from leakrepro.views.console import make_console
 
 
 def minimize(
@@ -32,9 +29,9 @@ def minimize(
     as_of: options.AsOf = None,
     isolated: options.Isolated = False,
     env: options.Env = None,
-    network: Annotated[bool, typer.Option("--network", help="Let trials open TCP connections.")] = False,
+    network: Annotated[bool, typer.Option("--network", help="Let trials use the network and local sockets.")] = False,
     unprotected: Annotated[
-        bool, typer.Option("--unprotected", help="Do not ask, where trials cannot be kept from writing to your files.")
+        bool, typer.Option("--unprotected", help="Do not ask, on a machine that allows no sandbox.")
     ] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace the file that --out names.")] = False,
     json: options.Json = False,
@@ -62,7 +59,8 @@ def minimize(
         env=env,
     )
     budget, target = parse_duration(time_budget, "--time-budget"), find_target(command or [], Path.cwd())
-    _require_consent(target, network, unprotected)
+    risk = "Trials run with checks and branches taken out, so one could change any file or service that the script uses"
+    require_consent(risk, "--unprotected", unprotected)
     result = run.minimize(
         run.Request(target, Path(os.path.expanduser(out)), how, budget, force, network, requirements_of)
     )
@@ -71,25 +69,6 @@ def minimize(
     else:
         show_minimization(make_console(), result)
     raise typer.Exit(exits.INTERRUPTED if result.stop == "interrupted" else exits.MEASURED)
-
-
-def _require_consent(target: "Target", network: bool, is_given: bool) -> None:
-    from leakrepro.experiments.minimize.scratch import can_block_network, why_unprotected
-
-    console = make_console(stderr=True)
-    if not (network or can_block_network()):
-        emit_verbatim(console, "Trials can use the network: blocking it needs Landlock in Linux 6.7.", "yellow")
-    if (reason := why_unprotected([target.cwd, target.script.parent])) is None:
-        return
-    risk = (
-        f"Trials cannot be kept from writing to your files, because {reason}. They run in a copy of this folder, but "
-        "with checks and branches taken out, so one could change or delete any file that the script names."
-    )
-    if not (is_given or sys.stdin.isatty()):
-        raise BadInputError(f"{risk} To accept that, add --unprotected.")
-    emit_verbatim(console, risk, "yellow")
-    if not (is_given or typer.confirm("Go on?", err=True)):
-        raise BadInputError("Nothing was run. Try it in a container, or on Linux 6.2 or newer.")
 
 
 def register(app: typer.Typer) -> None:

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from leakrepro.cli import exits, options, series
 from leakrepro.cli.groups import option_groups
 from leakrepro.cli.knobs import WorkloadCommand, given_command, given_knobs
+from leakrepro.cli.sandbox import InPlace, with_sandbox
 from leakrepro.cli.workloads import chosen_workload
 from leakrepro.errors import BadInputError
 from leakrepro.units import parse_size
@@ -38,6 +39,7 @@ def sweep(
     tensors: Tensors = False,
     force: Force = False,
     variant: options.Variant = None,
+    in_place: InPlace = False,
     how: Options,
     out: options.Out = None,
     plot: options.Plot = None,
@@ -78,7 +80,8 @@ def sweep(
     path = choose_destination(out, fresh_name(f"{workload.name}-sweep"))
 
     cache = RunCache("sweeps", options.live_display(), series.announce, resume=not force)
-    result = run_sweep(workload, replace(how, explain=tensors), cache, grid, questions, "host" if host_memory else None)
+    how = with_sandbox(replace(how, explain=tensors, sandboxed=not in_place), workload)
+    result = run_sweep(workload, how, cache, grid, questions, "host" if host_memory else None)
     result.command = series.typed_command(context)
     series.deliver(result, sweep_digest(result), path, picture, json)
     if result.outcome == "completed":

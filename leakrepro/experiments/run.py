@@ -1,5 +1,6 @@
 """One run of any workload, from its options to its saved record. Every other experiment repeats this."""
 
+import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -12,9 +13,12 @@ from leakrepro.record.progress import OnProgress
 from leakrepro.record.storage import NotSavedError, choose_destination, choose_log, fresh_name, save_document
 from leakrepro.runner import machine
 from leakrepro.runner.guardian import PASSED_SIGNALS
+from leakrepro.runner.sandbox.box import Rules, why_unavailable
 from leakrepro.runner.signals import ENDING_SIGNALS, catch_interrupts
 from leakrepro.workload.base import Attempt, Measured, Workload
 from leakrepro.workload.options import Options
+
+_log = logging.getLogger(__name__)
 
 
 class SavedRun(NamedTuple):
@@ -61,7 +65,8 @@ def run_workload(
             checkpoints = Checkpoints(path, _judge, warn)
             on_checkpoint = checkpoints.offer if keeps_saving and not is_retest else None
             with (no_display if launcher.foreground else display)(workload.label, settings) as on_progress:
-                measured = launcher.measure(Attempt(settings, log, signals, on_progress, is_retest, on_checkpoint))
+                attempt = Attempt(settings, log, signals, on_progress, is_retest, on_checkpoint)
+                measured = launcher.measure(attempt._replace(sandbox=_sandbox_for(workload, options, is_retest)))
             checkpoints.finish()
             return _judge(measured)
 
@@ -85,6 +90,24 @@ def run_workload(
                 raise
             return SavedRun(record, path, log, str(error))  # the job cannot be run again, so its verdict is still shown
     return SavedRun(record, path, log)
+
+
+def _sandbox_for(workload: Workload, options: Options, is_retest: bool) -> Rules | None:
+    """A second run may be cut short, so it must not write over what the first one saved."""
+    if is_retest and not workload.repeatable:
+        return Rules() if can_sandbox(workload) else None
+    return Rules() if options.sandboxed and not workload.is_builtin else None
+
+
+def can_sandbox(workload: Workload) -> bool:
+    """Says where the workload will write, if it cannot."""
+    if reason := why_unavailable():
+        _log.warning(
+            "This machine allows no sandbox (%s). So %s runs in %s, and what it writes there or elsewhere is real, "
+            "even if the run is cut short.",
+            *(reason, workload.title, Path.cwd()),
+        )
+    return reason is None
 
 
 def _judge(measured: Measured) -> Record:

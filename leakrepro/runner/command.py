@@ -22,6 +22,7 @@ from leakrepro.runner.events import open_channel
 from leakrepro.runner.gpu import GpuMonitor
 from leakrepro.runner.phases import OnCheckpoint, Part, split_run
 from leakrepro.runner.process import AttachedProcess, Exit, GuardedProcess
+from leakrepro.runner.sandbox.box import Rules, open_sandbox
 from leakrepro.runner.supervisor import Supervisor, interruption
 from leakrepro.units import format_duration
 
@@ -40,6 +41,7 @@ class Launch(NamedTuple):
     python: str | None  # what `python` is to mean
     variables: Mapping[str, str] = {}  # that it needs, as a kernel may
     on_exit: Callable[[Exit], None] = lambda _: None  # told before anything else can go wrong
+    sandbox: Rules | None = None
 
 
 def measure_command(
@@ -65,16 +67,17 @@ def measure_command(
         job = channel.folder / "job.json"
         explain = {"explain": settings.explain, "memory_limit": settings.memory_limit_bytes or machine.free_memory()}
         job.write_text(json.dumps({"channel": str(channel.path), "steps": settings.steps, **explain}))
-        variables = _with_probe(inherited, job, launch.python)
+        sandbox = stack.enter_context(open_sandbox(launch.sandbox and launch.sandbox.sharing(channel.folder)))
+        argv, variables = sandbox.wrap(launch.argv, launch.cwd, _with_probe(inherited, job, launch.python))
         stdout = STDERR if launch.output == "stderr" else None
-        process = GuardedProcess(
-            launch.argv, variables, channel.folder, log, stdout=stdout, cwd=launch.cwd, patience=PATIENCE_SECONDS
-        )
+        patience = 0 if launch.sandbox else PATIENCE_SECONDS  # In the sandbox, nothing that they write would last.
+        process = GuardedProcess(argv, variables, channel.folder, log, stdout=stdout, cwd=launch.cwd, patience=patience)
         if process.is_foreground:
             process.pass_signals_on(signals)
         supervisor = Supervisor(process, channel, settings, gpu)
         stopped, exit_status = supervisor.supervise(signals, on_progress, offering(on_checkpoint, parts, supervisor))
         launch.on_exit(exit_status)
+        exit_status.error = exit_status.error or sandbox.start_error()
     if exit_status.error:
         advice = f"Did you mean: python {launch.argv[0]}" if launch.argv[0].endswith(".py") else "Check the command."
         raise BadInputError(f"Cannot start {launch.argv[0]!r}: {exit_status.error}. {advice}")
@@ -83,7 +86,8 @@ def measure_command(
     if not collector.reporters:
         collector.warn("No probe reported, so only the outside was seen. It needs Python 3.7+ without -I, -E or -S.")
     used, log_tail = on_its_device(settings, supervisor), read_log_tail(log_path)
-    return parts(stopped or _ending(supervisor, exit_status, signals, log_tail, used), exit_status)
+    ending = stopped or _ending(supervisor, exit_status, signals, log_tail, used)
+    return parts(sandbox.explained(ending, log_tail), exit_status)
 
 
 def measure_running_job(

@@ -20,6 +20,7 @@ from leakrepro.runner.endings import Ending, ending_of_exception, ending_of_exit
 from leakrepro.runner.events import EventChannel, open_channel
 from leakrepro.runner.gpu import GpuMonitor
 from leakrepro.runner.process import Exit, GuardedProcess
+from leakrepro.runner.sandbox.box import Rules, open_sandbox
 from leakrepro.runner.supervisor import Supervisor
 
 LAUNCHER = Path(__file__).parent.parent / "probe" / "launch.py"
@@ -33,6 +34,7 @@ def measure_scenario(
     on_progress: OnProgress | None,
     *,
     built: bool = False,
+    rules: Rules | None = None,
 ) -> Measurement:
     """Raises only if nothing could be measured. However a started workload ends, that is a measurement."""
     scenario = selection.scenario
@@ -44,16 +46,22 @@ def measure_scenario(
     if gpu:
         controlled |= gpu.pinning()
 
-    with open_channel() as channel, open_private(log_path) as log:
+    with (
+        open_channel() as channel,
+        open_private(log_path) as log,
+        open_sandbox(rules and rules.sharing(channel.folder)) as sandbox,
+    ):
         command = [python, str(LAUNCHER), str(_write_job(selection, settings, channel))]
         variables = os.environ | {"TMPDIR": str(channel.folder)} | controlled  # a killed workload leaves no files
-        supervisor = Supervisor(GuardedProcess(command, variables, channel.folder, log), channel, settings, gpu)
+        process = GuardedProcess(*sandbox.wrap(command, Path.cwd(), variables), channel.folder, log)
+        supervisor = Supervisor(process, channel, settings, gpu)
         stopped, exit_status = supervisor.supervise(interrupts, on_progress)
+        exit_status.error = exit_status.error or sandbox.start_error()
 
     if exit_status.error:
         raise CannotMeasureError(f"Cannot start {python}: {exit_status.error}. Check --python.")
     log_tail = read_log_tail(log_path)
-    ending = _ending(supervisor, stopped, exit_status, log_tail, settings)
+    ending = sandbox.explained(_ending(supervisor, stopped, exit_status, log_tail, settings), log_tail)
     if ending.outcome == "crashed":
         _raise_if_never_ran(supervisor.collector, scenario, python, built)
     run = EndedRun(supervisor, settings, controlled, ending, exit_status, log_tail)

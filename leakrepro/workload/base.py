@@ -12,6 +12,7 @@ from leakrepro.errors import BadInputError, suggest
 from leakrepro.record.model import Measurement, Record, ScenarioRun, Settings
 from leakrepro.record.progress import OnProgress
 from leakrepro.runner.phases import OnCheckpoint, Part
+from leakrepro.runner.sandbox.box import Rules
 from leakrepro.workload.options import Options
 
 # One measurement, or one for each phase, script and worker.
@@ -27,6 +28,11 @@ class Attempt(NamedTuple):
     on_progress: OnProgress | None
     is_retest: bool = False
     on_checkpoint: OnCheckpoint | None = None
+    sandbox: Rules | None = None
+
+    def sharing(self, folder: Path) -> "Attempt":
+        """With a folder of leakrepro's own, which the workload can write in from its sandbox."""
+        return self._replace(sandbox=self.sandbox and self.sandbox.sharing(folder))
 
 
 class Launcher(NamedTuple):
@@ -50,6 +56,7 @@ class Workload(ABC):
     steps: int | None = None  # null if it runs to its own end
     memory_limit: int | None = None
     repeatable = False  # it has no side effects, so it may be run again without asking
+    is_builtin = False  # it is leakrepro's own code, which writes none of the user's files
 
     @abstractmethod
     def prepare(self, options: Options) -> AbstractContextManager[Launcher]: ...

@@ -1,24 +1,23 @@
 """A throwaway copy of the project at one commit, with the user's untracked files beside the commit's own."""
 
 import contextlib
-import fcntl
 import itertools
 import os
 import re
 import shutil
 import stat
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from leakrepro.errors import CannotMeasureError
 from leakrepro.files import require_writable, state_dir
+from leakrepro.runner.scratch import scratch_folder
 from leakrepro.units import GIB, MIB
 from leakrepro.workload.git import GitError, Repository
 from leakrepro.workload.sources import is_environment
 
-# Untracked files are copied, so that a script cannot overwrite the user's. Past these limits copying would take longer
-# than a run, so the rest are linked.
+# Untracked files are copied, since Python follows a script's link back to the work tree, and imports from there. Past
+# these limits copying would take longer than a run, so the rest are linked.
 MAX_COPIED_BYTES = 2 * GIB
 MAX_FOLDER_FILES = 10_000
 SMALL_FILE = MIB  # code, settings and logs, which are copied first
@@ -32,7 +31,7 @@ class Checkout:
         self.root = repository.root
         self.folder = scratch / "tree" / (self.root.name or "root")
         self.environments: list[str] = []  # virtual environments in the project, which are used where they are
-        self.linked: dict[Path, int] = {}  # files and folders that were too large to copy, with their times of change
+        self.linked: list[Path] = []  # files and folders that were too large to copy
 
     def fill(self, commit: str) -> None:
         untracked = _export(self.repository, commit, self.folder)
@@ -49,7 +48,7 @@ class Checkout:
                 shutil.copy2(path, target)
             else:
                 target.symlink_to(path)
-                self.linked[path] = found.st_mtime_ns
+                self.linked.append(path)
         with contextlib.suppress(OSError):  # so that ../data is found too
             for neighbour in itertools.islice(self.root.parent.iterdir(), MAX_FOLDER_FILES):
                 if neighbour != self.root:
@@ -111,14 +110,12 @@ class Checkout:
         paths = rf"(?<![\w./~}}-])(?:{re.escape(str(self.root))}|/)[^\s:;,'\"|&<>()]*"
         return move(whole) if whole else re.sub(paths, move, text)
 
-    def changed_links(self) -> list[Path]:
-        """The user's files and folders that were written to through a link."""
-        return [path for path, then in self.linked.items() if not path.exists() or path.stat().st_mtime_ns != then]
-
 
 @contextlib.contextmanager
 def check_out(repository: Repository, commit: str) -> Iterator[Checkout]:
-    with _scratch_folder() as scratch:
+    home = state_dir().resolve() / "checkouts"
+    require_writable(home / "any", "Commits are copied there. Set LEAKREPRO_HOME to a writable folder.")
+    with scratch_folder(home, "commit-") as scratch:
         checkout = Checkout(repository, scratch)
         checkout.fill(commit)
         yield checkout
@@ -159,31 +156,3 @@ def _export(repository: Repository, commit: str, folder: Path) -> list[Path]:
                     f"The submodule {name} lacks the commit that is needed. Run `git fetch` in it.", error.detail
                 ) from error
     return untracked
-
-
-@contextlib.contextmanager
-def _scratch_folder() -> Iterator[Path]:
-    """Locked while it is in use. One that is not locked was left by a kill, and is removed."""
-    home = state_dir().resolve() / "checkouts"
-    require_writable(home / "any", "Commits are copied there. Set LEAKREPRO_HOME to a writable folder.")
-    with contextlib.ExitStack() as stack:
-        with _locked(home):  # or another run could remove the new folder before it is locked
-            for other in home.glob("commit-*"):
-                with contextlib.suppress(OSError), _locked(other, fcntl.LOCK_NB):
-                    shutil.rmtree(other)
-            scratch = Path(tempfile.mkdtemp(prefix="commit-", dir=home))
-            stack.enter_context(_locked(scratch))
-            stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-        yield scratch
-
-
-@contextlib.contextmanager
-def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        # NFS cannot lock a folder. There, nothing is taken for abandoned.
-        with contextlib.nullcontext() if flags else contextlib.suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
-        yield
-    finally:
-        os.close(descriptor)

@@ -121,7 +121,7 @@ def names_a_notebook(argv: Sequence[str]) -> bool:
 
 
 def _run(launch: Launch, attempt: Attempt) -> list[Part]:
-    settings = attempt.settings
+    launch, settings = launch._replace(sandbox=attempt.sandbox), attempt.settings
     if attempt.is_retest:
         launch = launch._replace(output="log")
         settings = replace(settings, memory_limit_bytes=_guard(settings.memory_limit_bytes))

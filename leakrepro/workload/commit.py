@@ -49,7 +49,7 @@ class AtCommit(Workload):
         with check_out(self.repository, self.commit) as checkout:
             cwd = Path(checkout.relocate(os.getcwd()))
             cwd.mkdir(parents=True, exist_ok=True)
-            if checkout.linked:
+            if checkout.linked and not options.sandboxed:
                 log.info("Linked, because too large to copy: %s. Writes there reach your files.", _some(checkout))
             boot = _install_redirect(checkout)
             try:
@@ -59,8 +59,9 @@ class AtCommit(Workload):
                         env = {name: checkout.relocate(value) for name, value in attempt.settings.env.items()}
                         path = env.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
                         env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(boot), path]))
+                        attempt = attempt._replace(settings=replace(attempt.settings, env=env))
                         with _inside(checkout, cwd):
-                            return launcher.measure(attempt._replace(settings=replace(attempt.settings, env=env)))
+                            return launcher.measure(attempt.sharing(checkout.scratch))
 
                     def annotate(record: Record) -> Record:
                         return self._annotate(launcher.annotate(record), checkout, boot, options)
@@ -88,17 +89,12 @@ class AtCommit(Workload):
                 "The command went back to your work tree, so the script that ran may not be the commit's. "
                 "Replace the project's absolute path in your own scripts with a relative one."
             )
-        if changed := checkout.changed_links():
-            record.commit.warnings.append(
-                f"Your own files changed during the run, as they were too large to copy: {_some(checkout, changed)}. "
-                "Make the script write somewhere else."
-            )
         copy, root = (msgspec.json.encode(printable(str(path)))[1:-1] for path in (checkout.folder, checkout.root))
         return msgspec.json.decode(msgspec.json.encode(record).replace(copy, root), type=Record)
 
 
-def _some(checkout: Checkout, paths: list[Path] | None = None) -> str:
-    names = [printable(str(path.relative_to(checkout.root))) for path in paths or checkout.linked]
+def _some(checkout: Checkout) -> str:
+    names = [printable(str(path.relative_to(checkout.root))) for path in checkout.linked]
     more = f" and {len(names) - _NAMED_PATHS:,} more" if names[_NAMED_PATHS:] else ""
     return ", ".join(names[:_NAMED_PATHS]) + more
 

@@ -47,6 +47,7 @@ class NotebookRun:
         with drive_kernel(self._cells) as driver:
             argv = [word.replace("{connection_file}", str(driver.connection_file)) for word in self._launch.argv]
             launch = self._launch._replace(argv=[*argv, *KERNEL_OPTIONS], variables=_QUIET | self._variables)
+            attempt = attempt.sharing(driver.connection_file.parent)
             if save := attempt.on_checkpoint:
                 attempt = attempt._replace(on_checkpoint=lambda parts: save(lambda: self._named(parts(), driver)))
             parts = run(launch, attempt)

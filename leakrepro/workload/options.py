@@ -24,6 +24,7 @@ class Options(Struct, kw_only=True, frozen=True):
     isolated: bool = False
     explain: bool = False
     rerun: bool = False  # a watched command may be run again, to test the diagnosis
+    sandboxed: bool = False  # the workload's writes are thrown away
 
     @property
     def chooses_environment(self) -> bool:

@@ -31,7 +31,7 @@ class ScenarioWorkload(Workload):
         knobs: Mapping[str, object] | None = None,
         memory_limit: int | None = None,
     ) -> None:
-        self.scenario = scenario
+        self.scenario, self.is_builtin = scenario, scenario.builtin
         self._variant, self._given, self._given_limit = variant, dict(knobs or {}), memory_limit
         self.selection = select(scenario, variant, knobs, memory_limit)
         self.name, self.label = scenario.name, _describe(self.selection).label
@@ -86,7 +86,13 @@ class ScenarioWorkload(Workload):
         def measure(attempt: Attempt) -> Measured:
             in_python = replace(attempt.settings, python=python)
             measurement = measure_scenario(
-                self.selection, in_python, attempt.log, attempt.signals, attempt.on_progress, built=built is not None
+                self.selection,
+                in_python,
+                attempt.log,
+                attempt.signals,
+                attempt.on_progress,
+                built=built is not None,
+                rules=attempt.sandbox,
             )
             measurement.settings.python = options.python
             return measurement, _describe(self.selection)

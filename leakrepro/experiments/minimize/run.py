@@ -45,6 +45,7 @@ from leakrepro.workload.options import Options
 log = logging.getLogger(__name__)
 
 FIRST_RUN_SECONDS = 60  # unless --timeout says otherwise; a longer script is judged on that much
+_NEEDS_NETWORK = re.compile(r"(?i)connect|socket|unreachable|name resolution|offline")
 
 
 class Request(NamedTuple):
@@ -282,9 +283,8 @@ def _require_a_known_leak(record: Record, network: bool) -> None:
     verdict = record.verdict
     if record.outcome == "crashed":
         advice = "Check that the command runs by itself."
-        if "Permission denied" in record.log_tail:
-            advice = "Trials can write only in a copy of this folder and in $TMPDIR, so point its output there."
-            advice += "" if network else " If it needs the network, add --network."
+        if not network and _NEEDS_NETWORK.search(record.log_tail):
+            advice = "Trials have no network, and cannot reach local sockets. If it needs either, add --network."
         raise CannotMeasureError(
             f"The script failed before any change. {record.ending} {advice}", record.last_log_lines
         )

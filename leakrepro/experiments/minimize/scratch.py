@@ -2,47 +2,21 @@
 
 import contextlib
 import itertools
-import json
 import os
 import shutil
-import sys
 from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
-from leakrepro.experiments.minimize.guests import sandbox
+from leakrepro.runner.sandbox.box import Rules
 from leakrepro.units import MIB
 from leakrepro.workload.sources import is_environment
 
-# What is over these limits is linked and not copied, so a trial can read it and cannot change it.
+# What is over these limits is linked and not copied, and the sandbox takes a trial's writes to it.
 LARGEST_FILE = 8 * MIB
 MOST_BYTES = 64 * MIB
 MOST_ENTRIES = 2000
 LEVELS_ABOVE = 2  # whose other entries are linked, for paths such as ../data
-_CACHES = (
-    "TMPDIR",
-    "MPLCONFIGDIR",
-    "NUMBA_CACHE_DIR",
-    "TRITON_CACHE_DIR",
-    "TORCHINDUCTOR_CACHE_DIR",
-    "CUDA_CACHE_PATH",
-)
-
-
-def why_unprotected(folders: Sequence[Path]) -> str | None:
-    """The reason that trials could write to the user's files on this machine, if there is one."""
-    version = sandbox.landlock_version()
-    if not version:
-        return "this kernel or container does not offer Landlock"
-    if version < sandbox.FILES_ABI:
-        return "before Linux 6.2, Landlock cannot stop a file from being emptied"
-    if any(folder.resolve().is_relative_to(sandbox.SHARED_MEMORY) for folder in folders):
-        return f"the project is in {sandbox.SHARED_MEMORY}, where trials have to write"
-    return None
-
-
-def can_block_network() -> bool:
-    return sandbox.landlock_version() >= sandbox.NETWORK_ABI
 
 
 class Scratch:
@@ -50,16 +24,8 @@ class Scratch:
         """`folders` are the project's. Each has the same path under `copy` as it has under /."""
         self.root, self.copy, self.empty = root, root / "copy", root / "empty"
         self._folders = [each for each in dict.fromkeys(folders) if not set(each.parents) & set(folders)]
-        self._network = network
+        self.rules = Rules((root,), is_trusted=False, network=network)
         self._listing: list[tuple[str, int, int]] | None = None
-        (root / "temporary").mkdir()
-
-    def confined(self, argv: Sequence[str]) -> list[str]:
-        """The command that runs `argv`, whose first word is a path, in the sandbox."""
-        variables = dict.fromkeys(_CACHES, str(self.root / "temporary")) | {"PYTHONDONTWRITEBYTECODE": "1"}
-        variables |= {} if self._network else {"HF_HUB_OFFLINE": "1"}  # or it retries for minutes
-        rules = {"folder": str(self.root), "network": self._network, "variables": variables}
-        return [sys.executable, "-I", "-S", sandbox.__file__, json.dumps(rules), *argv]
 
     def place(self, path: Path, alone: bool = False) -> Path:
         """Where the user's `path` is for a trial. `alone` is without the project's files."""

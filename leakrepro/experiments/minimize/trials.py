@@ -25,6 +25,7 @@ from leakrepro.runner.environment import THREAD_VARIABLES
 from leakrepro.runner.events import EventChannel
 from leakrepro.runner.phases import split_run
 from leakrepro.runner.process import Exit, GuardedProcess, kill
+from leakrepro.runner.sandbox.box import open_sandbox
 from leakrepro.runner.supervisor import Supervisor
 
 FORK_SERVER = Path(__file__).with_name("guests") / "forkserver.py"
@@ -42,10 +43,13 @@ class ForkServer:
     root_is_member = False
     is_foreground = False
 
-    def __init__(self, python: str, scratch: Scratch, variables: dict[str, str]) -> None:
+    def __init__(self, python: str, scratch: Scratch, cwd: Path, variables: dict[str, str]) -> None:
         self._line, theirs = socket.socketpair()
         theirs.set_inheritable(True)
-        command = scratch.confined([python, str(FORK_SERVER), str(theirs.fileno())])
+        self._cleanup = contextlib.ExitStack()
+        self._sandbox = self._cleanup.enter_context(open_sandbox(scratch.rules))
+        argv = [python, str(FORK_SERVER), str(theirs.fileno())]
+        command, variables = self._sandbox.wrap(argv, scratch.place(cwd), variables)
         with theirs, open(os.devnull, "wb") as log:
             self._guard = GuardedProcess(command, variables, scratch.root, log, cwd=scratch.root)
         self._status: int | None = None
@@ -55,6 +59,16 @@ class ForkServer:
         started = psutil.Process(self._guard.root_pid).children() if not self.running() else []
         self.is_alive = self.is_alive and bool(started)
         self.root_pid = started[0].pid if started else self.root_pid
+        self.note_files()
+
+    def note_files(self) -> None:
+        """What the libraries wrote as they were imported may stay."""
+        self._changes = self._sandbox.changes()
+
+    @property
+    def is_clean(self) -> bool:
+        """False once a trial has written outside the copy of the project, which the next one must not see."""
+        return self._sandbox.changes() == self._changes
 
     def request(self, **fields: object) -> None:
         self._status = None
@@ -104,6 +118,7 @@ class ForkServer:
         self._line.close()
         self._guard.end(at_once=True)
         self._guard.finish([], must_kill=lambda: False)
+        self._cleanup.close()
 
 
 class Trials:
@@ -134,7 +149,7 @@ class Trials:
         return self._run_fresh([os.path.relpath(script, cwd)], cwd, seconds)
 
     def _run_fresh(self, arguments: Sequence[str], cwd: Path, seconds: float) -> Record:
-        launch = Launch(self._scratch.confined([self._python, *arguments]), cwd, "log", False, None)
+        launch = Launch([self._python, *arguments], cwd, "log", False, None, sandbox=self._scratch.rules)
         record = gravest_record(measure_command(launch, self._limited(seconds), self._log, self._signals, None))
         self._count()
         assert record.command
@@ -170,11 +185,11 @@ class Trials:
         self.close()
 
     def _warm_server(self) -> ForkServer:
-        if self._server is None or not self._server.is_alive:
+        if self._server is None or not (self._server.is_alive and self._server.is_clean):
             self.close()
             # A pool of threads does not survive a fork, and is very slow on a busy machine.
             variables = {**dict.fromkeys(THREAD_VARIABLES, "1"), **os.environ, **self.settings.env}
-            self._server = ForkServer(self._python, self._scratch, variables)
+            self._server = ForkServer(self._python, self._scratch, self._target.cwd, variables)
             self._load(self._server)
         return self._server
 
@@ -186,6 +201,7 @@ class Trials:
                 server.wait(0.1)
             if server.running() or not server.is_alive:
                 server.is_alive, self._preloaded = False, None
+            server.note_files()
 
     def _fork(self, script: Path, settings: Settings, survey: dict[str, Any] | None) -> EndedRun:
         server, job = self._warm_server(), self._scratch.root / "job.json"

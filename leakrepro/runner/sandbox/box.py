@@ -15,13 +15,14 @@ from typing import NamedTuple
 
 from leakrepro.errors import CannotMeasureError
 from leakrepro.files import state_dir
+from leakrepro.runner.endings import Ending
 from leakrepro.runner.sandbox import landlock, overlay
 from leakrepro.runner.scratch import scratch_folder
 
 PREFIX = "leakrepro-sandbox-"
 _CACHES = ("MPLCONFIGDIR", "NUMBA_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH")
 # What a program prints when it tries one of the few writes that an overlay cannot take.
-_REFUSED_WRITE = re.compile(r"Value too large for|Read-only file system|Invalid cross-device link|resource busy")
+_OVERLAY_REFUSALS = ("Value too large for", "Read-only file system", "Invalid cross-device link", "resource busy")
 
 
 class Rules(NamedTuple):
@@ -33,7 +34,27 @@ class Rules(NamedTuple):
         return self._replace(shared=(*self.shared, *folders))
 
 
-class Sandbox:
+class InPlace:
+    """Stands for no sandbox."""
+
+    def wrap(self, argv: Sequence[str], cwd: Path, variables: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+        """The command and the variables to start in `cwd`."""
+        return list(argv), dict(variables)
+
+    def start_error(self) -> str | None:
+        """Why the command could not start, once it has ended. Raises if the sandbox itself could not be made."""
+        return None
+
+    def explained(self, ending: Ending, log: str) -> Ending:
+        """With a word on the sandbox, if that may have caused the failure."""
+        return ending
+
+    def changes(self) -> set[tuple[str, int]]:
+        """What has been written outside the shared folders, to be compared with an earlier answer."""
+        return set()
+
+
+class Sandbox(InPlace):
     """For one command. What it wrote is thrown away with `folder`."""
 
     def __init__(self, rules: Rules, folder: Path, has_overlay: bool) -> None:
@@ -41,33 +62,39 @@ class Sandbox:
         self._temporary = folder / "temporary"
         self._temporary.mkdir()
 
-    def variables(self) -> dict[str, str]:
-        """Those that the command needs. An overlay lets the user's own program keep its usual folders."""
-        if self._has_overlay and self._rules.is_trusted:
-            return {}
-        variables = dict.fromkeys(("TMPDIR", *_CACHES), str(self._temporary)) | {"PYTHONDONTWRITEBYTECODE": "1"}
-        return variables | ({} if self._rules.network else {"HF_HUB_OFFLINE": "1"})  # or it retries for minutes
-
-    def command(self, argv: Sequence[str], cwd: Path, variables: Mapping[str, str]) -> list[str]:
-        rules = self._rules
+    def wrap(self, argv: Sequence[str], cwd: Path, variables: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+        rules, variables = self._rules, {**variables, **self._variables()}
         shared = [os.path.realpath(folder) for folder in (*rules.shared, self._temporary)]
         if not self._has_overlay:
-            return _launch(landlock, {"folders": shared, "network": rules.network}, argv)
+            return _launch(landlock, {"folders": shared, "network": rules.network}, argv), variables
         places = _likely_places(argv, cwd, variables)
         plan = overlay.Plan(str(self._folder), shared, places, rules.network, rules.is_trusted)
         if not rules.is_trusted:  # Landlock keeps it from sending signals to the user's processes.
             argv = _launch(landlock, {"folders": None, "network": True}, argv)
-        return _launch(overlay, plan._asdict(), argv)
+        return _launch(overlay, plan._asdict(), argv), variables
+
+    def _variables(self) -> dict[str, str]:
+        if self._has_overlay and self._rules.is_trusted:  # The user's own program keeps its usual caches.
+            return {}
+        variables = dict.fromkeys(("TMPDIR", *_CACHES), str(self._temporary)) | {"PYTHONDONTWRITEBYTECODE": "1"}
+        return variables | ({} if self._rules.network else {"HF_HUB_OFFLINE": "1"})  # or it retries for minutes
+
+    def explained(self, ending: Ending, log: str) -> Ending:
+        refusals = _OVERLAY_REFUSALS if self._has_overlay else ("Permission denied",)
+        if ending.outcome != "crashed" or not any(refusal in log for refusal in refusals):
+            return ending
+        advice = "To let it write to your real files, add --in-place."
+        if not self._rules.is_trusted:
+            advice = "Point its output at a new folder in the project, or at $TMPDIR."
+        return ending._replace(sentence=f"{ending.sentence} The sandbox may have refused that write. {advice}")
 
     def start_error(self) -> str | None:
-        """Why the command could not start, once it has ended. Raises if the sandbox itself could not be made."""
         setup, start = self._folder / overlay.SETUP_ERROR, self._folder / overlay.START_ERROR
         if setup.exists():
             raise CannotMeasureError(f"The sandbox could not be made ({setup.read_text()}), so nothing was run.")
         return start.read_text() if start.exists() else None
 
     def changes(self) -> set[tuple[str, int]]:
-        """What has been written outside the shared folders, to be compared with an earlier answer."""
         found = set()
         for parent, folders, files in os.walk(self._folder / overlay.CHANGES):
             for path in (os.path.join(parent, name) for name in (*folders, *files)):
@@ -92,8 +119,11 @@ def _likely_places(argv: Sequence[str], cwd: Path, variables: Mapping[str, str])
 
 
 @contextlib.contextmanager
-def open_sandbox(rules: Rules) -> Iterator[Sandbox]:
-    """Whoever asks for one where `why_unavailable` gives a reason must have the user's consent."""
+def open_sandbox(rules: Rules | None) -> Iterator[InPlace]:
+    """Whoever gives rules where `why_unavailable` has a reason must have the user's consent."""
+    if rules is None:
+        yield InPlace()
+        return
     place = _find_place()
     parent = place if isinstance(place, Path) else Path(tempfile.gettempdir())
     with scratch_folder(parent, PREFIX) as folder:
@@ -109,13 +139,9 @@ def has_landlock() -> bool:
     return landlock.landlock_version() > 0
 
 
-def refused_a_write(log: str) -> bool:
-    return bool(_REFUSED_WRITE.search(log))
-
-
 @functools.cache
 def _find_place() -> Path | str:
-    """A folder that can hold an overlay's writes, or why there is none. One on a disk is best, as it takes no memory."""
+    """A folder that can hold an overlay's writes, or why there is none. One on a disk is best: it takes no memory."""
     mounts = overlay.list_mounts()
 
     def is_in_memory(folder: Path) -> bool:
@@ -136,7 +162,7 @@ def _find_place() -> Path | str:
 
 def _try_a_write(parent: Path) -> None:
     with scratch_folder(parent, PREFIX) as folder, scratch_folder(parent, PREFIX) as project:
-        command = Sandbox(Rules(network=False), folder, has_overlay=True).command(["mkdir", "made"], project, {})
+        command, _ = Sandbox(Rules(network=False), folder, has_overlay=True).wrap(["mkdir", "made"], project, {})
         status = subprocess.run(command, cwd=project, stdin=subprocess.DEVNULL, capture_output=True).returncode
         if (folder / overlay.SETUP_ERROR).exists():
             raise CannotMeasureError((folder / overlay.SETUP_ERROR).read_text())

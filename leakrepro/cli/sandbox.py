@@ -1,0 +1,43 @@
+"""Decide whether an experiment runs in the sandbox, and ask the user where the machine allows none."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from msgspec.structs import replace
+
+from leakrepro.errors import BadInputError
+from leakrepro.views.console import emit_verbatim, make_console
+from leakrepro.workload.options import Options
+
+if TYPE_CHECKING:
+    from leakrepro.workload.base import Workload
+
+InPlace = Annotated[bool, typer.Option("--in-place", help="Use no sandbox: the program's writes reach your files.")]
+
+
+def with_sandbox(how: Options, workload: "Workload", at_commits: bool = False) -> Options:
+    """The options that can be kept to on this machine. It is called once, before the first run."""
+    from leakrepro.experiments.run import can_sandbox
+
+    if how.sandboxed and at_commits:
+        require_consent("An old commit could overwrite or delete any file that it names", "--in-place")
+    elif how.sandboxed and not workload.is_builtin:
+        return replace(how, sandboxed=can_sandbox(workload))
+    return how
+
+
+def require_consent(risk: str, flag: str, is_given: bool = False) -> None:
+    """For code that is not what the user runs today. `flag` is the option that accepts the risk."""
+    from leakrepro.runner.sandbox.box import has_landlock, why_unavailable
+
+    if (reason := why_unavailable()) is None:
+        return
+    warning = f"This machine allows no sandbox ({reason}). {risk}."
+    if not (is_given or sys.stdin.isatty()):
+        raise BadInputError(f"{warning} To accept that, add {flag}.")
+    if has_landlock():
+        warning += " Landlock will still refuse most writes outside a copy of the project."
+    emit_verbatim(make_console(stderr=True), warning, "yellow")
+    if not (is_given or typer.confirm("Go on?", err=True)):
+        raise BadInputError("Nothing was run. Try it on a machine that allows user namespaces.")
