@@ -1,7 +1,7 @@
 """Whether each test of CPython, NumPy and gevent ends the same way watched as it does alone.
 
-Give interpreters that have the `test` package, numpy, gevent, psutil, pytest and hypothesis. Every run is in namespaces of
-its own, with only the loopback address, which needs `unshare` and `ip`. Target: only the tests in
+Give interpreters that have the `test` package, numpy, gevent, psutil, pytest and hypothesis. Every run is in
+namespaces of its own, with only the loopback address, which needs `unshare` and `ip`. Target: only the tests in
 suites/expected.toml differ.
 """
 

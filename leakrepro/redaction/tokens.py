@@ -40,7 +40,7 @@ def _scanner_formats() -> list[re.Pattern[str]]:
     """Only the scanner's patterns are used. Its own methods can send a secret to the issuer, to verify it."""
     from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
 
-    detectors = get_mapping_from_secret_type_to_class().values()
+    detectors: list[type] = list(get_mapping_from_secret_type_to_class().values())
     used = [detector for detector in detectors if detector.__name__ not in _UNUSED_DETECTORS]
     return [pattern for detector in used for pattern in getattr(detector, "denylist", ())]
 

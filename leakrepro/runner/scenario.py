@@ -53,7 +53,7 @@ def measure_scenario(
     ):
         command = [python, str(LAUNCHER), str(_write_job(selection, settings, channel))]
         variables = os.environ | {"TMPDIR": str(channel.folder)} | controlled  # a killed workload leaves no files
-        process = GuardedProcess(*sandbox.wrap(command, Path.cwd(), variables), channel.folder, log)
+        process = GuardedProcess(*sandbox.wrap(command, Path(), variables), channel.folder, log)
         supervisor = Supervisor(process, channel, settings, gpu)
         stopped, exit_status = supervisor.supervise(interrupts, on_progress)
         exit_status.error = exit_status.error or sandbox.start_error()

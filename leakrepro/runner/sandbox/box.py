@@ -112,7 +112,7 @@ def _likely_places(argv: Sequence[str], cwd: Path, variables: Mapping[str, str])
     words = [part for word in argv[1:] for part in (word, *re.split(r"[\s=,:'\"]+", word))]
     words += [value for value in variables.values() if value.startswith("/")]
     places = []
-    for path in (cwd, *(cwd / word for word in words), cwd.parent, Path.home(), Path("/var/tmp")):
+    for path in (cwd, *(cwd / word for word in words), cwd / "..", Path.home(), Path("/var/tmp")):
         existing = next(each for each in (path, *path.parents) if os.path.exists(each))
         places.append(os.path.realpath(existing))
     return [place for place in dict.fromkeys(places) if place != "/" and not overlay.is_inside(place, "/proc")]

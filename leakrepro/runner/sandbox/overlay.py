@@ -99,7 +99,8 @@ def _list_sockets() -> set[str]:
 
 def _foreign_paths(places: list[str]) -> Iterator[str]:
     """Those that this user may change, but whose owner or group is another. A user namespace cannot copy them."""
-    waiting, seen = collections.deque(places), set()
+    waiting = collections.deque(places)
+    seen: set[str] = set()
     while waiting and len(seen) < _MOST_SEARCHED_FILES:
         if (path := waiting.popleft()) in seen:
             continue
