@@ -2,12 +2,13 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from leakrepro.experiments.minimize.inlining import function_edits, variable_edits
 from leakrepro.experiments.minimize.loops import loop_edits
+from leakrepro.experiments.minimize.settings import STORES_DATA
 from leakrepro.experiments.minimize.shortcuts import shortcuts
 from leakrepro.experiments.minimize.signatures import field_edits
 from leakrepro.experiments.minimize.slicing import discarding_result
@@ -95,7 +96,7 @@ def joined_statements(tree: ast.Module) -> Iterator[Proposal]:
 
 def statement_edits(tree: ast.Module, survey: Survey, stand_ins: StandIns, holder: str = "") -> Iterator[Proposal]:
     yield from (Proposal(*each, True) for each in loop_edits(tree, survey, stand_ins))
-    yield from (Proposal(*each, True) for each in field_edits(tree))
+    yield from (Proposal(*each, True) for each in field_edits(tree, stand_ins.is_data))
     for start, end, edit in shortcuts(tree, survey, stand_ins, holder):
         yield Proposal(f"skip {end}", start, edit, True)
     for each in statements(tree):
@@ -105,42 +106,53 @@ def statement_edits(tree: ast.Module, survey: Survey, stand_ins: StandIns, holde
             yield Proposal("remove", node, {node: remove})
         if change := discarding_result(each):
             yield Proposal("discard", node, {node: change})
-        if isinstance(each, ast.If | ast.With | ast.Try):
+        # A branch that was not taken must not come to run.
+        if isinstance(each, ast.If | ast.With | ast.Try) and (survey.runs(each.body[0]) or not survey.runs(each)):
             yield Proposal("body", node, {node: lambda node: node.body})
-        if isinstance(each, ast.If) and each.orelse:
+        if isinstance(each, ast.If) and each.orelse and (survey.runs(each.orelse[0]) or not survey.runs(each)):
             yield Proposal("else", node, {node: lambda node: node.orelse})
         for field in ("decorator_list", "bases") if isinstance(each, DEFINITIONS) else ():
-            yield from _without_each(each, field)
+            yield from _without_each(each, getattr(each, field, []))
         if isinstance(each, ast.ClassDef) and len(each.bases) == 1 and not has_mark(each, "leak"):
             made = [call for call in ast.walk(tree) if isinstance(call, ast.Call) and last_name(call) == each.name]
             plain = {id_of(call): becomes(expression(f"{ast.unparse(each.bases[0])}()")) for call in made}
-            yield Proposal("base", node, {node: remove, **plain}, True)
+            if all(map(stand_ins.is_data, made)):
+                yield Proposal("base", node, {node: remove, **plain}, True)
 
 
-def expression_edits(node: ast.AST, stand_ins: StandIns) -> Iterator[Proposal]:
+def expression_edits(node: ast.AST, stand_ins: StandIns, is_stored: bool = False) -> Iterator[Proposal]:
+    """A call keeps its settings. Only data may change, and whatever the leaking statement stores, as it `is_stored`."""
+    if isinstance(node, ast.stmt):
+        is_stored = mark_of(node) == "leak"
+    elif isinstance(node, ast.Call):
+        is_stored = is_stored and last_name(node) in STORES_DATA
+
+    def may_go(part: ast.AST) -> bool:
+        return is_stored or stand_ins.is_data(part)
+
     for field, value in ast.iter_fields(node):
         for child in value if isinstance(value, list) else [value]:
-            if field == "args" and isinstance(child, ast.Call) and mark_of(child) == "stand-in":
+            if field == "args" and isinstance(child, ast.Call) and mark_of(child) == "stand-in" and may_go(child):
                 yield Proposal("none", id_of(child), {id_of(child): becomes(ast.Constant(None))}, True)
             if not isinstance(child, ast.AST) or mark_of(child) in ("pause", "stand-in", "start-up"):
                 continue
             if isinstance(child, ast.expr) and isinstance(getattr(child, "ctx", ast.Load()), ast.Load):
-                is_value = field not in ("func", "decorator_list", "bases") and not isinstance(node, ast.Expr)
-                yield from _replacements(child, stand_ins, is_passed=field != "value") if is_value else ()
-                yield from _parts_removed(child)
+                if field not in ("func", "decorator_list", "bases") and not isinstance(node, ast.Expr):
+                    yield from _replacements(child, stand_ins, may_go(child), is_passed=field != "value")
+                yield from _parts_removed(child, stand_ins, may_go)
             if not isinstance(child, ast.JoinedStr):
-                yield from expression_edits(child, stand_ins)
+                yield from expression_edits(child, stand_ins, is_stored)
 
 
-def _replacements(node: ast.expr, stand_ins: StandIns, is_passed: bool) -> Iterator[Proposal]:
+def _replacements(node: ast.expr, stand_ins: StandIns, may_go: bool, is_passed: bool) -> Iterator[Proposal]:
     own, kind = id_of(node), stand_ins.kind_of(node)
     if value := stand_ins.like(node):
         yield Proposal("stand-in", own, {own: becomes(value)}, True)
-    elif is_passed and kind and isinstance(node, ast.Name | ast.Attribute):
+    elif may_go and is_passed and kind and isinstance(node, ast.Name | ast.Attribute):
         yield Proposal("none", own, {own: becomes(ast.Constant(None))}, True)
     inner = [*ast.iter_child_nodes(node), *getattr(getattr(node, "func", None), "__dict__", {}).values()]
     for part in (each for each in inner if isinstance(each, ast.expr)):
-        if kind and stand_ins.kind_of(part) == kind and kind[0] != "plain":
+        if may_go and kind and stand_ins.kind_of(part) == kind and kind[0] != "plain":
             yield Proposal(f"only {id_of(part)}", own, {own: partial(_descendant, id_of(part))}, True)
 
 
@@ -148,21 +160,19 @@ def _descendant(wanted: int, node: ast.AST) -> ast.AST:
     return next((each for each in ast.walk(node) if each._fields and id_of(each) == wanted), node)
 
 
-def _parts_removed(node: ast.expr) -> Iterator[Proposal]:
+def _parts_removed(node: ast.expr, stand_ins: StandIns, may_go: Callable[[ast.AST], bool]) -> Iterator[Proposal]:
     if isinstance(node, ast.Call):
-        yield from _without_each(node, "keywords")
-        # Arguments of one kind, such as the layers of a Sequential, are a list in all but name.
-        if len(node.args) > 1 and all(isinstance(each, ast.Call) for each in node.args):
-            yield from _without_each(node, "args")
+        # The layers of a Sequential are a list in all but name.
+        if len(node.args) > 1 and all(isinstance(each, ast.Call) and stand_ins.is_data(each) for each in node.args):
+            yield from _without_each(node, node.args)
     elif isinstance(node, ast.List | ast.Set | ast.Tuple) and not all(isinstance(e, ast.Constant) for e in node.elts):
-        yield from _without_each(node, "elts")
+        yield from _without_each(node, list(filter(may_go, node.elts)))
     elif isinstance(node, ast.Dict):
-        for value in node.values:
+        for value in filter(may_go, node.values):
             yield Proposal("entry", id_of(value), {id_of(node): partial(_without_entry, id_of(value))}, True)
 
 
-def _without_each(node: ast.AST, field: str) -> Iterator[Proposal]:
-    parts = getattr(node, field, [])
+def _without_each(node: ast.AST, parts: Sequence[ast.AST]) -> Iterator[Proposal]:
     for part in parts:
         yield Proposal("part", id_of(part), {id_of(part): remove}, True)
     if len(parts) > 2:

@@ -14,6 +14,7 @@ from leakrepro.experiments.minimize import edits, loops
 from leakrepro.experiments.minimize.edits import Proposal
 from leakrepro.experiments.minimize.leak import Leak
 from leakrepro.experiments.minimize.scopes import Dependencies
+from leakrepro.experiments.minimize.settings import loses_a_setting
 from leakrepro.experiments.minimize.slicing import needed, resliced, settled, sliced
 from leakrepro.experiments.minimize.stand_ins import StandIns
 from leakrepro.experiments.minimize.survey import Survey, survey
@@ -43,6 +44,7 @@ QUICK_SECONDS = 2.5  # a trial that takes longer has its steps cut
 STEPS_TO_KEEP = (70, 200, 1000)  # tried in turn, as a small leak needs many
 FEWEST_STEPS = 40  # tried before those, where steps are slow
 MUCH_GROWTH = 256 * MIB  # more than a reproduction needs, so its sizes are cut
+SMALLER = 0.6  # of the growth or the time, once a size has been cut to a quarter
 MOST_POLISHING_TRIALS = 30  # for edits that shorten a line and remove none
 _STATEMENT = 1000  # counts as this many characters
 
@@ -208,7 +210,20 @@ class Reducer:
     def _cut_sizes(self) -> None:
         for edit in edits.smaller_sizes(self.tree):
             if (self._record.verdict.growth_bytes or 0) > MUCH_GROWTH or self._seconds > 2 * QUICK_SECONDS:
-                self._try(self._apply(edit), "smaller sizes")
+                self._try_smaller(edit)
+
+    def _try_smaller(self, edit: Edit) -> None:
+        """A number that changes neither the leak nor the time is no size. It may be a setting, so it is put back."""
+        record, seconds, scripts = self._record, self._seconds, len(self.history)
+        if not self._try(self._apply(edit), "smaller sizes"):
+            return
+        before, after = (
+            each.verdict.bytes_per_step or each.verdict.growth_bytes or 0 for each in (record, self._record)
+        )
+        if after > SMALLER * before and self._seconds > SMALLER * seconds:
+            del self.history[scripts:]
+            self._record, self._seconds = record, seconds
+            self.on_change()
 
     def _polish(self) -> None:
         self._look()
@@ -263,6 +278,8 @@ class Reducer:
 
     def _is_sound(self, tree: ast.Module) -> bool:
         if any(has_mark(self.tree, mark) and not has_mark(tree, mark) for mark in ("leak", "pause")):
+            return False
+        if loses_a_setting(self.tree, tree):
             return False
         try:
             with warnings.catch_warnings():

@@ -2,7 +2,7 @@
 
 import ast
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -91,10 +91,15 @@ def without_unused_parameters(tree: ast.Module) -> ast.Module:
     return edited(tree, edit) if edit else tree
 
 
-def field_edits(tree: ast.Module) -> Iterator[tuple[str, int, Edit]]:
-    """Drop the fields that nothing reads, all at once or one by one. Each with its kind and its class's id."""
+def field_edits(tree: ast.Module, is_data: Callable[[ast.AST], bool]) -> Iterator[tuple[str, int, Edit]]:
+    """Drop the fields that nothing reads, all at once or one by one. Each with its kind and its class's id.
+
+    A class that holds no data may be settings, which a library reads.
+    """
     for callee in callees(tree):
-        unread = sorted(_unread_fields(tree, callee)) if isinstance(callee.definition, ast.ClassDef) else []
+        given = [value for call in callee.calls for value in (*call.args, *(each.value for each in call.keywords))]
+        holds_data = isinstance(callee.definition, ast.ClassDef) and any(map(is_data, given))
+        unread = sorted(_unread_fields(tree, callee)) if holds_data else []
         for names in [unread] * (len(unread) > 1) + [[name] for name in unread]:
             yield f"fields {names}", id_of(callee.definition), _without_fields(callee, set(names))
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from functools import partial
 
 from leakrepro.experiments.minimize.scopes import ATTRIBUTE, GLOBAL, OWN_ATTRIBUTE, Dependencies, Key, Usage
+from leakrepro.experiments.minimize.settings import setters_for
 from leakrepro.experiments.minimize.signatures import without_unused_parameters
 from leakrepro.experiments.minimize.tree import (
     DEFINITIONS,
@@ -60,7 +61,7 @@ def needed(tree: ast.Module, callers: Collection[int], with_methods: bool) -> se
             kept[node] = usage
             waiting += [*filter(None, [usage.parent]), *implied[node]]
             waiting += [writer for key in usage.uses for writer in writers[key]]
-        waiting = waiting or _missing_calls(kept, found)
+        waiting = waiting or _missing_calls(kept, found) or _missing_setters(tree, kept, found)
     return set(kept)
 
 
@@ -75,6 +76,11 @@ def _missing_calls(kept: dict[int, Usage], found: Dependencies) -> list[Usage]:
     uncalled = {key for usage in functions for key in usage.defines if key[0] != id_of(usage.statement)}
     uncalled -= {key for usage in kept.values() for key in usage.uses}
     return [usage for usage in found.usages if usage.uses & uncalled and id_of(usage.statement) not in kept]
+
+
+def _missing_setters(tree: ast.Module, kept: dict[int, Usage], found: Dependencies) -> list[Usage]:
+    missing = set(map(id_of, setters_for(tree, (usage.statement for usage in kept.values())))) - set(kept)
+    return [usage for usage in found.usages if id_of(usage.statement) in missing]
 
 
 def _implied_by(usage: Usage, found: Dependencies) -> Usage | None:

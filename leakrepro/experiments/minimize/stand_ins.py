@@ -29,14 +29,33 @@ class StandIns:
         return self.like(node) if is_literal else None
 
     def like(self, node: ast.AST) -> ast.expr | None:
+        """Only data is made up. A value that may be a setting is repeated exactly, or has no stand-in."""
+        samples = self._survey.samples.get(id_of(node), [])
+        if not (self.is_data(node) or self._keeps_its_meaning(samples)):
+            return None
         try:
-            return marked(expression(self._source(self._survey.samples.get(id_of(node), []))), "stand-in")
+            return marked(expression(self._source(samples)), "stand-in")
         except NoStandIn:
             return None
+
+    def is_data(self, node: ast.AST) -> bool:
+        """Whether it is arrays or a part of a model. Anything else may be a setting, which has to stay as it is."""
+        if isinstance(node, ast.List | ast.Tuple | ast.Dict):
+            return any(map(self.is_data, ast.iter_child_nodes(node)))
+        return any(map(_is_data, self._survey.samples.get(id_of(node), [])))
 
     def kind_of(self, node: ast.AST) -> tuple[str, str] | None:
         samples = self._survey.samples.get(id_of(node))
         return (samples[0].kind, samples[0].name or type(samples[0].value).__name__) if samples else None
+
+    def _keeps_its_meaning(self, samples: Sequence[Sample]) -> bool:
+        """A number or a text that changes from step to step is data too."""
+        if len(set(map(_family, samples))) != 1:
+            return False
+        if samples[0].kind != "plain":
+            return all(map(self._keeps_its_meaning, zip(*(each.items for each in samples), strict=True)))
+        is_fixed = len({each.value for each in samples}) == 1
+        return self._is_public(samples[0]) if is_fixed else not isinstance(samples[0].value, bool)
 
     def _is_public(self, sample: Sample) -> bool:
         if isinstance(sample.value, str):
@@ -85,6 +104,10 @@ class StandIns:
         if type(values[0]) is str and not (len(set(values)) == 1 and self._is_public(samples[0])):
             return "'text'" if len(set(values)) == 1 else "str(np.random.rand())"
         return repr(values[-1])
+
+
+def _is_data(sample: Sample) -> bool:
+    return sample.kind in ("array", "many") or sample.is_model or any(map(_is_data, sample.items))
 
 
 def _elements(sample: Sample) -> int:

@@ -46,6 +46,7 @@ class Sample(msgspec.Struct, frozen=True):
     dtype: str = ""
     highest: int = 1
     has_gradient: bool = False
+    is_model: bool = False  # an object of a framework, such as a layer
 
 
 class Survey(msgspec.Struct):

@@ -22,6 +22,8 @@ MOST_STACKS = 8
 ENOUGH_HITS, ENOUGH_SECONDS = 12, 3  # of the leaking statement, for a first survey to stop early
 _SCALARS = (bool, int, float, str, type(None))
 _LIBRARIES = {"numpy": "numpy", "torch": "torch", "jax": "jax", "jaxlib": "jax", "tensorflow": "tensorflow"}
+# Their objects are layers, optimizers, loaders and callbacks.
+_MODEL_MODULES = ("torch.", "jax", "flax.", "optax.", "keras.", "tf_keras.", "tensorflow.", "lightning.", "sklearn.")
 _VARIES = object()
 
 
@@ -41,7 +43,9 @@ def describe(value: Any, depth: int = 0) -> dict[str, Any]:
         return {"kind": "many", "length": len(value), "items": [describe(value[0], depth + 1)]}
     if depth < 5 and kind is dict and len(value) <= MOST_ITEMS and all(type(key) is str for key in value):
         return {"kind": "dict", "keys": list(value), "items": [describe(item, depth + 1) for item in value.values()]}
-    return {"kind": "other", "name": kind.__name__, "length": len(value) if kind is range else None}
+    is_model = any(str(base.__module__).startswith(_MODEL_MODULES) for base in kind.__mro__)
+    length = len(value) if kind is range else None
+    return {"kind": "other", "name": kind.__name__, "length": length, "is_model": is_model}
 
 
 def _describe_array(array: Any, library: str) -> dict[str, Any]:
