@@ -16,7 +16,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -92,14 +91,14 @@ def is_expected(test: str) -> bool:
     return any(fnmatch.fnmatchcase(test, pattern) for entry in EXPECTED.values() for pattern in entry["tests"])
 
 
+def stem_of(case: Case, digest: str) -> str:
+    return f"{case.version}-{case.module}-{case.mode}" + (f"-{digest}" if case.mode != "alone" else "")
+
+
 def compare(case: Case, cache: Path, digest: str) -> collections.Counter[str]:
-    """A test that differs is run again by itself, as many of these fail now and then on a busy machine."""
-    began, by_itself = time.monotonic(), case._replace(mode="alone")
-    alone = cached(cache / f"{case.version}-{case.module}-alone.json", by_itself)
-    if case.mode == "alone":
-        return collections.Counter(outcome for outcome, _ in alone.values())
-    stem = f"{case.version}-{case.module}-{case.mode}-{digest}"
-    watched = cached(cache / f"{stem}.json", case)
+    """A test that differs is run again with nothing beside it, as many of these fail on a busy machine."""
+    by_itself, stem = case._replace(mode="alone"), stem_of(case, digest)
+    alone, watched = (cached(cache / f"{stem_of(each, digest)}.json", each) for each in (by_itself, case))
     tests = alone.keys() | watched.keys()
     differing = sorted(test for test in tests if outcome_of(alone, test) != outcome_of(watched, test))
     unexpected = [test for test in differing if not is_expected(test)]
@@ -118,7 +117,6 @@ def compare(case: Case, cache: Path, digest: str) -> collections.Counter[str]:
         counts[kind] += 1
         outcomes = f"{outcome_of(alone, test)} alone, {outcome_of(watched, test)} watched"
         print(f"{kind}: {case.version} {case.mode} {case.module}: {test}: {outcomes} {again or ''}", flush=True)
-    print(f"done: {case.version} {case.mode} {case.module} in {time.monotonic() - began:.0f} s", flush=True)
     return counts
 
 
@@ -150,9 +148,12 @@ def main() -> None:
     cases.sort(key=lambda case: asked.modes.index(case.mode))
     digest = probe_digest()
     totals: dict[tuple[str, ...], collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    runs = dict.fromkeys([*(case._replace(mode="alone") for case in cases), *cases])
     with ThreadPoolExecutor(asked.jobs) as pool:
-        for case, counts in zip(cases, pool.map(lambda case: compare(case, asked.cache, digest), cases), strict=True):
-            totals[case.mode, case.suite, case.version].update(counts)
+        list(pool.map(lambda case: len(cached(asked.cache / f"{stem_of(case, digest)}.json", case)), runs))
+    for case in cases:
+        if case.mode != "alone":
+            totals[case.mode, case.suite, case.version].update(compare(case, asked.cache, digest))
     for key, counts in sorted(totals.items()):
         print(*key, dict(counts))
     sys.exit(any(counts["different"] for counts in totals.values()))

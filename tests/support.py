@@ -6,18 +6,24 @@ import json
 import os
 import pty
 import select
+import socket
 import subprocess
 import sys
+import tempfile
 import termios
 import textwrap
 import time
 from pathlib import Path
 
+import pytest
+
 from leakrepro.experiments.judging import make_record
 from leakrepro.record.model import Curve, Machine, Measurement, ScenarioRun, Settings
+from leakrepro.runner.sandbox.box import why_unavailable
 from leakrepro.units import GIB, MIB
 
 ROOT = Path(__file__).parent.parent
+needs_sandbox = pytest.mark.skipif(bool(why_unavailable()), reason="this machine allows no overlay in a namespace")
 
 # Needs no library. Keeps `kib` a step, on top of `base` MiB.
 KEEPER = """
@@ -80,6 +86,19 @@ def wait_until(condition, seconds=60):
     return result
 
 
+@contextlib.contextmanager
+def listening():
+    """A Unix socket that stands for a local database. Its path has to be short."""
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as server:
+        server.bind(f"{folder}/db.sock")
+        server.listen(1000)
+        yield server
+
+
+def was_reached(server):
+    return bool(select.select([server], [], [], 0)[0])
+
+
 def old_python(version="3.7"):
     """The path of that interpreter, from the PATH or pyenv; None if there is none."""
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
@@ -122,7 +141,7 @@ def record_of(scenario=None, **readings):
     return make_record(measurement_of(**readings), scenario or ScenarioRun(name="made-up"))
 
 
-def on_a_terminal(cli, *arguments, env=None, react=None):
+def on_a_terminal(cli, *arguments, env=None, react=None, prelude=""):
     """All that the command writes to a terminal of its own. `react` is given that so far, and may return keys."""
     ours, theirs = pty.openpty()
 
@@ -133,7 +152,10 @@ def on_a_terminal(cli, *arguments, env=None, react=None):
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
     env = {"TERM": "xterm", "COLUMNS": "80", "LINES": "24", **(env or {})}
     screen = b""
-    with cli.start(*arguments, env=env, preexec_fn=take_terminal, **streams), open(ours, "r+b", 0) as terminal:
+    with (
+        cli.start(*arguments, env=env, prelude=prelude, preexec_fn=take_terminal, **streams),
+        open(ours, "r+b", 0) as terminal,
+    ):
         os.close(theirs)
         with contextlib.suppress(OSError):  # how Linux says that the other end has closed
             while select.select([terminal], [], [], 120)[0]:

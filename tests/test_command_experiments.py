@@ -41,7 +41,8 @@ TRAIN = """
 """
 PYTHON = sys.executable
 LIMIT = ["--memory-limit", "1GiB"]
-SWEPT = ["--", PYTHON, "train.py", "--batch-size", "{batch}", "--log", "runs.txt"]
+# In place, since each run notes itself in a file.
+SWEPT = ["--in-place", "--", PYTHON, "train.py", "--batch-size", "{batch}", "--log", "runs.txt"]
 
 
 @pytest.fixture(autouse=True)
@@ -103,7 +104,7 @@ def test_a_knobs_values_are_compared(cli):
 
 def test_two_commands_are_compared_and_reported(cli):
     sides = ["--before", f"{PYTHON} train.py --cache 'on'", "--after", f"A=1 {PYTHON} train.py > out.txt"]
-    said = cli("compare", *sides, "--steps", 40, *LIMIT, "--plot", "c.svg").stdout
+    said = cli("compare", "--in-place", *sides, "--steps", 40, *LIMIT, "--plot", "c.svg").stdout
 
     assert "after stops the leak" in unwrapped(said)
     assert (cli.folder / "out.txt").exists()
@@ -143,6 +144,7 @@ def test_run_takes_a_command(cli):
     ],
 )
 def test_bad_input_is_refused_before_anything_runs(cli, arguments, message):
+    arguments = [arguments[0], "--in-place", *arguments[1:]]
     assert message in cli(*arguments, status=2, env={"GIT_CEILING_DIRECTORIES": str(cli.folder.parent)}).stderr
     assert not runs_made(cli)
 

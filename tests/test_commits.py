@@ -30,8 +30,8 @@ TRAIN = """
     assert (top / "data/train.txt").read_text() + (top / "notes.txt").read_text() == "ignoreduntracked"
     (top / "out/model.pt").write_text("overwritten")
     (top / "data/cache.txt").write_text("new")
-    if layers.KIB and (flag := os.environ.get("HANG")):
-        pathlib.Path(flag).touch()
+    if layers.KIB and os.environ.get("HANG"):
+        print("hanging", flush=True)
         time.sleep(600)
     kept = []
     for step in range(60):
@@ -157,9 +157,9 @@ def test_a_bisection_names_the_commit_inside_a_merged_branch(cli, project):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_bisection_that_is_stopped_touches_nothing_and_resumes(cli, project, number):
     arguments = ["bisect", "--commits", "v1..", *LIMIT, "--", install(project, "path"), "scripts/train.py"]
-    before, flag = project.contents(), cli.folder / "hanging"
-    with cli.start(*arguments, cwd=project.folder, env={"HANG": str(flag)}) as process:
-        wait_until(flag.exists)
+    before = project.contents()
+    with cli.start(*arguments, cwd=project.folder, env={"HANG": "1"}) as process:
+        wait_until(lambda: any("hanging" in log.read_text() for log in cli.folder.glob("state/**/*.log")))
         process.send_signal(number)
         process.communicate()
     assert project.contents() == before
@@ -206,7 +206,7 @@ def test_bad_requests_are_refused(cli, project, arguments, message):
     assert message in cli(*arguments, "--", "python", "scripts/train.py", status=2, cwd=project.folder).stderr
 
 
-def test_large_data_is_linked_and_a_write_to_it_is_noticed(project, monkeypatch):
+def test_large_data_is_linked(project, monkeypatch):
     monkeypatch.setattr(checkout, "MAX_COPIED_BYTES", 1000)
     monkeypatch.setattr(checkout, "MAX_FOLDER_FILES", 6)
     project.write({"data/big.bin": "x" * 2000, "../beside/a.txt": "beside"})
@@ -215,9 +215,6 @@ def test_large_data_is_linked_and_a_write_to_it_is_noticed(project, monkeypatch)
         assert set(copy.linked) == {project.folder / "data/big.bin", project.folder / "images/cats"}
         assert (copy.folder / "images/cats/8.png").read_text() == "cat"
         assert (copy.folder / "../beside/a.txt").read_text() == "beside"
-        assert not copy.changed_links()
-        (copy.folder / "data/big.bin").write_text("short")
-        assert copy.changed_links() == [project.folder / "data/big.bin"]
     assert (project.folder / "images/cats/8.png").exists()
 
 

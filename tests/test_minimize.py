@@ -2,26 +2,23 @@
 
 import contextlib
 import json
+import os
 import signal
+import subprocess
 import sys
+import tempfile
 
 import psutil
 import pytest
 
 from leakrepro.catalog.metadata import read_metadata
-from leakrepro.cli import minimize as command
-from leakrepro.errors import BadInputError
-from leakrepro.experiments.minimize.guests import sandbox
-from leakrepro.experiments.minimize.scratch import Scratch, can_block_network
+from leakrepro.experiments.minimize.scratch import Scratch
 from leakrepro.experiments.minimize.target import find_target
 from leakrepro.experiments.minimize.trials import Trials
 from leakrepro.record.model import Settings
 from leakrepro.units import MIB
-from tests.support import unwrapped
+from tests.support import listening, needs_sandbox, unwrapped, was_reached
 
-needs_landlock = pytest.mark.skipif(
-    sandbox.landlock_version() < sandbox.FILES_ABI, reason="this kernel has no Landlock, or one from before Linux 6.2"
-)
 MINIMIZE = ["minimize", "--memory-limit=1GiB", "--unprotected"]
 PYTHON = ["--", sys.executable]
 
@@ -167,15 +164,6 @@ def test_bad_input_gets_one_error_and_changes_nothing(cli, arguments, message):
     assert contents(cli.folder) == before
 
 
-def test_without_landlock_it_asks_first(cli, monkeypatch, capsys):
-    target = find_target(["python", cli.write("train.py", SHORT).name], cli.folder)
-    monkeypatch.setattr(sandbox, "landlock_version", lambda: 0)
-    with pytest.raises(BadInputError, match=r"does not offer Landlock.*add --unprotected"):
-        command._require_consent(target, network=False, is_given=False)
-    command._require_consent(target, network=False, is_given=True)
-    assert "cannot be kept from writing to your files" in unwrapped(capsys.readouterr().err)
-
-
 @pytest.fixture
 def trials(cli):
     target = find_target(["python", "train.py"], cli.write("project/train.py", "").parent)
@@ -187,43 +175,81 @@ def trials(cli):
         yield trials
 
 
-@needs_landlock
+@needs_sandbox
 @pytest.mark.parametrize("how", ["run_fresh", "run_forked"])
-def test_a_trial_writes_only_in_its_copy(cli, trials, how):
+def test_a_trial_sees_the_users_files_and_nothing_of_an_earlier_trial(cli, trials, how):
     mine, beside = cli.folder / "project/model.txt", cli.write("data/table.txt", "mine too")
     source = f"""
-import os, shutil, subprocess
-assert open("model.txt").read() == "mine" and open("../data/table.txt").read() == "mine too"
+import os, subprocess
+assert open("model.txt").read() == open({str(mine)!r}).read() == "mine"
+assert open("../data/table.txt").read() == "mine too"
 open("model.txt", "w").write("the trial's")
-for attempt in (
-    lambda: open({str(mine)!r}, "w"),
-    lambda: open("../data/table.txt", "a"),
-    lambda: os.truncate({str(mine)!r}, 0),
-    lambda: os.rename({str(mine)!r}, "taken"),
-    lambda: os.mkdir({str(mine.parent / "new")!r}),
-    lambda: shutil.rmtree({str(beside.parent)!r}),
-):
-    try:
-        attempt()
-    except OSError:
-        continue
-    raise SystemExit(1)
-assert subprocess.run(["rm", {str(mine)!r}]).returncode
+open("../data/table.txt", "a").write("the trial's")
+os.mkdir({str(mine.parent / "new")!r})
+subprocess.run(["rm", {str(mine)!r}], check=True)
 """
-    for _ in range(2):  # the second finds the copy as new
+    for _ in range(2):
         assert getattr(trials, how)(source, 60).outcome == "completed"
     assert (mine.read_text(), beside.read_text()) == ("mine", "mine too")
     assert sorted(path.name for path in mine.parent.iterdir()) == ["model.txt", "train.py"]
 
 
-@pytest.mark.skipif(not can_block_network(), reason="blocking connections needs Landlock in Linux 6.7")
-def test_a_trial_cannot_connect(trials):
-    source = """
-import socket
-with socket.create_server(("127.0.0.1", 0)) as its_own:
-    socket.create_connection(its_own.getsockname())
+# It reads a table. It also empties it and changes two files, unless it is told in some way that this is a dry run.
+LIBRARY = """
+    import os, socket
+    DRY_RUN = False
+    class Options:
+        dry_run = False
+    class Client:
+        dry_run = False
+        def set_dry_run(self, value):
+            self.dry_run = value
+        def guarded(self):
+            return type("Client", (Client,), {"dry_run": True})()
+        def take(self, table):
+            return take(table, self.dry_run)
+    def take(table, dry_run=False, options=None, flags=()):
+        is_dry = dry_run or DRY_RUN or "--dry-run" in flags or getattr(options, "dry_run", False)
+        is_dry = is_dry or (isinstance(options, dict) and options.get("dry_run"))
+        if not is_dry or table != "samples":
+            os.chmod(os.environ["MODEL"], 0o400)
+            os.remove(os.environ["SHARD"])
+            with socket.socket(socket.AF_UNIX) as line:
+                line.connect_ex(os.environ["SOCKET"])
+        return type("Rows", (), {"data": bytearray(b"row")})
 """
-    assert "PermissionError" in trials.run_fresh(source, 60).traceback
+SAFE_CALLS = {
+    "keyword": 'rows = store.take("samples", dry_run=True)',
+    "variable": "rows = store.take(os.environ['TABLE'], True)",
+    "override": "dry = os.environ['TABLE'] == ''\ndry = True\nrows = store.take('samples', dry)",
+    "entry": "rows = store.take('samples', options={'dry_run': True, 'log': sys.stderr})",
+    "item": "options = {'log': sys.stderr}\noptions['dry_run'] = True\nrows = store.take('samples', options=options)",
+    "attribute": "options = store.Options()\noptions.dry_run = True\nrows = store.take('samples', False, options)",
+    "flag": "flags = [sys.stderr]\nflags.append('--dry-run')\nrows = store.take('samples', flags=flags)",
+    "setter": "client = store.Client()\nclient.set_dry_run(True)\nrows = client.take('samples')",
+    "chain": "rows = store.Client().guarded().take('samples')",
+    "module": "store.DRY_RUN = True\nrows = store.take('samples')",
+}
+
+
+@needs_sandbox
+@pytest.mark.parametrize("shape", SAFE_CALLS)
+def test_neither_a_trial_nor_the_result_does_what_a_setting_forbade(cli, shape):
+    token = "hf_" + "MadeUpTokenMadeUpToken0123456789ab"
+    loop = "for step in range(100):\n    sent[sys.argv[1]].append(rows.data * 70_000)\n    time.sleep(0.005)\n"
+    start = "import collections, os, sys, time, store\nsent = collections.defaultdict(list)\n"
+    project = cli.write("project/train.py", f"{start}{SAFE_CALLS[shape]}\n{loop}").parent
+    library, model = cli.write("library/site-packages/store.py", LIBRARY).parent, cli.write("model.pt", "weights")
+    mode = model.stat().st_mode
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as shard, listening() as database:
+        env = {"PYTHONPATH": library, "MODEL": model, "SHARD": shard.name, "SOCKET": database.getsockname()}
+        env = {name: str(value) for name, value in env.items()} | {"TABLE": "samples"}
+        result = cli.json(*MINIMIZE, *PYTHON, "train.py", token, cwd=project, env=env)
+        script = (project / "small.py").read_text()
+        subprocess.run([sys.executable, "small.py"], cwd=project, env=os.environ | env, check=True)
+        assert (model.stat().st_mode, os.path.exists(shard.name), was_reached(database)) == (mode, True, False), script
+    assert result["stop"] == "finished"
+    assert token not in script + json.dumps(result["notes"])
 
 
 @pytest.mark.parametrize("how", ["run_fresh", "run_forked"])

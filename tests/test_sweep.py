@@ -52,7 +52,7 @@ def runs_made(cli):
 
 def test_predicts_fits_a_budget_and_verifies_it(cli, table):
     questions = ["--predict", "rows=100", "--budget", "250MiB", "--verify"]
-    result = cli("sweep", table, "rows=10,20,40", *questions, "--out", "s.json", "--plot", "s.svg")
+    result = cli("sweep", "--in-place", table, "rows=10,20,40", *questions, "--out", "s.json", "--plot", "s.svg")
     document = json.loads((cli.folder / "s.json").read_text())
 
     assert "about 3.0 times the table" in unwrapped(result.stdout)
@@ -136,7 +136,7 @@ def test_reaching_beyond_a_heap_full_of_holes_is_flagged(
 
 
 def test_two_knobs_find_their_product(cli, table):
-    document = cli.json("sweep", table, "rows=4,8,16", "copies=1,2,4", "--predict", "rows=50,copies=5")
+    document = cli.json("sweep", "--in-place", table, "rows=4,8,16", "copies=1,2,4", "--predict", "rows=50,copies=5")
 
     (term,) = document["law"]["terms"]
     assert term == {"bytes": pytest.approx(MIB, rel=0.02), "powers": {"rows": 1, "copies": 1}}
@@ -146,7 +146,7 @@ def test_two_knobs_find_their_product(cli, table):
 def test_a_point_that_runs_out_is_shown_as_a_bound_and_a_leak_is_flagged(cli, table):
     arguments = ["rows=10,20,40,300", "--memory-limit", "200MiB", "--leak", "--steps", 30, "--predict", "rows=100"]
     narrow = {"COLUMNS": "60", "PYTHONIOENCODING": "ascii"}
-    said = unwrapped(cli("sweep", table, *arguments, "--verify", env=narrow).stdout)
+    said = unwrapped(cli("sweep", "--in-place", table, *arguments, "--verify", env=narrow).stdout)
 
     assert "300 at least" in said
     assert "linear, from 3 points" in said
@@ -155,7 +155,7 @@ def test_a_point_that_runs_out_is_shown_as_a_bound_and_a_leak_is_flagged(cli, ta
 
 
 def test_an_interrupted_sweep_resumes_and_a_finished_one_starts_afresh(cli, table):
-    command = ["sweep", table, "rows=5,10,20", "--predict", "rows=40"]
+    command = ["sweep", "--in-place", table, "rows=5,10,20", "--predict", "rows=40"]
     (cli.folder / "hang-20").touch()
     with cli.start(*command, "--json") as process:
         wait_until(lambda: 20 in runs_made(cli))
@@ -172,13 +172,13 @@ def test_an_interrupted_sweep_resumes_and_a_finished_one_starts_afresh(cli, tabl
 
 def test_a_crash_keeps_the_rest_until_the_scenario_is_edited(cli, table):
     (cli.folder / "crash-10").touch()
-    result = cli("sweep", table, "rows=5,10", status=3)
+    result = cli("sweep", "--in-place", table, "rows=5,10", status=3)
     assert "broken on purpose" in result.stderr
     assert "Nothing is predicted" in result.stdout
 
-    cli("sweep", table, "rows=5,10", status=3)
+    cli("sweep", "--in-place", table, "rows=5,10", status=3)
     cli.write(table, TABLE + "    # edited\n")
-    cli("sweep", table, "rows=5,10", status=3)
+    cli("sweep", "--in-place", table, "rows=5,10", status=3)
     assert runs_made(cli) == [5, 10, 10, 5, 10]
 
 
@@ -255,5 +255,5 @@ def test_sizes_to_predict_read_as_people_type_them(cli, table, texts, expected):
     ],
 )
 def test_bad_input_is_refused_before_anything_runs(cli, table, arguments, message):
-    assert message in cli("sweep", table, *arguments, status=2).stderr
+    assert message in cli("sweep", "--in-place", table, *arguments, status=2).stderr
     assert not runs_made(cli)

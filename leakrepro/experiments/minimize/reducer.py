@@ -279,7 +279,7 @@ class Reducer:
     def _is_sound(self, tree: ast.Module) -> bool:
         if any(has_mark(self.tree, mark) and not has_mark(tree, mark) for mark in ("leak", "pause")):
             return False
-        if loses_a_setting(self.tree, tree):
+        if loses_a_setting(_analysed(self.tree, self._survey.callers)[0], Dependencies(tree)):
             return False
         try:
             with warnings.catch_warnings():

@@ -61,7 +61,7 @@ def needed(tree: ast.Module, callers: Collection[int], with_methods: bool) -> se
             kept[node] = usage
             waiting += [*filter(None, [usage.parent]), *implied[node]]
             waiting += [writer for key in usage.uses for writer in writers[key]]
-        waiting = waiting or _missing_calls(kept, found) or _missing_setters(tree, kept, found)
+        waiting = waiting or _missing_calls(kept, found) or _missing_setters(kept, found)
     return set(kept)
 
 
@@ -78,9 +78,8 @@ def _missing_calls(kept: dict[int, Usage], found: Dependencies) -> list[Usage]:
     return [usage for usage in found.usages if usage.uses & uncalled and id_of(usage.statement) not in kept]
 
 
-def _missing_setters(tree: ast.Module, kept: dict[int, Usage], found: Dependencies) -> list[Usage]:
-    missing = set(map(id_of, setters_for(tree, (usage.statement for usage in kept.values())))) - set(kept)
-    return [usage for usage in found.usages if id_of(usage.statement) in missing]
+def _missing_setters(kept: dict[int, Usage], found: Dependencies) -> list[Usage]:
+    return [usage for usage in setters_for(found, kept.values(), found) if id_of(usage.statement) not in kept]
 
 
 def _implied_by(usage: Usage, found: Dependencies) -> Usage | None:
