@@ -43,7 +43,7 @@ for kind in ("user", "mnt"):
 def state_of(*folders):
     """Everything about their files that a program can change, but for the contents of huge ones."""
     found = {}
-    for path in (Path(top, name) for each in folders for top, *names in os.walk(each) for name in sum(names, [])):
+    for path in (path for folder in folders for path in Path(folder).rglob("*")):
         info = path.lstat()
         is_small = stat.S_ISREG(info.st_mode) and info.st_size < GIB
         found[path] = (info.st_mode, info.st_size, info.st_mtime_ns, is_small and path.read_bytes())
@@ -137,7 +137,8 @@ with socket.create_server(("127.0.0.1", 0)) as server:
 block = shared_memory.SharedMemory(create=True, size=1)
 def fill(shared):
     shared.append(1)
-    shared_memory.SharedMemory(block.name).buf[0] = 7
+    same = shared_memory.SharedMemory(block.name)
+    same.buf[0] = 7
 with multiprocessing.Manager() as manager:
     worker = multiprocessing.Process(target=fill, args=[shared := manager.list()])
     worker.start()
