@@ -67,7 +67,7 @@ def test_a_real_crash_that_prints_everything_gives_nothing_away(cli):
 
     private = [str(home), "quokka", HUB_TOKEN, "opensesame", "plainwords", "big-customer", "case-4711", "far-away-7"]
     saved = (cli.folder / "run.json").read_text()
-    assert [word for word in private if word not in saved] == []
+    assert [word for word in private if word not in saved] == ["plainwords"]  # a secret variable is not even saved
     files = {path.name: path.read_bytes() for path in (cli.folder / "out").iterdir()}
     assert_absent([*private, "TF_VAR_region"], files)
     assert re.search(rb"OSError: USER on \w+: REDACTED REDACTED ~/corpus", files["report.md"])
@@ -104,16 +104,16 @@ def test_a_record_from_another_machine_teaches_its_own_names():
         ("/Users/ann/a /mnt/c/Users/bo/b C:\\Users\\cy\\c /root/d /nfs/home/di/e", "~/a ~/b ~\\c ~/d ~/e"),
         ("/scratch/group/env/lib/python3.11/site-packages/a.py", ".../lib/python3.11/site-packages/a.py"),
         ("root@box:~$ mail someone@example.com", "USER@HOST:~$ mail USER@HOST"),
-        ("postgres://app:s3cr@t@db.example.com:5432/x", "postgres://REDACTED@HOST:5432/x"),
+        ("postgres://app:s3cr@t@db.example.com:5432/x", "postgres://USER:REDACTED@HOST:5432/x"),
         ("http://tracker:5000/a?token=abc123def&b=1", "http://HOST:5000/a?token=REDACTED&b=1"),
         ("Authorization: Bearer abcd.efgh", "Authorization: Bearer REDACTED"),
         ("{'db_password': 'two words', 'lr': '0.1'}", "{'db_password': 'REDACTED', 'lr': '0.1'}"),
-        (f"wandb login {HEX_KEY}; {HUB_TOKEN}", "wandb login REDACTED; REDACTED"),
-        ("key 9fQ2xL7pZr4Tb8Kd1Vm6Hs3Wy5Nc", "key REDACTED"),
+        (f"wandb login {HEX_KEY}; {HUB_TOKEN}", f"wandb login dead{1:036}; REDACTED"),
+        ("key 9fQ2xL7pZr4Tb8Kd1Vm6Hs3Wy5Nc", "key REDACTEDAAAAAAAAAAAAAAAAAA1A"),
         ("-----BEGIN RSA PRIVATE KEY-----\nMIIB\nAQ==\n-----END RSA PRIVATE KEY-----", "REDACTED"),
         ("hostname: cirrus; ip-10-0-3-7; trainer-0.jobs.cluster.local", "hostname: HOST; HOST; HOST"),
         ("events.out.tfevents.1700000000.cirrus", "events.out.tfevents.1700000000.HOST"),
-        ("peer 192.168.1.20:29500 and fd12:3456:789a:1::1", "peer HOST:29500 and HOST"),
+        ("peer 192.168.1.20:29500 and fd12:3456:789a:1::1", "peer 192.0.2.1:29500 and 2001:db8::1"),
     ],
 )
 def test_private_text_is_replaced(text, expected):
@@ -184,7 +184,7 @@ y = x@self.weight, {"token": "input_ids"}, ["token", "labels"], f"token={token}"
 @pytest.mark.parametrize("name", builtin_paths())
 def test_no_built_in_scenario_is_changed(name):
     source = builtin_paths()[name].read_text()
-    assert SourceRedactor(Redactor()).source(source) == source
+    assert SourceRedactor(Redactor(Use.REVIEWED)).source(source) == source
 
 
 @pytest.mark.parametrize("account", ["root", "max", "live", "completed", "numpy", "adam"])

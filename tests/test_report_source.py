@@ -16,6 +16,7 @@ from leakrepro.record.model import CommandRun, ScenarioRun
 from leakrepro.redaction.literals import find_literals, replace_literals
 from leakrepro.redaction.public import make_public
 from leakrepro.redaction.source import SourceRedactor
+from leakrepro.redaction.stand_ins import HIDDEN
 from leakrepro.redaction.text import Redactor
 from leakrepro.views.attachment import build_attachment
 from tests.support import ROOT, record_of, unwrapped
@@ -65,18 +66,18 @@ def test_no_private_value_reaches_a_file_and_each_is_listed(cli):
         PASSWORD = ("Br4cketed")
         first = os.getenv("smtp_password", "Def4ultValue")
         second = os.environ.get("PG_PASSWORD") or "Fallb4ckValue"
-        MYSTERY = "Zebra7Stripes"
+        MYSTERY = "zebra7stripes", "Okapi8Stripes"
     """
     answer, files, _ = report_on(cli, source, "-p", "Rainy2031", "--output", "/scratch/kowalski/exp")
     private = [HEX, OTHER_HEX, *HOOK_PATH.split("/"), "Batt3ryStaple", "Br4cketed", "Def4ultValue", "Fallb4ckValue"]
-    assert_absent([*private, "Rainy2031", "jmeyer", "kowalski"], files)
+    assert_absent([*private, "Rainy2031", "Okapi8", "jmeyer", "kowalski"], files)
 
     places = {place for entry in answer["replaced"] for place in entry["places"]}
     assert {*(f"line {number}" for number in range(3, 10)), "arguments"} <= places
-    assert answer["kept"] == [{"text": "Zebra7Stripes", "reason": "shaped like a password", "places": ["line 10"]}]
+    assert answer["kept"] == [{"text": "zebra7Stripes", "reason": "shaped like a password", "places": ["line 10"]}]
     shown = unwrapped(cli("report", "run.json", "--out=again").stdout)
     assert "Br4... REDACTED given as PASSWORD line 7" in shown
-    assert "Zebra7Stripes shaped like a password line 10" in shown
+    assert "zebra7Stripes shaped like a password line 10" in shown
     assert [word for word in private if word in shown + json.dumps(answer)] == []
 
 
@@ -136,8 +137,8 @@ def test_healthy_code_and_its_arguments_are_published_as_they_are(cli):
 )
 def test_what_is_marked_goes_and_the_rest_stays(source):
     parts = source.replace("»", "«").split("«")
-    result = redacted("".join(parts))
-    for placeholder in ("REDACTED", "USER", "HOST", "\\\n"):
+    result = HIDDEN.sub("", redacted("".join(parts)))
+    for placeholder in ("USER", "HOST", "\\\n"):
         result = result.replace(placeholder, "")
     assert result == "".join(parts[::2])
     assert without_strings(redacted("".join(parts))) == without_strings("".join(parts))

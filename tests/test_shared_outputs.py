@@ -143,10 +143,10 @@ def test_generated_secrets_reach_no_output_of_a_check(tmp_path, monkeypatch, cap
     shared.mkdir()
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(shared / "summary.md"))
-    outputs, values = Outputs(False, str(shared / "junit.xml"), str(shared / "attachments")), []
+    outputs, values = Outputs(str(shared / "attachments"), str(shared / "junit.xml"), json=False), []
     found = list(cases(260))
     for number in range(4):  # Each record has a secret in every kind of place.
-        mine = found[number::4] if number % 2 else found[65 * number : 65 * (number + 1)]
+        mine = found[65 * number : 65 * (number + 1)]
         values += [value for value, _ in mine]
         arguments = [word for _, where in mine for word in where.get("arguments", [])]
         source, log = ("\n".join(where.get(key, "") for _, where in mine) for key in ("source", "log"))
@@ -157,7 +157,7 @@ def test_generated_secrets_reach_no_output_of_a_check(tmp_path, monkeypatch, cap
         )
         outputs.add(Checked(result, record, command=command))
         save_plot(record, shared / f"{number}.svg")
-    outputs.finish(sum_up(outputs.checks))
+    outputs.finish(sum_up([checked.result for checked in outputs.checks], None))
     published = everything_in(shared) + "".join("".join(capsys.readouterr()).split()).lower()
     assert "::error" in published
     assert "<testcase" in published
@@ -210,7 +210,7 @@ def test_a_stand_in_has_the_shape_of_its_value(seed):
 
 
 def test_what_may_be_private_stays_only_where_somebody_reviews_it():
-    record = record_with("bucket = 'acme-payroll'\nopen('/srv/acme/payroll.csv')\n")
+    record = record_with("bucket = 'acme-payroll'\nopen('/srv/acme/payroll.csv')\nuse('acme36redwood')\n")
     assert make_public(record, [record], Use.REVIEWED).command.source == record.command.source
     assert "acme" not in make_public(record, [record]).command.source
 

@@ -200,6 +200,12 @@ def looks_like_password(text: str) -> bool:
     return not re.fullmatch(r"[A-Za-z]+\d{0,3}([_.@=-][A-Za-z]*\d{0,3})+", text)  # words, joined
 
 
+def may_be_a_secret(text: str) -> bool:
+    """False for the name of a file, a variable, a model or a tokenizer's mark."""
+    is_name = _FILE_NAME.fullmatch(text) or re.fullmatch(r"[A-Z]+(_[A-Z\d]+)+", text) or _TECHNICAL.search(text)
+    return len(text) >= SHORTEST_SECRET and not is_name and text[0] not in "<["
+
+
 def can_only_be_a_password(word: str) -> bool:
     """Capitals, small letters and digits in one word, which is not the name of a model, a layer or a type."""
     is_mixed = re.fullmatch(r"(?=.*[a-z]{2})(?=.*[A-Z])(?=.*\d)[A-Za-z\d][A-Za-z\d!$#%&*@^+?~]{7,39}", word)

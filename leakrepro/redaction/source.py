@@ -175,7 +175,7 @@ class SourceRedactor:
         code = text.lstrip("# ")
         if re.search(r"['\"]", code) and "#" not in code and parse(code):  # commented out
             return text.removesuffix(code) + self._redact(code, numbered=False)
-        return self._redactor.literal(self._redactor.hide_labelled(text, labelled))
+        return self._redactor.literal(self._redactor.hide_labelled(text, labelled, in_source=True))
 
     def _string(self, literal: Literal, labels: list[str], labelled: list[Labelled]) -> str:
         redactor, text = self._redactor, literal.text
@@ -195,7 +195,7 @@ class SourceRedactor:
             for pattern, placeholder in ((_USER_LABEL, USER), (_HOST_LABEL, HOST)):
                 if pattern.search(secrets.snake_case(label)):
                     return redactor.learn_name(text, placeholder, f"given as {label}")
-        text = redactor.hide_labelled(text, labelled)
+        text = redactor.hide_labelled(text, labelled, in_source=True)
         parts = re.split(f"({_FIELD})" if literal.is_raw else f"({_FIELD}|{_ESCAPE})", text)
         new = "".join(part if index % 2 else redactor.literal(part) for index, part in enumerate(parts))
         # What follows a field, an escape or a line break stays, so that the string is still a valid one.
@@ -226,6 +226,11 @@ class SourceRedactor:
             words = secrets.snake_case(label)
             if any(pattern.search(words) for pattern in (_USER_LABEL, _HOST_LABEL, _DOUBTFUL_LABEL)):
                 return f"given as {label}"
+            is_suspect = re.search(r"\d", text) or secrets.names_a_password(label)
+            if secrets.may_name_a_secret(label) and is_suspect and secrets.may_be_a_secret(text):
+                return f"given as {label}"
         if self._redactor.is_withheld(text):
             return "the value of a variable"
+        if len(text) >= 8 and secrets.looks_like_password(text) and secrets.may_be_a_secret(text):
+            return "shaped like a password"
         return next((reason for reason, shape in _DOUBTFUL_SHAPES.items() if shape.search(text)), None)

@@ -319,11 +319,12 @@ class Redactor:
                 found.append(each)
         return found
 
-    def hide_labelled(self, text: str, found: Iterable[Labelled]) -> str:
+    def hide_labelled(self, text: str, found: Iterable[Labelled], *, in_source: bool) -> str:
         pieces, done = [], 0
         for each in found:
             value, reason = text[each.start : each.end], f"given as {each.name}"
-            if each.is_bare and _CODE.fullmatch(value) and value.lower() not in self._keep:
+            may_be_code = each.is_bare and _CODE.fullmatch(value) and (not in_source or "." in value)
+            if may_be_code and value.lower() not in self._keep:
                 hidden = self.review.replace(value, REDACTED, reason)
             else:
                 hidden = self.learn_secret(value, reason)
@@ -395,7 +396,8 @@ class Redactor:
             text = text.replace(token, self.learn_secret(token, "shaped like a token"))
         text = _WEBHOOK.sub(lambda match: match[1] + self.learn_secret(match[2], "a webhook"), text)
         text = _BEARER.sub(self._bearer, text)
-        text = _URL.sub(self._url, self.hide_labelled(text, self.secrets_in(text, in_source=in_source)))
+        text = self.hide_labelled(text, self.secrets_in(text, in_source=in_source), in_source=in_source)
+        text = _URL.sub(self._url, text)
         text = tokens.UUID.sub(lambda match: self.learn_secret(match[0], _RANDOM), text)
         for word in sorted(set(tokens.random_words(text)) - self.code_names, key=lambda word: (-len(word), word)):
             if not HIDDEN.search(word):

@@ -164,7 +164,7 @@ def _values(record: Record, source: Source, pins: Pins, variables: dict[str, str
         "interval": float(f"{interval:.1g}"),
         "readings_a_row": max(1, int(readings // ROWS)),
         "warmup": f"{WARM_UP_BY_TIME} * end" if counting == "time" else f"max({began}, {WARM_UP} * end)",
-        "limit_mib": (record.settings.memory_limit_bytes or 0) // MIB,
+        "limit_mib": (record.ceiling_bytes or 0) // MIB,
         "column": "processes" if record.is_worker else _COLUMNS.get(verdict.layer or "", "resident"),
         "counts": {name: folder for name, (folder, leak) in counts.items() if leak},
         "processes": verdict.layer == layers.TREE or record.is_worker or bool(record.processes),
