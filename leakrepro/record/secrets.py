@@ -206,6 +206,12 @@ def may_be_a_secret(text: str) -> bool:
     return len(text) >= SHORTEST_SECRET and not is_name and text[0] not in "<["
 
 
+def may_be_a_password(text: str) -> bool:
+    """With no name to go by. Many strings are words that are joined, as in `id2label`, or end in a version."""
+    is_name = re.fullmatch(r".*[._].*|[a-z]+\d{1,2}|[a-z]+2[a-z]+", text)
+    return len(text) >= 8 and not is_name and looks_like_password(text) and may_be_a_secret(text)
+
+
 def can_only_be_a_password(word: str) -> bool:
     """Capitals, small letters and digits in one word, which is not the name of a model, a layer or a type."""
     is_mixed = re.fullmatch(r"(?=.*[a-z]{2})(?=.*[A-Z])(?=.*\d)[A-Za-z\d][A-Za-z\d!$#%&*@^+?~]{7,39}", word)

@@ -231,6 +231,6 @@ class SourceRedactor:
                 return f"given as {label}"
         if self._redactor.is_withheld(text):
             return "the value of a variable"
-        if len(text) >= 8 and secrets.looks_like_password(text) and secrets.may_be_a_secret(text):
+        if secrets.may_be_a_password(text):
             return "shaped like a password"
         return next((reason for reason, shape in _DOUBTFUL_SHAPES.items() if shape.search(text)), None)
