@@ -7,6 +7,7 @@ import signal
 import stat
 import subprocess
 import sys
+import textwrap
 import time
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from leakrepro.runner.command import Launch, measure_command
 from leakrepro.runner.guardian import PASSED_SIGNALS
 from leakrepro.units import MIB
 from tests.support import on_a_terminal, unwrapped, wait_until
+from tests.test_notebooks import write_notebook
 
 PYTHON = sys.executable
 TRAIN = ["--", PYTHON, "train.py"]
@@ -90,6 +92,17 @@ def test_the_job_outlives_leakrepro_with_its_output(cli, options, with_guardian)
         process.wait()
         (cli.folder / "go").touch()
         assert process.stdout.read() == "child\nfinished\n"
+
+
+def test_a_notebook_outlives_leakrepro_too(cli):
+    write_notebook(cli.folder, textwrap.dedent(UNTIL_TOLD), "print('finished')")
+    with cli.start("watch", "train.ipynb") as process:
+        assert process.stdout.readline() == "started\n"
+        started = psutil.Process(process.pid).children(recursive=True)
+        process.kill()
+        (cli.folder / "go").touch()
+        assert process.stdout.read() == "finished\n"
+    wait_until(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in started))
 
 
 def test_a_fault_in_the_supervisor_spares_the_job_and_its_status(cli):

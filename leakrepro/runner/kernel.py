@@ -1,18 +1,25 @@
 """Send a notebook's cells to its kernel, which is the process that is measured.
 
 The kernel prints its own output, and no result is fetched or kept, so the notebook's outputs cost no memory here.
+The cells are sent by a process of its own, which runs this file by path. So the notebook outlives leakrepro.
 """
 
 import ast
 import contextlib
+import json
 import os
 import queue
 import re
+import subprocess
+import sys
 import tempfile
-import threading
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import msgspec
+import psutil
 
 # A parent of 1 tells the kernel that it has a launcher, so it prints no greeting, and does not poll that launcher.
 KERNEL_OPTIONS = (
@@ -27,6 +34,7 @@ _TRACEBACK = (
 _COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")
 _POLL_SECONDS = 0.1
 _EXIT_SECONDS = 5
+_START_SECONDS = 600  # for a kernel to answer, once nobody else is there to see that it has died
 _LONGEST_TRACEBACK = 16000
 
 
@@ -47,60 +55,82 @@ class _Over(Exception):
     """The kernel's process has ended."""
 
 
+class Progress(msgspec.Struct):
+    has_started: bool = False
+    running: int | None = None  # the cell that has not ended well
+    failure: CellFailure | None = None
+    numbers: dict[int, int] = {}  # of the cells, by the kernel's execution count
+
+
 class KernelDriver:
-    def __init__(self, cells: Sequence[CodeCell], folder: Path) -> None:
-        self._cells, self._folder = cells, folder
+    """The supervisor's side. The sender's process saves its progress in `folder`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self.connection_file = folder / "kernel.json"
-        self.is_over = threading.Event()
-        self.has_started = False
-        self.running: int | None = None  # the cell that has not ended well
-        self.failure: CellFailure | None = None
-        self.numbers: dict[int, int] = {}  # of the cells, by the kernel's execution count
+        self.cells_file, self.progress_file = folder / "cells.json", folder / "progress.json"
 
-    def connect(self) -> Any:
-        """Through sockets in a private folder, so that no port is opened."""
+    def progress(self) -> Progress:
+        return msgspec.json.decode(self.progress_file.read_bytes(), type=Progress)
+
+    def save(self, progress: Progress) -> None:
+        with contextlib.suppress(OSError):  # A full disk must not stop the notebook.
+            (self.folder / "next.json").write_bytes(msgspec.json.encode(progress))
+            os.replace(self.folder / "next.json", self.progress_file)
+
+
+class _Sender:
+    def __init__(self, driver: KernelDriver) -> None:
+        self._driver, self._progress = driver, Progress()
+        self._cells = [CodeCell(*cell) for cell in json.loads(driver.cells_file.read_text())]
+        self._kernel: psutil.Process | None = None
+        self._supervisor, self._began = os.getppid(), time.monotonic()
+
+    def _is_over(self) -> bool:
+        """The supervisor ends this process with the kernel. This is for when it has been killed itself."""
+        if os.getppid() == self._supervisor:
+            return False
+        return not self._kernel.is_running() if self._kernel else time.monotonic() > self._began + _START_SECONDS
+
+    def drive(self) -> None:
         from jupyter_client.blocking.client import BlockingKernelClient
-        from jupyter_client.connect import write_connection_file
 
-        key = os.urandom(16).hex().encode()
-        write_connection_file(str(self.connection_file), transport="ipc", ip=str(self._folder / "k"), key=key)
-        client = BlockingKernelClient(connection_file=str(self.connection_file))
+        client = BlockingKernelClient(connection_file=str(self._driver.connection_file))
         client.load_connection_file()
-        return client
-
-    def drive(self, client: Any) -> None:
         client.start_channels(iopub=False, stdin=False, hb=False)
-        try:
-            with contextlib.suppress(_Over):
-                self._reply(client, client.kernel_info())
-                self.has_started = True
-                self._run_cells(client)
-                self._evaluate(client, _FINISH)
-                # After a shutdown request, ipykernel's control thread can deadlock with its exit. So that comes
-                # second, for a kernel that is held up by processes that the notebook left running.
-                self._evaluate(client, "get_ipython().ask_exit()")
-                if not self.is_over.wait(_EXIT_SECONDS):
-                    client.shutdown()
-                self.is_over.wait()
-        finally:
-            client.context.destroy(linger=0)
+        with contextlib.suppress(_Over):
+            self._reply(client, client.kernel_info())
+            with contextlib.suppress(psutil.Error, ValueError):  # It may be in a container.
+                self._kernel = psutil.Process(int(self._evaluate(client, "__import__('os').getpid()")))
+            self._progress.has_started = True
+            self._run_cells(client)
+            self._driver.save(self._progress)
+            self._evaluate(client, _FINISH)
+            # After a shutdown request, ipykernel's control thread can deadlock with its exit. So that comes
+            # second, for a kernel that is held up by processes that the notebook left running.
+            self._evaluate(client, "get_ipython().ask_exit()")
+            time.sleep(_EXIT_SECONDS)
+            client.shutdown()
+        client.context.destroy(linger=1000)
 
     def _run_cells(self, client: Any) -> None:
-        count = 0
+        count, progress = 0, self._progress
         for cell in self._cells:
-            self.running = self.numbers[count + 1] = cell.number
+            progress.running = progress.numbers[count + 1] = cell.number
+            self._driver.save(progress)
             reply = self._reply(client, client.execute(cell.source, allow_stdin=False, stop_on_error=False))
             count = reply.get("execution_count", count + 1)
             kind, message = reply.get("ename", "an error"), reply.get("evalue", "")
             if kind == "SystemExit" and message in ("", "0", "None"):  # as after --steps
                 break
             if reply["status"] != "ok" and (not cell.may_fail or kind == "KeyboardInterrupt"):
-                shown = _COLOUR_CODES.sub("", "\n".join(reply.get("traceback", [])))[-_LONGEST_TRACEBACK:]
-                self.failure = CellFailure(kind, message, shown, shown)
-                if kind in (traceback := self._evaluate(client, _TRACEBACK)):  # a magic's usage error leaves none
-                    self.failure = self.failure._replace(traceback=traceback[-_LONGEST_TRACEBACK:])
+                shown = _tail(_COLOUR_CODES.sub("", "\n".join(reply.get("traceback", []))))
+                traceback = self._evaluate(client, _TRACEBACK)  # a magic's usage error leaves none
+                progress.failure = CellFailure(
+                    kind, _tail(message), shown, _tail(traceback) if kind in traceback else shown
+                )
                 return
-        self.running = None
+        progress.running = None
 
     def _evaluate(self, client: Any, code: str) -> str:
         """As an expression: a cell, even a silent one, would be taken for the user's code."""
@@ -109,7 +139,7 @@ class KernelDriver:
         return str(ast.literal_eval(answer["data"]["text/plain"])) if answer.get("status") == "ok" else ""
 
     def _reply(self, client: Any, request: str) -> dict[str, Any]:
-        while not self.is_over.is_set():
+        while not self._is_over():
             with contextlib.suppress(queue.Empty):
                 message = client.get_shell_msg(timeout=_POLL_SECONDS)
                 if message["parent_header"].get("msg_id") == request:
@@ -117,15 +147,36 @@ class KernelDriver:
         raise _Over
 
 
+def _tail(text: str) -> str:
+    return text[-_LONGEST_TRACEBACK:].encode(errors="replace").decode()
+
+
 @contextlib.contextmanager
 def drive_kernel(cells: Sequence[CodeCell]) -> Iterator[KernelDriver]:
     """Start a kernel with the driver's connection file. It is told to exit after the last cell, or one that fails."""
+    from jupyter_client.connect import write_connection_file
+
     with tempfile.TemporaryDirectory(prefix="leakrepro-", ignore_cleanup_errors=True) as folder:
-        driver = KernelDriver(cells, Path(folder))
-        thread = threading.Thread(target=driver.drive, args=[driver.connect()], daemon=True)
-        thread.start()
-        try:
-            yield driver
-        finally:
-            driver.is_over.set()
-            thread.join()
+        driver = KernelDriver(Path(folder))
+        # Through sockets in a private folder, so that no port is opened.
+        key = os.urandom(16).hex().encode()
+        write_connection_file(str(driver.connection_file), transport="ipc", ip=f"{folder}/k", key=key)
+        driver.cells_file.write_text(json.dumps(cells))
+        driver.save(Progress())
+        # runpy keeps this folder off the path, where its modules could hide those of the standard library.
+        command = [sys.executable, "-c", "import runpy, sys; runpy.run_path(sys.argv[1], None, '__main__')"]
+        with subprocess.Popen(
+            [*command, __file__, folder],
+            cwd=folder,
+            start_new_session=True,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+        ) as sender:
+            try:
+                yield driver
+            finally:
+                sender.kill()
+
+
+if __name__ == "__main__":
+    _Sender(KernelDriver(Path(sys.argv[-1]))).drive()

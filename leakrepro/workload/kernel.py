@@ -13,7 +13,7 @@ from leakrepro.runner.command import Launch
 from leakrepro.runner.endings import ending_of_exception
 from leakrepro.runner.environment import install_command, printable
 from leakrepro.runner.events import Failed
-from leakrepro.runner.kernel import KERNEL_OPTIONS, KernelDriver, drive_kernel
+from leakrepro.runner.kernel import KERNEL_OPTIONS, Progress, drive_kernel
 from leakrepro.runner.phases import Part
 from leakrepro.workload.base import Attempt
 from leakrepro.workload.notebook import import_extra, read_notebook, script_of_cells
@@ -49,22 +49,26 @@ class NotebookRun:
             launch = self._launch._replace(argv=[*argv, *KERNEL_OPTIONS], variables=_QUIET | self._variables)
             attempt = attempt.sharing(driver.connection_file.parent)
             if save := attempt.on_checkpoint:
-                attempt = attempt._replace(on_checkpoint=lambda parts: save(lambda: self._named(parts(), driver)))
-            parts = run(launch, attempt)
-        if not driver.has_started and parts[0].measurement.outcome == "crashed":
+                attempt = attempt._replace(
+                    on_checkpoint=lambda parts: save(lambda: self._named(parts(), driver.progress()))
+                )
+            parts, progress = run(launch, attempt), driver.progress()
+        if not progress.has_started and parts[0].measurement.outcome == "crashed":
             install = install_command(argv[0], ["ipykernel"])
             raise CannotMeasureError(
                 f"The kernel of {self._command.label} ended before its first cell. If it lacks ipykernel, run "
                 f"`{install}`, or choose another interpreter with --python.",
                 parts[0].measurement.last_log_lines,
             )
-        if driver.failure and launch.output != "log":  # the kernel sends it to its client, and prints nothing
-            print(printable(driver.failure.shown), file=sys.stderr)
-        return self._named(parts, driver)
+        if progress.failure and launch.output != "log":  # the kernel sends it to its client, and prints nothing
+            print(printable(progress.failure.shown), file=sys.stderr)
+        return self._named(parts, progress)
 
-    def _named(self, parts: list[Part], driver: KernelDriver) -> list[Part]:
+    def _named(self, parts: list[Part], progress: Progress) -> list[Part]:
         return [
-            part._replace(command=self._command, measurement=_with_ending(_numbered(part.measurement, driver), driver))
+            part._replace(
+                command=self._command, measurement=_with_ending(_numbered(part.measurement, progress), progress)
+            )
             for part in parts
         ]
 
@@ -89,16 +93,16 @@ def _find(kernel: str, notebook: str) -> tuple[list[str], dict[str, str]]:
     return [sys.executable if is_own else program, *arguments], variables
 
 
-def _numbered(measurement: Measurement, driver: KernelDriver) -> Measurement:
+def _numbered(measurement: Measurement, progress: Progress) -> Measurement:
     """The kernel counts only the cells that it is given."""
-    numbers = dict(driver.numbers)
+    numbers = dict(progress.numbers)
     cells = {path: replace(cell, number=numbers.get(cell.number, 0)) for path, cell in measurement.cells.items()}
     traps = [replace(trap, cell=numbers.get(trap.cell or 0)) for trap in measurement.traps]
     return replace(measurement, cells=cells, traps=traps)
 
 
-def _with_ending(measurement: Measurement, driver: KernelDriver) -> Measurement:
-    failure, cell = driver.failure, driver.running
+def _with_ending(measurement: Measurement, progress: Progress) -> Measurement:
+    failure, cell = progress.failure, progress.running
     if failure is None or measurement.outcome != "completed":
         is_cut_short = cell is not None and measurement.outcome != "completed"
         ending = f"{measurement.ending} Cell {cell} was running." if is_cut_short else measurement.ending
