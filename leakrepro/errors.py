@@ -19,6 +19,10 @@ class CannotMeasureError(LeakreproError):
     """The request is sound, but this machine or workload cannot answer it."""
 
 
+class NeverRanError(CannotMeasureError):
+    """A process started and ended, but none of the user's code ran in it. So its exit status is not theirs."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest of `known`, or lists them."""
     import difflib

@@ -212,7 +212,7 @@ COUNTS_SIGNALS = """
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, lambda *_: None)
     print("ready", flush=True)
-    while woken in select.select([woken, 0], [], [])[0]:
+    while woken in select.select([woken, 0], [], [], 60)[0]:
         print(*os.read(woken, 999), sep="\\n", flush=True)
     sys.exit(5)
 """
@@ -243,6 +243,18 @@ def test_every_signal_arrives_once_however_many(cli, send):
         time.sleep(0.5)
         assert process.communicate("\n")[0] == ""
     assert process.returncode == 5
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_a_signal_that_nohup_ignores_stays_ignored_until_the_job_sets_a_handler(cli, send):
+    cli.write("train.py", "    import signal; print(signal.getsignal(signal.SIGHUP).name)" + COUNTS_SIGNALS)
+    nohup = "import signal; signal.signal(signal.SIGHUP, signal.SIG_IGN)"
+    with cli.start("watch", *TRAIN, prelude=nohup, start_new_session=True, stdin=subprocess.PIPE) as process:
+        assert [process.stdout.readline() for _ in range(2)] == ["SIG_IGN\n", "ready\n"]
+        send(process.pid, signal.SIGHUP)
+        assert process.stdout.readline() == "1\n"
+        time.sleep(0.5)
+        assert process.communicate("\n")[0] == ""
 
 
 def test_a_burst_of_real_time_signals_is_not_merged(cli):

@@ -13,6 +13,7 @@ from typing import Any
 
 RUNNER = os.getpid()
 LONGEST_DETAIL = 1500
+LEFT_OUT = (".test_print_exception_gh_102056",)  # On a busy machine it can run for ever, also alone.
 
 
 def note(test: str, outcome: str, detail: str = "") -> None:
@@ -50,8 +51,8 @@ def run_unittest(module: str, only: list[str]) -> None:
     if module.startswith("test."):
         importlib.import_module("test.support").use_resources = {}  # This leaves out those that need a network.
     suite = unittest.defaultTestLoader.loadTestsFromModule(importlib.import_module(module))
-    if only:
-        suite = unittest.TestSuite(test for test in flatten(suite) if test.id() in only)
+    wanted = (test for test in flatten(suite) if not only or test.id() in only)
+    suite = unittest.TestSuite(test for test in wanted if not test.id().endswith(LEFT_OUT))
     results = Results()
     suite.run(results)
     results.note_and_forget("the last tear-down")

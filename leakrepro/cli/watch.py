@@ -15,7 +15,7 @@ from leakrepro.cli import exits, options
 from leakrepro.cli.explain import Explain, Rerun
 from leakrepro.cli.notebooks import with_notebooks_last
 from leakrepro.cli.outcome import present_run
-from leakrepro.errors import BadInputError, LeakreproError
+from leakrepro.errors import BadInputError, LeakreproError, NeverRanError
 from leakrepro.views.console import emit_verbatim, make_console
 from leakrepro.workload.options import Options
 
@@ -112,7 +112,8 @@ def _watch_command(workload: "Command", how: Options, out: str | None, picture: 
         present_run(run, make_console(stderr=True), picture, json)
     except (Exception, SystemExit) as error:  # rich exits when its reader has gone
         if status is None:
-            if workload.exit is None or workload.exit.exit_code is None:
+            never_ran = isinstance(error, NeverRanError)
+            if never_ran or workload.exit is None or workload.exit.exit_code is None:
                 raise
             status = exits.as_a_shell_gives(workload.exit.exit_code)
         _report_fault(error)

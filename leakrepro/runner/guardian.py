@@ -68,6 +68,12 @@ def _signal(pid: int, number: int) -> None:
         os.kill(pid, number)
 
 
+def _catch(numbers: set[signal.Signals]) -> None:
+    """Python then writes each one's number to its wakeup pipe."""
+    for number in numbers:
+        signal.signal(number, lambda *_: None)
+
+
 def _show_as(command: list[str]) -> None:
     """A signal that reaches this process is taken to have reached the workload, so `pkill -f` must match both alike."""
     with contextlib.suppress(OSError, IndexError):
@@ -198,14 +204,14 @@ def guard(control: int, report: int, scratch: str, kind: str, command: list[str]
         os.set_inheritable(descriptor, False)
     woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-    for number in (signal.SIGCHLD, *PASSED_SIGNALS):
-        if number == signal.SIGCHLD or signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda *_: None)  # unlike SIG_IGN, a handler is not inherited
+    ignored = {number for number in PASSED_SIGNALS if signal.getsignal(number) == signal.SIG_IGN}
+    _catch({signal.SIGCHLD, *PASSED_SIGNALS} - ignored)  # The workload inherits SIG_IGN, but no handler.
     try:
         workload = subprocess.Popen(command, preexec_fn=None if kind == JOB else _prepare_experiment, close_fds=False)
     except OSError as error:
         _send(report, error=error.strerror)
         return
+    _catch(ignored)
     _show_as(command)
     _close_inherited_files({control, report, woken, wake})
     guardian = Guardian(workload.pid, report, math.inf if kind == JOB else float(kind))

@@ -88,6 +88,7 @@ class GuardedProcess:
         self._closing = select.poll()
         self._closing.register(self._report, select.POLLHUP)
         self._earlier_wakeup: int | None = None
+        self._ignored: set[signal.Signals] = set()
 
     def pass_signals_on(self, caught_already: Iterable[int]) -> None:
         """Python writes the number of each signal that it catches to its wakeup pipe, however busy it is."""
@@ -96,6 +97,11 @@ class GuardedProcess:
             earlier = list(caught_already)
             self._earlier_wakeup = signal.set_wakeup_fd(self._control, warn_on_full_buffer=False)
             self._tell(*earlier)
+            # The job has inherited these as ignored, as under nohup. But it may set a handler for one.
+            ignored = {number for number in guardian.PASSED_SIGNALS if signal.getsignal(number) == signal.SIG_IGN}
+            self._ignored = ignored - {signal.SIGPIPE, signal.SIGXFSZ}  # Python ignores these two by itself.
+            for number in self._ignored:
+                signal.signal(number, lambda *_: None)
 
     def running(self) -> bool:
         return not self._closing.poll(0)
@@ -118,6 +124,8 @@ class GuardedProcess:
     def finish(self, known: Iterable[psutil.Process], must_kill: Callable[[], bool]) -> Exit:
         if self._earlier_wakeup is not None:
             signal.set_wakeup_fd(self._earlier_wakeup)
+        for number in self._ignored:
+            signal.signal(number, signal.SIG_IGN)
         while self._guardian.poll() is None:
             if must_kill():
                 self._tell(guardian.KILL_ALL)

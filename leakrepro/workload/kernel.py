@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from leakrepro.errors import BadInputError, CannotMeasureError
+from leakrepro.errors import BadInputError, CannotMeasureError, NeverRanError
 from leakrepro.record.model import CommandRun, Measurement
 from leakrepro.runner.command import Launch
 from leakrepro.runner.endings import ending_of_exception
@@ -55,7 +55,7 @@ class NotebookRun:
             parts, progress = run(launch, attempt), driver.progress()
         if not progress.has_started and parts[0].measurement.outcome == "crashed":
             install = install_command(argv[0], ["ipykernel"])
-            raise CannotMeasureError(
+            raise NeverRanError(
                 f"The kernel of {self._command.label} ended before its first cell. If it lacks ipykernel, run "
                 f"`{install}`, or choose another interpreter with --python.",
                 parts[0].measurement.last_log_lines,
