@@ -67,8 +67,7 @@ def test_every_output_of_a_mixed_gate(cli):
     markdown = summary.read_text()
     assert markdown.startswith("Earlier.\n## leakrepro: 1 passed, 1 failed, 1 not measured")
     assert r"### a,b: \<i\>100%" in markdown
-    assert "hunter22" in done.stderr
-    assert "hunter22" not in markdown + (cli.folder / "out/junit.xml").read_text()
+    assert "hunter22" not in done.stdout + done.stderr + markdown + (cli.folder / "out/junit.xml").read_text()
     assert "````text\nTraceback" in markdown
 
 

@@ -1,6 +1,6 @@
-"""What release 0.1.0 offered still works. Add to these tables, and never take from them.
+"""What release 7b604d4 offered still works. Add to these tables, and never take from them.
 
-That release saved the files in data/format-1-*. test_recorded.py checks that each opens with no field lost.
+That release saved the files in data/format-1-* that name no other. test_recorded.py checks that each opens whole.
 """
 
 import json

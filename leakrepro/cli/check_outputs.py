@@ -4,6 +4,8 @@ import contextlib
 import os
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from leakrepro.cli import options
 from leakrepro.errors import BadInputError, LeakreproError
 from leakrepro.files import require_writable, state_dir, write_atomically
@@ -60,7 +62,8 @@ class Outputs:
     def finish(self, gate: Gate) -> None:
         show_tally(self._console, gate)
         if self._json:
-            options.print_json(gate)
+            results = [check_for_the_log(*pair).result for pair in zip(self.checks, self._public, strict=True)]
+            options.print_json(replace(gate, checks=results))
         if self._junit:
             write_atomically(self._junit, junit_xml(self._public))
         if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
