@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import textwrap
 
 import psutil
 import pytest
@@ -18,6 +19,7 @@ from leakrepro.experiments.minimize.trials import Trials
 from leakrepro.record.model import Settings
 from leakrepro.units import MIB
 from tests.support import listening, needs_sandbox, unwrapped, was_reached
+from tests.test_notebooks import write_notebook
 
 MINIMIZE = ["minimize", "--memory-limit=1GiB", "--unprotected"]
 PYTHON = ["--", sys.executable]
@@ -116,6 +118,13 @@ def test_ctrl_c_saves_the_best_script_and_the_same_command_resumes(cli):
     assert "Resuming from" in done.stderr
     assert "in two fresh runs" in unwrapped(done.stdout)
     assert "total" not in (cli.folder / "small.py").read_text()
+
+
+def test_a_notebook_becomes_a_script(cli):
+    write_notebook(cli.folder, "%matplotlib inline\nunused = 1", textwrap.dedent(SHORT))
+    assert cli.json(*MINIMIZE, "train.ipynb")["holder"] == "kept"
+    script = (cli.folder / "small.py").read_text()
+    assert ("kept.append" in script, "unused" in script) == (True, False)
 
 
 def test_a_spent_budget_still_gives_a_confirmed_script(cli):

@@ -266,6 +266,11 @@ def test_a_write_that_an_overlay_refuses_names_the_way_out(cli):
     assert "add --in-place" in unwrapped(cli("compare", "n=1,2", *TRAIN, "{n}", status=3).stderr)
 
 
+def test_doctor_says_whether_there_is_a_sandbox(cli):
+    assert cli.json("doctor")["sandbox_problem"] is None
+    assert "Not allowed (making a user namespace" in cli("doctor", prelude=NO_NAMESPACES).stdout
+
+
 def test_without_namespaces_the_users_own_command_first_says_where_it_writes(cli, project):
     stderr = unwrapped(cli(*EXPERIMENTS["sweep"], cwd=project, prelude=NO_NAMESPACES).stderr)
     assert stderr.startswith("This machine allows no sandbox")

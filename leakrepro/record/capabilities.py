@@ -19,4 +19,5 @@ class Capabilities(Struct, kw_only=True):
     layers: list[str]
     warnings: list[str]
     gpu_problem: str | None
+    sandbox_problem: str | None
     scenarios: dict[str, Readiness]

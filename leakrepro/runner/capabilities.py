@@ -15,6 +15,7 @@ from leakrepro.record.model import Measurement, Settings
 from leakrepro.runner import machine
 from leakrepro.runner.environment import find_python, install_command
 from leakrepro.runner.gpu import GpuMonitor
+from leakrepro.runner.sandbox.box import why_unavailable
 from leakrepro.runner.scenario import measure_scenario
 
 _EMPTY_SCENARIO = "def run(probe):\n    probe.step()\n"
@@ -42,6 +43,7 @@ def find_capabilities(python: str | None) -> Capabilities:
         layers=list(trial.samples.layers),
         warnings=trial.warnings,
         gpu_problem=gpu_problem,
+        sandbox_problem=why_unavailable(),
         scenarios={s.name: _readiness(s, trial.packages, interpreter) for s in builtin_scenarios()},
     )
 

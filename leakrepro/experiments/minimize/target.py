@@ -3,6 +3,7 @@
 import ast
 import os
 import re
+import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 from leakrepro.catalog.scenario import read_source
 from leakrepro.errors import BadInputError
+from leakrepro.workload.notebook import script_of_notebook
 
 _PYTHON = re.compile(r"python[\d.]*")
 _HARMLESS_OPTIONS = ("-u", "-B")
@@ -61,7 +63,9 @@ def _module(name: str, cwd: Path) -> tuple[Path, str]:
 
 
 def _notebook(path: Path) -> Target:
-    raise BadInputError("Notebooks are not read yet.")
+    """It runs in its own folder, as in Jupyter."""
+    path = Path(os.path.normpath(path))
+    return Target(sys.executable, [], path.parent, path, [], script_of_notebook(path))
 
 
 def parse(source: str, path: Path) -> ast.Module:
