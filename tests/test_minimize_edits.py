@@ -121,7 +121,9 @@ def test_random_data_has_the_shape_and_type_of_what_was_loaded(shape, dtype):
 
 
 def test_text_from_the_data_is_never_written_into_the_script():
-    assert stand_in(Sample("plain", "Jane Roe")) == "'text'"
+    name = Sample("plain", "Jane Roe")
+    assert stand_in(name) is None  # It may be a setting, such as a table's name.
+    assert stand_in(Sample("many", length=9, items=(name,))) == "['text' for _ in range(9)]"
     assert stand_in(Sample("dict", keys=("Jane Roe",), items=(Sample("plain", 1),))) is None
     assert stand_in(Sample("plain", "adam"), known="--optimizer adam") == "'adam'"
 
@@ -298,5 +300,6 @@ def test_only_a_trial_removes_a_field_that_is_filled_and_never_read():
     tree = tree_of(f"{kept}    note: str = ''\nrounds.append(Round(1.0, update=make()))", "rounds.append")
     tree = sliced(tree, [], with_methods=False)
     assert same(tree, f"{kept}rounds.append(Round(1.0, update=make()))")
-    calls = {ast.unparse(edited(tree, edit).body[-1].value.args[0]) for _, _, edit in field_edits(tree)}
+    calls = {ast.unparse(edited(tree, edit).body[-1].value.args[0]) for _, _, edit in field_edits(tree, bool)}
+    assert not list(field_edits(tree, is_data=lambda _: False))  # A library may read it as its settings.
     assert calls == {"Round()", "Round(1.0)", "Round(update=make())"}
