@@ -266,9 +266,15 @@ def test_a_write_that_an_overlay_refuses_names_the_way_out(cli):
     assert "add --in-place" in unwrapped(cli("compare", "n=1,2", *TRAIN, "{n}", status=3).stderr)
 
 
+@pytest.mark.parametrize("command", [["srun", "train.py"], ["sh", "-c", "cd . && /usr/bin/docker run train"]])
+def test_a_job_that_a_service_starts_is_not_taken_to_be_in_the_sandbox(cli, project, command):
+    stderr = cli("bisect", "--commits", "HEAD~..HEAD", "--", *command, cwd=project, status=2).stderr
+    assert "starts is outside the sandbox" in unwrapped(stderr)
+
+
 def test_doctor_says_whether_there_is_a_sandbox(cli):
     assert cli.json("doctor")["sandbox_problem"] is None
-    assert "Not allowed (making a user namespace" in cli("doctor", prelude=NO_NAMESPACES).stdout
+    assert "no sandbox (making a user namespace" in unwrapped(cli("doctor", prelude=NO_NAMESPACES).stdout)
 
 
 def test_without_namespaces_the_users_own_command_first_says_where_it_writes(cli, project):

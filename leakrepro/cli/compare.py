@@ -124,7 +124,7 @@ def _compare_commands(
     knobs = read_values(words)
     require_match(list(commands.values()), list(knobs))
     sides = {side: command_workload(context, argv, how, knobs) for side, argv in commands.items()}
-    how = with_sandbox(how, sides["before"])
+    how = with_sandbox(how, max(sides.values(), key=lambda side: bool(side.why_no_sandbox())))
     return _compare_two(" and ".join(each.label for each in sides.values()), sides, words, how, repeat)
 
 

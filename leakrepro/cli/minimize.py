@@ -46,6 +46,7 @@ def minimize(
         raise CannotMeasureError("minimize needs libcst. Install it with `pip install libcst`.")
     from leakrepro.experiments.minimize import run
     from leakrepro.experiments.minimize.target import find_target
+    from leakrepro.runner.sandbox.box import why_unavailable
     from leakrepro.views.attachment.pins import requirements_of
     from leakrepro.views.minimization import show_minimization
 
@@ -60,7 +61,7 @@ def minimize(
     )
     budget, target = parse_duration(time_budget, "--time-budget"), find_target(command or [], Path.cwd())
     risk = "Trials run with checks and branches taken out, so one could change any file or service that the script uses"
-    require_consent(risk, "--unprotected", unprotected)
+    require_consent(why_unavailable(), risk, "--unprotected", unprotected)
     result = run.minimize(
         run.Request(target, Path(os.path.expanduser(out)), how, budget, force, network, requirements_of)
     )

@@ -21,23 +21,24 @@ def with_sandbox(how: Options, workload: "Workload", at_commits: bool = False) -
     from leakrepro.experiments.run import can_sandbox
 
     if how.sandboxed and at_commits:
-        require_consent("An old commit could overwrite or delete any file that it names", "--in-place")
+        risk = "An old commit could overwrite or delete any file that it names"
+        require_consent(workload.why_no_sandbox(), risk, "--in-place")
     elif how.sandboxed and not workload.is_builtin:
         return replace(how, sandboxed=can_sandbox(workload))
     return how
 
 
-def require_consent(risk: str, flag: str, is_given: bool = False) -> None:
-    """For code that is not what the user runs today. `flag` is the option that accepts the risk."""
+def require_consent(reason: str | None, risk: str, flag: str, is_given: bool = False) -> None:
+    """For old or altered code. `reason` is why there is no sandbox, and `flag` accepts the risk."""
     from leakrepro.runner.sandbox.box import has_landlock, why_unavailable
 
-    if (reason := why_unavailable()) is None:
+    if reason is None:
         return
-    warning = f"This machine allows no sandbox ({reason}). {risk}."
+    warning = f"{reason} {risk}."
     if not (is_given or sys.stdin.isatty()):
         raise BadInputError(f"{warning} To accept that, add {flag}.")
-    if has_landlock():
+    if why_unavailable() and has_landlock():
         warning += " Landlock will still refuse most writes outside a copy of the project."
     emit_verbatim(make_console(stderr=True), warning, "yellow")
     if not (is_given or typer.confirm("Go on?", err=True)):
-        raise BadInputError("Nothing was run. Try it on a machine that allows user namespaces.")
+        raise BadInputError("Nothing was run. `leakrepro doctor` says whether a machine allows the sandbox.")

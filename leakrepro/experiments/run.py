@@ -13,7 +13,7 @@ from leakrepro.record.progress import OnProgress
 from leakrepro.record.storage import NotSavedError, choose_destination, choose_log, fresh_name, save_document
 from leakrepro.runner import machine
 from leakrepro.runner.guardian import PASSED_SIGNALS
-from leakrepro.runner.sandbox.box import Rules, why_unavailable
+from leakrepro.runner.sandbox.box import Rules
 from leakrepro.runner.signals import ENDING_SIGNALS, catch_interrupts
 from leakrepro.workload.base import Attempt, Measured, Workload
 from leakrepro.workload.options import Options
@@ -101,12 +101,9 @@ def _sandbox_for(workload: Workload, options: Options, is_retest: bool) -> Rules
 
 def can_sandbox(workload: Workload) -> bool:
     """Says where the workload will write, if it cannot."""
-    if reason := why_unavailable():
-        _log.warning(
-            "This machine allows no sandbox (%s). So %s runs in %s, and what it writes there or elsewhere is real, "
-            "even if the run is cut short.",
-            *(reason, workload.title, Path.cwd()),
-        )
+    if reason := workload.why_no_sandbox():
+        warning = "%s So %s runs in %s, and what it writes there or elsewhere is real, even if the run is cut short."
+        _log.warning(warning, reason, workload.title, Path.cwd())
     return reason is None
 
 

@@ -12,7 +12,7 @@ from leakrepro.errors import BadInputError, suggest
 from leakrepro.record.model import Measurement, Record, ScenarioRun, Settings
 from leakrepro.record.progress import OnProgress
 from leakrepro.runner.phases import OnCheckpoint, Part
-from leakrepro.runner.sandbox.box import Rules
+from leakrepro.runner.sandbox.box import Rules, why_unavailable
 from leakrepro.workload.options import Options
 
 # One measurement, or one for each phase, script and worker.
@@ -72,6 +72,10 @@ class Workload(ABC):
     def relocated(self, relocate: Relocate) -> "Workload":
         """The same workload, in a copy of its project."""
         raise BadInputError(f"{self.label} cannot be run at another commit. Give a command or a scenario.")
+
+    def why_no_sandbox(self) -> str | None:
+        """A sentence, if its writes could not be kept from the user's files."""
+        return why_unavailable()
 
     def fingerprint(self) -> object:
         """Equal for two workloads that do the same work, as long as their `input_files` are unchanged."""

@@ -27,6 +27,10 @@ from leakrepro.workload.sources import package_folders, source_files
 
 # Outside quotes: an operator, a wildcard, a variable, a home folder, or NAME=VALUE at the start.
 _NEEDS_A_SHELL = re.compile(r"[|&;<>*?$`\n]|(^|\s)~|^\s*\w+=")
+# These hand the job to a service, whose writes are not this process's.
+_STARTS_IT_ELSEWHERE = re.compile(
+    r"(?:^|[;&|] *|-c |exec )(?:\S*/)?(srun|sbatch|qsub|bsub|ssh|docker|podman|kubectl|systemd-run|ray job) "
+)
 _QUOTED = re.compile(r"'[^']*'|\"[^\"$`]*\"")
 
 
@@ -69,6 +73,11 @@ class Command(Workload):
         moved.template, moved.values = list(map(relocate, self.argv)), {}
         moved.cwd = Path(relocate(str(self.cwd)))
         return moved
+
+    def why_no_sandbox(self) -> str | None:
+        if launcher := _STARTS_IT_ELSEWHERE.search(" ".join(self.argv)):
+            return f"The job that {launcher[1]} starts is outside the sandbox."
+        return super().why_no_sandbox()
 
     def fingerprint(self) -> object:
         return self.argv, self.cwd, shutil.which(self.argv[0]), self.pin_device

@@ -131,8 +131,9 @@ def open_sandbox(rules: Rules | None) -> Iterator[InPlace]:
 
 
 def why_unavailable() -> str | None:
+    """A sentence, if it is."""
     place = _find_place()
-    return None if isinstance(place, Path) else place
+    return None if isinstance(place, Path) else f"This machine allows no sandbox ({place})."
 
 
 def has_landlock() -> bool:
