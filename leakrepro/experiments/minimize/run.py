@@ -286,7 +286,7 @@ def _require_a_known_leak(record: Record, network: bool) -> None:
         if not network and _NEEDS_NETWORK.search(record.log_tail):
             advice = "Trials have no network, and cannot reach local sockets. If it needs either, add --network."
         raise CannotMeasureError(
-            f"The script failed before any change. {record.ending} {advice}", record.last_log_lines
+            f"The script failed before any change. {record.ending.rstrip('.')}. {advice}", record.last_log_lines
         )
     if verdict.label != "leak":
         seen = f" in its first {format_duration(record.seconds)}" if record.outcome == "timeout" else ""

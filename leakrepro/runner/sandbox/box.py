@@ -86,7 +86,8 @@ class Sandbox(InPlace):
         advice = "To let it write to your real files, add --in-place."
         if not self._rules.is_trusted:
             advice = "Point its output at a new folder in the project, or at $TMPDIR."
-        return ending._replace(sentence=f"{ending.sentence} The sandbox may have refused that write. {advice}")
+        failure = ending.sentence.rstrip(".")
+        return ending._replace(sentence=f"{failure}. The sandbox may have refused that write. {advice}")
 
     def start_error(self) -> str | None:
         setup, start = self._folder / overlay.SETUP_ERROR, self._folder / overlay.START_ERROR
