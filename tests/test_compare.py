@@ -108,7 +108,7 @@ def test_a_crash_keeps_the_other_results(cli):
 
 def test_an_interrupted_comparison_keeps_what_it_has(cli):
     cli.write("cache.py", CACHE)
-    with cli.start("compare", "cache.py", "default", "mode=hang", "bounded", "--json") as process:
+    with cli.start("compare", "--in-place", "cache.py", "default", "mode=hang", "bounded", "--json") as process:
         wait_until((cli.folder / "hanging").exists)
         process.send_signal(signal.SIGINT)
         document = json.loads(process.communicate(timeout=60)[0])

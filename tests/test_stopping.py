@@ -28,6 +28,8 @@ LOOPS = {
     "one line": "for i in range(40): work(); [ended.append(ended.pop()) for _ in 'ab']",
     "while": "while (\n len(ended) < 40\n and begun is not None\n):\n work()",
     "endless": "while True:\n work()\n if len(ended) == 40: break",
+    "short": "while True:\n work(); ended[39:] and sys.exit(1)",
+    "conditional": "for i in range(40):\n if i >= 0:\n  work()",
     "continue": "for i in range(40):\n try:\n  work()\n  raise KeyError\n except KeyError:\n  continue",
     "epochs": "for epoch in range(10):\n for i in range(4):\n  work()",
     "callbacks": "for i in range(40):\n begun.append(1)\n for call in (mark, lambda: ended.append(1)):\n  call()",
@@ -63,7 +65,11 @@ def test_a_marked_step_is_finished_in_every_shape_of_loop(cli, version):
     script = "; ".join(f"{python} {number}.py" for number in range(len(LOOPS)))
     done = cli("watch", "--steps", 13, "--memory-limit", "1GiB", "--", "sh", "-c", script)
     endings = done.stdout.replace("cleaned up\n", "cleaned up, ").splitlines()
-    assert endings == ["cleaned up, begun 13 ended 13"] * len(LOOPS), done.stderr
+    expected = ["cleaned up, begun 13 ended 13"] * len(LOOPS)
+    if int(version[2:]) >= 12:  # A loop on one line has no safe point there.
+        expected[1:2] = ["went on", "cleaned up, begun 40 ended 40"]
+        assert "its whole loop is on one line" in unwrapped(done.stderr)
+    assert endings == expected, done.stderr
 
 
 @pytest.mark.parametrize("version", VERSIONS)

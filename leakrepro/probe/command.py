@@ -14,18 +14,13 @@ from .closing import ACTIONS
 from .failure import report_failure, report_uncaught
 from .observer import Observer
 from .steps.counter import Stopping
+from .steps.stopping import exit_after_waiting
 from .unpatched import _thread
 
 
 def start(job_path: str) -> None:
     with open(job_path, encoding="utf-8") as file:
         _Command(json.load(file))
-
-
-def _exit_unless_ending() -> None:
-    """In a main thread that had waited for the steps. It must not go on as if they had all been taken."""
-    if not any(frame.f_code.co_name == "_shutdown" for frame in cpython.own_stack()):
-        raise SystemExit(0)
 
 
 class _Command:
@@ -75,7 +70,7 @@ class _Command:
         self._stopped = True
         self._conclude(ACTIONS)  # This is done now, while the loop's variables are still in place.
         if _thread.get_ident() != self._session.main_thread:
-            cpython.call_in_main_thread(_exit_unless_ending)
+            cpython.call_in_main_thread(exit_after_waiting)
         raise SystemExit(0)
 
     def _stop_server(self) -> None:

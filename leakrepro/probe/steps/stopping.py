@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import os
 import sys
 from types import CodeType, FrameType
 from typing import Callable, Sequence
@@ -18,6 +19,9 @@ from .loops import LoopSite, sites_around
 STEPS_FOLLOWED = 2
 _STACK_ROOM = 100  # nested calls, for the last snapshot and the closing experiments
 _MOST_ATTEMPTS = 20  # to follow the lines, before the user is told that it does not work
+_THREADING = os.path.join(os.path.dirname(os.__file__), "threading.py")
+# A loop on one line is seen only as it jumps back. From Python 3.12, an exception there can skip `finally` blocks.
+_CAN_RAISE_AT_A_JUMP = sys.version_info < (3, 12)
 _OPTIMIZER_CODE = "/torch/optim/"  # Its loop over the hooks goes round within a step.
 
 
@@ -32,7 +36,8 @@ class _Head:
     def is_reached(self, frame: FrameType) -> bool:
         """The frame is about to run a line."""
         if not self.site.has_header_line:
-            return frame.f_lasti == self._offset
+            is_safe = _CAN_RAISE_AT_A_JUMP or self.site.first_line < self.site.last_line
+            return is_safe and frame.f_lasti == self._offset
         is_in_header = self.site.is_in_header(frame.f_lineno or 0)
         is_back, self.was_in_body = is_in_header and self.was_in_body, not is_in_header
         return is_back
@@ -47,6 +52,33 @@ def _start_of_pass(code: CodeType, site: LoopSite) -> int | None:
         if instruction.opcode in (*dis.hasjabs, *dis.hasjrel) and instruction.argval <= instruction.offset:
             targets.append(instruction.argval)
     return min((target for target in targets if site.first_line <= lines[target] <= site.body_line), default=None)
+
+
+def exit_after_waiting() -> None:
+    """In a main thread that had waited for the steps. It must not go on as if they had all been taken."""
+    stack = cpython.own_stack()
+    if not stack or any(frame.f_code.co_name == "_shutdown" for frame in stack):
+        return
+    if stack[-1].f_code.co_filename != _THREADING or cpython.is_foreign_tracer(sys.gettrace()):
+        raise SystemExit(0)
+    listeners.add(_ExitOutsideThreading())
+    cpython.start_following()
+
+
+class _ExitOutsideThreading(cpython.LineListener):
+    """An exception inside `Thread.join` can leave a lock held, for which Python then waits for ever as it exits."""
+
+    def on_line(self, frame: FrameType) -> bool:
+        if frame.f_code.co_filename == _THREADING:
+            return False
+        listeners.remove(self)
+        raise SystemExit(0)
+
+    def on_call(self, frame: FrameType) -> bool:
+        return frame.f_code.co_name == "_shutdown" and listeners.remove(self)
+
+    def on_return(self, frame: FrameType) -> bool:
+        return False
 
 
 class Stopper(cpython.LineListener):
@@ -108,6 +140,8 @@ class Stopper(cpython.LineListener):
     def _follow(self, frames: list[FrameType], loops: Sequence[tuple[FrameType, LoopSite]], is_due: bool) -> None:
         self._attempts += is_due
         obstacle = self._obstacle(frames) if loops else "no loop was found in the source around the step"
+        if not _CAN_RAISE_AT_A_JUMP and loops and all(site.first_line == site.last_line for _, site in loops):
+            obstacle = "its whole loop is on one line"
         if obstacle:
             self.cancel()
             if is_due:
