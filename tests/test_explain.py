@@ -8,6 +8,7 @@ import textwrap
 import pytest
 
 from leakrepro.probe.heap.sampling import sample
+from leakrepro.runner.sandbox.box import why_unavailable
 from leakrepro.units import MIB
 from tests.support import KEEPER, old_python, unwrapped
 
@@ -325,7 +326,7 @@ def test_a_command_is_only_run_again_when_asked(cli):
     assert "--rerun" in explain(cli, source)["diagnosis"]["evidence"][-1]
     assert (cli.folder / "runs").read_text() == "x"
     record = explain(cli, source, "--rerun")
-    assert (cli.folder / "runs").read_text() == "xxx"
+    assert (cli.folder / "runs").read_text() == "xx" + "x" * bool(why_unavailable())  # The second is sandboxed.
     if importlib.util.find_spec("memray"):
         assert "memray saw" in record["diagnosis"]["evidence"][-1]
         assert_blames(record, "native-memory", None)

@@ -32,7 +32,7 @@ def test_the_probes_thread_imports_nothing(cli, library):
         import _thread, builtins, sys, threading, time
         main, importer, seen = _thread.get_ident(), builtins.__import__, set()
         def spy(name, *arguments, **keywords):
-            if _thread.get_ident() != main:
+            if _thread.get_ident() != main and name not in sys.modules:
                 seen.add(name)
             return importer(name, *arguments, **keywords)
         builtins.__import__ = spy

@@ -282,6 +282,7 @@ def test_a_built_in_becomes_one_script_for_python_3_7(scenario):
     packages = {dependency.partition("[")[0]: "1.0" for dependency in scenario.dependencies}
     settings = Settings(steps=10, device="gpu", seed=0, threads=1, memory_limit_bytes=None)
     workload = ScenarioRun(name=scenario.name, source=scenario.source, dependencies=scenario.dependencies)
+    workload.link = scenario.metadata.source
     files, notes, *_ = attachment_of(workload, packages=packages, versions=packages, settings=settings)
     script = files["repro.py"].decode()
     assert ast.parse(script, feature_version=(3, 7))
