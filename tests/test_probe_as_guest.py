@@ -13,7 +13,7 @@ import pytest
 
 from leakrepro.runner.command import BOOT
 from tests.racy_inputs import RACY_INPUTS, check
-from tests.support import ROOT, old_python, wait_until
+from tests.support import ROOT, old_python, unwrapped, wait_until
 from tests.test_attach import needs_debugger, running
 from tests.test_live import run_python
 
@@ -95,19 +95,24 @@ RESIZES = """
 import threading, time
 import numpy as np
 
-def train(pause):
-    samples, end = np.zeros(0), time.monotonic() + 2
+def train(pause, is_over):
+    samples = np.zeros(0)
     for step in range(10**9):
         samples.resize(min(step * 1000, 3_000_000) + step % 2)
         pause()
-        if time.monotonic() > end:
+        if is_over():
             return print("1")
 """
 
 
 def test_an_array_can_be_resized_under_measure(cli):
-    program = "import leakrepro\nwith leakrepro.measure():\n    train(lambda: time.sleep(0.005))"
-    assert run_python(cli, RESIZES + program) == 1
+    program = """
+        import leakrepro
+        with leakrepro.measure():
+            end = time.monotonic() + 2
+            train(lambda: time.sleep(0.005), lambda: time.monotonic() > end)
+    """
+    assert run_python(cli, RESIZES + textwrap.dedent(program)) == 1
 
 
 @needs_debugger
@@ -123,15 +128,16 @@ def test_an_array_can_be_resized_under_attach(cli):
 def test_another_thread_can_resize_an_array_during_a_snapshot(cli, pause):
     program = f"""
         kept = [[[number] for number in range(300)] for _ in range(100)]
-        thread = threading.Thread(target=train, args=[{pause}])
-        thread.start()
-        while thread.is_alive():
-            kept.append(bytearray(b"x") * 100_000)
+        over = threading.Event()
+        threading.Thread(target=train, args=[{pause}, over.is_set]).start()
+        for step in range(300):
+            kept.append(bytearray(b"x") * 300_000)
             time.sleep(0.005)
+        over.set()
     """
     done = cli(*WATCH, "--explain", "--", sys.executable, cli.write("train.py", RESIZES + textwrap.dedent(program)))
     assert done.stdout == "1\n", done.stderr
-    assert "`kept`" in done.stderr
+    assert "Holder kept" in unwrapped(done.stderr)
 
 
 def test_lines_are_still_followed_where_an_image_is_resized(cli):
