@@ -410,7 +410,7 @@ class Hold:
 _BOOTSTRAP = os.path.join(_STANDARD_LIBRARY, "threading.py"), "_bootstrap_inner"
 # A traced thread's method calls take one more reference to the object, and NumPy then refuses to resize it.
 _TRACING_BINDS_METHODS = sys.version_info < (3, 12)
-_SEES_TRACING = frozenset({"gettrace", "settrace", "f_trace", "f_trace_opcodes"})
+_SEES_TRACING = frozenset({"gettrace", "settrace", "f_trace", "f_trace_opcodes", "get_events", "_all_events"})
 
 
 class LineListener:

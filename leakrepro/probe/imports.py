@@ -51,6 +51,8 @@ def _usual_method(loader: Any) -> Any:
 
 
 _watcher = _ImportWatcher()
+# This runs in every import of the program's. The `trace` module passes over a module that has no file.
+globals().pop("__file__", None)
 
 
 def when_imported(name: str, callback: Callable[[Any], None]) -> None:
