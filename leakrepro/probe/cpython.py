@@ -222,12 +222,16 @@ def with_awaiting(frames: list[FrameType]) -> list[FrameType]:
     return frames
 
 
+_is_running, _awaited_by = operator.attrgetter("cr_running"), operator.attrgetter("cr_await")
+
+
 def _awaiting(work: Any) -> list[FrameType]:
     frames = []
     coroutine = work._coro if type(work).__module__ == "_asyncio" and hasattr(work, "_coro") else work
     while type(coroutine) is CoroutineType:
         frames.append(coroutine.cr_frame)
-        coroutine = coroutine.cr_await
+        # `cr_await` of one that is running can read past its stack, and crash. No thread runs between these C calls.
+        coroutine = next(map(_awaited_by, itertools.filterfalse(_is_running, [coroutine])), None)
     return [frame for frame in frames if frame is not None]
 
 
