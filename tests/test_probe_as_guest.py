@@ -272,15 +272,20 @@ def test_events_are_kept_until_a_stopped_supervisor_goes_on(cli):
 
 
 @pytest.mark.parametrize("version", ["3.8", "3.10", "3.11", "3.12", "3.13"])
-def test_a_coroutine_can_be_read_just_as_it_yields_or_resumes(cli, version):
+def test_a_coroutine_can_be_read_just_as_it_is_cancelled(cli, version):
     """The probe's thread gets its turn there if lines are being followed. Here the trace function stands in for it."""
     python = old_python(version) or pytest.skip(f"Python {version} is not installed")
     source = """
-        import asyncio, sys
+        import asyncio, resource, sys
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         read = sys.modules["_leakrepro_probe.cpython"]._awaiting
         async def main():
             for _ in range(50):
-                await asyncio.sleep(0)
+                asyncio.current_task().cancel()
+                try:
+                    await asyncio.sleep(1)
+                except asyncio.CancelledError:
+                    pass
         def trace(frame, event, value):
             assert len(read(work)) <= 2
             return trace
