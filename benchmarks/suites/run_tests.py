@@ -54,7 +54,7 @@ def run_unittest(module: str, only: list[str]) -> None:
     wanted = (test for test in flatten(suite) if not only or test.id() in only)
     suite = unittest.TestSuite(test for test in wanted if not test.id().endswith(LEFT_OUT))
     results = Results()
-    suite.run(results)
+    unittest.TestSuite([suite]).run(results)  # One of the tests needs a stack as deep as the usual runner's.
     results.note_and_forget("the last tear-down")
 
 
