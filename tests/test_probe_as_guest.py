@@ -295,3 +295,15 @@ def test_a_coroutine_can_be_read_just_as_it_is_cancelled(cli, version):
         sys.settrace(None)
     """
     cli(*WATCH, "--", python, cli.write("train.py", source))
+
+
+def test_a_snapshot_leaves_the_objects_that_asyncio_has_freed(cli):
+    python = old_python("3.12") or pytest.skip("Python 3.12 is not installed")
+    source = """
+        import _asyncio, asyncio, sys
+        async def main():
+            await asyncio.gather(*(asyncio.sleep(0.01) for _ in range(5)))
+        asyncio.run(main())
+        assert sys.modules["_leakrepro_probe.cpython"].referents(_asyncio, [1]) == [1, vars(_asyncio)]
+    """
+    cli(*WATCH, "--timeout", 60, "--", python, cli.write("train.py", source))

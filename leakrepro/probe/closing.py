@@ -138,7 +138,7 @@ def _are_reachable(addresses: set[int]) -> bool:
     level += [attributes_of(sys.modules.get("__main__")), *map(cpython.variables_of, _running_functions())]
     seen: set[int] = set()
     while level and sought:
-        found = gc.get_referents(*level)
+        found = cpython.referents(*level)
         new = dict(zip(map(id, found), found))
         level = [new[address] for address in new.keys() - seen]
         seen.update(new)

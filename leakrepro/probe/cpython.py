@@ -15,7 +15,7 @@ import re
 import sys
 import warnings
 import weakref
-from types import CodeType, CoroutineType, FrameType, SimpleNamespace
+from types import CodeType, CoroutineType, FrameType, ModuleType, SimpleNamespace
 from typing import Any, Callable, Iterator, Sequence
 
 from .unpatched import _thread, time
@@ -80,6 +80,19 @@ def forget_turn() -> None:
     _turn = _thread.allocate_lock()
     resume_collector()
     resume_threads()
+
+
+def _referents_without_module_state(*things: Any) -> list[Any]:
+    """In early releases of Python 3.12, `_asyncio` lists objects that it has freed. Touching one frees it again."""
+    if ModuleType in map(type, things):
+        namespaces = [vars(thing) for thing in things if type(thing) is ModuleType]
+        return gc.get_referents(*(thing for thing in things if type(thing) is not ModuleType)) + namespaces
+    return gc.get_referents(*things)
+
+
+referents: Callable[..., list[Any]] = gc.get_referents
+if sys.version_info[:2] == (3, 12):
+    referents = _referents_without_module_state
 
 
 def reference_counts(things: list[Any]) -> list[int]:

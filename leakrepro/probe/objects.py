@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import contextvars
-import gc
 import itertools
 import types
 from typing import Any, Iterator, Tuple
@@ -14,6 +13,7 @@ from typing import Any, Iterator, Tuple
 # ("cell", name), ("value", None) of a context variable, ("inner", type name) for a reference that has no name, or
 # ("each", type name) for all of a collection's entries of that type.
 Edge = Tuple[str, Any]
+from . import cpython
 
 COLLECTIONS = (dict, list, tuple, set, frozenset, collections.deque)
 MISSING = object()
@@ -129,7 +129,7 @@ def follow(owner: Any, edge: Edge) -> Any:
         return owner.get(MISSING)
     if kind == "inner":
         named = edges_from(owner)
-        unnamed = (each for each in gc.get_referents(owner) if id(each) not in named)
+        unnamed = (each for each in cpython.referents(owner) if id(each) not in named)
         return next((each for each in unnamed if name_of(type(each)) == key), MISSING)
     return MISSING
 

@@ -9,7 +9,7 @@ import sys
 import types
 from typing import Any, Callable, List, Sequence, Tuple
 
-from .. import files, ipython, linux, roots
+from .. import cpython, files, ipython, linux, roots
 from ..channel import plain_text
 from ..frameworks import torch
 from ..frameworks.base import Buffer
@@ -278,12 +278,12 @@ class Census:
             self._unshared |= find_unshared(inside, self.seen)
             return inside, stride
         if role == "function":
-            inside = [*closure_of(thing).values(), *filter(gc.is_tracked, gc.get_referents(thing))]
+            inside = [*closure_of(thing).values(), *filter(gc.is_tracked, cpython.referents(thing))]
             inside += [thing.__defaults__, thing.__kwdefaults__]
         elif role == "numpy":
             return self._open_numpy(thing, weight)
         else:
-            inside = gc.get_referents(thing)
+            inside = cpython.referents(thing)
             if collection is dict:
                 # The collector skips keys that are strings. In a library's short dict they are mostly names.
                 inside += () if self._in_libraries and len(inside) < MAX_NAMED_ITEMS else dict.keys(thing)

@@ -9,7 +9,7 @@ import types
 import weakref
 from typing import Any
 
-from .. import roots
+from .. import cpython, roots
 from ..channel import plain_text
 from ..cpython import CellType, variables_of
 from ..files import is_user_file
@@ -141,7 +141,7 @@ def _cycle_through(start: Any, garbage: dict[int, Any]) -> list[Any]:
     pending, seen = collections.deque([[start]]), {id(start)}
     while pending and len(seen) < _CYCLE_SEARCH:
         path = pending.popleft()
-        for inner in gc.get_referents(path[-1]):
+        for inner in cpython.referents(path[-1]):
             if inner is start:
                 return path
             if id(inner) in garbage and id(inner) not in seen:

@@ -151,10 +151,10 @@ def _entries_under(holder: Any) -> int:
         seen.add(id(thing))
         length = length_of(thing)
         if length is None:
-            length = len(gc.get_referents(thing)) if thing is holder else 0  # as in a bounded lru_cache
+            length = len(cpython.referents(thing)) if thing is holder else 0  # as in a bounded lru_cache
         entries += length
         if length <= MAX_WATCHED or thing is holder:
             # Lists are where entries pile up, so going into them would only use up the allowance.
-            inside = gc.get_referents(thing) if thing is holder or collection_base(type(thing)) is not list else []
+            inside = cpython.referents(thing) if thing is holder or collection_base(type(thing)) is not list else []
             pending.extend(filter(gc.is_tracked, inside[:MAX_WATCHED]))
     return entries

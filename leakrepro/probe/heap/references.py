@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import gc
 from typing import Any, Callable, Mapping
 
+from .. import cpython
 from ..cpython import reference_counts
 
 
 def trial_deletion(
     things: list[Any],
-    inside: Callable[[Any], list[Any]] = gc.get_referents,
+    inside: Callable[[Any], list[Any]] = cpython.referents,
     counts: Mapping[int, int] | None = None,
     emptied: int = 0,
 ) -> tuple[set[int], list[int]]:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import collections
-import gc
 import types
 from typing import Any
 
-from .. import roots
+from .. import cpython, roots
 from ..cpython import reference_counts
 from ..frameworks import torch
 from ..objects import collection_base, is_a
@@ -56,7 +55,7 @@ def _claim_shared(parts: list[Any], census: Census) -> None:
 
 
 def _inside(thing: Any) -> list[Any]:
-    inside = gc.get_referents(thing)
+    inside = cpython.referents(thing)
     if not inside and arrays.family_of(type(thing)) == "numpy":  # which hides its base from the collector
         inside.append(arrays.numpy_field(thing, "base"))
     return inside

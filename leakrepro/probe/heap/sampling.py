@@ -7,6 +7,7 @@ import itertools
 import types
 from typing import Any, Container
 
+from .. import cpython
 from ..cpython import reference_counts
 from ..objects import is_a, length_of
 from .references import trial_deletion
@@ -101,7 +102,7 @@ def _cluster(entry: Any, seen: Container[int]) -> list[Any]:
     """The nearest objects that have not been counted yet."""
     parts, known = [entry], {id(entry)}
     for part in parts:
-        for inner in gc.get_referents(part)[:MAX_CLUSTER]:
+        for inner in cpython.referents(part)[:MAX_CLUSTER]:
             is_new = id(inner) not in known and id(inner) not in seen and not is_a(inner, (type, types.ModuleType))
             if is_new and len(parts) < MAX_CLUSTER:
                 known.add(id(inner))

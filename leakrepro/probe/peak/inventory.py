@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import functools
-import gc
 import itertools
 import mmap
 import re
@@ -217,7 +216,7 @@ class _Walk:
         for name, value in attributes.items():
             self._add(value, _through(route, name, is_attribute=kind.is_own and str(name)[:1] != "_"))
         if not attributes and not kind.collection:
-            for value in gc.get_referents(thing)[:MOST_ENTRIES]:
+            for value in cpython.referents(thing)[:MOST_ENTRIES]:
                 self._add(value, route)
 
     def _visit_array(self, array: Any, family: str, route: _Route) -> None:
