@@ -9,11 +9,12 @@ import itertools
 import types
 from typing import Any, Iterator, Tuple
 
+from . import cpython
+
 # One move from an object to another: ("attr", name), ("key", key), ("entry", position), ("item", position),
 # ("cell", name), ("value", None) of a context variable, ("inner", type name) for a reference that has no name, or
 # ("each", type name) for all of a collection's entries of that type.
 Edge = Tuple[str, Any]
-from . import cpython
 
 COLLECTIONS = (dict, list, tuple, set, frozenset, collections.deque)
 MISSING = object()
