@@ -31,3 +31,9 @@ def contains(whole, part):
 def test_a_saved_result_of_each_format_opens_whole(cli, path):
     assert contains(cli.json("show", path), json.loads(path.read_text()))
     assert cli("show", path).stdout
+
+
+def test_a_buffers_bound_ignores_a_reading_from_after_it_was_freed():
+    saved = json.loads((DATA / "filling-freed-at-exit.json").read_text())
+    verdict = judge(msgspec.convert(msgspec.to_builtins(measurement_of()) | saved, Measurement))
+    assert verdict.bound_bytes == pytest.approx(5000 * 100_000, rel=0.2)

@@ -132,7 +132,9 @@ def _as_filling(measurement: Measurement, finding: LayerTrend) -> LayerTrend | N
     is_enough = len(filling) >= th.REPEATS or (filling and shape.growth >= th.RESIDENT.sustained)
     if not is_enough or sum(each.filled for each in filling) < th.SOME * shape.growth:
         return None
-    last, (seconds, sizes) = filling[-1], samples.readings(layers.ANON, by_time=True)
+    seconds, sizes = samples.readings(layers.ANON, by_time=True)
+    # After the last step the buffer may have been freed, and a reading then sees only some other mapping.
+    last = next((each for each in reversed(filling) if each.seconds <= seconds[-1]), filling[-1])
     is_recent = np.interp(last.seconds, samples.seconds, samples.step) >= measurement.steps / 2
     if not is_recent or last.unfilled > max(samples.readings(layers.LIVE)[1], default=0):
         return None
