@@ -65,8 +65,9 @@ def run_workload(
             checkpoints = Checkpoints(path, _judge, warn)
             on_checkpoint = checkpoints.offer if keeps_saving and not is_retest else None
             with (no_display if launcher.foreground else display)(workload.label, settings) as on_progress:
-                attempt = Attempt(settings, log, signals, on_progress, is_retest, on_checkpoint)
-                measured = launcher.measure(attempt._replace(sandbox=_sandbox_for(workload, options, is_retest)))
+                sandbox = _sandbox_for(workload, options, is_retest)
+                attempt = Attempt(settings, log, signals, on_progress, is_retest, on_checkpoint, sandbox)
+                measured = launcher.measure(attempt)
             checkpoints.finish()
             return _judge(measured)
 

@@ -23,6 +23,7 @@ from .unpatched import _thread, time
 _api: Any = ctypes.PyDLL(None)  # not ctypes.pythonapi, whose settings the program shares
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
+THREADING = os.path.join(_STANDARD_LIBRARY, "threading.py")
 _call = operator.methodcaller("__call__")
 _api.PyInterpreterState_Head.restype = _api.PyInterpreterState_Main.restype = ctypes.c_size_t
 
@@ -424,7 +425,7 @@ class Hold:
 # closure variable. PyEval_SetTrace does neither, but wants a C function: f(object, frame, event). The comparison
 # function has that signature, and turns the four events into the operators <, <=, == and !=.
 
-_BOOTSTRAP = os.path.join(_STANDARD_LIBRARY, "threading.py"), "_bootstrap_inner"
+_BOOTSTRAP = THREADING, "_bootstrap_inner"
 # A traced thread's method calls take one more reference to the object, and NumPy then refuses to resize it.
 _TRACING_BINDS_METHODS = sys.version_info < (3, 12)
 _SEES_TRACING = frozenset({"gettrace", "settrace", "f_trace", "f_trace_opcodes", "get_events", "_all_events"})

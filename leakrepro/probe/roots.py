@@ -13,7 +13,6 @@ from .files import is_user_file
 from .objects import MISSING, attributes_of, entries_named, follow, is_a, module_of, name_of, spell
 from .unpatched import _thread
 
-_THREADING = os.path.join(os.path.dirname(os.__file__), "threading.py")
 _FUTURES = os.path.join(os.path.dirname(os.__file__), "concurrent", "futures", "_base.py")
 _MODULE_TABLES = ("._modules", "._buffers", "._parameters")  # where PyTorch keeps a module's attributes
 _main: dict[str, str] = {}
@@ -105,9 +104,9 @@ def is_awaited_by(waiter: int) -> bool:
             return False
         for frame in cpython.stack_of(waiter)[-2:]:
             place = frame.f_code.co_filename, frame.f_code.co_name
-            if place == (_THREADING, "join"):
+            if place == (cpython.THREADING, "join"):
                 return bool(attributes_of(cpython.variable_of(frame, "self")).get("_ident") == _thread.get_ident())
-            if place in ((_THREADING, "_shutdown"), (_FUTURES, "result")):
+            if place in ((cpython.THREADING, "_shutdown"), (_FUTURES, "result")):
                 return True
         return False
     finally:
@@ -115,7 +114,7 @@ def is_awaited_by(waiter: int) -> bool:
 
 
 def _is_joining(stack: list[types.FrameType]) -> bool:
-    return any((frame.f_code.co_filename, frame.f_code.co_name) == (_THREADING, "join") for frame in stack[-2:])
+    return any((frame.f_code.co_filename, frame.f_code.co_name) == (cpython.THREADING, "join") for frame in stack[-2:])
 
 
 def variables_at(root: Root, running: Running) -> Any:

@@ -102,7 +102,7 @@ class EndedRun(NamedTuple):
             traceback=collector.failure.traceback if collector.failure else collector.first_traceback * has_survived,
             log_tail=self.log_tail,
         )
-        hide = functools.partial(environment.without_secret_values, given=self.settings.env)
+        hide = functools.partial(environment.without_secret_values, values=environment.secret_values(self.settings.env))
         measurement.log_tail, measurement.traceback = hide(measurement.log_tail), hide(measurement.traceback)
         measurement.ending, measurement.uncaught = hide(measurement.ending), list(map(hide, measurement.uncaught))
         if self.settings.explain:

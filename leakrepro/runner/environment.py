@@ -80,10 +80,14 @@ def redact(variables: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def without_secret_values(text: str, given: Mapping[str, str]) -> str:
-    """A record does not keep the values of secret variables, so `report` could not find them in a log later."""
+def secret_values(given: Mapping[str, str]) -> set[str]:
+    """Of this process's variables, and of those `given` to the run."""
     variables = [*os.environ.items(), *given.items()]
-    values = {value for name, value in variables if is_secret(name, value, setting=True) and is_distinct(value)}
+    return {value for name, value in variables if is_secret(name, value, setting=True) and is_distinct(value)}
+
+
+def without_secret_values(text: str, values: set[str]) -> str:
+    """A record does not keep the values of secret variables, so `report` could not find them in a log later."""
     for value in sorted(values, key=len, reverse=True):
         text = text.replace(value, REDACTED)
     return text

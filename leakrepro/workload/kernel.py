@@ -47,7 +47,7 @@ class NotebookRun:
         with drive_kernel(self._cells) as driver:
             argv = [word.replace("{connection_file}", str(driver.connection_file)) for word in self._launch.argv]
             launch = self._launch._replace(argv=[*argv, *KERNEL_OPTIONS], variables=_QUIET | self._variables)
-            attempt = attempt.sharing(driver.connection_file.parent)
+            attempt = attempt.sharing(driver.folder)
             if save := attempt.on_checkpoint:
                 attempt = attempt._replace(
                     on_checkpoint=lambda parts: save(lambda: self._named(parts(), driver.progress()))
@@ -95,7 +95,7 @@ def _find(kernel: str, notebook: str) -> tuple[list[str], dict[str, str]]:
 
 def _numbered(measurement: Measurement, progress: Progress) -> Measurement:
     """The kernel counts only the cells that it is given."""
-    numbers = dict(progress.numbers)
+    numbers = progress.numbers
     cells = {path: replace(cell, number=numbers.get(cell.number, 0)) for path, cell in measurement.cells.items()}
     traps = [replace(trap, cell=numbers.get(trap.cell or 0)) for trap in measurement.traps]
     return replace(measurement, cells=cells, traps=traps)

@@ -32,7 +32,9 @@ def setters_for(found: Dependencies, kept: Iterable[Usage], found_in: Dependenci
         is_own = any(isinstance(usage.statement, FUNCTIONS) for usage in found.definers.get((ATTRIBUTE, name), []))
         if isinstance(call.func, ast.Attribute) and not is_own:
             receivers.add(_place(call.func.value, found_in))
-    return [usage for usage in found.usages if _sets(usage.statement, found, arguments - {()}, receivers - {()})]
+    arguments.discard(())
+    receivers.discard(())
+    return [usage for usage in found.usages if _sets(usage.statement, found, arguments, receivers)]
 
 
 def loses_a_setting(before: Dependencies, after: Dependencies) -> bool:

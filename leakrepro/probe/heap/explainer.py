@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from types import FrameType
 from typing import Any, Callable, Sequence
@@ -23,7 +22,6 @@ HASTE = 5  # times the usual share of the time, for snapshots and traces while t
 STACK_ROOM = 100  # frames under the recursion limit, for the main thread to be asked anything
 LONGEST_SNAPSHOT_SECONDS = 30
 LONGEST_WALK_BESIDE_THREADS = cpython.LONGEST_PAUSE_SECONDS - 0.3  # It has to let go before they run again.
-_THREADING = os.path.join(os.path.dirname(os.__file__), "threading.py")
 
 
 def is_too_deep(stack: Sequence[FrameType]) -> bool:
@@ -142,7 +140,7 @@ class Explainer:
         frames = cpython.stack_of(self._main_thread)
         self._schedule.note_stack(cpython.with_awaiting(frames))
         is_importing, is_deep = files.is_importing(frames), is_too_deep(frames)
-        waits_for_threads = bool(frames) and frames[-1].f_code.co_filename == _THREADING
+        waits_for_threads = bool(frames) and frames[-1].f_code.co_filename == cpython.THREADING
         del frames
         self._following.poll()
         if is_importing or self._last is not None or self._schedule.steps_are_coming() or not self._is_due():

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any, Callable, Mapping
 
 from .. import cpython
-from ..cpython import reference_counts
 
 
 def trial_deletion(
@@ -19,7 +18,7 @@ def trial_deletion(
     Gives the ids of the rest, and of those that have such a reference. `counts` replaces some objects' reference
     counts, by id. The object whose id is `emptied` keeps nothing alive. The caller must hold only the list.
     """
-    outside = {**dict(zip(map(id, things), reference_counts(things))), **(counts or {})}
+    outside = {**dict(zip(map(id, things), cpython.reference_counts(things))), **(counts or {})}
     links = {id(thing): [address for address in map(id, inside(thing)) if address in outside] for thing in things}
     for targets in links.values():
         for address in targets:

@@ -7,7 +7,6 @@ import types
 from typing import Any
 
 from .. import cpython, roots
-from ..cpython import reference_counts
 from ..frameworks import torch
 from ..objects import collection_base, is_a
 from . import arrays
@@ -68,7 +67,7 @@ def _parts_of(holder: Any, census: Census, exact: bool) -> list[Any]:
         base = collection_base(type(part))
         is_sampled = not exact and base is not None and base.__len__(part) > SAMPLE
         inside = sample(part, base)[0] if is_sampled else _inside(part)
-        for inner, count in zip(inside, reference_counts(inside)):
+        for inner, count in zip(inside, cpython.reference_counts(inside)):
             if count == 1 and census.role_of(inner) == "atom":
                 continue  # it goes with its one owner, whatever becomes of that
             if id(inner) in known or id(inner) in census.seen or is_a(inner, _SHARED_BY_ALL):

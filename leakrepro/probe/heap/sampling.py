@@ -8,7 +8,6 @@ import types
 from typing import Any, Container
 
 from .. import cpython
-from ..cpython import reference_counts
 from ..objects import is_a, length_of
 from .references import trial_deletion
 
@@ -75,7 +74,7 @@ def weighed(things: list[Any], weight: float, unshared: Container[int]) -> list[
         return [(thing, 1.0) for thing in things]
     return [
         (thing, weight if id(thing) in unshared else max(1.0, weight / max(1, count)))
-        for thing, count in zip(things, reference_counts(things))
+        for thing, count in zip(things, cpython.reference_counts(things))
     ]
 
 
@@ -83,7 +82,7 @@ def find_unshared(entries: list[Any], seen: Container[int]) -> set[int]:
     """Entries whose other referrers are their own parts, as with a child's link to its parent; and those parts."""
     unshared: set[int] = set()
     misses = 0
-    for index, count in enumerate(reference_counts(entries)):
+    for index, count in enumerate(cpython.reference_counts(entries)):
         if count > 1 and gc.is_tracked(entries[index]):
             own = _own_parts(entries[index], count - 1, seen)
             unshared |= own

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 from types import FrameType
 
 from .. import cpython, files
@@ -16,7 +15,6 @@ from .servers import Listener, ServerHooks, runs_a_server
 
 WARM_UP_REQUESTS = 3  # of each route, which are not weighed
 FREE_WEIGHING_SECONDS = 0.1
-_THREADING = os.path.join(os.path.dirname(os.__file__), "threading.py")
 
 
 class Requests(Listener):
@@ -116,7 +114,7 @@ class Requests(Listener):
 
 def _only_waits(frames: list[FrameType]) -> bool:
     """For a thread or an event, straight from the user's code or after the script's end."""
-    if any(frame.f_code.co_name == "start" and frame.f_code.co_filename == _THREADING for frame in frames):
+    if any(frame.f_code.co_name == "start" and frame.f_code.co_filename == cpython.THREADING for frame in frames):
         return False  # only until a new thread is running
     paths = (frame.f_code.co_filename for frame in reversed(frames))
-    return set(itertools.takewhile(lambda path: not files.is_user_file(path), paths)) == {_THREADING}
+    return set(itertools.takewhile(lambda path: not files.is_user_file(path), paths)) == {cpython.THREADING}

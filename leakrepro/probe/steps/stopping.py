@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dis
-import os
 import sys
 from types import CodeType, FrameType
 from typing import Callable, Sequence
@@ -19,7 +18,6 @@ from .loops import LoopSite, sites_around
 STEPS_FOLLOWED = 2
 _STACK_ROOM = 100  # nested calls, for the last snapshot and the closing experiments
 _MOST_ATTEMPTS = 20  # to follow the lines, before the user is told that it does not work
-_THREADING = os.path.join(os.path.dirname(os.__file__), "threading.py")
 # A loop on one line is seen only as it jumps back. From Python 3.12, an exception there can skip `finally` blocks.
 _CAN_RAISE_AT_A_JUMP = sys.version_info < (3, 12)
 _OPTIMIZER_CODE = "/torch/optim/"  # Its loop over the hooks goes round within a step.
@@ -59,7 +57,7 @@ def exit_after_waiting() -> None:
     stack = cpython.own_stack()
     if not stack or any(frame.f_code.co_name == "_shutdown" for frame in stack):
         return
-    if stack[-1].f_code.co_filename != _THREADING or cpython.is_foreign_tracer(sys.gettrace()):
+    if stack[-1].f_code.co_filename != cpython.THREADING or cpython.is_foreign_tracer(sys.gettrace()):
         raise SystemExit(0)
     listeners.add(_ExitOutsideThreading())
     cpython.start_following()
@@ -69,7 +67,7 @@ class _ExitOutsideThreading(cpython.LineListener):
     """An exception inside `Thread.join` can leave a lock held, for which Python then waits for ever as it exits."""
 
     def on_line(self, frame: FrameType) -> bool:
-        if frame.f_code.co_filename == _THREADING:
+        if frame.f_code.co_filename == cpython.THREADING:
             return False
         listeners.remove(self)
         raise SystemExit(0)

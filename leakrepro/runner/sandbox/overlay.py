@@ -158,7 +158,7 @@ class View:
             self._mirror_mounts_in(path)
         elif is_writable and self._mounts_in(path) and os.access(path, os.R_OK):
             # A user namespace may not overlay a folder that has mounts in it.
-            self._mirror_entries(path, [entry.path for entry in os.scandir(path)])
+            self._mirror_entries(path)
         else:
             self._bind_read_only(path)
             self._mirror_mounts_in(path)
@@ -209,9 +209,9 @@ class View:
             return True
         return False
 
-    def _mirror_entries(self, folder: str, entries: list[str]) -> None:
+    def _mirror_entries(self, folder: str) -> None:
         _mount(self._new_folder(f"{self._plan.scratch}/{CHANGES}"), self.root + folder, _BIND)
-        for path in entries:
+        for path in [entry.path for entry in os.scandir(folder)]:
             place = self.root + path
             if os.path.islink(path):
                 os.symlink(os.readlink(path), place)
