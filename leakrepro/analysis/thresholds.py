@@ -88,11 +88,15 @@ STAYS = 0.9  # of its last size, that a holder must keep; a variable with one st
 RECENT_SNAPSHOTS = 4  # in all of which a holder must grow, if it gains no entries
 SNAPSHOTS_AT_A_JUMP = 3  # over more of them, a rise is not one jump
 SLOPE_READINGS = (10, 200)  # the fewest for a slope between two snapshots, and the most that are compared in pairs
-MATCH = 0.25  # how closely a line's net allocation has to match the growth
 TIED = 0.8  # of the busiest line's count, for another line to be as likely
-REPEATS = 3  # times that a line must allocate; once or twice is start-up
+REPEATS = 3  # times that something must be seen; once or twice is start-up
 SMALL_ARRAY = KIB  # what a scalar array costs besides its data, so that a list of them counts as arrays
 THREAD_BYTES = 256 * KIB  # that an idle thread can take, with its stack and its objects
+
+# The recorder's stacks.
+END_STRETCH = 0.15  # of the growth's length; with ten steps or more, its lowest point is between two of them
+SAMPLING_ERRORS = 2  # that a line's growth must exceed, which takes about four samples
+LEAST_STACK_GROWTH = 64 * KIB  # a few steps' worth of small results
 
 # The breakdown of a peak.
 SAME_PEAK = 0.03  # of the rise above the imports; the probe does not look again for a smaller rise

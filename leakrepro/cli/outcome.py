@@ -1,5 +1,6 @@
 """Show a run that has just ended."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,9 +11,13 @@ from leakrepro.views.console import emit_verbatim, make_console
 
 if TYPE_CHECKING:
     from leakrepro.experiments.run import SavedRun
+    from leakrepro.record.model import Record
+    from leakrepro.views.export import Export
 
 
-def present_run(run: "SavedRun", console: Console, picture: Path | None, json: bool) -> None:
+def present_run(
+    run: "SavedRun", console: Console, picture: Path | None, json: bool, exports: Sequence["Export"] = ()
+) -> None:
     from leakrepro.views.plot import save_plot
     from leakrepro.views.terminal import show_failure, show_record
 
@@ -34,3 +39,10 @@ def present_run(run: "SavedRun", console: Console, picture: Path | None, json: b
     if picture:
         save_plot(record, picture)
         emit_verbatim(console, f"Plot saved to {picture}", "dim")
+    save_exports(record, exports, console)
+
+
+def save_exports(record: "Record", exports: Sequence["Export"], console: Console) -> None:
+    for export in exports:
+        export.save(record)
+        emit_verbatim(console, f"Exported for {export.format} to {export.path}", "dim")

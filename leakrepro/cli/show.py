@@ -22,6 +22,7 @@ def show(
         str | None, typer.Argument(metavar="[NAME|RECORD]", help="A scenario, or a saved result. Default: the latest.")
     ] = None,
     plot: options.Plot = None,
+    export: options.Export = None,
     json: options.Json = False,
 ) -> None:
     """Explain a scenario, or draw a saved result again.
@@ -31,28 +32,34 @@ def show(
     if target is None:
         from leakrepro.record.storage import latest_document
 
-        _show_result(latest_document(), plot, json)
+        _show_result(latest_document(), plot, export, json)
         return
     if names_a_record(target):
-        _show_result(Path(target), plot, json)
+        _show_result(Path(target), plot, export, json)
         return
     scenario = find_scenario(target)
     if plot is not None:
         raise BadInputError(f"--plot draws a record, and {target} is a scenario. Use `run {target} --plot {plot}`.")
+    if export:
+        raise BadInputError(f"--export needs a record, and {target} is a scenario. Use `run {target}` first.")
     if json:
         options.print_json(scenario_as_json(scenario))
     else:
         show_scenario(make_console(), scenario)
 
 
-def _show_result(path: Path, plot: str | None, json: bool) -> None:
+def _show_result(path: Path, plot: str | None, export: list[str] | None, json: bool) -> None:
+    from leakrepro.cli.outcome import save_exports
     from leakrepro.views.digest import Digest
+    from leakrepro.views.export import parse_exports
     from leakrepro.views.plot import check_plot_path, save_plot
     from leakrepro.views.results import load_result
     from leakrepro.views.terminal import show_digest, show_failure, show_record
 
     document, result = load_result(path)
-    picture = check_plot_path(plot)
+    picture, exports = check_plot_path(plot), parse_exports(export)
+    if exports and isinstance(result, Digest):
+        raise BadInputError(f"--export needs the record of one run, and {path} has several. Give one of its runs.")
     console = make_console(stderr=json)
     if json:
         options.print_json(document)
@@ -65,6 +72,8 @@ def _show_result(path: Path, plot: str | None, json: bool) -> None:
     if picture:
         save_plot(document, picture)
         emit_verbatim(console, f"Plot saved to {picture}", "dim")
+    if not isinstance(result, Digest):
+        save_exports(result, exports, console)
 
 
 def register(app: typer.Typer) -> None:

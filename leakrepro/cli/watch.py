@@ -21,6 +21,7 @@ from leakrepro.workload.options import Options
 
 if TYPE_CHECKING:
     from leakrepro.record.model import Record
+    from leakrepro.views.export import Export
     from leakrepro.workload.command import Command
 
 _LAUNCH_SECONDS = 0.15
@@ -57,6 +58,7 @@ def watch(
     env: options.Env = None,
     out: options.Out = None,
     plot: options.Plot = None,
+    export: options.Export = None,
     json: options.Json = False,
 ) -> None:
     """Measure an unmodified command, server or notebook.
@@ -66,6 +68,7 @@ def watch(
     The command keeps its own output and exit status. The verdict goes to standard error.
     """
     from leakrepro.experiments.run import run_workload
+    from leakrepro.views.export import parse_exports
     from leakrepro.views.plot import check_plot_path
     from leakrepro.workload.command import Command
     from leakrepro.workload.job import RunningJob
@@ -85,9 +88,9 @@ def watch(
         isolated=isolated,
         env=env,
     )
-    picture = check_plot_path(plot)
+    picture, exports = check_plot_path(plot), parse_exports(export)
     if pid is not None:
-        if steps or memory_limit or python or requirements or as_of or isolated or env or explain:
+        if steps or memory_limit or python or requirements or as_of or isolated or env or explain or exports:
             raise BadInputError(
                 "--pid only observes. Drop the options that stop the job or change its environment. `attach` explains."
             )
@@ -95,10 +98,12 @@ def watch(
         present_run(run, make_console(stderr=json), picture, json)
         raise typer.Exit(exits.for_outcome(run.record.outcome))
     workload = Command(command or [], pin_device=device is not None, output="stderr" if json else "inherit")
-    raise typer.Exit(_watch_command(workload, replace(how, explain=explain, rerun=rerun), out, picture, json))
+    raise typer.Exit(_watch_command(workload, replace(how, explain=explain, rerun=rerun), out, picture, exports, json))
 
 
-def _watch_command(workload: "Command", how: Options, out: str | None, picture: Path | None, json: bool) -> int:
+def _watch_command(
+    workload: "Command", how: Options, out: str | None, picture: Path | None, exports: list["Export"], json: bool
+) -> int:
     """The command's exit status, whatever goes wrong in leakrepro once the command has started."""
     from leakrepro.experiments.run import run_workload
     from leakrepro.runner.signals import ignore_interrupts
@@ -109,7 +114,7 @@ def _watch_command(workload: "Command", how: Options, out: str | None, picture: 
         run = run_workload(workload, how, out, keeps_saving=True, warn=_warn)
         ignore_interrupts()
         status = exits.for_command(run.record)
-        present_run(run, make_console(stderr=True), picture, json)
+        present_run(run, make_console(stderr=True), picture, json, exports)
     except (Exception, SystemExit) as error:  # rich exits when its reader has gone
         if status is None:
             never_ran = isinstance(error, NeverRanError)

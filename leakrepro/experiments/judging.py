@@ -6,6 +6,7 @@ from datetime import datetime, timezone
 from msgspec.structs import asdict, replace
 
 from leakrepro import __version__
+from leakrepro.analysis.allocations import with_growth
 from leakrepro.analysis.bounds import apply_bounds
 from leakrepro.analysis.diagnosis.diagnose import diagnose
 from leakrepro.analysis.diagnosis.evidence import Evidence
@@ -68,7 +69,7 @@ def make_record(measurement: Measurement, workload: ScenarioRun | CommandRun, ro
     if diagnosis.cause and not is_builtin:
         diagnosis.example = _example_of(diagnosis.cause, measurement)
     return Record(
-        **asdict(measurement),
+        **asdict(replace(measurement, allocations=with_growth(measurement, host or verdict))),
         format=FORMAT,
         leakrepro=__version__,
         created=datetime.now(timezone.utc).isoformat(timespec="seconds"),

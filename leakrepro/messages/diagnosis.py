@@ -156,6 +156,8 @@ def describe_diagnosis(conclusion: Conclusion, evidence: Evidence) -> Diagnosis:
     diagnosis.evidence += [words.sentence(each.fact) for each in conclusion.doubts]
     diagnosis.ruled_out = [words.sentence(each.fact) for each in conclusion.ruled_out]
     diagnosis.also = others
+    if frame := evidence.allocating and evidence.allocating.frame:
+        diagnosis.allocated_file, diagnosis.allocated_line = frame.file, frame.line
     return diagnosis
 
 

@@ -2,6 +2,8 @@
 
 import re
 
+from msgspec.structs import asdict, replace
+
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis import causes
 from leakrepro.record.inspection import Site
@@ -30,6 +32,8 @@ def in_notebook_terms(record: Record) -> None:
     record.step_site = record.step_site and _with_cells(record.step_site, record)
     for part in record.parts:
         part.where = _with_cells(part.where, record)
+    for stack in record.allocations:
+        stack.frames = [replace(frame, **asdict(_site_in_cell(frame.site, record))) for frame in stack.frames]
     if peak := record.peak_breakdown:
         peak.at = peak.at and _site_in_cell(peak.at, record)
         for each in peak.lines:
@@ -53,6 +57,9 @@ def _place_in_cells(diagnosis: Diagnosis, record: Record) -> None:
     if (cell := record.cells.get(diagnosis.created_file or "")) and diagnosis.created_line:
         diagnosis.created_file, diagnosis.created_cell = notebook, cell.number
         diagnosis.created_line += cell.skipped
+    if (cell := record.cells.get(diagnosis.allocated_file or "")) and diagnosis.allocated_line:
+        diagnosis.allocated_file, diagnosis.allocated_cell = notebook, cell.number
+        diagnosis.allocated_line += cell.skipped
     diagnosis.evidence = [_with_cells(sentence, record) for sentence in diagnosis.evidence]
     diagnosis.fix = diagnosis.fix and _with_cells(diagnosis.fix, record)
 

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.allocations import peak_lines
 from leakrepro.analysis.diagnosis.causes import TOO_LARGE
 from leakrepro.analysis.peak.breakdown import break_down
 from leakrepro.analysis.peak.failure import FailedAllocation, read_failure
@@ -59,6 +60,7 @@ def explain_peak(run: Measurement, verdict: Verdict, diagnosis: Diagnosis) -> tu
         return diagnosis, found
     diagnosis, failure = replace(diagnosis, evidence=[]), read_failure(run.traceback)
     _name_line(diagnosis, failure, found)
+    _name_allocating_line(diagnosis, run)
     if found and found.usual_bytes:
         diagnosis.evidence.append(unlike_the_others(found))
     if _is_fragmented(failure):
@@ -93,6 +95,18 @@ def _name_line(diagnosis: Diagnosis, failure: FailedAllocation, found: PeakBreak
     elif failure.at:
         diagnosis.file, diagnosis.line, diagnosis.code = failure.at.file, failure.at.line, failure.code or None
         diagnosis.confirmed = bool(found)
+
+
+def _name_allocating_line(diagnosis: Diagnosis, run: Measurement) -> None:
+    """It is the line to change too, if nothing better is known and it took most of the peak."""
+    lines = peak_lines(run) if run.exhausted == "cpu" else []
+    if not lines or lines[0].frame is None:
+        return
+    frame, size = lines[0].frame, lines[0].bytes
+    diagnosis.allocated_file, diagnosis.allocated_line = frame.file, frame.line
+    if diagnosis.line is None and size >= th.MOST * sum(line.bytes for line in lines):
+        diagnosis.file, diagnosis.line, diagnosis.code, diagnosis.bytes = frame.file, frame.line, frame.code, size
+        diagnosis.evidence.append(f"At the peak, {format_size(size)} had been allocated at {frame.site.label}.")
 
 
 def _is_fragmented(failure: FailedAllocation) -> bool:

@@ -22,7 +22,7 @@ class Channel:
 
     def __init__(self, path: str, may_block: bool) -> None:
         """A user's job must not wait for a supervisor that has been stopped, so only a scenario `may_block`."""
-        self._pipe = Descriptor(path, os.O_WRONLY if may_block else os.O_WRONLY | os.O_NONBLOCK)
+        self._pipe = Descriptor.open(path, os.O_WRONLY if may_block else os.O_WRONLY | os.O_NONBLOCK)
         self.outer: Channel | None = None  # of a session whose snapshots this one takes for it
         self.is_broken = False
         self._unsent: collections.deque[bytes] = collections.deque()

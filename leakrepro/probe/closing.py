@@ -125,7 +125,7 @@ def measure_releases(sampler: Sampler, actions: Sequence[str], still_to_run: str
 def _has_working_threads() -> bool:
     cpython.pause_collector()
     try:
-        return any(runs_user_code(cpython.stack_of(thread)) for thread in cpython.other_threads())
+        return any(map(runs_user_code, cpython.other_stacks().values()))
     finally:
         cpython.resume_collector()
 

@@ -18,6 +18,7 @@ import weakref
 from types import CodeType, CoroutineType, FrameType, ModuleType, SimpleNamespace
 from typing import Any, Callable, Iterator, Sequence
 
+from .recorder import print_object_statistics
 from .unpatched import _thread, time
 
 _api: Any = ctypes.PyDLL(None)  # not ctypes.pythonapi, whose settings the program shares
@@ -127,7 +128,7 @@ def object_bytes() -> int:
     if not stream:
         return 0
     try:
-        _api._PyObject_DebugMallocStats(stream)
+        print_object_statistics(_api._PyObject_DebugMallocStats, stream)
     finally:
         _api.fclose(stream)
     found = _BLOCK_BYTES.search(report.value)
@@ -179,6 +180,7 @@ _EVENT_LOOPS = {
     (os.path.join(_STANDARD_LIBRARY, "asyncio", "runners.py"), "run"): ("main", "coro"),
     (os.path.join(_STANDARD_LIBRARY, "asyncio", "base_events.py"), "run_until_complete"): ("future",),
 }
+ROOM_TO_WORK = 100  # nested calls, for a pause or the closing experiments
 _OPTIMIZED = 0x1  # the code flag of a function, whose variables are not kept in a dict
 
 
@@ -210,6 +212,13 @@ def main_thread() -> int:
     threading, newest_first = sys.modules.get("threading"), list(sys._current_frames())
     known = threading.main_thread().ident if threading else None
     return int(known) if known is not None and known in newest_first else newest_first[-1]
+
+
+def other_stacks() -> dict[int, list[FrameType]]:
+    """Those of all other threads, from one listing."""
+    frames = sys._current_frames() if can_read_other_threads() else {}
+    frames.pop(_thread.get_ident(), None)
+    return {thread: _stack_from(frame) for thread, frame in frames.items()}
 
 
 def other_threads() -> list[int]:
@@ -247,6 +256,11 @@ def _awaiting(work: Any) -> list[FrameType]:
         # `cr_await` of one that is running can read past its stack, and crash. No thread runs between these C calls.
         coroutine = next(map(_awaited_by, itertools.filterfalse(_is_running, [coroutine])), None)
     return [frame for frame in frames if frame is not None]
+
+
+def is_too_deep(stack: Sequence[FrameType]) -> bool:
+    """Whether the calls that the probe would ask of that thread could pass the recursion limit."""
+    return len(stack) > sys.getrecursionlimit() - ROOM_TO_WORK
 
 
 def has_stack_room(levels: int) -> bool:
@@ -425,14 +439,22 @@ class Hold:
 # closure variable. PyEval_SetTrace does neither, but wants a C function: f(object, frame, event). The comparison
 # function has that signature, and turns the four events into the operators <, <=, == and !=.
 
+EVENT_SECONDS = 1.5e-6  # This is about what it costs to be told of a call, a line or a return.
+ROOM_TO_FOLLOW = 60  # nested calls that a listener may make
 _BOOTSTRAP = THREADING, "_bootstrap_inner"
 # A traced thread's method calls take one more reference to the object, and NumPy then refuses to resize it.
 _TRACING_BINDS_METHODS = sys.version_info < (3, 12)
-_SEES_TRACING = frozenset({"gettrace", "settrace", "f_trace", "f_trace_opcodes", "get_events", "_all_events"})
+_SEES_TRACING = frozenset(
+    {"gettrace", "settrace", "f_trace", "f_trace_opcodes", "get_events", "_all_events", "use_tool_id", "get_tool"}
+)
 
 
 class LineListener:
-    """Its methods return False."""
+    """Its `on_` methods return False."""
+
+    def follows(self, code: CodeType) -> bool:
+        """Whether it wants to hear of that function. It may be told of others too."""
+        return True
 
     def on_call(self, frame: FrameType) -> bool:
         return stop_following()
@@ -472,70 +494,6 @@ def stop_following() -> bool:
     if sys.gettrace() is _follower:
         sys.settrace(None)
     return False
-
-
-# Other threads are reached through Python's list of their states. A thread can end whenever bytecode runs, so the list
-# is walked and used in one chain of C calls.
-for _name in ("PyInterpreterState_ThreadHead", "PyThreadState_Next", "PyThreadState_Get"):
-    getattr(_api, _name).restype = ctypes.c_size_t
-_api.PyInterpreterState_ThreadHead.argtypes = _api.PyThreadState_Next.argtypes = [ctypes.c_size_t]
-_STATE_WORDS = 24  # at the start of a thread's state, among which is its trace object
-_SETS_ALL_THREADS = hasattr(_api, "PyEval_SetTraceAllThreads")  # since 3.12
-_SETS_ONE_THREAD = hasattr(_api, "_PyEval_SetTrace")  # since 3.9
-_untrace = functools.partial(sys.settrace, None)
-
-
-@functools.lru_cache(maxsize=1)
-def _trace_offset() -> int | None:
-    """Where a thread's state has its trace object, found by setting this thread's for an instant."""
-    words = (ctypes.c_size_t * _STATE_WORDS).from_address(_api.PyThreadState_Get())
-    seen: list[int] = _call_all(start_following, functools.partial(list, words), _untrace)[1]
-    return seen.index(id(_follower)) * _WORD if seen.count(id(_follower)) == 1 else None
-
-
-def _has_audit_hooks() -> bool:
-    """They would run bytecode inside the chain. Newer releases may not tell, but set all threads in one call."""
-    if sys.version_info >= (3, 13):
-        return False
-    try:
-        sys.audit(0)  # type: ignore[arg-type]  # its argument is checked only if there are hooks
-    except TypeError:
-        return True
-    return False
-
-
-def _set_other_threads(function: Any, follower: Any) -> bool:
-    """Unless a debugger or a coverage tool traces any thread. Call it with the collector paused."""
-    offset = _trace_offset()
-    if offset is None or _has_audit_hooks():
-        return False
-    states: list[int] = []
-    first = map(_api.PyInterpreterState_ThreadHead, [_api.PyInterpreterState_Main()])
-    walk = map(states.extend, [first, itertools.takewhile(bool, map(_api.PyThreadState_Next, states))])
-    tracers = map(operator.attrgetter("value"), map(ctypes.c_size_t.from_address, map(offset.__add__, states)))
-    foreign = itertools.filterfalse({0, id(_follower)}.__contains__, tracers)
-    if _SETS_ALL_THREADS:
-        setting = map(_api.PyEval_SetTraceAllThreads, [function], [follower])
-    else:
-        setting = map(_api._PyEval_SetTrace, map(ctypes.c_void_p, states), *map(itertools.repeat, (function, follower)))
-    # Only a foreign tracer is true, so `any` stops there, before anything is set.
-    without_results = itertools.compress(itertools.repeat(False), setting)
-    return not any(itertools.chain(walk, foreign, without_results, map(_call, [_untrace])))
-
-
-def follow_other_threads(stack_room: int) -> bool:
-    """From the probe's thread. Whether that could be done: each must have room for that many nested calls."""
-    traces_new_threads = getattr(sys.modules.get("threading"), "_trace_hook", None) is not None
-    if traces_new_threads or not (_SETS_ALL_THREADS or _SETS_ONE_THREAD) or not can_read_other_threads():
-        return False
-    deepest = sys.getrecursionlimit() - stack_room
-    is_safe = all(len(stack) < deepest and can_be_followed(stack) for stack in map(stack_of, other_threads()))
-    return is_safe and _set_other_threads(_api.PyObject_RichCompareBool, ctypes.py_object(_follower))
-
-
-def unfollow_other_threads() -> None:
-    """One that is asleep would otherwise stay traced until it wakes."""
-    _set_other_threads(None, None)
 
 
 def sees_tracing(code: CodeType) -> bool:

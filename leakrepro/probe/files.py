@@ -9,17 +9,10 @@ from typing import Any, Iterable, NamedTuple, Sequence, Tuple
 
 from . import linux
 from .channel import plain_text
+from .owners import Folders, owner_of
 
 _PROBE = os.path.dirname(os.path.abspath(__file__)) + os.sep
-_PACKAGE = os.path.dirname(_PROBE[:-1]) + os.sep
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_LONGEST_LAUNCHER = 1024
-_GENERATED = ("__autograph_generated_file", "/torchinductor_")
-# Other libraries are built on these, so a line of theirs is the place to look only if no other library is involved.
-_FOUNDATIONS = tuple(
-    f"-packages/{name}/"
-    for name in ("flax", "jax", "jaxlib", "keras", "numpy", "tensorflow", "tensorflow_core", "tf_keras", "torch")
-)
+FOLDERS = Folders(os.path.dirname(_PROBE[:-1]) + os.sep, os.path.dirname(os.__file__) + os.sep)
 
 Line = Tuple[str, int]
 
@@ -29,49 +22,29 @@ cells: dict[str, str] = {}  # the source of a notebook's cells, by the file name
 
 def add_cell(path: str, source: str) -> None:
     cells[path] = source
-    is_user_file.cache_clear()
+    _owner.cache_clear()
 
 
 def is_probe_file(path: str) -> bool:
     return path.startswith(_PROBE)
 
 
-def is_generated(path: str) -> bool:
-    return any(part in path for part in _GENERATED)
-
-
-def _is_installed(path: str) -> bool:
-    return "/site-packages/" in path or "/dist-packages/" in path
-
-
-def _is_launcher(path: str) -> bool:
-    """The few lines that pip, uv or conda write to start a package's command, such as bin/uvicorn."""
-    if os.path.basename(os.path.dirname(path)) != "bin" or path.endswith(".py"):
-        return False
-    try:
-        text = linux.read_file(path)
-    except OSError:
-        return False
-    return len(text) < _LONGEST_LAUNCHER and b"sys.argv[0] = " in text and b"sys.exit(" in text
-
-
 @functools.lru_cache(maxsize=4096)
+def _owner(path: str) -> str:
+    return "user" if path in scenarios or path in cells else owner_of(path, FOLDERS, linux.read_file)
+
+
 def is_library_file(path: str) -> bool:
     """Not the standard library's."""
-    return _is_installed(path) and not path.startswith(_PACKAGE) and path not in scenarios
+    return _owner(path) in ("library", "framework")
 
 
-@functools.lru_cache(maxsize=4096)
 def is_foundation(path: str) -> bool:
-    return any(part in path for part in _FOUNDATIONS)
+    return _owner(path) == "framework"
 
 
-@functools.lru_cache(maxsize=4096)
 def is_user_file(path: str) -> bool:
-    if path in scenarios or path in cells:
-        return True
-    installed = _is_installed(path) or path.endswith("/leakrepro/__init__.py") or _is_launcher(path)
-    return bool(path) and not (installed or path.startswith(("<", _PACKAGE, _STANDARD_LIBRARY)) or is_generated(path))
+    return _owner(path) == "user"
 
 
 def runs_user_code(frames: Iterable[FrameType]) -> bool:

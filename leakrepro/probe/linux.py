@@ -76,11 +76,15 @@ class MemoryReader:
     """Keeps its file open, since a program that leaks descriptors leaves none to open it with."""
 
     def __init__(self) -> None:
-        self._file = Descriptor("/proc/self/statm", os.O_RDONLY)
+        self._file = Descriptor.open("/proc/self/statm", os.O_RDONLY)
 
     def read(self) -> Memory:
         pages = self._file.read_from_start().split()
         return Memory((int(pages[1]) - int(pages[2])) * _PAGE, int(pages[5]) * _PAGE or _mapped_by_status())
+
+    def resident(self) -> int:
+        """With shared memory and files."""
+        return int(self._file.read_from_start().split()[1]) * _PAGE
 
     def close(self) -> None:
         self._file.close()
@@ -89,22 +93,27 @@ class MemoryReader:
 class Descriptor:
     """A file that stays open. A program may close it and open another under its number, which is then left alone."""
 
-    def __init__(self, path: str, flags: int) -> None:
-        self._number = opened = posix.open(path, flags | os.O_NONBLOCK)  # fails at once on a pipe that nobody reads
-        posix.set_blocking(opened, not flags & os.O_NONBLOCK)
+    def __init__(self, opened: int) -> None:
+        self.number = opened
         fcntl.fcntl(opened, fcntl.F_SETSIG, _MARK)
         moved = _libc.fcntl(opened, getattr(fcntl, "F_DUPFD_CLOEXEC", 1030), _FIRST_DESCRIPTOR)
         if moved >= 0:  # or else the limit on open files is lower
-            self._number = moved
+            self.number = moved
             _libc.close(opened)
 
+    @classmethod
+    def open(cls, path: str, flags: int) -> Descriptor:
+        opened = posix.open(path, flags | os.O_NONBLOCK)  # This fails at once on a pipe that nobody reads.
+        posix.set_blocking(opened, not flags & os.O_NONBLOCK)
+        return cls(opened)
+
     def _is_open(self) -> bool:
-        return bool(_libc.fcntl(self._number, fcntl.F_GETSIG) == _MARK)
+        return bool(_libc.fcntl(self.number, fcntl.F_GETSIG) == _MARK)
 
     def _checked(self) -> int:
         if not self._is_open():
             raise OSError("the program closed one of the probe's files")
-        return self._number
+        return self.number
 
     def read_from_start(self) -> bytes:
         buffer = _Buffer()
@@ -123,7 +132,7 @@ class Descriptor:
         _libc.pthread_sigmask(_BLOCK, None, mask)
         try:
             _libc.pthread_sigmask(_BLOCK, _ONLY_SIGPIPE, None)
-            while _libc.write(self._number, data, len(data)) < 0:
+            while _libc.write(self.number, data, len(data)) < 0:
                 error = ctypes.get_errno()
                 if error == errno.EPIPE:
                     _libc.sigtimedwait(_ONLY_SIGPIPE, None, _NO_WAIT)
@@ -135,8 +144,8 @@ class Descriptor:
 
     def close(self) -> None:
         if self._is_open():
-            _libc.close(self._number)
-        self._number = -1  # a later descriptor of the probe's may get that number
+            _libc.close(self.number)
+        self.number = -1  # a later descriptor of the probe's may get that number
 
 
 class Pages:

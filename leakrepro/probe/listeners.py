@@ -29,10 +29,6 @@ class _All(cpython.LineListener):
         return False
 
 
-def are_present() -> bool:
-    return bool(_listening)
-
-
 def add(listener: cpython.LineListener) -> None:
     if listener not in _listening:
         _listening.append(listener)

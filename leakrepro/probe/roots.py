@@ -59,7 +59,7 @@ def running_variables(
     """
     stack = cpython.with_awaiting(cpython.stack_of(thread))
     own = _by_root([*pinned, *(frame for frame in stack if lasts(frame.f_code))])
-    others = _by_root([frame for each in cpython.other_threads() if each != thread for frame in cpython.stack_of(each)])
+    others = _by_root([frame for each, stack in cpython.other_stacks().items() if each != thread for frame in stack])
     passing = set(others) - set(own) - in_other_threads
     in_other_threads.clear()
     in_other_threads.update(others)
@@ -91,7 +91,7 @@ def callers_in(thread: int) -> dict[Root, files.Line]:
 
 def has_user_threads(besides: int) -> bool:
     """Whether another thread is in the user's code. One that only waits to join a thread does not count."""
-    stacks = (cpython.stack_of(thread) for thread in cpython.other_threads() if thread != besides)
+    stacks = (stack for thread, stack in cpython.other_stacks().items() if thread != besides)
     return any(files.runs_user_code(stack) and not _is_joining(stack) for stack in stacks)
 
 
@@ -99,7 +99,7 @@ def is_awaited_by(waiter: int) -> bool:
     """Whether that thread only waits for this one to end, or for a future's result, and no other does any work."""
     cpython.pause_collector()
     try:
-        others = (cpython.stack_of(thread) for thread in cpython.other_threads() if thread != waiter)
+        others = (stack for thread, stack in cpython.other_stacks().items() if thread != waiter)
         if any(map(files.runs_user_code, others)):
             return False
         for frame in cpython.stack_of(waiter)[-2:]:
@@ -132,11 +132,6 @@ def trails(variables: Any, edges: Sequence[Any], most: int) -> list[list[Any]]:
             for things in found:
                 things.append(follow(things[-1], edge))
     return [things for things in found if things[-1] is not MISSING]
-
-
-def trail(variables: Any, edges: Sequence[Any]) -> list[Any]:
-    """The first of those. Empty if the path leads nowhere now."""
-    return next(iter(trails(variables, edges, 1)), [])
 
 
 def spell_path(root: Root, edges: Sequence[Any], things: Sequence[Any]) -> str:

@@ -12,6 +12,7 @@ from .channel import Channel, plain_text
 from .failure import is_the_programs
 from .frameworks.base import Framework
 from .linux import MemoryReader, count_threads, read_descriptors
+from .recorder import Recorder
 from .threads import commonest_origin
 from .unpatched import time
 
@@ -64,6 +65,8 @@ class Sampler:
         self.spent = 0.0  # by the meters, in seconds
         self.kernel = MemoryReader()
         self.malloc = Allocators()
+        self.recorder = Recorder(channel)
+        self.temporaries = 0  # bytes that a reading in mid-step leaves out of what is live
         self._malloc_pacer = Pacer(share, allowance)
         self._recent_live: collections.deque[int] = collections.deque(maxlen=16)
         self.frameworks: list[Framework] = []
@@ -82,6 +85,7 @@ class Sampler:
     def _read_malloc(self) -> dict[str, int]:
         began = time.thread_time()
         reading = self.malloc.read()
+        reading["live"] -= min(self.temporaries, reading["live"])
         is_slow = time.thread_time() - began > SLOW_READING_SECONDS
         is_calm = reading["live"] <= min(self._recent_live, default=0) + CALM_BYTES
         self._malloc_pacer.density = CALM_DENSITY if is_slow and is_calm else LEAST_DENSITY

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence
 
 from . import cpython, linux
+from .budget import Budget
 from .channel import Channel
 from .closing import GrowthCheck, measure_releases
 from .failure import is_the_programs
@@ -17,6 +17,7 @@ from .unpatched import _thread, time
 if TYPE_CHECKING:
     from .heap.explainer import Explainer
     from .peak.watcher import PeakWatcher
+    from .scheduler import Scheduler
 
 # Called now and then in the probe's thread, with the lock held. Gives the seconds until it is wanted again.
 Poll = Callable[[], float]
@@ -51,11 +52,14 @@ class Session:
         self.is_forked = False
         self.ran_out_of_stack = False  # set where there is no room left even to call `warn`
         self._polls: list[Poll] = []
+        self.budget = Budget()
+        self._scheduler: Scheduler | None = None
         self._explainer: Explainer | None = None
         self._peak: PeakWatcher | None = None
 
     def start(self, *polls: Poll) -> None:
         self._polls = list(polls)
+        self.sampler.recorder.start()
         if self._job.get("explain"):
             self._prepare_explaining()
             self._outer = next((each for each in reversed(_sessions) if each._explainer), None)
@@ -67,28 +71,29 @@ class Session:
         self._begin()
 
     def _prepare_explaining(self) -> None:
-        plan = os.environ.get("LEAKREPRO_NATIVE_STACKS")
-        if plan:  # the second run, which takes allocation stacks and no snapshots
-            from .heap.native import NativeStacks
+        from .peak.watcher import PeakWatcher
+        from .scheduler import Scheduler
 
-            self._polls.append(NativeStacks(plan, os.path.dirname(self._job["channel"]), self.sampler).poll)
-        else:
-            from .peak.watcher import PeakWatcher
-
-            self._start_explaining()
-            is_attached = self.main_thread != _thread.get_ident()  # to a job whose peak has passed
-            if self._job.get("peak", True) and not is_attached:
-                self._peak = PeakWatcher(self.sampler)
+        self._scheduler = Scheduler(self.sampler, self.budget, self.main_thread)
+        is_attached = self.main_thread != _thread.get_ident()  # to a job whose peak has passed
+        if self._job.get("peak", True) and not is_attached:
+            self._peak = PeakWatcher(self.sampler, self.budget, is_dormant=self.is_forked)
+            self._scheduler.add(self._peak)
+        self._start_explaining()
 
     def _start_explaining(self) -> None:
         from .heap.explainer import Explainer
 
-        self._explainer = Explainer(self.sampler, self._job["memory_limit"], lambda: self.growth, self.main_thread)
+        limit = self._job["memory_limit"]
+        self._explainer = Explainer(self.sampler, self.budget, limit, lambda: self.growth, self.main_thread)
         self._explainer.snapshots.may_search = self._job.get("search_libraries", True)
+        self._explainer.snapshots.shares_pages = self.is_forked
+        if self._scheduler:
+            self._scheduler.add(self._explainer)
 
     def _stop_explaining(self) -> None:
-        if self._explainer:
-            self._explainer.stop()
+        if self._scheduler and self._explainer:
+            self._scheduler.remove(self._explainer)
 
     def note_serving(self) -> None:
         """A server's worker does the program's work, so its libraries are searched too."""
@@ -121,19 +126,20 @@ class Session:
             self.main_thread = _thread.get_ident()
             self.lock = _thread.allocate_lock()  # The thread that had it may not exist here.
             self.channel.after_fork()
+            self.sampler.recorder.after_fork()
             if self.is_visiting:  # which is to the parent alone
                 self._outer, self._has_thread = None, False
                 self.stop()
                 self._end()
                 return
-            if self._explainer:
-                self._explainer.after_fork()
-            if self._peak:
-                self._peak.after_fork()
-            self.is_forked, self._has_thread = True, False
-            if self.is_active:
-                self.is_active = False
+            was_active, self.is_forked, self._has_thread = self.is_active, True, False
+            self.stop()
+            if was_active:
                 self.sampler.after_fork()
+                self.sampler.recorder.start()
+                self.budget = Budget()
+                if self._scheduler:
+                    self._prepare_explaining()
                 self._begin()
 
     @property
@@ -152,6 +158,7 @@ class Session:
     ) -> None:
         """Take a reading and send it, with the lock held. `at` is the user's lines that are on the stack."""
         layers, measured = self.sampler.read(progress, everything)
+        self.sampler.recorder.tick()
         if set(counts) != {"time"}:
             self.growth.note(progress, {**layers, **measured})
             if self._peak:
@@ -169,19 +176,15 @@ class Session:
         )
 
     def step(self) -> None:
-        """A step has ended, which is the best time for a snapshot: its temporaries are the same as last time."""
-        if self._explainer and self._explainer.note_step() and not self.lock.locked():
-            self._wait_for(self._explainer.offer_hold)
-        if self._peak and self._peak.note_step() and not self.lock.locked():
-            self._wait_for(self._peak.offer_hold)
+        """A step has ended."""
+        if self._scheduler and self._scheduler.note_step() and not self.lock.locked():
+            self._wait_for(self._scheduler.offer_hold)
 
     def take_last_snapshot(self, pinned: Sequence[FrameType] = ()) -> None:
         """Once the work is over. `pinned` are frames that have returned, whose variables still count."""
-        explainer = self._explainer
-        if self._peak and self._peak.is_active:
-            self._wait_for(self._peak.offer_last_hold)
-        if explainer and explainer.is_active:
-            self._wait_for(lambda: explainer.offer_last_hold(pinned))
+        scheduler = self._scheduler
+        if scheduler and scheduler.has_tasks:
+            self._wait_for(lambda: scheduler.offer_last_hold(pinned))
 
     def _wait_for(self, offer: Callable[[], cpython.Hold | None]) -> None:
         """Wake the probe's thread, and stand still for its snapshot."""
@@ -199,9 +202,9 @@ class Session:
     def stop(self) -> None:
         """Afterwards nothing is read, and no hold, trace or setting of the probe's is left."""
         self.is_active = False
-        self._stop_explaining()
-        if self._peak:
-            self._peak.stop()
+        if self._scheduler:
+            self._scheduler.stop()
+        self.sampler.recorder.stop()
         cpython.stop_following()
 
     def stop_and_wait(self) -> None:
@@ -244,6 +247,7 @@ class Session:
 
     def _run_thread(self) -> None:
         linux.block_signals()
+        self.sampler.recorder.ignore_this_thread()
         due = [0.0] * len(self._polls)
         alarm, seconds = self._bell, 0.01
         cpython.take_turn()
@@ -253,8 +257,7 @@ class Session:
                 seconds = self._attend(due)
                 if self.channel.is_broken:  # Nobody is left to measure for.
                     self.stop()
-                awaited = (each.awaited() for each in (self._explainer, self._peak) if each)
-                alarm = next(filter(None, awaited), self._bell)
+                alarm = (self._scheduler and self._scheduler.awaited()) or self._bell
         except Exception as error:
             self._give_up(error)
         finally:
@@ -270,9 +273,9 @@ class Session:
         self.channel.send_unsent()
         cpython.show_fork_warning()
         if not self.lock.acquire(False):
-            if self._peak:
-                self._peak.on_busy()
-            return self._explainer.on_busy() if self._explainer else 0.01
+            if self._scheduler:
+                self._scheduler.on_busy()
+            return 0.001 if self._scheduler else 0.01
         try:
             if self.ran_out_of_stack:
                 self.ran_out_of_stack = False
@@ -283,10 +286,8 @@ class Session:
                     due[index] = poll() + time.monotonic()
             self.spent += time.thread_time() - began
             waits = [at - time.monotonic() for at in due]
-            if self._peak and self.is_active:
-                waits.append(self._peak.poll())
-            if self._explainer and self.is_active:
-                waits.append(self._explainer.poll())
+            if self._scheduler and self.is_active:
+                waits.append(self._scheduler.poll())
             return max(0.001, min(waits, default=0.0))
         finally:
             self.lock.release()

@@ -9,10 +9,9 @@ from typing import Any, Mapping, NamedTuple
 
 from . import ipython, roots
 from .channel import plain_text
-from .frameworks.torch import undisturbed
+from .frameworks import undisturbed
 from .heap.census import Abandoned, Census, TooLarge
 from .heap.nodes import BYTES, GPU_BYTES, size_of
-from .heap.schedule import Budget
 from .objects import name_of
 from .session import Session
 from .unpatched import time
@@ -32,7 +31,7 @@ class Traps:
     def __init__(self, session: Session, numbers: Mapping[str, int]) -> None:
         """`numbers` has each cell's execution count, by its file name."""
         self._session, self._numbers = session, numbers
-        self._budget = Budget(0.05, 2.0)
+        self._budget = session.budget
         self._cell = self._runs = 0
         self._before: _Sizes | None = None  # if this cell has been run before
         self._again: dict[str, dict[str, Any]] = {}  # by variable
@@ -79,11 +78,15 @@ class Traps:
 
     def _sizes(self) -> _Sizes | None:
         """None if there are too many objects."""
-        with self._session.lock, self._budget.charged(), undisturbed():
-            for is_large in (False, True):
-                with contextlib.suppress(TooLarge, Abandoned, RuntimeError):
-                    return _walk(is_large)
-        return None
+        began = time.thread_time()
+        try:
+            with self._session.lock, undisturbed():
+                for is_large in (False, True):
+                    with contextlib.suppress(TooLarge, Abandoned, RuntimeError):
+                        return _walk(is_large)
+            return None
+        finally:
+            self._budget.spend(time.thread_time() - began)
 
 
 def _walk(is_large: bool) -> _Sizes:

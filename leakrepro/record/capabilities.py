@@ -20,4 +20,5 @@ class Capabilities(Struct, kw_only=True):
     warnings: list[str]
     gpu_problem: str | None
     sandbox_problem: str | None
+    recorder_problem: str | None
     scenarios: dict[str, Readiness]

@@ -147,7 +147,7 @@ class LibraryGain(Struct, kw_only=True):
 
 
 class Lasting(Struct, kw_only=True):
-    """What a line took from malloc, that no later free matched in size."""
+    """What a line took from malloc, that no later free matched in size. Only older records have it."""
 
     at: Site
     bytes: int
@@ -193,7 +193,7 @@ class Stack(Struct, kw_only=True):
 
 
 class Stacks(Struct, kw_only=True):
-    """What memray saw allocated, again and again, and not freed."""
+    """What memray saw allocated, again and again, and not freed. Only older records have it."""
 
     pid: int = 0
     total: int

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from leakrepro.record import layers as layer_names
+from leakrepro.record.allocations import AllocationStack, Recording
 from leakrepro.record.commit import CommitRun
 from leakrepro.record.environment import BuiltEnvironment
 from leakrepro.record.inspection import Inspection, LibraryLine, Origin
@@ -194,6 +195,9 @@ class Measurement(Struct, kw_only=True):
     origins: dict[str, list[Origin]] = {}  # by counter
     library_lines: list[LibraryLine] = []  # those that `origins` and `inspection` name
     mappings: list[MappingGrowth] = []
+    recording: Recording | None = None
+    recorder_problem: str | None = None  # why there are no allocations, or why they have no stacks
+    allocations: list[AllocationStack] = []  # In a record, the one that grew most comes first.
     phases: list[Phase] = []
     releases: list[Release] = []
     inspection: Inspection | None = None  # with --explain
@@ -332,6 +336,9 @@ class Diagnosis(Struct, kw_only=True):
     cell: int | None = None  # of a notebook; `line` is then within it
     line: int | None = None
     code: str | None = None  # that line's text
+    allocated_file: str | None = None  # the user's innermost line in the stacks that grew most
+    allocated_cell: int | None = None
+    allocated_line: int | None = None
     holder_class: str | None = None  # the class that has the holder, with its module
     created_file: str | None = None  # where the user's code makes the library's object that has it
     created_cell: int | None = None

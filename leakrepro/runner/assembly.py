@@ -56,6 +56,8 @@ class EndedRun(NamedTuple):
         pid, samples = worker or (stream.pid if stream else None, samples)
         if source == "time":
             samples.step = [0] * len(samples.step)
+        recorded = pid or next(iter(collector.reporters), 0)
+        recording, allocations = collector.recordings.stacks_of(recorded, collector.reporters, with_workers=not worker)
         has_survived = self.ending.outcome == "completed"
         measurement = Measurement(
             outcome=self.ending.outcome,
@@ -91,6 +93,9 @@ class EndedRun(NamedTuple):
                 counter: list(origins) for counter, origins in collector.reporters.get(pid or 0, first).origins.items()
             },
             mappings=[each for each in supervisor.mappings.growth if pid in (None, each.pid)],
+            recording=recording,
+            recorder_problem=reporter.recorder_problem,
+            allocations=allocations,
             phases=list(collector.phases),
             releases=[] if worker else reporter.releases,
             reference=collector.reference,
@@ -144,6 +149,7 @@ def _library_sites(measurement: Measurement) -> Iterator[Site]:
     yield from (origin.library for origins in measurement.origins.values() for origin in origins if origin.library)
     for trace in measurement.inspection.traces if measurement.inspection else []:
         yield from (gain.library for gain in trace.library_lines)
+    yield from (frame.site for stack in measurement.allocations if (frame := stack.library_frame))
 
 
 def _stamped(timeline: Curve, samples: Curve, steps: int) -> Curve:

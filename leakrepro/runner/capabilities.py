@@ -44,6 +44,7 @@ def find_capabilities(python: str | None) -> Capabilities:
         warnings=trial.warnings,
         gpu_problem=gpu_problem,
         sandbox_problem=why_unavailable(),
+        recorder_problem=trial.recorder_problem,
         scenarios={s.name: _readiness(s, trial.packages, interpreter) for s in builtin_scenarios()},
     )
 

@@ -15,6 +15,7 @@ from leakrepro.runner.endings import describe_exception
 from leakrepro.runner.environment import imported_packages, installed_packages
 from leakrepro.runner.inspector import Inspector
 from leakrepro.runner.mentions import LOOPS, Sources
+from leakrepro.runner.recorder.recordings import Recordings
 from leakrepro.runner.streams import ENOUGH_STEPS, HOOKS, USER_FRAMES, Line, LoopInfo, Reporter, Script, Stream
 
 MAX_PHASES = 1000
@@ -49,6 +50,7 @@ class Collector:
         self.sources = Sources()
         self._loop_around = functools.lru_cache(4096)(self._find_loop)
         self.inspector = Inspector(started, self.sources)
+        self.recordings = Recordings(started, self.sources)
         self._subjects: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
     @property
@@ -130,6 +132,9 @@ class Collector:
             case events.CellCompiled():
                 reporter.cells[event.path] = Cell(number=event.number, skipped=event.skipped)
                 self.sources.add_cell(event.path, event.text, event.source)
+            case events.RecordingStarted():
+                reporter.recorder_problem = event.problem
+                self.recordings.open(event)
             case events.TrapsSeen():
                 reporter.traps = event.traps
 

@@ -11,7 +11,8 @@ from typing import Annotated
 
 import msgspec
 
-from leakrepro.record.inspection import Look, Origin, Stacks, Trace
+from leakrepro.probe.owners import Folders
+from leakrepro.record.inspection import Look, Origin, Trace
 from leakrepro.record.model import Count, FirstStep, KnobValue
 from leakrepro.record.notebook import Trap
 from leakrepro.record.peak import PeakSample
@@ -148,8 +149,11 @@ class Traced(_Event, tag="traced"):
     until: float
 
 
-class StacksTaken(_Event, tag="stacks"):
-    stacks: Stacks
+class RecordingStarted(_Event, tag="recording"):
+    descriptor: int | None = None  # of its table, in that process; null if the recorder did not start
+    problem: str | None = None
+    folders: Folders = Folders("", "")
+    scenarios: list[str] = []
 
 
 class Paused(_Event, tag="paused"):
@@ -161,11 +165,11 @@ class PeakSeen(_Event, tag="peak"):
     when: float
 
 
-Explained = PeakSeen | Looked | Traced | StacksTaken | Paused
+Explained = PeakSeen | Looked | Traced | Paused
 Event = (
     Step | Versions | PhaseStart | PhaseEnd | ReferenceSize | Released | Warned | Refused | Failed | Finished
     | Script | LoopFound | InFirstStep | Origins | CounterLimit | Totals | Stopping | WorkerFailed | Explained
-    | Served | CellCompiled | TrapsSeen
+    | Served | CellCompiled | TrapsSeen | RecordingStarted
 )  # fmt: skip
 
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from leakrepro.record.inspection import Holder, Inspection, Look, Site, Stacks, Trace
+from leakrepro.record.allocations import Recording
+from leakrepro.record.inspection import Holder, Inspection, Look, Site, Trace
 from leakrepro.record.model import Curve, Measurement
 from leakrepro.record.peak import ArrayGroup, PeakSample
 from leakrepro.runner import events
@@ -15,7 +16,7 @@ MAX_KEPT = 200  # the latest, for each process
 MAX_PROCESSES = 32
 MAX_MENTIONS = 4
 
-Finding = Look | Trace | Stacks
+Finding = Look | Trace
 
 
 class Inspector:
@@ -52,8 +53,6 @@ class Inspector:
                 latest[sample.device, sample.method] = sample
                 for site in _peak_sites(sample):
                     self._source(site.file)
-            case events.StacksTaken():
-                self._keep(event.pid, event.stacks)
 
     def _keep(self, pid: int, finding: Finding) -> None:
         if pid not in self._found and len(self._found) >= MAX_PROCESSES:  # workers that are replaced every epoch
@@ -125,9 +124,7 @@ class Inspector:
 
         inspection = Inspection(paused_seconds=round(float(paused[-1]), 3) if pauses else 0.0)
         for finding in (finding for findings in self._found.values() for finding in findings):
-            if isinstance(finding, Stacks):
-                inspection.stacks.append(finding)
-            elif isinstance(finding, Trace):
+            if isinstance(finding, Trace):
                 inspection.traces.append(replace(finding, since=clock(finding.since), seconds=clock(finding.seconds)))
             else:
                 since = finding.since and clock(finding.since)
@@ -137,9 +134,12 @@ class Inspector:
         peaks = self._peaks.get(measurement.pid or 0) or max(
             self._peaks.values(), key=lambda found: max(each.in_use for each in found.values()), default={}
         )
+        recording = measurement.recording
         return replace(
             measurement,
             inspection=inspection,
+            recording=recording
+            and Recording(seconds=list(map(clock, recording.seconds)), peak_seconds=clock(recording.peak_seconds)),
             peak_samples=[self._completed(each, clock) for each in peaks.values()],
             origins={
                 counter: [replace(each, seconds=clock(each.seconds)) for each in origins]
@@ -158,11 +158,9 @@ def _peak_sites(sample: PeakSample) -> Iterator[Site]:
 
 
 def _sites(inspection: Inspection) -> Iterator[Site]:
-    yield from (stack.at for stacks in inspection.stacks for stack in stacks.largest if stack.at)
     for trace in inspection.traces:
         yield from (gain.at for gain in trace.lines)
         yield from (gain.caller for gain in trace.lines if gain.caller)
-        yield from (each.at for each in trace.lasting)
     for look in inspection.looks:
         for holder in filter(None, [*look.holders, look.largest]):
             yield from (*holder.changed_at, *holder.assigned_at, *holder.made_at)

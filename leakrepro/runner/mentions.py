@@ -1,6 +1,7 @@
 """Where the user's source mentions a name. The fallback for growth that no trace caught in the act."""
 
 import ast
+import functools
 import tokenize
 import warnings
 from collections.abc import Iterator
@@ -16,19 +17,20 @@ FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 class Source:
     def __init__(self, path: str, cell: tuple[str, str] | None = None) -> None:
         """A notebook's `cell` is in no file. It comes as it was typed, and as plain Python."""
-        self.lines: list[str] = []
-        self.tree = ast.Module([], [])
-        self._writes: dict[tuple[str, bool], set[int]] = {}
-        self._passes: dict[str, set[int]] = {}
         try:
-            text, code = cell or [_read(path)] * 2
-            self.lines = text.split("\n") if text else []
+            text, self._code = cell or [_read(path)] * 2
+        except (OSError, SyntaxError, ValueError):
+            text = self._code = ""  # Then only what was measured can name a line.
+        self.lines = text.split("\n") if text else []
+
+    @functools.cached_property
+    def tree(self) -> ast.Module:
+        try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                self.tree = ast.parse(code)
-            self._index(self.tree)
-        except (OSError, SyntaxError, ValueError, RecursionError):
-            pass  # then only traces can name a line
+                return ast.parse(self._code)
+        except (SyntaxError, ValueError, RecursionError):
+            return ast.Module([], [])
 
     def text(self, line: int) -> str:
         return self.lines[line - 1].strip()[:200] if 0 < line <= len(self.lines) else ""
@@ -38,33 +40,43 @@ class Source:
         found: ast.stmt | None = None
         node: ast.AST | None = self.tree
         while node is not None:
-            parts = (part for part in ast.iter_child_nodes(node) if not isinstance(part, ast.expr))
-            node = next((part for part in parts if _spans(part, line)), None)
+            node = self._child_at(node, line)
             if isinstance(node, ast.stmt) and (isinstance(node, FUNCTIONS) or not isinstance(found, LOOPS)):
                 found = node
         return found
 
     def function_at(self, line: int) -> str | None:
         """The name of the innermost function around that line."""
-        around = [node for node in ast.walk(self.tree) if isinstance(node, FUNCTIONS) and _spans(node, line)]
-        return max(around, key=lambda node: node.lineno).name if around else None
+        name, node = None, self._child_at(self.tree, line)
+        while node is not None:
+            name, node = node.name if isinstance(node, FUNCTIONS) else name, self._child_at(node, line)
+        return name
+
+    @staticmethod
+    def _child_at(node: ast.AST, line: int) -> ast.AST | None:
+        parts = (part for part in ast.iter_child_nodes(node) if not isinstance(part, ast.expr))
+        return next((part for part in parts if _spans(part, line)), None)
 
     def writes(self, name: str, adding: bool) -> list[int]:
         """The lines that add to something of that name, or else those that assign it afresh."""
-        return sorted(self._writes.get((name, adding), ()))
+        return sorted(self._mentions.get((name, adding), ()))
 
     def passes(self, name: str) -> list[int]:
         """The lines that give something of that name to a call."""
-        return sorted(self._passes.get(name, ()))
+        return sorted(self._mentions.get((name, None), ()))
 
-    def _index(self, tree: ast.AST) -> None:
-        for node in ast.walk(tree):
+    @functools.cached_property
+    def _mentions(self) -> dict[tuple[str, bool | None], set[int]]:
+        """By name, and by whether it is added to, assigned, or (None) passed."""
+        mentions: dict[tuple[str, bool | None], set[int]] = {}
+        for node in ast.walk(self.tree):
             if isinstance(node, ast.stmt | ast.Call):
                 for write in _writes(node):
-                    self._writes.setdefault(write, set()).add(node.lineno)
+                    mentions.setdefault(write, set()).add(node.lineno)
             if isinstance(node, ast.Call):
                 for argument in [*node.args, *(keyword.value for keyword in node.keywords)]:
-                    self._passes.setdefault(_name_of(argument), set()).add(node.lineno)
+                    mentions.setdefault((_name_of(argument), None), set()).add(node.lineno)
+        return mentions
 
 
 class Sources:

@@ -33,6 +33,7 @@ OnCheckpoint = Callable[[Callable[[], list[Part]]], None]
 
 def split_run(run: EndedRun, command: CommandRun) -> list[Part]:
     """The main parts come first: one for each process that did the main work, such as each rank."""
+    run.supervisor.collector.recordings.forget_readings()
     reporters = run.supervisor.collector.reporters
     works = [(reporter, stream) for reporter in reporters.values() if (stream := reporter.main_stream())]
     if not works:

@@ -100,6 +100,7 @@ class Reporter:
     first_step: FirstStep | None = None
     gpu_peak: int | None = None
     probe_seconds: float | None = None
+    recorder_problem: str | None = None
 
     def loop(self, stream: Stream) -> LoopInfo:
         return self.loops.get(stream.name, LoopInfo())

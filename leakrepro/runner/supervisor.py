@@ -24,6 +24,7 @@ from leakrepro.units import GIB, MIB, format_duration, format_size
 SHORTEST_POLL = 0.004
 LONGEST_POLL = 0.05
 FASTEST_FILL = 16 * GIB  # bytes a second; the closer the limit, the sooner the next look
+EARLY_POLL_SHARE = 0.05  # of the run so far. Even a brief process has to be alive while its recorder's table is opened.
 TIMELINE_SECONDS = 0.1
 PROGRESS_SECONDS = 0.25
 BUSY_CHANNEL = 1000  # events in one read
@@ -97,7 +98,8 @@ class Supervisor:
                 if on_poll and ending is None:
                     on_poll()
             if ending is None and not backlog:
-                self._workload.wait(min(LONGEST_POLL, max(SHORTEST_POLL, self._headroom() / FASTEST_FILL)))
+                seconds = min(self._headroom() / FASTEST_FILL, self.seconds * EARLY_POLL_SHARE)
+                self._workload.wait(min(LONGEST_POLL, max(SHORTEST_POLL, seconds)))
         return ending
 
     @contextlib.contextmanager

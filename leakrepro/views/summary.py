@@ -59,6 +59,7 @@ def facts(record: Record) -> list[tuple[str, str]]:
         ("Route", ". ".join(filter(None, [record.diagnosis.route, record.diagnosis.route_evidence]))),
         ("Holder", _holder(record.diagnosis)),
         ("Line", _line(record)),
+        ("Allocated at", _allocated(record)),
         ("Library", _library(record.diagnosis)),
         ("Created at", _created(record)),
         ("Usual fix", record.diagnosis.fix or ""),
@@ -79,6 +80,7 @@ def facts(record: Record) -> list[tuple[str, str]]:
         ("Steps", "" if died_at_once else _STEP_SOURCES.get(record.step_source, "").format(record.step_site)),
         ("Run", _duration(record)),
         ("Environment", record.built_environment.description if record.built_environment else ""),
+        ("Allocations", (record.recorder_problem or "") if record.verdict.label != "stable" else ""),
         *(("Warning", warning) for warning in record.warnings),
     ]
     return [row for row in rows if row[1]]
@@ -160,6 +162,12 @@ def _line(record: Record) -> str:
     diagnosis = record.diagnosis
     place = _place(record, diagnosis.file, diagnosis.cell, diagnosis.line)
     return place + (f": {diagnosis.code}" if place and diagnosis.code else "")
+
+
+def _allocated(record: Record) -> str:
+    diagnosis = record.diagnosis
+    allocated = diagnosis.allocated_file, diagnosis.allocated_cell, diagnosis.allocated_line
+    return "" if allocated == (diagnosis.file, diagnosis.cell, diagnosis.line) else _place(record, *allocated)
 
 
 def _workers(record: Record) -> str:

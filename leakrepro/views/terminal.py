@@ -3,18 +3,20 @@
 import string
 
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from leakrepro.record.model import Record
 from leakrepro.record.peak import PARTS
 from leakrepro.units import format_size
-from leakrepro.views import peak, summary
+from leakrepro.views import allocations, peak, summary
 from leakrepro.views.chart import Line, draw_chart
 from leakrepro.views.console import LABEL_STYLES, columns, emit, emit_verbatim, facts, has_unicode, literal
 from leakrepro.views.curves import panels
 from leakrepro.views.digest import Digest, Figure
 
 _LINE_STYLES = ("cyan", "red", "green", "magenta", "yellow", "blue")
+_RAMPS = {True: "▁▂▃▄▅▆▇█", False: "_.-~^"}  # by whether the terminal has Unicode
 _PART_MARKS = dict(zip(PARTS, "PGOA#y.", strict=True))
 
 
@@ -37,10 +39,26 @@ def show_record(console: Console, record: Record) -> None:
         label = literal(f"{memory} {verdict.label.upper()}:".strip(), f"bold {LABEL_STYLES[verdict.label]}")
         emit(console, Text.assemble(label, " ", literal(verdict.reason)))
     emit(console, "", facts(summary.facts(record)))
+    show_allocations(console, record)
     if found := record.peak_breakdown:
         emit(console, "", literal(peak.heading(found), "bold"), _draw_bar(peak.segments(found), console.width))
         if rows := peak.facts(record):
             emit(console, "", facts(rows))
+
+
+def show_allocations(console: Console, record: Record) -> None:
+    section = allocations.section(record)
+    if section is None:
+        return
+    ramp = _RAMPS[has_unicode(console)]
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(justify="right", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for entry in section.entries:
+        curve = "".join(ramp[round(level * (len(ramp) - 1))] for level in entry.curve)
+        size = Text("\n").join([literal(entry.size, "bold"), *([literal(curve, "cyan")] if curve else [])])
+        grid.add_row(size, Text("\n").join([literal(entry.place), *(literal(line, "dim") for line in entry.details)]))
+    emit(console, "", literal(section.heading, "bold"), grid)
 
 
 def _draw_bar(segments: list[peak.Segment], width: int) -> Text:

@@ -1,21 +1,13 @@
 """The causes, and what a rule can say about one. Their sentences and fixes are in messages/diagnosis.py."""
 
-from enum import Enum, IntEnum, auto
+from enum import IntEnum, auto
 from typing import Literal, NamedTuple
 
 from leakrepro.record.inspection import Holder, Site
 
 
-class Retest(Enum):
-    """The second run that can confirm a cause, or find its line."""
-
-    OTHER_ALLOCATOR = auto()
-    NATIVE_STACKS = auto()
-
-
 class Cause(NamedTuple):
     name: str
-    retest: Retest | None = None
 
 
 RETAINED_ARRAYS = Cause("retained-arrays")
@@ -27,10 +19,10 @@ GARBAGE_CYCLES = Cause("garbage-cycles")
 NATIVE_CYCLE = Cause("native-cycle")
 RECOMPILATION = Cause("recompilation")
 RETRACING = Cause("retracing")
-FRAMEWORK_CACHE = Cause("framework-cache", Retest.NATIVE_STACKS)
-FRAGMENTATION = Cause("fragmentation", Retest.OTHER_ALLOCATOR)
-OUTSIDE_MALLOC = Cause("outside-malloc", Retest.NATIVE_STACKS)
-NATIVE_MEMORY = Cause("native-memory", Retest.NATIVE_STACKS)
+FRAMEWORK_CACHE = Cause("framework-cache")
+FRAGMENTATION = Cause("fragmentation")
+OUTSIDE_MALLOC = Cause("outside-malloc")
+NATIVE_MEMORY = Cause("native-memory")
 OTHER_PROCESSES = Cause("other-processes")
 COPY_ON_WRITE = Cause("copy-on-write")
 OPEN_DESCRIPTORS = Cause("open-descriptors")

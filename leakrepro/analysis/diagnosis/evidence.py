@@ -6,10 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.allocations import AllocatingLine, growing_lines, with_growth
 from leakrepro.analysis.diagnosis.suspects import Rise, Suspect, find_suspects, rise_of
 from leakrepro.analysis.trend.axis import on_axis
 from leakrepro.analysis.trend.readings import curve_of, freed_by, rise_between
 from leakrepro.record import layers
+from leakrepro.record.allocations import AllocationStack
 from leakrepro.record.inspection import Inspection, Look, Site, Trace
 from leakrepro.record.model import Follows, Measurement, Verdict
 
@@ -22,6 +24,7 @@ class Evidence:
     def __init__(self, measurement: Measurement, verdict: Verdict, any_label: bool = False) -> None:
         """Only a leak or a plateau has a growth to explain, unless `any_label` is set."""
         self.measurement, self.axis = on_axis(measurement)
+        self._as_measured = measurement
         self.verdict, self.inspection = verdict, measurement.inspection or Inspection()
         self.pid, self.layer = measurement.pid or 0, verdict.layer or ""
         self.on_gpu = self.layer in _GPU_LAYERS
@@ -108,6 +111,16 @@ class Evidence:
             each._replace(is_resident=is_resident) for each in find_suspects(self.snapshots(), self.span, self.gain)
         ]
 
+    @cached_property
+    def allocations(self) -> list[AllocationStack]:
+        return with_growth(self._as_measured, self.verdict)
+
+    @cached_property
+    def allocating(self) -> AllocatingLine | None:
+        """The line whose stacks grew most, if that is a fair part of the growth. The recorder cannot see a GPU."""
+        lines = growing_lines(self.allocations) if self.size and not self.on_gpu else []
+        return lines[0] if lines and lines[0].bytes >= th.LITTLE * min(self.gain(*self.span), self.size) else None
+
     def snapshots(self, pid: int | None = None) -> list[Look]:
         return [look for look in self.inspection.looks if look.pid == (pid or self.pid)]
 
@@ -118,7 +131,9 @@ class Evidence:
     def code_at(self, site: Site) -> str:
         origins = itertools.chain(filter(None, [self.measurement.step_call]), *self.measurement.origins.values())
         noted = (origin.code for origin in origins if origin.at == site)
-        return self.inspection.code.get(site.file, {}).get(site.line) or next(noted, "")
+        frames = (frame for stack in self.measurement.allocations for frame in stack.frames)
+        recorded = (frame.code for frame in frames if frame.site == site)
+        return self.inspection.code.get(site.file, {}).get(site.line) or next(itertools.chain(noted, recorded), "")
 
     def pace(self, suspect: Suspect, amount: float) -> float:
         """For each step, or each second where there are none."""

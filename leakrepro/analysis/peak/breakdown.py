@@ -4,9 +4,11 @@ import bisect
 from collections import Counter, defaultdict
 
 from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.allocations import at_peak, by_line, lasting_bytes
 from leakrepro.analysis.peak.failure import read_failure
 from leakrepro.analysis.peak.remedies import find_remedies
 from leakrepro.record import layers
+from leakrepro.record.allocations import AllocationStack
 from leakrepro.record.inspection import Site
 from leakrepro.record.model import Measurement, Verdict
 from leakrepro.record.peak import PARTS, PeakBreakdown, PeakLine, PeakSample, StepPart
@@ -41,7 +43,7 @@ def break_down(measurement: Measurement, verdict: Verdict) -> PeakBreakdown | No
         at=sample.at,
         parts=parts,
         other={name: size for name, size in other.items() if size > 0},
-        lines=_lines(sample, parts["activations"]),
+        lines=_lines(sample, _temporaries(measurement, sample, began), parts["activations"]),
     )
     if has_died:
         last_rise = polled.last_rise if polled.last_rise >= th.PEAK_PART * polled.in_use else None
@@ -132,7 +134,31 @@ def _phase(measurement: Measurement, sample: PeakSample) -> StepPart | None:
     return sample.phase or ("loading" if is_early and (is_above_loop or has_no_model) else None)
 
 
-def _lines(sample: PeakSample, activations: int) -> list[PeakLine]:
+def _temporaries(measurement: Measurement, sample: PeakSample, began: float) -> list[PeakLine]:
+    """By line. The recorder measures the host's. A step that was followed has the GPU's, and modules and shapes."""
+    followed = {each.at: each for each in reversed(sample.allocations)}
+
+    def line_at(site: Site, size: int, code: str) -> PeakLine:
+        line = PeakLine(file=site.file, line=site.line, bytes=size, code=code, part="activations")
+        if site in followed:
+            line.shapes, line.module = followed[site].shapes, followed[site].module or None
+        return line
+
+    if sample.device == "gpu" or not measurement.allocations:
+        sizes = [(each.at, each.bytes) for each in sample.allocations] or [(sample.at, sample.last_rise)]
+        return [line_at(at, size, sample.code.get(at.file, {}).get(at.line, "")) for at, size in sizes if at]
+
+    made = {group.made_at for group in sample.groups if group.part not in ("activations", "gradients")}
+
+    def temporary(stack: AllocationStack) -> int:
+        is_counted = stack.kind == "import" or any(frame.site in made for frame in stack.frames)
+        return 0 if is_counted else max(0, at_peak(measurement, stack) - lasting_bytes(measurement, stack, began))
+
+    lines = by_line(measurement.allocations, temporary)
+    return [line_at(line.frame.site, line.bytes, line.frame.code) for line in lines if line.frame and line.bytes]
+
+
+def _lines(sample: PeakSample, temporaries: list[PeakLine], activations: int) -> list[PeakLine]:
     pieces: defaultdict[tuple[str, int], list[PeakLine]] = defaultdict(list)
 
     def add(site: Site | None, piece: PeakLine) -> None:
@@ -147,11 +173,10 @@ def _lines(sample: PeakSample, activations: int) -> list[PeakLine]:
             piece = PeakLine(file="", line=0, bytes=group.bytes, part=group.part, variable=group.name, shapes=shapes)
             piece.arrays = group.count
             add(group.made_at, piece)
-    share = min(1, activations / max(1, sample.parts.get("activations", 0)))
-    for each in sample.allocations:
-        piece = PeakLine(file="", line=0, bytes=round(each.bytes * share), part="activations", shapes=each.shapes)
-        piece.module = each.module or None
-        add(each.at, piece)
+    share = min(1, activations / max(1, sum(piece.bytes for piece in temporaries)))
+    for piece in temporaries:
+        piece.bytes = round(piece.bytes * share)
+        pieces[piece.file, piece.line].append(piece)
     lines = []
     for same_line in pieces.values():
         largest = max(same_line, key=lambda each: each.bytes)
@@ -160,7 +185,7 @@ def _lines(sample: PeakSample, activations: int) -> list[PeakLine]:
         largest.is_mixed = others > th.PEAK_PART * largest.bytes
         lines.append(largest)
     lines.sort(key=lambda each: -each.bytes)
-    return [each for each in lines[:MOST_LINES] if each.bytes >= th.PEAK_LINE * lines[0].bytes]
+    return [each for each in lines[:MOST_LINES] if each.bytes and each.bytes >= th.PEAK_LINE * lines[0].bytes]
 
 
 def _add_table(found: PeakBreakdown, sample: PeakSample) -> None:

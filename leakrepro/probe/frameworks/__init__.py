@@ -7,7 +7,7 @@ from typing import Any, Callable
 
 from ..files import is_user_file
 from ..imports import when_imported
-from . import keras
+from . import keras, torch
 from .base import Framework, StepHook, Tick
 from .jax import Jax
 from .tensorflow import TensorFlow
@@ -19,6 +19,9 @@ COMPILER_CODE = [*keras.COMPILER_CODE, *(part for each in FRAMEWORKS.values() fo
 PHASE_CODE = [*keras.PHASE_CODE, *(entry for each in FRAMEWORKS.values() for entry in each.phase_code)]
 ROLES = {**keras.ROLES, **{kind: role for each in FRAMEWORKS.values() for kind, role in each.roles.items()}}
 WITHOUT_ARRAYS = ("logging", "typing", *(name for each in FRAMEWORKS.values() for name in each.without_arrays))
+
+# Only PyTorch can see the probe's code: its subclasses and modes see reads, and its compiler sees every frame.
+undisturbed, uncompiled = torch.undisturbed, torch.WithoutDynamo
 
 
 @functools.lru_cache(maxsize=4096)

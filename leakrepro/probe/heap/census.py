@@ -52,7 +52,7 @@ Variables = List[Tuple[str, Any]]
 
 
 class TooLarge(Exception):
-    pass
+    reason = "there are too many objects to go through"
 
 
 class Abandoned(Exception):

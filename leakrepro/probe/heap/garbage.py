@@ -6,24 +6,21 @@ import collections
 import functools
 import gc
 import types
-import weakref
 from typing import Any
 
 from .. import cpython, roots
 from ..channel import plain_text
 from ..cpython import CellType, variables_of
 from ..files import is_user_file
-from ..objects import collection_base, edges_from, flags_of, module_of, name_of
+from ..objects import collection_base, edges_from, module_of, name_of
 from .arrays import family_of
 from .census import Census
 from .nodes import BYTES, GPU_BYTES, totals_of
 from .references import trial_deletion
-from .schedule import WORTH_SEARCHING
 
 MAX_CANDIDATES = 200_000
 _CYCLE_SEARCH = 2000
 _KINDS, _WEIGHED, _SHAPES = 16, 100, 3
-_HEAP_TYPE = 1 << 9  # the flag of a class whose instances count as references to it
 
 
 class Unreached:
@@ -31,8 +28,6 @@ class Unreached:
 
     def __init__(self) -> None:
         self._counts: dict[tuple[str, str], int] = {}
-        # The kind that piles up most under no variable, and the class or the code that all of those refer to.
-        self.makers: dict[str, weakref.ref[Any]] = {}
 
     def sort(self, census: Census) -> dict[str, Any]:
         """Call it once the census has been through every module. Empty if too much is left to sort through."""
@@ -54,21 +49,18 @@ class Unreached:
         size = round(totals[BYTES] + totals[GPU_BYTES])
         # A cell is weighed with its function. One that has none is a variable of a running frame.
         anchored = [by_id[address] for address in alive if type(by_id[address]) is not CellType]
-        kinds, gains = self._by_kind(anchored, census)
-        gains += [(size, thing) for thing in cycle[:1]]
-        most, example = max(gains, key=lambda pair: pair[0], default=(0, None))
-        self.makers = _maker_of(example) if most >= WORTH_SEARCHING else self.makers
+        kinds = self._by_kind(anchored, census)
         return {"garbage": {"bytes": size, "objects": len(garbage), "cycle": _links(cycle)}, "anchored": kinds}
 
-    def _by_kind(self, anchored: list[Any], census: Census) -> tuple[list[dict[str, Any]], list[tuple[float, Any]]]:
-        """The kinds that have become most numerous, each weighed by a sample; and the bytes and an example of each."""
+    def _by_kind(self, anchored: list[Any], census: Census) -> list[dict[str, Any]]:
+        """The kinds that have become most numerous, each weighed by a sample."""
         groups = collections.defaultdict(list)
         for thing in anchored:
             known_by = _known_by(thing)
             groups[_file_of(known_by), _name_of(known_by)].append(thing)
         more = {key: len(group) - self._counts.get(key, 0) for key, group in groups.items()}
         self._counts = {key: len(group) for key, group in groups.items()}
-        kinds, gains = [], []
+        kinds = []
         # A callback keeps whatever it works on, so it is weighed first, and arrays last.
         ranked = sorted(groups, key=lambda key: -more[key])
         callbacks = [key for key in ranked if _is_callback(groups[key][0])][: _KINDS // 2]
@@ -89,20 +81,11 @@ class Unreached:
                     "shapes": [plain_text(shape, 100) for shape, _ in shapes.most_common()[:_SHAPES]],
                 }
             )
-            if _maker_of(_known_by(group[0])):
-                gains.append(((totals[BYTES] + totals[GPU_BYTES]) * more[key] / len(group), _known_by(group[0])))
-        return kinds, gains
+        return kinds
 
 
 def _is_callback(thing: Any) -> bool:
     return _known_by(thing) is not thing or type(thing) in (types.FunctionType, functools.partial)
-
-
-def _maker_of(thing: Any) -> dict[str, weakref.ref[Any]]:
-    """By its kind's name. Empty if its instances cannot be counted that way, or are arrays, which every line makes."""
-    maker = thing.__code__ if type(thing) is types.FunctionType else type(thing)
-    is_counted = type(maker) is types.CodeType or (flags_of(maker) & _HEAP_TYPE and not family_of(type(thing)))
-    return {plain_text(_name_of(thing), 100): weakref.ref(maker)} if is_counted else {}
 
 
 def _known_by(thing: Any) -> Any:

@@ -52,6 +52,15 @@ def describe(grower: Grower, running: roots.Running) -> dict[str, Any]:
     }
 
 
+def library_files_of(grower: Grower, running: roots.Running) -> list[str]:
+    """Where a library may add to the holder: in its own module, or in the classes of the objects nearest to it."""
+    trails = roots.trails(roots.variables_at(grower.root, running), grower.edges, 1)
+    kinds = [_class_of(thing) for thing in (trails[0] if trails else []) if family_of(type(thing)) is None]
+    homes = [[roots.file_of(module_of(base)) for base in bases_of(kind) or ()] for kind in kinds]
+    nearest = [paths for paths in [[grower.root.file], *homes] if any(map(is_library_file, paths))][-2:]
+    return [path for paths in nearest for path in paths if is_library_file(path)]
+
+
 def _entry_kind(holder: Any) -> str:
     base = collection_base(type(holder))
     for entry in () if base is None else dict.values(holder) if base is dict else base.__iter__(holder):

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import sys
 from types import CodeType, FrameType
-from typing import Any, Iterator
+from typing import Any
 
 from .. import cpython
 from ..files import is_user_file
-from ..sampler import BYTES_PER_OBJECT, Sampler
+from ..sampler import BYTES_PER_OBJECT, Pacer, Sampler
 from ..unpatched import time
 
 FIRST_GAP_SECONDS = 0.05
@@ -22,76 +21,60 @@ URGENT_SHARE = 0.2
 URGENT_BYTES = 8 << 20
 NOTICEABLE = 16 << 10  # between two snapshots
 WORTH_SEARCHING = 256 << 10  # of growth that the user's variables do not explain
-ARENAS_BYTES = 2 << 20  # Python maps room for its small objects in steps of up to 1 MiB
+WORTH_WALKING = 64 << 10  # This is a few of the recorder's samples.
 LOADING_SECONDS = 2
 SHORTEST_TRACE_SECONDS = 1.0
 MAX_FRAMES = 40
 _NEW_MODULES = 20
-_NO_FLOORS: tuple[float, ...] = (math.inf,) * 3
-
-
-class Budget:
-    """Free for `allowance` seconds of processor time. After that, each use waits until it is `share` of the time."""
-
-    def __init__(self, share: float, allowance: float) -> None:
-        self._share, self._left = share, allowance
-        self._spent_at = self._wait = 0.0
-
-    def has_room(self, haste: float = 1) -> bool:
-        """With `haste`, it may take that many times its share."""
-        return self._left > 0 or time.monotonic() >= self._spent_at + self._wait / haste
-
-    def spend(self, processor_seconds: float, seconds: float) -> None:
-        self._left -= processor_seconds
-        self._spent_at, self._wait = time.monotonic(), seconds / self._share
-
-    @contextlib.contextmanager
-    def charged(self) -> Iterator[None]:
-        began, worked = time.monotonic(), time.thread_time()
-        try:
-            yield
-        finally:
-            self.spend(time.thread_time() - worked, time.monotonic() - began)
+_NO_FLOORS: tuple[float, ...] = (math.inf,) * 2
 
 
 class Gauge:
     """The least that was in use between one snapshot and the next, which a step's temporaries do not raise."""
 
     def __init__(self, sampler: Sampler) -> None:
-        self._sampler, self._malloc = sampler, sampler.malloc
-        self._budget = Budget(0.005, 0.1)
-        self._floors = self._last_floors = _NO_FLOORS
+        self._sampler, self._trough = sampler, sampler.recorder.new_trough()
+        self._pacer = Pacer(0.005, 0.1)
+        self._levels = self._floors = self._last_floors = self._floors_at_snapshot = _NO_FLOORS
+        self._whole = self._whole_at_snapshot = 0
         self.resident = 0
         self.on_gpu = 0
 
     def read(self) -> None:
-        self.resident, mapped = self._sampler.kernel.read()
-        self.on_gpu = self._sampler.on_gpu
-        if self._malloc.problem:
-            levels = (self.resident,) * len(_NO_FLOORS)
-        elif self._budget.has_room() or math.inf in self._floors:
-            # Not `charged`: this also runs in the program's thread, where a generator can lose a signal's exception.
-            began = time.thread_time()
-            heap = self._malloc.read()
-            in_use = heap["live"] + (cpython.object_bytes() or BYTES_PER_OBJECT * cpython.count_objects())
-            self._budget.spend(*[time.thread_time() - began] * 2)
-            # The last two see what does not come from malloc, whether it is mapped bit by bit or all at once.
-            free = heap.get("heap_free")
-            levels = (in_use, in_use, in_use) if free is None else (in_use, mapped - free, self.resident - free)
-        else:
-            return
-        self._floors = tuple(min(floor, level + self.on_gpu) for floor, level in zip(self._floors, levels))
+        self.resident, self.on_gpu = self._sampler.kernel.read().anon, self._sampler.on_gpu
+        self._whole = self._sampler.kernel.resident()
+        self._levels = tuple(level + self.on_gpu for level in self._lowest_levels())
+        self._floors = tuple(map(min, self._floors, self._levels))
 
-    def native(self) -> dict[str, int]:
-        mapped = self._sampler.kernel.read().mapped
-        return {"mapped": mapped, **({} if self._malloc.problem else {"live": self._malloc.read()["live"]})}
+    def _lowest_levels(self) -> tuple[float, ...]:
+        """Of what is resident, and of what is allocated, since the last reading."""
+        malloc, now = self._sampler.malloc, time.perf_counter()
+        if self._sampler.recorder.is_on:
+            self._sampler.recorder.look()
+            lowest = self._trough.lowest
+            self._trough.restart()
+            return lowest
+        if malloc.problem:
+            return self.resident, self.resident
+        if self._pacer.due(now, 0) or math.inf in self._floors:
+            heap = malloc.read()
+            self._pacer.charge(now, 0, time.perf_counter() - now)
+            return self.resident - heap.get("heap_free", 0), heap["live"] + BYTES_PER_OBJECT * cpython.count_objects()
+        return tuple(level - self.on_gpu for level in self._levels)
+
+    @property
+    def has_risen(self) -> bool:
+        """Since the last snapshot. A heap that fragments, and shared memory, grow only in the process's whole size."""
+        in_use = any(now >= before + WORTH_WALKING for now, before in zip(self._levels, self._floors_at_snapshot))
+        return in_use or math.inf in self._floors_at_snapshot or self._whole > self._whole_at_snapshot + URGENT_BYTES
 
     def close_interval(self) -> float:
         """How far the floor has risen since the interval before."""
         self.read()
-        in_use, *others = (now - before for now, before in zip(self._floors, self._last_floors))
+        rise = max(now - before for now, before in zip(self._floors, self._last_floors))
         self._floors, self._last_floors = _NO_FLOORS, self._floors
-        return max(0.0, max(others) if max(others) > in_use + ARENAS_BYTES else in_use)
+        self._floors_at_snapshot, self._whole_at_snapshot = self._levels, self._whole
+        return max(0.0, rise)
 
 
 class Unexplained:

@@ -5,26 +5,25 @@ from __future__ import annotations
 from typing import Any, Callable, NamedTuple
 
 from .. import roots
+from ..budget import Budget
 from ..cpython import count_objects
 from ..files import Line, site_of
 from ..sampler import Sampler
 from .census import Census, TooLarge
 from .garbage import Unreached
 from .growth import Grower, find_growers, largest_collection
-from .holders import MOST_SIBLINGS, describe
+from .holders import MOST_SIBLINGS, describe, library_files_of
 from .nodes import Node, totals_of
 from .retained import retained_by
-from .schedule import NOTICEABLE, WORTH_SEARCHING, Budget, Gauge, Schedule, Unexplained
+from .schedule import NOTICEABLE, WORTH_SEARCHING, Gauge, Schedule, Unexplained
 from .store import Store
 
 # Going through the libraries writes to pages that forked workers share, so it waits for growth that dwarfs them.
 WORTH_UNSHARING = 128 << 20
 ROOM_FOR_LIBRARIES = 32 << 20
 PLAIN_GROWTH = 4 << 20  # in several intervals; so much is searched for at once, as the run may be short
-FREE_SEARCHES = 2  # beyond the budget
 START_UP_SECONDS = 0.3
 WAIT_FOR_EACH_OBJECT = 1e-6  # seconds: about half of what a search takes, so that it is not spent on start-up
-WALKING = 0.03, 0.5  # its share of the time, and the seconds that are free
 MOST_TESTED = 3  # holders in one snapshot
 
 
@@ -34,21 +33,24 @@ class Occasion(NamedTuple):
     is_late: Callable[[], bool]  # whether to abandon it
     is_still: bool  # none of the user's code runs meanwhile
     is_last: bool
-    is_growing: bool  # plainly, and after start-up
-    has_grown: bool  # clearly enough to be worth a search of the libraries
+    may_search: bool  # The memory has grown clearly enough to be worth a search of the libraries.
+
+
+class Suspect(NamedTuple):
+    path: str
+    grower: Grower
+    library_files: list[str]  # that define its owner
 
 
 class Snapshots:
-    def __init__(self, sampler: Sampler, gauge: Gauge, schedule: Schedule, is_forked: bool) -> None:
-        self._sampler, self._gauge, self._schedule = sampler, gauge, schedule
-        self.shares_pages = is_forked  # with the process that it was forked from
+    def __init__(self, sampler: Sampler, budget: Budget, gauge: Gauge, schedule: Schedule) -> None:
+        self._sampler, self._budget, self._gauge, self._schedule = sampler, budget, gauge, schedule
+        self.shares_pages = False  # with the process that it was forked from
         self.has_workers = False
         self.may_search = True  # the libraries
-        self.walking, self._searching, self._testing = Budget(*WALKING), Budget(0.05, 2.5), Budget(0.02, 0.3)
         self._stores = {"script": Store(), "libraries": Store()}
-        self.suspects: dict[str, list[tuple[str, Grower]]] = {"script": [], "libraries": []}
-        self.unreached = Unreached()
-        self._free_searches = FREE_SEARCHES
+        self.suspects: dict[str, list[Suspect]] = {"script": [], "libraries": []}
+        self._unreached = Unreached()
         self._is_large = False
         self._unexplained = Unexplained()
         self._counters: dict[str, float] = {}
@@ -60,7 +62,7 @@ class Snapshots:
         return counts
 
     def take(self, occasion: Occasion) -> bool:
-        """Whether it is compiling, or has growth that no variable explains."""
+        """Whether it has been compiling."""
         urgent, gained = self._schedule.is_urgent(self._gauge), self._gauge.close_interval()
         census, found = self._walk_script(occasion)
         growers = self._report("script", found, census, occasion, {"extensions": census.extensions})
@@ -71,27 +73,19 @@ class Snapshots:
         explained = sum(grower.size for grower in growers if starting or not grower.is_new) > gained / 3 or compiling
         if not (gained < NOTICEABLE or explained or self._schedule.has_moved_on):
             self._unexplained.add(gained, starting)
-        elif not occasion.is_last and (gained >= NOTICEABLE or not occasion.is_growing):
+        elif not occasion.is_last and (gained >= NOTICEABLE or not self._budget.is_pressing):
             self._unexplained = Unexplained()
-        if occasion.has_grown and self._should_search(urgent, occasion):
+        if occasion.may_search and self._should_search(urgent, occasion.is_last):
             self._unexplained.note_search()
-            self._free_searches -= not self._searching.has_room()
-            with self._searching.charged():
-                self._search_libraries(census, occasion)
-        return compiling or self._unexplained.total > 0
-
-    @property
-    def is_unexplained(self) -> bool:
-        return self._unexplained.lasting > 0
+            self._search_libraries(census, occasion)
+        return compiling
 
     def _walk_script(self, occasion: Occasion) -> tuple[Census, dict[Any, Node]]:
         census = Census(occasion.is_late, list(roots.modules()), self._is_large)
         try:
-            with self.walking.charged():
-                found = census.of_script(occasion.running)
+            found = census.of_script(occasion.running)
         except TooLarge:
             self._sample_from_now_on()
-            self.walking = Budget(*WALKING)  # sampled walks cost far less than those so far
             return self._walk_script(occasion)
         if census.has_cut_chain:
             self._sampler.warn("--explain followed only the start of a very long chain of objects, which may grow.")
@@ -101,7 +95,7 @@ class Snapshots:
         try:
             found = census.of_libraries()
             # Listing every object would break a tuple that a running thread is still building.
-            unreached = self.unreached.sort(census) if occasion.is_still and not self._is_large else {}
+            unreached = self._unreached.sort(census) if occasion.is_still and not self._is_large else {}
         except TooLarge:
             self._sample_from_now_on()
             return
@@ -113,9 +107,8 @@ class Snapshots:
         self._is_large = True
         self._stores = {scope: Store() for scope in self._stores}  # estimates cannot be compared with counts
 
-    def _should_search(self, urgent: bool, occasion: Occasion) -> bool:
+    def _should_search(self, urgent: bool, is_last: bool) -> bool:
         """Going through the libraries takes seconds, so it waits for growth that nothing else explains."""
-        is_last = occasion.is_last
         unexplained, limit = self._unexplained, self._schedule.limit
         if self.shares_pages or not self.may_search or not unexplained.is_worth_searching(urgent):
             return False
@@ -124,10 +117,10 @@ class Snapshots:
         if self.has_workers and not is_last and unexplained.total < WORTH_UNSHARING:
             return False
         has_lasted = self._schedule.age >= WAIT_FOR_EACH_OBJECT * count_objects()
-        is_due = has_lasted and self._searching.has_room() and unexplained.has_gained(1 / 2, WORTH_SEARCHING)
+        is_due = has_lasted and unexplained.has_gained(1, WORTH_SEARCHING)
         # It takes two searches to see a holder grow, and a third to have followed its lines in between.
-        is_plain = occasion.is_growing and unexplained.lasting >= PLAIN_GROWTH
-        is_owed = is_plain and self._free_searches > 0 and unexplained.has_gained(2, PLAIN_GROWTH)
+        is_plain = self._budget.is_pressing and unexplained.lasting >= PLAIN_GROWTH
+        is_owed = is_plain and unexplained.has_gained(2, PLAIN_GROWTH)
         return is_last or urgent or is_due or is_owed
 
     def _report(
@@ -139,10 +132,8 @@ class Snapshots:
         for grower, description in zip(growers, described):
             description["called_at"] = site_of(occasion.callers.get(grower.root))
         tested = [(grower, each) for grower, each in zip(growers, described) if grower.is_worth_testing][:MOST_TESTED]
-        if tested and (occasion.is_last or scope == "libraries" or self._testing.has_room()):
-            with self._testing.charged():
-                for grower, description in tested:
-                    description["retained"] = _retained(grower, census.fresh(), occasion.running)
+        for grower, description in tested:
+            description["retained"] = _retained(grower, census.fresh(), occasion.running)
         largest = largest_collection(found) if self.has_workers and scope == "script" else None
         look = {
             "scope": scope,
@@ -152,7 +143,10 @@ class Snapshots:
             "largest": largest and describe(largest, occasion.running),
         }
         self._sampler.channel.send("look", look=look, since=None if before is None else since)
-        self.suspects[scope] = [(each["path"], grower) for each, grower in zip(described, growers)]
+        self.suspects[scope] = [
+            Suspect(each["path"], grower, library_files_of(grower, occasion.running) if grower.is_worth_testing else [])
+            for each, grower in zip(described, growers)
+        ]
         return growers
 
 

@@ -6,12 +6,9 @@ import collections
 from typing import Any, Container, Iterable, NamedTuple, Tuple
 
 from ..files import Line, site_of
-from . import ledger
 
 MAX_LINES = 2000
 MAX_CALLS = 200
-MAX_MOVES = 1500  # of malloc's bytes, that are kept in order
-SMALL_MOVE = 512
 REPORTED_LINES = 10  # for each meter
 REPEATS = 3
 
@@ -38,22 +35,17 @@ class Tally:
     def __init__(self) -> None:
         self._gains: dict[Spot, Gain] = {}
         self._library_gains: dict[tuple[str, Line | None, Line], Gain] = {}
-        self._moves: ledger.Moves = []
         self._callers: dict[Line, Line | None] = {}
         self._calls: list[tuple[Line | None, str, dict[str, str]]] = []
 
-    def charge(self, line: Line | None, changes: Iterable[Change]) -> None:
-        if line is None:
-            return
+    def charge(self, line: Line | None, library_line: Line | None, changes: Iterable[Change]) -> None:
+        """`line` is the user's that led to the library's, if one did."""
         for meter, gain, is_replaced in changes:
-            self._gains[meter, line] = self._gains.get((meter, line), Gain()).plus(gain, is_replaced)
-            if meter == "live" and abs(gain) > SMALL_MOVE and len(self._moves) < MAX_MOVES:
-                self._moves.append((line, gain))
-
-    def charge_library(self, meter: str, at: Line | None, line: Line | None, gain: float) -> None:
-        """`at` is the user's line that led to the library's, if one did."""
-        if line:
-            self._library_gains[meter, at, line] = self._library_gains.get((meter, at, line), Gain()).plus(gain)
+            if line:
+                self._gains[meter, line] = self._gains.get((meter, line), Gain()).plus(gain, is_replaced)
+            if library_line:
+                key = meter, line, library_line
+                self._library_gains[key] = self._library_gains.get(key, Gain()).plus(gain or 1)  # or it was replaced
 
     def note_caller(self, line: Line, caller: Line | None) -> None:
         if len(self._callers) < MAX_LINES:
@@ -66,7 +58,7 @@ class Tally:
     def note_call(self, at: Line | None, function: str, arguments: dict[str, str]) -> None:
         self._calls.append((at, function, arguments))
 
-    def gains_of(self, meter: str) -> dict[Line, Gain]:
+    def _gains_of(self, meter: str) -> dict[Line, Gain]:
         return {line: gain for (name, line), gain in list(self._gains.items()) if name == meter}
 
     def seen_growing(self) -> set[str]:
@@ -88,16 +80,6 @@ class Tally:
                 lines.append({"what": meter, "at": site_of(line), "caller": caller, **gain._asdict()})
         return lines
 
-    def lasting(self) -> list[dict[str, Any]]:
-        """The lines whose allocations no later free matched in size. Empty if too many frees matched nothing."""
-        moves = list(self._moves)
-        # A line that frees about what it allocates, at other times, has a cache or a variable of its own.
-        nets, moved = ledger.nets(moves), ledger.nets([(line, abs(gain)) for line, gain in moves])
-        passed_on = [(line, gain) for line, gain in moves if abs(nets[line]) > moved[line] / 2]
-        gains, unmatched = ledger.lasting_bytes(passed_on, SMALL_MOVE)
-        largest = sorted(gains.items(), key=lambda item: -item[1]) if unmatched <= sum(gains.values()) else []
-        return [{"at": site_of(line), "bytes": round(size)} for line, size in largest[:REPORTED_LINES]]
-
     def library_lines(self) -> list[dict[str, Any]]:
         by_rises = sorted(self._library_gains.items(), key=lambda item: -item[1].rises)
         return [
@@ -107,7 +89,7 @@ class Tally:
 
     def calls(self, compiled: Container[str]) -> list[dict[str, Any]]:
         """The first few that each compiling line made. `compiled` names the functions that have been compiled."""
-        compiling: set[Line | None] = {*self.gains_of("compilations"), *self.gains_of("traces")}
+        compiling: set[Line | None] = {*self._gains_of("compilations"), *self._gains_of("traces")}
         compiling |= {line for line, function, _ in self._calls if function in compiled}
         kept: collections.Counter[Any] = collections.Counter()
         calls = []

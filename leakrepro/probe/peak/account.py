@@ -12,7 +12,6 @@ from typing import Any, Mapping, NamedTuple, Sequence
 from ..channel import plain_text
 from ..files import site_of
 from ..unpatched import time
-from .allocations import Allocations, Entry, latest
 from .inventory import Inventory
 from .place import COMPILING, IMPORTING, Place
 
@@ -41,7 +40,7 @@ class Moment(NamedTuple):
     parts: Mapping[str, int]
     details: Mapping[str, int]
     inventory: Inventory
-    entries: Sequence[Entry]
+    taken: Mapping[Place, int]  # In a step that is followed: the net change of the level at each place.
     last_rise: int
 
 
@@ -51,7 +50,7 @@ class Account:
         self.inventory = Inventory()
         self.counted: dict[str, int] = {}  # parts that have been counted since, in a step that is followed
         self.reading, self._place = Reading(0), Place()
-        self._allocations, self._booked = Allocations(), 0
+        self._booked = 0
         self._last_rise = 0
         self._imported, self._compiled = Reading(0), Reading(0)
         # What lasts and is no array, such as a library's caches: by the last inventory, and at its least lately.
@@ -67,7 +66,6 @@ class Account:
             self._compiled = Reading(*(had + now - then for had, now, then in zip(self._compiled, reading, before)))
         change = self._level - self._booked
         if abs(change) >= LEAST_CHANGE:
-            self._allocations.note(change, place)
             self._booked, self._last_rise = self._level, max(0, change)
         elif place.line != earlier.line:
             self._last_rise = 0
@@ -114,19 +112,19 @@ class Account:
                 base = min(base, self.base)
         return int(max(0, self._level - base - self._lasting()))
 
-    def moment(self, base: float | None = None) -> Moment:
+    def moment(self, base: float | None = None, taken: Mapping[Place, int] | None = None) -> Moment:
         reading, imported, compiled = self.reading, self._imported, self._compiled
         parts = {**self.inventory.parts, **self.counted, "activations": self.activations(base)}
         parts["python"] = parts.get("python", 0) + max(0, reading.objects - imported.objects - compiled.objects)
         details = {"imports": imported.resident, "compiling": compiled.live + compiled.objects, "free": reading.free}
         details["libraries"] = self._level - self._lasting() - parts["activations"]
-        entries = list(self._allocations.entries)
-        return Moment(time.monotonic(), reading, self._place, parts, details, self.inventory, entries, self._last_rise)
+        taken = dict(taken or {})
+        return Moment(time.monotonic(), reading, self._place, parts, details, self.inventory, taken, self._last_rise)
 
 
 def describe(moment: Moment, modules: Mapping[int, str], shapes: Mapping[Any, Sequence[str]]) -> dict[str, Any]:
     """As the fields of a sample. `modules` has their names, and `shapes` what was saved at each place."""
-    taken = sorted(latest(moment.entries, moment.parts["activations"]).items(), key=lambda each: -each[1])
+    taken = sorted((each for each in moment.taken.items() if each[1] >= LEAST_CHANGE), key=lambda each: -each[1])
 
     def fields(place: Place) -> dict[str, Any]:
         phase = "loading" if place.phase == IMPORTING else place.phase

@@ -75,10 +75,9 @@ class Findings(NamedTuple):
 
 def take_inventory(stack: Sequence[types.FrameType]) -> Findings:
     walk = _Walk()
-    with torch.undisturbed():
-        walk.run(_variables(stack))
-        model = torch_model.Model(walk.modules, walk.optimizers)
-        tables = torch_model.dense_tables(module for module, _ in walk.modules.values())
+    walk.run(_variables(stack))
+    model = torch_model.Model(walk.modules, walk.optimizers)
+    tables = torch_model.dense_tables(module for module, _ in walk.modules.values())
     host, gpu = (walk.inventory(on_gpu, tables) for on_gpu in (False, True))
     return Findings(host, gpu, model)
 

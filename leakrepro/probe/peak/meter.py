@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from .. import cpython
-from ..heap.schedule import Budget
-from ..sampler import BYTES_PER_OBJECT, Sampler
+from ..sampler import BYTES_PER_OBJECT, Pacer, Sampler
 from ..unpatched import time
 from .account import Reading
 
@@ -15,7 +14,7 @@ class Meter:
     def __init__(self, sampler: Sampler) -> None:
         self._sampler = sampler
         self._objects, self._counted_at = 0, -OBJECTS_STEP
-        self.budget = Budget(0.01, 0.2)
+        self.pacer = Pacer(0.003, 0.1)
 
     def resident(self) -> int:
         return self._sampler.kernel.read().anon
@@ -36,5 +35,5 @@ class Meter:
             )
             if on_gpu:
                 readings["gpu"], self._sampler.on_gpu = Reading(on_gpu), on_gpu
-        self.budget.spend(*[time.thread_time() - began] * 2)
+        self.pacer.charge(time.perf_counter(), 0, time.thread_time() - began)
         return readings

@@ -12,9 +12,8 @@ from typing import Any, Callable, Mapping
 
 from .. import cpython, files, listeners
 from ..failure import is_the_programs
-from ..frameworks import torch, torch_model
+from ..frameworks import torch_model, uncompiled, undisturbed
 from ..heap import arrays
-from ..heap.tracer import CALL_SECONDS, LINE_SECONDS, STACK_ROOM
 from ..unpatched import _thread, time
 from .account import Account, Moment
 from .inventory import MOST_GRAPH_NODES, MOST_SHAPES
@@ -34,6 +33,7 @@ class Step:
         self.account, self.base = account, account.base
         self.highest: Moment | None = None
         self.top = 0
+        self.taken: collections.Counter[Place] = collections.Counter()
         self.levels: dict[tuple[str | None, int], int] = {}  # the most activations, by phase and gradients
         self.kept: collections.Counter[int] = collections.Counter()  # by the forward pass of each module
 
@@ -75,11 +75,11 @@ class StepTracer(cpython.LineListener):
         if self._is_busy or _thread.get_ident() != self._thread:
             return False
         code = frame.f_code
-        self.cost += CALL_SECONDS
+        self.cost += 2 * cpython.EVENT_SECONDS
         self._depth += 1
         if self._depth > self._deepest:
             self._deepest = self._depth
-            if not cpython.has_stack_room(STACK_ROOM):
+            if not cpython.has_stack_room(cpython.ROOM_TO_FOLLOW):
                 return self.end()
         phase = phase_of_code(code.co_filename, code.co_name)
         if phase in (IMPORTING, COMPILING):  # slow to follow, and the step is taken up again afterwards
@@ -95,7 +95,7 @@ class StepTracer(cpython.LineListener):
     def on_line(self, frame: FrameType) -> bool:
         if self._is_busy or _thread.get_ident() != self._thread:
             return False
-        self.cost += LINE_SECONDS
+        self.cost += cpython.EVENT_SECONDS
         path = frame.f_code.co_filename
         wanted = self._wanted.get(path)
         if wanted is None:
@@ -121,7 +121,7 @@ class StepTracer(cpython.LineListener):
             return self.end()
         began, self._is_busy = time.thread_time(), True
         try:
-            with torch.WithoutDynamo(), torch.undisturbed():
+            with uncompiled(), undisturbed():
                 work(argument)
         except Exception as error:
             self.end()
@@ -152,9 +152,10 @@ class StepTracer(cpython.LineListener):
             is_new_state = phase == "optimizer" and in_use > RECOUNT * step.top
             if is_new_state or (phase != self._counted_in and not self._backward_depth):
                 account.counted = self.model.sizes(on_gpu=device == "gpu")
+            step.taken[self.place] += reading.live - account.reading.live
             account.note(reading, self.place)
             if in_use > step.top:
-                step.top, step.highest = in_use, account.moment(step.base)
+                step.top, step.highest = in_use, account.moment(step.base, step.taken)
             key = phase, account.counted.get("gradients", 0)
             step.levels[key] = max(step.levels.get(key, 0), account.activations(step.base))
         self._counted_in = phase

@@ -5,16 +5,14 @@ Each higher moment is sent at once, so that a program that is killed still leave
 
 from __future__ import annotations
 
-import sys
 import traceback
-from typing import Any
 
 from .. import cpython, listeners
+from ..budget import Budget
 from ..channel import plain_text
 from ..frameworks import torch_model
-from ..heap.explainer import STACK_ROOM, is_too_deep
-from ..heap.schedule import Budget
 from ..sampler import Sampler
+from ..scheduler import Pause, Task
 from ..unpatched import _thread, time
 from .account import Account, Moment, describe
 from .inventory import take_inventory
@@ -22,9 +20,8 @@ from .meter import Meter
 from .place import COMPILING, IMPORTING, Place, place_of
 from .tracer import Step, StepTracer
 
-POLL_SECONDS, CALM_POLL_SECONDS = 0.004, 0.02
+POLL_SECONDS, CALM_POLL_SECONDS = 0.004, 0.05
 CALM_AFTER_SECONDS = 3.0  # without a new peak
-HOLD_SECONDS = 30.0  # It must outlast an inventory, which refers to the program's objects.
 STEPS_TO_FOLLOW = 3  # the first makes the optimizer's state and fills caches
 LONGEST_STEP_SECONDS = 120
 RETRIES = 2  # a call's result is not in any variable yet when the call returns
@@ -41,125 +38,66 @@ class _Best:
         self.replace_at = 0.0  # after this time, a moment that is as high takes its place
 
 
-class PeakWatcher:
-    def __init__(self, sampler: Sampler) -> None:
-        self._sampler = sampler
-        self._begin()
+class PeakWatcher(Task):
+    purpose = "looking for the peak"
 
-    def _begin(self) -> None:
-        self.is_active = True
-        self._is_dormant = False  # a forked process is left alone until it makes a step
+    def __init__(self, sampler: Sampler, budget: Budget, is_dormant: bool) -> None:
+        """A forked process `is_dormant`: it is left alone until it makes a step."""
+        self._sampler, self._budget, self._is_dormant = sampler, budget, is_dormant
         self._thread = self._main_thread = _thread.get_ident()
-        self._meter = Meter(self._sampler)
+        self._meter = Meter(sampler)
+        self._trough = sampler.recorder.new_trough()
         self._accounts = {device: Account(device) for device in ("cpu", "gpu")}
         self._polled = {device: _Best() for device in self._accounts}
         self._followed = dict.fromkeys(self._accounts, 0)
-        self._inventories, self._following = Budget(0.02, 0.5), Budget(0.01, 1.5)
-        self._hold: cpython.Hold | None = None
-        self._is_last = self._is_at_step = self._wants_inventory = self._has_new_period = self._has_run_model = False
+        self._wants_inventory = self._has_new_period = self._has_run_model = self._has_just_read = False
         self._tracer: StepTracer | None = None
         self._steps_to_follow = STEPS_TO_FOLLOW
         self._model = torch_model.Model({}, [])
         self._place = self._inventoried_at = Place()
         self._furthest: dict[tuple[int, str], int] = {}
-        self._progress, self._highest_resident = 0.0, 0
-        self._began = self._peaked = self._due = time.monotonic()
-
-    def after_fork(self) -> None:
-        self.stop()
-        self._begin()
-        self._is_dormant = True
+        self._progress, self._highest = 0.0, (0, 0)  # the resident memory, and the recorder's level
+        self._began = self._peaked = time.monotonic()
 
     def stop(self) -> None:
-        self.is_active = False
         if self._tracer:
             self._tracer.end()
-        self._release()
-
-    def _release(self, *then: Any) -> None:
-        hold, self._hold = self._hold, None
-        if hold:
-            hold.release(*then)
-
-    # ---- In the program's threads ----
 
     def note_progress(self, progress: float) -> None:
         self._has_new_period = self._has_new_period or progress != self._progress
         self._progress = progress
 
     def note_step(self) -> bool:
-        """Whether the thread should stand still for an inventory."""
         self._thread, self._is_dormant, self._has_new_period = _thread.get_ident(), False, True
         is_followed = self._tracer is not None and not self._tracer.has_ended
-        return self.is_active and (is_followed or self._wants_to_follow() or self._wants_inventory)
-
-    def offer_hold(self) -> cpython.Hold | None:
-        if self._hold and self._hold.is_waiting:  # another thread
-            return None
-        self._release()
-        self._hold, self._is_at_step = cpython.Hold(HOLD_SECONDS), True
-        return self._hold
-
-    def offer_last_hold(self) -> cpython.Hold | None:
-        self._is_last = True
-        return None if self._is_dormant else self.offer_hold()
+        return is_followed or self._wants_to_follow() or self._wants_inventory
 
     def _wants_to_follow(self) -> bool:
-        return self._steps_to_follow > 0 and self._following.has_room() and torch_model.can_be_followed()
+        return self._steps_to_follow > 0 and self._budget.has_room() and torch_model.can_be_followed()
 
-    # ---- In the probe's thread ----
-
-    def awaited(self) -> Any:
-        """The lock to sleep on, if a thread is on its way to a hold."""
-        hold = self._hold
-        return hold.arrived if hold and not hold.is_waiting else None
-
-    def on_busy(self) -> None:
-        """The session's lock is taken. If the main thread was stopped while it had it, it has to go on."""
-        if self._hold and self._hold.is_waiting and not self._is_at_step:
-            self._release()
-
-    def poll(self) -> float:
-        """Gives the seconds until it is wanted again."""
-        if not self.is_active or self._is_dormant:
+    def look(self) -> float:
+        if self._is_dormant:
             return 1.0
-        try:
-            if self._hold and self._hold.is_waiting:
-                self._serve(self._hold)
-            elif time.monotonic() >= self._due:
-                self._poll()
-                is_calm = time.monotonic() - self._peaked > CALM_AFTER_SECONDS
-                self._due = time.monotonic() + (CALM_POLL_SECONDS if is_calm else POLL_SECONDS)
-        except Exception as error:
-            self.stop()
-            self._sampler.warn(f"--explain stopped looking for the peak: {error!r}.")
-        return self._due - time.monotonic()
-
-    def _poll(self) -> None:
-        if self._hold and self._hold.has_left:
-            self._release()
         tracer = self._tracer
         if tracer and (tracer.has_ended or time.monotonic() - tracer.began > LONGEST_STEP_SECONDS):
             self._end_following(tracer)
         elif tracer:
             self._send_followed(tracer, only_if_higher=True)
-        resident = self._meter.resident()
-        is_higher = resident > self._highest_resident + self._accounts["cpu"].margin / 2
-        if not (is_higher or self._meter.budget.has_room()):
-            return
-        self._highest_resident = max(self._highest_resident, resident)
-        self._read(self._thread)
-        for device, account in self._accounts.items():
-            self._consider(account, self._polled[device])
+        self._sampler.recorder.look()
+        levels, margin = (self._meter.resident(), self._trough.latest.resident), self._accounts["cpu"].margin / 2
+        is_higher = any(level > highest + margin for level, highest in zip(levels, self._highest))
+        self._has_just_read = is_higher or self._meter.pacer.due(time.perf_counter(), 0)
+        if self._has_just_read:
+            self._highest = max(levels[0], self._highest[0]), max(levels[1], self._highest[1])
+            self._read(self._thread)
+            for device, account in self._accounts.items():
+                self._consider(account, self._polled[device])
+        return CALM_POLL_SECONDS if time.monotonic() - self._peaked > CALM_AFTER_SECONDS else POLL_SECONDS
+
+    def wants_pause(self) -> bool:
         is_ready = self._place.phase not in (IMPORTING, COMPILING) and self._thread == self._main_thread
         begins_step = self._place.phase in _MODEL_RUNS and not self._tracer and self._wants_to_follow()
-        if is_ready and (self._wants_inventory or begins_step):
-            if is_too_deep(cpython.stack_of(self._thread)):
-                return
-            if self._hold is None:
-                self._hold, self._is_at_step = cpython.Hold(HOLD_SECONDS), False
-            if not self._is_at_step:
-                self._hold.request()
+        return self._has_just_read and is_ready and (self._wants_inventory or begins_step)
 
     def _read(self, thread: int, exactly: bool = False) -> None:
         readings = self._meter.read(exactly)
@@ -191,62 +129,47 @@ class PeakWatcher:
         if is_inventory:
             best.retries -= 1
         elif (is_as_high and is_unexplained and best.retries > 0) or account.is_outdated:
-            self._wants_inventory = self._inventories.has_room()
+            self._wants_inventory = self._budget.has_room()
 
-    def _serve(self, hold: cpython.Hold) -> None:
-        then = []
-        try:
-            stack = cpython.stack_of(hold.thread)
-            if place_of(stack).phase in (IMPORTING, COMPILING) and not self._is_last:
-                return
-            if self._tracer and self._is_at_step:
-                self._end_following(self._tracer)
-            self._take_inventory(hold.thread, stack)
-            is_in_step = self._is_at_step or self._place.phase in _MODEL_RUNS
-            has_room = len(stack) < sys.getrecursionlimit() - STACK_ROOM
-            can_follow = (
-                has_room and hold.is_waiting and not hold.is_traced_by_another and cpython.can_be_followed(stack)
-            )
-            if is_in_step and not self._is_last and not self._tracer and self._wants_to_follow():
-                if can_follow and self._model.exists:
-                    self._tracer = StepTracer(self._meter, self._accounts, self._model, hold.thread)
-                    self._tracer.place = self._place
-                    listeners.add(self._tracer)
-                    then.append(cpython.start_following)
-                else:
-                    self._steps_to_follow -= 1
-        finally:
-            stack = []  # A frame that returned while this list had it would keep its variables alive.
-            self.is_active = self.is_active and not self._is_last
-            self._release(*then)
+    def work(self, pause: Pause) -> bool:
+        is_busy = place_of(cpython.stack_of(pause.thread)).phase in (IMPORTING, COMPILING)
+        if self._is_dormant or (is_busy and not pause.is_last):
+            return False
+        if self._tracer and pause.is_at_step:
+            self._end_following(self._tracer)
+        self._take_inventory(pause)
+        is_in_step = pause.is_at_step or self._place.phase in _MODEL_RUNS
+        if not is_in_step or pause.is_last or self._tracer or not self._wants_to_follow():
+            return False
+        if not (pause.may_follow and self._model.exists):
+            self._steps_to_follow -= 1
+            return False
+        self._tracer = StepTracer(self._meter, self._accounts, self._model, pause.thread)
+        self._tracer.place = self._place
+        listeners.add(self._tracer)
+        return True
 
-    def _take_inventory(self, thread: int, stack: list[Any]) -> None:
-        began, error = time.monotonic(), cpython.uncaught_exception() if self._is_last else None
+    def _take_inventory(self, pause: Pause) -> None:
+        error = cpython.uncaught_exception() if pause.is_last else None
         # An allocation that failed leaves its frames in the traceback, with all that they held.
         failed = [frame for frame, _ in traceback.walk_tb(error.__traceback__)] if error else []
         self._wants_inventory = False
-        self._read(thread, exactly=True)
-        with self._inventories.charged():
-            if len(cpython.other_threads()) > 1 and not cpython.pause_threads():
-                return
-            try:
-                found = take_inventory(failed or stack)
-            except RuntimeError:  # another thread changed a collection while it was read
-                return
-            finally:
-                cpython.resume_threads()
+        self._read(pause.thread, exactly=True)
+        try:
+            found = take_inventory(failed or cpython.stack_of(pause.thread))
+        except RuntimeError:  # Another thread changed a collection while it was read.
+            return
         self._model, self._inventoried_at = found.model, self._place
         for account, inventory in zip(self._accounts.values(), (found.host, found.gpu)):
             if failed:
                 account.note(account.reading, place_of(failed))
             account.take(inventory)
             self._consider(account, self._polled[account.device], is_inventory=True)
-        self._sampler.channel.send("paused", seconds=time.monotonic() - began)
 
     def _end_following(self, tracer: StepTracer) -> None:
         tracer.end()
         self._tracer = None
-        self._following.spend(tracer.cost, tracer.cost)
+        self._budget.spend(tracer.cost)
         self._steps_to_follow -= tracer.is_whole
         self._send_followed(tracer, only_if_higher=False)
         for account in self._accounts.values():

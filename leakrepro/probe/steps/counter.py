@@ -52,6 +52,7 @@ class StepCounter:
     def __init__(self, session: Session, on_new_work: Callable[[], None], stopping: Stopping | None) -> None:
         self._session, self._on_new_work, self._stopping = session, on_new_work, stopping
         self._stop_at = stopping.steps if stopping else None
+        self._trough = session.sampler.recorder.new_trough()
         self._reset([])
 
     def _reset(self, inherited: list[FrameType]) -> None:
@@ -64,6 +65,8 @@ class StepCounter:
         self._described: dict[str, tuple[bool, bool]] = {}
         self._pacer = Pacer(TIME_SHARE, allowance=0)
         self._first_poll: float | None = None
+        self._passes: int | None = None  # at the last poll
+        self._lowest = 0  # of the recorder's exact level, since just before this pass began
         self._polls_in_imports = 0  # in a row
         self._hooks_quiet_at = 0.0
         self._last_tick = 0.0
@@ -233,11 +236,22 @@ class StepCounter:
         advancing = [loop for loop in in_libraries if loop.passes]
         passes = max((loop.passes for loop in (*loops, *advancing) if loop.counted), default=None)
         progress = (now - self._first_poll) / TIMER_SECONDS if passes is None else passes
+        temporaries = self._temporaries(passes)
         if is_last or self._pacer.due(now, progress):
+            self._session.sampler.temporaries = temporaries
             counts = {loop.name: loop.passes for loop in (*loops, *in_libraries)}
             self._read(counts if loops else {"time": 0, **counts}, progress, None, at)
+            self._session.sampler.temporaries = 0
         if stop_at and self._stopper:
             self._stopper.request(stop_at.path, stop_at.site)
+
+    def _temporaries(self, passes: int | None) -> int:
+        """A timer catches a step half done. The recorder knows how much less there was between two steps."""
+        self._session.sampler.recorder.look()
+        lowest, is_same_pass = self._trough.lowest.exact, passes is not None and passes == self._passes
+        self._lowest, self._passes = min(self._lowest, lowest) if is_same_pass else lowest, passes
+        self._trough.restart()
+        return 0 if passes is None else self._trough.latest.exact - self._lowest
 
     def _is_between_work(self, frames: list[FrameType]) -> bool:
         if not frames:

@@ -8,7 +8,7 @@ from types import CodeType, FrameType
 from typing import Callable, Sequence
 
 from .. import cpython, listeners, roots
-from ..frameworks.torch import WithoutDynamo
+from ..frameworks import uncompiled
 from ..session import Session
 from ..unpatched import _thread
 from .loops import LoopSite, sites_around
@@ -16,7 +16,6 @@ from .loops import LoopSite, sites_around
 # Several loops can be around a step. This many steps before the last are followed, to see which of them goes round.
 # One would not do, since it may be the last of an epoch.
 STEPS_FOLLOWED = 2
-_STACK_ROOM = 100  # nested calls, for the last snapshot and the closing experiments
 _MOST_ATTEMPTS = 20  # to follow the lines, before the user is told that it does not work
 # A loop on one line is seen only as it jumps back. From Python 3.12, an exception there can skip `finally` blocks.
 _CAN_RAISE_AT_A_JUMP = sys.version_info < (3, 12)
@@ -96,10 +95,10 @@ class Stopper(cpython.LineListener):
         """In the thread that took a step. One that `is_fetching` has ended by asking for the next batch."""
         if self._went_round is not None and self._heads:
             self._stepping_depth = max(self._stepping_depth, self._went_round)
-        if not cpython.has_stack_room(_STACK_ROOM):
+        if not cpython.has_stack_room(cpython.ROOM_TO_WORK):
             self._warn("the program is close to Python's recursion limit")
             return
-        with WithoutDynamo():
+        with uncompiled():
             frames = [frame for frame in cpython.own_stack() if _OPTIMIZER_CODE not in frame.f_code.co_filename]
             self._follow(frames, [(frame, site) for frame in frames for site in sites_around(frame)], is_due)
             del frames
@@ -111,13 +110,13 @@ class Stopper(cpython.LineListener):
         """In the probe's thread: stop the main thread at the head of that loop."""
         if self._is_requested or self._heads:
             return
-        if len(cpython.stack_of(self._session.main_thread)) > sys.getrecursionlimit() - _STACK_ROOM:
+        if cpython.is_too_deep(cpython.stack_of(self._session.main_thread)):
             self._warn("the program is close to Python's recursion limit")
             return
 
         def follow_loop() -> None:
             try:
-                with WithoutDynamo():
+                with uncompiled():
                     frames = cpython.with_awaiting(cpython.own_stack())
                     in_file = [frame for frame in frames if frame.f_code.co_filename == path]
                     loops = [(frame, site) for frame in in_file if site in sites_around(frame)]

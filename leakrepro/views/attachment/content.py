@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from leakrepro.record.model import Record
 from leakrepro.units import format_size
-from leakrepro.views import peak, summary
+from leakrepro.views import allocations, peak, summary
 from leakrepro.views.attachment.headline import headline
 from leakrepro.views.attachment.repro import Repro
 from leakrepro.views.attachment.ruled_out import ruled_out
@@ -16,7 +16,7 @@ from leakrepro.views.digest import Digest
 SHORT_SCRIPT = 50  # lines; one that is shorter, as from `minimize`, is shown in full
 _IN_BACKTICKS = r"`[^`\s][^`\n]*`"
 # What a maintainer needs first, in this order.
-_FINDINGS = ("Cause", "Holder", "Library", "Line", "Created at", "Usual fix", "Second cause")
+_FINDINGS = ("Cause", "Holder", "Library", "Line", "Allocated at", "Created at", "Usual fix", "Second cause")
 
 
 class Paragraph(NamedTuple):
@@ -65,10 +65,17 @@ class Shares(NamedTuple):
         return Table(["Part", "Size", "Share"], rows)
 
 
-Block = Paragraph | Facts | Table | Code | Curves | Shares
+class Flames(NamedTuple):
+    """Only a page can draw them."""
+
+    record: Record
+
+
+Block = Paragraph | Facts | Table | Code | Curves | Shares | Flames
 
 TITLES = {
     "verdict": "Verdict",
+    "allocations": "Where it is allocated",
     "evidence": "Evidence",
     "ruled-out": "Ruled out",
     "expected": "Expected",
@@ -105,6 +112,7 @@ def describe(result: Record | Digest, repro: Repro | None) -> Content:
         parts["verdict"].append(_findings(record, facts))
         parts["evidence"] += [Curves(record), Facts([row for row in facts if row[0] not in _FINDINGS])]
         parts["verdict" if record.verdict.label == "oversized" else "evidence"] += _peak(record)
+        parts["allocations"] = _allocations(record)
         parts["ruled-out"] = [*parts["ruled-out"], Facts(found)] if (found := ruled_out(record)) else []
         parts["expected"] = [Paragraph(_expected(record))]
         parts["reproduce"] = _reproduce(record, repro)
@@ -132,6 +140,16 @@ def _peak(record: Record) -> list[Block]:
     for label, text in peak.facts(record):
         rows.append((label, text) if label else (rows[-1][0], f"{rows.pop()[1]}\n{text}"))
     return [Paragraph("", peak.heading(found)), Shares(peak.segments(found)), Facts(rows)]
+
+
+def _allocations(record: Record) -> list[Block]:
+    section = allocations.section(record)
+    if section is None:
+        return [Flames(record)] if record.allocations else []
+    lines = [
+        line for each in section.entries for line in (f"{each.size}  {each.place}", *map("    {}".format, each.details))
+    ]
+    return [Paragraph(f"{section.heading}:"), Code("\n".join(lines)), Flames(record)]
 
 
 def _says_something(block: Block) -> bool:

@@ -2,7 +2,18 @@
 
 from leakrepro.record.model import Record
 from leakrepro.views import markdown
-from leakrepro.views.attachment.content import TITLES, Block, Code, Content, Curves, Facts, Paragraph, Shares, Table
+from leakrepro.views.attachment.content import (
+    TITLES,
+    Block,
+    Code,
+    Content,
+    Curves,
+    Facts,
+    Flames,
+    Paragraph,
+    Shares,
+    Table,
+)
 from leakrepro.views.attachment.forms import FORMS
 from leakrepro.views.curves import panels
 from leakrepro.views.digest import Digest
@@ -57,6 +68,8 @@ def _block(block: Block, allowance: int) -> str:
                 return f"{folded or 'The command'} is too long to show here. It is in report.zip."
             fenced = markdown.fence(text if len(text) <= allowance else f"[...]{text[-allowance - 1 :]}", language)
             return markdown.details(folded, fenced) if folded else fenced
+        case Flames():
+            return "report.html has the flame graphs."
         case Curves(result):
             return markdown.fence(_shorten(_charts(result), allowance))
 

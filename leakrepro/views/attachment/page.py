@@ -9,6 +9,7 @@ from leakrepro.views.attachment.templates import render_template
 from leakrepro.views.console import literal
 from leakrepro.views.curves import panel, panels
 from leakrepro.views.digest import Digest, Figure, Series
+from leakrepro.views.flames import flames_of
 
 
 def render_page(content: Content, picture: bytes) -> str:
@@ -19,6 +20,7 @@ def render_page(content: Content, picture: bytes) -> str:
         sections=[(TITLES[name], blocks) for name, blocks in content.parts.items() if blocks and name != "expected"],
         picture=base64.b64encode(picture).decode(),
         charts_of=_charts,
+        flames_of=flames_of,
         kind_of=lambda block: type(block).__name__,
         plain=lambda text: literal(text).plain,
     )

@@ -57,9 +57,7 @@ def _with_native_wedges(evidence: Evidence, finding: Finding) -> Finding:
     if not has_compared(evidence) or sum(each.size(False) for each in evidence.suspects) >= th.SOME * kept:
         return finding._replace(facts=(*finding.facts, Fact("also-kept", size=kept)), confirmed=False)
     facts = Fact("native-wedges", size=kept), *finding.facts
-    return Finding(
-        causes.NATIVE_MEMORY, finding.bytes, Basis.LAYER, facts, blame=lines.line_in_layer(evidence, layers.LIVE)
-    )
+    return Finding(causes.NATIVE_MEMORY, finding.bytes, Basis.LAYER, facts, blame=lines.allocating_line(evidence))
 
 
 def outside_malloc(evidence: Evidence) -> Iterator[Result]:

@@ -57,9 +57,9 @@ def gains(evidence: Evidence, suspect: Suspect, kind: str = "gains") -> Fact:
 
 
 def at_holder(evidence: Evidence, finding: Finding, suspect: Suspect) -> Finding:
-    holder, inspection = suspect.holder, evidence.inspection
-    blame = lines.line_of_holder(inspection, evidence.traces(suspect.pid), holder)
-    blame = blame or lines.line_of_holder(inspection, evidence.traces(suspect.pid, during=False), holder)
+    holder = suspect.holder
+    blame = lines.line_of_holder(evidence, evidence.traces(suspect.pid), holder)
+    blame = blame or lines.line_of_holder(evidence, evidence.traces(suspect.pid, during=False), holder)
     # A buffer's size is chosen where it is made, and an iterator such as tee() keeps things by design.
     is_by_design = (holder.is_foreign and holder.after.untouched) or holder.keepers[:1] == [f"itertools.{holder.kind}"]
     if blame is None and is_by_design and len(holder.made_at) == 1:
@@ -153,7 +153,7 @@ def unsized_objects(evidence: Evidence) -> Iterator[Result]:
         allocating = lines.allocating_line(evidence)
         # A library can store what the user's line made without any sign of that in the source.
         is_only_one = suspect is unsized[0] and len(suspect.sightings) + len(suspect.earlier) >= 2
-        if is_alone and lines.feeds(evidence.inspection, allocating, found.blame):
+        if is_alone and lines.feeds(evidence, allocating, found.blame):
             yield found
         elif is_only_one and suspect.holder.is_foreign and is_unexplained and (is_alone or allocating is None):
             yield found._replace(facts=(facts[0], Fact("nothing-else")))

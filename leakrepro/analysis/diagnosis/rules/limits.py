@@ -49,7 +49,7 @@ def _open_descriptors(evidence: Evidence) -> Finding:
             kept = holder.retained.descriptors if holder.retained else 0
             if kept >= th.MOST * np.interp(snapshot.seconds, seconds, counts):
                 facts = opened, Fact("keeps-descriptors", holder=holder, count=kept)
-                blame = lines.line_of_holder(evidence.inspection, evidence.traces(during=False), holder)
+                blame = lines.line_of_holder(evidence, evidence.traces(during=False), holder)
                 return Finding(OPEN_DESCRIPTORS, 0, Basis.OBJECTS, facts, holder.path, blame, True, kept_by=holder)
     blame = lines.line_of_counter(evidence.traces(during=False), layers.OPEN_DESCRIPTORS, "gain")
     return Finding(OPEN_DESCRIPTORS, 0, Basis.LAYER, (opened,), blame=blame)

@@ -31,9 +31,7 @@ def kept_by_native_code(evidence: Evidence) -> Iterator[Result]:
         facts = [Fact("anchored", count=count, name=kind.kind, size=min(gained, measured), of=measured)]
         facts += [Fact("anchored-arrays", count=after.arrays - before.arrays, shapes=kind.shapes)] * bool(kind.shapes)
         blame = Blame(kind.passed_at[0], seen=False) if len(kind.passed_at) == 1 else None
-        blame = (
-            blame or lines.line_of_counter(evidence.traces(), kind.kind, "gain") or lines.largest_allocator(evidence)
-        )
+        blame = blame or lines.allocating_line(evidence)
         found = Finding(cause, evidence.size * gained / measured, Basis.INFERENCE, blame=blame)
         owner = _gains_as_many(evidence, count, snapshots[-1].seconds - first.seconds)
         if owner is not None:
@@ -62,7 +60,7 @@ def native_memory(evidence: Evidence) -> Iterator[Result]:
     if size < th.MOST * evidence.size or evidence.layer == layers.OBJECTS or not has_compared(evidence):
         return
     blame = lines.line_during(evidence)
-    code = lines.code_at(evidence.inspection, blame.site) if blame else ""
+    code = evidence.code_at(blame.site) if blame else ""
     kinds = {name: kind for snapshot in evidence.snapshots() for name, kind in snapshot.extensions.items()}
     called = [name for name in kinds if re.search(rf"(?<![\w.]){re.escape(name)}\.\w+\(", code)]
     if len(called) == 1:

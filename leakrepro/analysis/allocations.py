@@ -1,0 +1,130 @@
+"""Ask the recorder's stacks what grew, and what was there at the peak."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.trend.envelope import Array
+from leakrepro.record import layers
+from leakrepro.record.allocations import AllocationStack, Frame
+from leakrepro.record.model import Measurement, Verdict
+
+
+class AllocatingLine(NamedTuple):
+    """The stacks that have the same innermost line of the user's, or none."""
+
+    stacks: list[AllocationStack]  # the largest first
+    bytes: int
+
+    @property
+    def largest(self) -> AllocationStack:
+        """Of those that have all their frames, if any has."""
+        return next((stack for stack in self.stacks if stack.kind != "other"), self.stacks[0])
+
+    @property
+    def frame(self) -> Frame | None:
+        return self.largest.user_frame
+
+    @property
+    def error(self) -> float:
+        """The standard error of its growth."""
+        return math.hypot(*(stack.error_bytes or 0 for stack in self.stacks))
+
+    @property
+    def curve(self) -> Array:
+        return np.sum([curve for stack in self.stacks for curve in (stack.curve, stack.untouched) if curve], axis=0)  # type: ignore[no-any-return]
+
+
+def growth_span(measurement: Measurement, verdict: Verdict) -> tuple[float, float] | None:
+    """In seconds: the growth that the verdict found, or else all that came after warm-up."""
+    samples = measurement.samples
+    if verdict.growth_seconds or not samples.seconds:
+        return verdict.growth_seconds
+    if measurement.step_source == "time":
+        return samples.seconds[0], samples.seconds[-1]
+    steps = verdict.growth_steps or (verdict.warmup_steps or 1, measurement.steps)
+    first, last = np.interp(steps, samples.step, samples.seconds)
+    # A jump lies between two readings, and either of the two may lie outside its steps.
+    before = max((seconds for seconds in samples.seconds if seconds <= first), default=float(first))
+    return before, next((seconds for seconds in samples.seconds if seconds >= last), float(last))
+
+
+def with_growth(measurement: Measurement, verdict: Verdict) -> list[AllocationStack]:
+    """The one that grew most comes first. Where nothing is known to have grown, the largest at the peak does."""
+    span, recording = growth_span(measurement, verdict), measurement.recording
+    stacks = measurement.allocations
+    if span and recording:
+        times, last_reading = np.asarray(recording.seconds), max(measurement.samples.seconds, default=span[1])
+        stacks = [_with_growth(stack, times, span, last_reading) for stack in stacks]
+    return sorted(stacks, key=lambda stack: (-(stack.growth_bytes or 0), -stack.peak_bytes))
+
+
+def _with_growth(stack: AllocationStack, times: Array, span: tuple[float, float], end: float) -> AllocationStack:
+    resident, untouched = (np.asarray(curve or [0] * len(times), float) for curve in (stack.curve, stack.untouched))
+    # A buffer that is filling grows only in what is resident, and a block that is never written only in the sum.
+    growth = round(max(rise(times, curve, span, end) for curve in (resident, resident + untouched)))
+    return replace(stack, growth_bytes=growth, error_bytes=round(math.sqrt(abs(growth) * stack.dispersion)))
+
+
+def rise(times: Array, lows: Array, span: tuple[float, float], end: float) -> float:
+    """From the lowest of a stretch at the span's start to that of one at its end, since temporaries span cells too.
+
+    What happens after `end`, such as a function's return, is left out.
+    """
+    slack = 0.002  # A reading is sent just after its cell has begun.
+    first, last, final = np.maximum(0, np.searchsorted(times, np.array([*span, end]) + slack, side="right") - 1)
+    last = max(first, min(last, final - 1))  # The final cell lasts until the process ends.
+    if last == first:
+        return float(lows[min(last + 1, len(lows) - 1)] - lows[first]) if last + 1 < final else 0.0
+    width = th.END_STRETCH * (times[last] - times[first])
+    early, late = np.searchsorted(times, [times[first] + width, times[last] - width])
+    before, late = lows[first : max(first + 1, early)].min(), min(late, last)
+    # A steady leak went on through that stretch. A jump is known by staying after it.
+    scaled = (lows[late : last + 1].min() - before) * (times[last] - times[first]) / (times[late] - times[first])
+    stayed = lows[last:final].min() - before if times[final] - times[last] >= width else -math.inf
+    return float(max(min(scaled, lows[last] - before), stayed))
+
+
+def by_line(stacks: Iterable[AllocationStack], size: Callable[[AllocationStack], int]) -> list[AllocatingLine]:
+    """The largest first. Without a line of the user's, stacks go by a library's, or by their innermost."""
+    groups: dict[object, list[AllocationStack]] = {}
+    for stack in sorted(stacks, key=lambda stack: -size(stack)):
+        frame = stack.user_frame or stack.library_frame or next(iter(stack.frames), None)
+        if size(stack):
+            groups.setdefault(frame and frame.site, []).append(stack)
+    return sorted((AllocatingLine(group, sum(map(size, group))) for group in groups.values()), key=lambda x: -x.bytes)
+
+
+def growing_lines(stacks: Sequence[AllocationStack]) -> list[AllocatingLine]:
+    """Those that grew by more than the sampling could make up. What an import takes is start-up."""
+    lines = by_line((stack for stack in stacks if stack.kind != "import"), lambda stack: stack.growth_bytes or 0)
+    return [line for line in lines if line.bytes >= max(th.LEAST_STACK_GROWTH, th.SAMPLING_ERRORS * line.error)]
+
+
+def at_peak(measurement: Measurement, stack: AllocationStack) -> int:
+    """A block that was being written to when the memory ran out had not been measured yet. It gets what is missing."""
+    if measurement.exhausted != "cpu" or not stack.unwritten_bytes:
+        return stack.peak_bytes
+    held = max(measurement.timeline.readings(layers.TREE, highs=True)[1], default=0)
+    missing = held - sum(each.peak_bytes for each in measurement.allocations)
+    return stack.peak_bytes + int(min(stack.unwritten_bytes, max(0, missing)))
+
+
+def peak_lines(measurement: Measurement) -> list[AllocatingLine]:
+    stacks = (stack for stack in measurement.allocations if stack.kind != "import")
+    return [line for line in by_line(stacks, lambda stack: at_peak(measurement, stack)) if line.bytes > 0]
+
+
+def lasting_bytes(measurement: Measurement, stack: AllocationStack, since: float) -> int:
+    """What it kept throughout, from that time or from the peak on. The rest of its peak was temporary."""
+    if measurement.recording is None or not stack.curve:
+        return 0
+    times = measurement.recording.seconds
+    first, peak = np.maximum(0, np.searchsorted(times, [since, measurement.recording.peak_seconds], side="right") - 1)
+    last = max(first + 1, len(times) - 1)  # The final cell lasts until the process ends.
+    after = stack.curve[peak + 1 : last] if measurement.exhausted is None else []
+    return max(min(stack.curve[first:last]), min(after, default=0))

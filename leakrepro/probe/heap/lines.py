@@ -1,0 +1,179 @@
+"""For a short while, watch the program line by line, and note on which line a holder or a counter grows."""
+
+from __future__ import annotations
+
+import collections
+import sys
+from types import CodeType, FrameType
+from typing import Callable, Sequence
+
+from .. import cpython, files, listeners, monitoring, owners
+from ..failure import is_the_programs
+from ..files import Line
+from ..frameworks import COMPILER_CODE, uncompiled
+from ..unpatched import _thread, time
+from . import arrays
+from .meters import HolderMeter, Meter, Reading
+from .tally import Change, Tally
+
+MOST_SECONDS = 0.25  # on the user's lines, and as much again on a library's
+_GENERATOR = 0x20  # a code flag
+_CONVERTED = "tf__"  # AutoGraph puts this before the name of a function.
+
+
+class _Position:
+    """Of one thread."""
+
+    def __init__(self) -> None:
+        self.line: Line | None = None  # the user's line that is running, or that called what is
+        self.library_line: Line | None = None  # the line under it, in a file that defines a holder's owner
+        self.depth = 0
+        self.deepest = -sys.maxsize  # at which there was stack room
+
+
+class LineWatcher(cpython.LineListener):
+    """Before Python 3.12 it is told of every call, line and return of one thread, so a library's must cost little."""
+
+    def __init__(
+        self,
+        holders: list[HolderMeter],
+        counters: list[Meter],
+        library_files: set[str],
+        compiled: set[str],
+        thread: int,
+    ) -> None:
+        """`holders` has the likeliest first. `compiled` names the functions that have been compiled."""
+        self._holders, self._meters = holders, [*holders, *counters]
+        self.compiled, self.thread = compiled, thread
+        self._is_followed = dict.fromkeys(library_files, True)  # by file
+        self._library_files = library_files
+        self._positions: dict[int, _Position] = collections.defaultdict(_Position)
+        self._readings: dict[str, Reading] = {}
+        self._seconds = {False: 0.0, True: 0.0}  # by whether they went on a library's lines
+        self._events = 0
+        self.tally = Tally()
+        self.began = time.monotonic()
+        self.ended: float | None = None
+
+    def end(self) -> bool:
+        """From any thread. A traced one stops at its next line."""
+        if self.ended is None:
+            self.ended = time.monotonic()
+        monitoring.stop(self)
+        return listeners.remove(self)
+
+    @property
+    def cost(self) -> float:
+        """In seconds, roughly."""
+        return sum(self._seconds.values()) + cpython.EVENT_SECONDS * self._events
+
+    def start_in_line(self, stack: list[FrameType]) -> None:
+        """In the probe's thread, while the watched one is held. A slow line may outlast the whole watch."""
+        self._changes(self._holders)
+        self._positions[self.thread].line = _users_line(stack[-1] if stack else None)
+
+    def end_in_line(self) -> None:
+        """Likewise, what the holders have gained on the line that is still running."""
+        if self.ended is None:
+            self._charge(self._positions[self.thread], self._holders)
+
+    # ---- In the program's threads ----
+
+    def follows(self, code: CodeType) -> bool:
+        return self._follows_file(code.co_filename) or self._may_be_compiled(code)
+
+    def _follows_file(self, path: str) -> bool:
+        is_followed = self._is_followed.get(path)
+        if is_followed is None:
+            is_followed = self._is_followed[path] = files.is_user_file(path)
+        return is_followed
+
+    def _may_be_compiled(self, code: CodeType) -> bool:
+        return code.co_name in self.compiled or code.co_name.startswith(_CONVERTED)
+
+    def on_call(self, frame: FrameType) -> bool:
+        code, position = frame.f_code, self._positions[_thread.get_ident()]
+        self._events += 1
+        position.depth += 1
+        if cpython.sees_tracing(code):
+            return self.end()
+        if position.depth > position.deepest or monitoring.EXISTS:  # which does not tell of every call
+            position.deepest = position.depth
+            if not cpython.has_stack_room(cpython.ROOM_TO_FOLLOW):
+                return self.end()
+        return self.follows(code) and self._guarded(self._note_call, frame)
+
+    def on_line(self, frame: FrameType) -> bool:
+        self._events += 1
+        path = frame.f_code.co_filename
+        return (
+            self._is_followed.get(path) is not False and self._follows_file(path) and self._guarded(self._move, frame)
+        )
+
+    def on_return(self, frame: FrameType) -> bool:
+        self._events += 1
+        self._positions[_thread.get_ident()].depth -= 1
+        return self._is_followed.get(frame.f_code.co_filename, False) and self._guarded(self._leave, frame)
+
+    def _guarded(self, note: Callable[[FrameType], None], frame: FrameType) -> bool:
+        began, is_librarys = time.thread_time(), frame.f_code.co_filename in self._library_files
+        try:
+            with uncompiled():
+                note(frame)
+        except Exception as error:
+            self.end()
+            if not isinstance(error, RecursionError) and is_the_programs(error):
+                raise
+        self._seconds[is_librarys] += time.thread_time() - began
+        if self._seconds[True] > MOST_SECONDS:
+            self._is_followed.update(dict.fromkeys(self._library_files, False))
+        return (self._seconds[False] > MOST_SECONDS or self.ended is not None) and self.end()
+
+    def _note_call(self, frame: FrameType) -> None:
+        """The arguments of a function that a framework calls. For a compiled one, that is when it is traced again."""
+        code, caller = frame.f_code, frame.f_back
+        is_converted = code.co_name.startswith(_CONVERTED) and owners.is_generated(code.co_filename)
+        is_librarys = code.co_name in self.compiled and not files.is_foundation(code.co_filename)
+        is_wanted = files.is_user_file(code.co_filename) or is_converted or is_librarys
+        if not (is_wanted and caller and self.tally.wants_calls) or code.co_flags & _GENERATOR:
+            return
+        path = caller.f_code.co_filename
+        if any(part in path for part in COMPILER_CODE) and not files.is_user_file(path):
+            values, names = cpython.variables_of(frame), code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+            described = {name: arrays.describe_argument(values.get(name)) for name in names}
+            self.tally.note_call(_users_line(caller), code.co_name[len(_CONVERTED) * is_converted :], described)
+
+    def _move(self, frame: FrameType | None) -> None:
+        """Put what has changed down to the line that has just run. `frame` is the one that runs next."""
+        position, path = self._positions[_thread.get_ident()], frame.f_code.co_filename if frame else ""
+        is_librarys = path in self._library_files and self._is_followed[path]
+        self._charge(position, self._holders[:2] if is_librarys else self._meters)
+        position.line = _users_line(frame)
+        position.library_line = (path, frame.f_lineno or 0) if frame and is_librarys else None
+        if frame and position.line and position.line[0] == path:
+            self.tally.note_caller(position.line, _users_line(frame.f_back))
+
+    def _leave(self, frame: FrameType) -> None:
+        self._move(frame.f_back)
+
+    def _charge(self, position: _Position, meters: Sequence[Meter]) -> None:
+        library_line = position.library_line
+        is_followed = library_line and self._is_followed[library_line[0]]
+        self.tally.charge(position.line, library_line if is_followed else None, self._changes(meters))
+
+    def _changes(self, meters: Sequence[Meter]) -> list[Change]:
+        """Since any thread last read them."""
+        changes = []
+        for meter in meters:
+            now = meter.read()
+            if now is not None:
+                before, self._readings[meter.name] = self._readings.get(meter.name, now), now
+                if now != before:
+                    changes.append(Change(meter.name, now[0] - before[0], now[1] != before[1]))
+        return changes
+
+
+def _users_line(frame: FrameType | None) -> Line | None:
+    while frame is not None and not files.is_user_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return None if frame is None else (frame.f_code.co_filename, frame.f_lineno or 0)

@@ -1,0 +1,190 @@
+"""The one way to pause the program. The searches for a holder and for the peak are tasks that share each pause."""
+
+from __future__ import annotations
+
+from types import FrameType
+from typing import Any, NamedTuple, Sequence
+
+from . import cpython, files, roots
+from .budget import Budget
+from .frameworks import undisturbed
+from .sampler import Sampler
+from .unpatched import time
+
+LONGEST_HOLD_SECONDS = 60  # It must outlast a walk, which refers to the program's objects.
+OVERDUE_SECONDS = 0.5  # for the main thread to answer, before the work is done without it
+WAITING_SECONDS = 0.02  # between two looks at whether it has
+
+
+class Pause(NamedTuple):
+    thread: int  # that does the program's work
+    is_held: bool  # If not, it is blocked in a call, or too deep in its stack to be asked.
+    is_at_step: bool = False
+    is_last: bool = False
+    pinned: Sequence[FrameType] = ()  # frames that have returned, whose variables still count
+    may_follow: bool = False  # No debugger traces the thread, and it has stack room for being followed.
+
+
+class Task:
+    purpose = ""  # as in "--explain stopped ..."
+    needs_hold = True
+
+    def note_step(self) -> bool:
+        """In the program's thread. Whether it wants a pause at the end of this step."""
+        raise NotImplementedError
+
+    def look(self) -> float:
+        """On the timer. Gives the seconds until it is wanted again."""
+        raise NotImplementedError
+
+    def wants_pause(self) -> bool:
+        """Without waiting for the end of a step."""
+        raise NotImplementedError
+
+    def work(self, pause: Pause) -> bool:
+        """With every other thread stopped. Whether the held thread should follow its lines afterwards."""
+        raise NotImplementedError
+
+    def stop(self) -> None:
+        """From any thread."""
+
+
+class Scheduler:
+    def __init__(self, sampler: Sampler, budget: Budget, main_thread: int) -> None:
+        self._sampler, self._budget, self._main_thread = sampler, budget, main_thread
+        self._due: dict[Task, float] = {}  # when each task is to look next
+        self._wanting: list[Task] = []
+        self._hold: cpython.Hold | None = None
+        self._asked_at: float | None = None  # if the main thread was asked for that hold, and did not offer it
+        self._last: Sequence[FrameType] | None = None  # the pinned frames, once the last pause is asked for
+
+    @property
+    def has_tasks(self) -> bool:
+        return bool(self._due)
+
+    def add(self, task: Task) -> None:
+        self._due[task] = 0.0
+
+    def remove(self, task: Task) -> None:
+        self._due.pop(task, None)
+        task.stop()
+
+    def stop(self) -> None:
+        for task in list(self._due):
+            self.remove(task)
+        self._release()
+
+    def _release(self, *then: Any) -> None:
+        hold, self._hold, self._asked_at = self._hold, None, None
+        if hold:
+            hold.release(*then)
+
+    # ---- In the program's threads ----
+
+    def note_step(self) -> bool:
+        """Whether a pause is wanted. The end of a step is the best time, as its temporaries are the same each time."""
+        wanting = [task for task in list(self._due) if task.note_step()]
+        self._wanting = wanting or self._wanting
+        return bool(wanting)
+
+    def offer_hold(self) -> cpython.Hold | None:
+        if self._hold and self._hold.is_waiting:  # another thread
+            return None
+        self._release()
+        self._hold = cpython.Hold(LONGEST_HOLD_SECONDS)
+        return self._hold
+
+    def offer_last_hold(self, pinned: Sequence[FrameType]) -> cpython.Hold:
+        self._release()
+        self._hold, self._last = cpython.Hold(LONGEST_HOLD_SECONDS), pinned
+        return self._hold
+
+    # ---- In the probe's thread ----
+
+    def awaited(self) -> Any:
+        """The lock to sleep on, if a thread is on its way to a hold."""
+        hold = self._hold
+        return hold.arrived if hold and not hold.is_waiting else None
+
+    def on_busy(self) -> None:
+        """The session's lock is taken. If the main thread was stopped while it had it, it has to go on."""
+        if self._hold and self._asked_at is not None and self._hold.is_waiting:
+            self._release()
+
+    def poll(self) -> float:
+        """Gives the seconds until it is wanted again."""
+        if self._hold and self._hold.is_waiting:
+            self._serve(self._hold)
+        elif self._hold and self._hold.has_left:
+            self._release()
+        looking = [task for task, due in list(self._due.items()) if time.monotonic() >= due]
+        for task in looking:
+            seconds = self._guarded(task, task.look)
+            if task in self._due:
+                self._due[task] = time.monotonic() + seconds
+        wanting = [task for task in list(self._due) if looking and self._last is None and task.wants_pause()]
+        if wanting:
+            self._ask_for(wanting)
+        wait = min(self._due.values(), default=time.monotonic() + 1) - time.monotonic()
+        return min(wait, WAITING_SECONDS) if self._hold else wait
+
+    def _guarded(self, task: Task, method: Any, *arguments: Any) -> Any:
+        try:
+            return method(*arguments)
+        except Exception as error:
+            self.remove(task)
+            self._sampler.warn(f"--explain stopped {task.purpose}: {getattr(error, 'reason', None) or repr(error)}.")
+            return False
+
+    def _ask_for(self, tasks: list[Task]) -> None:
+        frames = cpython.stack_of(self._main_thread)
+        is_importing, is_deep = files.is_importing(frames), cpython.is_too_deep(frames)
+        waits_for_threads = bool(frames) and frames[-1].f_code.co_filename == cpython.THREADING
+        del frames
+        if is_importing:
+            return
+        self._wanting, unheld = tasks, [task for task in tasks if not task.needs_hold]
+        if is_deep:
+            self._sampler.warn("The program was close to Python's recursion limit, so its lines were not followed.")
+            self._work(unheld, Pause(self._main_thread, is_held=False))
+        elif self._hold is None or self._asked_at is None:  # A thread that offered one may have been interrupted.
+            self._release()
+            self._hold, self._asked_at = cpython.Hold(LONGEST_HOLD_SECONDS), time.monotonic()
+            self._hold.request()
+        elif time.monotonic() - self._asked_at > OVERDUE_SECONDS and (
+            waits_for_threads or roots.has_user_threads(besides=self._main_thread)
+        ):
+            self._work(unheld, Pause(self._main_thread, is_held=False, may_follow=True))
+        else:
+            self._hold.request()  # An earlier request may still have been in the way.
+
+    def _serve(self, hold: cpython.Hold) -> None:
+        then = []
+        try:
+            stack, is_last = cpython.stack_of(hold.thread), self._last is not None
+            is_importing = files.is_importing(stack)
+            may_follow = not (is_last or hold.is_traced_by_another or cpython.is_too_deep(stack))
+            may_follow = may_follow and cpython.can_be_followed(stack)
+            del stack  # A frame that returned while this list had it would keep its variables alive.
+            pause = Pause(hold.thread, True, self._asked_at is None, is_last, self._last or (), may_follow)
+            tasks = [task for task in list(self._due) if is_last or (task in self._wanting and not is_importing)]
+            if hold.context.run(self._work, tasks, pause) and hold.is_waiting:  # That context has its variables.
+                then.append(cpython.start_following)
+        finally:
+            if self._last is not None:
+                self.stop()
+            self._wanting, self._last = [], None
+            self._release(*then)
+
+    def _work(self, tasks: list[Task], pause: Pause) -> bool:
+        began, worked = time.monotonic(), time.thread_time()
+        has_others = not pause.is_held or len(cpython.other_threads()) > 1
+        if not tasks or (has_others and not cpython.pause_threads()):
+            return False
+        try:
+            with undisturbed():
+                return any([self._guarded(task, task.work, pause) for task in tasks])  # noqa: C419 - all must work
+        finally:
+            cpython.resume_threads()
+            self._budget.spend(time.thread_time() - worked)
+            self._sampler.channel.send("paused", seconds=time.monotonic() - began)

@@ -1,0 +1,62 @@
+"""What the recorder saw: the live bytes of each call stack. Times are seconds on the record's curves."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from leakrepro.record.inspection import Site
+
+
+class Frame(Struct, kw_only=True, frozen=True, omit_defaults=True):
+    file: str
+    line: int
+    function: str
+    owner: Literal["user", "library", "framework", "python"] = "python"
+    code: str = ""
+
+    @property
+    def site(self) -> Site:
+        return Site(file=self.file, line=self.line)
+
+
+class NativeFrame(Struct, kw_only=True, frozen=True):
+    library: str  # its file's name
+    function: str | None  # null if the library has been stripped of that name
+
+
+class AllocationStack(Struct, kw_only=True):
+    frames: list[Frame]  # the innermost first
+    growth_bytes: int | None = None
+    peak_bytes: int  # that were resident at the process's peak
+    error_bytes: int | None = None  # the standard error of the growth, from sampling
+    native: list[NativeFrame] = []  # under the innermost frame, the innermost first
+    # An import has no frames under the user's. Nor has the sum of the small stacks under one line, which is `other`.
+    kind: Literal["heap", "mapping", "import", "other"] = "heap"
+    in_native_thread: bool = False  # The frames are then those of the Python thread that it worked beside.
+    in_workers: bool = False  # It is summed over worker processes.
+    # The fewest bytes that it had from each of the recording's times to the next.
+    curve: list[int] = []
+    untouched: list[int] = []  # The same for the part of large blocks that was never written to, if there was any.
+    unwritten_bytes: int = 0  # That part at the end, if this stack made the last large allocation.
+    dispersion: int = 0  # An estimate of some bytes has a variance of that many times this.
+
+    @property
+    def user_frame(self) -> Frame | None:
+        return next((frame for frame in self.frames if frame.owner == "user"), None)
+
+    @property
+    def under_user(self) -> list[Frame]:
+        """The frames that the user's innermost line led to."""
+        user = self.user_frame
+        return self.frames[: self.frames.index(user)] if user else self.frames
+
+    @property
+    def library_frame(self) -> Frame | None:
+        """The innermost under the user's line. A framework's counts only if no other library is involved."""
+        frames = self.under_user
+        return next((frame for owner in ("library", "framework") for frame in frames if frame.owner == owner), None)
+
+
+class Recording(Struct, kw_only=True):
+    seconds: list[float]  # the times of the stacks' curves
+    peak_seconds: float

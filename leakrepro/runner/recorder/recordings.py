@@ -1,0 +1,106 @@
+"""Keep each process's table open, so that it outlives even a process that is killed."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from leakrepro.record.allocations import AllocationStack, Recording
+from leakrepro.runner import events
+from leakrepro.runner.mentions import Sources
+from leakrepro.runner.streams import Reporter
+
+if TYPE_CHECKING:
+    from leakrepro.runner.recorder.stacks import Sums
+
+MAX_OPEN = 256
+MAX_ENDED = 16  # A table takes memory for as long as it is open, so only the largest of these are kept.
+_FILE_NAME = "/memfd:leakrepro-recorder"
+
+
+@dataclass
+class _Read:
+    times: Any
+    peak_time: float
+    sums: "Sums"
+
+
+@dataclass
+class _Open:
+    descriptor: int
+    event: events.RecordingStarted
+    read: _Read | None = None
+
+
+class Recordings:
+    def __init__(self, started: float, sources: Sources) -> None:
+        self._started, self._sources = started, sources
+        self._open: dict[int, _Open] = {}
+
+    def open(self, event: events.RecordingStarted) -> None:
+        """A process that has ended already, or that this user may not read, gets no stacks."""
+        self._close(event.pid)
+        if event.descriptor is None:
+            return
+        ended = [pid for pid in self._open if not os.path.exists(f"/proc/{pid}")]
+        for pid in sorted(ended, key=lambda pid: -os.fstat(self._open[pid].descriptor).st_blocks)[MAX_ENDED:]:
+            self._close(pid)
+        path = f"/proc/{event.pid}/fd/{event.descriptor}"
+        try:
+            if len(self._open) < MAX_OPEN and os.readlink(path).startswith(_FILE_NAME):
+                self._open[event.pid] = _Open(os.open(path, os.O_RDONLY), event)
+        except OSError:
+            pass
+
+    def _close(self, pid: int) -> None:
+        if pid in self._open:
+            os.close(self._open.pop(pid).descriptor)
+
+    def __del__(self) -> None:
+        for pid in list(self._open):
+            self._close(pid)
+
+    def forget_readings(self) -> None:
+        """Each table is read once for all the parts of a run. Call this before the run is put together again."""
+        for table in self._open.values():
+            table.read = None
+
+    def stacks_of(
+        self, pid: int, reporters: Mapping[int, Reporter], with_workers: bool
+    ) -> tuple[Recording | None, list[AllocationStack]]:
+        if pid not in self._open:
+            return None, []
+        from leakrepro.runner.recorder import stacks  # It imports NumPy, which a watched command should not wait for.
+
+        own = self._read(pid, reporters)
+        entries = list(own.sums.items())
+        for worker in self._open if with_workers else ():
+            if worker != pid and worker in reporters and reporters[worker].is_worker:
+                entries += _beside(self._read(worker, reporters), own).items()
+        seconds = [round(time - self._started, 4) for time in own.times.tolist()]
+        recording = Recording(seconds=seconds, peak_seconds=round(own.peak_time - self._started, 4))
+        return recording, stacks.describe(stacks.condensed(stacks.add_up(entries)), self._sources)
+
+    def _read(self, pid: int, reporters: Mapping[int, Reporter]) -> _Read:
+        from leakrepro.runner.recorder.stacks import sums_of
+        from leakrepro.runner.recorder.table import Table
+
+        opened = self._open[pid]
+        if opened.read is None:
+            table = Table(opened.descriptor)
+            own_files = frozenset(opened.event.scenarios).union(*(reporter.cells for reporter in reporters.values()))
+            opened.read = _Read(table.times, table.peak_time, sums_of(table, opened.event.folders, own_files))
+        return opened.read
+
+
+def _beside(worker: _Read, main: _Read) -> "Sums":
+    """A worker's stacks at the main process's times. They have nothing before it began, or once it had ended."""
+    gap = max(1.0, 2 * float(worker.times[-1] - worker.times[-2:][0]))
+    is_alive = (main.times >= worker.times[0]) & (main.times <= worker.times[-1] + gap)
+    cells = (worker.times.searchsorted(main.times, side="right") - 1).clip(0)
+    return {
+        key._replace(in_workers=True): replace(
+            amount, curves=amount.curves[:, cells] * is_alive, peak=amount.peak * bool(is_alive[-1])
+        )
+        for key, amount in worker.sums.items()
+    }

@@ -1,0 +1,52 @@
+"""Read one process's table. Its format is in recorder/table.h. The process may be writing to it meanwhile."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+_MAGIC = 0x316F727065726B6C
+_MAX_SITES, _NAME_BYTES, _MAX_DEPTH, _NATIVE_DEPTH, _CELLS = 65536, 2 << 20, 96, 8, 96
+HEAP, UNTOUCHED, MAPPED = range(3)
+_ENCODINGS = {0: "utf-8", 1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}  # by the width of a name's characters
+
+_HEADER = np.dtype([
+    ("magic", "u8"), ("pid", "u4"), ("stack_count", "u4"), ("site_count", "u4"), ("name_bytes", "u4"), ("cell", "u4"),
+    ("newest_stack", "u4"), ("peak_bytes", "i8"), ("peak_number", "u8"), ("peak_time", "f8"),
+    ("cell_times", "f8", _CELLS),
+], align=True)  # fmt: skip
+_SITE = np.dtype([("file", "u4"), ("function", "u4"), ("line", "u4")])
+_STACK = np.dtype([
+    ("key", "u8"), ("bytes", "i8"), ("bytes_at_peak", "i8"), ("peak_number", "u8"), ("variance", "f8"),
+    ("dispersion", "f4"), ("kind", "u1"), ("in_native_thread", "u1"), ("depth", "u2"), ("sites", "u4", _MAX_DEPTH),
+    ("lows", "f4", _CELLS), ("latest", "u4", (_NATIVE_DEPTH, 2)), ("lasting", "u4", (_NATIVE_DEPTH, 2)),
+], align=True)  # fmt: skip
+_NAMES_AT = _HEADER.itemsize + _MAX_SITES * _SITE.itemsize
+
+
+class Table:
+    def __init__(self, descriptor: int) -> None:
+        def read(kind: np.dtype[Any], count: int, offset: int) -> Any:
+            return np.frombuffer(os.pread(descriptor, int(count) * kind.itemsize, offset), kind)
+
+        (header,) = read(_HEADER, 1, 0)
+        if header["magic"] != _MAGIC:
+            raise ValueError("it is not a table of this release's recorder")
+        cells = int(header["cell"]) + 1
+        self.times, self.peak_time = header["cell_times"][:cells], float(header["peak_time"])
+        stacks = read(_STACK, header["stack_count"], _NAMES_AT + _NAME_BYTES)
+        at_peak = np.where(stacks["peak_number"] == header["peak_number"], stacks["bytes_at_peak"], stacks["bytes"])
+        is_newest = (np.arange(len(stacks)) == header["newest_stack"]) & (stacks["kind"] == UNTOUCHED)
+        is_used = (stacks["key"] != 0) | (np.arange(len(stacks)) == 0)
+        kept = is_used & ((at_peak > 0) | stacks["lows"][:, :cells].any(axis=1) | is_newest)
+        self.stacks, self.at_peak, self.is_newest = stacks[kept], at_peak[kept], is_newest[kept]
+        self.lows = self.stacks["lows"][:, :cells].clip(0)
+
+        # These are only added to, so a later count covers all that the stacks refer to.
+        (header,) = read(_HEADER, 1, 0)
+        self.sites = read(_SITE, header["site_count"], _HEADER.itemsize)
+        self._names = os.pread(descriptor, int(header["name_bytes"]), _NAMES_AT)
+
+    def name(self, offset: int) -> str:
+        size, width = int.from_bytes(self._names[offset : offset + 2], "little"), self._names[offset + 2]
+        return self._names[offset + 3 : offset + 3 + size].decode(_ENCODINGS[width], "replace")

@@ -1,0 +1,134 @@
+"""Where the memory was allocated, as a few entries that any format can list."""
+
+import math
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.allocations import AllocatingLine, growing_lines, growth_span, peak_lines
+from leakrepro.record.allocations import AllocationStack, Frame
+from leakrepro.record.model import Record
+from leakrepro.units import format_size
+
+MOST_ENTRIES = 4
+MOST_FRAMES = 4  # between the user's line and the allocation
+MOST_NATIVE = 3
+CURVE_POINTS = 10
+_EXTENSION = re.compile(r"\.(cpython-[\w-]+|abi3)(?=\.so)")
+_WRAPPERS = ("libc.so", "libstdc++", "libffi")  # They say how it was allocated, and not for whom.
+
+
+class Entry(NamedTuple):
+    size: str
+    place: str
+    details: list[str]
+    curve: list[float]  # from 0 to 1; empty for the peak
+
+
+class Section(NamedTuple):
+    heading: str
+    entries: list[Entry]
+
+
+def section(record: Record) -> Section | None:
+    """Of the growth if there was any, and of the peak if the memory ran out without that."""
+    verdict = record.host_verdict or record.verdict
+    if verdict.growth_bytes and verdict.label != "oversized":
+        lines = [line for line in growing_lines(record.allocations) if _is_worth_showing(record, line)]
+        entries = [_entry(record, line, _curve(record, line)) for line in lines[:MOST_ENTRIES]]
+        if entries:
+            return Section("What grew, by the line that allocated it", entries)
+    lines = peak_lines(record) if record.exhausted == "cpu" else []
+    entries = [_entry(record, line, []) for line in lines[:MOST_ENTRIES] if line.bytes >= th.PEAK_PART * lines[0].bytes]
+    return Section("What filled the memory, by the line that allocated it", entries) if entries else None
+
+
+def _is_worth_showing(record: Record, line: AllocatingLine) -> bool:
+    """A fair part of the growth, or a small leak beside it that rises all the way."""
+    if line.bytes >= th.LITTLE * ((record.host_verdict or record.verdict).growth_bytes or 0):
+        return True
+    thirds = np.diff(_curve(record, line)[:: CURVE_POINTS // 3])
+    return bool(line.largest.frames) and line.bytes >= th.IN_USE.sustained and thirds.min() >= th.LITTLE
+
+
+def _curve(record: Record, line: AllocatingLine) -> list[float]:
+    """From the start of the growth to the last reading."""
+    span, times = growth_span(record, record.host_verdict or record.verdict), record.recording.seconds  # type: ignore[union-attr]
+    start, end = (span or times)[0], max(record.samples.seconds, default=times[-1])
+    cells = max(1, int(np.searchsorted(times, end)) - 1)  # The last one lasts until the process ends.
+    floor = np.minimum.accumulate(line.curve[:cells][::-1])[::-1]
+    levels = np.interp(np.linspace(start, end, CURVE_POINTS), times[:cells], floor)
+    levels = levels if np.ptp(levels) else np.interp(np.linspace(start, end, CURVE_POINTS), times, line.curve)
+    return list((levels - levels.min()) / (np.ptp(levels) or 1))
+
+
+def _entry(record: Record, line: AllocatingLine, curve: list[float]) -> Entry:
+    stack = line.largest
+    first = stack.user_frame or stack.library_frame or next(iter(stack.frames), None)
+    place = with_code(record, first) if first else "Code with no Python stack, or in many small ones"
+    details = [*_callers(record, stack), *_frames_under(record, stack), *_native(stack), *_notes(line)]
+    return Entry(format_size(_rounded(line.bytes, line.error if curve else 0)), place, details, curve)
+
+
+def _rounded(size: float, error: float) -> float:
+    """To the digits that the sampling leaves."""
+    return size if error < size / 100 else round(size / 1024, -max(0, int(math.log10(max(1, error / 1024))))) * 1024
+
+
+def place_of(record: Record, frame: Frame) -> str:
+    folder = f"{record.command.cwd}/" if record.command else "\0"
+    if frame.file.startswith("cell "):
+        return f"{frame.file}, line {frame.line}"
+    if frame.owner == "user":
+        return f"{frame.file.removeprefix(folder) if record.command else frame.file.rpartition('/')[2]}:{frame.line}"
+    name = frame.file.rpartition("-packages/")[2] if frame.owner != "python" else frame.file.rpartition("/")[2]
+    return f"{name}:{frame.line}" if frame.file else "frames left out"
+
+
+def with_code(record: Record, frame: Frame) -> str:
+    return place_of(record, frame) + (f": {frame.code}" if frame.code else "")
+
+
+def _callers(record: Record, stack: AllocationStack) -> list[str]:
+    callers = [place_of(record, frame) for frame in stack.frames if frame.owner == "user"][1:3]
+    return [f"called from {', from '.join(callers)}"] if callers else []
+
+
+def _frames_under(record: Record, stack: AllocationStack) -> list[str]:
+    """From the user's line inwards. A long way is shortened, but always has the library's line."""
+    frames = stack.under_user[::-1] if stack.user_frame else []
+    main = stack.library_frame or (frames[-1] if frames else None)
+    shown = frames if len(frames) <= MOST_FRAMES else [frames[0], main, frames[-1]]
+    lines, skipped = [], 0
+    for frame in frames:
+        if frame in shown:
+            lines += [f"... {skipped} more"] if skipped else []
+            text = with_code(record, frame) if frame == main else f"{place_of(record, frame)} in {frame.function}"
+            lines.append(f"> {text}")
+        shown, skipped = [other for other in shown if other != frame], 0 if frame in shown else skipped + 1
+    return lines
+
+
+def _native(stack: AllocationStack) -> list[str]:
+    frames = [frame for frame in stack.native if not frame.library.startswith(_WRAPPERS)]
+    frames = [frame for frame in frames if not frame.library.startswith("_ctypes")] or stack.native[:1]
+    names = list(dict.fromkeys(frame.function for frame in frames if frame.function))[:MOST_NATIVE]
+    libraries = list(
+        dict.fromkeys(_EXTENSION.sub("", frame.library) for frame in frames if frame.function in names or not names)
+    )
+    if not libraries:
+        return []
+    return [f"> native: {', from '.join(names)}{' in ' if names else ''}{', '.join(libraries[:2])}"]
+
+
+def _notes(line: AllocatingLine) -> list[str]:
+    stack, notes = line.largest, []
+    if stack.in_native_thread and stack.frames:
+        notes.append("A native thread allocated it while Python was at this line.")
+    if stack.kind == "mapping":
+        notes.append("It was mapped here. If that is an allocator's pool, other lines may be what fills it.")
+    if stack.in_workers:
+        notes.append("It is in worker processes.")
+    return notes

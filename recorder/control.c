@@ -1,0 +1,158 @@
+/* The lock, and the calls by which the probe starts, reads and stops the recorder. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "recorder.h"
+
+#define SPINS 200
+#define MOST_NAPS 20000 /* This is at least two seconds. A signal handler may have jumped out while it had the lock. */
+
+/* Linux has had these since 4.14, but older C libraries do not name them. */
+#define WIPE_ON_FORK 18
+#define MEMFD_CLOEXEC 1
+
+struct state state;
+__thread struct thread thread __attribute__((tls_model("initial-exec"))); /* Any other model calls malloc. */
+
+double monotonic(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+static bool is_on(void)
+{
+    return atomic_load_explicit(&state.is_on, memory_order_acquire);
+}
+
+/* False if the recorder is off, or if this is a signal handler that has interrupted it. */
+bool lock(void)
+{
+    if (thread.is_inside || !is_on())
+        return false;
+    thread.is_inside = true;
+    atomic_signal_fence(memory_order_seq_cst);
+    for (int tries = 0; is_on(); tries++) {
+        if (!atomic_exchange_explicit(&state.is_locked, true, memory_order_acquire)) {
+            if (is_on())
+                return true;
+            atomic_store_explicit(&state.is_locked, false, memory_order_release);
+        } else if (tries > SPINS + MOST_NAPS) {
+            state.has_stalled = true;
+            state.is_on = false;
+        } else if (tries > SPINS) {
+            int error = errno;
+            syscall(SYS_nanosleep, &(struct timespec){0, 100000}, NULL); /* The library's is a cancellation point. */
+            errno = error;
+        }
+    }
+    thread.is_inside = false;
+    return false;
+}
+
+void unlock(void)
+{
+    atomic_store_explicit(&state.is_locked, false, memory_order_release);
+    atomic_signal_fence(memory_order_seq_cst);
+    thread.is_inside = false;
+}
+
+static void wipe_state(void)
+{
+    if (madvise(&state, sizeof state, MADV_DONTNEED))
+        memset((void *)&state, 0, sizeof state);
+}
+
+static void prepare_for_forks(void)
+{
+    madvise(&state, sizeof state, MADV_NOHUGEPAGE);
+    if (madvise(&state, sizeof state, WIPE_ON_FORK))
+        pthread_atfork(NULL, NULL, wipe_state);
+}
+
+/* Gives the descriptor of the table, or an error number as a negative. A table in memory cannot fill a disk. */
+EXPORT int recorder_start(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (hooking_error || state.table)
+        return -(hooking_error ? hooking_error : EBUSY);
+    pthread_once(&once, prepare_for_forks);
+    int file = (int)syscall(SYS_memfd_create, "leakrepro-recorder", MEMFD_CLOEXEC);
+    if (file < 0)
+        return -errno;
+    struct table *table = MAP_FAILED;
+    if (!ftruncate(file, sizeof *table))
+        table = mmap(NULL, sizeof *table, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (table == MAP_FAILED) {
+        int error = errno;
+        close(file);
+        return -error;
+    }
+    madvise(table, sizeof *table, MADV_DONTFORK);
+    table->header = (struct header){
+        .magic = TABLE_MAGIC, .pid = (uint32_t)getpid(), .stack_count = 1, .site_count = 1, .name_bytes = 3,
+        .cell_times = {monotonic()},
+    };
+    state.table = table;
+    state.ticks_per_cell = 1;
+    hook_objects();
+    thread.countdown = thread.interval_bits = 0;
+    state.is_on = true;
+    return file;
+}
+
+/* The table stays as it is, for whoever has it open. */
+EXPORT void recorder_stop(void)
+{
+    unhook_objects();
+    if (!lock())
+        return;
+    measure_regions(true);
+    struct table *table = state.table;
+    state.is_on = false;
+    unlock();
+    munmap(table, sizeof *table);
+    wipe_state();
+}
+
+/* The probe calls this at each of its readings, so the cells follow the record's own curves. False if it has stalled. */
+EXPORT bool recorder_tick(void)
+{
+    if (lock()) {
+        state.now = monotonic();
+        measure_regions(true);
+        if (++state.ticks >= state.ticks_per_cell) {
+            state.ticks = 0;
+            open_cell();
+        }
+        unlock();
+    }
+    return !state.has_stalled;
+}
+
+/* The lows are those since the last call. */
+EXPORT void recorder_take_levels(struct levels *levels)
+{
+    if (lock()) {
+        state.now = monotonic();
+        measure_regions(false);
+        *levels = state.levels;
+        state.levels.lowest_resident = levels->resident;
+        state.levels.lowest_exact = levels->exact;
+        unlock();
+    }
+}
+
+/* What the probe's own thread allocates is not the program's. */
+EXPORT void recorder_ignore_thread(void)
+{
+    thread.is_ignored = true;
+}

@@ -1,0 +1,192 @@
+/* The recorder samples allocations by bytes, and adds up the live bytes of each Python stack. See docs/architecture.md.
+ *
+ * Nothing that a hook reaches may allocate, take the GIL or the loader's lock, or be a cancellation point.
+ */
+#pragma once
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "table.h"
+
+#pragma GCC visibility push(hidden)
+#define EXPORT __attribute__((visibility("default")))
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define OUT_OF_LINE __attribute__((noinline, cold)) /* This spares the usual path from saving registers. */
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+#define LARGE_BLOCK (4 << 20) /* From this size, a block is always sampled, and counts only as far as it is resident. */
+#define MAX_SAMPLES (1 << 17)
+#define MAX_REGIONS 16384
+#define FILTER_BITS (1 << 20)
+#define BUCKETS (1 << 15)
+#define MAX_NAME 2048
+
+enum source { FROM_MALLOC, FROM_PYTHON, FROM_MMAP };
+
+/* Offsets into an interpreter's structs. leakrepro/probe/recorder/layouts.py has their values. -1 means none. */
+struct layout {
+    int32_t thread_frame, cframe_frame;
+    int32_t frame_previous, frame_code, frame_instruction, frame_owner, frame_copy, entry_owner;
+    int32_t code_file, code_name, code_first_line, code_lines, code_instructions, code_copies, line_format;
+    int32_t object_header, text_kind_shift, ascii_data, text_data;
+};
+
+struct sample {
+    uintptr_t address;
+    int64_t size, weight;
+    uint32_t next;
+    uint16_t stack;
+    uint8_t source;
+};
+
+/* An anonymous mapping, or a large block that is not all resident yet. */
+struct region {
+    uintptr_t start, end;
+    int64_t resident;
+    float scale;               /* One sampled mapping stands for this many. */
+    uint16_t stack, untouched; /* A block has a second stack, for its untouched part. */
+    bool is_block;
+    uint8_t early_measurements; /* So many more are made whatever they cost, since it may be a brief temporary. */
+};
+
+/* What is known of a stack, and the supervisor does not need. */
+struct stack_state {
+    uint32_t users;
+    uint16_t next;
+    uint16_t skipped_unwinds;
+    uint8_t failed_unwinds, cells_survived;
+    bool is_growing;
+    uintptr_t unwound; /* The address of the block that `latest` is of, while that is alive. */
+};
+
+/* The sampling interval doubles while sampling takes more than its share of the time. */
+struct pace {
+    double since, spent;
+    int doublings;
+};
+
+struct levels {
+    int64_t resident, lowest_resident; /* These are estimates of all that is recorded. */
+    int64_t exact, lowest_exact;       /* These are the true sizes of the blocks from malloc that were sampled. */
+};
+
+/* A forked child gets all of this zeroed, so it starts with the recorder off and the lock free. */
+struct state {
+    _Atomic uint64_t filter[FILTER_BITS / 64]; /* A clear bit tells `free` that the address is not sampled. */
+    _Atomic bool is_on, is_locked, has_stalled;
+    _Atomic uint32_t region_count;
+    struct table *table;
+    struct levels levels;
+    struct pace paces[2]; /* Threads with Python frames have the first, and the others the second. */
+    double now, regions_due, unwinding_due;
+    uint64_t ticks, ticks_per_cell;
+
+    uint32_t sample_count, samples_used, free_sample;
+    uint32_t stack_limit, free_stack, stacks_until_sweep;
+    uint32_t interned_count;
+
+    bool has_layout;
+    struct layout layout;
+    uintptr_t busiest_thread;
+    int busiest_lead;
+
+    struct { uint64_t key; uint32_t site; } site_cache[4096];
+    uint32_t sample_buckets[BUCKETS];
+    uint16_t stack_buckets[MAX_STACKS];
+    uint64_t interned[1 << 17];
+    unsigned char scratch[4096];
+    struct stack_state stacks[MAX_STACKS];
+    struct region regions[MAX_REGIONS];
+    struct sample samples[MAX_SAMPLES];
+} __attribute__((aligned(65536)));
+
+struct thread {
+    int64_t countdown; /* The next sample is taken when this many more bytes have been allocated. */
+    uint32_t random;
+    uint8_t interval_bits; /* The countdown was drawn for an interval of two to this power. Zero means that it was not. */
+    bool is_inside, is_ignored;
+};
+
+struct range {
+    uintptr_t start, end;
+};
+
+struct symbol {
+    const char *name;
+    void *hook, **original;
+};
+
+extern struct state state;
+extern __thread struct thread thread __attribute__((tls_model("initial-exec")));
+extern struct range interpreter;
+
+static inline bool contains(struct range range, const void *address)
+{
+    return (uintptr_t)address - range.start < range.end - range.start;
+}
+
+static inline uint64_t mix(uint64_t hash, uint64_t value)
+{
+    hash = (hash ^ value) * 0x9e3779b97f4a7c15ULL;
+    return hash ^ hash >> 32;
+}
+
+/* Neighbouring blocks get neighbouring bits, so the filter is mostly read from the cache. */
+static inline uint32_t filter_index(uintptr_t address)
+{
+    return ((address >> 4) + (address >> 24)) % FILTER_BITS;
+}
+
+static inline bool may_be_sampled(const void *address)
+{
+    uint32_t index = filter_index((uintptr_t)address);
+    return UNLIKELY(atomic_load_explicit(&state.filter[index / 64], memory_order_relaxed) >> index % 64 & 1);
+}
+
+static inline bool is_sample_due(size_t size)
+{
+    return UNLIKELY(size >= LARGE_BLOCK || (thread.countdown -= (int64_t)size) < 0);
+}
+
+/* control.c */
+bool lock(void);
+void unlock(void);
+double monotonic(void);
+
+/* redirect.c */
+int redirect(const struct symbol *symbols, size_t count, const void *only_in);
+struct range object_around(const void *address);
+
+/* hooks.c and objects.c */
+extern int hooking_error;
+void hook_objects(void);
+void unhook_objects(void);
+
+/* samples.c */
+void *note_allocation(void *address, size_t size, enum source source);
+void note_free(const void *address, bool is_moving);
+
+/* regions.c. These and the rest need the lock. */
+void add_region(struct region region);
+bool remove_mappings(uintptr_t start, uintptr_t end, bool is_moving);
+int64_t remove_block_region(uintptr_t start, int64_t size, bool is_moving);
+void measure_regions(bool early_ones);
+
+/* stacks.c */
+uint16_t use_stack(const uint32_t *sites, int depth, enum kind kind, bool in_native_thread);
+void book(uint16_t stack, int64_t bytes, bool is_moving);
+void open_cell(void);
+
+/* names.c */
+uint32_t intern_name(const void *characters, size_t size, int width);
+uint32_t intern_site(struct site site);
+
+/* frames.c */
+void find_interpreter(void);
+int read_stack(uint32_t *sites, bool *in_native_thread);
+
+/* native.c */
+void consider_unwinding(uint16_t stack, uintptr_t address, size_t size);
+void note_unwound_free(uint16_t stack, uintptr_t address);
+void note_unwound_age(uint16_t stack, bool is_growing);

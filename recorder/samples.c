@@ -1,0 +1,165 @@
+/* Choose the samples, and keep them by address until they are freed.
+ *
+ * Samples fall at random on the bytes that a thread allocates, so each is weighted by the inverse of its chance. That
+ * keeps every total unbiased, even though the interval changes.
+ */
+#include <errno.h>
+#include <math.h>
+
+#include "recorder.h"
+
+#define LEAST_INTERVAL_BITS 14
+#define MOST_DOUBLINGS 10
+#define SAMPLES_PER_DOUBLING 8192 /* of the interval, which is what keeps the live samples within their table */
+#define TIME_SHARE 0.005
+#define PACING_SECONDS 0.02
+#define LONGEST_SAMPLE_SECONDS 100e-6 /* A thread that took longer was descheduled. */
+#define IDLE_COUNTDOWN (64 << 10)
+
+static void draw_countdown(int interval_bits)
+{
+    if (!thread.random)
+        thread.random = (uint32_t)mix((uintptr_t)&thread, (uint64_t)(state.now * 1e9)) | 1;
+    thread.random ^= thread.random << 13;
+    thread.random ^= thread.random >> 17;
+    thread.random ^= thread.random << 5;
+    thread.interval_bits = (uint8_t)interval_bits;
+    thread.countdown = (int64_t)(-log(thread.random / 4294967296.0) * (double)(1ULL << interval_bits));
+}
+
+static int64_t weight_of(size_t size)
+{
+    double intervals = (double)size / (double)(1ULL << thread.interval_bits);
+    return size >= LARGE_BLOCK || intervals > 20 ? (int64_t)size : (int64_t)((double)size / -expm1(-intervals));
+}
+
+static int next_interval_bits(struct pace *pace, double seconds)
+{
+    pace->spent += seconds < LONGEST_SAMPLE_SECONDS ? seconds : LONGEST_SAMPLE_SECONDS;
+    double elapsed = state.now - pace->since;
+    if (elapsed > PACING_SECONDS || pace->spent > 2 * TIME_SHARE * PACING_SECONDS) {
+        if (pace->spent > TIME_SHARE * elapsed && pace->doublings < MOST_DOUBLINGS)
+            pace->doublings++;
+        for (; pace->doublings && 2 * pace->spent < TIME_SHARE * elapsed; pace->spent *= 2)
+            pace->doublings--;
+        *pace = (struct pace){state.now, 0, pace->doublings};
+    }
+    int for_room = (int)((state.sample_count + state.region_count * (MAX_SAMPLES / MAX_REGIONS)) / SAMPLES_PER_DOUBLING);
+    return LEAST_INTERVAL_BITS + (for_room > pace->doublings ? for_room : pace->doublings);
+}
+
+static void add_to_totals(const struct sample *sample, int sign, bool is_moving)
+{
+    state.table->stacks[sample->stack].variance += sign * (double)sample->weight * (double)(sample->weight - sample->size);
+    struct levels *levels = &state.levels;
+    levels->exact += sample->source == FROM_MALLOC ? sign * sample->size : 0;
+    if (levels->exact < levels->lowest_exact && !is_moving)
+        levels->lowest_exact = levels->exact;
+}
+
+static void remove_sample(uintptr_t address, bool is_moving)
+{
+    uint32_t index = filter_index(address);
+    bool is_bit_shared = false;
+    for (uint32_t *link = &state.sample_buckets[index % BUCKETS]; *link;) {
+        uint32_t number = *link;
+        struct sample *sample = &state.samples[number];
+        if (sample->address != address) {
+            is_bit_shared |= filter_index(sample->address) == index;
+            link = &sample->next;
+            continue;
+        }
+        int64_t booked = sample->size >= LARGE_BLOCK ? remove_block_region(address, sample->size, is_moving) : sample->weight;
+        book(sample->stack, -booked, is_moving);
+        add_to_totals(sample, -1, is_moving);
+        note_unwound_free(sample->stack, address);
+        state.stacks[sample->stack].users--;
+        *link = sample->next;
+        sample->next = state.free_sample;
+        state.free_sample = number;
+        state.sample_count--;
+    }
+    if (!is_bit_shared)
+        atomic_fetch_and_explicit(&state.filter[index / 64], ~(1ULL << index % 64), memory_order_relaxed);
+}
+
+static void insert_sample(struct sample sample)
+{
+    uint32_t number = state.free_sample ? state.free_sample : ++state.samples_used, index = filter_index(sample.address);
+    state.free_sample = state.samples[number].next;
+    sample.next = state.sample_buckets[index % BUCKETS];
+    state.samples[number] = sample;
+    state.sample_buckets[index % BUCKETS] = number;
+    state.sample_count++;
+    atomic_fetch_or_explicit(&state.filter[index / 64], 1ULL << index % 64, memory_order_relaxed);
+    add_to_totals(&sample, 1, false);
+}
+
+/* Gives whether the thread has no Python frames of its own. */
+static bool take_sample(uintptr_t address, size_t size, enum source source)
+{
+    bool is_mapping = source == FROM_MMAP, is_native, has_room = state.region_count < MAX_REGIONS;
+    if (!is_mapping && may_be_sampled((void *)address))
+        remove_sample(address, false); /* Its free was missed, or two hooks have seen this call. */
+    if (is_mapping ? !has_room : state.sample_count >= MAX_SAMPLES - 1)
+        return false;
+    uint32_t sites[MAX_DEPTH];
+    int depth = read_stack(sites, &is_native);
+    uint16_t stack = use_stack(sites, depth, is_mapping ? KIND_MAPPED : KIND_HEAP, is_native);
+    int64_t weight = weight_of(size);
+    struct region region = {.start = address, .end = address + size, .scale = 1, .stack = stack};
+    if (is_mapping) {
+        region.scale = (float)weight / (float)size;
+        add_region(region);
+    } else {
+        insert_sample((struct sample){address, (int64_t)size, weight, 0, stack, source});
+        if (size >= LARGE_BLOCK && has_room) {
+            region.is_block = true;
+            region.untouched = use_stack(sites, depth, KIND_UNTOUCHED, is_native);
+            add_region(region);
+        } else {
+            book(stack, weight, false);
+        }
+    }
+    if (source != FROM_PYTHON)
+        consider_unwinding(stack, address, size);
+    return is_native;
+}
+
+/* The thread's countdown has run out, or the block is large. `address` is null if the allocation failed. */
+void *note_allocation(void *address, size_t size, enum source source)
+{
+    int error = errno;
+    if (thread.is_ignored || !lock()) {
+        thread.countdown = IDLE_COUNTDOWN;
+        thread.interval_bits = 0;
+        return address;
+    }
+    double began = state.now = monotonic();
+    bool is_chosen = true, is_native = false;
+    if (!thread.interval_bits) {
+        draw_countdown(LEAST_INTERVAL_BITS);
+        is_chosen = is_sample_due(size);
+    }
+    if (is_chosen) {
+        if (address && size)
+            is_native = take_sample((uintptr_t)address, size, source);
+        /* A large block is always sampled, so a longer interval would not make it cheaper. */
+        draw_countdown(next_interval_bits(&state.paces[is_native], size < LARGE_BLOCK ? monotonic() - began : 0));
+        measure_regions(false);
+    }
+    unlock();
+    errno = error;
+    return address;
+}
+
+/* A block that `is_moving` is about to be allocated again, so the dip does not count as a low. */
+void note_free(const void *address, bool is_moving)
+{
+    int error = errno;
+    if (lock()) {
+        remove_sample((uintptr_t)address, is_moving);
+        unlock();
+    }
+    errno = error;
+}
