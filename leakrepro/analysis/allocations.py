@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from leakrepro.analysis import thresholds as th
-from leakrepro.analysis.trend.envelope import Array
 from leakrepro.record import layers
 from leakrepro.record.allocations import AllocationStack, Frame
 from leakrepro.record.model import Measurement, Verdict
+
+Array = NDArray[np.float64]
 
 
 class AllocatingLine(NamedTuple):

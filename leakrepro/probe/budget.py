@@ -21,7 +21,7 @@ class Budget:
     """Work may start while there is time left, and is paid for afterwards. A debt is waited out."""
 
     USUAL = 1.5, 0.02  # the seconds that can be saved up, and the share of the time
-    RESERVE = 8.0, 0.15  # This is spent only while the memory plainly grows, so a healthy run never pays it.
+    RESERVE = 15.0, 0.15  # This is spent only while the memory plainly grows, so a healthy run never pays it.
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock, self._refilled = clock, clock()

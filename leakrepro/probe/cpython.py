@@ -48,10 +48,10 @@ def pause_collector() -> None:
     gc.set_threshold(_NEVER)
 
 
-def sleep_unpaused(lock: Any, seconds: float) -> None:
+def sleep_unpaused(lock: Any, seconds: float) -> bool:
     """Wait for the lock with the collector running. No bytecode runs meanwhile, which could start a collection.
 
-    Only between `take_turn` and `end_turn`.
+    Only between `take_turn` and `end_turn`. Gives whether it got the lock.
     """
     call = itertools.starmap
     resume = call(gc.set_threshold, [(_threshold,)] if gc.get_threshold()[0] == _NEVER else [])
@@ -59,6 +59,7 @@ def sleep_unpaused(lock: Any, seconds: float) -> None:
     pause = itertools.chain(call(gc.get_threshold, [()]), call(gc.set_threshold, [(_NEVER,)]))
     results: list[Any] = list(itertools.chain(resume, wait, pause))
     note_threshold(results[-2][0])
+    return bool(results[-4])
 
 
 def resume_collector() -> None:
@@ -152,11 +153,14 @@ def pause_threads() -> bool:
     lengthen = functools.partial(sys.setswitchinterval, LONGEST_PAUSE_SECONDS)
     shorten = functools.partial(sys.setswitchinterval, usual)
     outwait = functools.partial(_api.usleep, round(1e6 * min(usual, 0.02)) + 2000)
+    waited = usual
     for _ in range(_PAUSE_ATTEMPTS):
-        # A thread that was waiting already asks once more. It must have its turn under the usual interval, or this
-        # thread would be the one to wait long.
-        began = _call_all(lengthen, outwait, shorten, time.perf_counter)[-1]
-        if _call_all(lengthen, time.perf_counter)[-1] - began < _UNINTERRUPTED_SECONDS:
+        # A thread that was waiting already asks once more, and has its turn. If it computes, the interval has to be
+        # the usual one then, or this thread would be the one to wait long. If the last turn was brief, the interval
+        # stays long, so that among many threads no new one begins a short wait.
+        began = _call_all(lengthen, outwait, shorten if waited >= usual else int, time.perf_counter)[-1]
+        waited = _call_all(lengthen, time.perf_counter)[-1] - began
+        if waited < _UNINTERRUPTED_SECONDS:
             return True
     resume_threads()
     return False
@@ -541,6 +545,7 @@ def can_be_followed(frames: list[FrameType]) -> bool:
 _EVERY_WARNING = ("ignore", None, Warning, re.compile("<leakrepro>"), 0)
 _FORK_WARNING = ("ignore", re.compile(r"This process \(pid=\d+\) is multi-threaded"), DeprecationWarning, None, 0)
 _filters: Any = warnings
+WARNS_OF_FORKS = sys.version_info >= (3, 12)
 
 
 @contextlib.contextmanager
@@ -563,8 +568,7 @@ def on_fork(before: Callable[[], None], in_child: Callable[[], None]) -> Callabl
 
 def hide_fork_warning() -> None:
     """Since 3.12 Python warns of a fork beside other threads. Call it if the only other one is the probe's."""
-    if sys.version_info >= (3, 12):
-        _filters.filters.insert(0, _FORK_WARNING)
+    _filters.filters.insert(0, _FORK_WARNING)
 
 
 def show_fork_warning() -> None:

@@ -41,6 +41,10 @@ class Task:
         """Without waiting for the end of a step."""
         raise NotImplementedError
 
+    def would_join(self) -> bool:
+        """Whether it has use for a pause that another task has asked for."""
+        return False
+
     def work(self, pause: Pause) -> bool:
         """With every other thread stopped. Whether the held thread should follow its lines afterwards."""
         raise NotImplementedError
@@ -167,7 +171,8 @@ class Scheduler:
             may_follow = may_follow and cpython.can_be_followed(stack)
             del stack  # A frame that returned while this list had it would keep its variables alive.
             pause = Pause(hold.thread, True, self._asked_at is None, is_last, self._last or (), may_follow)
-            tasks = [task for task in list(self._due) if is_last or (task in self._wanting and not is_importing)]
+            wanting = [] if is_importing else [*self._wanting, *(task for task in list(self._due) if task.would_join())]
+            tasks = [task for task in list(self._due) if is_last or task in wanting]
             if hold.context.run(self._work, tasks, pause) and hold.is_waiting:  # That context has its variables.
                 then.append(cpython.start_following)
         finally:

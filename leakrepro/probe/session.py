@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 # Called now and then in the probe's thread, with the lock held. Gives the seconds until it is wanted again.
 Poll = Callable[[], float]
 
+BURST_SECONDS = 0.5  # between two forks of one pool
+CROWD = 8  # A pool's workers after this many are left alone while they are idle and do not grow.
+IDLE_SECONDS, IDLE_SHARE = 0.25, 0.1  # between two looks at such a worker, and of a core
+IDLE_BYTES = 512 << 10
 LEAVING_SECONDS = 60  # for the probe's thread to end; a snapshot that has begun is given up sooner
 _sessions: list[Session] = []  # oldest first; measure() and attach can start one inside another
 
@@ -50,6 +54,8 @@ class Session:
         self.sampler = Sampler(self.channel, share, allowance, wait)
         self.is_active = False
         self.is_forked = False
+        self.siblings = 0  # of a forked process: how many were forked just before it
+        self._burst, self._forked_at = 0, 0.0
         self.ran_out_of_stack = False  # set where there is no room left even to call `warn`
         self._polls: list[Poll] = []
         self.budget = Budget()
@@ -113,7 +119,9 @@ class Session:
 
     def _before_fork(self) -> None:
         with contextlib.suppress(Exception):
-            if self._has_thread and linux.count_threads() == 1 + sum(each._has_thread for each in _sessions):
+            now = time.monotonic()
+            self._burst, self._forked_at = self._burst + 1 if now - self._forked_at < BURST_SECONDS else 0, now
+            if cpython.WARNS_OF_FORKS and self._has_thread and linux.count_threads() == 1 + sum(each._has_thread for each in _sessions):
                 cpython.hide_fork_warning()
             if self._explainer:
                 self._explainer.snapshots.has_workers = True
@@ -133,10 +141,12 @@ class Session:
                 self._end()
                 return
             was_active, self.is_forked, self._has_thread = self.is_active, True, False
+            self.siblings, self._forked_at = self._burst, 0.0
             self.stop()
             if was_active:
                 self.sampler.after_fork()
-                self.sampler.recorder.start()
+                if self.siblings < CROWD:
+                    self.sampler.recorder.start()
                 self.budget = Budget()
                 if self._scheduler:
                     self._prepare_explaining()
@@ -252,6 +262,8 @@ class Session:
         alarm, seconds = self._bell, 0.01
         cpython.take_turn()
         try:
+            if self.siblings >= CROWD:
+                self._wait_for_activity()
             while self.is_active:
                 cpython.sleep_unpaused(alarm, seconds)
                 seconds = self._attend(due)
@@ -267,6 +279,16 @@ class Session:
                 self._end()
             cpython.end_turn()
             self._ended.release()
+
+    def _wait_for_activity(self) -> None:
+        """A hundred idle workers that each looked around a hundred times a second would take every core."""
+        resident, worked = self.sampler.kernel.read().anon, time.process_time()
+        while self.is_active and not cpython.sleep_unpaused(self._bell, IDLE_SECONDS):
+            before, worked = worked, time.process_time()
+            if self.sampler.kernel.read().anon > resident + IDLE_BYTES or worked - before > IDLE_SHARE * IDLE_SECONDS:
+                break
+        if self.is_active:
+            self.sampler.recorder.start()
 
     def _attend(self, due: list[float]) -> float:
         """Do what is due. Gives the seconds until something more is."""

@@ -207,3 +207,4 @@ class Inspection(Struct, kw_only=True):
     stacks: list[Stacks] = []
     code: dict[str, dict[int, str]] = {}  # the text of each site, by file and line
     paused_seconds: float = 0.0  # left out of the curves' times
+    longest_pause_seconds: float | None = None

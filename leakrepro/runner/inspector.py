@@ -123,6 +123,7 @@ class Inspector:
             return replace(curve, seconds=list(map(clock, curve.seconds)))
 
         inspection = Inspection(paused_seconds=round(float(paused[-1]), 3) if pauses else 0.0)
+        inspection.longest_pause_seconds = max((round(end - start, 3) for start, end in pauses), default=None)
         for finding in (finding for findings in self._found.values() for finding in findings):
             if isinstance(finding, Trace):
                 inspection.traces.append(replace(finding, since=clock(finding.since), seconds=clock(finding.seconds)))

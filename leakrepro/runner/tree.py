@@ -2,8 +2,8 @@
 
 import contextlib
 import os
+import re
 import time
-from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -16,6 +16,7 @@ TIME_SHARE = 0.02
 EARLY_TIME_SHARE = 0.25
 EARLY_SECONDS = 30
 SCAN_SECONDS = 0.1
+_SIZE = re.compile(rb"^(\S+):\s+(\d+) kB$", re.MULTILINE)
 
 
 class _Sizes(NamedTuple):
@@ -34,11 +35,11 @@ class TreeReading(NamedTuple):
 def read_sizes(path: str) -> dict[str, int]:
     """The `Name: N kB` lines of a file in /proc, in bytes. Empty if its process has gone."""
     try:
-        lines = Path(path).read_bytes().splitlines()
+        with open(path, "rb", buffering=0) as file:
+            text = file.read()
     except OSError:
         return {}
-    rows = (line.split() for line in lines if line.endswith(b" kB"))
-    return {row[0].rstrip(b":").decode(): int(row[1]) * 1024 for row in rows if len(row) == 3 and row[1].isdigit()}
+    return {name.decode(): int(size) * 1024 for name, size in _SIZE.findall(text)}
 
 
 def _whole(status: dict[str, int]) -> _Sizes:

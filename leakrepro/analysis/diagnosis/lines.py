@@ -57,7 +57,7 @@ def feeds(evidence: Evidence, made: Blame | None, stored: Blame | None) -> bool:
 def line_of_holder(evidence: Evidence, traces: Sequence[Trace], holder: Holder) -> Blame | None:
     in_source = Blame(holder.changed_at[0], seen=False) if len(holder.changed_at) == 1 else None
     takers = (-_totals(traces, holder.path, "gain")).most_common(1)
-    if holder.is_foreign and takers and not holder.changed_at and _is_allocated_in_a_thread(evidence):
+    if holder.keepers and takers and not holder.changed_at and _is_allocated_in_a_thread(evidence):
         return Blame(takers[0][0], library=_library_line(traces, holder.path, None), action="drains")
     # What a thread that is not watched adds shows up on whichever line this one happens to be running.
     measured = [trace for trace in traces if trace.in_all_threads or not trace.threads]
@@ -115,7 +115,7 @@ def allocating_line(evidence: Evidence) -> Blame | None:
     if line.bytes < th.MOST * sum(other.bytes for other in growing_lines(evidence.allocations)):
         return None
     library, callers = line.largest.library_frame, [frame for frame in line.largest.frames if frame.owner == "user"]
-    return Blame(line.frame.site, callers[1].site if callers[1:] else None, library=library and library.site)
+    return Blame(line.frame.site, callers[1].site if callers[1:] else None, library=library.site if library else None)
 
 
 def line_during(evidence: Evidence) -> Blame | None:

@@ -9,7 +9,7 @@ from ..budget import Budget
 from ..cpython import count_objects
 from ..files import Line, site_of
 from ..sampler import Sampler
-from .census import Census, TooLarge
+from .census import MAX_OBJECTS, Census, TooLarge
 from .garbage import Unreached
 from .growth import Grower, find_growers, largest_collection
 from .holders import MOST_SIBLINGS, describe, library_files_of
@@ -81,6 +81,8 @@ class Snapshots:
         return compiling
 
     def _walk_script(self, occasion: Occasion) -> tuple[Census, dict[Any, Node]]:
+        if not self._is_large and count_objects() > MAX_OBJECTS:
+            self._sample_from_now_on()
         census = Census(occasion.is_late, list(roots.modules()), self._is_large)
         try:
             found = census.of_script(occasion.running)

@@ -179,6 +179,8 @@ class _Walk:
         if base is not None and (route.role is None or (id(thing), None) not in self._seen):
             size = base.__sizeof__(thing)
             self._python += size * route.weight * (size > SMALL_OBJECT)
+        if len(self._seen) >= MOST_OBJECTS:
+            return
         if kind.collection:
             self._visit_entries(thing, kind.collection, route)
         if type(thing) is types.FunctionType:

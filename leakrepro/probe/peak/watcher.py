@@ -25,6 +25,7 @@ CALM_AFTER_SECONDS = 3.0  # without a new peak
 STEPS_TO_FOLLOW = 3  # the first makes the optimizer's state and fills caches
 LONGEST_STEP_SECONDS = 120
 RETRIES = 2  # a call's result is not in any variable yet when the call returns
+LEAKING_MARGINS = 10
 MOST_LEVELS = 60
 _MODEL_RUNS = ("forward", "evaluation")
 
@@ -51,6 +52,7 @@ class PeakWatcher(Task):
         self._polled = {device: _Best() for device in self._accounts}
         self._followed = dict.fromkeys(self._accounts, 0)
         self._wants_inventory = self._has_new_period = self._has_run_model = self._has_just_read = False
+        self._is_stale = False
         self._tracer: StepTracer | None = None
         self._steps_to_follow = STEPS_TO_FOLLOW
         self._model = torch_model.Model({}, [])
@@ -99,6 +101,9 @@ class PeakWatcher(Task):
         begins_step = self._place.phase in _MODEL_RUNS and not self._tracer and self._wants_to_follow()
         return self._has_just_read and is_ready and (self._wants_inventory or begins_step)
 
+    def would_join(self) -> bool:
+        return self._is_stale
+
     def _read(self, thread: int, exactly: bool = False) -> None:
         readings = self._meter.read(exactly)
         self._place = place = place_of(cpython.stack_of(thread))
@@ -129,7 +134,9 @@ class PeakWatcher(Task):
         if is_inventory:
             best.retries -= 1
         elif (is_as_high and is_unexplained and best.retries > 0) or account.is_outdated:
-            self._wants_inventory = self._budget.has_room()
+            # A leak makes one new peak after another, and its own snapshots pause the program often enough.
+            is_minor = self._budget.is_pressing and 0 < in_use - account.at_inventory < LEAKING_MARGINS * margin
+            self._is_stale, self._wants_inventory = True, self._budget.has_room() and not is_minor
 
     def work(self, pause: Pause) -> bool:
         is_busy = place_of(cpython.stack_of(pause.thread)).phase in (IMPORTING, COMPILING)
@@ -153,7 +160,7 @@ class PeakWatcher(Task):
         error = cpython.uncaught_exception() if pause.is_last else None
         # An allocation that failed leaves its frames in the traceback, with all that they held.
         failed = [frame for frame, _ in traceback.walk_tb(error.__traceback__)] if error else []
-        self._wants_inventory = False
+        self._wants_inventory = self._is_stale = False
         self._read(pause.thread, exactly=True)
         try:
             found = take_inventory(failed or cpython.stack_of(pause.thread))
