@@ -92,7 +92,9 @@ def pauses(folder, asked):
 
 
 def long_script(folder):
-    functions = "".join(f"def f{n}(x):\n    d = {{}}\n    d.update(a=x)\n    y = d['a']\n    return y + 1\n" for n in range(4000))
+    functions = "".join(
+        f"def f{n}(x):\n    d = {{}}\n    d.update(a=x)\n    y = d['a']\n    return y + 1\n" for n in range(4000)
+    )
     loops = "rows, kept = [], []\nfor n in range(100):\n    rows.append(f7(n))\n    time.sleep(0.005)\n"
     loops += "for step in range(200):\n    kept.append(b'x' * 200_000 * len(rows[:1]))\n    time.sleep(0.005)\n"
     (folder / "long.py").write_text(f"import time\n{functions}{loops}")

@@ -14,7 +14,12 @@ from pathlib import Path
 
 from support import leakrepro_json
 
-RIGHT_LABELS = {"leak": {"leak"}, "no-leak": {"stable", "plateau"}, "healthy": {"stable", "plateau"}, "bounded": {"plateau"}}
+RIGHT_LABELS = {
+    "leak": {"leak"},
+    "no-leak": {"stable", "plateau"},
+    "healthy": {"stable", "plateau"},
+    "bounded": {"plateau"},
+}
 
 
 def score_diagnosis(case, script, diagnosis):

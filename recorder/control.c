@@ -151,6 +151,15 @@ EXPORT void recorder_take_levels(struct levels *levels)
     }
 }
 
+EXPORT int64_t recorder_exact_bytes(void)
+{
+    if (!lock())
+        return 0;
+    int64_t bytes = state.levels.exact;
+    unlock();
+    return bytes;
+}
+
 /* What the probe's own thread allocates is not the program's. */
 EXPORT void recorder_ignore_thread(void)
 {

@@ -33,12 +33,12 @@ static void *note_block(void *block, size_t size, const void *caller)
 
 static void *hook_malloc(size_t size)
 {
-    return is_sample_due(size) ? note_block(real_malloc(size), size, CALLER) : real_malloc(size);
+    return needs_noting(size) ? note_block(real_malloc(size), size, CALLER) : real_malloc(size);
 }
 
 static void *hook_calloc(size_t count, size_t size)
 {
-    if (is_sample_due(count * size))
+    if (needs_noting(count * size))
         return note_block(real_calloc(count, size), count * size, CALLER);
     return real_calloc(count, size);
 }
@@ -48,12 +48,12 @@ static void *hook_realloc(void *block, size_t size)
 {
     if (may_be_sampled(block))
         note_free(block, true);
-    return is_sample_due(size) ? note_block(real_realloc(block, size), size, CALLER) : real_realloc(block, size);
+    return needs_noting(size) ? note_block(real_realloc(block, size), size, CALLER) : real_realloc(block, size);
 }
 
 static int hook_posix_memalign(void **block, size_t alignment, size_t size)
 {
-    if (!is_sample_due(size))
+    if (!needs_noting(size))
         return real_posix_memalign(block, alignment, size);
     int error = real_posix_memalign(block, alignment, size);
     note_block(error ? NULL : *block, size, CALLER);
@@ -65,7 +65,7 @@ static int hook_posix_memalign(void **block, size_t alignment, size_t size)
     static void *(*real_##name)(size_t, size_t, size_t); \
     static void *hook_##name(size_t first, size_t second, size_t third) \
     { \
-        if (is_sample_due(size)) \
+        if (needs_noting(size)) \
             return note_block(real_##name(first, second, third), size, CALLER); \
         return real_##name(first, second, third); \
     }
@@ -116,7 +116,7 @@ static void *note_mapping(void *start, size_t size, int rights, int flags, const
         note_unmapping(start, size, false);
     bool is_pool = !(flags & MAP_SHARED) && (contains(allocator, caller) || contains(interpreter, caller));
     bool is_memory = flags & MAP_ANONYMOUS && (rights != PROT_NONE || size <= LARGEST_RESERVATION);
-    if (start != MAP_FAILED && is_memory && !is_pool && is_sample_due(size))
+    if (start != MAP_FAILED && is_memory && !is_pool && needs_noting(size))
         note_allocation(start, size, FROM_MMAP);
     return start;
 }
@@ -141,7 +141,7 @@ static void *hook_mremap(void *start, size_t size, size_t new_size, int flags, v
 {
     bool was_sampled = note_unmapping(start, size, true);
     void *moved = real_mremap(start, size, new_size, flags, target);
-    if (was_sampled && moved != MAP_FAILED && is_sample_due(new_size))
+    if (was_sampled && moved != MAP_FAILED && needs_noting(new_size))
         note_allocation(moved, new_size, FROM_MMAP);
     return moved;
 }

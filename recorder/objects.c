@@ -22,7 +22,7 @@ static struct allocator originals[OBJECTS + 1];
 static bool is_hooked[OBJECTS + 1];
 static size_t largest;
 
-#define IS_DUE(size) ((size) <= largest && is_sample_due(size))
+#define IS_DUE(size) ((size) <= largest && needs_noting(size))
 #define HOOKS(domain) \
     static void *malloc_##domain(void *context, size_t size) \
     { \

@@ -16,6 +16,7 @@
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
 #define LARGE_BLOCK (4 << 20) /* From this size, a block is always sampled, and counts only as far as it is resident. */
+#define MEDIUM_BLOCK (32 << 10) /* From this size, a block that is not sampled is still counted, without a stack. */
 #define MAX_SAMPLES (1 << 17)
 #define MAX_REGIONS 16384
 #define FILTER_BITS (1 << 20)
@@ -34,7 +35,7 @@ struct layout {
 
 struct sample {
     uintptr_t address;
-    int64_t size, weight;
+    int64_t size, weight; /* The weight of a block that is only counted is zero. */
     uint32_t next;
     uint16_t stack;
     uint8_t source;
@@ -68,7 +69,7 @@ struct pace {
 
 struct levels {
     int64_t resident, lowest_resident; /* These are estimates of all that is recorded. */
-    int64_t exact, lowest_exact;       /* These are the true sizes of the blocks from malloc that were sampled. */
+    int64_t exact, lowest_exact;       /* These are the true sizes of the blocks from malloc that were sampled or counted. */
 };
 
 /* A forked child gets all of this zeroed, so it starts with the recorder off and the lock free. */
@@ -82,7 +83,7 @@ struct state {
     double now, regions_due, unwinding_due;
     uint64_t ticks, ticks_per_cell;
 
-    uint32_t sample_count, samples_used, free_sample;
+    uint32_t sample_count, counted_blocks, samples_used, free_sample;
     uint32_t stack_limit, free_stack, stacks_until_sweep;
     uint32_t interned_count;
 
@@ -144,9 +145,9 @@ static inline bool may_be_sampled(const void *address)
     return UNLIKELY(atomic_load_explicit(&state.filter[index / 64], memory_order_relaxed) >> index % 64 & 1);
 }
 
-static inline bool is_sample_due(size_t size)
+static inline bool needs_noting(size_t size)
 {
-    return UNLIKELY(size >= LARGE_BLOCK || (thread.countdown -= (int64_t)size) < 0);
+    return UNLIKELY(size >= MEDIUM_BLOCK || (thread.countdown -= (int64_t)size) < 0);
 }
 
 /* control.c */

@@ -11,6 +11,7 @@
 #define LEAST_INTERVAL_BITS 14
 #define MOST_DOUBLINGS 10
 #define SAMPLES_PER_DOUBLING 8192 /* of the interval, which is what keeps the live samples within their table */
+#define MAX_COUNTED 16384
 #define TIME_SHARE 0.005
 #define PACING_SECONDS 0.02
 #define LONGEST_SAMPLE_SECONDS 100e-6 /* A thread that took longer was descheduled. */
@@ -19,7 +20,7 @@
 static void draw_countdown(int interval_bits)
 {
     if (!thread.random)
-        thread.random = (uint32_t)mix((uintptr_t)&thread, (uint64_t)(state.now * 1e9)) | 1;
+        thread.random = (uint32_t)mix((uintptr_t)&thread, (uint64_t)(monotonic() * 1e9)) | 1;
     thread.random ^= thread.random << 13;
     thread.random ^= thread.random >> 17;
     thread.random ^= thread.random << 5;
@@ -51,6 +52,7 @@ static int next_interval_bits(struct pace *pace, double seconds)
 static void add_to_totals(const struct sample *sample, int sign, bool is_moving)
 {
     state.table->stacks[sample->stack].variance += sign * (double)sample->weight * (double)(sample->weight - sample->size);
+    *(sample->weight ? &state.sample_count : &state.counted_blocks) += (uint32_t)sign;
     struct levels *levels = &state.levels;
     levels->exact += sample->source == FROM_MALLOC ? sign * sample->size : 0;
     if (levels->exact < levels->lowest_exact && !is_moving)
@@ -69,15 +71,16 @@ static void remove_sample(uintptr_t address, bool is_moving)
             link = &sample->next;
             continue;
         }
-        int64_t booked = sample->size >= LARGE_BLOCK ? remove_block_region(address, sample->size, is_moving) : sample->weight;
-        book(sample->stack, -booked, is_moving);
+        if (sample->weight) {
+            bool is_large = sample->size >= LARGE_BLOCK;
+            book(sample->stack, is_large ? -remove_block_region(address, sample->size, is_moving) : -sample->weight, is_moving);
+            note_unwound_free(sample->stack, address);
+            state.stacks[sample->stack].users--;
+        }
         add_to_totals(sample, -1, is_moving);
-        note_unwound_free(sample->stack, address);
-        state.stacks[sample->stack].users--;
         *link = sample->next;
         sample->next = state.free_sample;
         state.free_sample = number;
-        state.sample_count--;
     }
     if (!is_bit_shared)
         atomic_fetch_and_explicit(&state.filter[index / 64], ~(1ULL << index % 64), memory_order_relaxed);
@@ -90,7 +93,6 @@ static void insert_sample(struct sample sample)
     sample.next = state.sample_buckets[index % BUCKETS];
     state.samples[number] = sample;
     state.sample_buckets[index % BUCKETS] = number;
-    state.sample_count++;
     atomic_fetch_or_explicit(&state.filter[index / 64], 1ULL << index % 64, memory_order_relaxed);
     add_to_totals(&sample, 1, false);
 }
@@ -99,9 +101,7 @@ static void insert_sample(struct sample sample)
 static bool take_sample(uintptr_t address, size_t size, enum source source)
 {
     bool is_mapping = source == FROM_MMAP, is_native, has_room = state.region_count < MAX_REGIONS;
-    if (!is_mapping && may_be_sampled((void *)address))
-        remove_sample(address, false); /* Its free was missed, or two hooks have seen this call. */
-    if (is_mapping ? !has_room : state.sample_count >= MAX_SAMPLES - 1)
+    if (is_mapping ? !has_room : state.sample_count >= MAX_SAMPLES - MAX_COUNTED - 1)
         return false;
     uint32_t sites[MAX_DEPTH];
     int depth = read_stack(sites, &is_native);
@@ -126,7 +126,18 @@ static bool take_sample(uintptr_t address, size_t size, enum source source)
     return is_native;
 }
 
-/* The thread's countdown has run out, or the block is large. `address` is null if the allocation failed. */
+/* `needs_noting` has taken a small block's size from the countdown already. */
+static bool is_chosen(size_t size)
+{
+    bool is_first = !thread.interval_bits;
+    if (is_first)
+        draw_countdown(LEAST_INTERVAL_BITS);
+    if (is_first || size >= MEDIUM_BLOCK)
+        thread.countdown -= (int64_t)(size < LARGE_BLOCK ? size : 0);
+    return thread.countdown < 0 || size >= LARGE_BLOCK;
+}
+
+/* `address` is null if the allocation failed. */
 void *note_allocation(void *address, size_t size, enum source source)
 {
     int error = errno;
@@ -135,18 +146,16 @@ void *note_allocation(void *address, size_t size, enum source source)
         thread.interval_bits = 0;
         return address;
     }
-    double began = state.now = monotonic();
-    bool is_chosen = true, is_native = false;
-    if (!thread.interval_bits) {
-        draw_countdown(LEAST_INTERVAL_BITS);
-        is_chosen = is_sample_due(size);
-    }
-    if (is_chosen) {
-        if (address && size)
-            is_native = take_sample((uintptr_t)address, size, source);
+    if (source != FROM_MMAP && may_be_sampled(address))
+        remove_sample((uintptr_t)address, false); /* Its free was missed, or two hooks have seen this call. */
+    if (is_chosen(size)) {
+        double began = state.now = monotonic();
+        bool is_native = address && size && take_sample((uintptr_t)address, size, source);
         /* A large block is always sampled, so a longer interval would not make it cheaper. */
         draw_countdown(next_interval_bits(&state.paces[is_native], size < LARGE_BLOCK ? monotonic() - began : 0));
         measure_regions(false);
+    } else if (address && size >= MEDIUM_BLOCK && source == FROM_MALLOC && state.counted_blocks < MAX_COUNTED) {
+        insert_sample((struct sample){.address = (uintptr_t)address, .size = (int64_t)size, .source = source});
     }
     unlock();
     errno = error;

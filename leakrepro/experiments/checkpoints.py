@@ -13,6 +13,7 @@ from leakrepro.record.storage import encode, note_latest
 from leakrepro.runner.phases import Part
 
 FIRST_SECONDS, LONGEST_GAP_SECONDS = 5, 30
+CALM_GAP = 3  # times the run so far
 # Further off than this, the job will probably have ended, and a warning would only be noise.
 HORIZON_SECONDS = 14 * 24 * 3600
 
@@ -47,6 +48,8 @@ class Checkpoints:
         with contextlib.suppress(OSError, LeakreproError):  # the final record reports a path that has gone bad
             write_atomically(self._path, encode(record), private=True)
             note_latest(self._path)
+        if record.verdict.label == "stable":  # Judging is the supervisor's largest cost, and nothing is at stake yet.
+            self._due = time.monotonic() + min(LONGEST_GAP_SECONDS, CALM_GAP * record.seconds)
         left = seconds_left(record)
         # Loading data looks like a leak for a while, so it has to be seen twice, unless there is no time for that.
         if self._warn and left is not None and (self._was_on_course or left < 2 * record.seconds):

@@ -209,6 +209,11 @@ def untouched_bytes(address: int, size: int) -> int:
     return absent * pages // max(1, asked) * _PAGE
 
 
+def sleep_with_gil(seconds: float) -> None:
+    if seconds:
+        _libc.usleep(round(seconds * 1e6))
+
+
 def block_signals() -> None:
     """In this thread. They are for the program's threads."""
     every = _SignalSet()

@@ -11,7 +11,7 @@ from .allocators import Allocators
 from .channel import Channel, plain_text
 from .failure import is_the_programs
 from .frameworks.base import Framework
-from .linux import MemoryReader, count_threads, read_descriptors
+from .linux import MemoryReader, count_threads, read_descriptors, sleep_with_gil
 from .recorder import Recorder
 from .threads import commonest_origin
 from .unpatched import time
@@ -21,8 +21,9 @@ BYTES_PER_OBJECT = 64  # where their sizes cannot be read
 # curve, at a cost that grows only with the logarithm of its length.
 LEAST_DENSITY = 1.04
 # Compiling can leave malloc so many free blocks that reading it takes milliseconds. Then it is read less often,
-# for as long as each reading is back within this much of the recent lowest.
-SLOW_READING_SECONDS, CALM_DENSITY, CALM_BYTES = 0.001, 1.16, 64 << 10
+# for as long as each reading is within this much of the recent median.
+SLOW_READING_SECONDS, CALM_DENSITY, CALM_BYTES = 0.001, 1.25, 32 << 10
+LONGEST_SETTLING_SECONDS = 0.003
 
 
 class Pacer:
@@ -66,7 +67,9 @@ class Sampler:
         self.kernel = MemoryReader()
         self.malloc = Allocators()
         self.recorder = Recorder(channel)
-        self.temporaries = 0  # bytes that a reading in mid-step leaves out of what is live
+        self._settling_seconds = 0.0
+        self.is_in_mid_step = False  # The reading is the timer's.
+        self.between_steps: int | None = None  # Then these are the fewest bytes that the step had in large blocks.
         self._malloc_pacer = Pacer(share, allowance)
         self._recent_live: collections.deque[int] = collections.deque(maxlen=16)
         self.frameworks: list[Framework] = []
@@ -83,11 +86,19 @@ class Sampler:
             self._meters.append(_Meter("malloc", self._read_malloc, False, self._malloc_pacer))
 
     def _read_malloc(self) -> dict[str, int]:
+        sleep_with_gil(self._settling_seconds)
         began = time.thread_time()
-        reading = self.malloc.read()
-        reading["live"] -= min(self.temporaries, reading["live"])
-        is_slow = time.thread_time() - began > SLOW_READING_SECONDS
-        is_calm = reading["live"] <= min(self._recent_live, default=0) + CALM_BYTES
+        large_before, reading, large_after = self.malloc.read_between(self.recorder.count_large)
+        seconds = time.thread_time() - began
+        if self.is_in_mid_step and self.recorder.is_on:
+            small = max(0, reading["live"] - min(large_before, large_after))
+            reading["live"] = reading["live"] if self.between_steps is None else small + self.between_steps
+            if abs(large_after - large_before) < CALM_BYTES:
+                reading["live_small"] = small
+            else:  # Native threads went on during the reading. From now on they get a moment to finish first.
+                self._settling_seconds = min(LONGEST_SETTLING_SECONDS, seconds)
+        usual = sorted(self._recent_live)[len(self._recent_live) // 2] if self._recent_live else 0
+        is_slow, is_calm = seconds > SLOW_READING_SECONDS, reading["live"] <= usual + CALM_BYTES
         self._malloc_pacer.density = CALM_DENSITY if is_slow and is_calm else LEAST_DENSITY
         self._recent_live.append(reading["live"])
         return reading

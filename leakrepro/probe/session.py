@@ -121,7 +121,11 @@ class Session:
         with contextlib.suppress(Exception):
             now = time.monotonic()
             self._burst, self._forked_at = self._burst + 1 if now - self._forked_at < BURST_SECONDS else 0, now
-            if cpython.WARNS_OF_FORKS and self._has_thread and linux.count_threads() == 1 + sum(each._has_thread for each in _sessions):
+            if (
+                cpython.WARNS_OF_FORKS
+                and self._has_thread
+                and linux.count_threads() == 1 + sum(each._has_thread for each in _sessions)
+            ):
                 cpython.hide_fork_warning()
             if self._explainer:
                 self._explainer.snapshots.has_workers = True

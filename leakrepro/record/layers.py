@@ -3,6 +3,7 @@
 from collections.abc import Container
 
 LIVE = "live"
+LIVE_SMALL = "live_small"  # Only a timer reads it.
 ANON = "anon"
 OBJECTS = "objects"  # a count
 OBJECT_BYTES = "object_bytes"
@@ -31,6 +32,7 @@ BYTES_PER_OBJECT = 64
 
 TITLES = {
     LIVE: "live memory (malloc)",
+    LIVE_SMALL: "live memory in blocks under 32 KiB (malloc)",
     ANON: "resident memory (anonymous)",
     OBJECTS: "Python's small objects",
     OBJECT_BYTES: "memory in Python's small objects",

@@ -149,7 +149,8 @@ def _library_sites(measurement: Measurement) -> Iterator[Site]:
     yield from (origin.library for origins in measurement.origins.values() for origin in origins if origin.library)
     for trace in measurement.inspection.traces if measurement.inspection else []:
         yield from (gain.library for gain in trace.library_lines)
-    yield from (frame.site for stack in measurement.allocations if (frame := stack.library_frame))
+    for stack in measurement.allocations if measurement.inspection else []:
+        yield from [stack.library_frame.site] if stack.library_frame else []
 
 
 def _stamped(timeline: Curve, samples: Curve, steps: int) -> Curve:

@@ -1,6 +1,7 @@
 """Which installed package a library's line belongs to."""
 
 import functools
+import itertools
 import re
 from collections.abc import Callable, Iterable
 from importlib import metadata
@@ -25,7 +26,9 @@ def describe_lines(sites: Iterable[Site], sources: Callable[[str], Source]) -> l
 
 @functools.lru_cache(maxsize=256)
 def _distribution_of(folder: str, file: str) -> tuple[str, str | None]:
-    for distribution in metadata.distributions(path=[folder]):
+    # Reading every package's list of files is slow, and most are named after their folder.
+    namesakes = metadata.distributions(path=[folder], name=file.partition("/")[0].removesuffix(".py"))
+    for distribution in itertools.chain(namesakes, metadata.distributions(path=[folder])):
         if f"\n{file}," in f"\n{distribution.read_text('RECORD')}":
             return distribution.name, distribution.version
     return file.partition("/")[0].removesuffix(".py"), None

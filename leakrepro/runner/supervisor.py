@@ -22,7 +22,7 @@ from leakrepro.runner.tree import ProcessTree, TreeReading
 from leakrepro.units import GIB, MIB, format_duration, format_size
 
 SHORTEST_POLL = 0.004
-LONGEST_POLL = 0.05
+LONGEST_POLL = 0.1
 FASTEST_FILL = 16 * GIB  # bytes a second; the closer the limit, the sooner the next look
 EARLY_POLL_SHARE = 0.05  # of the run so far. Even a brief process has to be alive while its recorder's table is opened.
 TIMELINE_SECONDS = 0.1

@@ -16,6 +16,7 @@ TIME_SHARE = 0.02
 EARLY_TIME_SHARE = 0.25
 EARLY_SECONDS = 30
 SCAN_SECONDS = 0.1
+LONGEST_SCAN_GAP = 2.0  # while no process seems to start; a sandbox may make up that figure
 _SIZE = re.compile(rb"^(\S+):\s+(\d+) kB$", re.MULTILINE)
 
 
@@ -40,6 +41,15 @@ def read_sizes(path: str) -> dict[str, int]:
     except OSError:
         return {}
     return {name.decode(): int(size) * 1024 for name, size in _SIZE.findall(text)}
+
+
+def _newest_pid() -> bytes:
+    """It changes whenever the machine starts a process or a thread."""
+    try:
+        with open("/proc/loadavg", "rb", buffering=0) as file:
+            return file.read().split()[-1]
+    except (OSError, IndexError):
+        return b""
 
 
 def _whole(status: dict[str, int]) -> _Sizes:
@@ -73,6 +83,7 @@ class ProcessTree:
         self.known: list[psutil.Process] = []  # at the last look that found any
         self._started = time.monotonic()
         self._next_scan = 0.0
+        self._newest_pid = b""
         self._next_exact = 0.0
         self._overcount = 0  # by how much the plain sum exceeded the last exact reading
         self.peak: int | None = None
@@ -131,7 +142,11 @@ class ProcessTree:
     def _scan(self) -> None:
         if self._members and time.monotonic() < self._next_scan:
             return
-        began = time.thread_time()
+        newest = _newest_pid()
+        is_settled = newest == self._newest_pid and self._members == self.known
+        if self._members and is_settled and time.monotonic() < self._next_scan + LONGEST_SCAN_GAP:
+            return
+        began, self._newest_pid = time.thread_time(), newest
         if found := self._find_members():
             # Between vfork and exec a child shows its parent's memory as its own, so count it once seen twice.
             self._members = [process for process in found if process in self.known]

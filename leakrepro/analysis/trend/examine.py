@@ -142,10 +142,20 @@ def _examine_in_use(
         return None
     if shape.trend not in (Trend.GROWING, Trend.STOPPED):
         shape = _plain_line(steps, other_view, values[-1], least) or shape
+    if shape.trend not in (Trend.GROWING, Trend.STOPPED) and layer == layers.LIVE:
+        shape = _line_in_small_blocks(measurement, shape, least) or shape
     is_lumpy = shape.evenness < th.UNEVEN and shape.trend is not Trend.FAINT
     if layer == layers.OBJECTS and is_lumpy and shape.growth < th.SMALL_CACHES:
         return as_flat(LayerTrend(layer, shape))
     return unless_garbage(measurement, LayerTrend(layer, shape))
+
+
+def _line_in_small_blocks(measurement: Measurement, whole: Shape, least: th.Sensitivity) -> Shape | None:
+    """Large temporaries that overlap differently in each step can hide a slow leak. The whole must allow for it."""
+    steps, values = bytes_by_step(measurement, layers.LIVE_SMALL)
+    typical = rolling_median(np.asarray(values), th.MEDIAN_OF).tolist()[: -(th.MEDIAN_OF // 2)]
+    shape = _plain_line(steps, typical, values[-1], least) if values else None
+    return shape if shape and whole.rate.high >= th.MOST * shape.rate.low else None
 
 
 def _plain_line(steps: list[float], values: list[float], last: float, least: th.Sensitivity) -> Shape | None:

@@ -5,6 +5,8 @@ mimalloc cannot, as its release builds keep no such count. The supervisor reads 
 
 from __future__ import annotations
 
+from typing import Callable
+
 from . import arrow
 from .base import Malloc, symbols
 from .glibc import Glibc
@@ -30,7 +32,10 @@ class Allocators:
             self.problem = "this C library has no mallinfo2 (glibc 2.33 or newer has)"
 
     def read(self) -> dict[str, int]:
-        reading = self._malloc.read()
+        return self.read_between(int)[1]
+
+    def read_between(self, mark: Callable[[], int]) -> tuple[int, dict[str, int], int]:
+        before, reading, after = self._malloc.read_between(mark)
         for allocated in BESIDE_MALLOC:
             reading["live"] += allocated()
-        return reading
+        return before, reading, after

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import ctypes
-from typing import Any
+from typing import Any, Callable
 
 # Keeps the GIL, so the program stands still for a reading. Letting it run on is cheaper, but much noisier.
 symbols: Any = ctypes.PyDLL(None)
@@ -16,6 +16,10 @@ class Malloc:
     def read(self) -> dict[str, int]:
         """`live`, and `heap_free` if it is known."""
         raise NotImplementedError
+
+    def read_between(self, mark: Callable[[], int]) -> tuple[int, dict[str, int], int]:
+        """With what `mark` gives just before and just after."""
+        return mark(), self.read(), mark()
 
     def trim(self) -> bool:
         """Give free memory back to the system. False if that cannot be done."""

@@ -1,6 +1,8 @@
 from __future__ import annotations
 
 import ctypes
+import operator
+from typing import Callable
 
 from .base import Malloc, symbols
 
@@ -20,8 +22,12 @@ class Glibc(Malloc):
         symbols.mallinfo2.restype = _Mallinfo2
 
     def read(self) -> dict[str, int]:
-        info = symbols.mallinfo2()
-        return {"live": info.uordblks + info.hblkhd, "heap_free": info.fordblks}
+        return self.read_between(int)[1]
+
+    def read_between(self, mark: Callable[[], int]) -> tuple[int, dict[str, int], int]:
+        """It can take long enough for another thread to ask for the GIL, so all three calls are made from C."""
+        before, info, after = map(operator.methodcaller("__call__"), (mark, symbols.mallinfo2, mark))
+        return before, {"live": info.uordblks + info.hblkhd, "heap_free": info.fordblks}, after
 
     def trim(self) -> bool:
         symbols.malloc_trim(ctypes.c_size_t(0))

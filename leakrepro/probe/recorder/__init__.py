@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 from .. import files
 from ..channel import Channel
@@ -18,7 +18,7 @@ _NOT_BUILT = "leakrepro was installed without a C compiler. Install gcc, and the
 
 class Levels(NamedTuple):
     resident: int  # This is an estimate of all that has been allocated, is resident, and is not freed.
-    exact: int  # This is the true size of the sampled blocks from malloc, which include all large ones.
+    exact: int  # This is the true size of malloc's blocks of 32 KiB or more, and of the samples among the rest.
 
 
 class Trough:
@@ -44,6 +44,7 @@ def _start() -> None:
         raise OSError(_NOT_BUILT)
     _native = _native or ctypes.PyDLL(LIBRARY)
     _native.recorder_tick.restype = _native.recorder_try_layout.restype = ctypes.c_bool
+    _native.recorder_exact_bytes.restype = ctypes.c_int64
     descriptor = _native.recorder_start()
     if descriptor < 0:
         raise OSError(f"the recorder could not start ({os.strerror(-descriptor)})")
@@ -81,6 +82,7 @@ class Recorder:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._troughs: list[Trough] = []
+        self.count_large: Callable[[], int] = int  # This gives `Levels.exact` now, and runs no Python.
         self.is_on = False
 
     def start(self) -> None:
@@ -91,7 +93,7 @@ class Recorder:
             self._channel.send("recording", problem=f"Allocations were not recorded: {error}.")
             return
         _users.append(self)
-        self.is_on = True
+        self.is_on, self.count_large = True, _native.recorder_exact_bytes
         unknown = "Allocations have no stacks, since the recorder does not know this build of Python."
         self._channel.send(
             "recording",

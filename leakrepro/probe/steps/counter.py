@@ -66,7 +66,6 @@ class StepCounter:
         self._pacer = Pacer(TIME_SHARE, allowance=0)
         self._first_poll: float | None = None
         self._passes: int | None = None  # at the last poll
-        self._lowest = 0  # of the recorder's exact level, since just before this pass began
         self._polls_in_imports = 0  # in a row
         self._hooks_quiet_at = 0.0
         self._last_tick = 0.0
@@ -236,22 +235,24 @@ class StepCounter:
         advancing = [loop for loop in in_libraries if loop.passes]
         passes = max((loop.passes for loop in (*loops, *advancing) if loop.counted), default=None)
         progress = (now - self._first_poll) / TIMER_SECONDS if passes is None else passes
-        temporaries = self._temporaries(passes)
+        self._note_trough(passes)
         if is_last or self._pacer.due(now, progress):
-            self._session.sampler.temporaries = temporaries
+            self._session.sampler.is_in_mid_step = True
             counts = {loop.name: loop.passes for loop in (*loops, *in_libraries)}
             self._read(counts if loops else {"time": 0, **counts}, progress, None, at)
-            self._session.sampler.temporaries = 0
+            self._session.sampler.is_in_mid_step = False
         if stop_at and self._stopper:
             self._stopper.request(stop_at.path, stop_at.site)
 
-    def _temporaries(self, passes: int | None) -> int:
+    def _note_trough(self, passes: int | None) -> None:
         """A timer catches a step half done. The recorder knows how much less there was between two steps."""
-        self._session.sampler.recorder.look()
-        lowest, is_same_pass = self._trough.lowest.exact, passes is not None and passes == self._passes
-        self._lowest, self._passes = min(self._lowest, lowest) if is_same_pass else lowest, passes
+        sampler = self._session.sampler
+        sampler.recorder.look()
+        lowest = self._trough.lowest.exact
+        if passes == self._passes and sampler.between_steps is not None:
+            lowest = min(lowest, sampler.between_steps)
+        sampler.between_steps, self._passes = None if passes is None else lowest, passes
         self._trough.restart()
-        return 0 if passes is None else self._trough.latest.exact - self._lowest
 
     def _is_between_work(self, frames: list[FrameType]) -> bool:
         if not frames:

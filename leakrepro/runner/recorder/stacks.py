@@ -17,6 +17,7 @@ from leakrepro.runner.recorder.table import MAPPED, UNTOUCHED, Table
 MOST_WHOLE = 16  # stacks, for each of the three ways to be large
 MOST_SUMMED = 24
 MOST_WITH_NATIVE = 4  # Reading a large library's symbols takes a tenth of a second.
+LARGE_BYTES = 32 << 20
 LEAST_BYTES = 32 << 10  # This is two samples.
 
 _GAP = Frame(file="", line=0, function="...")
@@ -52,6 +53,11 @@ class Sum:
         """At the peak, at its highest, and its rise in the later half. Any of these makes a stack worth keeping."""
         curve = np.maximum.accumulate(self.curves.sum(axis=0))
         return self.peak + self.unwritten, curve[-1], curve[-1] - curve[len(curve) // 2]
+
+    @property
+    def is_worth_naming(self) -> bool:
+        peak, highest, late_rise = self.sizes
+        return bool(self.native) and (max(peak, highest) >= LARGE_BYTES or late_rise >= 4 * LEAST_BYTES)
 
 
 Sums = dict[Key, Sum]
@@ -147,7 +153,7 @@ def condensed(sums: Sums) -> Sums:
 
 
 def describe(sums: Sums, sources: Sources) -> list[AllocationStack]:
-    with_native = _largest({key: amount for key, amount in sums.items() if key.kind != "import"}, MOST_WITH_NATIVE)
+    with_native = _largest({key: amount for key, amount in sums.items() if amount.is_worth_naming}, MOST_WITH_NATIVE)
     return [
         AllocationStack(
             frames=[_with_code(frame, sources) for frame in key.frames],
