@@ -1,6 +1,7 @@
 """Score `watch` on a folder of training scripts with known answers.
 
-The folder's truth.tsv has the columns file, truth (leak, no-leak or healthy, bounded, or another, which is not scored) and lines (where to look).
+The folder's truth.tsv has the columns file, truth (leak, no-leak or healthy, bounded, or another, which is not
+scored) and lines (where to look).
 With --explain the lines are scored too, and so are the optional columns cause and holder (a part of its path).
 The optional column needs lists requirements, which are installed as --with installs them.
 """

@@ -117,7 +117,7 @@ static void *note_mapping(void *start, size_t size, int rights, int flags, const
     bool is_pool = !(flags & MAP_SHARED) && (contains(allocator, caller) || contains(interpreter, caller));
     bool is_memory = flags & MAP_ANONYMOUS && (rights != PROT_NONE || size <= LARGEST_RESERVATION);
     if (start != MAP_FAILED && is_memory && !is_pool && needs_noting(size))
-        note_allocation(start, size, FROM_MMAP);
+        note_allocation(start, size, flags & MAP_NORESERVE || rights == PROT_NONE ? FROM_RESERVATION : FROM_MMAP);
     return start;
 }
 

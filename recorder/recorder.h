@@ -16,14 +16,14 @@
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
 #define LARGE_BLOCK (4 << 20) /* From this size, a block is always sampled, and counts only as far as it is resident. */
-#define MEDIUM_BLOCK (32 << 10) /* From this size, a block that is not sampled is still counted, without a stack. */
+#define MEDIUM_BLOCK (32 << 10) /* From this size, a block is chosen by itself, and is counted even if it is not. */
 #define MAX_SAMPLES (1 << 17)
 #define MAX_REGIONS 16384
 #define FILTER_BITS (1 << 20)
 #define BUCKETS (1 << 15)
 #define MAX_NAME 2048
 
-enum source { FROM_MALLOC, FROM_PYTHON, FROM_MMAP };
+enum source { FROM_MALLOC, FROM_PYTHON, FROM_MMAP, FROM_RESERVATION };
 
 /* Offsets into an interpreter's structs. leakrepro/probe/recorder/layouts.py has their values. -1 means none. */
 struct layout {
@@ -79,7 +79,8 @@ struct state {
     _Atomic uint32_t region_count;
     struct table *table;
     struct levels levels;
-    struct pace paces[2]; /* Threads with Python frames have the first, and the others the second. */
+    /* By whether the thread is native, and by whether the block is medium. Dear samples then thin out only their kind. */
+    struct pace paces[2][2];
     double now, regions_due, unwinding_due;
     uint64_t ticks, ticks_per_cell;
 
@@ -103,10 +104,10 @@ struct state {
 } __attribute__((aligned(65536)));
 
 struct thread {
-    int64_t countdown; /* The next sample is taken when this many more bytes have been allocated. */
+    int64_t countdown; /* The next sample is taken when small blocks have taken this many more bytes. */
     uint32_t random;
     uint8_t interval_bits; /* The countdown was drawn for an interval of two to this power. Zero means that it was not. */
-    bool is_inside, is_ignored;
+    bool is_inside, is_ignored, is_native;
 };
 
 struct range {

@@ -12,41 +12,69 @@
 #define MOST_DOUBLINGS 10
 #define SAMPLES_PER_DOUBLING 8192 /* of the interval, which is what keeps the live samples within their table */
 #define MAX_COUNTED 16384
-#define TIME_SHARE 0.005
+#define TIME_SHARE 0.004 /* for each of the paces */
 #define PACING_SECONDS 0.02
 #define LONGEST_SAMPLE_SECONDS 100e-6 /* A thread that took longer was descheduled. */
 #define IDLE_COUNTDOWN (64 << 10)
 
-static void draw_countdown(int interval_bits)
+/* Between 0 and 1, and never either. */
+static double draw(void)
 {
     if (!thread.random)
         thread.random = (uint32_t)mix((uintptr_t)&thread, (uint64_t)(monotonic() * 1e9)) | 1;
     thread.random ^= thread.random << 13;
     thread.random ^= thread.random >> 17;
     thread.random ^= thread.random << 5;
-    thread.interval_bits = (uint8_t)interval_bits;
-    thread.countdown = (int64_t)(-log(thread.random / 4294967296.0) * (double)(1ULL << interval_bits));
+    return thread.random / 4294967296.0;
 }
 
-static int64_t weight_of(size_t size)
+static int interval_bits(bool is_medium)
 {
-    double intervals = (double)size / (double)(1ULL << thread.interval_bits);
-    return size >= LARGE_BLOCK || intervals > 20 ? (int64_t)size : (int64_t)((double)size / -expm1(-intervals));
+    int for_time = state.paces[thread.is_native][is_medium].doublings;
+    int for_room = (int)((state.sample_count + state.region_count * (MAX_SAMPLES / MAX_REGIONS)) / SAMPLES_PER_DOUBLING);
+    return LEAST_INTERVAL_BITS + (for_room > for_time ? for_room : for_time);
 }
 
-static int next_interval_bits(struct pace *pace, double seconds)
+static void draw_countdown(void)
+{
+    thread.interval_bits = (uint8_t)interval_bits(false);
+    thread.countdown = (int64_t)(-log(draw()) * (double)(1ULL << thread.interval_bits));
+}
+
+static double chance_of(size_t size, int bits)
+{
+    double intervals = (double)size / (double)(1ULL << bits);
+    return size >= LARGE_BLOCK || intervals > 20 ? 1 : -expm1(-intervals);
+}
+
+/* Gives the block's weight, or zero if it is not sampled. A small one has been taken from the countdown already. */
+static int64_t choose(size_t size)
+{
+    if (size >= MEDIUM_BLOCK) {
+        double chance = chance_of(size, interval_bits(true));
+        return draw() < chance ? (int64_t)((double)size / chance) : 0;
+    }
+    if (!thread.interval_bits) {
+        draw_countdown();
+        if (!needs_noting(size))
+            return 0;
+    }
+    int64_t weight = size ? (int64_t)((double)size / chance_of(size, thread.interval_bits)) : 0;
+    draw_countdown();
+    return weight;
+}
+
+static void keep_pace(struct pace *pace, double seconds)
 {
     pace->spent += seconds < LONGEST_SAMPLE_SECONDS ? seconds : LONGEST_SAMPLE_SECONDS;
     double elapsed = state.now - pace->since;
-    if (elapsed > PACING_SECONDS || pace->spent > 2 * TIME_SHARE * PACING_SECONDS) {
-        if (pace->spent > TIME_SHARE * elapsed && pace->doublings < MOST_DOUBLINGS)
-            pace->doublings++;
-        for (; pace->doublings && 2 * pace->spent < TIME_SHARE * elapsed; pace->spent *= 2)
-            pace->doublings--;
-        *pace = (struct pace){state.now, 0, pace->doublings};
-    }
-    int for_room = (int)((state.sample_count + state.region_count * (MAX_SAMPLES / MAX_REGIONS)) / SAMPLES_PER_DOUBLING);
-    return LEAST_INTERVAL_BITS + (for_room > pace->doublings ? for_room : pace->doublings);
+    if (elapsed < PACING_SECONDS && pace->spent < 2 * TIME_SHARE * PACING_SECONDS)
+        return;
+    if (pace->spent > TIME_SHARE * elapsed && pace->doublings < MOST_DOUBLINGS)
+        pace->doublings++;
+    for (; pace->doublings && 2 * pace->spent < TIME_SHARE * elapsed; pace->spent *= 2)
+        pace->doublings--;
+    *pace = (struct pace){state.now, 0, pace->doublings};
 }
 
 static void add_to_totals(const struct sample *sample, int sign, bool is_moving)
@@ -97,16 +125,16 @@ static void insert_sample(struct sample sample)
     add_to_totals(&sample, 1, false);
 }
 
-/* Gives whether the thread has no Python frames of its own. */
-static bool take_sample(uintptr_t address, size_t size, enum source source)
+static void take_sample(uintptr_t address, size_t size, int64_t weight, enum source source)
 {
-    bool is_mapping = source == FROM_MMAP, is_native, has_room = state.region_count < MAX_REGIONS;
+    bool is_mapping = source >= FROM_MMAP, has_room = state.region_count < MAX_REGIONS;
     if (is_mapping ? !has_room : state.sample_count >= MAX_SAMPLES - MAX_COUNTED - 1)
-        return false;
+        return;
     uint32_t sites[MAX_DEPTH];
-    int depth = read_stack(sites, &is_native);
-    uint16_t stack = use_stack(sites, depth, is_mapping ? KIND_MAPPED : KIND_HEAP, is_native);
-    int64_t weight = weight_of(size);
+    int depth = read_stack(sites, &thread.is_native);
+    enum kind kind = source == FROM_RESERVATION ? KIND_POOL : is_mapping ? KIND_MAPPED : KIND_HEAP;
+    uint16_t stack = use_stack(sites, depth, kind, thread.is_native);
+    state.table->stacks[stack].sampled_time = state.now;
     struct region region = {.start = address, .end = address + size, .scale = 1, .stack = stack};
     if (is_mapping) {
         region.scale = (float)weight / (float)size;
@@ -115,7 +143,7 @@ static bool take_sample(uintptr_t address, size_t size, enum source source)
         insert_sample((struct sample){address, (int64_t)size, weight, 0, stack, source});
         if (size >= LARGE_BLOCK && has_room) {
             region.is_block = true;
-            region.untouched = use_stack(sites, depth, KIND_UNTOUCHED, is_native);
+            region.untouched = use_stack(sites, depth, KIND_UNTOUCHED, thread.is_native);
             add_region(region);
         } else {
             book(stack, weight, false);
@@ -123,18 +151,6 @@ static bool take_sample(uintptr_t address, size_t size, enum source source)
     }
     if (source != FROM_PYTHON)
         consider_unwinding(stack, address, size);
-    return is_native;
-}
-
-/* `needs_noting` has taken a small block's size from the countdown already. */
-static bool is_chosen(size_t size)
-{
-    bool is_first = !thread.interval_bits;
-    if (is_first)
-        draw_countdown(LEAST_INTERVAL_BITS);
-    if (is_first || size >= MEDIUM_BLOCK)
-        thread.countdown -= (int64_t)(size < LARGE_BLOCK ? size : 0);
-    return thread.countdown < 0 || size >= LARGE_BLOCK;
 }
 
 /* `address` is null if the allocation failed. */
@@ -146,13 +162,14 @@ void *note_allocation(void *address, size_t size, enum source source)
         thread.interval_bits = 0;
         return address;
     }
-    if (source != FROM_MMAP && may_be_sampled(address))
+    if (source < FROM_MMAP && may_be_sampled(address))
         remove_sample((uintptr_t)address, false); /* Its free was missed, or two hooks have seen this call. */
-    if (is_chosen(size)) {
+    int64_t weight = choose(size);
+    if (address && weight) {
         double began = state.now = monotonic();
-        bool is_native = address && size && take_sample((uintptr_t)address, size, source);
-        /* A large block is always sampled, so a longer interval would not make it cheaper. */
-        draw_countdown(next_interval_bits(&state.paces[is_native], size < LARGE_BLOCK ? monotonic() - began : 0));
+        take_sample((uintptr_t)address, size, weight, source);
+        if (size < LARGE_BLOCK) /* A large block is always sampled, so a longer interval would not make it cheaper. */
+            keep_pace(&state.paces[thread.is_native][size >= MEDIUM_BLOCK], monotonic() - began);
         measure_regions(false);
     } else if (address && size >= MEDIUM_BLOCK && source == FROM_MALLOC && state.counted_blocks < MAX_COUNTED) {
         insert_sample((struct sample){.address = (uintptr_t)address, .size = (int64_t)size, .source = source});

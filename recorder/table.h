@@ -15,6 +15,7 @@ enum kind {
     KIND_HEAP,      /* Blocks from malloc, and Python's objects. */
     KIND_UNTOUCHED, /* The part of large blocks that is not resident. */
     KIND_MAPPED,    /* The resident part of anonymous mappings. */
+    KIND_POOL,      /* The same, of those that were only reserved, as allocators do with their pools. */
 };
 
 /* A line of Python. `file` and `function` are offsets into `names`. Site 0 stands for frames that were left out. */
@@ -33,6 +34,7 @@ struct stack {
     int64_t bytes_at_peak;
     uint64_t peak_number;
     double variance; /* This is the sampling variance of `bytes`. */
+    double sampled_time; /* This is when it last got a sample. */
     float dispersion; /* This is variance over bytes, as it last stood while the stack had any. */
     uint8_t kind, in_native_thread;
     uint16_t depth;

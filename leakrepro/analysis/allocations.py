@@ -32,6 +32,11 @@ class AllocatingLine(NamedTuple):
         return self.largest.user_frame
 
     @property
+    def is_known(self) -> bool:
+        """Whether this line allocated the memory, and did not just reserve the pool that it is in."""
+        return self.frame is not None and not self.largest.is_reserved_earlier
+
+    @property
     def error(self) -> float:
         """The standard error of its growth."""
         return math.hypot(*(stack.error_bytes or 0 for stack in self.stacks))
@@ -69,7 +74,9 @@ def _with_growth(stack: AllocationStack, times: Array, span: tuple[float, float]
     resident, untouched = (np.asarray(curve or [0] * len(times), float) for curve in (stack.curve, stack.untouched))
     # A buffer that is filling grows only in what is resident, and a block that is never written only in the sum.
     growth = round(max(rise(times, curve, span, end) for curve in (resident, resident + untouched)))
-    return replace(stack, growth_bytes=growth, error_bytes=round(math.sqrt(abs(growth) * stack.dispersion)))
+    is_earlier = stack.extended_seconds is not None and stack.extended_seconds < span[0] + th.SOME * (span[1] - span[0])
+    error = round(math.sqrt(abs(growth) * stack.dispersion))
+    return replace(stack, growth_bytes=growth, error_bytes=error, is_reserved_earlier=is_earlier)
 
 
 def rise(times: Array, lows: Array, span: tuple[float, float], end: float) -> float:

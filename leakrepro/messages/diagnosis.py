@@ -156,7 +156,7 @@ def describe_diagnosis(conclusion: Conclusion, evidence: Evidence) -> Diagnosis:
     diagnosis.evidence += [words.sentence(each.fact) for each in conclusion.doubts]
     diagnosis.ruled_out = [words.sentence(each.fact) for each in conclusion.ruled_out]
     diagnosis.also = others
-    if frame := evidence.allocating and evidence.allocating.frame:
+    if evidence.allocating and evidence.allocating.is_known and (frame := evidence.allocating.frame):
         diagnosis.allocated_file, diagnosis.allocated_line = frame.file, frame.line
     return diagnosis
 

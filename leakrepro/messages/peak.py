@@ -100,11 +100,15 @@ def _name_line(diagnosis: Diagnosis, failure: FailedAllocation, found: PeakBreak
 def _name_allocating_line(diagnosis: Diagnosis, run: Measurement) -> None:
     """It is the line to change too, if nothing better is known and it took most of the peak."""
     lines = peak_lines(run) if run.exhausted == "cpu" else []
-    if not lines or lines[0].frame is None:
+    if not lines or lines[0].frame is None or lines[0].largest.is_reserved_earlier:
         return
     frame, size = lines[0].frame, lines[0].bytes
     diagnosis.allocated_file, diagnosis.allocated_line = frame.file, frame.line
-    if diagnosis.line is None and size >= th.MOST * sum(line.bytes for line in lines):
+    if (
+        diagnosis.line is None
+        and lines[0].largest.kind != "pool"
+        and size >= th.MOST * sum(line.bytes for line in lines)
+    ):
         diagnosis.file, diagnosis.line, diagnosis.code, diagnosis.bytes = frame.file, frame.line, frame.code, size
         diagnosis.evidence.append(f"At the peak, {format_size(size)} had been allocated at {frame.site.label}.")
 

@@ -75,6 +75,11 @@ class GrowthCheck:
         def has_grown(layer: str, least: _Least) -> bool:
             is_growing = gain(layer, doubling - 1) >= max(least.total, least.each_step * recent_steps)
             has_jumped = gain(layer, min(_LATEST_WARM_UP, doubling - 3)) >= least.stopped
+            if clearly and gain(layer, doubling - 1) < least.stopped:  # A little counts only if it keeps coming.
+                lows = [low for _, low in sorted(self._lows[layer].items())][-3:]
+                is_growing = (
+                    is_growing and len(lows) == 3 and min(lows[1] - lows[0], lows[2] - lows[1]) >= least.total / 2
+                )
             return has_jumped or (is_growing and not (clearly and least.warms_up))
 
         return [layer for layer in self._lows if has_grown(layer, _LEAST_GROWTH[layer])]

@@ -23,6 +23,7 @@ class Pause(NamedTuple):
     is_last: bool = False
     pinned: Sequence[FrameType] = ()  # frames that have returned, whose variables still count
     may_follow: bool = False  # No debugger traces the thread, and it has stack room for being followed.
+    began: float = 0.0  # by the processor time of the probe's thread
 
 
 class Task:
@@ -188,7 +189,7 @@ class Scheduler:
             return False
         try:
             with undisturbed():
-                return any([self._guarded(task, task.work, pause) for task in tasks])  # noqa: C419 - all must work
+                return any([self._guarded(task, task.work, pause._replace(began=worked)) for task in tasks])  # noqa: C419 - all must work
         finally:
             cpython.resume_threads()
             self._budget.spend(time.thread_time() - worked)

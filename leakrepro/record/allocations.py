@@ -6,6 +6,10 @@ from msgspec import Struct
 
 from leakrepro.record.inspection import Site
 
+# `pool` is a mapping of an allocator of a library's own. Its frames are of the mapping, and not of what is put in it.
+# `import` has no frames under the user's, and nor has `other`, which is the sum of the small stacks under one line.
+Kind = Literal["heap", "mapping", "pool", "import", "other"]
+
 
 class Frame(Struct, kw_only=True, frozen=True, omit_defaults=True):
     file: str
@@ -30,14 +34,17 @@ class AllocationStack(Struct, kw_only=True):
     peak_bytes: int  # that were resident at the process's peak
     error_bytes: int | None = None  # the standard error of the growth, from sampling
     native: list[NativeFrame] = []  # under the innermost frame, the innermost first
-    # An import has no frames under the user's. Nor has the sum of the small stacks under one line, which is `other`.
-    kind: Literal["heap", "mapping", "import", "other"] = "heap"
+    kind: Kind = "heap"
     in_native_thread: bool = False  # The frames are then those of the Python thread that it worked beside.
     in_workers: bool = False  # It is summed over worker processes.
     # The fewest bytes that it had from each of the recording's times to the next.
     curve: list[int] = []
     untouched: list[int] = []  # The same for the part of large blocks that was never written to, if there was any.
     unwritten_bytes: int = 0  # That part at the end, if this stack made the last large allocation.
+    extended_seconds: float | None = None  # of a pool: when this stack last mapped more
+    is_reserved_earlier: bool = (
+        False  # The pool was not extended here during the growth, so this line may be blameless.
+    )
     dispersion: int = 0  # An estimate of some bytes has a variance of that many times this.
 
     @property

@@ -139,6 +139,10 @@ class Inspector:
         return replace(
             measurement,
             inspection=inspection,
+            allocations=[
+                replace(stack, extended_seconds=stack.extended_seconds and clock(stack.extended_seconds))
+                for stack in measurement.allocations
+            ],
             recording=recording
             and Recording(seconds=list(map(clock, recording.seconds)), peak_seconds=clock(recording.peak_seconds)),
             peak_samples=[self._completed(each, clock) for each in peaks.values()],

@@ -127,8 +127,10 @@ def _notes(line: AllocatingLine) -> list[str]:
     stack, notes = line.largest, []
     if stack.in_native_thread and stack.frames:
         notes.append("A native thread allocated it while Python was at this line.")
-    if stack.kind == "mapping":
-        notes.append("It was mapped here. If that is an allocator's pool, other lines may be what fills it.")
+    if stack.is_reserved_earlier:
+        notes.append("This line only reserved the pool of a library's allocator. Which lines fill it is not known.")
+    elif stack.kind == "pool":
+        notes.append("The pool of a library's allocator was extended here. Other lines may fill it too.")
     if stack.in_workers:
         notes.append("It is in worker processes.")
     return notes

@@ -119,7 +119,8 @@ class Evidence:
     def allocating(self) -> AllocatingLine | None:
         """The line whose stacks grew most, if that is a fair part of the growth. The recorder cannot see a GPU."""
         lines = growing_lines(self.allocations) if self.size and not self.on_gpu else []
-        return lines[0] if lines and lines[0].bytes >= th.LITTLE * min(self.gain(*self.span), self.size) else None
+        allocated = max(self.in_use(*self.span), self.size - self.rise(layers.HEAP_FREE)) if lines else 0
+        return lines[0] if lines and lines[0].bytes >= th.LITTLE * min(allocated, self.size) else None
 
     def snapshots(self, pid: int | None = None) -> list[Look]:
         return [look for look in self.inspection.looks if look.pid == (pid or self.pid)]

@@ -1,5 +1,6 @@
 """Which line of the user's code does the growth happen on? None, unless the evidence picks one."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.allocations import growing_lines
 from leakrepro.analysis.diagnosis.causes import Blame
 from leakrepro.analysis.diagnosis.evidence import Evidence
+from leakrepro.record import layers
 from leakrepro.record.inspection import Holder, Origin, Site, Trace
 
 
@@ -110,12 +112,33 @@ def change_at(traces: Sequence[Trace], site: Site, compiled: str | None) -> Chan
 def allocating_line(evidence: Evidence) -> Blame | None:
     """The line that allocates most of what grew. Without --explain, nothing shows that it is also the one to change."""
     line = evidence.allocating
+    if line and line.largest.kind == "pool":
+        return _line_in_pool(evidence)
     if line is None or line.frame is None or evidence.measurement.inspection is None:
         return None
     if line.bytes < th.MOST * sum(other.bytes for other in growing_lines(evidence.allocations)):
         return None
     library, callers = line.largest.library_frame, [frame for frame in line.largest.frames if frame.owner == "user"]
     return Blame(line.frame.site, callers[1].site if callers[1:] else None, library=library.site if library else None)
+
+
+def _line_in_pool(evidence: Evidence) -> Blame | None:
+    """The recorder does not see into a pool. If its allocator keeps a count, one line's net has to match the whole."""
+    traces = evidence.traces()
+    # One that spans the end of the loop sees the pool emptied.
+    nets = max((_totals([trace], layers.POOLED, "gain") for trace in traces), key=Counter.total, default=Counter())
+    matches = [site for site, net in (+nets).items() if th.MOST * net <= nets.total() <= net / th.MOST]
+    return _blame(traces, matches[0], layers.POOLED) if len(matches) == 1 else None
+
+
+def line_into_library(evidence: Evidence) -> Blame | None:
+    """For memory that a library keeps. If it calls back into the user's code, the line to change is its caller."""
+    blame = allocating_line(evidence)
+    frames = evidence.allocating.largest.frames if blame and evidence.allocating else []
+    for inner, outer in itertools.pairwise(frames):
+        if (inner.owner, outer.owner) == ("library", "user"):
+            return Blame(outer.site, library=blame.library if blame and blame.site == outer.site else None)
+    return blame
 
 
 def line_during(evidence: Evidence) -> Blame | None:

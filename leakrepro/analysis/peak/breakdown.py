@@ -151,7 +151,7 @@ def _temporaries(measurement: Measurement, sample: PeakSample, began: float) -> 
     made = {group.made_at for group in sample.groups if group.part not in ("activations", "gradients")}
 
     def temporary(stack: AllocationStack) -> int:
-        is_counted = stack.kind == "import" or any(frame.site in made for frame in stack.frames)
+        is_counted = stack.kind in ("import", "pool") or any(frame.site in made for frame in stack.frames)
         return 0 if is_counted else max(0, at_peak(measurement, stack) - lasting_bytes(measurement, stack, began))
 
     lines = by_line(measurement.allocations, temporary)

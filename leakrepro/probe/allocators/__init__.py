@@ -17,6 +17,11 @@ MALLOCS = (Jemalloc, Tcmalloc, Glibc)  # glibc's comes last, since the others ma
 BESIDE_MALLOC = (arrow.allocated_beside_malloc,)
 
 
+def pooled_bytes() -> int:
+    """In the allocators that libraries bring, as far as they keep a count."""
+    return sum([allocated() for allocated in BESIDE_MALLOC])
+
+
 class Allocators:
     """Those of this process. `problem` says why they cannot be read, if they cannot."""
 
@@ -36,6 +41,5 @@ class Allocators:
 
     def read_between(self, mark: Callable[[], int]) -> tuple[int, dict[str, int], int]:
         before, reading, after = self._malloc.read_between(mark)
-        for allocated in BESIDE_MALLOC:
-            reading["live"] += allocated()
+        reading["live"] += pooled_bytes()
         return before, reading, after

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Callable
 
-from .. import cpython, roots
+from .. import cpython, files, roots
 from ..budget import Budget
 from ..closing import GrowthCheck
 from ..sampler import Sampler
@@ -16,7 +16,8 @@ from .schedule import LOADING_SECONDS, Gauge, Schedule
 from .snapshots import Occasion, Snapshots
 
 POLL_SECONDS, CALM_POLL_SECONDS = 0.02, 0.1
-LONGEST_CALM_SNAPSHOT_SECONDS = 0.06  # until the memory is known to grow
+LONGEST_CALM_PAUSE_SECONDS = 0.07  # until the memory is known to grow
+CALM_REST = 20  # times a snapshot's length, likewise
 LONGEST_SNAPSHOT_SECONDS = 30
 LONGEST_WALK_BESIDE_THREADS = cpython.LONGEST_PAUSE_SECONDS - 0.3  # It has to let go before they run again.
 
@@ -31,6 +32,7 @@ class Explainer(Task):
         self._sampler, self._budget, self._growth, self._thread = sampler, budget, growth, thread
         self._is_active = True
         self._is_heap_large = False  # A snapshot took too long for a program that may be healthy.
+        self._rested = 0.0  # when such a program may have its next snapshot
         self._gauge = Gauge(sampler)
         self._schedule = Schedule(limit)
         self.snapshots = Snapshots(sampler, budget, self._gauge, self._schedule)
@@ -50,9 +52,13 @@ class Explainer(Task):
 
     def look(self) -> float:
         self._read()
-        self._schedule.note_stack(cpython.with_awaiting(cpython.stack_of(self._thread)))
+        stack = cpython.stack_of(self._thread)
+        self._schedule.note_stack(cpython.with_awaiting(stack))
+        is_importing = files.is_importing(stack)
+        del stack
         self._following.poll()
-        return POLL_SECONDS if self._has_grown or self._schedule.age < LOADING_SECONDS else CALM_POLL_SECONDS
+        is_eventful = self._is_worth_walking() or self._schedule.age < LOADING_SECONDS
+        return POLL_SECONDS if is_eventful and not is_importing else CALM_POLL_SECONDS
 
     def _read(self) -> None:
         self._gauge.read()
@@ -75,7 +81,7 @@ class Explainer(Task):
         if self._schedule.is_urgent(self._gauge):
             return True
         is_wanted = self._schedule.is_due() and self._is_worth_walking() and not self._following.needs_longer
-        return is_wanted and self._budget.has_room()
+        return is_wanted and (self._is_known_to_grow or time.monotonic() >= self._rested) and self._budget.has_room()
 
     def work(self, pause: Pause) -> bool:
         self._following.end(pause.thread if pause.is_held and not pause.is_last else None)
@@ -84,31 +90,33 @@ class Explainer(Task):
         if pause.is_last and not (is_last_chance or self._is_worth_walking()):
             return False
         may_take_long = self._is_known_to_grow or is_last_chance or self._schedule.is_urgent(self._gauge)
+        began = time.thread_time()
         try:
-            is_compiling = self._take_snapshot(pause, may_take_long)
+            has_counted = self._take_snapshot(pause, may_take_long)
         except Abandoned:
-            self._is_heap_large = True
+            self._is_heap_large = time.thread_time() - began > began - pause.began  # unless the peak took the time
             if may_take_long:
                 self._sampler.warn("--explain gave up a snapshot that took too long, so it may have missed the holder.")
             return False
         except RuntimeError:  # A collection changed while it was read, by another thread or after a signal.
             return False
         finally:
-            self._gauge.read()
+            self._gauge.end_snapshot()
+            self._rested = time.monotonic() + CALM_REST * (time.thread_time() - began)
             self._schedule.note_snapshot(self._gauge)
-        is_wanted = pause.may_follow and self._is_active and self._following.is_wanted(self._growth(), is_compiling)
-        return is_wanted and self._following.begin(pause, self._growth())
+        growth = self._growth()
+        has_grown = growth.has_grown() if growth.has_steps else self._is_known_to_grow
+        is_wanted = pause.may_follow and self._is_active and self._following.is_wanted(growth, has_grown, has_counted)
+        return is_wanted and self._following.begin(pause, growth)
 
     def _take_snapshot(self, pause: Pause, may_take_long: bool) -> bool:
         """Only this call refers to the program's objects, so they are let go before any thread runs again."""
-        began, worked = time.monotonic(), time.thread_time()
+        began, calm_end = time.monotonic(), pause.began + LONGEST_CALM_PAUSE_SECONDS
         is_still = pause.is_held and not roots.has_user_threads(besides=pause.thread)
 
         def is_late() -> bool:
             taken = time.monotonic() - began
-            if not self._is_active or not (
-                may_take_long or time.thread_time() - worked < LONGEST_CALM_SNAPSHOT_SECONDS
-            ):
+            if not self._is_active or not (may_take_long or time.thread_time() < calm_end):
                 return True
             if taken < LONGEST_WALK_BESIDE_THREADS:
                 return False

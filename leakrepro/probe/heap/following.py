@@ -43,12 +43,13 @@ class Following:
     def _suspects(self) -> list[Suspect]:
         return [*self._snapshots.suspects["script"][:6], *self._snapshots.suspects["libraries"][:4]]
 
-    def is_wanted(self, growth: GrowthCheck, is_compiling: bool) -> bool:
+    def is_wanted(self, growth: GrowthCheck, has_grown: bool, has_counted: bool) -> bool:
         """A holder can go on to grow on another line, so each is watched again whenever the run has tripled."""
         maps_more = any(each.grower.gained(MAPPED) >= WORTH_SEARCHING for each in self._suspects())  # in no layer
         names = [*(each.path for each in self._suspects()), *(name for name in growth.growing() if name in _HANDLES)]
         is_unplaced = any(self._schedule.age >= 3 * self._placed.get(name, 0) for name in names)
-        return (growth.has_grown() or maps_more) and (is_compiling or is_unplaced) and self._budget.has_room()
+        has_suspect = not growth.has_steps and any(each.grower.is_worth_testing for each in self._suspects())
+        return (has_grown or has_suspect or maps_more) and (has_counted or is_unplaced) and self._budget.has_room()
 
     def begin(self, pause: Pause, growth: GrowthCheck) -> bool:
         """Whether the held thread has to start following its lines. From Python 3.12, all are watched without that."""

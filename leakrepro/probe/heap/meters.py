@@ -10,6 +10,7 @@ import types
 from typing import Any, Callable, Container, Tuple
 
 from .. import cpython, linux, roots
+from ..allocators import pooled_bytes
 from ..frameworks import torch, undisturbed
 from ..frameworks.base import Framework
 from ..objects import attributes_of, collection_base, is_a, length_of
@@ -42,6 +43,8 @@ def counter_meters(sampler: Sampler, growing: Container[str]) -> list[Meter]:
         for framework in sampler.frameworks
         for name in framework.counters()
     ]
+    if pooled_bytes():
+        meters.append(Meter("pooled bytes", pooled_bytes))
     if "threads" in growing:
         meters.append(Meter("threads", linux.count_threads))
     if "open descriptors" in growing:

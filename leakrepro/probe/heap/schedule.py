@@ -9,7 +9,8 @@ from typing import Any
 
 from .. import cpython
 from ..files import is_user_file
-from ..sampler import BYTES_PER_OBJECT, Pacer, Sampler
+from ..recorder import Levels
+from ..sampler import BYTES_PER_OBJECT, Sampler
 from ..unpatched import time
 
 FIRST_GAP_SECONDS = 0.05
@@ -26,55 +27,53 @@ LOADING_SECONDS = 2
 SHORTEST_TRACE_SECONDS = 1.0
 MAX_FRAMES = 40
 _NEW_MODULES = 20
-_NO_FLOORS: tuple[float, ...] = (math.inf,) * 2
+_NO_FLOOR = Levels(sys.maxsize, sys.maxsize)
 
 
 class Gauge:
-    """The least that was in use between one snapshot and the next, which a step's temporaries do not raise."""
+    """How much the memory has grown since the last snapshot, without a step's temporaries."""
 
     def __init__(self, sampler: Sampler) -> None:
         self._sampler, self._trough = sampler, sampler.recorder.new_trough()
-        self._pacer = Pacer(0.005, 0.1)
-        self._levels = self._floors = self._last_floors = self._floors_at_snapshot = _NO_FLOORS
+        self._lowest = self._lowest_at_snapshot = Levels(0, 0)  # between the last two readings
+        self._floor = self._last_floor = _NO_FLOOR  # since the last snapshot, and before it
+        self._small: int | None = None  # what the recorder only samples, as the last snapshot left it
         self._whole = self._whole_at_snapshot = 0
-        self.resident = 0
-        self.on_gpu = 0
+        self.resident = self.on_gpu = 0
 
     def read(self) -> None:
-        self.resident, self.on_gpu = self._sampler.kernel.read().anon, self._sampler.on_gpu
-        self._whole = self._sampler.kernel.resident()
-        self._levels = tuple(level + self.on_gpu for level in self._lowest_levels())
-        self._floors = tuple(map(min, self._floors, self._levels))
-
-    def _lowest_levels(self) -> tuple[float, ...]:
-        """Of what is resident, and of what is allocated, since the last reading."""
-        malloc, now = self._sampler.malloc, time.perf_counter()
-        if self._sampler.recorder.is_on:
-            self._sampler.recorder.look()
-            lowest = self._trough.lowest
-            self._trough.restart()
-            return lowest
-        if malloc.problem:
-            return self.resident, self.resident
-        if self._pacer.due(now, 0) or math.inf in self._floors:
-            heap = malloc.read()
-            self._pacer.charge(now, 0, time.perf_counter() - now)
-            return self.resident - heap.get("heap_free", 0), heap["live"] + BYTES_PER_OBJECT * cpython.count_objects()
-        return tuple(level - self.on_gpu for level in self._levels)
+        sampler = self._sampler
+        self.resident, self._whole, self.on_gpu = sampler.kernel.read().anon, sampler.kernel.resident(), sampler.on_gpu
+        sampler.recorder.look()
+        lowest = self._trough.lowest if sampler.recorder.is_on else Levels(self.resident, 0)
+        self._trough.restart()
+        self._lowest = Levels(lowest.resident + self.on_gpu, lowest.exact + self.on_gpu)
+        self._floor = Levels(*[min(pair) for pair in zip(self._floor, self._lowest)])
 
     @property
     def has_risen(self) -> bool:
-        """Since the last snapshot. A heap that fragments, and shared memory, grow only in the process's whole size."""
-        in_use = any(now >= before + WORTH_WALKING for now, before in zip(self._levels, self._floors_at_snapshot))
-        return in_use or math.inf in self._floors_at_snapshot or self._whole > self._whole_at_snapshot + URGENT_BYTES
+        """A heap that fragments, and shared memory, grow only in the process's whole size."""
+        in_use = any(now >= before + WORTH_WALKING for now, before in zip(self._lowest, self._lowest_at_snapshot))
+        return in_use or self._whole > self._whole_at_snapshot + URGENT_BYTES
 
-    def close_interval(self) -> float:
-        """How far the floor has risen since the interval before."""
+    def _read_small(self) -> int:
+        malloc = self._sampler.malloc
+        _, heap, large = (0, {}, 0) if malloc.problem else malloc.read_between(self._sampler.recorder.count_large)
+        return heap.get("live", 0) - large + (cpython.object_bytes() or BYTES_PER_OBJECT * cpython.count_objects())
+
+    def begin_snapshot(self) -> float:
+        """Gives the growth. It is exact, unless it is in an allocator's own pool, where the recorder estimates it."""
         self.read()
-        rise = max(now - before for now, before in zip(self._floors, self._last_floors))
-        self._floors, self._last_floors = _NO_FLOORS, self._floors
-        self._floors_at_snapshot, self._whole_at_snapshot = self._levels, self._whole
-        return max(0.0, rise)
+        sampled, exact = (now - before for now, before in zip(self._floor, self._last_floor))
+        exact += 0 if self._small is None else self._read_small() - self._small
+        self._floor, self._last_floor = _NO_FLOOR, self._floor
+        is_in_a_pool = sampled > exact + URGENT_BYTES or self._sampler.malloc.problem
+        return max(0, sampled if is_in_a_pool else exact)
+
+    def end_snapshot(self) -> None:
+        """What the walk itself has left behind is not the program's growth."""
+        self._small, self._lowest_at_snapshot = self._read_small(), self._lowest
+        self.resident, self._whole_at_snapshot = self._sampler.kernel.read().anon, self._sampler.kernel.resident()
 
 
 class Unexplained:
@@ -103,9 +102,8 @@ class Unexplained:
 
     @property
     def lasting(self) -> float:
-        """Building a model and its first step are each one large rise, which does not go on."""
-        later = self._gains[self._in_start_up :]
-        return max(sum(sorted(self._gains)[:-2]), sum(later) if len(later) >= 2 else 0)
+        """Building a model and its first step are each one large rise, which does not go on. Nor does a later jump."""
+        return max(sum(sorted(self._gains)[:-2]), sum(sorted(self._gains[self._in_start_up :])[:-1]))
 
     def is_worth_searching(self, urgent: bool) -> bool:
         return (self.total if urgent or self._searched else self.lasting) >= WORTH_SEARCHING

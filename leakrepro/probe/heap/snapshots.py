@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable, NamedTuple
 
 from .. import roots
+from ..allocators import pooled_bytes
 from ..budget import Budget
 from ..cpython import count_objects
 from ..files import Line, site_of
@@ -52,6 +53,7 @@ class Snapshots:
         self.suspects: dict[str, list[Suspect]] = {"script": [], "libraries": []}
         self._unreached = Unreached()
         self._is_large = False
+        self._pooled = 0
         self._unexplained = Unexplained()
         self._counters: dict[str, float] = {}
 
@@ -62,8 +64,8 @@ class Snapshots:
         return counts
 
     def take(self, occasion: Occasion) -> bool:
-        """Whether it has been compiling."""
-        urgent, gained = self._schedule.is_urgent(self._gauge), self._gauge.close_interval()
+        """Whether a counter has risen whose line is worth watching for."""
+        urgent, gained = self._schedule.is_urgent(self._gauge), self._gauge.begin_snapshot()
         census, found = self._walk_script(occasion)
         growers = self._report("script", found, census, occasion, {"extensions": census.extensions})
         before, self._counters = self._counters, self.compile_counts()
@@ -78,7 +80,8 @@ class Snapshots:
         if occasion.may_search and self._should_search(urgent, occasion.is_last):
             self._unexplained.note_search()
             self._search_libraries(census, occasion)
-        return compiling
+        pooled, self._pooled = self._pooled, pooled_bytes()
+        return compiling or self._pooled > pooled + WORTH_SEARCHING
 
     def _walk_script(self, occasion: Occasion) -> tuple[Census, dict[Any, Node]]:
         if not self._is_large and count_objects() > MAX_OBJECTS:

@@ -58,6 +58,7 @@ class StepTracer(cpython.LineListener):
         self._deepest = -sys.maxsize
         self._is_busy = False
         self.cost = 0.0
+        self.passes = 0  # that a counted loop has been seen to make meanwhile
 
     def end(self, is_whole: bool = True) -> bool:
         """From any thread. The traced one stops at its next line."""
@@ -137,7 +138,10 @@ class StepTracer(cpython.LineListener):
         self._read()
         place = place_of([each for each, _ in traceback.walk_stack(frame)][::-1]) if frame else Place()
         if place != self.place and not self._backward_depth and len(self._marks) < MOST_MARKS:
-            self._marks.append(torch_model.count_nodes())
+            nodes = torch_model.count_nodes()
+            if self._marks[-1:] == [nodes]:  # The place before made no node. Keeping it would look like a leak.
+                del self._marks[-1], self._marked[-1]
+            self._marks.append(nodes)
             self._marked.append(place)
         self.place = place
 

@@ -21,11 +21,13 @@ from .place import COMPILING, IMPORTING, Place, place_of
 from .tracer import Step, StepTracer
 
 POLL_SECONDS, CALM_POLL_SECONDS = 0.004, 0.05
-CALM_AFTER_SECONDS = 3.0  # without a new peak
+CALM_AFTER_SECONDS = 1.5  # without a new peak
 STEPS_TO_FOLLOW = 3  # the first makes the optimizer's state and fills caches
+WHOLE_PASS = 2  # Once a loop has been seen to advance this often, a whole pass has been followed.
 LONGEST_STEP_SECONDS = 120
 RETRIES = 2  # a call's result is not in any variable yet when the call returns
-LEAKING_MARGINS = 10
+REST = 20  # times an inventory's length, before one is taken for a small rise
+SMALL_RISE = 10  # margins
 MOST_LEVELS = 60
 _MODEL_RUNS = ("forward", "evaluation")
 
@@ -59,7 +61,7 @@ class PeakWatcher(Task):
         self._place = self._inventoried_at = Place()
         self._furthest: dict[tuple[int, str], int] = {}
         self._progress, self._highest = 0.0, (0, 0)  # the resident memory, and the recorder's level
-        self._began = self._peaked = time.monotonic()
+        self._began = self._peaked = self._rested = time.monotonic()
 
     def stop(self) -> None:
         if self._tracer:
@@ -67,6 +69,8 @@ class PeakWatcher(Task):
 
     def note_progress(self, progress: float) -> None:
         self._has_new_period = self._has_new_period or progress != self._progress
+        if self._tracer and progress != self._progress:
+            self._tracer.passes += 1
         self._progress = progress
 
     def note_step(self) -> bool:
@@ -81,7 +85,9 @@ class PeakWatcher(Task):
         if self._is_dormant:
             return 1.0
         tracer = self._tracer
-        if tracer and (tracer.has_ended or time.monotonic() - tracer.began > LONGEST_STEP_SECONDS):
+        if tracer and (
+            tracer.has_ended or tracer.passes >= WHOLE_PASS or time.monotonic() > tracer.began + LONGEST_STEP_SECONDS
+        ):
             self._end_following(tracer)
         elif tracer:
             self._send_followed(tracer, only_if_higher=True)
@@ -94,7 +100,8 @@ class PeakWatcher(Task):
             self._read(self._thread)
             for device, account in self._accounts.items():
                 self._consider(account, self._polled[device])
-        return CALM_POLL_SECONDS if time.monotonic() - self._peaked > CALM_AFTER_SECONDS else POLL_SECONDS
+        is_calm = self._place.phase == IMPORTING or time.monotonic() - self._peaked > CALM_AFTER_SECONDS
+        return CALM_POLL_SECONDS if is_calm else POLL_SECONDS
 
     def wants_pause(self) -> bool:
         is_ready = self._place.phase not in (IMPORTING, COMPILING) and self._thread == self._main_thread
@@ -135,7 +142,8 @@ class PeakWatcher(Task):
             best.retries -= 1
         elif (is_as_high and is_unexplained and best.retries > 0) or account.is_outdated:
             # A leak makes one new peak after another, and its own snapshots pause the program often enough.
-            is_minor = self._budget.is_pressing and 0 < in_use - account.at_inventory < LEAKING_MARGINS * margin
+            is_resting = self._budget.is_pressing or now < self._rested
+            is_minor = is_resting and 0 < in_use - account.at_inventory < SMALL_RISE * margin
             self._is_stale, self._wants_inventory = True, self._budget.has_room() and not is_minor
 
     def work(self, pause: Pause) -> bool:
@@ -145,6 +153,7 @@ class PeakWatcher(Task):
         if self._tracer and pause.is_at_step:
             self._end_following(self._tracer)
         self._take_inventory(pause)
+        self._rested = time.monotonic() + REST * (time.thread_time() - pause.began)
         is_in_step = pause.is_at_step or self._place.phase in _MODEL_RUNS
         if not is_in_step or pause.is_last or self._tracer or not self._wants_to_follow():
             return False

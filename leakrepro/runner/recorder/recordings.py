@@ -79,7 +79,7 @@ class Recordings:
                 entries += _beside(self._read(worker, reporters), own).items()
         seconds = [round(time - self._started, 4) for time in own.times.tolist()]
         recording = Recording(seconds=seconds, peak_seconds=round(own.peak_time - self._started, 4))
-        return recording, stacks.describe(stacks.condensed(stacks.add_up(entries)), self._sources)
+        return recording, stacks.describe(stacks.condensed(stacks.add_up(entries)), self._sources, self._started)
 
     def _read(self, pid: int, reporters: Mapping[int, Reporter]) -> _Read:
         from leakrepro.runner.recorder.stacks import sums_of

@@ -9,10 +9,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from leakrepro.probe.owners import Folders, owner_of
-from leakrepro.record.allocations import AllocationStack, Frame, NativeFrame
+from leakrepro.record.allocations import AllocationStack, Frame, Kind, NativeFrame
 from leakrepro.runner.mentions import Sources
 from leakrepro.runner.recorder.symbols import function_at
-from leakrepro.runner.recorder.table import MAPPED, UNTOUCHED, Table
+from leakrepro.runner.recorder.table import MAPPED, POOL, UNTOUCHED, Table
 
 MOST_WHOLE = 16  # stacks, for each of the three ways to be large
 MOST_SUMMED = 24
@@ -20,6 +20,7 @@ MOST_WITH_NATIVE = 4  # Reading a large library's symbols takes a tenth of a sec
 LARGE_BYTES = 32 << 20
 LEAST_BYTES = 32 << 10  # This is two samples.
 
+_KINDS: dict[int, Kind] = {MAPPED: "mapping", POOL: "pool"}
 _GAP = Frame(file="", line=0, function="...")
 _OWNERS = ("python", "user", "probe", "importer", "library", "framework")
 _PYTHON, _USER, _PROBE, _IMPORTER = range(4)
@@ -27,7 +28,7 @@ _PYTHON, _USER, _PROBE, _IMPORTER = range(4)
 
 class Key(NamedTuple):
     frames: tuple[Frame, ...]
-    kind: Literal["heap", "mapping", "import", "other"]
+    kind: Kind
     in_native_thread: bool = False
     in_workers: bool = False
 
@@ -40,13 +41,15 @@ class Sum:
     dispersion: float = 0  # This is weighted by `weight`.
     weight: float = 0
     native: Sequence[tuple[str, int]] = ()
+    sampled_time: float = 0
 
     def plus(self, other: "Sum") -> "Sum":
         weight = self.weight + other.weight
         dispersion = (self.dispersion * self.weight + other.dispersion * other.weight) / (weight or 1)
         natives = [each.native for each in sorted((self, other), key=lambda each: -each.weight) if each.native]
+        latest = max(self.sampled_time, other.sampled_time)
         sizes = self.peak + other.peak, self.unwritten + other.unwritten
-        return Sum(self.curves + other.curves, *sizes, dispersion, weight, natives[0] if natives else ())
+        return Sum(self.curves + other.curves, *sizes, dispersion, weight, natives[0] if natives else (), latest)
 
     @property
     def sizes(self) -> tuple[float, float, float]:
@@ -83,7 +86,7 @@ def sums_of(table: Table, folders: Folders, own_files: frozenset[str]) -> Sums:
         return np.where(matches.any(axis=1), matches.argmax(axis=1), sites.shape[1])
 
     user = innermost(owners == _USER)
-    is_import = innermost(owners == _IMPORTER) < user
+    is_import = (innermost(owners == _IMPORTER) < user) & (stacks["kind"] != POOL)  # Such a pool is filled later.
     is_probes = innermost(owners == _PROBE) < np.minimum(user, innermost(owners > _IMPORTER))
     frames: dict[int, Frame] = {0: _GAP}
 
@@ -104,7 +107,7 @@ def sums_of(table: Table, folders: Folders, own_files: frozenset[str]) -> Sums:
 
     def entry(path: bytes, kind: int, imports: bool, is_native: bool, rows: list[int]) -> tuple[Key, Sum]:
         shown = tuple(map(frame_of, np.frombuffer(path, sites.dtype).tolist()))
-        key = Key(shown, "import") if imports else Key(shown, "mapping" if kind == MAPPED else "heap", bool(is_native))
+        key = Key(shown, "import") if imports else Key(shown, _KINDS.get(kind, "heap"), bool(is_native))
         return key, _sum_of(table, rows, kind == UNTOUCHED, with_native=not imports)
 
     return add_up(entry(*key, rows) for key, rows in groups.items())
@@ -128,7 +131,15 @@ def _sum_of(table: Table, rows: list[int], is_untouched: bool, with_native: bool
     native = largest["lasting"] if largest["lasting"].any() or curve[-1] > curve[len(curve) // 2] else largest["latest"]
     callers = [(table.name(int(library)), int(offset)) for library, offset in native if library and with_native]
     peak = float(table.at_peak[rows].sum())
-    return Sum(np.stack([curve, 0 * curve]), peak, 0, dispersion, float(weights.sum()), callers)
+    return Sum(
+        np.stack([curve, 0 * curve]),
+        peak,
+        0,
+        dispersion,
+        float(weights.sum()),
+        callers,
+        float(stacks["sampled_time"].max()),
+    )
 
 
 def _largest(sums: Sums, most: int) -> set[Key]:
@@ -152,7 +163,7 @@ def condensed(sums: Sums) -> Sums:
     return add_up([*((key, amount) for key, amount in sums.items() if key in whole), *rest])
 
 
-def describe(sums: Sums, sources: Sources) -> list[AllocationStack]:
+def describe(sums: Sums, sources: Sources, started: float) -> list[AllocationStack]:
     with_native = _largest({key: amount for key, amount in sums.items() if amount.is_worth_naming}, MOST_WITH_NATIVE)
     return [
         AllocationStack(
@@ -165,6 +176,7 @@ def describe(sums: Sums, sources: Sources) -> list[AllocationStack]:
             curve=_whole_bytes(amount.curves[0]),
             untouched=_whole_bytes(amount.curves[1]),
             unwritten_bytes=round(amount.unwritten),
+            extended_seconds=round(amount.sampled_time - started, 4) if key.kind == "pool" else None,
             dispersion=round(amount.dispersion),
         )
         for key, amount in sums.items()

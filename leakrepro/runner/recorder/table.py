@@ -7,7 +7,7 @@ import numpy as np
 
 _MAGIC = 0x316F727065726B6C
 _MAX_SITES, _NAME_BYTES, _MAX_DEPTH, _NATIVE_DEPTH, _CELLS = 65536, 2 << 20, 96, 8, 96
-HEAP, UNTOUCHED, MAPPED = range(3)
+HEAP, UNTOUCHED, MAPPED, POOL = range(4)
 _ENCODINGS = {0: "utf-8", 1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}  # by the width of a name's characters
 
 _HEADER = np.dtype([
@@ -18,7 +18,8 @@ _HEADER = np.dtype([
 _SITE = np.dtype([("file", "u4"), ("function", "u4"), ("line", "u4")])
 _STACK = np.dtype([
     ("key", "u8"), ("bytes", "i8"), ("bytes_at_peak", "i8"), ("peak_number", "u8"), ("variance", "f8"),
-    ("dispersion", "f4"), ("kind", "u1"), ("in_native_thread", "u1"), ("depth", "u2"), ("sites", "u4", _MAX_DEPTH),
+    ("sampled_time", "f8"), ("dispersion", "f4"), ("kind", "u1"), ("in_native_thread", "u1"), ("depth", "u2"),
+    ("sites", "u4", _MAX_DEPTH),
     ("lows", "f4", _CELLS), ("latest", "u4", (_NATIVE_DEPTH, 2)), ("lasting", "u4", (_NATIVE_DEPTH, 2)),
 ], align=True)  # fmt: skip
 _NAMES_AT = _HEADER.itemsize + _MAX_SITES * _SITE.itemsize

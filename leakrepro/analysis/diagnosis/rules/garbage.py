@@ -86,5 +86,5 @@ def _with_cycle(evidence: Evidence, finding: Finding, garbage: Garbage) -> Findi
     ]
     site, holder = max(closing, key=lambda pair: pair[0].line, default=(None, names[0]))
     facts = *finding.facts, Fact("cycle", route=" -> ".join([*names, garbage.cycle[0].owner]))
-    made = lines.allocating_line(evidence)
+    made = lines.line_into_library(evidence)
     return finding._replace(facts=facts, holder=holder, blame=Blame(site, seen=False) if site else made)
