@@ -115,6 +115,7 @@ EXPORT void recorder_stop(void)
     unhook_objects();
     if (!lock())
         return;
+    state.regions_due = 0;
     measure_regions(true);
     struct table *table = state.table;
     state.is_on = false;
@@ -128,7 +129,7 @@ EXPORT bool recorder_tick(void)
 {
     if (lock()) {
         state.now = monotonic();
-        measure_regions(true);
+        measure_regions(false);
         if (++state.ticks >= state.ticks_per_cell) {
             state.ticks = 0;
             open_cell();

@@ -10,6 +10,7 @@
 #include "recorder.h"
 
 #define LEAST_BYTES (64 << 10)
+#define MOST_SKIPPED 16
 #define TIME_SHARE 0.002
 #define MOST_INTERPRETER_FRAMES 4 /* An extension that calls PyMem_Malloc is within this many. */
 
@@ -54,12 +55,12 @@ void consider_unwinding(uint16_t number, uintptr_t address, size_t size)
     struct stack_state *own = &state.stacks[number];
     if (own->unwound || stack->bytes + (int64_t)size < LEAST_BYTES)
         return;
+    if (state.now < state.unwinding_due && (size < LARGE_BLOCK || own->failed_unwinds))
+        return;
     if (own->skipped_unwinds) {
         own->skipped_unwinds--;
         return;
     }
-    if (state.now < state.unwinding_due && (size < LARGE_BLOCK || own->failed_unwinds))
-        return;
     double began = monotonic();
     memset(stack->latest, 0, sizeof stack->latest);
     unwind(stack->latest);
@@ -69,14 +70,16 @@ void consider_unwinding(uint16_t number, uintptr_t address, size_t size)
     state.unwinding_due = began + (seconds < 100e-6 ? seconds : 100e-6) / TIME_SHARE;
 }
 
-/* A stack that has only temporaries is tried ever more rarely, which leaves the time to those that grow. */
+/* A stack that has only temporaries is tried ever more rarely, which leaves the time to those that grow. One of those
+ * skips a random few, or it could meet the same temporary in every step.
+ */
 void note_unwound_free(uint16_t number, uintptr_t address)
 {
     struct stack_state *own = &state.stacks[number];
     if (own->unwound == address) {
         own->unwound = 0;
         own->failed_unwinds += own->failed_unwinds < 15;
-        own->skipped_unwinds = own->is_growing ? 0 : (uint16_t)(1 << own->failed_unwinds);
+        own->skipped_unwinds = (uint16_t)(own->is_growing ? (uint64_t)(state.now * 1e9) % MOST_SKIPPED : 1U << own->failed_unwinds);
     }
 }
 
@@ -85,7 +88,7 @@ void note_unwound_age(uint16_t number, bool is_growing)
     struct stack *stack = &state.table->stacks[number];
     struct stack_state *own = &state.stacks[number];
     own->is_growing = is_growing;
-    own->skipped_unwinds = is_growing ? 0 : own->skipped_unwinds;
+    own->skipped_unwinds = is_growing ? own->skipped_unwinds % MOST_SKIPPED : own->skipped_unwinds;
     if (own->unwound && own->cells_survived++) {
         memcpy(stack->lasting, stack->latest, sizeof stack->lasting);
         own->unwound = 0;

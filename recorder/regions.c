@@ -75,19 +75,27 @@ void add_region(struct region region)
     state.regions[state.region_count++] = region;
 }
 
+static struct region *find_block(uintptr_t start)
+{
+    for (struct region *region = state.regions; region < state.regions + state.region_count; region++)
+        if (region->start == start && region->is_block)
+            return region;
+    return NULL;
+}
+
 /* Gives the bytes that the block's own stack has of it. The moment before a large free is a likely peak. */
 int64_t remove_block_region(uintptr_t start, int64_t size, bool is_moving)
 {
+    struct region *region = find_block(start);
+    if (region)
+        region->early_measurements = 1;
     measure_regions(true);
-    for (struct region *region = state.regions; region < state.regions + state.region_count; region++) {
-        if (region->start == start && region->is_block) {
-            int64_t resident = region->resident;
-            book(region->untouched, resident - size, is_moving);
-            drop(region);
-            return resident;
-        }
-    }
-    return size;
+    if (!(region = find_block(start)))
+        return size;
+    int64_t resident = region->resident;
+    book(region->untouched, resident - size, is_moving);
+    drop(region);
+    return resident;
 }
 
 /* Allocators unmap parts of their mappings, so a region can lose an end or be split. Gives whether any was there. */

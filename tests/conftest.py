@@ -1,10 +1,12 @@
+import shutil
 import signal
+import subprocess
 
 import pytest
 from hypothesis import settings
 
 from leakrepro.redaction.public import CI_VARIABLES
-from tests.support import Cli
+from tests.support import ROOT, Cli
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -26,3 +28,14 @@ def _private_state(tmp_path, monkeypatch):
 @pytest.fixture
 def cli(tmp_path):
     return Cli(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def leaky(tmp_path_factory):
+    """The path of a native library that leaks."""
+    if not shutil.which("gcc"):
+        pytest.skip("gcc is not installed")
+    path = tmp_path_factory.mktemp("native") / "libleaky.so"
+    flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-fPIC", "-shared", "-pthread"]
+    subprocess.run(["gcc", *flags, ROOT / "tests/recorder/leaky.c", "-o", path], check=True)
+    return path

@@ -3,6 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from leakrepro.analysis import thresholds
+from leakrepro.analysis.trend.shape import find_shape
 from leakrepro.experiments.judging import judge
 from leakrepro.record.model import Curve, Release
 from leakrepro.units import GIB, KIB, MIB
@@ -256,3 +258,13 @@ def test_a_wandering_heap_excuses_only_so_much(gain, allowed):
     for seed in SEEDS:
         free = 19 * MIB * np.random.default_rng(seed).integers(6, size=100) + line(gain / 100, 100, base=0)
         assert judge(measurement_of(live=[BASE] * 100, heap_free=free, anon=BASE + free)).label in allowed
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_line_is_straight_however_far_apart_its_readings_are(seed):
+    """A timer reads ever more rarely, so the blocks of a short run begin at unequal distances from a reading."""
+    gaps = np.random.default_rng(seed).uniform(0.04, 0.08, 200)
+    steps = np.unique(np.cumprod(1 + gaps).astype(int))
+    steps = steps[steps <= 300].tolist()
+    shape = find_shape(steps, [BASE + 100 * KIB * step for step in steps], thresholds.RESIDENT_LINE)
+    assert shape.evenness > 0.99

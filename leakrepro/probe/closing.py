@@ -34,7 +34,7 @@ _LEAST_GROWTH = {
     "live": _IN_USE, "objects": _IN_USE, "object_bytes": _IN_USE, "anon": _RESIDENT, "gpu_reserved": _RESIDENT,
     "gpu_allocated": _Least(16 << 10, 150, 2 << 20), "open descriptors": _Least(8, 0, 8), "threads": _Least(16, 0, 16),
 }  # fmt: skip
-_LATEST_WARM_UP = 8  # as the number of bits in the step count
+_EARLIEST_JUMP, _LATEST_WARM_UP = 4, 8  # as numbers of bits in the step count
 _SUSPENDED = {types.GeneratorType: "gi_frame", types.CoroutineType: "cr_frame", types.AsyncGeneratorType: "ag_frame"}
 
 
@@ -72,15 +72,20 @@ class GrowthCheck:
             lows = self._lows[layer]
             return min(self._latest[layer]) - min(low for at, low in lows.items() if at >= min(since, max(lows)))
 
+        def keeps_rising(layer: str, least: _Least, times: int) -> bool:
+            lows = sorted(self._lows[layer].items())[-times - 1 :]
+            rises = [later - low > least.each_step * 2 ** (at - 1) for (at, low), (_, later) in zip(lows, lows[1:])]
+            return len(rises) == times and all(rises)
+
         def has_grown(layer: str, least: _Least) -> bool:
             is_growing = gain(layer, doubling - 1) >= max(least.total, least.each_step * recent_steps)
-            has_jumped = gain(layer, min(_LATEST_WARM_UP, doubling - 3)) >= least.stopped
-            if clearly and gain(layer, doubling - 1) < least.stopped:  # A little counts only if it keeps coming.
-                lows = [low for _, low in sorted(self._lows[layer].items())][-3:]
-                is_growing = (
-                    is_growing and len(lows) == 3 and min(lows[1] - lows[0], lows[2] - lows[1]) >= least.total / 2
-                )
-            return has_jumped or (is_growing and not (clearly and least.warms_up))
+            since = min(_LATEST_WARM_UP, doubling - 3)
+            if not clearly:
+                return is_growing or gain(layer, since) >= least.stopped
+            # A framework takes its pools in its first steps, and a little more at the first few epochs.
+            has_jumped = doubling >= _EARLIEST_JUMP and gain(layer, max(_EARLIEST_JUMP, since)) >= least.stopped
+            is_steady = keeps_rising(layer, least, 2 if gain(layer, doubling - 1) >= least.stopped else 3)
+            return has_jumped or (is_growing and is_steady and not least.warms_up)
 
         return [layer for layer in self._lows if has_grown(layer, _LEAST_GROWTH[layer])]
 

@@ -53,6 +53,7 @@ class _Tail:
     rising: int  # how many of them count
     last_rises: bool
     noise: float
+    paces: Array  # each rise over the steps between its two readings, which sparse readings make unequal
 
     @property
     def steady(self) -> float:
@@ -61,7 +62,7 @@ class _Tail:
 
     @property
     def evenness(self) -> float:
-        return max(0.0, float(self.rises.min() / self.rises.max())) if self.rises.max() > 0 else 0.0
+        return max(0.0, float(self.paces.min() / self.paces.max())) if self.paces.max() > 0 else 0.0
 
     @property
     def slowing(self) -> bool:
@@ -85,11 +86,15 @@ def find_shape(
         return None
     grid, lows = envelope.even_grid(at, np.asarray(values, dtype=float))
     _, peaks = envelope.even_grid(at, np.asarray(highs or values, dtype=float), np.maximum)
-    return _Curve(grid, lows, peaks, at[-1], sensitivity).shape()
+    _, read_at = envelope.even_grid(at, at)
+    return _Curve(grid, lows, peaks, read_at, at[-1], sensitivity).shape()
 
 
 class _Curve:
-    def __init__(self, steps: Array, values: Array, peaks: Array, last_step: float, least: th.Sensitivity) -> None:
+    def __init__(
+        self, steps: Array, values: Array, peaks: Array, read_at: Array, last_step: float, least: th.Sensitivity
+    ) -> None:
+        self.read_at = read_at  # the step of each point's reading, which is earlier where a reading is repeated
         self.steps, self.values, self.peaks, self.last_step = steps, values, peaks, int(last_step)
         self.size = len(values)
         self._last_stretch = self.size * th.LAST_STRETCH
@@ -128,7 +133,8 @@ class _Curve:
         if width >= th.FEWEST_TAIL_POINTS:
             luck = envelope.luck_of_lows(self.values[first:], th.BLOCKS, np.median(rises) / width)
             noise = max(noise, th.LUCK_MARGIN * luck)
-        return _Tail(share, first, rises, int(counts.sum()), bool(counts[-1]), noise)
+        gaps = np.diff(envelope.block_lows(self.read_at[first:], self.values[first:], th.BLOCKS)[0])
+        return _Tail(share, first, rises, int(counts.sum()), bool(counts[-1]), noise, rises / np.maximum(gaps, 1))
 
     def _is_sustained(self, tail: _Tail) -> bool:
         steps = (self.size - tail.first) / th.BLOCKS * (th.BLOCKS - 2) * self.spacing

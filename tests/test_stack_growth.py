@@ -1,0 +1,72 @@
+"""What a stack's curve says, on generated curves. No process is started."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from leakrepro.analysis.allocations import growing_lines, rise
+from leakrepro.record.allocations import AllocationStack, Frame
+from leakrepro.runner.recorder.stacks import Key, Sum, condensed
+from leakrepro.runner.recorder.symbols import _demangled, _shortened
+from leakrepro.units import KIB, MIB
+
+TIMES = np.arange(90.0)
+WHOLE = (0.0, 89.0)
+
+
+@given(st.integers(0, 2**32), st.integers(2, 9), st.floats(0, 10))
+def test_a_leak_is_measured_under_temporaries_that_span_cells(seed, cells_a_step, rate):
+    in_mid_step = TIMES % cells_a_step != 0
+    lows = rate * TIMES + in_mid_step * np.random.default_rng(seed).uniform(0, 5000, len(TIMES))
+    lows[-1] = 0  # The function has returned.
+    assert rise(TIMES, lows, WHOLE, 89) == pytest.approx(rate * 88, rel=0.12, abs=1e-6)
+
+
+@given(st.integers(5, 70))
+def test_a_jump_is_measured_by_what_stays(at):
+    assert rise(TIMES, 100.0 * (at < TIMES), (at, at + 1), 89) == 100
+
+
+def stack_of(line, growth, error):
+    frames = [Frame(file="train.py", line=line, function="f", owner="user")]
+    return AllocationStack(frames=frames, peak_bytes=growth, growth_bytes=growth, error_bytes=error)
+
+
+def test_one_heavy_sample_is_not_growth_and_stacks_of_one_line_add_up():
+    stacks = [stack_of(1, 2 * MIB, 2 * MIB), stack_of(2, 200 * KIB, 50 * KIB), stack_of(2, 100 * KIB, 40 * KIB)]
+    assert [(line.frame.line, line.bytes) for line in growing_lines(stacks)] == [(2, 300 * KIB)]
+
+
+@given(st.integers(0, 2**32))
+def test_condensing_keeps_the_totals_and_a_small_late_leak(seed):
+    rng = np.random.default_rng(seed)
+
+    def key(number):
+        inner = Frame(file="library.py", line=number, function="f", owner="library")
+        return Key((inner, Frame(file="train.py", line=number % 70, function="g", owner="user")), "heap")
+
+    sizes = rng.integers(1, 100 * MIB, 200)
+    sums = {key(number): Sum(np.full((2, 8), float(size)), float(size)) for number, size in enumerate(sizes)}
+    sums[key(999)] = Sum(np.stack([np.arange(8.0) * 50 * KIB, np.zeros(8)]))
+    few = condensed(sums)
+    assert (len(few) < 100, key(999) in few) == (True, True)
+    assert sum(each.peak for each in few.values()) == sizes.sum()
+    assert (sum(each.curves for each in few.values()) == sum(each.curves for each in sums.values())).all()
+
+
+@pytest.mark.parametrize(
+    ("symbol", "name"),
+    [
+        (b"_ZN3c109alloc_cpuEm", "c10::alloc_cpu"),
+        (b"_Znam", "operator new"),
+        (
+            b"_ZNSt6vectorIiSaIiEE17_M_realloc_insertIJRKiEEEvN9__gnu_cxx17__normal_iteratorIPiS1_EEDpOT_",
+            "std::vector::_M_realloc_insert",
+        ),
+        (b"_ZN5alloc7raw_vec11finish_grow17h0123456789abcdefE", "alloc::raw_vec::finish_grow"),
+        (b"_Zbroken", "_Zbroken"),
+    ],
+)
+def test_native_names_are_short(symbol, name):
+    assert _shortened(_demangled(symbol)) == name
