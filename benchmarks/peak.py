@@ -24,13 +24,22 @@ def watch(command, *options):
     return leakrepro_json("watch", "--memory-limit", "3GiB", *options, "--", *command)
 
 
-def show_parts(name, found, reference):
+def free_at_peak(record):
+    """As read at the peak's own moment, and not at its most, which the breakdown gives."""
+    return max(sample["details"].get("free", 0) for sample in record["peak_samples"])
+
+
+def show_parts(name, record, reference):
+    found = record["peak_breakdown"]
     parts, other = found["parts"], found["other"]
     rise = found["bytes"] - other.get("files", 0) - other.get("imports", 0)
     in_parts, unknown = found["bytes"] - parts["other"], other.get("unknown", 0)
     print(
         f"{name}: a rise of {rise / MIB:.0f} MiB, {in_parts / rise:.0%} in the six parts, {unknown / rise:.0%} unknown"
     )
+    stacks = [stack for stack in record["allocations"] if stack["kind"] != "import" and stack["frames"]]
+    recorded, free = sum(stack["peak_bytes"] for stack in stacks), free_at_peak(record)
+    print(f"  with a stack: {recorded / rise:.0%}; free in malloc's heap at the peak: {free / rise:.0%}")
     print("  the rest:", ", ".join(f"{what} {size / MIB:.0f}" for what, size in other.items()))
     for part, size in reference.items():
         print(f"  {part}: {parts[part] / MIB:.2f} MiB against {size / MIB:.2f}")
@@ -60,7 +69,7 @@ for name in sys.argv[1:] or [*PROGRAMS, *REPORTS]:
         record = leakrepro_json("run", name, "--explain", "--memory-limit", "3GiB")
     else:
         record = watch(PROGRAMS[name], "--explain")
-    show_parts(name, record["peak_breakdown"], reference_of(name))
+    show_parts(name, record, reference_of(name))
     if name not in (*REPORTS, "keras"):
         try_remedy(name)
     sys.stdout.flush()

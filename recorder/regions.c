@@ -64,15 +64,15 @@ void measure_regions(bool early_ones)
 
 void add_region(struct region region)
 {
-    if (region.end - region.start >= LARGE_BLOCK) {
-        measure_regions(true);
-        region.early_measurements = EARLY_MEASUREMENTS;
-    }
+    bool is_large = region.end - region.start >= LARGE_BLOCK;
+    region.early_measurements = is_large ? 1 + EARLY_MEASUREMENTS : 0;
     if (region.is_block) {
         book(region.untouched, (int64_t)(region.end - region.start), false);
         state.table->header.newest_stack = region.untouched;
     }
     state.regions[state.region_count++] = region;
+    if (is_large) /* A block that was reallocated, or taken from the heap's free space, is resident from the start. */
+        measure_regions(true);
 }
 
 static struct region *find_block(uintptr_t start)

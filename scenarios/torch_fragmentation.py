@@ -17,8 +17,8 @@
 # next temporary no longer fits there, so the heap grows, though almost nothing more is in use."""
 # fix = """Keep Python numbers (--item). Or have malloc map large blocks apart from its heap, with
 # --env MALLOC_MMAP_THRESHOLD_=65536, which costs time."""
-# caveats = """The report measures time; this shows what the same habit does to memory in an inference loop. When the
-# growth starts depends on the heap's layout, so it differs between machines and releases, and needs glibc's malloc."""
+# caveats = """The report measures time; this shows what the same habit does to memory in an inference loop. It needs
+# glibc's malloc. When the growth starts depends on the heap's layout, and in some runs it never does: run it again."""
 #
 # [tool.leakrepro.reported]
 # python = "3.7"

@@ -123,12 +123,12 @@ def test_a_private_allocator_gets_a_stack_by_what_is_resident(cli, leaky):
     )
 
 
-@pytest.mark.parametrize("options", [[], ["--explain"]])
-def test_the_line_that_only_reserved_a_pool_is_not_blamed(cli, leaky, options):
+@pytest.mark.parametrize(("options", "code"), [([], None), (["--explain"], "leaky.keep_in_pool(600_000)")])
+def test_the_line_that_only_reserved_a_pool_is_not_blamed(cli, leaky, options, code):
     setup = f"{LEAKY}\nleaky.reserve_pool(800 << 20)"
     record = watch(cli, "leaky.keep_in_pool(600_000)", setup, leaky, options=options)
     stack, diagnosis = record["allocations"][0], record["diagnosis"]
-    assert (stack["is_reserved_earlier"], diagnosis["allocated_line"], diagnosis["line"]) == (True, None, None)
+    assert (stack["is_reserved_earlier"], diagnosis["allocated_line"], diagnosis["code"]) == (True, None, code)
     assert stack["peak_bytes"] == pytest.approx(300 * 600_000, rel=0.05)
 
 

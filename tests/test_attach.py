@@ -105,6 +105,8 @@ def test_a_job_needs_no_leakrepro_and_its_loop_counts_from_the_attachment(cli, v
     assert (record["verdict"]["label"], record["diagnosis"]["holder"]) == ("leak", "history")
     assert record["step_source"] == "loop"
     assert record["steps"] < 10_000
+    assert record["allocations"][0]["growth_bytes"] > record["verdict"]["growth_bytes"] / 2
+    assert record["diagnosis"]["allocated_line"] == record["diagnosis"]["line"]
 
 
 @needs_debugger

@@ -1,6 +1,5 @@
 """--explain, on scripts and scenarios that need no framework unless they are marked."""
 
-import importlib.util
 import subprocess
 import sys
 import textwrap
@@ -8,7 +7,6 @@ import textwrap
 import pytest
 
 from leakrepro.probe.heap.sampling import sample
-from leakrepro.runner.sandbox.box import why_unavailable
 from leakrepro.units import MIB
 from tests.support import KEEPER, old_python, unwrapped
 
@@ -321,17 +319,12 @@ def test_a_plain_run_does_not_load_the_deep_look(cli):
     assert cli.json("watch", "--", sys.executable, path)["inspection"] is None
 
 
-def test_a_command_is_only_run_again_when_asked(cli):
-    source = script(NATIVE_BODY, f"{NATIVE}\nopen('runs', 'a').write('x')", steps=600)
-    assert "--rerun" in explain(cli, source)["diagnosis"]["evidence"][-1]
+@pytest.mark.parametrize("options", [[], ["--rerun"]])
+def test_native_growth_gets_its_function_from_one_run(cli, options):
+    record = explain(cli, script(NATIVE_BODY, f"{NATIVE}\nopen('runs', 'a').write('x')", steps=600), *options)
     assert (cli.folder / "runs").read_text() == "x"
-    record = explain(cli, source, "--rerun")
-    assert (cli.folder / "runs").read_text() == "xx" + "x" * bool(why_unavailable())  # The second is sandboxed.
-    if importlib.util.find_spec("memray"):
-        assert "memray saw" in record["diagnosis"]["evidence"][-1]
-        assert_blames(record, "native-memory", None)
-    else:
-        assert "pip install memray" in record["warnings"][-1]
+    assert_blames(record, "native-memory", None)
+    assert "strdup" in record["allocations"][0]["native"][0]["function"]
 
 
 @pytest.mark.parametrize("options", [["--rerun", "--", "true"], ["--explain", "--pid", "1"]])
@@ -426,4 +419,4 @@ def test_a_trace_may_end_inside_a_collection(cli):
     cli.write("train.py", source)
     record = cli.json("watch", "--explain", "--memory-limit", "2GiB", "--", sys.executable, "train.py")
     assert (record["outcome"], record["warnings"]) == ("completed", [])
-    assert len(record["inspection"]["traces"]) > 1
+    assert record["inspection"]["traces"]

@@ -132,12 +132,17 @@ FEEDER = """
 """
 
 
-@pytest.mark.parametrize("version", [None, "3.10", "3.13"])
+@pytest.mark.parametrize("version", ["3.12", "3.13"])
 def test_a_line_in_another_thread_is_measured(cli, version):
-    python = old_python(version) or pytest.skip(f"Python {version} is not installed") if version else sys.executable
-    record = explain(cli, FEEDER, python=python)
+    record = explain(cli, FEEDER, python=old_python(version) or pytest.skip(f"Python {version} is not installed"))
     assert_blames(record, "python-objects", "frames")
     assert "found in the source" not in " ".join(record["diagnosis"]["evidence"])
+
+
+def test_before_python_3_12_another_thread_gets_the_line_that_allocates(cli):
+    python = old_python("3.10") or pytest.skip("Python 3.10 is not installed")
+    diagnosis = explain(cli, FEEDER, python=python)["diagnosis"]
+    assert (diagnosis["holder"], diagnosis["code"]) == ("frames", "store(container, bytes(65536))")
 
 
 def test_results_that_a_pool_queues_are_blamed_on_the_line_that_takes_them(cli):
@@ -190,8 +195,8 @@ def test_a_cycle_through_an_autograd_hook_gives_its_tensors_and_line(cli):
         import functools, torch
         class Strategy:
             def predict(self, weights):
-                self.cache = weights * torch.ones(128, 128)
-                hook = functools.partial(Strategy.clear, self)  # inside
+                self.cache = weights * torch.ones(128, 128)  # inside
+                hook = functools.partial(Strategy.clear, self)
                 self.cache.grad_fn.register_hook(hook)
             def clear(self, *_):
                 self.cache = None

@@ -188,7 +188,7 @@ def test_each_gpu_is_judged_alone_and_a_reset_peak_is_kept(cli, driver):
     ids=["replicated in JAX", "DTensor"],
 )
 def test_an_array_over_four_devices_counts_what_this_process_holds(program, size):
-    command = [sys.executable, "-c", f"{program}\nprint(Framework.buffer_of(array).size)"]
+    command = [sys.executable, "-c", f"{program}\nprint(Framework.array_types[0].buffer_of(array).size)"]
     variables = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
     assert int(subprocess.check_output(command, env=variables, cwd=ROOT)) == size
 

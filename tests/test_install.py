@@ -1,19 +1,30 @@
 """The package, installed away from this checkout."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
 
 import pytest
 
-from tests.support import KEEPER, ROOT, old_python
+from tests.support import KEEPER, ROOT, old_python, unwrapped
 
 pytestmark = pytest.mark.network
+LIMIT = "--memory-limit=512MiB"
+LEAK = """
+    import time
+    kept = []
+    for step in range(400):
+        kept.append(b"x" * 200_000)
+        time.sleep(0.004)
+"""
 
 
-def call(*command, cwd):
-    result = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
+def call(*command, cwd, **variables):
+    result = subprocess.run(
+        list(map(str, command)), cwd=cwd, env=os.environ | variables, capture_output=True, text=True
+    )
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
@@ -21,7 +32,7 @@ def call(*command, cwd):
 @pytest.fixture
 def source(tmp_path):
     """A copy, so that no stale build folder can hide a missing file."""
-    ignored = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__")
+    ignored = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__", "*.so")
     return shutil.copytree(ROOT, tmp_path / "source", ignore=ignored)
 
 
@@ -54,8 +65,20 @@ def test_installs_and_runs_a_scenario(cli, source, publish):
     # Each of these needs a file that is not a module of the package.
     call(leakrepro, "new", "mine", cwd=home)
     call(leakrepro, "report", "--out", "report", cwd=home)
-    cli.write("train.py", KEEPER)
-    assert json.loads(call(leakrepro, "watch", "--json", "--", python, "train.py", cwd=home))["warnings"] == []
+    cli.write("train.py", LEAK)
+    record = json.loads(call(leakrepro, "watch", "--json", LIMIT, "--", python, "train.py", cwd=home))
+    assert (record["warnings"], record["diagnosis"]["allocated_line"]) == ([], 4)
+
+
+def test_without_a_compiler_it_installs_and_finds_the_holder(cli, source):
+    home = cli.folder
+    call(sys.executable, "-m", "venv", "--without-pip", "env", cwd=home)
+    call(sys.executable, "-m", "uv", "pip", "install", "--python", "env", source, cwd=home, CC="no-such-compiler")
+    leakrepro, python = home / "env/bin/leakrepro", home / "env/bin/python"
+    cli.write("train.py", LEAK)
+    record = json.loads(call(leakrepro, "watch", "--explain", "--json", LIMIT, "--", python, "train.py", cwd=home))
+    assert (record["verdict"]["label"], record["diagnosis"]["holder"], record["allocations"]) == ("leak", "kept", [])
+    assert "without a C compiler" in unwrapped(call(leakrepro, "doctor", cwd=home))
 
 
 def test_installs_and_works_on_python_3_10(cli, source):
@@ -64,7 +87,7 @@ def test_installs_and_works_on_python_3_10(cli, source):
     home = cli.folder
     call(oldest, "-m", "venv", "--without-pip", "env", cwd=home)
     call(sys.executable, "-m", "uv", "pip", "install", "--python", "env", source, cwd=home)
-    leakrepro, python, limit = home / "env/bin/leakrepro", home / "env/bin/python", "--memory-limit=512MiB"
+    leakrepro, python = home / "env/bin/leakrepro", home / "env/bin/python"
     cli.write("keeper.py", KEEPER)
     cli.write("pyproject.toml", '[[tool.leakrepro.check]]\nscenario = "keeper.py"\nknobs = { kib = 0 }')
     cli.write(
@@ -79,9 +102,9 @@ def test_installs_and_works_on_python_3_10(cli, source):
     )
 
     assert "flax-lstm" in call(leakrepro, "list", cwd=home)
-    assert "LEAK" in call(leakrepro, "run", "keeper.py", limit, cwd=home)
-    assert "PASSED" in call(leakrepro, "check", limit, cwd=home)
-    record = json.loads(call(leakrepro, "watch", "--json", limit, "--", python, "train.py", cwd=home))
+    assert "LEAK" in call(leakrepro, "run", "keeper.py", LIMIT, cwd=home)
+    assert "PASSED" in call(leakrepro, "check", LIMIT, cwd=home)
+    record = json.loads(call(leakrepro, "watch", "--json", LIMIT, "--", python, "train.py", cwd=home))
     assert (record["verdict"]["label"], record["versions"]["python"][:4]) == ("leak", "3.10")
     call(leakrepro, "report", cwd=home)
     assert 'f"{__name__}REDACTED"' in (home / "leakrepro-report/repro.py").read_text()

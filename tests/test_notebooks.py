@@ -50,6 +50,8 @@ def test_a_leak_is_named_by_its_cell_and_line_and_the_file_stays_as_it_is(cli):
     assert "timed exec" not in done.stderr
     assert done.stdout.count("from a shell") == done.stdout.count("Wall time") == 1
     assert "ipykernel_" not in json.dumps(record["peak_breakdown"])
+    assert "cell 3" in [frame["file"] for frame in record["allocations"][0]["frames"]]
+    assert (diagnosis["allocated_file"], diagnosis["allocated_cell"]) == (str(path), 3)
     assert record["command"]["source"] == script_of_notebook(path)
     assert path.read_bytes() == before
 

@@ -6,6 +6,9 @@ import sys
 
 import pytest
 
+from leakrepro.probe.peak.account import Account, Reading
+from leakrepro.probe.peak.inventory import PRECEDENCE, Inventory
+from leakrepro.probe.peak.place import Place
 from leakrepro.units import MIB
 from tests.support import ROOT, unwrapped
 
@@ -140,3 +143,15 @@ def test_parameters_and_adams_state_have_their_arithmetic_size(cli, script, argu
     parts, size = record["peak_breakdown"]["parts"], 4 * 1536 * columns * 4
     assert (parts["parameters"], parts["optimizer"]) == pytest.approx((size, 2 * size), rel=0.02)
     assert ("donate-arguments" in remedies(record)) == ((script, argument) == ("jax_model.py", ""))
+
+
+def test_a_peak_inside_the_compiler_gets_the_arrays_of_the_next_inventory():
+    account = Account("cpu")
+    for size, phase in [(50, "importing"), (60, "compiling"), (400, "compiling")]:
+        account.note(Reading(size * MIB), Place(phase=phase))
+    peak = account.moment()
+    account.note(Reading(200 * MIB), Place())
+    account.take(Inventory(dict.fromkeys(PRECEDENCE, 0) | {"parameters": 36 * MIB, "optimizer": 72 * MIB}))
+    revised = account.revised(peak)
+    assert (revised.parts["parameters"], revised.parts["optimizer"]) == (36 * MIB, 72 * MIB)
+    assert sum([*revised.parts.values(), *revised.details.values()]) == 350 * MIB

@@ -50,7 +50,14 @@ def test_the_latest_run_becomes_a_folder_and_a_zip_of_it(cli):
         }
     assert (folder / "curve.png").read_bytes().startswith(b"\x89PNG")
     report = (folder / "report.md").read_text()
-    headings = ["Verdict", "Evidence", "Ruled out", "How to reproduce", "Versions and hardware"]
+    headings = [
+        "Verdict",
+        "Where it is allocated",
+        "Evidence",
+        "Ruled out",
+        "How to reproduce",
+        "Versions and hardware",
+    ]
     assert re.findall(r"^### (.*)", report, re.MULTILINE) == headings
     assert re.search(r"\*\*Leak:\*\* .* by 2[56]\d KiB a step", report)
     assert "LEAK: Live memory" in unwrapped(cli("show", folder / "record.json").stdout)

@@ -1,10 +1,12 @@
 """report.html, in a real browser."""
 
 import shutil
+import sys
 
 import pytest
 
 from leakrepro.record.model import ScenarioRun
+from leakrepro.record.storage import load_record
 from leakrepro.units import MIB
 from leakrepro.views.attachment import build_attachment
 from leakrepro.views.digest import Digest, Figure, Series
@@ -87,3 +89,24 @@ def test_without_scripts_a_picture_stands_in_and_fits_a_phone(show):
     page = show(record_of(**READINGS), java_script_enabled=False, viewport={"width": 360, "height": 700})
     picture = page.get_by_alt_text("The memory curve").bounding_box()
     assert 200 < picture["height"] < picture["width"] <= 360
+
+
+def test_the_flame_graph_opens_on_what_grew_and_a_click_widens_a_box(cli, show):
+    source = """
+        import time
+        table, kept = b"x" * (200 << 20), []
+        for step in range(300):
+            kept.append(b"x" * 300_000)  # <img src=x>
+            kept.append(b"y" * 100_000)
+            time.sleep(0.004)
+    """
+    cli("watch", "--memory-limit=1GiB", "--out=r.json", "--", sys.executable, cli.write("train.py", source))
+    page = show(load_record(cli.folder / "r.json"))
+    grown, peak = page.locator(".flame").all()
+    assert ("table, kept" in grown.inner_text(), "table, kept" in peak.inner_text()) == (False, True)
+    large, small = (grown.locator(".box", has_text=text) for text in ("<img src=x>", 'b"y"'))
+    whole = grown.locator(".box").first.bounding_box()["width"]
+    assert large.bounding_box()["width"] == pytest.approx(0.75 * whole, rel=0.1)
+    small.click()
+    assert (small.bounding_box()["width"], large.is_hidden()) == (pytest.approx(whole, rel=0.02), True)
+    assert page.locator("img[src=x]").count() == 0

@@ -70,6 +70,10 @@ def test_variant_gets_its_expected_verdict(cli, scenario, name, variant, cause):
     explain = ["--explain"] if name == "default" and variant.expect in ("leak", "plateau") else []
     command = ["run", scenario, "--variant", name, "--memory-limit", limit, "--out", "r.json", *explain]
     record = cli.json(*command)
+    for _ in range(5 if cause == "fragmentation" and explain else 0):
+        # In some layouts of glibc's heap it never starts, with or without leakrepro. The kernel's peak shows that.
+        if record["peak_bytes"] < 400 * MIB:
+            record = cli.json(*command)
     if steps := record["verdict"]["suggested_steps"]:  # "I can't tell" is no error, if its advice settles the matter
         record = cli.json(*command, "--steps", steps)
     text = unwrapped(cli("show", "r.json").stdout)

@@ -193,6 +193,9 @@ def _describe_line(finding: Finding, blame: Blame) -> str:
         return f"No line was seen to add to it, but the memory is allocated at {blame.site.label}."
     if blame.action == "surrounds":
         return f"It all grows during the call at {blame.site.label}."
+    if blame.action == "touches":
+        caveat = "That line may only make temporaries, if another line keeps the space that they leave."
+        return f"The pool's new pages are first written to at {blame.site.label}. {caveat}"
     if blame.action == "drains":
         return f"A library's own thread adds to it faster than {blame.site.label} takes from it."
     verb = _ON_THE_LINE.get(finding.cause.name, "It grows" if finding.holder else "They are made")

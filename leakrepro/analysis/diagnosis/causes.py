@@ -47,7 +47,7 @@ class Blame(NamedTuple):
     seen: bool = True  # as it ran, and not only in the source
     library: Site | None = None  # the library's line under `site`
     # What it does to the holder. It drains one that a library's own thread feeds.
-    action: Literal["feeds", "drains", "creates", "allocates", "surrounds"] = "feeds"
+    action: Literal["feeds", "drains", "creates", "allocates", "surrounds", "touches"] = "feeds"
 
 
 class Basis(IntEnum):

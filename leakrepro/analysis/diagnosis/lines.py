@@ -123,12 +123,17 @@ def allocating_line(evidence: Evidence) -> Blame | None:
 
 
 def _line_in_pool(evidence: Evidence) -> Blame | None:
-    """The recorder does not see into a pool. If its allocator keeps a count, one line's net has to match the whole."""
+    """The recorder does not see into a pool. It takes the allocator's own count, or else the resident memory."""
+    touching = _line_with_whole_gain(evidence, layers.ANON)
+    return _line_with_whole_gain(evidence, layers.POOLED) or (touching and touching._replace(action="touches"))
+
+
+def _line_with_whole_gain(evidence: Evidence, meter: str) -> Blame | None:
     traces = evidence.traces()
     # One that spans the end of the loop sees the pool emptied.
-    nets = max((_totals([trace], layers.POOLED, "gain") for trace in traces), key=Counter.total, default=Counter())
+    nets = max((_totals([trace], meter, "gain") for trace in traces), key=Counter.total, default=Counter())
     matches = [site for site, net in (+nets).items() if th.MOST * net <= nets.total() <= net / th.MOST]
-    return _blame(traces, matches[0], layers.POOLED) if len(matches) == 1 else None
+    return _blame(traces, matches[0], meter) if len(matches) == 1 else None
 
 
 def line_into_library(evidence: Evidence) -> Blame | None:

@@ -19,6 +19,8 @@ COMPILER_CODE = [*keras.COMPILER_CODE, *(part for each in FRAMEWORKS.values() fo
 PHASE_CODE = [*keras.PHASE_CODE, *(entry for each in FRAMEWORKS.values() for entry in each.phase_code)]
 ROLES = {**keras.ROLES, **{kind: role for each in FRAMEWORKS.values() for kind, role in each.roles.items()}}
 WITHOUT_ARRAYS = ("logging", "typing", *(name for each in FRAMEWORKS.values() for name in each.without_arrays))
+ARRAY_TYPES = [arrays for each in FRAMEWORKS.values() for arrays in each.array_types]
+VARIABLE_TYPES = [arrays for each in FRAMEWORKS.values() for arrays in each.variable_types]
 
 # Only PyTorch can see the probe's code: its subclasses and modes see reads, and its compiler sees every frame.
 undisturbed, uncompiled = torch.undisturbed, torch.WithoutDynamo

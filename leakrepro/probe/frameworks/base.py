@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
-from typing import Any, Callable, Mapping, NamedTuple
+from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
 from .. import cpython
 from ..files import Origin, is_foundation, origin_of
@@ -25,11 +25,72 @@ class Buffer(NamedTuple):
     data: int = 0  # where its bytes are, if that is in the process's own memory
 
 
+class Arrays:
+    """What a walk of the heap asks about one type of array. No answer may run code of the program's."""
+
+    class_name = ("", "")  # its package and its name
+    part = "arrays"  # of the peak, unless its type or its variable says more
+    is_told_by_name = True  # Only a variable's name shows which of them are parameters, gradients or state.
+    is_listed = False  # `live_buffers` gives all that are alive.
+
+    def buffer_of(self, array: Any) -> Buffer:
+        """Raises if it cannot be told, as for a sparse array."""
+        raise NotImplementedError
+
+    def field_of(self, array: Any, name: str) -> Any:
+        return getattr(array, name)
+
+    def data_address(self, array: Any) -> int:
+        """The same as that of a NumPy array whose data it shares. Zero if unknown."""
+        return 0
+
+    def version_of(self, array: Any) -> Any:
+        """It changes when the array's graph is extended in place."""
+        return None
+
+    def gradient_of(self, array: Any) -> list[Any] | None:
+        """The dense arrays that it is made of. None unless the array is known to be a parameter."""
+        return None
+
+    def donated_buffer(self, array: Any) -> Buffer | None:
+        """The one that it had, if it has given that to a computation."""
+        return None
+
+    def live_buffers(self) -> list[Buffer]:
+        """Of every array that is alive and has its data, if they are listed."""
+        return []
+
+    def graph_of(self, array: Any) -> Any:
+        """The newest node of the graph that it keeps for a backward pass, if any."""
+        return None
+
+    def nodes_before(self, node: Any) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def saved_by(self, node: Any) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def number_of(self, node: Any) -> int:
+        """Nodes are numbered as they are made. Zero if that cannot be read."""
+        return 0
+
+    def nodes_behind(self, newest: Any, seen: set[Any], most: int) -> Iterator[Any]:
+        """Those that are not in `seen`, until that has `most`."""
+        pending = collections.deque([newest])
+        while pending and len(seen) < most:
+            node = pending.popleft()
+            if node not in seen:
+                seen.add(node)
+                yield node
+                pending.extend(self.nodes_before(node))
+
+
 class Framework:
     """No reading may start a backend that the program has not started."""
 
     name = ""
-    array_type = ("", "")  # its package and its name
+    array_types: tuple[Arrays, ...] = ()
+    variable_types: tuple[Arrays, ...] = ()  # These are arrays for the peak, and plain objects in a search for a leak.
     model_code: tuple[str, ...] = ()  # parts of the paths whose code shows that a loop runs a model
     compiler_code: tuple[str, ...] = ()  # and of those whose code calls the user's functions to trace them
     phase_code: tuple[tuple[str, str, str], ...] = ()  # part of a path, a function or "" for any, and what it does
@@ -96,9 +157,4 @@ class Framework:
         raise NotImplementedError
 
     def clear_caches(self) -> None:
-        raise NotImplementedError
-
-    @staticmethod
-    def buffer_of(array: Any) -> Buffer:
-        """Raises if it cannot be told, as for a sparse array."""
         raise NotImplementedError

@@ -6,7 +6,7 @@ import sys
 import types
 from typing import Any
 
-from .base import Buffer, Framework
+from .base import Arrays, Buffer, Framework
 
 _COUNTED_EVENTS = {
     "/jax/core/compile/backend_compile_duration": "compilations",
@@ -30,23 +30,33 @@ def size_of(array: Any) -> int:
     return int(shard * len(sharding.addressable_devices))
 
 
-def is_on_gpu(array: Any) -> bool:
-    return any(device.platform != "cpu" for device in array.sharding.device_set)
+def _whole_buffer(array: Any) -> Buffer:
+    size = size_of(array)
+    return Buffer(0, size, size, 1, any(device.platform != "cpu" for device in array.sharding.device_set))
 
 
 def _has_started() -> bool:
     return bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None))
 
 
-def computed_buffers() -> list[Buffer]:
-    """Of every array that is alive and has its data."""
-    live: list[Any] = getattr(sys.modules.get("jax"), "live_arrays", list)() if _has_started() else []
-    return [Jax.buffer_of(each) for each in live[:_MOST_ARRAYS] if not each.is_deleted() and each.is_ready()]
+class JaxArrays(Arrays):
+    class_name = ("jaxlib", "ArrayImpl")
+    is_listed = True
+
+    def buffer_of(self, array: Any) -> Buffer:
+        return Buffer(0, 0, 0, 1, False) if array.is_deleted() else _whole_buffer(array)
+
+    def donated_buffer(self, array: Any) -> Buffer | None:
+        return _whole_buffer(array) if array.is_deleted() else None
+
+    def live_buffers(self) -> list[Buffer]:
+        live: list[Any] = getattr(sys.modules.get("jax"), "live_arrays", list)() if _has_started() else []
+        return [_whole_buffer(array) for array in live[:_MOST_ARRAYS] if not array.is_deleted() and array.is_ready()]
 
 
 class Jax(Framework):
     name = "JAX"
-    array_type = ("jaxlib", "ArrayImpl")
+    array_types = (JaxArrays(),)
     model_code = ("jax/_src/", "flax/")
     compiler_code = ("/jax/", "/flax/")
     phase_code = (
@@ -114,8 +124,3 @@ class Jax(Framework):
 
     def clear_caches(self) -> None:
         self.module.clear_caches()
-
-    @staticmethod
-    def buffer_of(array: Any) -> Buffer:
-        size = 0 if array.is_deleted() else size_of(array)
-        return Buffer(0, size, size, 1, bool(size) and is_on_gpu(array))

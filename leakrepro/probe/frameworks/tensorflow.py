@@ -5,24 +5,32 @@ import sys
 from typing import Any
 
 from ..objects import attributes_of
-from .base import Buffer, Framework
-
-VARIABLE = ("tensorflow", "BaseResourceVariable")  # its package and its class
+from .base import Arrays, Buffer, Framework
 
 
-def buffer_of_variable(variable: Any) -> Buffer | None:
-    """Without reading it, which would run an operation. None unless its shape is known."""
-    attributes = attributes_of(variable)
-    try:
+class EagerTensors(Arrays):
+    class_name = ("tensorflow", "EagerTensor")
+
+    def buffer_of(self, array: Any) -> Buffer:
+        size = array._num_elements() * array.dtype.size
+        return Buffer(0, size, size, 1, "GPU" in array.device)
+
+
+class Variables(Arrays):
+    class_name = ("tensorflow", "BaseResourceVariable")
+    part = "parameters"
+
+    def buffer_of(self, array: Any) -> Buffer:
+        """Without reading it, which would run an operation."""
+        attributes = attributes_of(array)
         size, handle = attributes["_shape"].num_elements() * attributes["_dtype"].size, attributes["_handle"]
         return Buffer(id(handle), size, size, 1, "GPU" in handle.device)
-    except (KeyError, TypeError, AttributeError):
-        return None
 
 
 class TensorFlow(Framework):
     name = "TensorFlow"
-    array_type = ("tensorflow", "EagerTensor")
+    array_types = (EagerTensors(),)
+    variable_types = (Variables(),)
     model_code = ("tensorflow/python/eager/",)
     compiler_code = ("/tensorflow/",)
     phase_code = (
@@ -111,8 +119,3 @@ class TensorFlow(Framework):
 
     def clear_caches(self) -> None:
         self.module.keras.backend.clear_session()
-
-    @staticmethod
-    def buffer_of(array: Any) -> Buffer:
-        size = array._num_elements() * array.dtype.size
-        return Buffer(0, size, size, 1, "GPU" in array.device)

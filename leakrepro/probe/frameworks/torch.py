@@ -9,8 +9,9 @@ from typing import Any, Callable, ContextManager, Iterator
 
 from ..files import is_probe_file
 from ..imports import when_imported
-from ..objects import attributes_of, is_a, name_of
-from .base import Buffer, Framework, Tick
+from ..objects import attributes_of
+from .base import Framework, Tick
+from .torch_tensors import TENSORS
 
 # After this many passes in which only other optimizers step, the one that was being counted is taken to have retired.
 _HANDOVER = 10
@@ -64,7 +65,7 @@ def _hook_data_loaders(module: Any, tick: Tick) -> None:
 
 class Torch(Framework):
     name = "PyTorch"
-    array_type = ("torch", "Tensor")
+    array_types = (TENSORS,)
     model_code = ("torch/nn/", "torch/autograd/")
     phase_code = (
         ("/torch/_dynamo/convert_frame.py", "", "compiling"),
@@ -130,61 +131,11 @@ class Torch(Framework):
         if self.uses_gpu():
             self.module.cuda.empty_cache()
 
-    @staticmethod
-    def buffer_of(array: Any) -> Buffer:
-        torch, array = sys.modules["torch"], local_shard(array)
-        storage = field_of(array, "untyped_storage" if hasattr(torch.Tensor, "untyped_storage") else "storage")()
-        shown = field_of(array, "numel")() * field_of(array, "element_size")()
-        size = storage.nbytes() if hasattr(storage, "nbytes") else storage.size() * storage.element_size()
-        device = field_of(array, "device").type
-        users = torch._C._storage_Use_Count(storage._cdata) if hasattr(torch._C, "_storage_Use_Count") else 2
-        sharers = users - 1 - field_of(array, "_is_view")()  # not `storage` itself, nor the view's base
-        in_file = device == "cpu" and storage.is_shared()
-        # Unlike data_ptr(), this does not copy a storage that is shared lazily. One from a file is not resizable.
-        is_own = device == "cpu" and hasattr(torch._C, "_data_address") and not in_file and storage.resizable()
-        data = torch._C._data_address(array) if is_own else 0
-        size = 0 if device == "meta" else size
-        return Buffer(storage._cdata, size, shown, max(1, sharers), device != "cpu", in_file, data)
-
-
-def local_shard(tensor: Any) -> Any:
-    """A DTensor has the shape of the whole, but only this process's part of the data."""
-    is_spread = name_of(type(tensor)) == "DTensor"
-    return object.__getattribute__(tensor, "_local_tensor") if is_spread else tensor
-
 
 def undisturbed() -> ContextManager[Any]:
     """Keeps subclasses and modes of PyTorch from seeing the probe's reads."""
     guard = getattr(sys.modules.get("torch._C"), "DisableTorchFunction", contextlib.nullcontext)
     return guard()
-
-
-def field_of(tensor: Any, name: str) -> Any:
-    """Through the base class, which a subclass's overrides cannot reach."""
-    return getattr(sys.modules["torch"].Tensor, name).__get__(tensor)
-
-
-def graph_of(tensor: Any) -> Any:
-    with contextlib.suppress(RuntimeError, TypeError):  # raised for a view that was changed in place
-        return field_of(tensor, "grad_fn")
-    return None
-
-
-@functools.lru_cache(maxsize=1024)
-def _saved_names(kind: type) -> list[str]:
-    return [name for name in dir(kind) if name.startswith("_raw_saved_")]
-
-
-def saved_tensors(node: Any) -> Iterator[Any]:
-    """The raw ones, since unpacking would run hooks, such as checkpointing's second forward pass."""
-    kind: Any = type(node)
-    for name in _saved_names(kind):
-        with contextlib.suppress(Exception):  # freed by backward(), or a release that does not show them
-            saved = getattr(node, name)
-            for each in saved if type(saved) is tuple else (saved,):
-                data = each.data
-                if is_a(data, sys.modules["torch"].Tensor):
-                    yield data
 
 
 def _hide_probe_from_dynamo(eval_frame: Any) -> None:

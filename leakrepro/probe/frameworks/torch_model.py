@@ -8,7 +8,7 @@ import weakref
 from typing import Any, Iterable, Iterator, Mapping
 
 from ..objects import attributes_of, is_a, name_of
-from .torch import Torch, field_of, graph_of, local_shard, saved_tensors
+from .torch_tensors import TENSORS, field_of, local_shard
 
 MODULE_CALL = "_call_impl"
 FOLLOWED_CODE = ("/torch/optim/", "/torch/nn/functional.py", "/torch/nn/modules/transformer.py")  # line by line
@@ -32,10 +32,6 @@ def _is_tensor(thing: Any) -> bool:
     return is_a(thing, _class("torch", "Tensor"))
 
 
-def is_parameter(leaf: Any) -> bool:
-    return is_a(leaf, _class("torch.nn.parameter", "Parameter")) or bool(field_of(leaf, "requires_grad"))
-
-
 def is_evaluating(module: Any) -> bool:
     return attributes_of(module).get("training") is False
 
@@ -49,27 +45,6 @@ def count_nodes() -> int:
     return int(sys.modules["torch._C"]._autograd._get_sequence_nr())
 
 
-def number_of(node: Any) -> int:
-    return int(node._sequence_nr())
-
-
-def data_address(tensor: Any) -> int:
-    """The same as that of a NumPy array whose data it shares. Zero if unknown."""
-    core = sys.modules["torch._C"]
-    try:
-        return int(core._data_address(local_shard(tensor))) if hasattr(core, "_data_address") else 0
-    except RuntimeError:
-        return 0
-
-
-def gradient_of(parameter: Any) -> list[Any]:
-    """The dense tensors that it is made of."""
-    gradient = field_of(parameter, "grad")
-    if gradient is not None and field_of(gradient, "is_sparse"):
-        return [field_of(gradient, "_values")(), field_of(gradient, "_indices")()]
-    return [] if gradient is None else [gradient]
-
-
 def _size(tensor: Any) -> int:
     tensor = local_shard(tensor)
     return int(field_of(tensor, "numel")() * field_of(tensor, "element_size")())
@@ -81,23 +56,12 @@ def size_of_arguments(arguments: Any) -> int:
 
 def graphs_of(outputs: Any) -> list[Any]:
     tensors = outputs if type(outputs) in (tuple, list) else [outputs]
-    return [node for node in (graph_of(each) for each in tensors if _is_tensor(each)) if node is not None]
-
-
-def nodes_behind(newest: Any, seen: set[Any], most: int) -> Iterator[Any]:
-    """Those that are not in `seen`, until that has `most`."""
-    pending = collections.deque([newest])
-    while pending and len(seen) < most:
-        node = pending.popleft()
-        if node not in seen:
-            seen.add(node)
-            yield node
-            pending.extend(earlier for earlier, _ in node.next_functions if earlier is not None)
+    return [node for node in (TENSORS.graph_of(each) for each in tensors if _is_tensor(each)) if node is not None]
 
 
 def saved_activations(node: Any) -> Iterator[Any]:
     """Not the parameters that it has saved, nor views of them."""
-    for tensor in saved_tensors(node):
+    for tensor in TENSORS.saved_by(node):
         base = field_of(tensor, "_base")
         if not is_a(tensor if base is None else base, _class("torch.nn.parameter", "Parameter")):
             yield tensor
@@ -150,15 +114,17 @@ class Model:
         optimizers = [attributes_of(each()) for each in self._optimizers]
         tables = [attributes_of(each()).get("_parameters", {}).values() for each in self._modules]
         tables += [group["params"] for each in optimizers for group in each.get("param_groups", ())]
-        leaves = {id(each): each for table in tables for each in table if _is_tensor(each) and graph_of(each) is None}
+        leaves = {
+            id(each): each for table in tables for each in table if _is_tensor(each) and TENSORS.graph_of(each) is None
+        }
         states = [
             each for optimizer in optimizers for each in optimizer.get("state", {}).values() if type(each) is dict
         ]
         tensors = {
-            "gradients": [piece for each in leaves.values() for piece in gradient_of(each)],
+            "gradients": [piece for each in leaves.values() for piece in TENSORS.gradient_of(each) or ()],
             "optimizer": [each for state in states for each in state.values() if _is_tensor(each)],
         }
-        buffers = {part: [Torch.buffer_of(each) for each in found] for part, found in tensors.items()}
+        buffers = {part: [TENSORS.buffer_of(each) for each in found] for part, found in tensors.items()}
         return {
             part: sum({each.address: each.size for each in found if each.on_gpu == on_gpu}.values())
             for part, found in buffers.items()

@@ -8,11 +8,11 @@ import io
 import math
 import mmap
 import sys
-from typing import Any
+from typing import Any, Sequence
 
 from .. import linux
-from ..frameworks import FRAMEWORKS, torch
-from ..frameworks.base import Buffer
+from ..frameworks import ARRAY_TYPES, FRAMEWORKS
+from ..frameworks.base import Arrays, Buffer
 from ..objects import bases_of, is_a, module_of, name_of
 
 # What a framework allocates besides the data. Rough, but it is all that a scalar or an emptied graph costs.
@@ -20,33 +20,49 @@ TENSOR_BYTES = 400
 GRAPH_NODE_BYTES = 650
 SMALLEST_RESERVED = 1 << 20  # a smaller array is not asked how much of it has been written to
 FILES = (io.FileIO, _socket.socket)
-_FAMILIES = {
-    ("numpy", "ndarray"): "numpy",
-    **{framework.array_type: name for name, framework in FRAMEWORKS.items()},
-}
-
-
-def family_of(kind: type) -> str | None:
-    for base in bases_of(kind):
-        name = name_of(base)
-        family = "pillow" if name == "ImagingCore" else _FAMILIES.get((module_of(base).partition(".")[0], name))
-        if family:
-            return family
-    return None
 
 
 def numpy_field(array: Any, name: str) -> Any:
     return getattr(sys.modules["numpy"].ndarray, name).__get__(array)
 
 
-def buffer_of(array: Any, family: str) -> Buffer | None:
-    """None if it cannot be told, as for a sparse or a deleted array."""
-    try:
-        if family != "pillow":
-            return FRAMEWORKS[family].buffer_of(array)
+class _NumPy(Arrays):
+    """The walks follow its views to their base, so it gives no buffer."""
+
+    class_name = ("numpy", "ndarray")
+
+    def field_of(self, array: Any, name: str) -> Any:
+        return numpy_field(array, name)
+
+
+class _Pillow(Arrays):
+    class_name = ("", "ImagingCore")
+
+    def buffer_of(self, array: Any) -> Buffer:
         width, height = array.size
         size = width * height * (1 if array.mode in ("1", "L", "P") else 4)
         return Buffer(0, size, size, 1, False)
+
+
+NUMPY = _NumPy()
+_FAMILIES = {family.class_name: family for family in (NUMPY, _Pillow(), *ARRAY_TYPES)}
+_PACKAGES = {*FRAMEWORKS, *(package for package, _ in _FAMILIES if package)}
+
+
+def family_of(kind: type, others: Sequence[Arrays] = ()) -> Arrays | None:
+    families = {**_FAMILIES, **{family.class_name: family for family in others}} if others else _FAMILIES
+    for base in bases_of(kind):
+        name = name_of(base)
+        family = families.get((module_of(base).partition(".")[0], name)) or families.get(("", name))
+        if family:
+            return family
+    return None
+
+
+def buffer_of(array: Any, family: Arrays) -> Buffer | None:
+    """None if it cannot be told, as for a sparse array."""
+    try:
+        return family.buffer_of(array)
     except Exception:
         return None
 
@@ -63,9 +79,9 @@ def mapped_size(mapping: Any) -> int:
     return 0 if vars(mmap.mmap)["closed"].__get__(mapping) else mmap.mmap.__len__(mapping)
 
 
-def shape_of(array: Any, family: str) -> str:
+def shape_of(array: Any, family: Arrays) -> str:
     """Such as float32[8, 64]."""
-    field = numpy_field if family == "numpy" else torch.field_of if family == "torch" else getattr
+    field = family.field_of
     try:
         dtype = field(array, "dtype")
         return f"{getattr(dtype, 'name', None) or str(dtype).rpartition('.')[2]}{list(map(int, field(array, 'shape')))}"
@@ -87,7 +103,7 @@ def describe_argument(value: Any) -> str:
         parts = list(value.values() if kind is dict else value)
         inside = ", ".join(describe_argument(part) if part is not value else "..." for part in parts[:8])
         return f"({inside}{f', ... {len(parts)} in all' if len(parts) > 8 else ''})"
-    if module_of(kind).partition(".")[0] in ("jax", "jaxlib", "tensorflow", "numpy", "torch"):
+    if module_of(kind).partition(".")[0] in _PACKAGES:
         with contextlib.suppress(Exception):
             sizes = [math.nan if size is None else int(size) for size in value.shape]
             return f"{getattr(value.dtype, 'name', 'array')}{sizes}".replace("nan", "None")

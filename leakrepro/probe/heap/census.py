@@ -11,8 +11,7 @@ from typing import Any, Callable, List, Sequence, Tuple
 
 from .. import cpython, files, ipython, linux, roots
 from ..channel import plain_text
-from ..frameworks import torch
-from ..frameworks.base import Buffer
+from ..frameworks.base import Arrays, Buffer
 from ..objects import Edge, closure_of, edges_from, is_a, length_of, members_of, module_of, name_of
 from . import arrays
 from .kinds import Kind, classify
@@ -143,14 +142,14 @@ class Census:
     def total_under(self, holder: Any) -> tuple[float, ...]:
         """For one that has been claimed already."""
         before = tuple(self.totals)
-        self.role_of(holder)
+        self.kind_of(holder)
         self._sweep([(holder, 1.0)])
         return self._since(before)
 
-    def role_of(self, thing: Any) -> str:
+    def kind_of(self, thing: Any) -> Kind:
         if id(type(thing)) not in self._kinds:
             self._kinds[id(type(thing))] = classify(type(thing))
-        return self._kinds[id(type(thing))].role
+        return self._kinds[id(type(thing))]
 
     def _note_extensions(self, named: Variables) -> None:
         for name, value in named:
@@ -265,7 +264,7 @@ class Census:
 
     def _open(self, thing: Any, weight: float) -> tuple[list[Any], float]:
         """Count it. Returns what it newly leads to, and how many each of those stands for."""
-        role, size, header, collection, opaque = self._kinds[id(type(thing))]
+        role, size, header, collection, opaque, family = self._kinds[id(type(thing))]
         totals = self.totals
         totals[OBJECTS] += weight
         totals[BYTES] += weight * ((size(thing) + header + _ALIGNMENT - 1) & -_ALIGNMENT)
@@ -295,8 +294,8 @@ class Census:
                 totals[DESCRIPTORS] += weight * arrays.is_open(thing)
             elif role == "mmap":
                 totals[MAPPED] += weight * arrays.mapped_size(thing)
-            elif role != "plain":
-                self._count_array(thing, role, weight)
+            elif family:
+                self._count_array(thing, family, weight)
         return self._claimed(inside), 1
 
     def _open_numpy(self, array: Any, weight: float) -> tuple[list[Any], float]:
@@ -304,7 +303,7 @@ class Census:
         totals[ARRAYS] += weight
         totals[SHOWN] += weight * size
         if self.shapes is not None:
-            self.shapes[arrays.shape_of(array, "numpy")] += 1
+            self.shapes[arrays.shape_of(array, arrays.NUMPY)] += 1
         if base is not None:
             inside = self._claimed([base])
             if inside and self._kinds[id(type(base))].role == "numpy":  # reached only through this view
@@ -322,7 +321,7 @@ class Census:
             list(arrays.numpy_field(array, "flat")[::stride].view(sys.modules["numpy"].ndarray))
         ), stride
 
-    def _count_array(self, array: Any, family: str, weight: float) -> None:
+    def _count_array(self, array: Any, family: Arrays, weight: float) -> None:
         totals, buffer = self.totals, arrays.buffer_of(array, family)
         totals[ARRAYS] += weight
         totals[BYTES] += weight * arrays.TENSOR_BYTES
@@ -333,9 +332,9 @@ class Census:
         else:
             totals[SHOWN] += weight * buffer.shown
             totals[BUFFERS] += self._count_buffer(buffer, weight)
-        node = torch.graph_of(array) if family == "torch" else None
+        node = family.graph_of(array)
         if node is not None:
-            self._count_graph(node, weight)
+            self._count_graph(node, family, weight)
 
     def _count_buffer(self, buffer: Buffer | None, weight: float) -> float:
         if buffer is None or (buffer.address and not self.seen.claim(buffer.address)):
@@ -347,7 +346,7 @@ class Census:
         self.totals[GPU_BYTES if buffer.on_gpu else BYTES] += size
         return size
 
-    def _count_graph(self, newest: Any, weight: float) -> None:
+    def _count_graph(self, newest: Any, family: Arrays, weight: float) -> None:
         before, pending, count = tuple(self.totals), collections.deque([newest]), 0
         most = max(FEWEST_GRAPH_NODES, MAX_GRAPH_NODES - len(self._graph_nodes) // 2)
         while pending and count < most:
@@ -356,17 +355,17 @@ class Census:
                 continue
             self._graph_nodes.add(node)
             count += 1
-            for tensor in torch.saved_tensors(node):
-                self._count_buffer(arrays.buffer_of(tensor, "torch"), weight)
-            pending.extend(earlier for earlier, _ in node.next_functions if earlier is not None)
+            for saved in family.saved_by(node):
+                self._count_buffer(arrays.buffer_of(saved, family), weight)
+            pending.extend(family.nodes_before(node))
         self._visits += count
         self.totals[GRAPH_NODES] += weight * count
         self.totals[BYTES] += weight * count * arrays.GRAPH_NODE_BYTES
         walked = self._since(before)
         self.totals[GRAPH_BYTES] += walked[BYTES] + walked[GPU_BYTES]
-        if pending and hasattr(newest, "_sequence_nr"):
-            # Nodes are numbered as they are made, so the rest is taken to go back to the start at the same density.
-            reached = min(node._sequence_nr() for node in pending)
-            rest = reached / max(1, newest._sequence_nr() - reached) if reached < newest._sequence_nr() else 0
+        if pending:
+            # The rest is taken to go back to the first node that was made, at the same density.
+            reached, number = min(map(family.number_of, pending)), family.number_of(newest)
+            rest = reached / (number - reached) if reached < number else 0
             for index, amount in enumerate(self._since(before)):
                 self.totals[index] += rest * amount

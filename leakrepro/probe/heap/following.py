@@ -11,7 +11,7 @@ from ..sampler import Sampler
 from ..scheduler import Pause
 from ..unpatched import time
 from .lines import LineWatcher
-from .meters import HolderMeter, counter_meters
+from .meters import HolderMeter, counter_meters, growing_counters
 from .nodes import ARRAYS, MAPPED
 from .schedule import NOTICEABLE, WORTH_SEARCHING, Schedule
 from .snapshots import Snapshots, Suspect
@@ -19,7 +19,6 @@ from .snapshots import Snapshots, Suspect
 SLOW_STEP_PATIENCE = 8
 HOLDS_UP_SNAPSHOTS = 2  # times a watch's usual length
 MOST_MINOR_HOLDERS = 3  # Each makes every line slower.
-_HANDLES = ("threads", "open descriptors")
 
 
 class Following:
@@ -46,7 +45,7 @@ class Following:
     def is_wanted(self, growth: GrowthCheck, has_grown: bool, has_counted: bool) -> bool:
         """A holder can go on to grow on another line, so each is watched again whenever the run has tripled."""
         maps_more = any(each.grower.gained(MAPPED) >= WORTH_SEARCHING for each in self._suspects())  # in no layer
-        names = [*(each.path for each in self._suspects()), *(name for name in growth.growing() if name in _HANDLES)]
+        names = [*(each.path for each in self._suspects()), *growing_counters(growth.growing())]
         is_unplaced = any(self._schedule.age >= 3 * self._placed.get(name, 0) for name in names)
         has_suspect = not growth.has_steps and any(each.grower.is_worth_testing for each in self._suspects())
         return (has_grown or has_suspect or maps_more) and (has_counted or is_unplaced) and self._budget.has_room()

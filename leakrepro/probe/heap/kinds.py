@@ -7,6 +7,7 @@ import types
 from typing import Any, Callable, NamedTuple
 
 from .. import files, roots
+from ..frameworks.base import Arrays
 from ..objects import bases_of, collection_base, flags_of, is_a, members_of, module_of
 from . import arrays
 
@@ -23,11 +24,12 @@ _TRANSPARENT = {
 
 
 class Kind(NamedTuple):
-    role: str  # "atom", "skip", "class", "function", "file", "mmap", "plain", or an array's family
+    role: str  # "atom", "skip", "class", "function", "file", "mmap", "numpy", "array" or "plain"
     size: Callable[[Any], int]
     header: int  # the bytes that `size` leaves out
     collection: Any = None
     opaque: bool = False
+    family: Arrays | None = None
 
 
 def classify(kind: type) -> Kind:
@@ -44,9 +46,11 @@ def classify(kind: type) -> Kind:
         return Kind("file", size, header)
     if issubclass(kind, mmap.mmap):
         return Kind("mmap", size, header, opaque=True)
-    role = "class" if issubclass(kind, type) else "function" if kind is types.FunctionType else arrays.family_of(kind)
-    opaque = not role and any(map(_hides_memory, bases_of(kind)))
-    return Kind(role or "plain", size, header, collection_base(kind), opaque)
+    family = arrays.family_of(kind)
+    if family:
+        return Kind("numpy" if family is arrays.NUMPY else "array", size, header, collection_base(kind), family=family)
+    role = "class" if issubclass(kind, type) else "function" if kind is types.FunctionType else "plain"
+    return Kind(role, size, header, collection_base(kind), role == "plain" and any(map(_hides_memory, bases_of(kind))))
 
 
 def _hides_memory(kind: type) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, Callable, Container, Tuple
 
 from .. import cpython, linux, roots
 from ..allocators import pooled_bytes
-from ..frameworks import torch, undisturbed
+from ..frameworks import undisturbed
 from ..frameworks.base import Framework
 from ..objects import attributes_of, collection_base, is_a, length_of
 from ..sampler import Sampler
@@ -36,8 +36,13 @@ class Meter:
         return self._count(), None
 
 
+def growing_counters(growing: Container[str]) -> list[str]:
+    """Of those that are slow to read, or of use only then. Resident memory shows the lines that fill a private pool."""
+    is_in_pool = "anon" in growing and "live" not in growing
+    return [name for name in ("threads", "open descriptors") if name in growing] + (["anon"] if is_in_pool else [])
+
+
 def counter_meters(sampler: Sampler, growing: Container[str]) -> list[Meter]:
-    """The frameworks' counters. Threads and descriptors are slow to count, so they are taken only if `growing`."""
     meters = [
         Meter(name, functools.partial(_count_of, framework, name))
         for framework in sampler.frameworks
@@ -45,11 +50,12 @@ def counter_meters(sampler: Sampler, growing: Container[str]) -> list[Meter]:
     ]
     if pooled_bytes():
         meters.append(Meter("pooled bytes", pooled_bytes))
-    if "threads" in growing:
-        meters.append(Meter("threads", linux.count_threads))
-    if "open descriptors" in growing:
-        meters.append(Meter("open descriptors", lambda: linux.read_descriptors()["open descriptors"]))
-    return meters
+    counts: dict[str, Callable[[], float]] = {
+        "threads": linux.count_threads,
+        "open descriptors": lambda: linux.read_descriptors()["open descriptors"],
+        "anon": lambda: sampler.kernel.read().anon,
+    }
+    return [*meters, *(Meter(name, counts[name]) for name in growing_counters(growing))]
 
 
 def _count_of(framework: Framework, counter: str) -> float:
@@ -90,9 +96,10 @@ class HolderMeter(Meter):
         length = length_of(holder) if self._lengthens else None
         if length is not None:
             return length, id(holder)
-        if arrays.family_of(type(holder)) == "torch":
+        family = arrays.family_of(type(holder))
+        if family:
             with undisturbed():
-                return 0, (id(holder), torch.graph_of(holder) is not None and torch.field_of(holder, "_version"))
+                return 0, (id(holder), family.version_of(holder))
         if is_a(holder, (str, bytes, bytearray)):
             return next(base.__len__(holder) for base in (str, bytes, bytearray) if is_a(holder, base)), None
         return _entries_under(holder), id(holder)

@@ -7,7 +7,6 @@ import types
 from typing import Any
 
 from .. import cpython, roots
-from ..frameworks import torch
 from ..objects import collection_base, is_a
 from . import arrays
 from .census import Census
@@ -43,11 +42,12 @@ def _claim_shared(parts: list[Any], census: Census) -> None:
     own, _ = trial_deletion(parts, _inside, emptied=id(parts[0]))
     other_users: collections.Counter[int] = collections.Counter()  # of each tensor's storage
     for part in parts:
+        family = census.kind_of(part).family
         if id(part) not in own:
             census.seen.claim(id(part))
-        elif census.role_of(part) == "torch" and torch.graph_of(part) is None:
-            buffer = arrays.buffer_of(part, "torch")
-            if buffer is not None:
+        elif family and family.graph_of(part) is None:
+            buffer = arrays.buffer_of(part, family)
+            if buffer is not None and buffer.address:
                 other_users[buffer.address] = other_users.get(buffer.address, buffer.sharers) - 1
     for address in +other_users:
         census.seen.claim(address)
@@ -55,7 +55,7 @@ def _claim_shared(parts: list[Any], census: Census) -> None:
 
 def _inside(thing: Any) -> list[Any]:
     inside = cpython.referents(thing)
-    if not inside and arrays.family_of(type(thing)) == "numpy":  # which hides its base from the collector
+    if not inside and arrays.family_of(type(thing)) is arrays.NUMPY:  # which hides its base from the collector
         inside.append(arrays.numpy_field(thing, "base"))
     return inside
 
@@ -68,7 +68,7 @@ def _parts_of(holder: Any, census: Census, exact: bool) -> list[Any]:
         is_sampled = not exact and base is not None and base.__len__(part) > SAMPLE
         inside = sample(part, base)[0] if is_sampled else _inside(part)
         for inner, count in zip(inside, cpython.reference_counts(inside)):
-            if count == 1 and census.role_of(inner) == "atom":
+            if count == 1 and census.kind_of(inner).role == "atom":
                 continue  # it goes with its one owner, whatever becomes of that
             if id(inner) in known or id(inner) in census.seen or is_a(inner, _SHARED_BY_ALL):
                 continue

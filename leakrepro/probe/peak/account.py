@@ -121,6 +121,15 @@ class Account:
         taken = dict(taken or {})
         return Moment(time.monotonic(), reading, self._place, parts, details, self.inventory, taken, self._last_rise)
 
+    def revised(self, moment: Moment) -> Moment:
+        """An earlier moment with the lasting arrays of the newest inventory, as far as it has room for them."""
+        parts, details = dict(moment.parts), dict(moment.details)
+        for part in ("parameters", "optimizer", "arrays"):
+            for sizes, name in ((details, "libraries"), (parts, "activations"), (details, "compiling")):
+                moved = max(0, min(sizes[name], self.inventory.parts[part] - parts.get(part, 0)))
+                sizes[name], parts[part] = sizes[name] - moved, parts.get(part, 0) + moved
+        return moment._replace(parts=parts, details=details, inventory=self.inventory)
+
 
 def describe(moment: Moment, modules: Mapping[int, str], shapes: Mapping[Any, Sequence[str]]) -> dict[str, Any]:
     """As the fields of a sample. `modules` has their names, and `shapes` what was saved at each place."""

@@ -12,7 +12,8 @@ from typing import Any, Iterator, NamedTuple, Sequence
 
 from .. import cpython, files, roots
 from ..channel import plain_text
-from ..frameworks import ROLES, WITHOUT_ARRAYS, jax, tensorflow, torch, torch_model
+from ..frameworks import ARRAY_TYPES, ROLES, VARIABLE_TYPES, WITHOUT_ARRAYS, torch_model
+from ..frameworks.base import Arrays
 from ..heap import arrays
 from ..heap.sampling import every_nth, stride_for
 from ..objects import attributes_of, bases_of, closure_of, collection_base, is_a, members_of, module_of, name_of
@@ -98,7 +99,7 @@ def _variables(stack: Sequence[types.FrameType]) -> Iterator[tuple[Variable, Any
 
 class _Kind(NamedTuple):
     has_data: bool
-    family: str | None
+    family: Arrays | None
     role: str | None
     collection: Any
     is_own: bool
@@ -106,7 +107,7 @@ class _Kind(NamedTuple):
 
 def _kind_of(kind: type) -> _Kind:
     names = [(module_of(base).partition(".")[0], name_of(base)) for base in bases_of(kind)]
-    family = "variable" if tensorflow.VARIABLE in names else arrays.family_of(kind)
+    family = arrays.family_of(kind, VARIABLE_TYPES)
     role = next(filter(None, (ROLES.get(name) or ROLES.get((name[0], "")) for name in names)), None)
     is_empty = issubclass(kind, _NO_DATA) or (module_of(kind).startswith(WITHOUT_ARRAYS) and not (family or role))
     return _Kind(not is_empty, family, role, collection_base(kind), roots.is_own_module(module_of(kind)))
@@ -134,13 +135,13 @@ class _Walk:
         self._seen: dict[tuple[int, str | None], Any] = {}  # kept alive, so that no id is used twice
         self._pending: collections.deque[tuple[Any, _Route]] = collections.deque()
         self._arrays: dict[int, _Array] = {}
-        self._graphs: list[tuple[Any, _Route]] = []
-        self._unreached = {False: 0.0, True: 0.0}  # bytes of JAX's arrays, by whether they are on a GPU
+        self._graphs: list[tuple[Any, Arrays, _Route]] = []
+        self._unreached = {False: 0.0, True: 0.0}  # bytes of listed arrays, by whether they are on a GPU
         self._python = 0.0  # bytes in objects that are too large for Python's own allocator
         self.modules: dict[int, tuple[Any, str]] = {}  # PyTorch's, each with the variable that led to it
         self.optimizers: list[Any] = []
         self._optimizer_class = ""
-        self._donated: list[tuple[Any, str, _Route]] = []
+        self._donated: dict[int, _Array] = {}
         self._users_parts = {"arrays"}  # that the user's own variables reach
 
     def run(self, variables: Iterator[tuple[Variable, Any]]) -> None:
@@ -150,13 +151,13 @@ class _Walk:
             while self._pending:
                 self._visit(*self._pending.popleft())
         nodes: set[Any] = set()
-        for newest, route in self._graphs:
-            for node in torch_model.nodes_behind(newest, nodes, MOST_GRAPH_NODES):
-                for tensor in torch.saved_tensors(node):
-                    self._count(tensor, "torch", "activations", route._replace(weight=1.0))
+        for newest, family, route in self._graphs:
+            for node in family.nodes_behind(newest, nodes, MOST_GRAPH_NODES):
+                for saved in family.saved_by(node):
+                    self._count(saved, family, "activations", route._replace(weight=1.0))
         self._count_donated()
         # The program stands still just as a compiled step returns, when its results are in no variable yet.
-        for buffer in jax.computed_buffers():
+        for buffer in (buffer for family in ARRAY_TYPES for buffer in family.live_buffers()):
             self._unreached[buffer.on_gpu] += buffer.size
 
     def _add(self, thing: Any, route: _Route) -> None:
@@ -220,38 +221,41 @@ class _Walk:
             for value in cpython.referents(thing)[:MOST_ENTRIES]:
                 self._add(value, route)
 
-    def _visit_array(self, array: Any, family: str, route: _Route) -> None:
-        if family == "numpy":
+    def _visit_array(self, array: Any, family: Arrays, route: _Route) -> None:
+        if family is arrays.NUMPY:
             self._visit_numpy(array, route)
-        elif family == "torch":
-            node = torch.graph_of(array)
-            if node is not None:
-                self._graphs.append((node, route))
-                self._count(array, family, "activations", route)
-            elif torch_model.is_parameter(array):
-                self._count(array, family, "parameters", route)
-                for piece in torch_model.gradient_of(array):
-                    self._count(piece, family, "gradients", route)
-            else:
-                self._count(array, family, "arrays" if route.by_name else route.role or "arrays", route)
+            return
+        node = family.graph_of(array)
+        gradient = family.gradient_of(array) if node is None else None
+        if node is not None:
+            self._graphs.append((node, family, route))
+            self._count(array, family, "activations", route)
+        elif gradient is not None:
+            self._count(array, family, "parameters", route)
+            for piece in gradient:
+                self._count(piece, family, "gradients", route)
         else:
-            part = route.role or ("parameters" if family == "variable" else "arrays")
-            if route.variable.file:
-                self._users_parts.add(part)
-            if family == "jax" and array.is_deleted():
-                self._donated.append((array, part, route))
-            # A step's new parameters and state pass through library calls before they replace the user's.
-            elif family != "jax" or route.variable.file or part not in self._users_parts:
-                self._count(array, family, part, route)
+            role = None if route.by_name and not family.is_told_by_name else route.role
+            self._visit_plain_array(array, family, role or family.part, route)
+
+    def _visit_plain_array(self, array: Any, family: Arrays, part: str, route: _Route) -> None:
+        if route.variable.file:
+            self._users_parts.add(part)
+        donated = family.donated_buffer(array)
+        if donated:
+            size, shape = donated.size * route.weight, arrays.shape_of(array, family)
+            self._donated.setdefault(id(array), _Array(part, size, 0, donated.on_gpu, shape, False, route))
+        # A step's new parameters and state pass through library calls before they replace the user's.
+        elif not family.is_listed or route.variable.file or part not in self._users_parts:
+            self._count(array, family, part, route)
 
     def _count_donated(self) -> None:
         """If all of a part has been donated to the running step, its memory is that step's results."""
         present = {"arrays", *(each.part for each in self._arrays.values())}
-        for array, part, route in self._donated:
-            if part not in present and id(array) not in self._arrays:
-                size, on_gpu = jax.size_of(array) * route.weight, jax.is_on_gpu(array)
-                self._unreached[on_gpu] -= size
-                self._arrays[id(array)] = _Array(part, size, 0, on_gpu, arrays.shape_of(array, "jax"), False, route)
+        for key, array in self._donated.items():
+            if array.part not in present:
+                self._unreached[array.on_gpu] -= array.size
+                self._arrays[key] = array
 
     def _visit_numpy(self, array: Any, route: _Route) -> None:
         base = arrays.numpy_field(array, "base")
@@ -260,25 +264,27 @@ class _Walk:
             is_a(base, (bytes, bytearray, mmap.mmap, memoryview)) or arrays.family_of(type(base))
         )
         is_reshaped = (
-            owns == "numpy" and arrays.numpy_field(base, "base") is None and arrays.numpy_field(base, "nbytes") == size
+            owns is arrays.NUMPY
+            and arrays.numpy_field(base, "base") is None
+            and arrays.numpy_field(base, "nbytes") == size
         )
         if owns and not (is_reshaped and route.weight == 1):
             references = cpython.reference_counts([base])[0] - 1
             self._add(base, route._replace(weight=max(1.0, route.weight / max(1, references))))
             return
-        untouched, shape = arrays.untouched(address, size), arrays.shape_of(array, "numpy")
+        untouched, shape = arrays.untouched(address, size), arrays.shape_of(array, arrays.NUMPY)
         weight = route.weight
         self._keep(address, _Array("arrays", size * weight, untouched * weight, False, shape, True, route))
 
-    def _count(self, array: Any, family: str, part: str, route: _Route) -> None:
-        buffer = tensorflow.buffer_of_variable(array) if family == "variable" else arrays.buffer_of(array, family)
+    def _count(self, array: Any, family: Arrays, part: str, route: _Route) -> None:
+        buffer = arrays.buffer_of(array, family)
         if buffer is None or buffer.keeps_file_open:  # shared memory is not malloc's
             return
-        key = (family == "torch" and torch_model.data_address(array)) or buffer.address or id(array)
+        key = family.data_address(array) or buffer.address or id(array)
         copies = max(1.0, route.weight / buffer.sharers)
         untouched = arrays.untouched(buffer.data, buffer.size) * copies if part == "arrays" else 0
         shape = arrays.shape_of(array, family)
-        if family == "jax" and key not in self._arrays:
+        if family.is_listed and key not in self._arrays:
             self._unreached[buffer.on_gpu] -= buffer.size * copies
         self._keep(key, _Array(part, buffer.size * copies, untouched, buffer.on_gpu, shape, False, route))
 

@@ -13,6 +13,7 @@ from typing import Any, Callable, Mapping
 from .. import cpython, files, listeners
 from ..failure import is_the_programs
 from ..frameworks import torch_model, uncompiled, undisturbed
+from ..frameworks.torch_tensors import TENSORS
 from ..heap import arrays
 from ..unpatched import _thread, time
 from .account import Account, Moment
@@ -182,13 +183,13 @@ class StepTracer(cpython.LineListener):
         saved: dict[Any, collections.Counter[str]] = collections.defaultdict(collections.Counter)
         seen: set[Any] = set()
         for newest in torch_model.graphs_of(cpython.variable_of(frame, frame.f_code.co_varnames[0])):
-            for node in torch_model.nodes_behind(newest, seen, MOST_GRAPH_NODES - len(self._hooks)):
+            for node in TENSORS.nodes_behind(newest, seen, MOST_GRAPH_NODES - len(self._hooks)):
                 self._hooks.append(node.register_hook(self._hook_for(node)))
-                index = bisect.bisect_right(self._marks, torch_model.number_of(node)) - 1
+                index = bisect.bisect_right(self._marks, TENSORS.number_of(node)) - 1
                 for tensor in torch_model.saved_activations(node) if index >= 0 else ():
                     place, size = self._marked[index], torch_model.size_of_arguments([tensor])
-                    saved[place.line, place.module][arrays.shape_of(tensor, "torch")] += size
-                    saved[place.line, None][arrays.shape_of(tensor, "torch")] += size
+                    saved[place.line, place.module][arrays.shape_of(tensor, TENSORS)] += size
+                    saved[place.line, None][arrays.shape_of(tensor, TENSORS)] += size
         for key, sizes in saved.items():
             self.shapes.setdefault(key, [shape for shape, _ in sizes.most_common()[:MOST_SHAPES]])
 

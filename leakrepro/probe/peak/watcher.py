@@ -39,6 +39,7 @@ class _Best:
         self.in_use = 0
         self.retries = 0
         self.replace_at = 0.0  # after this time, a moment that is as high takes its place
+        self.in_compiler: Moment | None = None  # The compiler is never paused, so this waits for the next inventory.
 
 
 class PeakWatcher(Task):
@@ -135,15 +136,20 @@ class PeakWatcher(Task):
                 self._steps_to_follow = max(1, self._steps_to_follow)
         if is_higher or (is_as_high and (is_inventory or now >= best.replace_at)):
             best.in_use, best.replace_at = max(in_use, best.in_use), now + (now - self._began) / 4
-            self._send(account, "polled", account.moment())
+            moment = account.moment()
+            best.in_compiler = moment if moment.place.phase == COMPILING else None
+            self._send(account, "polled", moment)
+        elif is_inventory and best.in_compiler:
+            self._send(account, "polled", account.revised(best.in_compiler))
+            best.in_compiler = None
         has_moved = self._place.line != self._inventoried_at.line and best.retries > 0
         is_unexplained = abs(in_use - account.at_inventory) > margin or (has_moved and account.activations() > margin)
         if is_inventory:
             best.retries -= 1
-        elif (is_as_high and is_unexplained and best.retries > 0) or account.is_outdated:
+        elif (is_as_high and is_unexplained and best.retries > 0) or account.is_outdated or best.in_compiler:
             # A leak makes one new peak after another, and its own snapshots pause the program often enough.
             is_resting = self._budget.is_pressing or now < self._rested
-            is_minor = is_resting and 0 < in_use - account.at_inventory < SMALL_RISE * margin
+            is_minor = is_resting and not best.in_compiler and 0 < in_use - account.at_inventory < SMALL_RISE * margin
             self._is_stale, self._wants_inventory = True, self._budget.has_room() and not is_minor
 
     def work(self, pause: Pause) -> bool:
