@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from leakrepro.experiments.judging import make_record
 from leakrepro.record.model import Measurement
@@ -30,6 +31,8 @@ def main():
         record = load_record(path)
         for line in record.library_lines:
             line.code = ""  # it is someone else's
+        for stack in record.allocations:
+            stack.frames = [frame if frame.owner == "user" else replace(frame, code="") for frame in stack.frames]
         fields = {name: getattr(record, name) for name in Measurement.__struct_fields__} | UNUSED
         text = FOLDERS.sub("", msgspec.json.encode(Measurement(**fields)).decode())
         (FOLDER / f"{path.stem}.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))

@@ -87,12 +87,19 @@ def place_of(record: Record, frame: Frame) -> str:
     return f"{name}:{frame.line}" if frame.file else "frames left out"
 
 
+def short_place_of(record: Record, frame: Frame) -> str:
+    """Without the folder of a file that lies outside the working folder."""
+    place = place_of(record, frame)
+    return place.rpartition("/")[2] if place.startswith(("/", "~")) else place
+
+
 def with_code(record: Record, frame: Frame) -> str:
     return place_of(record, frame) + (f": {frame.code}" if frame.code else "")
 
 
 def _callers(record: Record, stack: AllocationStack) -> list[str]:
-    callers = [place_of(record, frame) for frame in stack.frames if frame.owner == "user"][1:3]
+    places = dict.fromkeys(short_place_of(record, frame) for frame in stack.frames if frame.owner == "user")
+    callers = list(places)[1:3]
     return [f"called from {', from '.join(callers)}"] if callers else []
 
 

@@ -8,7 +8,7 @@ from leakrepro.analysis.allocations import at_peak, growing_lines
 from leakrepro.record.allocations import AllocationStack, Frame
 from leakrepro.record.model import Record
 from leakrepro.units import format_size
-from leakrepro.views.allocations import place_of
+from leakrepro.views.allocations import short_place_of
 
 SMALLEST_SHARE = 0.004  # A narrower box could not be pointed at.
 LONGEST_RUN = 5  # of frames that are not the user's; a longer one is shown by its ends
@@ -88,4 +88,4 @@ def _groups(stack: AllocationStack) -> list[tuple[str, bool]]:
 
 
 def _box(record: Record, frame: Frame) -> Box:
-    return Box(place_of(record, frame), frame.code or frame.function, frame.owner)
+    return Box(short_place_of(record, frame), frame.code or frame.function, frame.owner)

@@ -62,7 +62,8 @@ def line_of_holder(evidence: Evidence, traces: Sequence[Trace], holder: Holder) 
     if holder.keepers and takers and not holder.changed_at and _is_allocated_in_a_thread(evidence):
         return Blame(takers[0][0], library=_library_line(traces, holder.path, None), action="drains")
     # What a thread that is not watched adds shows up on whichever line this one happens to be running.
-    measured = [trace for trace in traces if trace.in_all_threads or not trace.threads]
+    is_in_a_thread = _is_allocated_in_a_thread(evidence)
+    measured = [trace for trace in traces if trace.in_all_threads or not (trace.threads or is_in_a_thread)]
     return (
         _busiest_line(measured, holder, lambda site: True)
         or in_source
@@ -72,7 +73,7 @@ def line_of_holder(evidence: Evidence, traces: Sequence[Trace], holder: Holder) 
 
 def _is_allocated_in_a_thread(evidence: Evidence) -> bool:
     outermost = evidence.allocating.largest.frames[-1:] if evidence.allocating else []
-    return any(frame.owner == "python" and frame.file.endswith("/threading.py") for frame in outermost)
+    return any(frame.owner == "python" and frame.file.rpartition("/")[2] == "threading.py" for frame in outermost)
 
 
 def _busiest_line(traces: Sequence[Trace], holder: Holder, is_likely: Callable[[Site], bool]) -> Blame | None:
@@ -124,7 +125,9 @@ def allocating_line(evidence: Evidence) -> Blame | None:
 
 def _line_in_pool(evidence: Evidence) -> Blame | None:
     """The recorder does not see into a pool. It takes the allocator's own count, or else the resident memory."""
-    touching = _line_with_whole_gain(evidence, layers.ANON)
+    # A variable that gains entries may keep the pool's pieces, and then that is the line to change.
+    may_be_kept = any(suspect.gained("length") > 0 and suspect.holder.changed_at for suspect in evidence.suspects)
+    touching = None if may_be_kept else _line_with_whole_gain(evidence, layers.ANON)
     return _line_with_whole_gain(evidence, layers.POOLED) or (touching and touching._replace(action="touches"))
 
 
@@ -143,7 +146,8 @@ def line_into_library(evidence: Evidence) -> Blame | None:
     for inner, outer in itertools.pairwise(frames):
         if (inner.owner, outer.owner) == ("library", "user"):
             return Blame(outer.site, library=blame.library if blame and blame.site == outer.site else None)
-    return blame
+    is_called_back = _is_allocated_in_a_thread(evidence) and any(frame.owner == "library" for frame in frames)
+    return None if is_called_back else blame
 
 
 def line_during(evidence: Evidence) -> Blame | None:

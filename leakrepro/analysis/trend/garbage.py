@@ -62,17 +62,20 @@ def rising_teeth(measurement: Measurement) -> Shape | None:
     ends = troughs(values, th.IN_USE.jump)
     teeth = [(first, last) for first, last in pairwise([0, *ends, len(steps)]) if last - first >= th.TOOTH_POINTS]
     tops = [first + int(np.argmax(values[first:last])) for first, last in teeth]
-    if len(tops) < th.REPEATS:
+    if len(tops) < 2:
         return None
     highest = int(np.argmax(values[tops]))
     rises, widths = np.diff(values[tops[: highest + 1]]), np.diff(steps[tops[: highest + 1]])
     # The first tooth may be only a part of one.
-    is_late = highest >= 2 and steps[tops[highest]] >= measurement.steps / 2
-    if not is_late or rises.sum() < th.MUCH_GARBAGE or rises[1:].sum() < th.MOST * th.MUCH_GARBAGE:
+    is_clear = rises.sum() >= th.MUCH_GARBAGE and rises[1:].sum() >= th.MOST * th.MUCH_GARBAGE
+    # A few tall teeth cannot show that they have stopped rising.
+    is_doubtful = len(tops) < th.BLOCKS and values[tops[highest]] - values[teeth[highest][0]] >= th.MUCH_GARBAGE
+    if not highest or steps[tops[highest]] < measurement.steps / 2 or not (is_clear or is_doubtful):
         return None
     falls = zip(tops, (end for _, end in teeth[:-1]), strict=False)
-    if np.mean([_has_collected(measurement, steps[top - 1], steps[end] + 1) for top, end in falls]) <= th.MOST:
+    later = np.append(steps[1:], steps[-1])  # A collection is counted once it is over, which can be a reading later.
+    if np.mean([_has_collected(measurement, steps[top - 1], later[end]) for top, end in falls]) <= th.MOST:
         return None
     rate = Rate(float(rises.sum() / widths.sum()), float(min(rises / widths)), float(max(rises / widths)))
-    start = int(steps[tops[0]])
-    return Shape(Trend.GROWING, start, start, measurement.steps, float(rises.sum()), rate, 0.0, peaks_only=True)
+    start, trend = int(steps[tops[0]]), Trend.GROWING if is_clear else Trend.MASKED
+    return Shape(trend, start, start, measurement.steps, float(rises.sum()), rate, 0.0, peaks_only=True)

@@ -67,7 +67,7 @@ def at_holder(evidence: Evidence, finding: Finding, suspect: Suspect) -> Finding
     if blame is None and holder.called_at:
         blame = Blame(holder.called_at)
     if blame is None and suspect.pid == evidence.pid and finding.cause is not causes.FRAGMENTATION:
-        allocating = lines.allocating_line(evidence)
+        allocating = (lines.line_into_library if holder.is_foreign else lines.allocating_line)(evidence)
         blame = allocating and allocating._replace(action="allocates")
     hint = [Fact("set-up", site=holder.assigned_at[0])] if blame is None and len(holder.assigned_at) == 1 else []
     return finding._replace(holder=holder.path, kept_by=holder, blame=blame, facts=(*finding.facts, *hint))

@@ -31,7 +31,9 @@ def kept_by_native_code(evidence: Evidence) -> Iterator[Result]:
         facts = [Fact("anchored", count=count, name=kind.kind, size=min(gained, measured), of=measured)]
         facts += [Fact("anchored-arrays", count=after.arrays - before.arrays, shapes=kind.shapes)] * bool(kind.shapes)
         blame = Blame(kind.passed_at[0], seen=False) if len(kind.passed_at) == 1 else None
-        blame = blame or lines.allocating_line(evidence)
+        made = lines.allocating_line(evidence)
+        # What the user's own line makes is kept by some later call, which was not seen.
+        blame = blame or (made if made and made.library else None)
         found = Finding(cause, evidence.size * gained / measured, Basis.INFERENCE, blame=blame)
         owner = _gains_as_many(evidence, count, snapshots[-1].seconds - first.seconds)
         if owner is not None:
