@@ -21,11 +21,16 @@
 struct state state;
 __thread struct thread thread __attribute__((tls_model("initial-exec"))); /* Any other model calls malloc. */
 
-double monotonic(void)
+double seconds_by(clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+double monotonic(void)
+{
+    return seconds_by(CLOCK_MONOTONIC);
 }
 
 static bool is_on(void)

@@ -154,6 +154,7 @@ static inline bool needs_noting(size_t size)
 /* control.c */
 bool lock(void);
 void unlock(void);
+double seconds_by(clockid_t clock);
 double monotonic(void);
 
 /* redirect.c */

@@ -48,6 +48,7 @@ void measure_regions(bool early_ones)
         return;
     double began = state.now = early_ones ? monotonic() : state.now;
     bool is_due = began >= state.regions_due;
+    double worked = is_due ? seconds_by(CLOCK_THREAD_CPUTIME_ID) : 0; /* A wait for a core must not put off the next. */
     for (uint32_t i = is_due || early_ones ? state.region_count : 0; i--;) {
         struct region *region = &state.regions[i];
         if (!is_due && !region->early_measurements)
@@ -59,7 +60,7 @@ void measure_regions(bool early_ones)
             drop(region);
     }
     if (is_due)
-        state.regions_due = began + (monotonic() - began) / TIME_SHARE;
+        state.regions_due = began + (seconds_by(CLOCK_THREAD_CPUTIME_ID) - worked) / TIME_SHARE;
 }
 
 void add_region(struct region region)

@@ -147,7 +147,7 @@ def test_it_chains_to_a_preloaded_allocator_and_counts_each_block_once(cli, allo
     body = "kept.append(b'x' * 500_000)  # malloc\nctypes.memset(new(300_000), 1, 300_000)  # new"
     record = watch(cli, body, setup, options=["--env", f"LD_PRELOAD={allocator}"])
     sizes = {code_of(stack).rpartition(" ")[2]: stack["peak_bytes"] for stack in record["allocations"][:2]}
-    assert sizes == pytest.approx({"malloc": 300 * 500_000, "new": 300 * 300_000}, rel=0.05)
+    assert sizes == pytest.approx({"malloc": 300 * 500_000, "new": 300 * 300_000}, rel=0.15)  # four standard errors
     assert sum(stack["peak_bytes"] for stack in record["allocations"]) < 300 * 900_000
 
 

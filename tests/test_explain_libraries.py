@@ -56,6 +56,13 @@ def test_gives_the_librarys_line_release_and_class_and_where_its_object_was_made
     assert "model-tracking 1.2, tracking/__init__.py:9" in unwrapped(shown(cli, record))
 
 
+@pytest.mark.parametrize(("steps", "kib"), [(100, 200), (100, 1000), (200, 40), (200, 200), (1000, 10)])
+def test_a_librarys_holder_is_found_in_a_run_that_is_over_in_a_moment(cli, steps, kib):
+    install(cli, "events = []\ndef log(size):\n    events.append(bytearray(size))\n")
+    loop = f"import leakrepro, tracking\nfor _ in range({steps}):\n    tracking.log({kib} << 10)\n    leakrepro.step()"
+    assert explain(cli, INSTALLED + loop)["diagnosis"]["holder"] == "tracking.events"
+
+
 def test_a_library_that_only_makes_the_entries_is_not_named(cli):
     install(cli, "def make(size):\n    return bytes(size)\n")
     record = explain(

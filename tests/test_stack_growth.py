@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
-from leakrepro.analysis.allocations import growing_lines, rise
-from leakrepro.record.allocations import AllocationStack, Frame
+from leakrepro.analysis.allocations import growing_lines, rise, without_earlier_work
+from leakrepro.record.allocations import AllocationStack, Frame, Recording
 from leakrepro.runner.recorder.stacks import Key, Sum, condensed
 from leakrepro.runner.recorder.symbols import _demangled, _shortened
 from leakrepro.units import KIB, MIB
+from tests.support import record_of
 
 TIMES = np.arange(90.0)
 WHOLE = (0.0, 89.0)
@@ -28,9 +30,31 @@ def test_a_jump_is_measured_by_what_stays(at):
     assert rise(TIMES, 100.0 * (at < TIMES), (at, at + 1), 89) == 100
 
 
+@given(st.floats(0.01, 60), st.floats(0.01, 80))
+def test_what_was_loaded_before_the_first_reading_is_not_growth_however_wide_the_cells_are(loaded, length):
+    first_reading = loaded + 0.005
+    span = without_earlier_work(TIMES, (first_reading, min(89, first_reading + length)), first_reading)
+    assert rise(TIMES, 100.0 * (loaded < TIMES), span, 89) == 0
+
+
+@given(st.floats(5, 70))
+def test_a_jump_within_one_wide_cell_is_still_measured(at):
+    span = without_earlier_work(TIMES, (at, at + 0.01), first_reading=1)
+    assert rise(TIMES, 100.0 * (at + 0.005 < TIMES), span, 89) == 100
+
+
 def stack_of(line, growth, error):
     frames = [Frame(file="train.py", line=line, function="f", owner="user")]
     return AllocationStack(frames=frames, peak_bytes=growth, growth_bytes=growth, error_bytes=error)
+
+
+def test_a_long_runs_first_cell_holds_its_data_set_and_the_leak_is_still_what_grew():
+    times = np.arange(0, 90.0, 5)
+    curves = {1: 500 * MIB * (times > 0), 2: times * MIB}
+    stacks = [replace(stack_of(line, 0, 0), curve=curve.tolist()) for line, curve in curves.items()]
+    recording = Recording(seconds=times.tolist(), peak_seconds=90)
+    record = record_of(live=[(5000 + step) * MIB / 10 for step in range(900)], allocations=stacks, recording=recording)
+    assert [line.frame.line for line in growing_lines(record.allocations)] == [2]
 
 
 def test_one_heavy_sample_is_not_growth_and_stacks_of_one_line_add_up():

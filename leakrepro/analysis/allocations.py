@@ -14,6 +14,7 @@ from leakrepro.record.allocations import AllocationStack, Frame
 from leakrepro.record.model import Measurement, Verdict
 
 Array = NDArray[np.float64]
+SLACK_SECONDS = 0.002  # A reading is sent just after its cell has begun.
 
 
 class AllocatingLine(NamedTuple):
@@ -66,8 +67,25 @@ def with_growth(measurement: Measurement, verdict: Verdict) -> list[AllocationSt
     stacks = measurement.allocations
     if span and recording:
         times, last_reading = np.asarray(recording.seconds), max(measurement.samples.seconds, default=span[1])
+        span = without_earlier_work(times, span, min(measurement.samples.seconds, default=span[0]))
         stacks = [_with_growth(stack, times, span, last_reading) for stack in stacks]
     return sorted(stacks, key=lambda stack: (-(stack.growth_bytes or 0), -stack.peak_bytes))
+
+
+def _cells_at(times: Array, moments: Sequence[float]) -> list[int]:
+    return [max(0, int(np.searchsorted(times, moment + SLACK_SECONDS, side="right")) - 1) for moment in moments]
+
+
+def without_earlier_work(times: Array, span: tuple[float, float], first_reading: float) -> tuple[float, float]:
+    """A long run's cells are wide, so the one in which the span begins may also hold the loading of a data set.
+
+    Only a span of a few cells needs that one, and never if it began before the first reading.
+    """
+    first, last = _cells_at(times, span)
+    is_needed = last - first < th.FEW_CELLS and times[first] >= first_reading - SLACK_SECONDS
+    if is_needed or times[first] >= span[0] - SLACK_SECONDS or first + 1 == len(times):
+        return span
+    return float(times[first + 1]), span[1]
 
 
 def _with_growth(stack: AllocationStack, times: Array, span: tuple[float, float], end: float) -> AllocationStack:
@@ -84,8 +102,9 @@ def rise(times: Array, lows: Array, span: tuple[float, float], end: float) -> fl
 
     What happens after `end`, such as a function's return, is left out.
     """
-    slack = 0.002  # A reading is sent just after its cell has begun.
-    first, last, final = np.maximum(0, np.searchsorted(times, np.array([*span, end]) + slack, side="right") - 1)
+    if span[0] > span[1]:
+        return 0.0
+    first, last, final = _cells_at(times, [*span, end])
     last = max(first, min(last, final - 1))  # The final cell lasts until the process ends.
     if last == first:
         return float(lows[min(last + 1, len(lows) - 1)] - lows[first]) if last + 1 < final else 0.0

@@ -95,6 +95,7 @@ THREAD_BYTES = 256 * KIB  # that an idle thread can take, with its stack and its
 
 # The recorder's stacks.
 END_STRETCH = 0.15  # of the growth's length; with ten steps or more, its lowest point is between two of them
+FEW_CELLS = 8  # of a curve; growth that spans more can do without its first
 SAMPLING_ERRORS = 2  # that a line's growth must exceed, which takes about four samples
 LEAST_STACK_GROWTH = 64 * KIB  # a few steps' worth of small results
 

@@ -26,6 +26,7 @@ OPEN_DESCRIPTORS = "open descriptors"
 DESCRIPTOR_LIMIT = "descriptor limit"
 THREADS = "threads"
 POOLED = "pooled bytes"  # in an allocator beside malloc that keeps a count; only lines that are watched have it
+RESIDENT = "resident bytes"  # anonymous, of one process in a tree, with all the pages that it shares
 COLLECTED = "collected objects"  # by Python's cycle collector, so far
 
 # For a record that has only the count of Python's small objects. Their sizes run from 16 to 512 bytes.

@@ -28,7 +28,7 @@ class ProcessCurves:
     def __init__(self) -> None:
         self._members: dict[int, _Member] = {}
 
-    def add(self, seconds: float, held: Mapping[int, int]) -> None:
+    def add(self, seconds: float, held: Mapping[int, int], statuses: Mapping[int, Mapping[str, int]]) -> None:
         for pid, size in held.items():
             if pid not in self._members:
                 if len(self._members) >= MAX_PROCESSES:
@@ -37,7 +37,8 @@ class ProcessCurves:
                         continue
                     del self._members[min(gone, key=lambda m: m.last_second - m.first_second).process.pid]
                 self._members[pid] = _Member(_identify(pid), CurveBuilder(ROWS), seconds)
-            self._members[pid].curve.add(0, seconds, {layers.TREE: size}, {})
+            counters = {layers.RESIDENT: statuses[pid]["RssAnon"]} if "RssAnon" in statuses[pid] else {}
+            self._members[pid].curve.add(0, seconds, {layers.TREE: size}, counters)
             self._members[pid].last_second = seconds
 
     def build(self) -> list[ProcessCurve]:

@@ -159,7 +159,7 @@ class Supervisor:
         if self.gpu:
             row |= self.gpu.read(reading.by_process)
         self.timeline.add(0, self.seconds, row, {"processes": len(reading.by_process)})
-        self.processes.add(self.seconds, reading.by_process)
+        self.processes.add(self.seconds, reading.by_process, self.tree.statuses)
         if self._headroom() >= 0:
             self.mappings.sample(self.seconds, self.tree.statuses)
 

@@ -125,8 +125,8 @@ def allocating_line(evidence: Evidence) -> Blame | None:
 
 def _line_in_pool(evidence: Evidence) -> Blame | None:
     """The recorder does not see into a pool. It takes the allocator's own count, or else the resident memory."""
-    # A variable that gains entries may keep the pool's pieces, and then that is the line to change.
-    may_be_kept = any(suspect.gained("length") > 0 and suspect.holder.changed_at for suspect in evidence.suspects)
+    # A variable that gains arrays or extension objects may keep the pool's pieces. Then its line is the one to change.
+    may_be_kept = any(each.gained("opaque") + each.gained("arrays") > 0 for each in evidence.suspects)
     touching = None if may_be_kept else _line_with_whole_gain(evidence, layers.ANON)
     return _line_with_whole_gain(evidence, layers.POOLED) or (touching and touching._replace(action="touches"))
 

@@ -11,7 +11,7 @@ from ..frameworks.base import Arrays
 from ..objects import bases_of, collection_base, flags_of, is_a, members_of, module_of
 from . import arrays
 
-_COLLECTED = 1 << 14  # a type's flag
+_MADE_AT_RUN_TIME, _COLLECTED = 1 << 9, 1 << 14  # a type's flags
 _COLLECTOR_HEADER = 16
 _ATOMS = (str, bytes, bytearray, int, float, complex, bool, range, object, type(None))
 _NEVER_ENTERED = (types.ModuleType, types.CodeType, types.GetSetDescriptorType, types.MemberDescriptorType)
@@ -55,7 +55,8 @@ def classify(kind: type) -> Kind:
 
 def _hides_memory(kind: type) -> bool:
     package = module_of(kind).partition(".")[0]
-    if package == "builtins":  # also where extension types that name no module appear
+    # Extension types that name no module also appear there. Python's own are never made at run time.
+    if package == "builtins" and not flags_of(kind) & _MADE_AT_RUN_TIME:
         return not flags_of(kind) & _COLLECTED and not any(kind is atom for atom in _ATOMS) and kind is not type(...)
     members = members_of(kind)
     native = type(members.get("__new__")) is types.BuiltinFunctionType or any(

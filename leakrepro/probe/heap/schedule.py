@@ -88,6 +88,10 @@ class Unexplained:
     def total(self) -> float:
         return sum(self._gains)
 
+    @property
+    def was_searched(self) -> bool:
+        return self._searched > 0
+
     def has_gained(self, times: float, least: float = 0) -> bool:
         """Since the last search: that many times as much as between start-up and that search."""
         before, since = sum(self._gains[self._in_start_up : self._searched]), sum(self._gains[self._searched :])
@@ -106,7 +110,7 @@ class Unexplained:
         return max(sum(sorted(self._gains)[:-2]), sum(sorted(self._gains[self._in_start_up :])[:-1]))
 
     def is_worth_searching(self, urgent: bool) -> bool:
-        return (self.total if urgent or self._searched else self.lasting) >= WORTH_SEARCHING
+        return (self.total if urgent or self.was_searched else self.lasting) >= WORTH_SEARCHING
 
 
 class Schedule:

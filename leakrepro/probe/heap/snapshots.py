@@ -25,6 +25,7 @@ ROOM_FOR_LIBRARIES = 32 << 20
 PLAIN_GROWTH = 4 << 20  # in several intervals; so much is searched for at once, as the run may be short
 START_UP_SECONDS = 0.3
 WAIT_FOR_EACH_OBJECT = 1e-6  # seconds: about half of what a search takes, so that it is not spent on start-up
+QUICKLY_SEARCHED = 300_000  # objects; so few are not waited for, as a short run needs two searches too
 MOST_TESTED = 3  # holders in one snapshot
 
 
@@ -77,7 +78,8 @@ class Snapshots:
             self._unexplained.add(gained, starting)
         elif not occasion.is_last and (gained >= NOTICEABLE or not self._budget.is_pressing):
             self._unexplained = Unexplained()
-        if occasion.may_search and self._should_search(urgent, occasion.is_last):
+        may_search = occasion.may_search or (occasion.is_last and self._unexplained.was_searched)
+        if may_search and self._should_search(urgent, occasion.is_last):
             self._unexplained.note_search()
             self._search_libraries(census, occasion)
         pooled, self._pooled = self._pooled, pooled_bytes()
@@ -115,13 +117,14 @@ class Snapshots:
     def _should_search(self, urgent: bool, is_last: bool) -> bool:
         """Going through the libraries takes seconds, so it waits for growth that nothing else explains."""
         unexplained, limit = self._unexplained, self._schedule.limit
-        if self.shares_pages or not self.may_search or not unexplained.is_worth_searching(urgent):
+        is_quick = count_objects() <= QUICKLY_SEARCHED
+        if self.shares_pages or not self.may_search or not unexplained.is_worth_searching(urgent or is_quick):
             return False
         if limit is not None and limit - self._gauge.resident < ROOM_FOR_LIBRARIES:
             return False
         if self.has_workers and not is_last and unexplained.total < WORTH_UNSHARING:
             return False
-        has_lasted = self._schedule.age >= WAIT_FOR_EACH_OBJECT * count_objects()
+        has_lasted = is_quick or self._schedule.age >= WAIT_FOR_EACH_OBJECT * count_objects()
         is_due = has_lasted and unexplained.has_gained(1, WORTH_SEARCHING)
         # It takes two searches to see a holder grow, and a third to have followed its lines in between.
         is_plain = self._budget.is_pressing and unexplained.lasting >= PLAIN_GROWTH

@@ -29,9 +29,9 @@ def kept_in_workers(evidence: Evidence) -> Iterator[Result]:
 
 def copied_pages(evidence: Evidence) -> Iterator[Result]:
     """A copied page takes the place of a shared one, so each process's resident size stays as it was."""
-    workers, (start, end) = _workers(evidence), evidence.span
-    resident = [[s.resident for s in evidence.snapshots(each.pid) if start <= s.seconds <= end] for each in workers]
-    gains = [sizes[-1] - sizes[0] for sizes in resident if len(sizes) >= 2]
+    workers, end = _workers(evidence), evidence.span[1]
+    rises = (each.timeline.counter_rise(layers.RESIDENT, evidence.span, by_time=True) for each in workers)
+    gains = [max(0.0, rise) for rise in rises if rise is not None]
     largest = next((s.largest for s in reversed(evidence.snapshots()) if s.largest and s.seconds <= end), None)
     if largest is None or not gains or sum(gains) >= th.SOME * evidence.size:
         return
