@@ -1,10 +1,47 @@
-"""The one budget of time for all that --explain does: walking the heap, and following lines."""
+"""How much of the program's time the probe may take: for readings, for waking, and for --explain."""
 
 from __future__ import annotations
 
 from typing import Callable
 
 from .unpatched import time
+
+# Whatever it costs, a reading is taken each time the run has got this much further. That gives even a short run a
+# curve, at a cost that grows only with the logarithm of its length.
+LEAST_DENSITY = 1.04
+IDLE_SECONDS = 0.25  # the longest that a timer sleeps
+CALM_SHARE = 0.025
+
+
+def calm_gap(least: float, calm_seconds: float) -> float:
+    """Waking takes the GIL and meets cold caches, so a timer slows down for as long as it sees nothing new."""
+    return min(IDLE_SECONDS, max(least, CALM_SHARE * calm_seconds))
+
+
+def due_after(seconds: float) -> float:
+    """Timers that are idle fall on one beat, so that the thread wakes once for all of them."""
+    now = time.monotonic()
+    return now + seconds - (now % IDLE_SECONDS if seconds >= IDLE_SECONDS else 0)
+
+
+class Pacer:
+    """Says when something is due that may take `allowance` seconds, plus `share` of the time."""
+
+    def __init__(self, share: float, allowance: float, density: float = LEAST_DENSITY) -> None:
+        self._share = share
+        self._allowance = allowance
+        self.density = density
+        self._affordable_at = 0.0
+        self._progress = 0.0
+
+    def due(self, now: float, progress: float) -> bool:
+        restarted = progress < self._progress
+        return now >= self._affordable_at or restarted or progress > self._progress * self.density
+
+    def charge(self, now: float, progress: float, cost: float) -> None:
+        self._progress = progress
+        self._allowance -= cost
+        self._affordable_at = now + cost / self._share if self._allowance <= 0 else 0.0
 
 
 class _Pot:
@@ -18,7 +55,7 @@ class _Pot:
 
 
 class Budget:
-    """Work may start while there is time left, and is paid for afterwards. A debt is waited out."""
+    """For all that --explain does. Work may start while there is time left, and a debt is waited out."""
 
     USUAL = 1.5, 0.02  # the seconds that can be saved up, and the share of the time
     RESERVE = 15.0, 0.15  # This is spent only while the memory plainly grows, so a healthy run never pays it.

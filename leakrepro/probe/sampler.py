@@ -8,6 +8,7 @@ from typing import Any, Callable, Mapping, NamedTuple
 
 from . import cpython
 from .allocators import Allocators
+from .budget import LEAST_DENSITY, Pacer
 from .channel import Channel, plain_text
 from .failure import is_the_programs
 from .frameworks.base import Framework
@@ -17,33 +18,10 @@ from .threads import commonest_origin
 from .unpatched import time
 
 BYTES_PER_OBJECT = 64  # where their sizes cannot be read
-# Whatever it costs, a reading is taken each time the run has got this much further. That gives even a short run a
-# curve, at a cost that grows only with the logarithm of its length.
-LEAST_DENSITY = 1.04
 # Compiling can leave malloc so many free blocks that reading it takes milliseconds. Then it is read less often,
 # for as long as each reading is within this much of the recent median.
 SLOW_READING_SECONDS, CALM_DENSITY, CALM_BYTES = 0.001, 1.25, 32 << 10
 LONGEST_SETTLING_SECONDS = 0.003
-
-
-class Pacer:
-    """Says when something is due that may take `allowance` seconds, plus `share` of the time."""
-
-    def __init__(self, share: float, allowance: float, density: float = LEAST_DENSITY) -> None:
-        self._share = share
-        self._allowance = allowance
-        self.density = density
-        self._affordable_at = 0.0
-        self._progress = 0.0
-
-    def due(self, now: float, progress: float) -> bool:
-        restarted = progress < self._progress
-        return now >= self._affordable_at or restarted or progress > self._progress * self.density
-
-    def charge(self, now: float, progress: float, cost: float) -> None:
-        self._progress = progress
-        self._allowance -= cost
-        self._affordable_at = now + cost / self._share if self._allowance <= 0 else 0.0
 
 
 class _Meter(NamedTuple):

@@ -6,7 +6,7 @@ from types import FrameType
 from typing import Any, NamedTuple, Sequence
 
 from . import cpython, files, roots
-from .budget import Budget
+from .budget import Budget, due_after
 from .frameworks import undisturbed
 from .sampler import Sampler
 from .unpatched import time
@@ -126,7 +126,7 @@ class Scheduler:
         for task in looking:
             seconds = self._guarded(task, task.look)
             if task in self._due:
-                self._due[task] = time.monotonic() + seconds
+                self._due[task] = due_after(seconds)
         wanting = [task for task in list(self._due) if looking and self._last is None and task.wants_pause()]
         if wanting:
             self._ask_for(wanting)

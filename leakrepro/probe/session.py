@@ -7,7 +7,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence
 
 from . import cpython, linux
-from .budget import Budget
+from .budget import IDLE_SECONDS, Budget, due_after
 from .channel import Channel
 from .closing import GrowthCheck, measure_releases
 from .failure import is_the_programs
@@ -24,8 +24,7 @@ Poll = Callable[[], float]
 
 BURST_SECONDS = 0.5  # between two forks of one pool
 CROWD = 8  # A pool's workers after this many are left alone while they are idle and do not grow.
-IDLE_SECONDS, IDLE_SHARE = 0.25, 0.1  # between two looks at such a worker, and of a core
-IDLE_BYTES = 512 << 10
+IDLE_SHARE, IDLE_BYTES = 0.1, 512 << 10  # of a core, and of growth
 LEAVING_SECONDS = 60  # for the probe's thread to end; a snapshot that has begun is given up sooner
 _sessions: list[Session] = []  # oldest first; measure() and attach can start one inside another
 
@@ -309,7 +308,7 @@ class Session:
             began = time.thread_time()  # waiting for the GIL costs the program nothing
             for index, poll in enumerate(self._polls):
                 if self.is_active and time.monotonic() >= due[index]:
-                    due[index] = poll() + time.monotonic()
+                    due[index] = due_after(poll())
             self.spent += time.thread_time() - began
             waits = [at - time.monotonic() for at in due]
             if self._scheduler and self.is_active:

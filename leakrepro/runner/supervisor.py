@@ -22,9 +22,10 @@ from leakrepro.runner.tree import ProcessTree, TreeReading
 from leakrepro.units import GIB, MIB, format_duration, format_size
 
 SHORTEST_POLL = 0.004
-LONGEST_POLL = 0.1
+USUAL_POLL, LONGEST_POLL = 0.1, 0.25
 FASTEST_FILL = 16 * GIB  # bytes a second; the closer the limit, the sooner the next look
 EARLY_POLL_SHARE = 0.05  # of the run so far. Even a brief process has to be alive while its recorder's table is opened.
+LATE_POLL_SHARE = 0.01  # likewise, once that is more than the usual gap
 TIMELINE_SECONDS = 0.1
 PROGRESS_SECONDS = 0.25
 BUSY_CHANNEL = 1000  # events in one read
@@ -98,7 +99,8 @@ class Supervisor:
                 if on_poll and ending is None:
                     on_poll()
             if ending is None and not backlog:
-                seconds = min(self._headroom() / FASTEST_FILL, self.seconds * EARLY_POLL_SHARE)
+                by_age = min(self.seconds * EARLY_POLL_SHARE, max(USUAL_POLL, self.seconds * LATE_POLL_SHARE))
+                seconds = min(self._headroom() / FASTEST_FILL, by_age)
                 self._workload.wait(min(LONGEST_POLL, max(SHORTEST_POLL, seconds)))
         return ending
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Callable
 
 from .. import cpython, files, roots
-from ..budget import Budget
+from ..budget import Budget, calm_gap
 from ..closing import GrowthCheck
 from ..sampler import Sampler
 from ..scheduler import Pause, Task
@@ -58,7 +58,7 @@ class Explainer(Task):
         del stack
         self._following.poll()
         is_eventful = self._is_worth_walking() or self._schedule.age < LOADING_SECONDS
-        return POLL_SECONDS if is_eventful and not is_importing else CALM_POLL_SECONDS
+        return POLL_SECONDS if is_eventful and not is_importing else calm_gap(CALM_POLL_SECONDS, self._schedule.age)
 
     def _read(self) -> None:
         self._gauge.read()
@@ -127,6 +127,8 @@ class Explainer(Task):
         running = roots.running_variables(pause.thread, pause.pinned, self._schedule.lasts, self._in_other_threads)
         if self._schedule.has_gone_further:
             self._following.forget_lines()
-        may_search = may_take_long and self._growth().has_grown(clearly=True)
+        growth = self._growth()
+        may_search = may_take_long and growth.has_grown(clearly=True)
         callers = roots.callers_in(pause.thread)
-        return self.snapshots.take(Occasion(running, callers, is_late, is_still, pause.is_last, may_search))
+        occasion = Occasion(running, callers, is_late, is_still, pause.is_last, may_search, growth.has_steps)
+        return self.snapshots.take(occasion)

@@ -25,6 +25,7 @@ ROOM_FOR_LIBRARIES = 32 << 20
 PLAIN_GROWTH = 4 << 20  # in several intervals; so much is searched for at once, as the run may be short
 START_UP_SECONDS = 0.3
 WAIT_FOR_EACH_OBJECT = 1e-6  # seconds: about half of what a search takes, so that it is not spent on start-up
+WAIT_BEFORE_STEPS = 4e-6  # Until the first step, what grows may well be the model or its compiler.
 QUICKLY_SEARCHED = 300_000  # objects; so few are not waited for, as a short run needs two searches too
 MOST_TESTED = 3  # holders in one snapshot
 
@@ -36,6 +37,7 @@ class Occasion(NamedTuple):
     is_still: bool  # none of the user's code runs meanwhile
     is_last: bool
     may_search: bool  # The memory has grown clearly enough to be worth a search of the libraries.
+    has_steps: bool
 
 
 class Suspect(NamedTuple):
@@ -58,18 +60,13 @@ class Snapshots:
         self._unexplained = Unexplained()
         self._counters: dict[str, float] = {}
 
-    def compile_counts(self) -> dict[str, float]:
-        counts: dict[str, float] = {}
-        for framework in self._sampler.frameworks:
-            counts.update(framework.counters())
-        return counts
-
     def take(self, occasion: Occasion) -> bool:
         """Whether a counter has risen whose line is worth watching for."""
         urgent, gained = self._schedule.is_urgent(self._gauge), self._gauge.begin_snapshot()
         census, found = self._walk_script(occasion)
         growers = self._report("script", found, census, occasion, {"extensions": census.extensions})
-        before, self._counters = self._counters, self.compile_counts()
+        counters = (counter for framework in self._sampler.frameworks for counter in framework.counters().items())
+        before, self._counters = self._counters, dict(counters)
         compiling = any(count > before.get(name, 0) for name, count in self._counters.items())
         # After start-up, a variable that was not there before is a step's temporary, and explains nothing.
         starting = self._schedule.age < START_UP_SECONDS
@@ -79,7 +76,7 @@ class Snapshots:
         elif not occasion.is_last and (gained >= NOTICEABLE or not self._budget.is_pressing):
             self._unexplained = Unexplained()
         may_search = occasion.may_search or (occasion.is_last and self._unexplained.was_searched)
-        if may_search and self._should_search(urgent, occasion.is_last):
+        if may_search and self._should_search(urgent, occasion.is_last, occasion.has_steps):
             self._unexplained.note_search()
             self._search_libraries(census, occasion)
         pooled, self._pooled = self._pooled, pooled_bytes()
@@ -114,7 +111,7 @@ class Snapshots:
         self._is_large = True
         self._stores = {scope: Store() for scope in self._stores}  # estimates cannot be compared with counts
 
-    def _should_search(self, urgent: bool, is_last: bool) -> bool:
+    def _should_search(self, urgent: bool, is_last: bool, has_steps: bool) -> bool:
         """Going through the libraries takes seconds, so it waits for growth that nothing else explains."""
         unexplained, limit = self._unexplained, self._schedule.limit
         is_quick = count_objects() <= QUICKLY_SEARCHED
@@ -124,7 +121,8 @@ class Snapshots:
             return False
         if self.has_workers and not is_last and unexplained.total < WORTH_UNSHARING:
             return False
-        has_lasted = is_quick or self._schedule.age >= WAIT_FOR_EACH_OBJECT * count_objects()
+        wait = count_objects() * (WAIT_FOR_EACH_OBJECT if has_steps else WAIT_BEFORE_STEPS)
+        has_lasted = is_quick or self._schedule.age >= wait
         is_due = has_lasted and unexplained.has_gained(1, WORTH_SEARCHING)
         # It takes two searches to see a holder grow, and a third to have followed its lines in between.
         is_plain = self._budget.is_pressing and unexplained.lasting >= PLAIN_GROWTH

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from .. import cpython
-from ..sampler import BYTES_PER_OBJECT, Pacer, Sampler
+from ..budget import Pacer
+from ..sampler import BYTES_PER_OBJECT, Sampler
 from ..unpatched import time
 from .account import Reading
 

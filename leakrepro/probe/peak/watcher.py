@@ -8,7 +8,7 @@ from __future__ import annotations
 import traceback
 
 from .. import cpython, listeners
-from ..budget import Budget
+from ..budget import Budget, calm_gap
 from ..channel import plain_text
 from ..frameworks import torch_model
 from ..sampler import Sampler
@@ -101,8 +101,9 @@ class PeakWatcher(Task):
             self._read(self._thread)
             for device, account in self._accounts.items():
                 self._consider(account, self._polled[device])
-        is_calm = self._place.phase == IMPORTING or time.monotonic() - self._peaked > CALM_AFTER_SECONDS
-        return CALM_POLL_SECONDS if is_calm else POLL_SECONDS
+        calm_seconds = time.monotonic() - self._peaked
+        is_calm = self._place.phase == IMPORTING or calm_seconds > CALM_AFTER_SECONDS
+        return calm_gap(CALM_POLL_SECONDS, calm_seconds) if is_calm else POLL_SECONDS
 
     def wants_pause(self) -> bool:
         is_ready = self._place.phase not in (IMPORTING, COMPILING) and self._thread == self._main_thread

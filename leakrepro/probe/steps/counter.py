@@ -8,9 +8,9 @@ from types import FrameType
 from typing import Callable, NamedTuple
 
 from .. import cpython, files
+from ..budget import IDLE_SECONDS, Pacer
 from ..channel import plain_text
 from ..frameworks import FRAMEWORKS, is_model_code
-from ..sampler import Pacer
 from ..session import Session
 from ..unpatched import time
 from .first_step import FirstStep
@@ -23,8 +23,7 @@ QUIET_TICKS = 10
 # The share of the time for the cheap layers and sending, and again for each expensive one.
 TIME_SHARE = 0.001
 TIMER_SECONDS = 0.01
-SLOWEST_TIMER_SECONDS = 0.05
-IDLE_TIMER_SECONDS = 0.25
+SLOWEST_TIMER_SECONDS = 0.05  # for --steps, and for a loop whose counter starts again
 STACK_ROOM = 25  # nested calls that a reading may need
 MOST_LINES = 8  # of the user's on the stack, that are sent with a reading
 _BOTTOM_FRAMES = ("<module>", "_run_module_as_main", "_shutdown")  # exit handlers run with none of these under them
@@ -87,10 +86,6 @@ class StepCounter:
         self._first_step = None  # it has passed
 
     @property
-    def counts_requests(self) -> bool:
-        return next(iter(self._hooks), None) == "requests"
-
-    @property
     def has_stepped(self) -> bool:
         return bool(self._hooks) or any(loop.passes and not loop.in_library for loop in self._finder.loops.values())
 
@@ -135,7 +130,7 @@ class StepCounter:
             return
         for lesser in hook.lesser:
             lesser.since_better = 0
-        self._hooks_quiet_at = now + IDLE_TIMER_SECONDS + (3 * (now - self._last_tick) if self._last_tick else 0)
+        self._hooks_quiet_at = now + IDLE_SECONDS + (3 * (now - self._last_tick) if self._last_tick else 0)
         self._last_tick = now
         last = hook.steps == self._stop_at and source == next(iter(self._hooks))
         # After a quiet stretch, compiling is worth a full reading, which dates it.
@@ -197,10 +192,12 @@ class StepCounter:
     def poll(self) -> float:
         """In the probe's thread: often at first, for a short run's sake, and then ever less."""
         if self.has_ended or time.perf_counter() < self._hooks_quiet_at:
-            return IDLE_TIMER_SECONDS
+            return IDLE_SECONDS
         self._follow_loops()
         age = time.perf_counter() - (self._first_poll or time.perf_counter())
-        return min(SLOWEST_TIMER_SECONDS, TIMER_SECONDS * max(1.0, age / 2, self._polls_in_imports / 5))
+        is_precise = self._stopping or any(loop.depth or loop.restarts for loop in self._finder.loops.values())
+        slowest = SLOWEST_TIMER_SECONDS if is_precise else IDLE_SECONDS
+        return min(slowest, TIMER_SECONDS * max(1.0, age / 2, self._polls_in_imports / 5))
 
     def _follow_loops(self) -> None:
         frames = cpython.with_awaiting(cpython.stack_of(self._session.main_thread))

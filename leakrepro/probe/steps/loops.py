@@ -59,7 +59,7 @@ class Loop:
         self._value: int | None = None
         self._highest = 0
         self._lowest = sys.maxsize
-        self._readings = self._restarts = self._longest_leap = 0
+        self._readings = self.restarts = self._longest_leap = 0
 
     @property
     def counted(self) -> bool:
@@ -67,8 +67,8 @@ class Loop:
 
         Nor can a very short one, since a value that has come round again looks like one that has not moved.
         """
-        is_short = self._restarts > 0 and self._highest - self._lowest < FEWEST_PASSES - 1
-        return self._value is not None and not is_short and self._restarts <= 1 + self._readings // 5
+        is_short = self.restarts > 0 and self._highest - self._lowest < FEWEST_PASSES - 1
+        return self._value is not None and not is_short and self.restarts <= 1 + self._readings // 5
 
     def observe(self, frame: FrameType) -> None:
         if not cpython.is_function(frame):
@@ -87,7 +87,7 @@ class Loop:
             self.passes += value - self._value
             self._longest_leap = max(self._longest_leap, value - self._value)
         else:
-            self._restarts += 1
+            self.restarts += 1
             self.passes += self._highest - self._value + 1 + max(0, value - (start or 0))
         self._value, self._highest, self._lowest = value, max(self._highest, value), min(self._lowest, value)
 

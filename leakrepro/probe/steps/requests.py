@@ -6,10 +6,11 @@ import itertools
 from types import FrameType
 
 from .. import cpython, files
-from ..sampler import BYTES_PER_OBJECT, Pacer
+from ..budget import IDLE_SECONDS, Pacer
+from ..sampler import BYTES_PER_OBJECT
 from ..session import Session
 from ..unpatched import _thread, time
-from .counter import IDLE_TIMER_SECONDS, TIME_SHARE, StepCounter
+from .counter import TIME_SHARE, StepCounter
 from .routes import Route, Routes
 from .servers import Listener, ServerHooks, runs_a_server
 
@@ -103,7 +104,7 @@ class Requests(Listener):
             if runs_a_server(frames) and not files.is_importing(frames):
                 self._start_serving()
         self.report()
-        return IDLE_TIMER_SECONDS
+        return IDLE_SECONDS
 
     def report(self) -> None:
         if self._routes and self._served != self._reported:
