@@ -7,6 +7,7 @@ import textwrap
 import pytest
 
 from leakrepro.messages.advice import keepers
+from leakrepro.units import MIB
 from tests.support import old_python, unwrapped
 from tests.test_explain import NATIVE, assert_blames, explain, script
 
@@ -61,6 +62,13 @@ def test_a_librarys_holder_is_found_in_a_run_that_is_over_in_a_moment(cli, steps
     install(cli, "events = []\ndef log(size):\n    events.append(bytearray(size))\n")
     loop = f"import leakrepro, tracking\nfor _ in range({steps}):\n    tracking.log({kib} << 10)\n    leakrepro.step()"
     assert explain(cli, INSTALLED + loop)["diagnosis"]["holder"] == "tracking.events"
+
+
+def test_the_probe_does_not_grow_with_the_entries_of_a_holder(cli):
+    body = "cache[str(step % 250)] = {'a': [bytes(30_000)], 'b': [bytes(30_000)]}; time.sleep(0.004)"
+    record = explain(cli, script(body, local="cache = {}", steps=600))
+    sizes = list(filter(None, record["samples"]["layers"]["object_bytes"]))
+    assert max(sizes) - sizes[0] < MIB
 
 
 def test_a_library_that_only_makes_the_entries_is_not_named(cli):
