@@ -6,12 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from leakrepro.analysis.allocations import growing_lines, rise, without_earlier_work
+from leakrepro.analysis.allocations import growing_lines, rise, with_growth, without_earlier_work
 from leakrepro.record.allocations import AllocationStack, Frame, Recording
+from leakrepro.record.model import Verdict
 from leakrepro.runner.recorder.stacks import Key, Sum, condensed
 from leakrepro.runner.recorder.symbols import _demangled, _shortened
 from leakrepro.units import KIB, MIB
-from tests.support import record_of
+from tests.support import measurement_of, record_of
 
 TIMES = np.arange(90.0)
 WHOLE = (0.0, 89.0)
@@ -55,6 +56,16 @@ def test_a_long_runs_first_cell_holds_its_data_set_and_the_leak_is_still_what_gr
     recording = Recording(seconds=times.tolist(), peak_seconds=90)
     record = record_of(live=[(5000 + step) * MIB / 10 for step in range(900)], allocations=stacks, recording=recording)
     assert [line.frame.line for line in growing_lines(record.allocations)] == [2]
+
+
+@pytest.mark.parametrize("last_tooth", [3, 10, 30, 60])
+def test_garbage_that_was_collected_near_the_end_still_has_its_stack(last_tooth):
+    piles = np.concatenate([np.arange(steps) for steps in (20, 40, 80, 160, last_tooth)]) * MIB
+    stack = replace(stack_of(7, 0, 0), curve=piles[::4].tolist())
+    recording = Recording(seconds=[(step + 1) / 10 for step in range(0, len(piles), 4)], peak_seconds=30)
+    measurement = measurement_of(live=(piles + 100 * MIB).tolist(), allocations=[stack], recording=recording)
+    verdict = Verdict(label="leak", reason="", layer="live", growth_steps=(1, len(piles)), growth_bytes=160 * MIB)
+    assert with_growth(measurement, verdict)[0].growth_bytes == pytest.approx(160 * MIB, rel=0.2)
 
 
 def test_one_heavy_sample_is_not_growth_and_stacks_of_one_line_add_up():
