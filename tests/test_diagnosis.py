@@ -13,7 +13,7 @@ from leakrepro.analysis.diagnosis.causes import Basis, Finding
 from leakrepro.analysis.diagnosis.diagnose import weigh
 from leakrepro.experiments.judging import make_record
 from leakrepro.messages.diagnosis import FIXES, SENTENCES
-from leakrepro.record.inspection import Contents, Garbage, Holder, Inspection, Look
+from leakrepro.record.inspection import Anchored, Contents, Garbage, Holder, Inspection, Look
 from leakrepro.record.model import CommandRun, Curve, Measurement, Release
 from leakrepro.units import KIB, MIB
 from leakrepro.views import summary
@@ -99,6 +99,19 @@ def test_a_small_holder_is_not_blamed():
     found = leaking(held=0.1).diagnosis
     assert (found.cause, found.holder) == ("native-memory", None)
     assert "too little to explain it" in " ".join(found.ruled_out)
+
+
+@pytest.mark.parametrize(("before", "cause"), [(0, "python-objects"), (4960, "native-memory"), (5008, "native-memory")])
+def test_a_kind_that_an_earlier_search_left_out_counts_only_for_what_it_has_added(before, cause):
+    other = Anchored(kind="tuple", file="", contents=Contents(bytes=KIB, length=10))
+    dicts = Anchored(kind="dict", file="", contents=Contents(bytes=120 * RATE, length=5000), length_before=before)
+    looks = [
+        Look(scope=scope, since=since, seconds=seconds, anchored=kinds * (scope == "libraries"))
+        for since, seconds, kinds in ((2, 4, [other]), (4, 16, [other, dicts]))
+        for scope in ("script", "libraries")
+    ]
+    record = record_of(live=50 * MIB + RATE * np.arange(STEPS), inspection=Inspection(looks=looks))
+    assert record.diagnosis.cause == cause
 
 
 @pytest.mark.parametrize(

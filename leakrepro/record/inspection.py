@@ -109,6 +109,7 @@ class Anchored(Struct, kw_only=True):
     kind: str  # a function's ends in ()
     file: str  # empty for a library's
     contents: Contents
+    length_before: int = 0  # their number at the search before, which may not have listed them
     shapes: list[str] = []  # the commonest among the arrays that they keep
     passed_at: list[Site] = []  # where the source gives something of that name to a call
 

@@ -78,6 +78,7 @@ class Unreached:
                     "kind": plain_text(name, 100),
                     "file": path if is_user_file(path) else "",
                     "contents": totals_of(totals, len(group)),
+                    "length_before": len(group) - more[key],
                     "shapes": [plain_text(shape, 100) for shape, _ in shapes.most_common()[:_SHAPES]],
                 }
             )

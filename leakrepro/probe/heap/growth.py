@@ -69,11 +69,11 @@ def find_growers(before: dict[Any, Node], after: dict[Any, Node]) -> list[Grower
     hidden = {grower[:2]: grower.gained(OPAQUE) + grower.gained(DESCRIPTORS) for grower in steady}
     opaque = sorted((grower for grower in steady if hidden[grower[:2]] > 0), key=lambda g: -hidden[g[:2]])
     chosen = {(g.root, g.edges): g for g in [*steady[: MAX_GROWERS // 2], *opaque[:2], *growers]}
-    return list(map(_without_parts, chosen.values()))[:MAX_GROWERS]
+    return list(chosen.values())[:MAX_GROWERS]
 
 
-def _without_parts(grower: Grower) -> Grower:
-    """It is kept until the next snapshot. With a node for each entry, the probe would grow as the holder does."""
+def without_parts(grower: Grower) -> Grower:
+    """To keep until the next snapshot. With a node for each entry, the probe would grow as the holder does."""
     before, after = (node if node is EMPTY else (*node[:3], {}) for node in (grower.before, grower.after))
     return grower._replace(before=before, after=after)
 

@@ -12,7 +12,7 @@ from ..files import Line, site_of
 from ..sampler import Sampler
 from .census import MAX_OBJECTS, Census, TooLarge
 from .garbage import Unreached
-from .growth import Grower, find_growers, largest_collection
+from .growth import Grower, find_growers, largest_collection, without_parts
 from .holders import MOST_SIBLINGS, describe, library_files_of
 from .nodes import Node, totals_of
 from .retained import retained_by
@@ -151,7 +151,7 @@ class Snapshots:
         self._sampler.channel.send("look", look=look, since=None if before is None else since)
         self.suspects[scope] = [
             Suspect(each["path"], grower, library_files_of(grower, occasion.running) if grower.is_worth_testing else [])
-            for each, grower in zip(described, growers)
+            for each, grower in zip(described, map(without_parts, growers))
         ]
         return growers
 

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from msgspec.structs import asdict
+
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis import causes, lines
 from leakrepro.analysis.diagnosis.causes import Basis, Blame, Fact, Finding, Result
@@ -10,7 +12,7 @@ from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.analysis.diagnosis.rules.kept import at_holder, has_compared, has_searched_libraries
 from leakrepro.analysis.diagnosis.suspects import Suspect
 from leakrepro.record import layers
-from leakrepro.record.inspection import Contents
+from leakrepro.record.inspection import Anchored, Contents, Look
 
 
 def kept_by_native_code(evidence: Evidence) -> Iterator[Result]:
@@ -19,8 +21,8 @@ def kept_by_native_code(evidence: Evidence) -> Iterator[Result]:
     if len(snapshots) < 2:
         return
     first = next((each for each in snapshots[:-1] if each.seconds > evidence.span[0]), snapshots[-2])
-    earlier = {(each.file, each.kind): each.contents for each in first.anchored}
-    pairs = [(earlier.get((each.file, each.kind), Contents()), each) for each in snapshots[-1].anchored]
+    later = snapshots[snapshots.index(first) + 1 :]
+    pairs = [(_contents_at(first, later, each), each) for each in snapshots[-1].anchored]
     measured = evidence.gain(first.seconds, snapshots[-1].seconds)
     # They are listed with what keeps others first, so among those that gained enough, the first is the root.
     before, kind = max(pairs, key=lambda pair: min(th.MOST * measured, pair[1].contents.size - pair[0].size))
@@ -43,6 +45,18 @@ def kept_by_native_code(evidence: Evidence) -> Iterator[Result]:
             yield found._replace(cause=causes.NATIVE_CYCLE, facts=(*facts, Fact("through-autograd")), fix=fix)
         else:
             yield found._replace(facts=(*facts, Fact("no-variable")), fix=Fact("register-once"))
+
+
+def _contents_at(first: Look, later: list[Look], kind: Anchored) -> Contents:
+    """A search lists only the kinds that have gained most, so one that it leaves out may be there in numbers."""
+
+    def listings(looks: list[Look]) -> list[Anchored]:
+        return [each for look in looks for each in look.anchored if (each.file, each.kind) == (kind.file, kind.kind)]
+
+    if listed := listings([first]):
+        return listed[0].contents
+    share = listings(later)[0].length_before / kind.contents.length
+    return Contents(**{name: round(share * total) for name, total in asdict(kind.contents).items()})
 
 
 def _gains_as_many(evidence: Evidence, count: int, seconds: float) -> Suspect | None:
