@@ -58,10 +58,11 @@ def test_a_long_runs_first_cell_holds_its_data_set_and_the_leak_is_still_what_gr
     assert [line.frame.line for line in growing_lines(record.allocations)] == [2]
 
 
+@pytest.mark.parametrize("first_tooth", [20, 21, 22, 23])  # so that the collection falls at each place in a cell
 @pytest.mark.parametrize("last_tooth", [3, 10, 30, 60])
-def test_garbage_that_was_collected_near_the_end_still_has_its_stack(last_tooth):
-    piles = np.concatenate([np.arange(steps) for steps in (20, 40, 80, 160, last_tooth)]) * MIB
-    stack = replace(stack_of(7, 0, 0), curve=piles[::4].tolist())
+def test_garbage_that_was_collected_near_the_end_still_has_its_stack(first_tooth, last_tooth):
+    piles = np.concatenate([np.arange(steps) for steps in (first_tooth, 40, 80, 160, last_tooth)]) * MIB
+    stack = replace(stack_of(7, 0, 0), curve=np.minimum.reduceat(piles, range(0, len(piles), 4)).tolist())
     recording = Recording(seconds=[(step + 1) / 10 for step in range(0, len(piles), 4)], peak_seconds=30)
     measurement = measurement_of(live=(piles + 100 * MIB).tolist(), allocations=[stack], recording=recording)
     verdict = Verdict(label="leak", reason="", layer="live", growth_steps=(1, len(piles)), growth_bytes=160 * MIB)

@@ -67,19 +67,23 @@ def with_growth(measurement: Measurement, verdict: Verdict) -> list[AllocationSt
     stacks = measurement.allocations
     if span and recording:
         times, last_reading = np.asarray(recording.seconds), max(measurement.samples.seconds, default=span[1])
-        span = _until_collected(measurement, verdict, span)
+        span = _until_collected(measurement, verdict, times, span)
         span = without_earlier_work(times, span, min(measurement.samples.seconds, default=span[0]))
         stacks = [_with_growth(stack, times, span, last_reading) for stack in stacks]
     return sorted(stacks, key=lambda stack: (-(stack.growth_bytes or 0), -stack.peak_bytes))
 
 
-def _until_collected(measurement: Measurement, verdict: Verdict, span: tuple[float, float]) -> tuple[float, float]:
+def _until_collected(
+    measurement: Measurement, verdict: Verdict, times: Array, span: tuple[float, float]
+) -> tuple[float, float]:
     """Garbage that piles up may have been collected by the span's end. Then its stacks show at the highest reading."""
     readings = zip(*measurement.samples.sizes(verdict.layer or "", by_time=True), strict=True)
     sizes = {seconds: size for seconds, size in readings if span[0] <= seconds <= span[1]}
     if not sizes or sizes[max(sizes)] - sizes[min(sizes)] >= th.MOST * (verdict.growth_bytes or -math.inf):
         return span
-    return span[0], max(sizes, key=sizes.__getitem__)
+    # A cell has its fewest bytes, and that reading's own cell may also hold the collection.
+    (highest,) = _cells_at(times, [max(sizes, key=sizes.__getitem__)])
+    return span[0], float(times[max(0, highest - 1)])
 
 
 def _cells_at(times: Array, moments: Sequence[float]) -> list[int]:
