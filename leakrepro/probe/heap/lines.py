@@ -95,7 +95,7 @@ class LineWatcher(cpython.LineListener):
         code, position = frame.f_code, self._positions[_thread.get_ident()]
         self._events += 1
         position.depth += 1
-        if cpython.sees_tracing(code):
+        if cpython.sees_tracing(code) and not files.is_probe_file(code.co_filename):  # A pause asks for the tracer.
             return self.end()
         if position.depth > position.deepest or monitoring.EXISTS:  # which does not tell of every call
             position.deepest = position.depth
