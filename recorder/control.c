@@ -18,6 +18,10 @@
 #define MEMFD_CLOEXEC 1
 
 struct state state;
+/* Only a fork clears this. A thread that came late may hold it while the recorder stops and starts again. */
+static struct {
+    _Atomic bool is_locked;
+} __attribute__((aligned(65536))) mutex;
 __thread struct thread thread __attribute__((tls_model("initial-exec"))); /* Any other model calls malloc. */
 
 double seconds_by(clockid_t clock)
@@ -45,10 +49,10 @@ bool lock(void)
     thread.is_inside = true;
     atomic_signal_fence(memory_order_seq_cst);
     for (int tries = 0; is_on(); tries++) {
-        if (!atomic_exchange_explicit(&state.is_locked, true, memory_order_acquire)) {
+        if (!atomic_exchange_explicit(&mutex.is_locked, true, memory_order_acquire)) {
             if (is_on())
                 return true;
-            atomic_store_explicit(&state.is_locked, false, memory_order_release);
+            atomic_store_explicit(&mutex.is_locked, false, memory_order_release);
         } else if (tries > SPINS + MOST_NAPS) {
             state.has_stalled = true;
             state.is_on = false;
@@ -64,7 +68,7 @@ bool lock(void)
 
 void unlock(void)
 {
-    atomic_store_explicit(&state.is_locked, false, memory_order_release);
+    atomic_store_explicit(&mutex.is_locked, false, memory_order_release);
     atomic_signal_fence(memory_order_seq_cst);
     thread.is_inside = false;
 }
@@ -75,11 +79,17 @@ static void wipe_state(void)
         memset((void *)&state, 0, sizeof state);
 }
 
+static void after_fork(void)
+{
+    wipe_state();
+    mutex.is_locked = false;
+}
+
 static void prepare_for_forks(void)
 {
     madvise(&state, sizeof state, MADV_NOHUGEPAGE);
-    if (madvise(&state, sizeof state, WIPE_ON_FORK))
-        pthread_atfork(NULL, NULL, wipe_state);
+    if (madvise(&state, sizeof state, WIPE_ON_FORK) || madvise(&mutex, sizeof mutex, WIPE_ON_FORK))
+        pthread_atfork(NULL, NULL, after_fork);
 }
 
 /* Gives the descriptor of the table, or an error number as a negative. A table in memory cannot fill a disk. */

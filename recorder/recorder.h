@@ -73,10 +73,10 @@ struct levels {
     int64_t exact, lowest_exact;       /* These are the true sizes of the blocks from malloc that were sampled or counted. */
 };
 
-/* A forked child gets all of this zeroed, so it starts with the recorder off and the lock free. */
+/* A forked child gets all of this zeroed, so it starts with the recorder off. */
 struct state {
     _Atomic uint64_t filter[FILTER_BITS / 64]; /* A clear bit tells `free` that the address is not sampled. */
-    _Atomic bool is_on, is_locked, has_stalled;
+    _Atomic bool is_on, has_stalled;
     _Atomic uint32_t region_count;
     struct table *table;
     struct levels levels;

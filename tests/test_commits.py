@@ -159,7 +159,7 @@ def test_a_bisection_that_is_stopped_touches_nothing_and_resumes(cli, project, n
     arguments = ["bisect", "--commits", "v1..", *LIMIT, "--", install(project, "path"), "scripts/train.py"]
     before = project.contents()
     with cli.start(*arguments, cwd=project.folder, env={"HANG": "1"}) as process:
-        wait_until(lambda: any("hanging" in log.read_text() for log in cli.folder.glob("state/**/*.log")))
+        wait_until(lambda: any("hanging" in log.read_text() for log in cli.folder.glob("state/runs/*.log")))
         process.send_signal(number)
         process.communicate()
     assert project.contents() == before
