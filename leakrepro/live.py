@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from leakrepro.errors import CannotMeasureError, LeakreproError
-from leakrepro.record.model import Diagnosis, Record, Verdict
+from leakrepro.record.diagnosis import Diagnosis
+from leakrepro.record.model import Record, Verdict
 from leakrepro.record.storage import choose_destination, fresh_name, load_record, save_document
 from leakrepro.runner.helpers import module_command
 

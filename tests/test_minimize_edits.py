@@ -23,7 +23,7 @@ from leakrepro.experiments.minimize.survey import Sample, Survey
 from leakrepro.experiments.minimize.target import find_target
 from leakrepro.experiments.minimize.tidy import normalised, tidied, variables_set
 from leakrepro.experiments.minimize.tree import edited, id_of, remove, source_of, statements
-from leakrepro.record.model import Diagnosis
+from leakrepro.record.diagnosis import Diagnosis
 from leakrepro.units import KIB, MIB
 from tests.support import record_of
 

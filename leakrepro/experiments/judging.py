@@ -8,23 +8,16 @@ from msgspec.structs import asdict, replace
 from leakrepro import __version__
 from leakrepro.analysis.allocations import with_growth
 from leakrepro.analysis.bounds import apply_bounds
-from leakrepro.analysis.diagnosis.diagnose import diagnose
-from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.analysis.trend.devices import each_gpu
 from leakrepro.analysis.trend.parts import as_judged, deciding_part, process_alone
 from leakrepro.analysis.trend.verdict import GRAVITY, assess
-from leakrepro.catalog.search import closest_example
-from leakrepro.messages.diagnosis import describe_diagnosis
+from leakrepro.experiments.explaining import explain
 from leakrepro.messages.notebook import in_notebook_terms
-from leakrepro.messages.peak import explain_peak
-from leakrepro.messages.server import add_route
 from leakrepro.messages.verdict import describe_verdict
 from leakrepro.record.model import (
     FORMAT,
     CommandRun,
     Device,
-    Diagnosis,
-    Example,
     Measurement,
     PartVerdict,
     Record,
@@ -55,19 +48,9 @@ def _urgency(verdict: Verdict) -> tuple[int, float]:
     return GRAVITY.index(verdict.label), -math.inf if verdict.steps_to_limit is None else -verdict.steps_to_limit
 
 
-def explain(measurement: Measurement, verdict: Verdict) -> Diagnosis:
-    evidence = Evidence(measurement, verdict)
-    diagnosis = describe_diagnosis(diagnose(evidence), evidence)
-    add_route(diagnosis, measurement, verdict)
-    return diagnosis
-
-
 def make_record(measurement: Measurement, workload: ScenarioRun | CommandRun, role: Role = "main") -> Record:
     verdict, host, gpu = judge_memories(as_judged(measurement, role))
-    diagnosis, peak_breakdown = explain_peak(measurement, verdict, explain(measurement, verdict))
-    is_builtin = isinstance(workload, ScenarioRun) and workload.path is None  # which describes its own fixes
-    if diagnosis.cause and not is_builtin:
-        diagnosis.example = _example_of(diagnosis.cause, measurement)
+    diagnosis, peak_breakdown = explain(measurement, verdict, workload)
     return Record(
         **asdict(replace(measurement, allocations=with_growth(measurement, host or verdict))),
         format=FORMAT,
@@ -81,14 +64,6 @@ def make_record(measurement: Measurement, workload: ScenarioRun | CommandRun, ro
         diagnosis=diagnosis,
         peak_breakdown=peak_breakdown,
     )
-
-
-def _example_of(cause: str, measurement: Measurement) -> Example | None:
-    scenario = closest_example(cause, measurement.versions)
-    if scenario is None:
-        return None
-    command = f"leakrepro compare {scenario.name}{'' if scenario.metadata.shows_today(cause) else ' --as-reported'}"
-    return Example(scenario=scenario.name, title=scenario.metadata.title, command=command)
 
 
 def gravest_record(parts: list[Part]) -> Record:
@@ -108,9 +83,10 @@ def gravest_record(parts: list[Part]) -> Record:
     index = deciding_part(judged, [part.measurement for part in parts])
     judged[index].decides = True
     record = make_record(parts[index].measurement, parts[index].command, judged[index].role)
-    workers = [(each, part.measurement) for each, part in zip(judged, parts, strict=True) if _serves(part)]
-    for worker, measurement in workers:
-        worker.diagnosis = explain(measurement, worker.verdict) if worker.verdict.label == "leak" else None
+    workers = [(each, part) for each, part in zip(judged, parts, strict=True) if _serves(part)]
+    for worker, part in workers:
+        if worker.verdict.label == "leak":
+            worker.diagnosis = explain(part.measurement, worker.verdict, part.command)[0]
     record.parts = judged if len(workers) > 1 or any(part.role != "main" for part in parts) else []
     record.most_steps = max(part.measurement.steps for part in parts)
     wholes = [*(part for part in parts if part.role in ("main", "worker")), parts[index]]

@@ -10,8 +10,9 @@ import tomli
 from leakrepro.analysis.diagnosis import causes
 from leakrepro.analysis.diagnosis.causes import Finding
 from leakrepro.record import layers
+from leakrepro.record.diagnosis import Diagnosis
 from leakrepro.record.inspection import Holder
-from leakrepro.record.model import Diagnosis, Measurement
+from leakrepro.record.model import Measurement
 
 _KEPT = (causes.RETAINED_ARRAYS, causes.PYTHON_OBJECTS)
 _NATIVE = (causes.NATIVE_MEMORY, causes.OUTSIDE_MALLOC, causes.FRAMEWORK_CACHE)

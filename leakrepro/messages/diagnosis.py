@@ -10,8 +10,8 @@ from leakrepro.analysis.diagnosis.diagnose import Conclusion
 from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.messages.advice import advise
 from leakrepro.messages.verdict import position
+from leakrepro.record.diagnosis import Diagnosis
 from leakrepro.record.inspection import Holder
-from leakrepro.record.model import Diagnosis
 from leakrepro.units import format_number, format_size, how_often, plural
 
 # The usual fix for each cause.

@@ -6,8 +6,9 @@ from msgspec.structs import asdict, replace
 
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis import causes
+from leakrepro.record.diagnosis import Diagnosis
 from leakrepro.record.inspection import Site
-from leakrepro.record.model import Diagnosis, Record
+from leakrepro.record.model import Record
 from leakrepro.record.notebook import Trap
 from leakrepro.units import format_size, plural
 

@@ -7,7 +7,8 @@ from leakrepro.analysis.allocations import peak_lines
 from leakrepro.analysis.diagnosis.causes import TOO_LARGE
 from leakrepro.analysis.peak.breakdown import break_down
 from leakrepro.analysis.peak.failure import FailedAllocation, read_failure
-from leakrepro.record.model import Diagnosis, Measurement, Verdict
+from leakrepro.record.diagnosis import Diagnosis
+from leakrepro.record.model import Measurement, Verdict
 from leakrepro.record.peak import PeakBreakdown, PeakLine
 from leakrepro.units import format_number, format_size
 

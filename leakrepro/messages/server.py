@@ -1,8 +1,9 @@
 """A server's guilty route, as a sentence."""
 
 from leakrepro.analysis.diagnosis.routes import guilty_route
+from leakrepro.record.diagnosis import Diagnosis
 from leakrepro.record.inspection import Site
-from leakrepro.record.model import Diagnosis, Measurement, Verdict
+from leakrepro.record.model import Measurement, Verdict
 from leakrepro.units import format_size, plural
 
 

@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from leakrepro.record.model import FORMAT, Diagnosis, Outcome, Record, Verdict
+from leakrepro.record.diagnosis import Diagnosis
+from leakrepro.record.model import FORMAT, Outcome, Record, Verdict
 
 Status = Literal["passed", "failed", "unmeasured", "invalid", "skipped"]
 Rule = Literal[

@@ -63,6 +63,15 @@ class Fill(Struct, kw_only=True):
     capacity: int
 
 
+class Field(Struct, kw_only=True, omit_defaults=True):
+    """One attribute, key or position that a collection's entries have, summed over all of them."""
+
+    name: str  # without a dot, brackets or quotes: `scores`, `loss` or `0`
+    path: str  # such as `outputs[*].scores`
+    bytes: int
+    shape: str | None = None  # of the commonest array in it, such as float32[8, 64]
+
+
 class Holder(Struct, kw_only=True, omit_defaults=True):
     """A path that grew from one snapshot to the next."""
 
@@ -79,6 +88,7 @@ class Holder(Struct, kw_only=True, omit_defaults=True):
     in_extension: bool = False  # and one of an extension type, which may keep more where Python cannot see it
     keepers: list[str] = []  # libraries' classes and attributes along the path, the innermost first
     fill: Fill | None = None
+    fields: list[Field] = []  # of its entries, the largest first
     before: Contents
     after: Contents
     retained: Contents | None = None  # the part of `after` that nothing else keeps, if that was tested

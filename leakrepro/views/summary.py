@@ -4,8 +4,10 @@ import statistics
 from collections import defaultdict
 
 from leakrepro.record import layers
-from leakrepro.record.model import MEASURED_OUTCOMES, Diagnosis, Follows, PartVerdict, Phase, Record, Verdict
+from leakrepro.record.diagnosis import Diagnosis
+from leakrepro.record.model import MEASURED_OUTCOMES, Follows, PartVerdict, Phase, Record, Verdict
 from leakrepro.units import MIB, format_duration, format_number, format_size, plural
+from leakrepro.views import diagnosis
 
 _ACTIONS = {"gc": "gc.collect()", "caches": "clearing framework caches", "malloc_trim": "malloc_trim"}
 _STEP_SOURCES = {
@@ -55,17 +57,7 @@ def facts(record: Record) -> list[tuple[str, str]]:
         ("Ended", record.ending),
         ("Uncaught", " ".join(f"{each.rstrip('.')}." for each in record.uncaught)),
         ("Decided by", _deciding_part(record)),
-        ("Cause", cause(record)),
-        ("Route", ". ".join(filter(None, [record.diagnosis.route, record.diagnosis.route_evidence]))),
-        ("Holder", _holder(record.diagnosis)),
-        ("Line", _line(record)),
-        ("Allocated at", _allocated(record)),
-        ("Library", _library(record.diagnosis)),
-        ("Created at", _created(record)),
-        ("Usual fix", record.diagnosis.fix or ""),
-        *(("Second cause", _other_cause(record, other)) for other in record.diagnosis.also),
-        *(("Notebook", trap) for trap in record.diagnosis.traps),
-        ("Ruled out", " ".join(record.diagnosis.ruled_out)),
+        *diagnosis.facts(record),
         ("Follows", _followed(record)),
         ("Other phases", _other_parts(record)),
         ("Workers", _workers(record)) if _workers(record) else ("Processes", _processes(record)),
@@ -73,7 +65,7 @@ def facts(record: Record) -> list[tuple[str, str]]:
         ("Threads", _threads(record)),
         ("Time left", _time_left(record)),
         ("Note", expectation(record)),
-        ("Example", _example(record)),
+        ("Example", diagnosis.example(record)),
         ("Freed", releases(record)),
         ("Phases", _phases(record.phases)),
         ("Peak", _peak(record)),
@@ -92,24 +84,6 @@ def verdicts(record: Record) -> list[tuple[str, Verdict]]:
         number = record.gpu_verdict.gpu
         return [("GPU" if number is None else f"GPU {number}", record.gpu_verdict), ("Host", record.host_verdict)]
     return [("", record.verdict)]
-
-
-def cause(record: Record) -> str:
-    diagnosis = record.diagnosis
-    if diagnosis.cause is None:
-        unknown = " ".join(["Not known from these measurements.", *diagnosis.evidence])
-        return unknown if record.verdict.label == "leak" or diagnosis.ruled_out else ""
-    return _found(diagnosis) if diagnosis.evidence else ""
-
-
-def _found(diagnosis: Diagnosis) -> str:
-    certainty = "confirmed" if diagnosis.confirmed else "suspected"
-    return " ".join([f"{str(diagnosis.cause).replace('-', ' ').capitalize()} ({certainty}).", *diagnosis.evidence])
-
-
-def _other_cause(record: Record, other: Diagnosis) -> str:
-    share = (other.bytes or 0) / (record.verdict.growth_bytes or 1)
-    return f"{_found(other)} That is about {share:.0%} of the growth. {other.fix}"
 
 
 def _name_part(part: PartVerdict) -> str:
@@ -145,56 +119,17 @@ def _other_parts(record: Record) -> str:
     return text and f"{text[0].upper()}{text[1:]}."
 
 
-def _holder(diagnosis: Diagnosis) -> str:
-    is_librarys = diagnosis.holder_class and not diagnosis.holder_class.startswith("__main__.")
-    return (diagnosis.holder or "") + (f", in {diagnosis.holder_class}" if is_librarys else "")
-
-
-def _place(record: Record, file: str | None, cell: int | None, line: int | None) -> str:
-    """Empty if the line is not known. A cell in a live session has no file."""
-    if line is None:
-        return ""
-    name = (file or "").removeprefix(f"{record.command.cwd}/") if record.command else file
-    return ", ".join(filter(None, [name, f"cell {cell}", f"line {line}"])) if cell else f"{name}:{line}"
-
-
-def _line(record: Record) -> str:
-    diagnosis = record.diagnosis
-    place = _place(record, diagnosis.file, diagnosis.cell, diagnosis.line)
-    return place + (f": {diagnosis.code}" if place and diagnosis.code else "")
-
-
-def _allocated(record: Record) -> str:
-    diagnosis = record.diagnosis
-    allocated = diagnosis.allocated_file, diagnosis.allocated_cell, diagnosis.allocated_line
-    return "" if allocated == (diagnosis.file, diagnosis.cell, diagnosis.line) else _place(record, *allocated)
-
-
 def _workers(record: Record) -> str:
     """Of a server, a line each."""
 
     def describe(part: PartVerdict) -> str:
         verdict, found = part.verdict, part.diagnosis or Diagnosis()
         pace = _pace(record, verdict) if verdict.label == "leak" else ""
-        facts = [verdict.label, pace, found.route, found.holder, _place(record, found.file, None, found.line)]
+        facts = [verdict.label, pace, found.route, found.holder, diagnosis.place(record, found.file, None, found.line)]
         return f"pid {part.pid}, {plural(part.steps, 'request')}: {', '.join(filter(None, facts))}"
 
     workers = [part for part in record.parts if part.serves]
     return "\n".join(map(describe, workers)) if len(workers) > 1 else ""
-
-
-def _library(diagnosis: Diagnosis) -> str:
-    if diagnosis.library_file is None:
-        return ""
-    release = " ".join(filter(None, [diagnosis.library, diagnosis.library_version]))
-    place = f"{diagnosis.library_file.rpartition('-packages/')[2]}:{diagnosis.library_line}"
-    return f"{release}, {place}" + (f": {diagnosis.library_code}" if diagnosis.library_code else "")
-
-
-def _created(record: Record) -> str:
-    diagnosis = record.diagnosis
-    created = diagnosis.created_file, diagnosis.created_cell, diagnosis.created_line
-    return "" if created == (diagnosis.file, diagnosis.cell, diagnosis.line) else _place(record, *created)
 
 
 def _followed(record: Record) -> str:
@@ -243,11 +178,6 @@ def _threads(record: Record) -> str:
     return f"It also leaks {leak.pace}: {leak.running:,} are running." if leak and verdict.leaks_memory else ""
 
 
-def _example(record: Record) -> str:
-    example = record.diagnosis.example
-    return f"{example.title}. To see that similar case and its fix, run `{example.command}`." if example else ""
-
-
 def _time_left(record: Record) -> str:
     verdict = record.verdict
     if record.diagnosis.cause in ("open-descriptors", "threads"):
@@ -273,7 +203,7 @@ def _time_left(record: Record) -> str:
 
 
 def early_warning(record: Record) -> str:
-    holder, place = record.diagnosis.holder, _line(record)
+    holder, place = record.diagnosis.holder, diagnosis.line(record)
     blame = f" `{holder}` keeps growing{f', at {place}' if place else ''}." if holder else ""
     pace = _pace(record, record.verdict)
     return f"This job is on course to run out of memory. It grows by {pace}. {_time_left(record)}{blame}"

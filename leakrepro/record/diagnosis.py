@@ -1,0 +1,43 @@
+"""What a record holds of a diagnosis."""
+
+from msgspec import Struct
+
+
+class Example(Struct, kw_only=True):
+    """A built-in scenario with the same cause."""
+
+    scenario: str
+    title: str
+    command: str  # runs it beside its fix
+
+
+class Diagnosis(Struct, kw_only=True):
+    cause: str | None = None
+    bytes: int | None = None  # of the growth, that it accounts for
+    holder: str | None = None
+    file: str | None = None
+    cell: int | None = None  # of a notebook; `line` is then within it
+    line: int | None = None
+    code: str | None = None  # that line's text
+    allocated_file: str | None = None  # the user's innermost line in the stacks that grew most
+    allocated_cell: int | None = None
+    allocated_line: int | None = None
+    holder_class: str | None = None  # the class that has the holder, with its module
+    created_file: str | None = None  # where the user's code makes the library's object that has it
+    created_cell: int | None = None
+    created_line: int | None = None
+    library: str | None = None  # the package that has the next line
+    library_version: str | None = None
+    library_file: str | None = None  # the library's line under the user's
+    library_line: int | None = None
+    library_code: str | None = None
+    confirmed: bool = False  # tested, and not only inferred
+    evidence: list[str] = []
+    ruled_out: list[str] = []
+    fix: str | None = None
+    route: str | None = None  # of a server
+    route_bytes: int | None = None  # for each of its own requests
+    route_evidence: str | None = None
+    traps: list[str] = []  # those of a notebook that are not the cause, each with its fix
+    example: Example | None = None
+    also: "list[Diagnosis]" = []  # other causes that each account for a large part
