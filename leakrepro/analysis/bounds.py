@@ -22,9 +22,11 @@ class _Buffer(NamedTuple):
 def apply_bounds(found: Assessment, measurement: Measurement) -> None:
     """The curve cannot tell such a buffer from a leak, so this needs the snapshots of --explain."""
     verdict = found.verdict
-    if measurement.inspection is None or not verdict.growth_bytes or verdict.other_leak or verdict.label == "oversized":
+    if not verdict.growth_bytes or verdict.other_leak or verdict.label == "oversized":
         return
     evidence = Evidence(measurement, verdict, any_label=True)
+    if _bound_flight_recorder(found, evidence) or measurement.inspection is None:
+        return
     rooms = [(suspect, room_in(suspect, evidence.on_gpu)) for suspect in evidence.suspects]
     buffers = [_Buffer(suspect, room) for suspect, room in rooms if room is not None]
     rest = 1 - sum(buffer.suspect.share(evidence.on_gpu) for buffer in buffers)
@@ -43,6 +45,25 @@ def apply_bounds(found: Assessment, measurement: Measurement) -> None:
         level = float(np.interp(max(buffer.suspect.until for buffer in buffers), seconds, sizes))
         set_bound(found, max(level + sum(buffer.room for buffer in buffers), sizes[-1]))
         found.ground = Ground.FILLING if verdict.label == "plateau" and found.is_still_growing else found.ground
+
+
+def _bound_flight_recorder(found: Assessment, evidence: Evidence) -> bool:
+    """PyTorch keeps a log of its latest collectives in native memory. Growth that its entries can explain is that."""
+    samples = evidence.measurement.samples
+    steps, entries = samples.counts(layers.FLIGHT_RECORDER)
+    sizes = samples.readings(layers.ANON)[1]
+    if not entries or not sizes or evidence.layer != layers.LIVE or not found.is_still_growing:
+        return False
+    first, last = np.interp(evidence.steps, steps, entries)
+    is_alone = all(trend.layer == layers.LIVE or trend.shape.trend is not Trend.GROWING for trend in found.trends)
+    if evidence.size > th.FLIGHT_RECORDER_ENTRY * (last - first) or not is_alone:
+        return False
+    if any(_leaks(evidence, suspect) for suspect in evidence.suspects):
+        return False
+    left = samples.counts(layers.FLIGHT_RECORDER_LIMIT)[1][-1] - entries[-1]
+    set_bound(found, sizes[-1] + left * evidence.size / (last - first))
+    found.ground = Ground.FLIGHT_RECORDER
+    return True
 
 
 def _is_tree_growing(trend: LayerTrend) -> bool:

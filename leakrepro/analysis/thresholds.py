@@ -93,6 +93,13 @@ REPEATS = 3  # times that something must be seen; once or twice is start-up
 SMALL_ARRAY = KIB  # what a scalar array costs besides its data, so that a list of them counts as arrays
 THREAD_BYTES = 256 * KIB  # that an idle thread can take, with its stack and its objects
 
+# The accounts.
+MANY_RISES = 10  # cells of a curve in which it rose; one call that builds something seldom climbs so evenly
+LEAST_KEPT = MIB  # in a container that nothing uses, to be a leak where no steps are counted
+MUCH_UNEXPLAINED = 4 * MIB  # in one account; a run with more is not known to be healthy
+UNUSED_SHARE = 0.75  # of what is collected; with this much unread, it keeps far more than is used
+FLIGHT_RECORDER_ENTRY = 3 * KIB  # one with a shallow stack takes about 1.4 KiB
+
 # The recorder's stacks.
 END_STRETCH = 0.15  # of the growth's length; with ten steps or more, its lowest point is between two of them
 FEW_CELLS = 8  # of a curve; growth that spans more can do without its first

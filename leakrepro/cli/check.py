@@ -48,11 +48,14 @@ def rule_options(
         bool | None, typer.Option(help="Allow more than one run. Default: for scenarios, not for commands.")
     ] = None,
     explain: Annotated[
-        bool | None, typer.Option(help="Say what keeps the memory in a failed check, and the line to change.")
+        bool | None, typer.Option(help="Find what keeps the memory, and the line to change. Default: for commands.")
+    ] = None,
+    allow: Annotated[
+        list[str] | None, _text("HOLDER|FILE:LINE", "Accept the growth of that holder or line. Repeat it for more.")
     ] = None,
 ) -> dict[str, Any]:
     """The keys of a check that were given as flags."""
-    given = {name.replace("_", "-"): value for name, value in locals().items() if value is not None}
+    given = {name.replace("_", "-"): value for name, value in locals().items() if value not in (None, [], ())}
     from leakrepro.experiments.check.definition import read_keys
 
     return read_keys(given, prefix="--")

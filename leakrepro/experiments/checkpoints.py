@@ -60,12 +60,12 @@ class Checkpoints:
 
 
 def seconds_left(record: Record) -> float | None:
-    """Until memory runs out. None unless that is expected, and before --steps or --timeout end the run."""
+    """Until memory runs out. None unless that is expected, and before its loop, --steps or --timeout end it."""
     verdict, settings = record.verdict, record.settings
     left = verdict.seconds_to_limit
     if left is None or left > HORIZON_SECONDS or not (verdict.leaks_memory or verdict.limit_bytes):
         return None
     if settings.timeout_seconds is not None and record.seconds + left > settings.timeout_seconds:
         return None
-    stops_first = settings.steps and record.steps + (verdict.steps_to_limit or 0) > settings.steps
-    return None if stops_first else left
+    last_step = min(filter(None, [settings.steps, record.planned_steps]), default=None)
+    return None if last_step and record.steps + (verdict.steps_to_limit or 0) > last_step else left

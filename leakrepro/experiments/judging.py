@@ -6,12 +6,16 @@ from datetime import datetime, timezone
 from msgspec.structs import asdict, replace
 
 from leakrepro import __version__
+from leakrepro.analysis.accounts.ledger import Entry, excuse_of
+from leakrepro.analysis.accounts.run import account_for, during, loaded_by, verdict_of
+from leakrepro.analysis.accounts.stages import Stage
 from leakrepro.analysis.allocations import with_growth
 from leakrepro.analysis.bounds import apply_bounds
 from leakrepro.analysis.trend.devices import each_gpu
-from leakrepro.analysis.trend.parts import as_judged, deciding_part, process_alone
+from leakrepro.analysis.trend.parts import as_judged, counts, deciding_part, process_alone
 from leakrepro.analysis.trend.verdict import GRAVITY, assess
 from leakrepro.experiments.explaining import explain
+from leakrepro.messages import accounts as words
 from leakrepro.messages.notebook import in_notebook_terms
 from leakrepro.messages.verdict import describe_verdict
 from leakrepro.record.model import (
@@ -25,7 +29,11 @@ from leakrepro.record.model import (
     ScenarioRun,
     Verdict,
 )
+from leakrepro.record.survey import ProcessView, Survey
 from leakrepro.runner.phases import Part
+from leakrepro.source.program import Program
+
+Verdicts = tuple[Verdict, Verdict | None, Verdict | None]
 
 
 def judge(measurement: Measurement, device: Device = "cpu") -> Verdict:
@@ -34,14 +42,18 @@ def judge(measurement: Measurement, device: Device = "cpu") -> Verdict:
     return describe_verdict(found)
 
 
-def judge_memories(measurement: Measurement) -> tuple[Verdict, Verdict | None, Verdict | None]:
+def judge_memories(measurement: Measurement) -> Verdicts:
     """The run's verdict. On a GPU that is the graver of the next two: the host's and the GPU's."""
     host = judge(measurement)
     if measurement.settings.device != "gpu":
         return host, None, None
     apart = [replace(judge(each, "gpu"), gpu=number) for number, each in each_gpu(measurement).items()]
     gpu = max(apart, key=_urgency) if apart else judge(measurement, "gpu")
-    return max(gpu, host, key=lambda verdict: GRAVITY.index(verdict.label)), host, gpu
+    return _graver(gpu, host), host, gpu
+
+
+def _graver(first: Verdict, second: Verdict) -> Verdict:
+    return max(first, second, key=lambda verdict: GRAVITY.index(verdict.label))
 
 
 def _urgency(verdict: Verdict) -> tuple[int, float]:
@@ -49,7 +61,18 @@ def _urgency(verdict: Verdict) -> tuple[int, float]:
 
 
 def make_record(measurement: Measurement, workload: ScenarioRun | CommandRun, role: Role = "main") -> Record:
-    verdict, host, gpu = judge_memories(as_judged(measurement, role))
+    """Of a run with one loop whose steps are marked, as a scenario's are. Its verdict needs no accounts."""
+    verdicts = judge_memories(as_judged(measurement, role))
+    record = _record(measurement, workload, verdicts)
+    pids = frozenset(process.pid for process in measurement.processes)
+    survey = Survey([ProcessView(measurement)], measurement.processes, pids)
+    entries = account_for(survey, [Stage(measurement, verdicts[1] or verdicts[0])], Program({}))
+    record.accounts = words.describe_accounts(entries, measurement.cells, measurement.pid)
+    return record
+
+
+def _record(measurement: Measurement, workload: ScenarioRun | CommandRun, verdicts: Verdicts) -> Record:
+    verdict, host, gpu = verdicts
     diagnosis, peak_breakdown = explain(measurement, verdict, workload)
     return Record(
         **asdict(replace(measurement, allocations=with_growth(measurement, host or verdict))),
@@ -67,33 +90,117 @@ def make_record(measurement: Measurement, workload: ScenarioRun | CommandRun, ro
 
 
 def gravest_record(parts: list[Part]) -> Record:
-    """The record of the phase, script, rank or worker whose verdict decides."""
-    judged = [
-        PartVerdict(
-            role=part.role,
-            where=part.where,
-            pid=part.measurement.pid,
-            steps=part.measurement.steps,
-            verdict=judge_memories(as_judged(part.measurement, part.role))[0],
-            loads=part.loads,
-            serves=_serves(part),
-        )
-        for part in parts
-    ]
+    """The record of the phase, script, rank or worker whose verdict decides, once all the growth is accounted for."""
+    verdicts = [judge_memories(as_judged(part.measurement, part.role)) for part in parts]
+    judged = [_as_judged_part(part, found[0]) for part, found in zip(parts, verdicts, strict=True)]
+    survey = parts[0].survey or Survey([])
+    program = Program(survey.trees, survey.cells)
+    stages = list(map(_stage, parts, judged, verdicts))
+    entries = account_for(survey, stages, program)
+    for index, stage in enumerate(stages):
+        verdicts[index] = _unless_excused(stage, judged[index], verdicts[index], entries, program)
+
     index = deciding_part(judged, [part.measurement for part in parts])
+    leak = max((e for e in entries if e.why.kind == "leak" and e.series), key=lambda e: e.bytes, default=None)
+    if leak and judged[index].verdict.label not in ("leak", "oversized"):
+        index = _stage_of(leak, stages)
+        if index == len(parts):
+            part, verdict = _part_of(leak, survey, parts[0])
+            parts, judged = [*parts, part], [*judged, _as_judged_part(part, verdict)]
+            verdicts.append((verdict, None, None))
     judged[index].decides = True
-    record = make_record(parts[index].measurement, parts[index].command, judged[index].role)
+    record = _record(
+        parts[index].measurement, parts[index].command, _unless_in_doubt(parts[index], verdicts[index], entries)
+    )
+    judged[index].verdict = record.verdict
+    record.accounts = words.describe_accounts(entries, record.cells, parts[0].measurement.pid)
+    _add_parts(record, parts, judged, parts[index])
+    in_notebook_terms(record)
+    return record
+
+
+def _as_judged_part(part: Part, verdict: Verdict) -> PartVerdict:
+    pid, steps = part.measurement.pid, part.measurement.steps
+    return PartVerdict(role=part.role, where=part.where, pid=pid, steps=steps, verdict=verdict, serves=_serves(part))
+
+
+def _stage(part: Part, judged: PartVerdict, verdicts: Verdicts) -> Stage:
+    host = verdicts[1] or verdicts[0]
+    return Stage(
+        part.measurement, host, part.role, part.where, counts(judged), part.lines, part.trains, part.runs_model
+    )
+
+
+def _unless_excused(
+    stage: Stage, part: PartVerdict, verdicts: Verdicts, entries: list[Entry], program: Program
+) -> Verdicts:
+    """A stage that only loads or collects has not leaked. This brings `part` up to date too."""
+    _, host, gpu = verdicts
+    if gpu and gpu.label in ("leak", "inconclusive") and (name := loaded_by(stage, program)):
+        part.loads = name
+    excuse = excuse_of(stage, entries)
+    if excuse is None:
+        return verdicts
+    reason = words.excused(excuse, stage.verdict, stage.measurement.cells)
+    ended = dict.fromkeys(("steps_to_limit", "seconds_to_limit", "suggested_steps"))
+    level = replace(stage.verdict, label="plateau", reason=reason, **ended)
+    part.verdict = _graver(gpu, level) if gpu else level
+    part.loads = excuse.name if part.verdict is level else part.loads
+    return part.verdict, host and level, gpu
+
+
+def _stage_of(leak: Entry, stages: list[Stage]) -> int:
+    """The index of a stage whose own verdict shows that leak, or else their number."""
+    for index, stage in enumerate(stages):
+        if (
+            leak.series
+            and stage.measurement.pid == leak.pid
+            and stage.verdict.leaks_memory
+            and stage.grows_in(leak.series)
+        ):
+            return index
+    return len(stages)
+
+
+def _part_of(leak: Entry, survey: Survey, main: Part) -> tuple[Part, Verdict]:
+    """For a leak that no counted loop is around."""
+    views = (view.measurement for view in survey.views if view.measurement.pid == leak.pid)
+    measurement = during(next(views, main.measurement), leak)
+    for field in ("outcome", "ending", "environment", "cells", "releases"):  # which its workload may have changed
+        setattr(measurement, field, getattr(main.measurement, field))
+    verdict = verdict_of(leak, measurement)
+    verdict.reason = words.leaking(leak, verdict, measurement.cells)
+    line = leak.stored_at or leak.allocated_at
+    where = f"{line[0].rpartition('/')[2]}:{line[1]}" if line else leak.name
+    is_later = (verdict.growth_seconds or (0, 0))[0] > max(main.measurement.samples.seconds, default=0)
+    role: Role = "worker" if measurement.is_worker else "later" if is_later else "earlier"
+    return Part(measurement, main.command, role, where), verdict
+
+
+def _unless_in_doubt(part: Part, verdicts: Verdicts, entries: list[Entry]) -> Verdicts:
+    """A run is healthy only if it was seen whole, and little of its growth is unexplained."""
+    (verdict, host, gpu), measurement = verdicts, part.measurement
+    doubt = max((entry for entry in entries if entry.is_much_unexplained), key=lambda e: e.bytes, default=None)
+    if measurement.unmeasured and verdict.label not in ("leak", "oversized"):
+        verdict = Verdict(label="inconclusive", reason=measurement.unmeasured)
+    elif doubt and verdict.label in ("stable", "plateau") and not verdict.limit_bytes:
+        reason = words.unexplained(doubt, measurement.cells, part.command.label, measurement.inspection is not None)
+        verdict = replace(host or verdict, label="inconclusive", reason=reason, bound_bytes=None)
+    else:
+        return verdicts
+    return verdict, host and verdict, gpu
+
+
+def _add_parts(record: Record, parts: list[Part], judged: list[PartVerdict], deciding: Part) -> None:
     workers = [(each, part) for each, part in zip(judged, parts, strict=True) if _serves(part)]
     for worker, part in workers:
         if worker.verdict.label == "leak":
             worker.diagnosis = explain(part.measurement, worker.verdict, part.command)[0]
     record.parts = judged if len(workers) > 1 or any(part.role != "main" for part in parts) else []
     record.most_steps = max(part.measurement.steps for part in parts)
-    wholes = [*(part for part in parts if part.role in ("main", "worker")), parts[index]]
+    wholes = [*(part for part in parts if part.role in ("main", "worker")), deciding]
     inside = {part.measurement.pid: part.measurement for part in wholes}
     record.process_verdicts = {p.pid: judge(process_alone(p, record, inside.get(p.pid))) for p in record.processes}
-    in_notebook_terms(record)
-    return record
 
 
 def _serves(part: Part) -> bool:

@@ -76,8 +76,10 @@ def run_workload(
         except LeakreproError:
             log.unlink(missing_ok=True)
             raise
+        from leakrepro.experiments.allowing import allow
         from leakrepro.experiments.retest import retest, second_log, second_test
 
+        allow(record, options.allow)
         test, may_rerun = second_test(record), workload.repeatable or options.rerun
         if test and not may_rerun and launcher.can_run_again:
             record.diagnosis.evidence.append(f"With --rerun, the command is run again to {test}.")

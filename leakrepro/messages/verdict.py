@@ -59,6 +59,12 @@ class _Wording:
                 return self.finding(verdict.label, found.deciding, found.trends) + f", and it {ran_out}" * is_fatal
             case Ground.FILLING if found.deciding:
                 return self.filling(found.deciding)
+            case Ground.FLIGHT_RECORDER:
+                most = self.measurement.samples.counts(layers.FLIGHT_RECORDER_LIMIT)[1][-1]
+                return (
+                    f"Memory grew by {format_size(verdict.growth_bytes or 0)}, which is no more than PyTorch's flight "
+                    f"recorder takes as it fills. That keeps only the last {most:,.0f} collectives"
+                )
             case Ground.RAN_OUT_IN_FIRST_STEP:
                 return _in_first_step(found.device)
             case Ground.ASKED_TOO_MUCH:

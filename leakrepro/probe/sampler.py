@@ -105,6 +105,7 @@ class Sampler:
         self._meters[:0] = [
             _Meter(f"{framework.name}'s arrays", lambda: framework.arrays(self._wait), True, self._lesser_pacer()),
             _Meter(f"{framework.name}'s counters", framework.counters, True, Pacer(self._share, self._allowance)),
+            _Meter(f"{framework.name}'s buffers", framework.buffers, True, self._lesser_pacer()),
             _Meter(f"{framework.name}'s GPU memory", framework.gpu_layers, False, Pacer(self._share, self._allowance)),
         ]
 

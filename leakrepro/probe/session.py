@@ -168,8 +168,12 @@ class Session:
         counters: Mapping[str, float] | None = None,
         everything: bool = False,
         at: Sequence[tuple[str, int]] = (),
+        in_threads: Sequence[tuple[str, int]] = (),
     ) -> None:
-        """Take a reading and send it, with the lock held. `at` is the user's lines that are on the stack."""
+        """Take a reading and send it, with the lock held.
+
+        `at` is the user's lines on this stack, and `in_threads` on others.
+        """
         layers, measured = self.sampler.read(progress, everything)
         self.sampler.recorder.tick()
         if set(counts) != {"time"}:
@@ -186,6 +190,7 @@ class Session:
             subjects=self.sampler.take_subjects(),
             at=at,
             is_worker=self.is_worker,
+            in_threads=in_threads,
         )
 
     def step(self) -> None:

@@ -40,6 +40,7 @@ class AllocationStack(Struct, kw_only=True):
     # The fewest bytes that it had from each of the recording's times to the next.
     curve: list[int] = []
     untouched: list[int] = []  # The same for the part of large blocks that was never written to, if there was any.
+    final_bytes: int | None = None  # that were resident when the program ended, if it ended in order
     unwritten_bytes: int = 0  # That part at the end, if this stack made the last large allocation.
     extended_seconds: float | None = None  # of a pool: when this stack last mapped more
     is_reserved_earlier: bool = (

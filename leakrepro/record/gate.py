@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from leakrepro.record.accounts import Account
 from leakrepro.record.diagnosis import Diagnosis
 from leakrepro.record.model import FORMAT, Outcome, Record, Verdict
 
@@ -42,6 +43,7 @@ class CheckResult(Struct, kw_only=True):
     suspects: list[str] = []  # what has changed since the baseline
     verdict: Verdict | None = None
     diagnosis: Diagnosis | None = None
+    accounts: list[Account] = []
     peak_bytes: int | None = None
     runs: list[RunSummary] = []
     seconds: float = 0.0

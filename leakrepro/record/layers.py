@@ -18,6 +18,7 @@ PINNED = "pinned"
 TREE = "tree"
 TREE_RESIDENT = "tree_resident"
 TREE_SHARED = "tree_shared"
+TMPFS = "tmpfs"  # a part of the three above
 GPU_PROCESS = "gpu_process"
 GPU_DEVICE = "gpu_device"
 
@@ -27,6 +28,8 @@ DESCRIPTOR_LIMIT = "descriptor limit"
 THREADS = "threads"
 POOLED = "pooled bytes"  # in an allocator beside malloc that keeps a count; only lines that are watched have it
 RESIDENT = "resident bytes"  # anonymous, of one process in a tree, with all the pages that it shares
+FLIGHT_RECORDER = "flight recorder entries"  # PyTorch logs its latest collectives, up to a limit
+FLIGHT_RECORDER_LIMIT = "flight recorder limit"
 COLLECTED = "collected objects"  # by Python's cycle collector, so far
 
 # For a record that has only the count of Python's small objects. Their sizes run from 16 to 512 bytes.
@@ -47,6 +50,7 @@ TITLES = {
     TREE: "memory of all processes",
     TREE_RESIDENT: "resident memory of all processes, files included",
     TREE_SHARED: "shared and swapped memory",
+    TMPFS: "files that the run made in a tmpfs",
     GPU_PROCESS: "GPU memory of the run (NVML)",
     GPU_DEVICE: "GPU memory of the whole device, other programs included",
 }

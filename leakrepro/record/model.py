@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from leakrepro.record import layers as layer_names
+from leakrepro.record.accounts import Account
 from leakrepro.record.allocations import AllocationStack, Recording
 from leakrepro.record.commit import CommitRun
 from leakrepro.record.diagnosis import Diagnosis
@@ -174,6 +175,7 @@ class Measurement(Struct, kw_only=True):
     loop_has_returned: bool = False  # it was a library's, such as fit(), and had ended by the closing experiments
     ends_in_loop: bool = False  # the closing experiments came straight after a step, as in a scenario or at --steps
     first_step: FirstStep | None = None  # set if it ended there, and so no steps were counted
+    planned_steps: Count | None = None  # about how many there will have been when its loop ends, if that is known
     most_steps: Count = 0  # of any one phase or process, which may be more than `steps`
     seconds: float
     probe_seconds: float | None = None  # what a watched process spent on being measured
@@ -209,6 +211,7 @@ class Measurement(Struct, kw_only=True):
     traps: list[Trap] = []
     warnings: list[str] = []
     uncaught: list[str] = []  # exceptions that ended a thread or a process, though the command went on
+    unmeasured: str | None = None  # why the job, or its end, was not seen, and what to run instead
     traceback: str = ""
     log_tail: str = ""
 
@@ -315,7 +318,7 @@ class PartVerdict(Struct, kw_only=True):
     pid: int | None
     steps: Count
     verdict: Verdict
-    loads: str | None = None  # the container that it fills for later work to read, so that its growth does not count
+    loads: str | None = None  # the container that it fills for later code to use, so that its growth does not count
     decides: bool = False  # its verdict is the record's
     serves: bool = False  # it is a server's worker, whose steps are requests
     diagnosis: Diagnosis | None = None  # of such a worker, if it leaks
@@ -394,5 +397,6 @@ class Record(Measurement, kw_only=True):
     gpu_verdict: Verdict | None = None  # with several GPUs, the gravest
     process_verdicts: dict[int, Verdict] = {}
     parts: list[PartVerdict] = []  # if there were several
+    accounts: list[Account] = []  # the largest first
     diagnosis: Diagnosis
     peak_breakdown: PeakBreakdown | None = None  # with --explain

@@ -89,6 +89,10 @@ class Collector:
                 reporter.loops[event.name] = LoopInfo(
                     event.where, event.depth, event.counted, event.runs_model, event.in_library
                 )
+            case events.LoopProgress():
+                for stream in reporter.streams.values():
+                    if stream.loop_at and stream.loop_at == event.loop_at:
+                        stream.planned_steps = round(stream.steps / event.done)
             case events.InFirstStep():
                 reporter.first_step = event.stage
             case events.Origins():
@@ -177,6 +181,8 @@ class Collector:
         if _GPU_PEAK in event.layers:  # the program may reset the framework's own figure
             reporter.gpu_peak = max(reporter.gpu_peak or 0, event.layers.pop(_GPU_PEAK))
         reporter.is_worker = event.is_worker
+        reporter.readings.add(0, seconds, event.layers, event.counters)
+        reporter.note_place(event.at, event.in_threads, seconds)
         if event.counts.keys().isdisjoint(HOOKS):
             reporter.timed.add(0, seconds, event.layers, event.counters | {USER_FRAMES: len(event.at)})
         loop_at = next(filter(None, (self._loop_around(*line) for line in event.at)), None)
@@ -184,6 +190,7 @@ class Collector:
             if event.is_worker and (name == "time" or reporter.loops.get(name, LoopInfo()).in_library):
                 continue
             stream = reporter.streams.get(name) or self._add_stream(event.pid, name, count, seconds)
+            stream.planned_steps = stream.planned_steps if loop_at == stream.loop_at else None
             stream.lines, stream.loop_at = event.at, loop_at
             is_hook = stream.rank < len(HOOKS)
             phase = stream.current_phase(stream.steps, seconds) if is_hook and event.at else None

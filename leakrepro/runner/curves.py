@@ -41,6 +41,9 @@ class CurveBuilder:
         self._rows: list[_Row] = []
         self._stride = 1
 
+    def __len__(self) -> int:
+        return len(self._rows)
+
     def add(
         self,
         step: int,

@@ -33,6 +33,12 @@ class Step(_Event, tag="step"):
     subjects: dict[str, str]
     at: list[tuple[str, int]] = []  # the user's lines on the stack, outermost first
     is_worker: bool = False
+    in_threads: list[tuple[str, int]] = []  # the user's lines that other threads are in
+
+
+class LoopProgress(_Event, tag="loop-progress"):
+    loop_at: tuple[str, int]  # the outermost loop that is running
+    done: float  # the share of its passes that it has finished
 
 
 class Versions(_Event, tag="versions"):
@@ -169,7 +175,7 @@ Explained = PeakSeen | Looked | Traced | Paused
 Event = (
     Step | Versions | PhaseStart | PhaseEnd | ReferenceSize | Released | Warned | Refused | Failed | Finished
     | Script | LoopFound | InFirstStep | Origins | CounterLimit | Totals | Stopping | WorkerFailed | Explained
-    | Served | CellCompiled | TrapsSeen | RecordingStarted
+    | Served | CellCompiled | TrapsSeen | RecordingStarted | LoopProgress
 )  # fmt: skip
 
 

@@ -185,7 +185,8 @@ class Guardian:
                 self._ended_at = time.monotonic()
                 self._end_from(self._ended_at + self._patience)
                 # The peak is inherited from the parent, which is why that is this small process.
-                _send(self._report, exit_code=os.waitstatus_to_exitcode(status), peak=usage.ru_maxrss * 1024)
+                used = {"peak": usage.ru_maxrss * 1024, "cpu_seconds": usage.ru_utime + usage.ru_stime}
+                _send(self._report, exit_code=os.waitstatus_to_exitcode(status), pid=pid, **used)
 
     def _close_report(self) -> None:
         if self._report is not None:

@@ -108,21 +108,30 @@ class Inspector:
                     return Site(file=group.file, line=line)
         return None
 
-    def added_to(self, measurement: Measurement) -> Measurement:
+    def clock_of(self, pid: int) -> Callable[[float], float]:
+        """From seconds since the start to those on that process's curves."""
         import numpy as np  # late, so that a watched command can start first
 
-        pauses = self._pauses.get(measurement.pid or 0, [])
+        pauses = self._pauses.get(pid, [])
         edges = np.ravel(pauses)
         paused = np.repeat(np.cumsum([0, *(end - start for start, end in pauses)]), 2)[1:-1]
 
         def clock(seconds: float) -> float:
             return round(seconds - (float(np.interp(seconds, edges, paused)) if pauses else 0), 4)
 
+        return clock
+
+    def added_to(self, measurement: Measurement) -> Measurement:
+        import numpy as np
+
+        pauses, clock = self._pauses.get(measurement.pid or 0, []), self.clock_of(measurement.pid or 0)
+        edges = np.ravel(pauses)
+
         def unpaused(curve: Curve) -> Curve:
             curve = curve.only([row for row, at in enumerate(curve.seconds) if np.searchsorted(edges, at) % 2 == 0])
             return replace(curve, seconds=list(map(clock, curve.seconds)))
 
-        inspection = Inspection(paused_seconds=round(float(paused[-1]), 3) if pauses else 0.0)
+        inspection = Inspection(paused_seconds=round(sum((end - start for start, end in pauses), 0.0), 3))
         inspection.longest_pause_seconds = max((round(end - start, 3) for start, end in pauses), default=None)
         for finding in (finding for findings in self._found.values() for finding in findings):
             if isinstance(finding, Trace):

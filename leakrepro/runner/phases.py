@@ -1,16 +1,18 @@
 """Split a watched command into the parts that are judged apart: its phases, its scripts and its workers."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from leakrepro.record.model import CommandRun, Curve, Measurement, Role
+from leakrepro.record.survey import Survey
 from leakrepro.runner.assembly import EndedRun
 from leakrepro.runner.curves import interpolate
-from leakrepro.runner.dataflow import Program
-from leakrepro.runner.streams import ENOUGH_STEPS, USER_FRAMES, Reporter, Stream
+from leakrepro.runner.streams import ENOUGH_STEPS, USER_FRAMES, Line, Reporter, Stream
+from leakrepro.runner.survey import survey_of
+from leakrepro.runner.unmeasured import why_unmeasured
 
 _TRAINING_HOOKS = ("optimizer", "keras")
 # Workers that are replaced give their memory back, so one is judged only if it lives for this share of the main loop.
@@ -24,7 +26,10 @@ class Part(NamedTuple):
     command: CommandRun
     role: Role = "main"
     where: str = ""  # FILE:LINE, or a script's name
-    loads: str | None = None  # the container that it fills for later work to read
+    lines: Sequence[Line] = ()  # on the stack at its last reading, outermost first
+    trains: bool = False  # its steps are an optimizer's
+    runs_model: bool = False
+    survey: Survey | None = None  # of the whole run; only the first part has it
 
 
 # Called often while a run goes on, with a way to get its parts as they stand.
@@ -34,6 +39,14 @@ OnCheckpoint = Callable[[Callable[[], list[Part]]], None]
 def split_run(run: EndedRun, command: CommandRun) -> list[Part]:
     """The main parts come first: one for each process that did the main work, such as each rank."""
     run.supervisor.collector.recordings.forget_readings()
+    first, *rest = _parts_of(run, command)
+    unmeasured = why_unmeasured(run, command, [part.measurement for part in (first, *rest) if part.role == "main"])
+    for part in (first, *rest):
+        part.measurement.unmeasured = unmeasured
+    return [first._replace(survey=survey_of(run)), *rest]
+
+
+def _parts_of(run: EndedRun, command: CommandRun) -> list[Part]:
     reporters = run.supervisor.collector.reporters
     works = [(reporter, stream) for reporter in reporters.values() if (stream := reporter.main_stream())]
     if not works:
@@ -66,41 +79,22 @@ def _extent(stream: Stream) -> float:
     return stream.steps if stream.name == "requests" else stream.duration
 
 
-def _part(run: EndedRun, command: CommandRun, stream: Stream, role: Role, loads: str | None = None) -> Part:
+def _part(run: EndedRun, command: CommandRun, stream: Stream, role: Role) -> Part:
     reporter = run.supervisor.collector.reporters[stream.pid]
     path, line = stream.loop_at or (stream.lines or [("", 0)])[-1]
     path = path or (reporter.script.path if reporter.script else "")
     where = path.rpartition("/")[2] + (f":{line}" if line else "")
-    return Part(run.measurement(stream), _with_script(command, reporter), role, where, loads)
+    trains = stream.name in _TRAINING_HOOKS
+    runs_model = trains or stream.name == "batches" or reporter.loop(stream).runs_model
+    return Part(run.measurement(stream), _with_script(command, reporter), role, where, stream.lines, trains, runs_model)
 
 
 def _other_phases(run: EndedRun, command: CommandRun, main: Stream) -> Iterator[Part]:
     reporter = run.supervisor.collector.reporters[main.pid]
-    phases = reporter.phases_besides(main)
-    for phase in phases:
+    for phase in reporter.phases_besides(main):
         # The last stretch of a hook's steps is the end of the main stream, and is judged as that.
         if phase not in main.phases[-1:]:
-            later = [other for other in (*phases, main) if other.last_second > phase.last_second]
-            later = [other for other in later if phase not in other.phases]
-            loads = None if phase.name in _TRAINING_HOOKS else _loaded_by(run, phase, later)
-            yield _part(run, command, phase, "later" if phase.first_second > main.last_second else "earlier", loads)
-
-
-def _loaded_by(run: EndedRun, phase: Stream, later: list[Stream]) -> str | None:
-    collector = run.supervisor.collector
-    places = [place for other in later for place in ([other.loop_at] if other.loop_at else other.lines)]
-    if phase.loop_at is None or not places:
-        return None
-    source = collector.sources
-    files = {path for stream in (phase, *later) for path, _ in stream.lines}
-    loop = source(phase.loop_at[0]).statement_at(phase.loop_at[1])
-    uses = [statement for path, line in places if (statement := source(path).statement_at(line))]
-    if loop is None:
-        return None
-    passed = Program(source(path).tree for path in files | {phase.loop_at[0]}).passed_on(loop, uses)
-    # A loop that runs a model may be training, and its list of losses must not excuse whatever else it keeps.
-    is_model = phase.name == "batches" or collector.reporters[phase.pid].loop(phase).runs_model
-    return None if is_model and not all(passed.values()) else min(filter(passed.get, passed), default=None)
+            yield _part(run, command, phase, "later" if phase.first_second > main.last_second else "earlier")
 
 
 def _beside(reporter: Reporter, leader: Stream) -> Curve | None:

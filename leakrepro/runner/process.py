@@ -24,6 +24,8 @@ class Exit(msgspec.Struct):
 
     exit_code: int | None = None
     peak: int | None = None
+    pid: int | None = None
+    cpu_seconds: float | None = None  # with those of the children that it waited for
     error: str | None = None  # why the command could not start
 
 

@@ -16,6 +16,7 @@ ENOUGH_STEPS = 10
 PLENTY_OF_STEPS = 30
 MAX_PHASES = 16  # of one process
 WORKER_ROWS = 256
+MAX_PLACES = 2000
 USER_FRAMES = "user frames"  # a counter of `Reporter.timed`: how deep in the user's code a reading was taken
 
 Line = tuple[str, int]  # of the user's code
@@ -34,6 +35,7 @@ class Stream:
     lines: list[Line] = field(default_factory=list)  # on the stack at the latest reading, outermost first
     loop_at: Line | None = None  # the outermost loop that those are in
     phases: list["Stream"] = field(default_factory=list)  # of a hook: the same readings, cut where the loop changes
+    planned_steps: int | None = None
     has_phases: bool = True  # until it comes back to a place that it has left
 
     @property
@@ -86,6 +88,9 @@ class Reporter:
     streams: dict[str, Stream] = field(default_factory=dict)
     finished: list[Stream] = field(default_factory=list)  # phases that a better way of counting came after
     timed: CurveBuilder = field(default_factory=lambda: CurveBuilder(WORKER_ROWS))  # every reading by its timer
+    readings: CurveBuilder = field(default_factory=lambda: CurveBuilder(WORKER_ROWS))  # and those at its steps too
+    places: dict[tuple[Line, ...], tuple[float, float]] = field(default_factory=dict)  # when first and last read at
+    last_in_threads: dict[Line, float] = field(default_factory=dict)
     is_worker: bool = False
     loops: dict[str, LoopInfo] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
@@ -101,6 +106,18 @@ class Reporter:
     gpu_peak: int | None = None
     probe_seconds: float | None = None
     recorder_problem: str | None = None
+
+    @property
+    def has_said_goodbye(self) -> bool:
+        """Its exit handlers ran, so it was not killed."""
+        return self.probe_seconds is not None
+
+    def note_place(self, at: list[Line], in_threads: list[Line], seconds: float) -> None:
+        place = tuple(at)
+        if place not in self.places and len(self.places) >= MAX_PLACES:
+            place = place[:1]
+        self.places[place] = self.places.get(place, (seconds,))[0], seconds
+        self.last_in_threads.update(dict.fromkeys(in_threads, seconds))
 
     def loop(self, stream: Stream) -> LoopInfo:
         return self.loops.get(stream.name, LoopInfo())

@@ -139,7 +139,8 @@ class Supervisor:
 
     def _keep_to_the_limit(self) -> None:
         """As the kernel does, kill the largest process. Small ones that only clean up can then still do so."""
-        if self._latest and self._headroom() < 0:
+        # Killing frees no file, and may take the very process that would remove them.
+        if self._latest and self._headroom() + self._latest.in_files < 0:
             largest = max(self._latest.by_process, key=self._latest.by_process.__getitem__)
             kill(process for process in self.tree.known if process.pid == largest)
 
@@ -158,6 +159,8 @@ class Supervisor:
             return  # the closing experiments are not part of the curve
         self._next_row = self.seconds + TIMELINE_SECONDS
         row = {layers.TREE: reading.held, layers.TREE_RESIDENT: reading.resident, layers.TREE_SHARED: reading.shared}
+        if self.tree.files.bytes:
+            row[layers.TMPFS] = reading.in_files
         if self.gpu:
             row |= self.gpu.read(reading.by_process)
         self.timeline.add(0, self.seconds, row, {"processes": len(reading.by_process)})

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import psutil
 
 from leakrepro.runner.helpers import is_helper
+from leakrepro.runner.tmpfs import TmpfsFiles
 
 # Listing processes and reading their proportional sizes are dear, so each gets a share of the time. A short run
 # needs a larger one to have a curve at all.
@@ -31,6 +32,7 @@ class TreeReading(NamedTuple):
     resident: int
     shared: int
     by_process: dict[int, int]  # held
+    in_files: int = 0  # in a tmpfs, and mapped by no process; it is part of the first three
 
 
 def read_sizes(path: str) -> dict[str, int]:
@@ -89,6 +91,8 @@ class ProcessTree:
         self.peak: int | None = None
         self._old_marks: dict[int, int] = {}
         self.statuses: dict[int, dict[str, int]] = {}  # at the last reading
+        self.ever_seen: set[int] = set()
+        self.files = TmpfsFiles()
 
     def forget_earlier_peak(self) -> None:
         """The kernel's mark is for a process's whole life, so from now on it counts only if it rises."""
@@ -119,13 +123,15 @@ class ProcessTree:
         reading = _total({pid: _whole(status) for pid, status in statuses.items()})
         if len(statuses) > 1:
             plain_sum = reading.held
-            may_be_over = self._limit is not None and plain_sum - self._overcount > self._limit
+            may_be_over = self._limit is not None and plain_sum + self.files.bytes - self._overcount > self._limit
             if time.monotonic() < self._next_exact and not may_be_over:
                 return None
             reading = self._read_exactly(statuses)
             self._overcount = plain_sum - reading.held
-        self.peak = max(self.peak, reading.resident)
-        return reading
+        in_files = max(0, self.files.read(statuses) - reading.shared)
+        held, resident, shared = (size + in_files for size in reading[:3])
+        self.peak = max(self.peak, resident)
+        return TreeReading(held, resident, shared, reading.by_process, in_files)
 
     def _read_exactly(self, statuses: dict[int, dict[str, int]]) -> TreeReading:
         """Forked workers share pages, which a plain sum would count once for each."""
@@ -151,6 +157,7 @@ class ProcessTree:
             # Between vfork and exec a child shows its parent's memory as its own, so count it once seen twice.
             self._members = [process for process in found if process in self.known]
             self.known = found
+            self.ever_seen.update(process.pid for process in found)
         self._next_scan = time.monotonic() + min(1.0, max(SCAN_SECONDS, (time.thread_time() - began) / TIME_SHARE))
 
     def _find_members(self) -> list[psutil.Process]:

@@ -9,7 +9,7 @@ from rich.text import Text
 from leakrepro.record import layers
 from leakrepro.record.gate import Checked, CheckResult, Gate, Status
 from leakrepro.record.model import Record
-from leakrepro.views import summary
+from leakrepro.views import accounts, summary
 from leakrepro.views.chart import Line, draw_chart
 from leakrepro.views.console import emit, emit_verbatim, facts, has_unicode, literal
 from leakrepro.views.curves import MIN_STEPS_TO_DRAW, panel, panels
@@ -31,7 +31,7 @@ def show_check(console: Console, checked: Checked) -> None:
     status = literal(STATUS_WORDS[result.status].upper(), f"bold {_STYLES.get(result.status, 'yellow')}")
     emit(console, Text.assemble(status, " ", literal(result.name, "bold"), ": ", literal(result.message)))
     if result.status in ("passed", "skipped"):
-        emit(console, *(literal(note, "dim") for note in result.notes))
+        emit(console, *(literal(line, "dim") for line in (*accounts.lines(result.accounts), *result.notes)))
         return
     if curve := draw_curve(checked, console.width, has_unicode(console)):
         emit(console, "", curve)
@@ -89,6 +89,7 @@ def evidence(checked: Checked) -> list[tuple[str, str]]:
         rows += [row for row in summary.facts(record) if row[0] in _TELLING_FACTS]
         if record.verdict.label == "leak" and record.inspection is None:
             rows.append(("Next", "Add --explain to find what keeps the memory, and the line to change."))
+    rows.append(("Accounts", "\n".join(accounts.lines(result.accounts))))
     rows += [("Suspects", "; ".join(result.suspects)), *(("Note", note) for note in result.notes)]
     return [row for row in rows if row[1]]
 

@@ -7,7 +7,7 @@ from leakrepro.record import layers
 from leakrepro.record.diagnosis import Diagnosis
 from leakrepro.record.model import MEASURED_OUTCOMES, Follows, PartVerdict, Phase, Record, Verdict
 from leakrepro.units import MIB, format_duration, format_number, format_size, plural
-from leakrepro.views import diagnosis
+from leakrepro.views import accounts, diagnosis
 
 _ACTIONS = {"gc": "gc.collect()", "caches": "clearing framework caches", "malloc_trim": "malloc_trim"}
 _STEP_SOURCES = {
@@ -58,6 +58,7 @@ def facts(record: Record) -> list[tuple[str, str]]:
         ("Uncaught", " ".join(f"{each.rstrip('.')}." for each in record.uncaught)),
         ("Decided by", _deciding_part(record)),
         *diagnosis.facts(record),
+        ("Accounts", "\n".join(accounts.lines(record.accounts))),
         ("Follows", _followed(record)),
         ("Other phases", _other_parts(record)),
         ("Workers", _workers(record)) if _workers(record) else ("Processes", _processes(record)),
@@ -198,6 +199,9 @@ def _time_left(record: Record) -> str:
     else:
         limit = f"fills the {ceiling} available"
     when = f"{steps} ({time})" if steps and time else steps or time
+    if record.planned_steps and record.steps + (verdict.steps_to_limit or 0) > record.planned_steps > 0 and steps:
+        end = f"Its loop ends at about step {record.planned_steps:,}"
+        return f"{end}, before the process {limit}. That would take another {steps}."
     assumption = "" if verdict.bound_bytes else _assumption(record)
     return f"If it goes on at this rate, the process {limit} in about {when}. {assumption}".strip()
 
@@ -206,7 +210,15 @@ def early_warning(record: Record) -> str:
     holder, place = record.diagnosis.holder, diagnosis.line(record)
     blame = f" `{holder}` keeps growing{f', at {place}' if place else ''}." if holder else ""
     pace = _pace(record, record.verdict)
-    return f"This job is on course to run out of memory. It grows by {pace}. {_time_left(record)}{blame}"
+    if record.planned_steps:
+        outlook = (
+            f"This job is on course to run out of memory before its loop ends, at about step {record.planned_steps:,}."
+        )
+    else:
+        outlook = (
+            "Unless it ends sooner, this job is on course to run out of memory. How long it will run is not known."
+        )
+    return f"{outlook} It grows by {pace}. {_time_left(record)}{blame}"
 
 
 def _pace(record: Record, verdict: Verdict) -> str:

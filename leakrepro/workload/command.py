@@ -20,6 +20,7 @@ from leakrepro.runner.command import Launch, measure_command
 from leakrepro.runner.environment import printable
 from leakrepro.runner.phases import Part
 from leakrepro.runner.process import Exit
+from leakrepro.runner.unmeasured import launcher_in
 from leakrepro.workload import placeholders
 from leakrepro.workload.base import Attempt, Launcher, Measured, Relocate, Workload, outside_settings
 from leakrepro.workload.options import Options
@@ -28,9 +29,6 @@ from leakrepro.workload.sources import package_folders, source_files
 # Outside quotes: an operator, a wildcard, a variable, a home folder, or NAME=VALUE at the start.
 _NEEDS_A_SHELL = re.compile(r"[|&;<>*?$`\n]|(^|\s)~|^\s*\w+=")
 # These hand the job to a service, whose writes are not this process's.
-_STARTS_IT_ELSEWHERE = re.compile(
-    r"(?:^|[;&|] *|-c |exec )(?:\S*/)?(srun|sbatch|qsub|bsub|ssh|docker|podman|kubectl|systemd-run|ray job) "
-)
 _QUOTED = re.compile(r"'[^']*'|\"[^\"$`]*\"")
 
 
@@ -75,8 +73,8 @@ class Command(Workload):
         return moved
 
     def why_no_sandbox(self) -> str | None:
-        if launcher := _STARTS_IT_ELSEWHERE.search(" ".join(self.argv)):
-            return f"The job that {launcher[1]} starts is outside the sandbox."
+        if launcher := launcher_in(self.argv):
+            return f"The job that {launcher} starts is outside the sandbox."
         return super().why_no_sandbox()
 
     def fingerprint(self) -> object:

@@ -24,6 +24,7 @@ class Options(Struct, kw_only=True, frozen=True):
     isolated: bool = False
     explain: bool = False
     rerun: bool = False  # a watched command may be run again, to test the diagnosis
+    allow: list[str] = []  # holders, or FILE:LINE, whose growth is accepted
     sandboxed: bool = False  # the workload's writes are thrown away
 
     @property

@@ -35,6 +35,7 @@ class Ground(Enum):
     IDLE = auto()
     OTHER_LEAK = auto()
     FILLING = auto()
+    FLIGHT_RECORDER = auto()
 
 
 @dataclass

@@ -127,7 +127,7 @@ def _variables(value: object, key: str) -> dict[str, str]:
     return {name: _word(word, f"{key}.{name}") for name, word in table.items()}
 
 
-def _requirements(value: object, key: str) -> list[str]:
+def _texts(value: object, key: str) -> list[str]:
     return [_text(each, key) for each in (value if isinstance(value, list | tuple) else [value])]
 
 
@@ -166,11 +166,12 @@ _OPTION_KEYS: dict[str, Reader] = {
     "timeout": lambda value, key: parse_duration(str(value), key),
     "python": _text,
     "env": _variables,
-    "with": _requirements,
+    "with": _texts,
     "as-of": _date,
     "as-reported": _switch,
     "isolated": _switch,
     "explain": _switch,
+    "allow": _texts,
 }
 _KEYS = _WORKLOAD_KEYS | _RULE_KEYS | _OPTION_KEYS
 
@@ -193,9 +194,11 @@ def _field(key: str) -> str:
 
 
 def overridden(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Knobs, variables and requirements are merged, and the rest replaced."""
+    """Knobs, variables, requirements and what is allowed are merged, and the rest replaced."""
     merged = {**values, **overrides}
     merged |= {key: values[key] | merged[key] for key in ("knobs", "env") if key in values}
+    if "allow" in values and "allow" in overrides:
+        merged["allow"] = [*values["allow"], *overrides["allow"]]
     if "requirements" in values and "requirements" in overrides:
         merged["requirements"] = combine(values["requirements"], overrides["requirements"])
     return merged
@@ -203,6 +206,8 @@ def overridden(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[
 
 def define_check(values: Mapping[str, Any], base: Path, defined_at: Place | None = None) -> Check:
     """From what `read_keys` gave. Paths start at `base`."""
+    # Only snapshots can tell what a command collects from what it leaks, or match a holder's name.
+    values = {"explain": "command" in values or bool(values.get("allow")), **values}
     options = Options(**{name: values[name] for name in map(_field, _OPTION_KEYS) if name in values})
     rules = {name: values[name] for name in map(_field, _RULE_KEYS) if name in values}
     if ("scenario" in values) == ("command" in values):

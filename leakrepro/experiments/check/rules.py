@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from leakrepro.experiments.allowing import is_all_allowed
 from leakrepro.experiments.check.definition import ANY, NO_LEAK, Check
 from leakrepro.record.gate import Breach, Rule
 from leakrepro.record.model import Record, Verdict
@@ -34,7 +35,7 @@ def curve_breaches(check: Check, record: Record) -> Iterator[Breach]:
         message = f"It ran out of open files, leaking {verdict.descriptors.pace}. {record.ending}"
         yield Breach(rule="expect", limit=check.expect, observed=verdict.label, message=message, marginal=False)
     elif verdict.label != "inconclusive":
-        if not _meets(check.expect, verdict.label):
+        if not _meets(check.expect, verdict.label) and not (check.expect == NO_LEAK and is_all_allowed(record)):
             yield _unexpected(check.expect, record)
         yield from over_rate("max-growth", verdict, check.max_growth)
 
@@ -53,7 +54,10 @@ def _meets(expect: str, label: str) -> bool:
 def _unexpected(expect: str, record: Record) -> Breach:
     verdict = record.verdict
     clear_leak = verdict.label == "leak" and ((verdict.growth_bytes or 0) >= CLEAR_LEAK or _short_of_files(record))
-    if expect == NO_LEAK and verdict.label == "leak":
+    leaks = [account for account in record.accounts if account.kind == "leak"]
+    if expect == NO_LEAK and leaks and any(account.kind == "allowed" for account in record.accounts):
+        message = f"Beside what is allowed, it leaks {format_size(leaks[0].bytes)}: {leaks[0].where}."
+    elif expect == NO_LEAK and verdict.label == "leak":
         message = f"Expected no leak, but it leaks {verdict.pace}."
     else:
         message = f"Expected {expect}, but the verdict is {verdict.label}."
@@ -100,6 +104,8 @@ def cut_short(first: Record, latest: Record) -> str | None:
     got = f"It got through {plural(done, 'step')}" + (f" of the {asked:,} asked for" if asked else "")
     if latest.outcome != "completed":
         return None  # it ran out of memory or of files, which is a result
+    if latest.unmeasured:
+        return latest.unmeasured
     if latest.uncaught:
         return f"{latest.uncaught[0].rstrip('.')}. {got}. Fix that error, and check again."
     if asked and done < LEAST_SHARE_OF_STEPS * asked:

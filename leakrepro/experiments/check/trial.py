@@ -7,6 +7,7 @@ import msgspec
 from leakrepro.analysis.thresholds import LONGER
 from leakrepro.catalog.metadata import MAX_STEPS
 from leakrepro.errors import BadInputError, LeakreproError
+from leakrepro.experiments.allowing import is_all_allowed, still_unexplained
 from leakrepro.experiments.check import baseline, rules
 from leakrepro.experiments.check.definition import NO_LEAK, Check
 from leakrepro.experiments.run import Display, SavedRun, no_display, run_workload
@@ -93,7 +94,7 @@ class Trial:
                 steps = self._longest.record.settings.steps
                 leaks = self._longest.record.verdict.label == "leak"
                 self._confirm(of_curve, min(2 * steps, self._bound) if steps and leaks else steps)
-            elif self._longest.record.verdict.label == "inconclusive":
+            elif self._longest.record.verdict.label == "inconclusive" and not is_all_allowed(self._longest.record):
                 self._lengthen()
             else:
                 return self._pass()
@@ -156,6 +157,8 @@ class Trial:
         sized, shaped = self._own_length[-1].record, self._longest.record
         if problem := rules.unmeasured_limit(self._check, sized, shaped):
             raise _UnmeasuredError(problem)
+        if is_all_allowed(shaped) and (left := still_unexplained(shaped)):
+            raise _UnmeasuredError(f"Beside what is allowed, {format_size(left.bytes)} is unexplained: {left.where}.")
         if changes := self._setup_changes():
             raise _UnmeasuredError(f"{_not_compared(changes)} Use --update-baseline if that is meant.")
         return self._result("passed", _describe(sized, shaped), self._longest)
@@ -189,6 +192,7 @@ class Trial:
         if run is None:
             return Checked(result, None, self._check.defined_at)
         result.verdict, result.diagnosis = run.record.verdict, run.record.diagnosis
+        result.accounts = run.record.accounts
         result.notes += run.record.warnings  # such as a layer that could not be read
         result.peak_bytes = self._own_length[-1].record.peak_bytes
         if self._entry and run.record.steps:
@@ -203,6 +207,7 @@ def _not_compared(changes: list[str]) -> str:
 def _describe(sized: Record, shaped: Record) -> str:
     verdict = shaped.verdict
     found = f"A leak of {verdict.pace}" if verdict.label == "leak" else verdict.label.capitalize()
+    found = "Only growth that is allowed" if is_all_allowed(shaped) else found
     length = format_duration(shaped.seconds) if shaped.step_source == "time" else plural(shaped.steps, "step")
     peak = f", with a peak of {format_size(sized.peak_bytes)}" if sized.peak_bytes else ""
     return f"{found} over {length}{peak}."

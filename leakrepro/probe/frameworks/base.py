@@ -122,6 +122,10 @@ class Framework:
     def control(self, seed: int, threads: int) -> None:
         """Set what environment variables cannot."""
 
+    def buffers(self) -> dict[str, float]:
+        """The entries in each native buffer that has a limit, and that limit."""
+        return {}
+
     def counters(self) -> dict[str, float]:
         return {}
 

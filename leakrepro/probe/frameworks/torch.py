@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import sys
 import types
 import weakref
@@ -14,6 +15,7 @@ from .base import Framework, Tick
 from .torch_tensors import TENSORS
 
 # After this many passes in which only other optimizers step, the one that was being counted is taken to have retired.
+_FLIGHT_RECORDER_ENTRIES = 2000  # by default
 _HANDOVER = 10
 
 
@@ -96,6 +98,18 @@ class Torch(Framework):
         counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
         graphs = counters.get("stats", {}).get("unique_graphs")
         return {"compilations": graphs} if graphs else {}
+
+    def buffers(self) -> dict[str, float]:
+        """The flight recorder gets an entry for each collective, so a process group's count of those is its fill."""
+        world = getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_world", None)
+        groups = list(getattr(world, "pg_map", ()))
+        setting = os.environ.get("TORCH_FR_BUFFER_SIZE") or os.environ.get("TORCH_NCCL_TRACE_BUFFER_SIZE", "")
+        limit = int(setting) if setting.isdecimal() else _FLIGHT_RECORDER_ENTRIES
+        try:
+            collectives = sum(group._get_sequence_number_for_group() for group in groups)
+        except (AttributeError, RuntimeError):  # Some backends keep no count.
+            return {}
+        return {"flight recorder entries": min(collectives, limit), "flight recorder limit": limit} if groups else {}
 
     def has_gpu(self) -> bool:
         return bool(self.module.cuda.is_available())

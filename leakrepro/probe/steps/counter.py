@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import sys
 from types import FrameType
-from typing import Callable, NamedTuple
+from typing import Callable, NamedTuple, Sequence
 
 from .. import cpython, files
 from ..budget import IDLE_SECONDS, Pacer
@@ -14,7 +14,7 @@ from ..frameworks import FRAMEWORKS, is_model_code
 from ..session import Session
 from ..unpatched import time
 from .first_step import FirstStep
-from .loops import Loop, LoopFinder, parse_all, unparsed_scripts
+from .loops import Loop, LoopFinder, outermost_progress, parse_all, unparsed_scripts
 from .stopping import STEPS_FOLLOWED, Stopper
 
 # What marks a step, best first. While one of these is ticking, the ones after it and the timer stay quiet.
@@ -26,6 +26,8 @@ TIMER_SECONDS = 0.01
 SLOWEST_TIMER_SECONDS = 0.05  # for --steps, and for a loop whose counter starts again
 STACK_ROOM = 25  # nested calls that a reading may need
 MOST_LINES = 8  # of the user's on the stack, that are sent with a reading
+MOST_THREADS = 16  # whose lines are sent too
+PROGRESS_SECONDS = 1
 _BOTTOM_FRAMES = ("<module>", "_run_module_as_main", "_shutdown")  # exit handlers run with none of these under them
 
 
@@ -67,7 +69,7 @@ class StepCounter:
         self._passes: int | None = None  # at the last poll
         self._polls_in_imports = 0  # in a row
         self._hooks_quiet_at = 0.0
-        self._last_tick = 0.0
+        self._last_tick = self._progress_due = 0.0
         self._has_begun = False
         self.has_ended = False
         self.runs_in_function = False
@@ -183,21 +185,41 @@ class StepCounter:
         pace: float | None,
         at: list[files.Line],
         everything: bool = False,
+        in_threads: Sequence[files.Line] = (),
     ) -> None:
         sampler = self._session.sampler
         began, metered = time.thread_time(), sampler.spent
-        self._session.read(counts, progress, seconds=pace, at=at, everything=everything)
+        self._session.read(counts, progress, seconds=pace, at=at, everything=everything, in_threads=in_threads)
         self._pacer.charge(time.perf_counter(), progress, time.thread_time() - began - (sampler.spent - metered))
 
     def poll(self) -> float:
         """In the probe's thread: often at first, for a short run's sake, and then ever less."""
-        if self.has_ended or time.perf_counter() < self._hooks_quiet_at:
+        if self.has_ended:
+            return IDLE_SECONDS
+        self._report_progress()
+        if time.perf_counter() < self._hooks_quiet_at:
             return IDLE_SECONDS
         self._follow_loops()
         age = time.perf_counter() - (self._first_poll or time.perf_counter())
         is_precise = self._stopping or any(loop.depth or loop.restarts for loop in self._finder.loops.values())
         slowest = SLOWEST_TIMER_SECONDS if is_precise else IDLE_SECONDS
         return min(slowest, TIMER_SECONDS * max(1.0, age / 2, self._polls_in_imports / 5))
+
+    def _report_progress(self) -> None:
+        """How far the outermost loop has got tells whether the run will end before its memory does."""
+        now = time.perf_counter()
+        if now < self._progress_due or not self._session.growth.has_steps:
+            return
+        self._progress_due = now + PROGRESS_SECONDS
+        if self._session.growth.has_grown():
+            found = outermost_progress(cpython.with_awaiting(cpython.stack_of(self._session.main_thread)))
+            if found:
+                path, line, done = found
+                self._session.channel.send("loop-progress", loop_at=(plain_text(path, 400), line), done=done)
+
+    def _lines_in_threads(self) -> list[files.Line]:
+        stacks = [stack for thread, stack in cpython.other_stacks().items() if thread != self._session.main_thread]
+        return list({line for stack in stacks[:MOST_THREADS] for line in _user_lines(stack)})[: 2 * MOST_LINES]
 
     def _follow_loops(self) -> None:
         frames = cpython.with_awaiting(cpython.stack_of(self._session.main_thread))
@@ -236,7 +258,7 @@ class StepCounter:
         if is_last or self._pacer.due(now, progress):
             self._session.sampler.is_in_mid_step = True
             counts = {loop.name: loop.passes for loop in (*loops, *in_libraries)}
-            self._read(counts if loops else {"time": 0, **counts}, progress, None, at)
+            self._read(counts if loops else {"time": 0, **counts}, progress, None, at, False, self._lines_in_threads())
             self._session.sampler.is_in_mid_step = False
         if stop_at and self._stopper:
             self._stopper.request(stop_at.path, stop_at.site)

@@ -15,13 +15,14 @@ from typing import Iterator, NamedTuple, Sequence
 
 from .. import cpython, linux
 from ..files import cells, is_foundation, is_library_file, is_user_file
-from ..objects import attributes_of
+from ..objects import attributes_of, follow
 from ..unpatched import time
 
 MAX_DEPTH = 3
 FEWEST_PASSES = 4  # of a loop that restarts
 LASTING_SECONDS = 0.5  # that a library's function has to run for, before its source is searched for loops
 _RANGES = ("range", "trange", "arange")
+_PROGRESS_BARS = ("tqdm", "track")
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _STEP_WORDS = re.compile(r"step|batch|loader|iteration|^(n_|num_|max_)?iters?$", re.IGNORECASE)
 _MOST_PARSED = 256
@@ -42,6 +43,7 @@ class LoopSite(NamedTuple):
     is_for: bool = False
     has_header_line: bool = False  # Each pass starts on a line that the body has no part in.
     names_steps: bool = False  # Its header speaks of steps or batches, or it is the first loop of an epoch.
+    end_names: tuple[str, ...] = ()  # the variable and attributes that have `end` instead, as in args.steps
 
     def is_in_header(self, line: int) -> bool:
         return self.first_line <= line < self.body_line
@@ -163,6 +165,22 @@ def sites_around(frame: FrameType) -> list[LoopSite]:
     return [site for site in sites if site.scope == code.co_name and site.first_line <= line <= site.last_line]
 
 
+def outermost_progress(frames: list[FrameType]) -> tuple[str, int, float] | None:
+    """The file and line of the user's outermost loop, and the share of its range that it has been through."""
+    for frame in filter(is_script, frames):
+        if frame.f_code.co_filename not in _parsed:
+            return None
+        for site in sites_around(frame)[:1]:
+            end = cpython.variable_of(frame, site.end_names[0]) if site.end_names else site.end
+            for name in site.end_names[1:]:
+                end = follow(end, ("attr", name))
+            value, start = cpython.variable_of(frame, site.variable) if site.variable else None, site.start
+            if type(end) is int and type(value) is int and start is not None and start < value < end:
+                return frame.f_code.co_filename, site.first_line, (value - start) / (end - start)
+            return None
+    return None
+
+
 def unparsed_scripts(frames: list[FrameType]) -> set[str]:
     paths = {frame.f_code.co_filename for frame in frames if is_script(frame)}
     return paths.difference(_parsed) if len(paths) < _MOST_PARSED else set()
@@ -226,6 +244,7 @@ def _site_of(loop: ast.For | ast.AsyncFor | ast.While, scope: str, opens_epoch: 
         is_for=not isinstance(loop, ast.While),
         has_header_line=body_line > header_end and not is_endless,
         names_steps=opens_epoch or any(map(_STEP_WORDS.search, _names_in_header(loop))),
+        end_names=_dotted(_end_expression(loop)),
     )
 
 
@@ -248,7 +267,7 @@ def _walk(root: ast.AST) -> list[ast.AST]:
 def _counter_of(loop: ast.For | ast.AsyncFor | ast.While) -> tuple[str | None, int | None, int | str]:
     if isinstance(loop, ast.For):
         call = loop.iter
-        while isinstance(call, ast.Call) and _called(call) in ("tqdm", "track") and call.args:
+        while isinstance(call, ast.Call) and _called(call) in _PROGRESS_BARS and call.args:
             call = call.args[0]
         if isinstance(call, ast.Call):
             counter = _counter_of_call(call, loop.target)
@@ -280,11 +299,24 @@ def _counter_of_call(call: ast.Call, target: ast.expr) -> tuple[str, int | None,
     return None if stride is None else (target.id, start, stride)
 
 
-def _end_of(loop: ast.For | ast.AsyncFor | ast.While) -> int | None:
+def _end_expression(loop: ast.For | ast.AsyncFor | ast.While) -> ast.expr | None:
     call = getattr(loop, "iter", None)
-    if isinstance(call, ast.Call) and _called(call) in _RANGES and 1 <= len(call.args) <= 2:
-        return _integer(call.args[-1])
+    while isinstance(call, ast.Call) and _called(call) in _PROGRESS_BARS and call.args:
+        call = call.args[0]
+    if isinstance(call, ast.Call) and _called(call) in _RANGES and call.args:
+        return call.args[:2][-1]
     return None
+
+
+def _end_of(loop: ast.For | ast.AsyncFor | ast.While) -> int | None:
+    end = _end_expression(loop)
+    return None if end is None else _integer(end)
+
+
+def _dotted(node: ast.expr | None) -> tuple[str, ...]:
+    if isinstance(node, ast.Attribute) and _dotted(node.value):
+        return (*_dotted(node.value), node.attr)
+    return (node.id,) if isinstance(node, ast.Name) else ()
 
 
 def _called(call: ast.Call) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from leakrepro.record.allocations import AllocationStack, Recording
 from leakrepro.runner import events
 from leakrepro.runner.mentions import Sources
-from leakrepro.runner.streams import Reporter
+from leakrepro.runner.streams import Line, Reporter
 
 if TYPE_CHECKING:
     from leakrepro.runner.recorder.stacks import Sums
@@ -23,6 +23,7 @@ class _Read:
     times: Any
     peak_time: float
     sums: "Sums"
+    last_sampled: dict[Line, float]
 
 
 @dataclass
@@ -79,17 +80,31 @@ class Recordings:
                 entries += _beside(self._read(worker, reporters), own).items()
         seconds = [round(time - self._started, 4) for time in own.times.tolist()]
         recording = Recording(seconds=seconds, peak_seconds=round(own.peak_time - self._started, 4))
-        return recording, stacks.describe(stacks.condensed(stacks.add_up(entries)), self._sources, self._started)
+        has_ended = pid in reporters and reporters[pid].has_said_goodbye
+        sums = stacks.condensed(stacks.add_up(entries))
+        return recording, stacks.describe(sums, self._sources, self._started, has_ended)
+
+    def highest_bytes(self, pid: int, reporters: Mapping[int, Reporter]) -> float:
+        """The most that its work kept for any length of time, without its imports."""
+        sums = self._read(pid, reporters).sums if pid in self._open else {}
+        return sum(amount.sizes[1] for key, amount in sums.items() if key.kind != "import")
+
+    def last_sampled(self, pid: int, reporters: Mapping[int, Reporter]) -> dict[Line, float]:
+        times = self._read(pid, reporters).last_sampled if pid in self._open else {}
+        return {line: time - self._started for line, time in times.items()}
 
     def _read(self, pid: int, reporters: Mapping[int, Reporter]) -> _Read:
-        from leakrepro.runner.recorder.stacks import sums_of
+        from leakrepro.runner.recorder.stacks import last_sampled, sums_of
         from leakrepro.runner.recorder.table import Table
 
         opened = self._open[pid]
         if opened.read is None:
             table = Table(opened.descriptor)
             own_files = frozenset(opened.event.scenarios).union(*(reporter.cells for reporter in reporters.values()))
-            opened.read = _Read(table.times, table.peak_time, sums_of(table, opened.event.folders, own_files))
+            sums = sums_of(table, opened.event.folders, own_files)
+            opened.read = _Read(
+                table.times, table.peak_time, sums, last_sampled(table, opened.event.folders, own_files)
+            )
         return opened.read
 
 

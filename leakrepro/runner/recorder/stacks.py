@@ -42,6 +42,7 @@ class Sum:
     weight: float = 0
     native: Sequence[tuple[str, int]] = ()
     sampled_time: float = 0
+    latest: float = 0  # resident bytes, when the table was read
 
     def plus(self, other: "Sum") -> "Sum":
         weight = self.weight + other.weight
@@ -49,7 +50,8 @@ class Sum:
         natives = [each.native for each in sorted((self, other), key=lambda each: -each.weight) if each.native]
         latest = max(self.sampled_time, other.sampled_time)
         sizes = self.peak + other.peak, self.unwritten + other.unwritten
-        return Sum(self.curves + other.curves, *sizes, dispersion, weight, natives[0] if natives else (), latest)
+        native = natives[0] if natives else ()
+        return Sum(self.curves + other.curves, *sizes, dispersion, weight, native, latest, self.latest + other.latest)
 
     @property
     def sizes(self) -> tuple[float, float, float]:
@@ -113,6 +115,16 @@ def sums_of(table: Table, folders: Folders, own_files: frozenset[str]) -> Sums:
     return add_up(entry(*key, rows) for key, rows in groups.items())
 
 
+def last_sampled(table: Table, folders: Folders, own_files: frozenset[str]) -> dict[tuple[str, int], float]:
+    """When each line of the user's last allocated anything, itself or through what it called."""
+    times, lines = table.sampled_times(), {}
+    for file in np.unique(table.sites["file"]).tolist():
+        if _owner(path := table.name(file), folders, own_files) == "user":
+            for site in np.flatnonzero((table.sites["file"] == file) & (times > 0)).tolist():
+                lines[path, int(table.sites["line"][site])] = float(times[site])
+    return lines
+
+
 def _owner(path: str, folders: Folders, own_files: frozenset[str]) -> str:
     if path.startswith("<frozen importlib"):
         return "importer"
@@ -139,6 +151,7 @@ def _sum_of(table: Table, rows: list[int], is_untouched: bool, with_native: bool
         float(weights.sum()),
         callers,
         float(stacks["sampled_time"].max()),
+        float(stacks["bytes"].clip(0).sum()),
     )
 
 
@@ -163,7 +176,7 @@ def condensed(sums: Sums) -> Sums:
     return add_up([*((key, amount) for key, amount in sums.items() if key in whole), *rest])
 
 
-def describe(sums: Sums, sources: Sources, started: float) -> list[AllocationStack]:
+def describe(sums: Sums, sources: Sources, started: float, has_ended: bool) -> list[AllocationStack]:
     with_native = _largest({key: amount for key, amount in sums.items() if amount.is_worth_naming}, MOST_WITH_NATIVE)
     return [
         AllocationStack(
@@ -175,6 +188,7 @@ def describe(sums: Sums, sources: Sources, started: float) -> list[AllocationSta
             in_workers=key.in_workers,
             curve=_whole_bytes(amount.curves[0]),
             untouched=_whole_bytes(amount.curves[1]),
+            final_bytes=round(amount.latest) if has_ended and not key.in_workers else None,
             unwritten_bytes=round(amount.unwritten),
             extended_seconds=round(amount.sampled_time - started, 4) if key.kind == "pool" else None,
             dispersion=round(amount.dispersion),

@@ -40,6 +40,7 @@ class Table:
         is_newest = (np.arange(len(stacks)) == header["newest_stack"]) & (stacks["kind"] == UNTOUCHED)
         is_used = (stacks["key"] != 0) | (np.arange(len(stacks)) == 0)
         kept = is_used & ((at_peak > 0) | stacks["lows"][:, :cells].any(axis=1) | is_newest)
+        self._all_stacks = stacks[is_used]
         self.stacks, self.at_peak, self.is_newest = stacks[kept], at_peak[kept], is_newest[kept]
         self.lows = self.stacks["lows"][:, :cells].clip(0)
 
@@ -47,6 +48,13 @@ class Table:
         (header,) = read(_HEADER, 1, 0)
         self.sites = read(_SITE, header["site_count"], _HEADER.itemsize)
         self._names = os.pread(descriptor, int(header["name_bytes"]), _NAMES_AT)
+
+    def sampled_times(self) -> Any:
+        """For each site, when a stack that has it last allocated. That shows which code still runs, in any thread."""
+        stacks, times = self._all_stacks, np.zeros(len(self.sites))
+        rows, columns = np.nonzero(np.arange(_MAX_DEPTH) < stacks["depth"][:, None])
+        np.maximum.at(times, np.minimum(stacks["sites"][rows, columns], len(times) - 1), stacks["sampled_time"][rows])
+        return times
 
     def name(self, offset: int) -> str:
         size, width = int.from_bytes(self._names[offset : offset + 2], "little"), self._names[offset + 2]

@@ -1,0 +1,149 @@
+"""All that is known of one series: the code that made it, what keeps it, and what became of that."""
+
+import ast
+from collections.abc import Sequence
+from functools import cached_property
+
+from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.accounts.holders import Match
+from leakrepro.analysis.accounts.series import Series
+from leakrepro.analysis.accounts.stages import Stage
+from leakrepro.record.survey import ProcessView
+from leakrepro.source.keepers import Keeper, filled_by, keepers_of
+from leakrepro.source.program import Call, Line, Name, Program
+from leakrepro.source.uses import Use, use_of
+
+
+class Growth:
+    def __init__(self, series: Series, view: ProcessView, stages: Sequence[Stage], program: Program) -> None:
+        """`stages` are those of its process."""
+        self.series, self.rise, self.view, self.stages, self.program = series, series.rise, view, stages, program
+        self.matches: list[Match] = []  # what snapshots saw to keep it
+
+    @cached_property
+    def leaking_stage(self) -> Stage | None:
+        """The one whose leak it is a part of."""
+        return next((stage for stage in self.stages if stage.leaks and stage.grows_in(self.series)), None)
+
+    @cached_property
+    def stage(self) -> Stage | None:
+        """The one with steps during which most of it grew."""
+        during = (s for s in self.stages if s.has_steps and self.rise.between(*s.span) >= th.MOST * self.rise.bytes)
+        return self.leaking_stage or min(during, key=lambda stage: stage.span[1] - stage.span[0], default=None)
+
+    # ---- The code that made it ----
+
+    @cached_property
+    def _waiting_at(self) -> list[Call]:
+        """Where the thread that does the work was meanwhile, the innermost first."""
+        start, end = self.rise.start, self.rise.end
+        place = max(self.view.places, key=lambda each: min(end, each.last) - max(start, each.first), default=None)
+        return [Call(line) for line in reversed(place.lines)] if place else []
+
+    @cached_property
+    def stack(self) -> list[Call]:
+        """A thread's or a task's stack goes on in the code that waits for it."""
+        series = self.series
+        if series.origin != "stack":
+            return self._waiting_at
+        if not (series.is_in_a_thread or series.is_in_a_task):
+            return series.calls
+        own = series.calls[:-1] if series.is_in_a_task and len(series.calls) > 1 else series.calls
+        scopes = {self._scope_at(call.line) for call in own}
+        return [*own, *(call for call in self._waiting_at if self._scope_at(call.line) not in scopes)]
+
+    def _scope_at(self, line: Line) -> ast.AST | None:
+        return next(map(self.program.scope_of, self.program.statements_at(line)), None)
+
+    @cached_property
+    def repeater(self) -> ast.stmt | None:
+        return self.program.repeater(self.stack)
+
+    @cached_property
+    def ran_until(self) -> float:
+        """When the code that made it was last seen to run."""
+        if not self.stack:
+            return max(self.view.measurement.samples.seconds, default=0.0)
+        statements = [self.repeater] if self.repeater else self.program.statements_at(self.stack[0].line)
+        return max([self.view.last_seen.get(self.stack[0].line, 0.0), *map(self._last_seen_in, statements)])
+
+    def _last_seen_in(self, statement: ast.stmt) -> float:
+        region = self.program.region_of(statement)
+        return max((seconds for line, seconds in self.view.last_seen.items() if region.has(line)), default=0.0)
+
+    @cached_property
+    def has_levelled_off(self) -> bool:
+        """It stopped growing while its code went on. Growth that stopped only because its code did, has not."""
+        if self.rise.has_rested_by(self.ran_until):
+            return True
+        if self.series.is_in_a_thread and self.series.calls:
+            return False
+        # A first step can take longer than all the others, and may run code that they do not.
+        statements = [statement for call in self.stack for statement in self.program.statements_at(call.line)]
+        loops = [loop for statement in statements for loop in self.program.loops_around(statement)]
+        until = max([self.ran_until, *map(self._last_seen_in, loops)])
+        return any(self._rests_during(stage, until) for stage in self.stages)
+
+    def _rests_during(self, stage: Stage, until: float) -> bool:
+        if stage.verdict.label not in ("stable", "plateau") or (self.containers and stage.span[0] > self.rise.end):
+            return False
+        rest = min(until, stage.span[1]) - self.rise.end
+        is_long = stage.steps_between(self.rise.end, until) >= th.MIN_POINTS
+        return is_long and (rest >= th.OVERDUE * self.rise.longest_pause or self.rise.start < stage.span[0])
+
+    @property
+    def builds_an_object(self) -> bool:
+        """All its passes are within one call of a constructor."""
+        scopes = [self._scope_at(call.line) for call in self.stack]
+        repeating = self.program.scope_of(self.repeater) if self.repeater else None
+        outside = scopes[scopes.index(repeating) :] if repeating in scopes else []
+        return any(getattr(scope, "name", "") == "__init__" for scope in outside)
+
+    # ---- What keeps it ----
+
+    @cached_property
+    def keepers(self) -> list[Keeper]:
+        """As the source tells it."""
+        if self.series.origin == "stack" or not self.repeater:
+            return keepers_of(self.program, self.stack)
+        return filled_by(self.program, self.program.with_callees(self.repeater))
+
+    @property
+    def containers(self) -> list[Keeper]:
+        return [keeper for keeper in self.keepers if not keeper.is_guess]
+
+    @property
+    def measured_share(self) -> float:
+        return min(1.0, sum(match.share for match in self.matches))
+
+    @property
+    def holders(self) -> list[Match]:
+        """Those that have a fair share, if they have most of it between them."""
+        is_measured = self.measured_share >= th.MOST
+        return [match for match in self.matches if is_measured and match.share >= th.LITTLE]
+
+    def keeper_of(self, match: Match) -> Keeper | None:
+        """None for a library's holder, unless the source adds to it."""
+        holder = match.last
+        for keeper in self.keepers:
+            if keeper.name.text.removeprefix(".") in holder.names:
+                return keeper
+        if holder.is_foreign:
+            return None
+        text = holder.names[-1]
+        is_variable = holder.path.partition(".")[0].partition("[")[0] == text or holder.path.count(".") == 0
+        is_global = holder.path == f"{holder.file.rpartition('/')[2].removesuffix('.py')}.{text}"
+        return Keeper(
+            self.program.variable(holder.function, text) if is_variable or is_global else Name(None, f".{text}")
+        )
+
+    # ---- What became of it ----
+
+    def use(self, keeper: Keeper) -> Use | None:
+        # In the main work, a library may call the code that reads it after every epoch, and not only after the last.
+        is_main = self.leaking_stage is not None and self.leaking_stage.role == "main"
+        after = self.ran_until + self.rise.longest_pause
+        later = [] if is_main else [line for line, seconds in self.view.last_seen.items() if seconds > after]
+        use = use_of(self.program, keeper, self.stack, later)
+        is_unread = use and use.fields is not None and keeper.field is not None and keeper.field not in use.fields
+        return None if is_unread else use

@@ -1,0 +1,231 @@
+"""Decide the kind of account that a growth goes to. The first rule that has an answer gives it."""
+
+from collections.abc import Callable
+from enum import Enum
+from typing import NamedTuple
+
+from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.accounts.growths import Growth
+from leakrepro.analysis.accounts.holders import Match
+from leakrepro.record.accounts import Kind
+from leakrepro.source.keepers import has_limit
+from leakrepro.source.uses import Use
+
+
+class Why(Enum):
+    """Each has its kind, and a sentence in messages/accounts.py."""
+
+    IMPORTS = "start-up", 1
+    ONCE = "start-up", 2
+    WARM_UP = "start-up", 3
+    READ_BY_WORK = "loaded", 1
+    READ_LATER = "collected", 1
+    COMES_AND_GOES = "bounded", 1
+    LEVELLED_OFF = "bounded", 2
+    HAS_LIMIT = "bounded", 3
+    REPLACES = "bounded", 4
+    GIVEN_BACK = "bounded", 5
+    ALLOCATOR = "bounded", 6
+    LATE_ONCE = "bounded", 7
+    TOO_SLOW = "allowed", 1
+    STILL_GROWING = "leak", 1
+    NEVER_USED = "leak", 2
+    MOSTLY_UNUSED = "leak", 3
+    NOT_MEASURED = "leak", 4
+    TO_THE_END = "leak", 5
+    FEW_JUMPS = "unexplained", 1
+    MAY_GO_ON = "unexplained", 2
+
+    @property
+    def kind(self) -> Kind:
+        return self.value[0]
+
+
+class Ruling(NamedTuple):
+    why: Why
+    share: float = 1.0  # of the growth; the rest is judged as if nothing kept it
+
+
+def kind_of(growth: Growth) -> Ruling:
+    return next(filter(None, (rule(growth) for rule in _RULES)))
+
+
+def without_a_holder(growth: Growth, size: float) -> Why:
+    """For the bytes that the holder of the rest does not have."""
+    stage = growth.leaking_stage
+    if size < max(th.SOME * growth.rise.bytes + growth.series.error(growth.rise.bytes), th.LEAST_KEPT):
+        return Why.ALLOCATOR
+    return Why.STILL_GROWING if stage else Why.MAY_GO_ON
+
+
+def _has_ended(growth: Growth) -> Ruling | None:
+    rise = growth.rise
+    if growth.leaking_stage:
+        return None
+    if rise.fluctuates:
+        return Ruling(Why.COMES_AND_GOES)
+    if not _is_gradual(growth) and not rise.is_repeated:
+        return _once(growth)
+    if growth.series.fills_a_block:
+        return Ruling(Why.HAS_LIMIT)
+    if growth.has_levelled_off:
+        return Ruling(Why.WARM_UP if _is_early(growth) else Why.LEVELLED_OFF)
+    return None
+
+
+def _is_gradual(growth: Growth) -> bool:
+    """A brief stage of a long run has few cells, but its own verdict and its holder's length have more to go by."""
+    has_many = any(match.gained("length") >= th.MANY_RISES and match.first.before.objects for match in growth.holders)
+    return growth.rise.is_gradual or has_many or bool(growth.stage and growth.stage.verdict.leaks_memory)
+
+
+def _is_early(growth: Growth) -> bool:
+    mains = [stage for stage in growth.stages if stage.role == "main"]
+    first, last = mains[0].span if mains else (growth.rise.end, growth.rise.end)
+    return growth.rise.end <= first + th.WARMUP_SHARE * (last - first)
+
+
+def _once(growth: Growth) -> Ruling:
+    if growth.rise.is_given_back:
+        return Ruling(Why.GIVEN_BACK)
+    return Ruling(Why.ONCE if _is_early(growth) else Why.LATE_ONCE)
+
+
+def _is_limited(growth: Growth) -> Ruling | None:
+    if growth.holders and all(match.is_limited for match in growth.holders):
+        return Ruling(Why.HAS_LIMIT, growth.measured_share)
+    if growth.leaking_stage or growth.holders:
+        return None
+    if growth.stage and growth.stage.verdict.bound_bytes and growth.stage.verdict.label == "plateau":
+        return Ruling(Why.HAS_LIMIT)
+    if growth.containers and all(has_limit(growth.program, keeper) for keeper in growth.containers):
+        return Ruling(Why.HAS_LIMIT)
+    return None
+
+
+def _is_used_as_measured(growth: Growth) -> Ruling | None:
+    if not growth.holders or not _will_fit(growth):
+        return None
+    uses = []
+    for match in growth.holders:
+        keeper = growth.keeper_of(match)
+        use = growth.use(keeper) if keeper else None
+        if use is None or (match.last.is_foreign and _is_main_work(growth)):
+            return None
+        if match.keeps_more_than_it_shows or _unread_share(match, use) >= th.UNUSED_SHARE:
+            return Ruling(Why.MOSTLY_UNUSED) if _is_large_enough(growth) else None
+        uses.append(use)
+    return Ruling(_why_used(growth, uses), growth.measured_share)
+
+
+def _unread_share(match: Match, use: Use) -> float:
+    fields = match.last.fields
+    if use.fields is None or not fields:
+        return 0.0
+    # A named tuple's fields are read by name or by position, and only the names are known here.
+    if any(name.isdecimal() for name in use.fields) and not any(field.name.isdecimal() for field in fields):
+        return 0.0
+    return sum(field.bytes for field in fields if field.name not in use.fields) / max(1, match.last.after.size)
+
+
+def _is_used_in_the_source(growth: Growth) -> Ruling | None:
+    """Without a measured holder, a graph or a library could be what keeps the bytes. So this excuses less."""
+    if growth.holders or not growth.keepers or not _will_fit(growth):
+        return None
+    if any(match.gained("opaque") <= 0 for match in growth.matches):
+        return None  # It was measured, and has far less.
+    found = [growth.use(keeper) for keeper in growth.keepers]
+    uses = [use for use in found if use]
+    if len(uses) < len(found):
+        return None
+    why = _why_used(growth, uses)
+    if _is_main_work(growth):
+        return Ruling(why if _is_plain_result(growth) else Why.NOT_MEASURED)
+    may_hide = bool(growth.stage and growth.stage.runs_model) or growth.series.is_resident
+    is_doubtful = may_hide and growth.rise.bytes >= th.CLEAR_GROWTH and not all(use.feeds_work for use in uses)
+    return Ruling(Why.NOT_MEASURED if is_doubtful and growth.leaking_stage else why)
+
+
+def _is_main_work(growth: Growth) -> bool:
+    stage = growth.leaking_stage
+    return stage is not None and (stage.role == "main" or stage.trains)
+
+
+def _is_plain_result(growth: Growth) -> bool:
+    """No variable has a comprehension's list until it is complete, so no snapshot can measure it."""
+    is_in_a_library = any(
+        frame.owner in ("library", "framework") and "/numpy/" not in frame.file for frame in growth.series.frames
+    )
+    is_result = all(keeper.is_result and not keeper.is_guess for keeper in growth.keepers)
+    return is_result and not is_in_a_library and not growth.series.is_resident
+
+
+def _why_used(growth: Growth, uses: list[Use]) -> Why:
+    is_loading = all(use.feeds_work for use in uses) and not _runs_model(growth)
+    return Why.READ_BY_WORK if is_loading else Why.READ_LATER
+
+
+def _runs_model(growth: Growth) -> bool:
+    return bool(growth.stage and growth.stage.runs_model and growth.stage.role == "main")
+
+
+def _will_fit(growth: Growth) -> bool:
+    """Growth that was cut short was never used. It is excused only if its loop is known to end within the limit."""
+    stage = growth.leaking_stage
+    run = stage.measurement if stage else growth.view.measurement
+    is_cut_short = run.outcome != "completed" or run.ends_in_loop
+    if stage is None or not is_cut_short or stage.role in ("earlier", "script"):
+        return True
+    left = stage.verdict.steps_to_limit
+    return run.exhausted is None and run.planned_steps is not None and run.steps + (left or 0) > run.planned_steps
+
+
+def _is_large_enough(growth: Growth) -> bool:
+    return growth.leaking_stage is not None or growth.rise.bytes >= th.LEAST_KEPT
+
+
+def _has_a_verdict(growth: Growth) -> Ruling | None:
+    stage, size = growth.stage, growth.rise.bytes
+    if growth.leaking_stage:
+        return Ruling(Why.STILL_GROWING)
+    if stage is None or not _is_gradual(growth):
+        return None
+    if stage.verdict.label == "stable" and size >= th.LEAST_KEPT:
+        is_slow = size < th.IN_USE.rate * stage.steps_between(*stage.span)
+        return Ruling(Why.TOO_SLOW if is_slow else Why.COMES_AND_GOES)  # as garbage does
+    if stage.verdict.label == "stable" or (stage.verdict.label != "plateau" and stage.role == "main"):
+        return Ruling(Why.MAY_GO_ON)
+    return None
+
+
+def _is_one_call(growth: Growth) -> Ruling | None:
+    rise = growth.rise
+    if growth.builds_an_object or (growth.series.is_compiling and rise.count < 2 * th.MANY_RISES):
+        return Ruling(Why.ONCE)
+    if growth.repeater:
+        return None
+    is_a_line = rise.count >= th.MANY_RISES and rise.is_gradual and rise.keeps_pace and rise.bytes >= th.CLEAR_GROWTH
+    is_doubtful = is_a_line and not rise.is_given_back and not growth.series.is_compiling
+    return Ruling(Why.MAY_GO_ON) if is_doubtful else _once(growth)
+
+
+def _went_on_to_the_end(growth: Growth) -> Ruling:
+    """It grew for as long as its code ran, and nothing explains it."""
+    rise, has_holder = growth.rise, bool(growth.holders or growth.containers)
+    if not _is_gradual(growth):
+        is_doubtful = rise.bytes >= th.CLEAR_GROWTH and (has_holder or not rise.is_given_back)
+        return Ruling(Why.FEW_JUMPS) if is_doubtful else _once(growth)
+    if not has_holder and rise.is_given_back and (rise.bytes < th.CLEAR_GROWTH or rise.count < th.MANY_RISES):
+        return Ruling(Why.GIVEN_BACK)
+    if growth.series.is_resident and rise.bytes < th.RESIDENT.sustained:
+        return Ruling(Why.ALLOCATOR)
+    if rise.keeps_pace and has_holder and rise.bytes >= th.LEAST_KEPT:
+        return Ruling(Why.NEVER_USED)
+    is_clear = rise.keeps_pace and rise.bytes >= th.CLEAR_GROWTH and not growth.series.is_resident
+    return Ruling(Why.TO_THE_END if is_clear else Why.MAY_GO_ON)
+
+
+_RULES: tuple[Callable[[Growth], Ruling | None], ...] = (
+    _has_ended, _is_limited, _is_used_as_measured, _is_used_in_the_source, _has_a_verdict, _is_one_call,
+    _went_on_to_the_end,
+)  # fmt: skip

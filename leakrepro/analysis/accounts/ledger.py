@@ -1,0 +1,180 @@
+"""Put each series of each process into an entry, and see which stages' leaks those explain."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.accounts.growths import Growth
+from leakrepro.analysis.accounts.holders import Holders
+from leakrepro.analysis.accounts.kinds import Ruling, Why, kind_of, without_a_holder
+from leakrepro.analysis.accounts.series import Origin, Series, series_of
+from leakrepro.analysis.accounts.stages import Stage
+from leakrepro.record import layers
+from leakrepro.record.survey import ProcessView
+from leakrepro.source.program import Line, Program
+
+_EXCUSES = (Why.READ_BY_WORK, Why.READ_LATER)
+
+
+@dataclass(eq=False)
+class Entry:
+    why: Why
+    bytes: float
+    origin: Origin | Literal["small", "process", "shared", "tmpfs", "stage"]
+    pid: int | None = None
+    name: str = ""  # of its holder, its process or its stage
+    stored_at: Line | None = None
+    allocated_at: Line | None = None
+    series: Series | None = None
+    stage: Stage | None = None  # whose leak it is a part of
+
+    @property
+    def is_much_unexplained(self) -> bool:
+        return self.why.kind == "unexplained" and self.bytes >= th.MUCH_UNEXPLAINED
+
+
+def entries_of(view: ProcessView, stages: Sequence[Stage], program: Program) -> list[Entry]:
+    """Of one process. They add up to its resident memory at the end, and what it had leaked or loaded and freed."""
+    measurement = view.measurement
+    stages = [stage for stage in stages if stage.measurement.pid == measurement.pid]
+    every = series_of(measurement)
+    entries, growths = [], []
+    for series in every:
+        if series.origin == "imports":
+            entries.append(Entry(Why.IMPORTS, series.final, "imports"))
+        elif series.rise.bytes < th.LEAST_STACK_GROWTH and series.origin == "stack":
+            entries.append(Entry(Why.ONCE, series.final, "small"))
+        else:
+            growths.append(Growth(series, view, stages, program))
+    _match_holders([growth for growth in growths if not growth.series.is_resident], Holders(measurement))
+    for growth in growths:
+        entries += _entries_for(growth, _ruling(growth, every))
+    for entry in entries:
+        entry.pid = measurement.pid
+    return entries
+
+
+def _match_holders(growths: list[Growth], holders: Holders) -> None:
+    """A series whose source names the holder gets it first, so that another cannot take it by having the same size."""
+    lasting = [growth for growth in growths if not growth.rise.fluctuates]
+    lasting.sort(key=lambda growth: -growth.rise.bytes)
+    for growth in lasting:
+        growth.matches = holders.named(growth.rise, [each.name.text.removeprefix(".") for each in growth.keepers])
+    for growth in lasting:
+        if not growth.holders:
+            growth.matches = holders.by_size(growth.rise) or growth.matches
+
+
+def _ruling(growth: Growth, every: list[Series]) -> Ruling:
+    series, rise = growth.series, growth.rise
+    recorded = sum(each.rise.between(rise.start, rise.end) for each in every if not each.is_resident)
+    # Beside memory in use, an allocator's slack and the errors of sampling grow too.
+    if series.origin in ("free", "unseen") and rise.bytes < max(th.LEAST_KEPT, th.SHARP_WEIGHT * recorded):
+        return Ruling(Why.ALLOCATOR)
+    if series.origin == "free" and not growth.leaking_stage:
+        return Ruling(Why.ALLOCATOR)
+    ruling = kind_of(growth)
+    if ruling.why.kind in ("leak", "unexplained") and _net_rise(growth, every) < th.MOST * rise.bytes:
+        return ruling if growth.leaking_stage else Ruling(Why.REPLACES)
+    return ruling
+
+
+def _net_rise(growth: Growth, every: list[Series]) -> float:
+    """Of all that is in use. New entries may only take the place of old ones that another line had made."""
+    times = np.linspace(growth.rise.start, growth.rise.end, th.NOTCHES)
+    counted = (each for each in every if not each.is_resident or each is growth.series)
+    total = np.sum([np.interp(times, each.times, each.levels) for each in counted], axis=0)
+    return float(total[len(times) // 2 :].max() - total[: len(times) // 2].min())
+
+
+def _entries_for(growth: Growth, ruling: Ruling) -> list[Entry]:
+    series, why = growth.series, ruling.why
+    has_ended = why.kind in ("start-up", "bounded") and why is not Why.HAS_LIMIT
+    before = float(growth.rise.floor[0])
+    size = max(0.0, series.final - before) if has_ended else growth.rise.bytes
+    frame = series.user_frame
+    entry = Entry(why, size, series.origin, series=series, stage=growth.leaking_stage)
+    entry.allocated_at = (frame.file, frame.line) if frame else None
+    if not has_ended:
+        _name_holder(entry, growth)
+    entries = [entry, Entry(Why.ONCE, min(before, series.final), "small" if frame else "unseen")]
+    rest = size * (1 - ruling.share)
+    if (other := without_a_holder(growth, rest)) is not Why.ALLOCATOR:
+        entry.bytes -= rest
+        entries.append(Entry(other, rest, series.origin, None, "", None, entry.allocated_at, series, entry.stage))
+    return entries
+
+
+def _name_holder(entry: Entry, growth: Growth) -> None:
+    keepers = growth.keepers if entry.why in (*_EXCUSES, Why.NOT_MEASURED) else growth.containers
+    if growth.holders:
+        keeper = growth.keeper_of(growth.holders[0])
+        entry.name, entry.stored_at = growth.holders[0].last.path, keeper and keeper.line
+    elif keepers and not (growth.matches and entry.why is Why.STILL_GROWING):
+        unused = [keeper for keeper in keepers if entry.why.kind == "leak" and not growth.use(keeper)]
+        keeper = (unused or keepers)[0]
+        entry.name, entry.stored_at = keeper.label, keeper.line
+
+
+def excuse_of(stage: Stage, entries: Sequence[Entry]) -> Entry | None:
+    """What was loaded or collected, if that is why the stage grew, and nothing leaks beside it."""
+    verdict = stage.verdict
+    if verdict.label not in ("leak", "inconclusive") or not verdict.growth_bytes or verdict.other_leak:
+        return None
+    shares = {e: stage.share_in(e.series) for e in entries if e.series and e.pid == stage.measurement.pid}
+    if any(entry.why.kind == "leak" and (entry.stage is stage or share > 0) for entry, share in shares.items()):
+        return None
+    excuses = [entry for entry in shares if entry.why in _EXCUSES and shares[entry] > 0]
+    explained = [entry for entry in shares if entry in excuses or entry.why in (Why.HAS_LIMIT, Why.ALLOCATOR)]
+    if not excuses or _is_uncovered(stage, explained) or _grows_elsewhere(stage):
+        return None
+    return max(excuses, key=shares.__getitem__)
+
+
+def _is_uncovered(stage: Stage, entries: Sequence[Entry]) -> bool:
+    growth = stage.verdict.growth_bytes or 0
+    is_in_use = stage.verdict.layer in (layers.LIVE, layers.OBJECTS)
+    every = {entry.series for entry in entries if entry.series and not (is_in_use and entry.series.origin == "free")}
+    shares = {series: stage.share_in(series) for series in every}
+    return sum(share + series.error(share) for series, share in shares.items()) < (1 - th.SOME) * growth
+
+
+def _grows_elsewhere(stage: Stage) -> bool:
+    """In other processes or in shared memory, which the stacks of this one cannot excuse."""
+    measurement, span = stage.measurement, stage.growth_span
+    sizes = (
+        measurement.timeline.readings(layers.TREE, by_time=True),
+        measurement.samples.readings(layers.ANON, by_time=True),
+    )
+    if stage.verdict.layer != layers.TREE or not all(seconds for seconds, _ in sizes):
+        return False
+    whole, own = (float(np.diff(np.interp(span, *each))[0]) for each in sizes)
+    return whole - own >= th.SOME * whole
+
+
+def with_every_leak(entries: list[Entry], stages: Sequence[Stage]) -> list[Entry]:
+    """A verdict sees leaks that no series shows, as in ever higher peaks. Each leak gets an entry all the same."""
+    for stage in stages:
+        if not stage.leaks or excuse_of(stage, entries):
+            continue
+        own = [e for e in entries if e.pid == stage.measurement.pid or stage.verdict.layer == layers.TREE]
+        leaks = [entry for entry in own if entry.why.kind == "leak"]
+        known = [*leaks, *(entry for entry in own if entry.why in (*_EXCUSES, Why.HAS_LIMIT))]
+        if leaks and (not _is_uncovered(stage, known) or any(entry.series is None for entry in leaks)):
+            continue
+        covered = sum(stage.share_in(entry.series) for entry in known if entry.series) if leaks else 0
+        size = (stage.verdict.growth_bytes or 0) - covered
+        _take_from([entry for entry in own if entry not in known], size)
+        entries = [*entries, Entry(Why.STILL_GROWING, size, "stage", stage.measurement.pid, stage.where, stage=stage)]
+    return entries
+
+
+def _take_from(entries: list[Entry], size: float) -> None:
+    """Those bytes are in other entries already, and are to count once."""
+    order = {"unexplained": 0, "bounded": 1}
+    for entry in sorted(entries, key=lambda entry: (order.get(entry.why.kind, 2), entry.why is Why.IMPORTS)):
+        taken = min(entry.bytes, size)
+        entry.bytes, size = entry.bytes - taken, size - taken

@@ -1,0 +1,92 @@
+"""The shape of one growth: how much, from when to when, and whether it came bit by bit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leakrepro.analysis import thresholds as th
+
+Array = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Rise:
+    """Of a curve, up to its highest level. What it had only for a while before that does not count."""
+
+    times: Array
+    floor: Array  # It never falls.
+    fall: float  # the largest on the way up
+    left: float  # of its bytes, at the end of the run
+
+    @property
+    def bytes(self) -> float:
+        return float(self.floor[-1] - self.floor[0])
+
+    @property
+    def _gains(self) -> Array:
+        return np.diff(self.floor)
+
+    @property
+    def _moments(self) -> Array:
+        """At which it was seen to be higher than before."""
+        return self.times[1:][self._gains > self.bytes / (th.NOTCHES * th.MANY_RISES)]
+
+    @property
+    def count(self) -> int:
+        return len(self._moments)
+
+    @property
+    def start(self) -> float:
+        has_begun = self.floor > self.floor[0] + th.LEVEL_TOLERANCE * self.bytes
+        return float(self.times[max(0, int(has_begun.argmax()) - 1)])
+
+    @property
+    def end(self) -> float:
+        return float(self.times[(self.floor >= self.floor[-1] - th.SPENT * self.bytes).argmax()])
+
+    @property
+    def longest_pause(self) -> float:
+        moments = self._moments
+        return float(np.diff(moments[moments <= self.end]).max(initial=0))
+
+    @property
+    def fluctuates(self) -> bool:
+        """Temporaries, and a list that is emptied at each epoch, come and go."""
+        return self.fall >= th.MOST * self.bytes
+
+    @property
+    def is_given_back(self) -> bool:
+        return self.left < th.MOST * self.bytes
+
+    @property
+    def is_gradual(self) -> bool:
+        return bool(np.sort(self._gains)[:-2].sum() >= th.MOST * self.bytes > 0)
+
+    @property
+    def is_repeated(self) -> bool:
+        """A jump came again after a pause, as a leak does once an epoch."""
+        large = np.flatnonzero(self._gains >= th.MOST * self._gains.max(initial=0))
+        return len(large) > 1 and large[-1] - large[0] > 1
+
+    @property
+    def keeps_pace(self) -> bool:
+        """A cache slows down as it fills. A run's last cells are its widest, so half of the time is the finest test."""
+        return self.between((self.start + self.end) / 2, self.end) >= th.SOME * self.bytes
+
+    def between(self, first: float, last: float) -> float:
+        before, after = np.interp([first, last], self.times, self.floor)
+        return float(after - before)
+
+    def has_rested_by(self, seconds: float) -> bool:
+        """Whether it has been level for long enough by then to be over."""
+        rest = seconds - self.end
+        return rest > 0 and rest >= max(th.SOME * (self.end - self.start), th.DOUBTFUL * self.longest_pause)
+
+
+def rise_of(times: Array, levels: Array) -> Rise:
+    top = int(levels.argmax())
+    climb = levels[: top + 1]
+    floor = np.minimum.accumulate(climb[::-1])[::-1]
+    fall = float((np.maximum.accumulate(climb) - climb).max())
+    return Rise(times[: top + 1], floor, fall, float(levels[-1] - floor[0]))

@@ -1,0 +1,138 @@
+"""Split a process's memory into curves that add up: one for each of the user's stacks, and one for the rest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.accounts.rises import Array, Rise, rise_of
+from leakrepro.record import layers
+from leakrepro.record.allocations import AllocationStack, Frame
+from leakrepro.record.model import Measurement
+from leakrepro.source.program import Call
+
+Origin = Literal["imports", "stack", "pool", "free", "unseen"]
+_COMPILERS = ("/jax/_src/compiler", "/jax/_src/interpreters/", "/torch/_dynamo/", "/torch/_inductor/", "/func_graph.py")
+
+
+@dataclass(eq=False)
+class Series:
+    origin: Origin  # `free` is free space in malloc's heap, and `unseen` is what the recorder does not see.
+    times: Array
+    levels: Array
+    frames: Sequence[Frame] = ()  # of its largest stack, the innermost first
+    dispersion: float = 0
+    fills_a_block: bool = False  # that was allocated earlier
+
+    @cached_property
+    def rise(self) -> Rise:
+        return rise_of(self.times, self.levels)
+
+    @property
+    def final(self) -> float:
+        return max(0.0, float(self.levels[-1]))
+
+    @property
+    def is_resident(self) -> bool:
+        """It shows what an allocator holds, which may be far more than is in use."""
+        return self.origin not in ("imports", "stack")
+
+    def error(self, size: float) -> float:
+        return th.SAMPLING_ERRORS * float(np.sqrt(max(0.0, size) * self.dispersion))
+
+    @cached_property
+    def calls(self) -> list[Call]:
+        """The user's frames. A comprehension's own frame is left out, since it has the same line as the next."""
+        calls = []
+        for frame, outer in zip(self.frames, [*self.frames[1:], None], strict=False):
+            if frame.owner == "user" and not frame.function.endswith(("comp>", "<genexpr>", "<lambda>")):
+                calls.append(Call((frame.file, frame.line), outer is not None and outer.owner != "user"))
+        return calls
+
+    @property
+    def user_frame(self) -> Frame | None:
+        return next((frame for frame in self.frames if frame.owner == "user"), None)
+
+    @property
+    def is_in_a_thread(self) -> bool:
+        return any(frame.file.endswith("/threading.py") for frame in self.frames[-1:])
+
+    @property
+    def is_in_a_task(self) -> bool:
+        return any(frame.file.endswith("/asyncio/events.py") for frame in self.frames)
+
+    @property
+    def is_compiling(self) -> bool:
+        return any(part in frame.file for frame in self.frames for part in _COMPILERS)
+
+
+def series_of(measurement: Measurement, with_workers: bool = False) -> list[Series]:
+    stacks = [stack for stack in measurement.allocations if with_workers or not stack.in_workers]
+    times = np.asarray(measurement.recording.seconds if measurement.recording else [], float)
+    found = [_sum_of(group, times) for group in _groups(stacks)]
+    recorded = [series for series in found if series.origin != "unseen"]
+    return [*recorded, *_the_rest(measurement, recorded)]
+
+
+def _groups(stacks: list[AllocationStack]) -> list[list[AllocationStack]]:
+    """By the user's frames. A small stack joins the largest that has the same innermost line."""
+    groups: dict[object, list[AllocationStack]] = {}
+    largest_at: dict[object, object] = {}
+    for stack in sorted(stacks, key=lambda stack: (stack.kind == "other", -_highest(stack))):
+        lines = tuple(frame.site for frame in stack.frames if frame.owner == "user")
+        thread = next((frame.file for frame in stack.frames[-1:] if frame.owner == "python"), None)
+        key: object = (lines, stack.kind == "pool", thread)
+        if stack.kind == "import":
+            key = "import"
+        elif _highest(stack) < th.LEAST_KEPT or stack.kind == "other":
+            key = largest_at.setdefault(lines[:1], key) if stack.kind != "pool" else key
+        elif stack.kind != "pool":
+            largest_at.setdefault(lines[:1], key)
+        groups.setdefault(key, []).append(stack)
+    return list(groups.values())
+
+
+def _highest(stack: AllocationStack) -> int:
+    return max(stack.curve, default=0) + max(stack.untouched, default=0)
+
+
+def _sum_of(stacks: list[AllocationStack], times: Array) -> Series:
+    resident, untouched = np.zeros(len(times)), np.zeros(len(times))
+    for stack in stacks:
+        resident += stack.curve or 0
+        untouched += stack.untouched or 0
+    largest, unwritten = stacks[0], rise_of(times, untouched)
+    # A block that is never written to takes no memory yet, but leaking such blocks is still a leak.
+    if unwritten.is_gradual and not unwritten.fluctuates:
+        resident = resident + untouched
+    elif largest.final_bytes is not None:
+        times = np.append(times, times[-1] + np.diff(times[-2:]).sum() + 1e-3)
+        resident = np.append(resident, sum(stack.final_bytes or 0 for stack in stacks))
+    written = float(untouched.max() - untouched[untouched.argmax() : len(untouched) - 1].min(initial=untouched.max()))
+    fills = not unwritten.is_gradual and written >= th.MOST * resident.max() > 0
+    origin: Origin = "imports" if largest.kind == "import" else "pool" if largest.kind == "pool" else "stack"
+    series = Series(origin, times, resident, largest.frames, max(stack.dispersion for stack in stacks), fills)
+    # The line that reserved a pool says nothing of what fills it later.
+    if origin == "pool" and max(stack.extended_seconds or 0 for stack in stacks) < series.rise.start:
+        series.origin = "unseen"
+    return series
+
+
+def _the_rest(measurement: Measurement, recorded: list[Series]) -> list[Series]:
+    times, resident = (np.asarray(each, float) for each in measurement.samples.readings(layers.ANON, by_time=True))
+    if not len(times):
+        return []
+    free_at, free_sizes = measurement.samples.readings(layers.HEAP_FREE, by_time=True)
+    # Free space that malloc has given back to the system is not resident.
+    unrecorded = resident - sum(np.interp(times, series.times, series.levels) for series in recorded)
+    free = np.minimum(np.interp(times, free_at, free_sizes), unrecorded.clip(0)) if free_at else 0 * times
+    return [Series("free", times, lasting(free)), Series("unseen", times, lasting((unrecorded - free).clip(0)))]
+
+
+def lasting(levels: Array) -> Array:
+    """Each reading is lowered to the least of it and its next two, since a reading can catch a step's temporaries."""
+    padded = np.concatenate([levels, levels[-3:-1][::-1], levels[-1:], levels[-1:]])
+    return np.min([padded[ahead : ahead + len(levels)] for ahead in range(3)], axis=0)  # type: ignore[no-any-return]

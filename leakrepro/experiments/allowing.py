@@ -1,0 +1,48 @@
+"""Accept the growth that a team knows of, and no other."""
+
+import re
+from collections.abc import Sequence
+
+from leakrepro.analysis import thresholds as th
+from leakrepro.record.accounts import Account
+from leakrepro.record.model import Record
+
+_PLACE = re.compile(r"(.+):(\d+)")
+
+
+def allow(record: Record, allowed: Sequence[str]) -> None:
+    """Each of `allowed` is a holder, or FILE:LINE."""
+    for name in allowed:
+        matching = [account for account in record.accounts if _matches(name, account, record)]
+        for account in matching:
+            if account.kind in ("leak", "unexplained"):
+                account.kind, account.reason = "allowed", f"It matches `{name}`, which is allowed."
+        if not matching:
+            record.warnings.append(f"`{name}` is allowed, but no growth matches it.")
+
+
+def is_all_allowed(record: Record) -> bool:
+    """Whether what made its verdict a leak or inconclusive was allowed. The accounts are of the host's memory only."""
+    verdict, accounts = record.verdict, record.accounts
+    if verdict.other_leak or (record.gpu_verdict and record.gpu_verdict.label not in ("stable", "plateau")):
+        return False
+    allowed = sum(account.bytes for account in accounts if account.kind == "allowed")
+    is_explained = allowed >= th.MOST * (verdict.growth_bytes or 0) > 0 or (allowed > 0 and verdict.label == "leak")
+    return is_explained and not any(account.kind == "leak" for account in accounts)
+
+
+def still_unexplained(record: Record) -> Account | None:
+    large = (each for each in record.accounts if each.kind == "unexplained" and each.bytes >= th.MUCH_UNEXPLAINED)
+    return next(large, None)
+
+
+def _matches(name: str, account: Account, record: Record) -> bool:
+    place = _PLACE.fullmatch(name)
+    if place is None:
+        return f".{account.holder}".endswith(f".{name}") and account.holder is not None
+    sites = [(account.file, account.line), (account.allocated_file, account.allocated_line)]
+    for diagnosis in (record.diagnosis, *record.diagnosis.also):
+        if diagnosis.holder and diagnosis.holder == account.holder:
+            sites.append((diagnosis.file, diagnosis.line))
+    ending = f"/{place[1].removeprefix('./').lstrip('/')}"
+    return any(f"/{file}".endswith(ending) and line == int(place[2]) for file, line in sites)

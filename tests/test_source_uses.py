@@ -1,0 +1,257 @@
+"""Where a line's allocation is stored, and whether later code uses all of that. `# 0`, `# 1` mark its stack."""
+
+import ast
+import re
+
+import pytest
+
+from leakrepro.source.keepers import has_limit, keepers_of
+from leakrepro.source.program import Call, Program
+from leakrepro.source.uses import use_of
+
+LOADS = {
+    "directly": """
+for path in paths:
+    rows.append(read(path))  # 0
+for step in range(9):
+    fit(rows[step])
+""",
+    "through what is made from it": """
+for path in paths:
+    rows[path] = read(path)  # 0
+table = np.stack(list(rows.values()))
+loader = DataLoader(table)
+for batch in loader:
+    fit(batch)
+""",
+    "through results and arguments": """
+def load():
+    images, labels = [], []
+    for path in paths:
+        images += [read(path)]  # 0
+    return images, labels
+def train(model, inputs):
+    for step in range(9):
+        model(inputs[step])
+x, y = load()  # 1
+train(net, x)
+""",
+    "through a data set that a library indexes": """
+class Frames:
+    def __init__(self):
+        for path in paths:
+            self.frames.append(read(path))  # 0
+    def __getitem__(self, index):
+        return self.frames[index]
+trainer = Trainer(train_dataset=Frames())  # 1
+trainer.train()
+""",
+    "by a function that the loop calls": """
+def remember(path):
+    cache.setdefault(path, []).append(read(path))  # 0
+def sample():
+    return cache[choose()]
+for path in paths:
+    remember(path)  # 1
+while True:
+    fit(sample())
+""",
+    "by updating a dict": """
+shards = {}
+for path in paths:
+    shards.update(read(path))  # 0
+model.fit(shards)
+""",
+    "as a comprehension's result": """
+def load(path):
+    return read(path)  # 0
+rows = [load(path) for path in paths]  # 1
+save(np.stack(rows))
+""",
+    "as the results of a pool of threads": """
+def load(path):
+    image = read(path)  # 0 callback
+    return image
+with ThreadPoolExecutor() as pool:
+    images = list(pool.map(load, paths))  # 1
+for step in range(9):
+    fit(images[step])
+""",
+    "in the same function, once each pass of an outer loop has filled it": """
+for split in splits:
+    rows = []
+    for path in paths:
+        rows.append(read(path))  # 0
+    save(split, np.stack(rows))
+""",
+    "by the field that has the memory": """
+for path in paths:
+    image = read(path)  # 0
+    samples.append({"image": image, "path": path})
+for step in range(9):
+    fit(samples[step]["image"])
+""",
+    "through a list that each pass makes": """
+for path in paths:
+    tokens = []
+    for word in words:
+        tokens.append(encode(word))  # 0
+    documents.append(tokens)
+fit(documents)
+""",
+    "through a method of the user's": """
+class Store:
+    def add(self, item):
+        self.items.append(item)
+    def sample(self):
+        return random.sample(self.items, 8)
+for path in paths:
+    store.add(torch.from_numpy(read(path)))  # 0
+for step in range(9):
+    fit(store.sample())
+""",
+}
+LEAKS = {
+    "another list is read": """
+for step in range(9):
+    x = draw()  # 0
+    losses.append(float((x @ weights).mean()))
+    debug.append(x)
+for loss in losses:
+    send(loss)
+""",
+    "another list of the same dict is read": """
+for step in range(9):
+    history["batch"].append(draw())  # 0
+plot(history["loss"])
+""",
+    "one entry is read, or a few": """
+for step in range(9):
+    history.append(draw())  # 0
+if history:
+    show(history[-1], history[0], history[-10:], history[:3], history[best])
+""",
+    "another field is read": """
+for step in range(9):
+    x = draw()  # 0
+    history.append({"loss": loss, "batch": x})
+plot([entry["loss"] for entry in history])
+""",
+    "another position is read": """
+for step in range(9):
+    x = draw()  # 0
+    history.append((loss, x))
+for loss, _ in history:
+    send(loss)
+""",
+    "read at the end of each epoch, and never emptied": """
+for epoch in range(9):
+    for step in range(9):
+        outputs.append(forward())  # 0
+    print(mean(outputs))
+""",
+    "read by the callback that fills it": """
+def objective(weights):
+    seen.append(score(weights))  # 0 callback
+    return min(seen)
+best = minimize(objective, start)  # 1
+print(best, objective(best))
+""",
+    "never read": """
+for step in range(9):
+    weights -= slope(weights)
+    state["w"] = weights
+    model.update(weights)
+    outputs.append(forward(weights))  # 0
+    weights = weights - outputs[-1]
+print(len(outputs))
+for batch in batches:
+    score(weights, state, model, len(outputs))
+""",
+    "another function's list of the same name": """
+def train():
+    losses = []
+    for step in range(9):
+        losses.append(forward())  # 0
+def evaluate():
+    losses = []
+    for batch in batches:
+        losses.append(forward())
+        print(mean(losses))
+""",
+    "a name that is used again": """
+for step in range(9):
+    losses.append(forward())  # 0
+history, losses = losses[:], None
+losses = []
+for batch in batches:
+    print(mean(losses))
+""",
+    "only added to later": """
+for step in range(9):
+    log.append(forward())  # 0
+for batch in batches:
+    log.append(score())
+""",
+    "returned beside the model": """
+def train():
+    for step in range(9):
+        history.append(forward())  # 0
+    return model, history
+net, curve = train()  # 1
+for batch in batches:
+    net(batch)
+""",
+    "an attribute that the later method does not read": """
+class Trainer:
+    def fit(self):
+        for step in range(9):
+            self.outputs.append(self.model())  # 0
+    def evaluate(self):
+        for batch in batches:
+            self.model(batch)
+trainer = Trainer()
+trainer.fit()  # 1
+trainer.evaluate()
+""",
+}
+
+
+def analyse(text):
+    marks = sorted(
+        (int(mark[1]), Call(("train.py", number), bool(mark[2])))
+        for number, line in enumerate(text.split("\n"), 1)
+        if (mark := re.search(r"# (\d)( callback)?", line))
+    )
+    program, stack = Program({"train.py": ast.parse(text)}), [call for _, call in marks]
+    return program, stack, keepers_of(program, stack)
+
+
+def is_used(text):
+    program, stack, (keeper,) = analyse(text)
+    use = use_of(program, keeper, stack)
+    return use is not None and (use.fields is None or keeper.field in use.fields)
+
+
+@pytest.mark.parametrize("how", LOADS)
+def test_data_that_later_work_reads(how):
+    assert is_used(LOADS[how])
+
+
+@pytest.mark.parametrize("how", LEAKS)
+def test_what_is_only_kept(how):
+    assert not is_used(LEAKS[how])
+
+
+@pytest.mark.parametrize(
+    ("later", "feeds"), [("save(np.stack(rows))", False), ("table = np.stack(rows)\nmodel.fit(table)", True)]
+)
+def test_loading_is_told_from_collecting_by_what_reads_it(later, feeds):
+    program, stack, (keeper,) = analyse(f"for path in paths:\n    rows.append(read(path))  # 0\n{later}")
+    assert use_of(program, keeper, stack).feeds_work == feeds
+
+
+@pytest.mark.parametrize(("made", "limited"), [("deque(maxlen=n)", True), ("deque(maxlen=None)", False), ("[]", False)])
+def test_a_limit_is_read_where_the_container_is_made(made, limited):
+    program, _, (keeper,) = analyse(f"kept = {made}\nfor step in steps:\n    kept.append(draw())  # 0")
+    assert has_limit(program, keeper) == limited
