@@ -144,6 +144,7 @@ EXPORT bool recorder_tick(void)
     if (lock()) {
         state.now = monotonic();
         measure_regions(false);
+        update_paces();
         if (++state.ticks >= state.ticks_per_cell) {
             state.ticks = 0;
             open_cell();
@@ -159,6 +160,7 @@ EXPORT void recorder_take_levels(struct levels *levels)
     if (lock()) {
         state.now = monotonic();
         measure_regions(false);
+        update_paces();
         *levels = state.levels;
         state.levels.lowest_resident = levels->resident;
         state.levels.lowest_exact = levels->exact;

@@ -108,7 +108,7 @@ struct thread {
     int64_t countdown; /* The next sample is taken when small blocks have taken this many more bytes. */
     uint32_t random;
     uint8_t interval_bits; /* The countdown was drawn for an interval of two to this power. Zero means that it was not. */
-    bool is_inside, is_ignored, is_native;
+    bool is_inside, is_ignored, is_native, is_cut_short;
 };
 
 struct range {
@@ -168,6 +168,7 @@ void hook_objects(void);
 void unhook_objects(void);
 
 /* samples.c */
+void update_paces(void);
 void *note_allocation(void *address, size_t size, enum source source);
 void note_free(const void *address, bool is_moving);
 

@@ -15,7 +15,9 @@
 #define TIME_SHARE 0.004 /* for each of the paces */
 #define PACING_SECONDS 0.02
 #define LONGEST_SAMPLE_SECONDS 100e-6 /* A thread that took longer was descheduled. */
+#define USUAL_SAMPLE_SECONDS 20e-6    /* It is taken to cost this much if there was none to time. */
 #define IDLE_COUNTDOWN (64 << 10)
+#define LONGEST_COUNTDOWN (128 << 10) /* A longer one is drawn again, so that a thread soon sees a shorter interval. */
 
 /* Between 0 and 1, and never either. */
 static double draw(void)
@@ -39,6 +41,9 @@ static void draw_countdown(void)
 {
     thread.interval_bits = (uint8_t)interval_bits(false);
     thread.countdown = (int64_t)(-log(draw()) * (double)(1ULL << thread.interval_bits));
+    thread.is_cut_short = thread.countdown > LONGEST_COUNTDOWN;
+    if (thread.is_cut_short)
+        thread.countdown = LONGEST_COUNTDOWN;
 }
 
 static double chance_of(size_t size, int bits)
@@ -59,7 +64,9 @@ static int64_t choose(size_t size)
         if (!needs_noting(size))
             return 0;
     }
-    int64_t weight = size ? (int64_t)((double)size / chance_of(size, thread.interval_bits)) : 0;
+    /* If the countdown was cut short, only the bytes beyond its end can have a sample. */
+    bool is_sampled = size && (!thread.is_cut_short || draw() < chance_of((size_t)-thread.countdown, thread.interval_bits));
+    int64_t weight = is_sampled ? (int64_t)((double)size / chance_of(size, thread.interval_bits)) : 0;
     draw_countdown();
     return weight;
 }
@@ -72,9 +79,18 @@ static void keep_pace(struct pace *pace, double seconds)
         return;
     if (pace->spent > TIME_SHARE * elapsed && pace->doublings < MOST_DOUBLINGS)
         pace->doublings++;
+    if (pace->spent == 0)
+        pace->spent = USUAL_SAMPLE_SECONDS;
     for (; pace->doublings && 2 * pace->spent < TIME_SHARE * elapsed; pace->spent *= 2)
         pace->doublings--;
     *pace = (struct pace){state.now, 0, pace->doublings};
+}
+
+/* After imports the interval is long, and a loop that allocates little would wait long for a sample to shorten it. */
+void update_paces(void)
+{
+    for (int i = 0; i < 4; i++)
+        keep_pace(&state.paces[i / 2][i % 2], 0);
 }
 
 static void add_to_totals(const struct sample *sample, int sign, bool is_moving)
