@@ -36,10 +36,8 @@ def main():
     with ThreadPoolExecutor(asked.jobs) as pool:
         counts = Counter(pool.map(check, programs))
     passes, alarms = counts[True, "passed"], asked.pairs - counts[False, "passed"]
-    print(
-        f"{asked.pairs} leaks: {counts[True, 'failed']} failed, {counts[True, 'unmeasured']} got exit 3, {passes} passed"
-    )
-    print(f"{asked.pairs} twins: {counts[False, 'failed']} failed, {counts[False, 'unmeasured']} got exit 3")
+    print(f"{asked.pairs} leaks: {counts[True, 'failed']} failed, {counts[True, 'unmeasured']} exit 3, {passes} passed")
+    print(f"{asked.pairs} twins: {counts[False, 'failed']} failed, {counts[False, 'unmeasured']} exit 3")
     return 0 if passes == 0 and alarms <= asked.pairs / 100 else 1
 
 

@@ -100,8 +100,8 @@ AFTER = {
     "a long loop": "for batch in range(250):\n    time.sleep(0.01)",
     "reading the losses": "for loss in losses:\n    time.sleep(0.002)",
     "looking at the holder": "for batch in range(60):\n    print(type(kept), losses[-1:])\n    time.sleep(0.01)",
-    "an evaluation": "outputs = []\nfor batch in range(100):\n    outputs.append(np.ones(8000))\n    time.sleep(0.005)\n"
-    "print(np.concatenate(outputs).mean())",
+    "an evaluation": "outputs = []\nfor batch in range(100):\n    outputs.append(np.ones(8000))\n"
+    "    time.sleep(0.005)\nprint(np.concatenate(outputs).mean())",
 }
 
 _PROGRAM = """\

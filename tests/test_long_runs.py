@@ -9,6 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from leakrepro.experiments import checkpoints
+from leakrepro.views import summary
 from tests.support import ROOT, record_of, unwrapped, wait_until
 
 MIB = 1 << 20
@@ -77,3 +78,29 @@ def test_it_warns_at_once_if_there_is_little_time_left(tmp_path, monkeypatch):
 @pytest.mark.parametrize("settings", [{"steps": 300}, {"timeout_seconds": 60}])
 def test_there_is_no_warning_if_the_run_ends_first(tmp_path, monkeypatch, settings):
     assert warnings_for([leak(**settings)] * 3, tmp_path, monkeypatch) == []
+
+
+@pytest.mark.parametrize(("planned", "warned"), [(500, []), (50_000, [1])])
+def test_the_end_of_its_own_loop_counts_too(tmp_path, monkeypatch, planned, warned):
+    record = replace(leak(), planned_steps=planned)
+    assert warnings_for([record] * 3, tmp_path, monkeypatch) == warned
+    assert ("Its loop ends at about step 500" in dict(summary.facts(record))["Time left"]) == (not warned)
+
+
+def test_a_warning_says_if_the_end_of_the_run_is_not_known():
+    assert summary.early_warning(leak()).startswith("Unless it ends sooner")
+
+
+@pytest.mark.parametrize("passes", ["500", "STEPS", "settings.steps"])
+@pytest.mark.parametrize("mark", ["", "leakrepro.step()"])
+def test_the_end_of_a_range_is_read_as_it_runs(cli, passes, mark):
+    source = f"""
+        import argparse, time, leakrepro
+        kept, STEPS, settings = [], 500, argparse.Namespace(steps=500)
+        for step in range({passes}):
+            kept.append(b"x" * (64 << 10))
+            time.sleep(0.008)
+            {mark}
+    """
+    watch = "--steps", 350, "--memory-limit", "1GiB", "--", sys.executable, cli.write("train.py", source)
+    assert cli.json("watch", *watch, env={"PYTHONPATH": str(ROOT)})["planned_steps"] == pytest.approx(500, rel=0.1)

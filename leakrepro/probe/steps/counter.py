@@ -211,11 +211,17 @@ class StepCounter:
         if now < self._progress_due or not self._session.growth.has_steps:
             return
         self._progress_due = now + PROGRESS_SECONDS
-        if self._session.growth.has_grown():
-            found = outermost_progress(cpython.with_awaiting(cpython.stack_of(self._session.main_thread)))
-            if found:
-                path, line, done = found
-                self._session.channel.send("loop-progress", loop_at=(plain_text(path, 400), line), done=done)
+        if not self._session.growth.has_grown():
+            return
+        frames = cpython.with_awaiting(cpython.stack_of(self._session.main_thread))
+        if self._is_between_work(frames):
+            return
+        unparsed, found = unparsed_scripts(frames), outermost_progress(frames)
+        del frames  # Parsing is slow enough for the program to run meanwhile.
+        parse_all(unparsed)
+        if found:
+            path, line, done = found
+            self._session.channel.send("loop-progress", loop_at=(plain_text(path, 400), line), done=done)
 
     def _lines_in_threads(self) -> list[files.Line]:
         stacks = [stack for thread, stack in cpython.other_stacks().items() if thread != self._session.main_thread]
