@@ -123,12 +123,12 @@ class Growth:
         return [match for match in self.matches if is_measured and match.share >= th.LITTLE]
 
     def keeper_of(self, match: Match) -> Keeper | None:
-        """None for a library's holder, unless the source adds to it."""
+        """None for what is not a plain container, unless the source adds to it."""
         holder = match.last
         for keeper in self.keepers:
             if keeper.name.text.removeprefix(".") in holder.names:
                 return keeper
-        if holder.is_foreign:
+        if not match.is_plain:
             return None
         text = holder.names[-1]
         is_variable = holder.path.partition(".")[0].partition("[")[0] == text or holder.path.count(".") == 0

@@ -9,6 +9,11 @@ from leakrepro.analysis.accounts.rises import Rise
 from leakrepro.record.inspection import Holder
 from leakrepro.record.model import Measurement
 
+_PLAIN = {
+    "list", "tuple", "dict", "defaultdict", "OrderedDict", "Counter", "set", "deque", "str", "bytes", "bytearray",
+    "ndarray", "Tensor", "ArrayImpl", "EagerTensor", "DataFrame",
+}  # fmt: skip
+
 
 class Sighting(NamedTuple):
     since: float
@@ -28,6 +33,11 @@ class Match(NamedTuple):
 
     def gained(self, total: str) -> float:
         return float(getattr(self.last.after, total) - getattr(self.first.before, total))
+
+    @property
+    def is_plain(self) -> bool:
+        """A container or an array of the user's own. Calling a method of any other object may read none of it."""
+        return self.last.kind in _PLAIN and len(self.last.names) == 1 and not self.last.is_foreign
 
     @property
     def keeps_more_than_it_shows(self) -> bool:

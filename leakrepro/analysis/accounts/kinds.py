@@ -110,7 +110,7 @@ def _is_used_as_measured(growth: Growth) -> Ruling | None:
     for match in growth.holders:
         keeper = growth.keeper_of(match)
         use = growth.use(keeper) if keeper else None
-        if use is None or (match.last.is_foreign and _is_main_work(growth)):
+        if use is None or (_is_main_work(growth) and not match.is_plain):
             return None
         if match.keeps_more_than_it_shows or _unread_share(match, use) >= th.UNUSED_SHARE:
             return Ruling(Why.MOSTLY_UNUSED) if _is_large_enough(growth) else None
@@ -193,6 +193,8 @@ def _has_a_verdict(growth: Growth) -> Ruling | None:
     if stage.verdict.label == "stable" and size >= th.LEAST_KEPT:
         is_slow = size < th.IN_USE.rate * stage.steps_between(*stage.span)
         return Ruling(Why.TOO_SLOW if is_slow else Why.COMES_AND_GOES)  # as garbage does
+    if stage.verdict.label == "plateau" and growth.ran_until >= stage.span[1] and not growth.series.is_in_a_thread:
+        return Ruling(Why.LEVELLED_OFF)
     if stage.verdict.label == "stable" or (stage.verdict.label != "plateau" and stage.role == "main"):
         return Ruling(Why.MAY_GO_ON)
     return None

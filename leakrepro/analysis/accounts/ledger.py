@@ -52,8 +52,11 @@ def entries_of(view: ProcessView, stages: Sequence[Stage], program: Program) -> 
     _match_holders([growth for growth in growths if not growth.series.is_resident], Holders(measurement))
     for growth in growths:
         entries += _entries_for(growth, _ruling(growth, every))
+    leaking = {entry.name: entry.why for entry in entries if entry.why.kind == "leak" and entry.name}
     for entry in entries:
         entry.pid = measurement.pid
+        if entry.why.kind == "unexplained":  # The smaller parts of a holder's entries come from other lines.
+            entry.why = leaking.get(entry.name, entry.why)
     return entries
 
 

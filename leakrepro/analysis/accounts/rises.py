@@ -86,7 +86,17 @@ class Rise:
 
 def rise_of(times: Array, levels: Array) -> Rise:
     top = int(levels.argmax())
-    climb = levels[: top + 1]
+    highest = np.maximum.accumulate(levels[: top + 1])
+    fall = float((highest - levels[: top + 1]).max())
+    climb = levels[: _end_of_climb(times[: top + 1], highest, fall) + 1]
     floor = np.minimum.accumulate(climb[::-1])[::-1]
-    fall = float((np.maximum.accumulate(climb) - climb).max())
-    return Rise(times[: top + 1], floor, fall, float(levels[-1] - floor[0]))
+    return Rise(times[: len(climb)], floor, fall, float(levels[-1] - floor[0]))
+
+
+def _end_of_climb(times: Array, highest: Array, fall: float) -> int:
+    """A full cache wobbles, so its highest point comes by chance. It stopped when it first came near that for good."""
+    began = times[max(0, int((highest > highest[0]).argmax()) - 1)]
+    gained, to_come = highest - highest[0], highest[-1] - highest
+    is_far_slower = to_come * (times - began) <= th.LITTLE * gained * (times[-1] - times)
+    has_stopped = (to_come <= fall) & (gained > to_come) & is_far_slower
+    return int(has_stopped.argmax()) if has_stopped.any() else len(highest) - 1

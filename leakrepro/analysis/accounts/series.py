@@ -126,10 +126,17 @@ def _the_rest(measurement: Measurement, recorded: list[Series]) -> list[Series]:
     if not len(times):
         return []
     free_at, free_sizes = measurement.samples.readings(layers.HEAP_FREE, by_time=True)
+    unrecorded = resident - sum(_most_around(series, times) for series in recorded)
     # Free space that malloc has given back to the system is not resident.
-    unrecorded = resident - sum(np.interp(times, series.times, series.levels) for series in recorded)
     free = np.minimum(np.interp(times, free_at, free_sizes), unrecorded.clip(0)) if free_at else 0 * times
     return [Series("free", times, lasting(free)), Series("unseen", times, lasting((unrecorded - free).clip(0)))]
+
+
+def _most_around(series: Series, times: Array) -> Array:
+    """A cell has its fewest bytes, so one in which a function returns shows nothing of what was there until then."""
+    before = np.concatenate([series.levels[:1], series.levels[:-1]])
+    cells = (np.searchsorted(series.times, times, side="right") - 1).clip(0)
+    return np.maximum(np.interp(times, series.times, series.levels), np.maximum(before, series.levels)[cells])
 
 
 def lasting(levels: Array) -> Array:

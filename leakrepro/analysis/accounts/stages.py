@@ -56,7 +56,7 @@ class Stage(NamedTuple):
         if size < max(th.LEAST_STACK_GROWTH, series.error(size)) or not is_late:
             return False
         if series.is_resident:
-            return size >= th.MOST * (self.verdict.growth_bytes or 0) and size >= th.LEAST_KEPT
+            return size >= max(th.LEAST_KEPT, th.MOST * (self.verdict.growth_bytes or 0)) and series.rise.is_gradual
         if size >= th.SOME * (self.verdict.growth_bytes or 0):
             return True
         least = max(th.IN_USE.sustained, th.IN_USE.rate * self.steps_between(first, last))
