@@ -23,6 +23,7 @@ from leakrepro.source.program import (
 _NOT_READING = {"len", "bool", "id", "type", "isinstance", "getsizeof", "clear", "maxlen", "qsize", "empty", *ADDING}
 _SAME_ENTRIES = {"list", "tuple", "iter", "reversed", "tqdm", "values", "copy"}
 _CALLED_BY_LIBRARIES = ("__getitem__", "__getitems__", "__iter__", "__next__", "__call__", "forward", "call")
+_A_GLANCE = 33  # entries; fewer are what a program prints or plots
 _TRAINING = re.compile(r"fit|train")
 
 
@@ -31,9 +32,14 @@ class Use(NamedTuple):
     feeds_work: bool  # It is read in a loop or by training, itself or through what is made from it.
 
 
-def use_of(program: Program, keeper: Keeper, stack: Sequence[Call], seen_later: Collection[Line] = ()) -> Use | None:
-    """None unless every entry is read. `stack` allocated the growth, and `seen_later` are lines that ran after it."""
-    reader = _Reader(program, keeper)
+def use_of(
+    program: Program, keeper: Keeper, stack: Sequence[Call], seen_later: Collection[Line] = (), length: int = 0
+) -> Use | None:
+    """None unless its entries are read.
+
+    `stack` allocated the growth, `seen_later` are lines that ran after it, and `length` is as measured, if it was.
+    """
+    reader = _Reader(program, keeper, least_entries=length // 2 or _A_GLANCE)
     statements = [found[-1] for call in stack if (found := program.statements_at(call.line))]
     first, ends = _first_frame_after(program, keeper, stack, statements)
     growing = set(program.with_callees(ends[first])) if first < len(statements) else set()
@@ -79,8 +85,9 @@ def _makes(program: Program, keeper: Keeper, block: ast.stmt) -> bool:
 
 
 class _Reader:
-    def __init__(self, program: Program, keeper: Keeper) -> None:
-        self._program = program
+    def __init__(self, program: Program, keeper: Keeper, least_entries: int) -> None:
+        """A slice such as rows[:800] counts from `least_entries`, since that is how a training set is split off."""
+        self._program, self._least_entries = program, least_entries
         self._names: dict[Name, str | None] = {keeper.name: keeper.key}  # that mean the container, or have it by a key
         self._returned: dict[ast.AST, int | None] = {}  # the functions that return it, and where in their tuple
         self._entered: set[tuple[ast.AST, int]] = set()
@@ -198,8 +205,9 @@ class _Reader:
             if key in (None, index.value):
                 self._read_container(node, None)
         elif isinstance(index, ast.Slice):
-            is_one_end = _is_number(index.lower, negative=True) or _is_number(index.upper, negative=False)
-            if not is_one_end:
+            first = getattr(index.upper, "value", None) if isinstance(index.upper, ast.Constant) else None
+            is_a_glance = isinstance(first, int) and first < self._least_entries
+            if not is_a_glance and not _is_number(index.lower, negative=True):
                 self._read_container(node, None)
         elif not _is_number(index, True) and not _is_number(index, False) and self._is_repeated(node):
             self._read_entry(node)

@@ -144,6 +144,8 @@ class Growth:
         is_main = self.leaking_stage is not None and self.leaking_stage.role == "main"
         after = self.ran_until + self.rise.longest_pause
         later = [] if is_main else [line for line, seconds in self.view.last_seen.items() if seconds > after]
-        use = use_of(self.program, keeper, self.stack, later)
+        use = use_of(
+            self.program, keeper, self.stack, later, max((m.last.after.length for m in self.holders), default=0)
+        )
         is_unread = use and use.fields is not None and keeper.field is not None and keeper.field not in use.fields
         return None if is_unread else use
