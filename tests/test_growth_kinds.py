@@ -176,7 +176,8 @@ def test_steps_are_found_in_a_librarys_loop(cli):
     assert record["verdict"]["bytes_per_step"] == pytest.approx(65536, rel=0.1)
 
 
-def test_what_a_library_loads_in_a_loop_before_the_training_is_no_leak(cli):
+@pytest.mark.parametrize(("step", "label"), [("sum(map(len, rows))", "stable"), ("pass", "inconclusive")])
+def test_what_a_library_loads_in_a_loop_is_explained_if_the_training_reads_it(cli, step, label):
     library = """
         import time
         def load(rows):
@@ -185,8 +186,8 @@ def test_what_a_library_loads_in_a_loop_before_the_training_is_no_leak(cli):
                 rows.append(b"x" * 200_000)
     """
     install(cli, library)
-    record = watch(cli, script("pass", INSTALLED + "import tracking\nrows = []\ntracking.load(rows)"))
-    assert record["verdict"]["label"] == "stable"
+    record = watch(cli, script(step, INSTALLED + "import tracking\nrows = []\ntracking.load(rows)"))
+    assert record["verdict"]["label"] == label
 
 
 @pytest.mark.framework

@@ -125,17 +125,27 @@ class _Flow:
             returned = self._returned[scope]
 
     def _results_of(self, statement: ast.stmt) -> list[Keeper]:
-        """A call whose result is dropped, such as fit(), may build up the object that it is called on."""
+        """A call whose result is dropped, such as fit(), may fill a list that it is given, or else its own object."""
         line = self._program.region_of(statement)[:2]
         match statement:
             case ast.Assign(targets=[whole, *_]) | ast.AnnAssign(target=whole):
                 names = [self._program.name_of(each) for each in getattr(whole, "elts", [whole])]
                 return [Keeper(name, line, is_result=True) for name in names if name and self._held[name]]
-            case ast.Expr(value=ast.Call(func=ast.Attribute(value=owner))) if statement.value in self.allocating:
-                return [
-                    Keeper(name, line, is_guess=True, is_result=True) for name in [self._program.name_of(owner)] if name
+            case ast.Expr(value=ast.Call() as call) if call in self.allocating:
+                names = self._made_empty(call.args, statement) or [
+                    self._program.name_of(getattr(call.func, "value", call))
                 ]
+                variables = [name for name in names if name and self._program.is_assigned(name)]
+                return [Keeper(name, line, is_guess=True, is_result=True) for name in variables]
         return []
+
+    def _made_empty(self, arguments: list[ast.expr], statement: ast.stmt) -> list[Name | None]:
+        statements = list(inner_statements(self._program.scope_of(statement)))
+        found: list[Name | None] = []
+        for name in filter(None, map(self._program.name_of, arguments)):
+            if any(isinstance(value, ast.List | ast.Dict) for value in self._program.assignments(name, statements)):
+                found.append(name)
+        return found
 
     def _spread(self, scope: ast.AST) -> None:
         self._scopes = [scope]

@@ -125,6 +125,10 @@ class Program:
         scopes = (each for each in self.ancestors(node) if isinstance(each, FUNCTIONS))
         return Name(next((scope for scope in scopes if node.id in self._locals[scope]), None), node.id)
 
+    def is_assigned(self, name: Name) -> bool:
+        """As against the name of a module."""
+        return name.text.startswith(".") or name.text in self._locals[name.scope]
+
     def _variables(self, node: ast.AST) -> set[str]:
         return self._locals[self.function_of(node)] | self._locals[None]
 

@@ -245,11 +245,11 @@ class _Reader:
             block = binding if isinstance(binding, LOOPS) else program.scope_of(binding)
         reads = [node for node in ast.walk(block) if isinstance(node, ast.Name) and not _is_stored(node)]
         if isinstance(target, ast.Name):
-            for node in reads:
-                if node.id == target.id:
-                    self._read_entry(node)
+            own = [node for node in reads if node.id == target.id]
+            self.is_whole = self.is_whole or not (own or target.id.startswith("_"))  # It still goes through them all.
+            for node in own:
+                self._read_entry(node)
             return
-        # Unpacking uses an entry. The names of a loop that only waits, or that drops a field, are not read.
         for position, part in enumerate(getattr(target, "elts", [])):
             names = {node.id for node in ast.walk(part) if isinstance(node, ast.Name)}
             if any(node.id in names for node in reads):
