@@ -7,7 +7,7 @@ import pytest
 
 from leakrepro.source.keepers import has_limit, keepers_of
 from leakrepro.source.program import Call, Program
-from leakrepro.source.uses import use_of
+from leakrepro.source.uses import Seen, use_of
 
 LOADS = {
     "directly": """
@@ -110,8 +110,70 @@ for path in paths:
 for step in range(9):
     fit(store.sample())
 """,
+    "as all that a generator gives": """
+def predict():
+    for batch in batches:
+        yield {"scores": score(batch)}  # 0
+records = list(predict())  # 1
+write(records)
+""",
+    "in a list that the caller gave": """
+def fill(out):
+    for path in paths:
+        out.append(read(path))  # 0
+rows = []
+fill(rows)  # 1
+fit(rows)
+""",
+    "by the keys of a dict": """
+vectors = {}
+for name in names:
+    vectors[name] = embed(name)  # 0
+save([vectors[name] for name in sorted(vectors)])
+""",
+    "in a dict that stages share": """
+def load(state):
+    state["rows"] = [read(path) for path in paths]  # 0
+def train(shared):
+    fit(shared["rows"])
+load(first)  # 1
+train(second)
+""",
 }
 LEAKS = {
+    "every hundredth entry is read": """
+for step in range(9):
+    frames.append(draw())  # 0
+save(frames[::100])
+""",
+    "only the keys are read": """
+seen = {}
+for name in names:
+    seen[name] = embed(name)  # 0
+write(sorted(seen), [name for name in seen], list(seen.keys()), "a" in seen)
+""",
+    "the best entry is chosen": """
+for step in range(9):
+    weights = update()  # 0
+    checkpoints.append((loss, weights))
+loss, best = min(checkpoints, key=lambda entry: entry[0])
+""",
+    "only the entries' sizes are read": """
+for step in range(9):
+    batches.append(draw())  # 0
+print(sum(len(batch) for batch in batches), [batch.shape for batch in batches])
+""",
+    "a helper reads another field of a data class": """
+class Result:
+    loss: float
+    gradient: object
+def describe(result):
+    return result.loss
+for step in range(9):
+    gradient = slope()  # 0
+    results.append(Result(loss, gradient))
+print([describe(each) for each in results])
+""",
     "another list is read": """
 for step in range(9):
     x = draw()  # 0
@@ -230,7 +292,7 @@ def analyse(text):
 def is_used(text):
     program, stack, (keeper,) = analyse(text)
     use = use_of(program, keeper, stack)
-    return use is not None and (use.fields is None or keeper.field in use.fields)
+    return use is not None and (keeper.field is None or use.may_read(keeper.field))
 
 
 @pytest.mark.parametrize("how", LOADS)
@@ -255,3 +317,15 @@ def test_loading_is_told_from_collecting_by_what_reads_it(later, feeds):
 def test_a_limit_is_read_where_the_container_is_made(made, limited):
     program, _, (keeper,) = analyse(f"kept = {made}\nfor step in steps:\n    kept.append(draw())  # 0")
     assert has_limit(program, keeper) == limited
+
+
+@pytest.mark.parametrize(("ran", "is_read"), [([2], False), ([2, 3], False), ([2, 4], True)])
+def test_a_branch_counts_only_if_it_was_seen_to_run(ran, is_read):
+    program, stack, (keeper,) = analyse("for step in steps:\n    kept.append(draw())  # 0\nif dump:\n    save(kept)")
+    assert bool(use_of(program, keeper, stack, Seen(ever=[("train.py", line) for line in ran]))) == is_read
+
+
+@pytest.mark.parametrize(("length", "is_read"), [(1000, True), (10_000, False)])
+def test_a_first_slice_counts_if_it_is_most_of_the_entries(length, is_read):
+    program, stack, (keeper,) = analyse("for step in steps:\n    kept.append(draw())  # 0\nfit(kept[:800])")
+    assert bool(use_of(program, keeper, stack, Seen(length=length))) == is_read

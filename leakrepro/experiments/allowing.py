@@ -37,12 +37,17 @@ def still_unexplained(record: Record) -> Account | None:
 
 
 def _matches(name: str, account: Account, record: Record) -> bool:
-    place = _PLACE.fullmatch(name)
-    if place is None:
-        return f".{account.holder}".endswith(f".{name}") and account.holder is not None
+    holders = [account.holder]
     sites = [(account.file, account.line), (account.allocated_file, account.allocated_line)]
-    for diagnosis in (record.diagnosis, *record.diagnosis.also):
-        if diagnosis.holder and diagnosis.holder == account.holder:
-            sites.append((diagnosis.file, diagnosis.line))
-    ending = f"/{place[1].removeprefix('./').lstrip('/')}"
-    return any(f"/{file}".endswith(ending) and line == int(place[2]) for file, line in sites)
+    # The diagnosis can know a holder or a line that the account does not, as for an object of an extension type.
+    for found in (record.diagnosis, *record.diagnosis.also):
+        is_same = found.holder == account.holder if account.holder else (found.file, found.line) == sites[1]
+        if is_same and found.holder:
+            holders.append(found.holder)
+            sites.append((found.file, found.line))
+    if place := _PLACE.fullmatch(name):
+        ending = f"/{place[1].removeprefix('./').lstrip('/')}"
+        return any(f"/{file}".endswith(ending) and line == int(place[2]) for file, line in sites)
+    path = re.escape(name.replace('"', "'"))
+    pattern = re.compile(rf"(^|\.){path}($|[.\[])")
+    return any(pattern.search(holder) for holder in holders if holder)

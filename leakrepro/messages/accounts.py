@@ -23,14 +23,16 @@ REASONS = {
     Why.GIVEN_BACK: "It is given back when its work ends.",
     Why.ALLOCATOR: "An allocator keeps some memory in hand.",
     Why.LATE_ONCE: "It was allocated once, after the work had begun.",
+    Why.FILLS_A_BLOCK: "It fills an array that was allocated earlier.",
     Why.TOO_SLOW: "It grows too slowly to count as a leak.",
     Why.STILL_GROWING: "It was still growing at the last step.",
     Why.NEVER_USED: "It grew for as long as its code ran, and no later code uses all of it.",
     Why.MOSTLY_UNUSED: "Later code reads it, but uses only a small part of what it keeps.",
     Why.NOT_MEASURED: "Later code reads it, but it was not measured to be what keeps these bytes.",
     Why.TO_THE_END: "It grew for as long as its code ran.",
-    Why.FEW_JUMPS: "It jumped more than once, and may jump again at each pass of its loop.",
+    Why.FEW_JUMPS: "It came in a few jumps, and its loop may add more at each pass.",
     Why.MAY_GO_ON: "It was not seen to stop growing.",
+    Why.MAY_BE_A_GRAPH: "Later code reads it, but a model's outputs can keep autograd's graph too.",
 }
 _ORIGINS = {
     "imports": "imports",
@@ -108,7 +110,7 @@ def leaking(entry: Entry, verdict: Verdict, cells: Mapping[str, Cell]) -> str:
 
 def unexplained(entry: Entry, cells: Mapping[str, Cell], command: str, has_snapshots: bool) -> str:
     if entry.why is Why.FEW_JUMPS:
-        advice = f"Give that loop at least 5 passes, such as 5 epochs, and run it again: leakrepro check -- {command}"
+        advice = f"Run that loop for longer, with at least 5 passes, such as 5 epochs: leakrepro check -- {command}"
     elif has_snapshots:
         advice = f"Make that code run for longer, with leakrepro.step() at each pass: leakrepro check -- {command}"
     else:

@@ -36,6 +36,7 @@ class Keeper(NamedTuple):
     line: Line | None = None  # that stores in it
     key: str | None = None  # if the container is that entry of a dict
     field: str | None = None  # the key or position that the value has in each entry
+    is_value: bool = False  # It is stored under a key or an index, and is not that key.
     is_guess: bool = False  # The value went through a call that may not pass it on.
     is_result: bool = False  # It is a variable that is assigned only once the growth is over.
 
@@ -69,9 +70,18 @@ def filled_by(program: Program, statements: Iterable[ast.stmt]) -> list[Keeper]:
 
 
 def has_limit(program: Program, keeper: Keeper) -> bool:
-    statements = [node for tree in program.trees.values() for node in ast.walk(tree) if isinstance(node, ast.stmt)]
-    made = list(program.assignments(keeper.name, statements))
+    made = _made_as(program, keeper)
     return bool(made) and all(map(_is_limited, made))
+
+
+def is_mapping(program: Program, keeper: Keeper) -> bool:
+    makers = [last_name(getattr(value, "func", value)) or type(value).__name__ for value in _made_as(program, keeper)]
+    return keeper.key is None and any(maker.lower().endswith("dict") for maker in makers)
+
+
+def _made_as(program: Program, keeper: Keeper) -> list[ast.expr]:
+    statements = [node for tree in program.trees.values() for node in ast.walk(tree) if isinstance(node, ast.stmt)]
+    return list(program.assignments(keeper.name, statements))
 
 
 def _is_limited(value: ast.expr) -> bool:
@@ -119,9 +129,9 @@ class _Flow:
             scope = program.scope_of(statements[0])
             self._spread(scope)
             is_outside = is_outside or (repeater in statements and not isinstance(repeater, LOOPS))
-            if is_outside and not self.results:
+            if is_outside and not self.results and not (depth and program.loops_around(statements[0])):
                 self.results = [keeper for statement in statements for keeper in self._results_of(statement)]
-            is_outside = is_outside or repeater is scope
+            is_outside = is_outside or repeater is scope or _is_generator(scope)
             returned = self._returned[scope]
 
     def _results_of(self, statement: ast.stmt) -> list[Keeper]:
@@ -129,15 +139,23 @@ class _Flow:
         line = self._program.region_of(statement)[:2]
         match statement:
             case ast.Assign(targets=[whole, *_]) | ast.AnnAssign(target=whole):
-                names = [self._program.name_of(each) for each in getattr(whole, "elts", [whole])]
-                return [Keeper(name, line, is_result=True) for name in names if name and self._held[name]]
-            case ast.Expr(value=ast.Call() as call) if call in self.allocating:
-                names = self._made_empty(call.args, statement) or [
-                    self._program.name_of(getattr(call.func, "value", call))
+                roots = [_root(each) for each in getattr(whole, "elts", [whole])]
+                names = [(self._program.name_of(root), key) for root, key in roots]
+                return [
+                    Keeper(name, line, key, self._field_in(name), is_result=True)
+                    for name, key in names
+                    if name and self._held[name]
                 ]
-                variables = [name for name in names if name and self._program.is_assigned(name)]
+            case ast.Expr(value=ast.Call() as call) if call in self.allocating:
+                owner = self._program.name_of(getattr(call.func, "value", call))
+                filled = self._made_empty(call.args, statement) or [owner]
+                variables = [name for name in filled if name and self._program.is_assigned(name)]
                 return [Keeper(name, line, is_guess=True, is_result=True) for name in variables]
         return []
+
+    def _field_in(self, name: Name) -> str | None:
+        fields = {value.field for value in self._held[name]}
+        return fields.pop() if len(fields) == 1 else None
 
     def _made_empty(self, arguments: list[ast.expr], statement: ast.stmt) -> list[Name | None]:
         statements = list(inner_statements(self._program.scope_of(statement)))
@@ -214,7 +232,8 @@ class _Flow:
             fields = {value.field for value in values}
             field = fields.pop() if len(fields) == 1 else None
             line = self._program.region_of(statement)[:2]
-            self.containers.setdefault((name, key), Keeper(name, line, key, field))
+            is_value = isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Subscript)
+            self.containers.setdefault((name, key), Keeper(name, line, key, field, is_value))
             # An entry that is read again is a step's temporary. Only a list that is handed on whole carries the value.
             if isinstance(name.scope, FUNCTIONS):
                 self._held[name] |= values
@@ -267,10 +286,17 @@ class _Flow:
         given = self._all_values([*owner, *call.args, *(keyword.value for keyword in call.keywords)])
         if called in ("list", "tuple", "sorted", "tqdm"):
             return given
+        if fields := self._program.fields_of(called):
+            named = [*zip(fields, call.args, strict=False), *((each.arg, each.value) for each in call.keywords)]
+            return {_Value(field) for field, part in named if self._values(part)}
         if called in _PASSING_ON or called[:1].isupper() or _is_conversion(call) or self._is_guess:
             return _whole(given)
         functions = self._program.functions_named(call.func) if given else []
         return {value for function in functions for value in self._returned[function]}
+
+
+def _is_generator(scope: ast.AST) -> bool:
+    return any(isinstance(node, ast.Yield) for each in inner_statements(scope) for node in own_expressions(each))
 
 
 def _is_conversion(call: ast.Call) -> bool:

@@ -147,6 +147,13 @@ class Program:
                 found.append(each)
         return found
 
+    def fields_of(self, name: str) -> list[str]:
+        """Of a data class or a named tuple. Empty for any other class."""
+        for each in self.definitions.get(name, []):
+            if isinstance(each, ast.ClassDef) and not any(isinstance(part, FUNCTIONS) for part in each.body):
+                return [last_name(part.target) for part in each.body if isinstance(part, ast.AnnAssign)]
+        return []
+
     def parameters(self, call: ast.Call) -> Iterator[tuple[ast.expr, Name, Function]]:
         """Each argument that goes to a function of the user's, with the name that it has there."""
         for function in self.functions_named(call.func):

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from leakrepro.record.accounts import Account, Kind
 from leakrepro.units import MIB, format_size
 
@@ -19,10 +21,19 @@ def lines(accounts: Sequence[Account]) -> list[str]:
     if not totals:
         return []
     parts = ", ".join(f"{format_size(totals[kind])} {kind}" for kind in _GRAVEST_FIRST if totals[kind])
-    shown = [account for account in accounts if _matters(account, totals.total())]
+    shown = [account for account in _by_place(accounts) if _matters(account, totals.total())]
     shown.sort(key=lambda account: _GRAVEST_FIRST.index(account.kind))
     details = [f"{each.kind.capitalize()}: {format_size(each.bytes)}, {each.where}. {each.reason}" for each in shown]
     return [f"{format_size(totals.total())} in all: {parts}.", *details[:MOST_LINES]]
+
+
+def _by_place(accounts: Sequence[Account]) -> list[Account]:
+    """A holder has an account for each line that allocates its entries."""
+    merged: dict[tuple[Kind, str], Account] = {}
+    for account in accounts:
+        key = account.kind, account.holder or account.where
+        merged[key] = replace(merged[key], bytes=merged[key].bytes + account.bytes) if key in merged else account
+    return list(merged.values())
 
 
 def _matters(account: Account, total: int) -> bool:

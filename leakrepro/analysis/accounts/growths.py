@@ -11,7 +11,7 @@ from leakrepro.analysis.accounts.stages import Stage
 from leakrepro.record.survey import ProcessView
 from leakrepro.source.keepers import Keeper, filled_by, keepers_of
 from leakrepro.source.program import Call, Line, Name, Program
-from leakrepro.source.uses import Use, use_of
+from leakrepro.source.uses import AS_TEXT, Seen, Use, use_of
 
 
 class Growth:
@@ -128,14 +128,15 @@ class Growth:
         for keeper in self.keepers:
             if keeper.name.text.removeprefix(".") in holder.names:
                 return keeper
+        if match.is_shared and len(self.containers) == 1:  # The first path to an object is not its only one.
+            return self.containers[0]
         if not match.is_plain:
             return None
         text = holder.names[-1]
         is_variable = holder.path.partition(".")[0].partition("[")[0] == text or holder.path.count(".") == 0
         is_global = holder.path == f"{holder.file.rpartition('/')[2].removesuffix('.py')}.{text}"
-        return Keeper(
-            self.program.variable(holder.function, text) if is_variable or is_global else Name(None, f".{text}")
-        )
+        name = self.program.variable(holder.function, text) if is_variable or is_global else Name(None, f".{text}")
+        return Keeper(name, is_value=match.gained("buffers") >= th.MOST * match.gained("bytes"))  # An array is no key.
 
     # ---- What became of it ----
 
@@ -144,8 +145,11 @@ class Growth:
         is_main = self.leaking_stage is not None and self.leaking_stage.role == "main"
         after = self.ran_until + self.rise.longest_pause
         later = [] if is_main else [line for line, seconds in self.view.last_seen.items() if seconds > after]
-        use = use_of(
-            self.program, keeper, self.stack, later, max((m.last.after.length for m in self.holders), default=0)
+        ever = self.view.last_seen if self.rise.bytes >= th.CLEAR_GROWTH else None  # Less can be read unseen.
+        length = max((match.last.after.length for match in self.holders), default=0)
+        use = use_of(self.program, keeper, self.stack, Seen(later, ever, length))
+        return (
+            use
+            if use and (keeper.field is None or use.may_read(keeper.field) or AS_TEXT in (use.fields or ()))
+            else None
         )
-        is_unread = use and use.fields is not None and keeper.field is not None and keeper.field not in use.fields
-        return None if is_unread else use

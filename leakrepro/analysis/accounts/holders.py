@@ -11,7 +11,7 @@ from leakrepro.record.model import Measurement
 
 _PLAIN = {
     "list", "tuple", "dict", "defaultdict", "OrderedDict", "Counter", "set", "deque", "str", "bytes", "bytearray",
-    "ndarray", "Tensor", "ArrayImpl", "EagerTensor", "DataFrame",
+    "ndarray", "Tensor", "ArrayImpl", "EagerTensor", "DataFrame", "BytesIO", "StringIO",
 }  # fmt: skip
 
 
@@ -47,14 +47,18 @@ class Match(NamedTuple):
         return self.gained("graph_bytes") >= th.SOME * size > 0 or has_views
 
     @property
+    def is_shared(self) -> bool:
+        retained = self.last.retained
+        return retained is not None and retained.size < th.MOST * self.last.after.size
+
+    @property
     def is_limited(self) -> bool:
         """Its type limits its entries, they do not grow inside, and nothing else keeps them."""
         first, last = self.first, self.last
         if not (first.fill and first.fill.entries and last.fill and last.fill.entries):
             return False
-        is_shared = last.retained is not None and last.retained.size < th.MOST * last.after.size
         each, earlier = last.after.size / last.fill.entries, first.after.size / first.fill.entries
-        return each <= th.OVERLAP * earlier and not is_shared
+        return each <= th.OVERLAP * earlier and not self.is_shared
 
 
 @dataclass

@@ -9,7 +9,7 @@ from leakrepro.analysis.accounts.growths import Growth
 from leakrepro.analysis.accounts.holders import Match
 from leakrepro.record.accounts import Kind
 from leakrepro.source.keepers import has_limit
-from leakrepro.source.uses import Use
+from leakrepro.source.uses import AS_TEXT, Use
 
 
 class Why(Enum):
@@ -27,6 +27,7 @@ class Why(Enum):
     GIVEN_BACK = "bounded", 5
     ALLOCATOR = "bounded", 6
     LATE_ONCE = "bounded", 7
+    FILLS_A_BLOCK = "bounded", 8
     TOO_SLOW = "allowed", 1
     STILL_GROWING = "leak", 1
     NEVER_USED = "leak", 2
@@ -35,6 +36,7 @@ class Why(Enum):
     TO_THE_END = "leak", 5
     FEW_JUMPS = "unexplained", 1
     MAY_GO_ON = "unexplained", 2
+    MAY_BE_A_GRAPH = "unexplained", 3
 
     @property
     def kind(self) -> Kind:
@@ -64,10 +66,10 @@ def _has_ended(growth: Growth) -> Ruling | None:
         return None
     if rise.fluctuates:
         return Ruling(Why.COMES_AND_GOES)
-    if not _is_gradual(growth) and not rise.is_repeated:
+    if not _is_gradual(growth) and not rise.is_repeated and not _may_be_many(growth):
         return _once(growth)
     if growth.series.fills_a_block:
-        return Ruling(Why.HAS_LIMIT)
+        return Ruling(Why.FILLS_A_BLOCK)
     if growth.has_levelled_off:
         return Ruling(Why.WARM_UP if _is_early(growth) else Why.LEVELLED_OFF)
     return None
@@ -77,6 +79,12 @@ def _is_gradual(growth: Growth) -> bool:
     """A brief stage of a long run has few cells, but its own verdict and its holder's length have more to go by."""
     has_many = any(match.gained("length") >= th.MANY_RISES and match.first.before.objects for match in growth.holders)
     return growth.rise.is_gradual or has_many or bool(growth.stage and growth.stage.verdict.leaks_memory)
+
+
+def _may_be_many(growth: Growth) -> bool:
+    """A loop that fills a container can run from start to end between two readings."""
+    is_filled = any(not keeper.is_result for keeper in growth.containers)
+    return growth.rise.bytes >= th.CLEAR_GROWTH and growth.repeater is not None and is_filled
 
 
 def _is_early(growth: Growth) -> bool:
@@ -119,13 +127,14 @@ def _is_used_as_measured(growth: Growth) -> Ruling | None:
 
 
 def _unread_share(match: Match, use: Use) -> float:
-    fields = match.last.fields
-    if use.fields is None or not fields:
+    if use.fields is None:
         return 0.0
-    # A named tuple's fields are read by name or by position, and only the names are known here.
-    if any(name.isdecimal() for name in use.fields) and not any(field.name.isdecimal() for field in fields):
-        return 0.0
-    return sum(field.bytes for field in fields if field.name not in use.fields) / max(1, match.last.after.size)
+    if AS_TEXT in use.fields and match.gained("buffers") < th.MOST * match.gained("bytes"):
+        return 0.0  # Printing uses text and numbers, but not an array.
+    if use.fields == {AS_TEXT}:
+        return 1.0
+    unread = sum(field.bytes for field in match.last.fields if not use.may_read(field.name))
+    return unread / max(1, match.last.after.size)
 
 
 def _is_used_in_the_source(growth: Growth) -> Ruling | None:
@@ -140,10 +149,14 @@ def _is_used_in_the_source(growth: Growth) -> Ruling | None:
         return None
     why = _why_used(growth, uses)
     if _is_main_work(growth):
-        return Ruling(why if _is_plain_result(growth) else Why.NOT_MEASURED)
-    may_hide = bool(growth.stage and growth.stage.runs_model) or growth.series.is_resident
-    is_doubtful = may_hide and growth.rise.bytes >= th.CLEAR_GROWTH and not all(use.feeds_work for use in uses)
-    return Ruling(Why.NOT_MEASURED if is_doubtful and growth.leaking_stage else why)
+        is_whole = all(use.fields is None or each.field for each, use in zip(growth.keepers, uses, strict=True))
+        return Ruling(why if is_whole and _is_plain_result(growth) else Why.NOT_MEASURED)
+    if growth.rise.bytes < th.CLEAR_GROWTH or all(use.feeds_work for use in uses):
+        return Ruling(why)
+    is_from_a_model = any("/torch/nn/" in frame.file for frame in growth.series.frames)
+    if growth.leaking_stage and (is_from_a_model or growth.leaking_stage.runs_model or growth.series.is_resident):
+        return Ruling(Why.NOT_MEASURED)
+    return Ruling(Why.MAY_BE_A_GRAPH if is_from_a_model else why)
 
 
 def _is_main_work(growth: Growth) -> bool:

@@ -17,6 +17,7 @@ from leakrepro.record.survey import ProcessView
 from leakrepro.source.program import Line, Program
 
 _EXCUSES = (Why.READ_BY_WORK, Why.READ_LATER)
+_LIMITS = (Why.HAS_LIMIT, Why.FILLS_A_BLOCK)
 
 
 @dataclass(eq=False)
@@ -131,7 +132,7 @@ def excuse_of(stage: Stage, entries: Sequence[Entry]) -> Entry | None:
     if any(entry.why.kind == "leak" and (entry.stage is stage or share > 0) for entry, share in shares.items()):
         return None
     excuses = [entry for entry in shares if entry.why in _EXCUSES and shares[entry] > 0]
-    explained = [entry for entry in shares if entry in excuses or entry.why in (Why.HAS_LIMIT, Why.ALLOCATOR)]
+    explained = [entry for entry in shares if entry in excuses or entry.why in (*_LIMITS, Why.ALLOCATOR)]
     if not excuses or _is_uncovered(stage, explained) or _grows_elsewhere(stage):
         return None
     return max(excuses, key=shares.__getitem__)
@@ -165,7 +166,7 @@ def with_every_leak(entries: list[Entry], stages: Sequence[Stage]) -> list[Entry
             continue
         own = [e for e in entries if e.pid == stage.measurement.pid or stage.verdict.layer == layers.TREE]
         leaks = [entry for entry in own if entry.why.kind == "leak"]
-        known = [*leaks, *(entry for entry in own if entry.why in (*_EXCUSES, Why.HAS_LIMIT))]
+        known = [*leaks, *(entry for entry in own if entry.why in (*_EXCUSES, *_LIMITS))]
         if leaks and (not _is_uncovered(stage, known) or any(entry.series is None for entry in leaks)):
             continue
         covered = sum(stage.share_in(entry.series) for entry in known if entry.series) if leaks else 0

@@ -136,7 +136,8 @@ def _most_around(series: Series, times: Array) -> Array:
     """A cell has its fewest bytes, so one in which a function returns shows nothing of what was there until then."""
     before = np.concatenate([series.levels[:1], series.levels[:-1]])
     cells = (np.searchsorted(series.times, times, side="right") - 1).clip(0)
-    return np.maximum(np.interp(times, series.times, series.levels), np.maximum(before, series.levels)[cells])
+    most: Array = np.maximum(np.interp(times, series.times, series.levels), np.maximum(before, series.levels)[cells])
+    return most
 
 
 def lasting(levels: Array) -> Array:

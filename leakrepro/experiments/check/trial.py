@@ -207,7 +207,7 @@ def _not_compared(changes: list[str]) -> str:
 def _describe(sized: Record, shaped: Record) -> str:
     verdict = shaped.verdict
     found = f"A leak of {verdict.pace}" if verdict.label == "leak" else verdict.label.capitalize()
-    found = "Only growth that is allowed" if is_all_allowed(shaped) else found
+    found = "No leak but what is allowed," if is_all_allowed(shaped) else found
     length = format_duration(shaped.seconds) if shaped.step_source == "time" else plural(shaped.steps, "step")
     peak = f", with a peak of {format_size(sized.peak_bytes)}" if sized.peak_bytes else ""
     return f"{found} over {length}{peak}."
