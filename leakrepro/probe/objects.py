@@ -61,7 +61,7 @@ def attributes_of(thing: Any) -> Any:
     return {}
 
 
-def _fields_of(thing: Any) -> dict[str, Any]:
+def slots_of(thing: Any) -> dict[str, Any]:
     """Slots, and the like in built-in types."""
     fields = {}
     for base in bases_of(type(thing)):
@@ -102,7 +102,7 @@ def edges_from(owner: Any) -> dict[int, Edge]:
         edges[id(owner.get(MISSING))] = ("value", None)
     if type(owner) is not base:
         attributes = attributes_of(owner)
-        named_values = [*_fields_of(owner).items(), *_entries(attributes)]
+        named_values = [*slots_of(owner).items(), *_entries(attributes)]
         edges.update({id(value): ("attr", name) for name, value in named_values if type(name) is str})
         if attributes:
             edges[id(attributes)] = ("attrs", None)
@@ -116,7 +116,7 @@ def follow(owner: Any, edge: Edge) -> Any:
     if kind == "attr":
         attributes = attributes_of(owner)
         found = dict.get(attributes, key, MISSING) if is_a(attributes, dict) else attributes.get(key, MISSING)
-        return _fields_of(owner).get(key, MISSING) if found is MISSING else found
+        return slots_of(owner).get(key, MISSING) if found is MISSING else found
     if kind == "key" and base is dict:
         return dict.get(owner, key, MISSING)
     if kind in ("entry", "item") and base:

@@ -70,6 +70,7 @@ class Field(Struct, kw_only=True, omit_defaults=True):
     path: str  # such as `outputs[*].scores`
     bytes: int
     shape: str | None = None  # of the commonest array in it, such as float32[8, 64]
+    fields: "list[Field]" = []  # if it is a dict with string keys
 
 
 class Holder(Struct, kw_only=True, omit_defaults=True):

@@ -11,6 +11,7 @@ from typing import Any, Generic, Literal, TypeVar, get_args, get_origin
 import msgspec
 
 from leakrepro.record.gate import Checked
+from leakrepro.record.inspection import Field
 from leakrepro.record.model import CommandRun, Record
 from leakrepro.record.secrets import is_listed_variable
 from leakrepro.redaction.review import Review, Use
@@ -151,6 +152,8 @@ class _Copier:
         if hasattr(struct, "source_sha256") and changes.get("source") != getattr(struct, "source", None):
             # With the old hash, a guess at what was taken out could be checked.
             changes["source_sha256"] = hashlib.sha256(changes["source"].encode()).hexdigest()
+        if isinstance(struct, Field) and changes["path"] != struct.path:
+            changes["name"] = ""  # It may be a key of the program's, which only its path shows to be one.
         return msgspec.structs.replace(struct, **changes)
 
     def _entry(self, key: object, item: object, field: str) -> object:

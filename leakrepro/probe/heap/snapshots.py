@@ -11,10 +11,11 @@ from ..cpython import count_objects
 from ..files import Line, site_of
 from ..sampler import Sampler
 from .census import MAX_OBJECTS, Census, TooLarge
+from .fields import fields_of
 from .garbage import Unreached
 from .growth import Grower, find_growers, largest_collection, without_parts
 from .holders import MOST_SIBLINGS, describe, library_files_of
-from .nodes import Node, totals_of
+from .nodes import Node, size_of, totals_of
 from .retained import retained_by
 from .schedule import NOTICEABLE, WORTH_SEARCHING, Gauge, Schedule, Unexplained
 from .store import Store
@@ -137,6 +138,10 @@ class Snapshots:
         described = [describe(grower, occasion.running) for grower in growers]
         for grower, description in zip(growers, described):
             description["called_at"] = site_of(occasion.callers.get(grower.root))
+            if grower.accumulates and grower.after[1]:
+                description["fields"] = fields_of(
+                    _objects_at(grower, occasion.running), description["path"], size_of(grower.after), census.fresh()
+                )
         tested = [(grower, each) for grower, each in zip(growers, described) if grower.is_worth_testing][:MOST_TESTED]
         for grower, description in tested:
             description["retained"] = _retained(grower, census.fresh(), occasion.running)
@@ -156,7 +161,11 @@ class Snapshots:
         return growers
 
 
-def _retained(grower: Grower, census: Census, running: roots.Running) -> dict[str, int] | None:
+def _objects_at(grower: Grower, running: roots.Running) -> list[Any]:
     variables = roots.variables_at(grower.root, running)
-    found = [things[-1] for things in roots.trails(variables, grower.edges, MOST_SIBLINGS)]
+    return [things[-1] for things in roots.trails(variables, grower.edges, MOST_SIBLINGS)]
+
+
+def _retained(grower: Grower, census: Census, running: roots.Running) -> dict[str, int] | None:
+    found = _objects_at(grower, running)
     return totals_of(retained_by(found, grower.after, census, running)) if found else None
