@@ -8,6 +8,7 @@
 # extra = "accelerate"
 # frameworks = ["accelerate", "torch"]
 # cause = "retained-arrays"
+# signs = ["Accelerator._models", "Accelerator._optimizers"]
 # steps = 60
 # fidelity = "real-library"
 # report = """An Accelerator that is used for several trainings in turn has no way to release the memory of the

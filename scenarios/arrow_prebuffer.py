@@ -8,6 +8,7 @@
 # extra = "pyarrow"
 # frameworks = ["pyarrow"]
 # cause = "native-memory"
+# signs = ["pyarrow/parquet/"]
 # steps = 400
 # devices = ["cpu"]
 # fidelity = "real-library"

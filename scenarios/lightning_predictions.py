@@ -8,6 +8,7 @@
 # extra = "lightning"
 # frameworks = ["lightning", "torch"]
 # cause = "retained-arrays"
+# signs = ["_PredictionLoop._predictions"]
 # steps = 200
 # fidelity = "real-library"
 # report = """A job computes embeddings with Trainer.predict and saves them to disk. Its memory rises all the same."""

@@ -8,6 +8,7 @@
 # extra = "onnxruntime"
 # frameworks = ["onnxruntime"]
 # cause = "python-objects"
+# signs = ["lost-references"]
 # steps = 300
 # devices = ["cpu"]
 # fidelity = "real-library"

@@ -8,6 +8,7 @@
 # extra = "stable-baselines3"
 # frameworks = ["stable-baselines3", "torch"]
 # cause = "filling-buffer"
+# signs = ["preallocated", "fills-mapping"]
 # steps = 1200
 # devices = ["cpu"]
 # fidelity = "real-library"

@@ -8,6 +8,7 @@
 # extra = "scikit-learn"
 # frameworks = ["scikit-learn"]
 # cause = "native-memory"
+# signs = ["sklearn/svm/_base.py"]
 # steps = 300
 # devices = ["cpu"]
 # fidelity = "real-library"

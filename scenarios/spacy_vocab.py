@@ -8,6 +8,7 @@
 # extra = "spacy"
 # frameworks = ["spacy"]
 # cause = "python-objects"
+# signs = ["spacy."]
 # steps = 200
 # devices = ["cpu"]
 # fidelity = "real-library"

@@ -8,6 +8,7 @@
 # extra = "tokenizers"
 # frameworks = ["tokenizers"]
 # cause = "native-memory"
+# signs = ["/tokenizers/"]
 # steps = 200
 # devices = ["cpu"]
 # fidelity = "real-library"

@@ -8,6 +8,7 @@
 # extra = "torch"
 # frameworks = ["torch"]
 # cause = "native-memory"
+# signs = ["torch/nn/modules/conv.py"]
 # steps = 1500
 # devices = ["cpu"]
 # fidelity = "real-library"

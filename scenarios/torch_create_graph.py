@@ -8,6 +8,7 @@
 # extra = "torch"
 # frameworks = ["torch"]
 # cause = "native-cycle"
+# signs = ["clear-gradients"]
 # steps = 400
 # fidelity = "real-library"
 # report = """After backward(create_graph=True) through tanh, deleting the tensors and calling gc.collect() does not

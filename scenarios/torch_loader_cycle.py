@@ -8,6 +8,7 @@
 # extra = "torch"
 # frameworks = ["torch"]
 # cause = "retained-arrays"
+# signs = ["itertools.cycle"]
 # steps = 400
 # devices = ["cpu"]
 # fidelity = "real-library"

@@ -8,6 +8,7 @@
 # extra = "torchmetrics"
 # frameworks = ["torch", "torchmetrics"]
 # cause = "retained-arrays"
+# signs = ["torchmetrics.metric.Metric"]
 # steps = 200
 # fidelity = "real-library"
 # report = """An AUROC that is updated in a training loop stores every prediction and label. Unless the predictions are

@@ -8,6 +8,7 @@
 # extra = "transformers"
 # frameworks = ["torch", "transformers"]
 # cause = "retained-arrays"
+# signs = ["EvalLoopContainer"]
 # steps = 80
 # fidelity = "real-library"
 # report = """With compute_metrics set, evaluating a language model runs out of memory, though the metric needs only

@@ -142,11 +142,27 @@ def test_list_says_when_a_filter_finds_nothing(cli):
         ("recompilation", ["torch"], "torch-compile-models"),
         ("retracing", ["tensorflow"], "tf-retracing"),
         ("pinned-views", ["numpy"], "torch-pinned-slice"),
-        ("retained-arrays", ["torch", "transformers"], "transformers-eval-logits"),
     ],
 )
 def test_the_example_is_on_the_users_own_libraries_if_possible(cause, libraries, name):
     assert closest_example(cause, libraries).name == name
+
+
+@pytest.mark.parametrize(
+    ("cause", "signs", "name"),
+    [
+        ("retained-arrays", ["transformers.trainer_pt_utils.EvalLoopContainer.tensors"], "transformers-eval-logits"),
+        ("retained-arrays", ["itertools.cycle"], "torch-loader-cycle"),
+        ("retained-arrays", ["transformers.cache_utils.DynamicCache.layers"], None),
+        ("retained-arrays", ["accelerate.accelerator.Accelerator.gradient_state"], None),
+        ("python-objects", ["lost-references"], "onnxruntime-strings"),
+        ("python-objects", ["gains"], None),
+        ("native-memory", ["native"], None),
+    ],
+)
+def test_an_example_has_the_same_mechanism_and_not_just_the_same_cause(cause, signs, name):
+    example = closest_example(cause, ["torch", "transformers", "accelerate"], signs)
+    assert (example and example.name) == name
 
 
 def test_a_diagnosis_points_to_an_example_only_if_there_is_one():

@@ -1,19 +1,21 @@
 """The rules, on saved evidence from real runs and on made-up evidence. No process is started."""
 
 import gzip
+import itertools
 import json
 import re
 
 import msgspec
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
-from leakrepro.analysis.diagnosis import causes
-from leakrepro.analysis.diagnosis.causes import Basis, Finding
+from leakrepro.analysis.diagnosis import causes, diagnose
+from leakrepro.analysis.diagnosis.causes import Basis, Blame, Finding
 from leakrepro.analysis.diagnosis.diagnose import weigh
 from leakrepro.experiments.judging import make_record
 from leakrepro.messages.diagnosis import FIXES, SENTENCES
-from leakrepro.record.inspection import Anchored, Contents, Garbage, Holder, Inspection, Look
+from leakrepro.record.inspection import Anchored, Contents, Garbage, Holder, Inspection, Look, Site
 from leakrepro.record.model import CommandRun, Curve, Measurement, Release
 from leakrepro.units import KIB, MIB
 from leakrepro.views import summary
@@ -23,11 +25,14 @@ FOLDER = ROOT / "tests/data/evidence"
 ANSWERS = json.loads((FOLDER / "answers.json").read_text())
 
 
+def saved_record(name):
+    measurement = msgspec.json.decode(gzip.decompress((FOLDER / f"{name}.json.gz").read_bytes()), type=Measurement)
+    return make_record(measurement, CommandRun(argv=[name]), ANSWERS[name][0])
+
+
 @pytest.mark.parametrize("name", ANSWERS)
 def test_saved_evidence(name):
-    measurement = msgspec.json.decode(gzip.decompress((FOLDER / f"{name}.json.gz").read_bytes()), type=Measurement)
-    role, *expected = ANSWERS[name]
-    record = make_record(measurement, CommandRun(argv=[name]), role)
+    record, expected = saved_record(name), ANSWERS[name][1:]
     found = record.diagnosis
     assert [record.verdict.label, found.cause, found.holder, found.line, found.confirmed] == expected
     assert found.also == []
@@ -35,14 +40,14 @@ def test_saved_evidence(name):
 
 def test_every_cause_has_a_fix_and_every_fact_a_sentence():
     assert FIXES.keys() == causes.CAUSES.keys()
-    rules = "".join(path.read_text() for path in (ROOT / "leakrepro/analysis/diagnosis/rules").glob("*.py"))
+    rules = "".join(path.read_text() for path in (ROOT / "leakrepro/analysis/diagnosis").rglob("*.py"))
     assert set(re.findall(r'Fact\("([\w-]+)"', rules)) <= SENTENCES.keys()
 
 
 RATE, STEPS = 100 * KIB, 200
 
 
-def leaking(held, garbage=0.0, retained=1.0, entries=1.0, **fields):
+def leaking(held, garbage=0.0, retained=1.0, entries=1.0, searched=True, changed_at=(), **fields):
     """A run that gains RATE a step, with those shares of it in the list `kept` and in garbage."""
 
     def contents(step, share):
@@ -53,9 +58,12 @@ def leaking(held, garbage=0.0, retained=1.0, entries=1.0, **fields):
     for step in range(40, STEPS, 40):
         before, after, alone = contents(step - 39, held), contents(step, held), contents(step, held * retained)
         holder = Holder(path="kept", names=["kept"], file="", kind="list", before=before, after=after, retained=alone)
+        holder.changed_at = list(changed_at)
         times = {"since": (step - 39) / 10, "seconds": step / 10}
         waiting = Garbage(bytes=round(garbage * RATE * step), objects=step, cycle=[])
-        looks += [Look(scope="script", holders=[holder], **times), Look(scope="libraries", garbage=waiting, **times)]
+        looks.append(Look(scope="script", holders=[holder], **times))
+        if searched:
+            looks.append(Look(scope="libraries", garbage=waiting, **times))
     return record_of(live=50 * MIB + RATE * np.arange(STEPS), inspection=Inspection(looks=looks), **fields)
 
 
@@ -96,9 +104,67 @@ def test_a_holder_is_confirmed_only_by_what_it_alone_keeps(retained, confirmed):
 
 
 def test_a_small_holder_is_not_blamed():
-    found = leaking(held=0.1).diagnosis
-    assert (found.cause, found.holder) == ("native-memory", None)
+    found = leaking(held=0.07).diagnosis
+    assert (found.cause, found.holder, found.also) == ("native-memory", None, [])
     assert "too little to explain it" in " ".join(found.ruled_out)
+
+
+@pytest.mark.parametrize("held", [0.1, 0.3, 0.47])
+def test_a_holder_with_under_half_is_given_with_its_share_and_never_ruled_out(held):
+    found = leaking(held=held).diagnosis
+    (other,) = found.also
+    assert (found.cause, other.holder) == ("native-memory", "kept")
+    assert other.bytes == pytest.approx(held * RATE * STEPS, rel=0.05)
+    assert "variables" not in " ".join(found.ruled_out)
+    assert "no Python object was seen" not in " ".join(found.evidence)
+
+
+def test_a_holder_with_under_half_is_the_suspect_if_nothing_explains_the_rest():
+    found = leaking(held=0.47, searched=False).diagnosis
+    assert (found.holder, found.confirmed, found.ruled_out) == ("kept", False, [])
+    assert "The other 53% of the growth was not explained." in found.evidence
+
+
+@pytest.mark.parametrize(("retained", "line"), [(1, None), (0.1, 7)])
+def test_a_line_that_is_only_a_guess_is_not_given_beside_confirmed(retained, line):
+    found = leaking(held=1, retained=retained, changed_at=[Site(file="train.py", line=7)]).diagnosis
+    assert (found.confirmed, found.line) == (line is None, line)
+    assert "train.py:7" in found.evidence[-1]
+
+
+def test_a_diagnosis_cannot_be_edited():
+    with pytest.raises(AttributeError, match="immutable"):
+        leaking(held=1).diagnosis.line = 1
+
+
+def growing_paths(*by_snapshot):
+    """A run that gains RATE a step. Each snapshot has it all in one path, which had that many steps' worth."""
+    looks = []
+    for number, (path, had) in enumerate(by_snapshot):
+        before, after = (Contents(bytes=RATE * steps, objects=steps + 1) for steps in (had, had + 30))
+        holder = Holder(path=path, names=["model"], file="", kind="list", before=before, after=after, retained=after)
+        looks.append(Look(scope="script", holders=[holder], since=1 + 3 * number, seconds=4 + 3 * number))
+    return record_of(live=50 * MIB + RATE * np.arange(STEPS), inspection=Inspection(looks=looks)).diagnosis
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        [("model.cache", 90), ("model.cache.keys", 60), ("model.cache", 150)],
+        [("model.cache[0]", 30), ("model.cache[1]", 30), ("model.cache[2]", 30)],
+        [("model.cache['a.b']", 30), ("model.cache", 120), ("model.cache['a.c']", 30)],
+    ],
+)
+def test_a_path_that_moves_is_summed_under_its_common_prefix(later):
+    found = growing_paths(("model", 1), ("model", 31), ("model", 61), *later)
+    assert found.holder in ("model.cache", "model")
+    assert (found.bytes, found.confirmed, found.also) == (pytest.approx(RATE * STEPS, rel=0.05), True, [])
+
+
+def test_a_variable_that_is_filled_afresh_is_neither_a_holder_nor_ruled_out():
+    found = growing_paths(*[("batch.images", 1), ("batch.masks", 1)] * 3)
+    assert (found.holder, found.ruled_out.count("Nothing that your variables reach keeps growing.")) == (None, 0)
+    assert "may be a holder" in " ".join(found.evidence)
 
 
 @pytest.mark.parametrize(("before", "cause"), [(0, "python-objects"), (4960, "native-memory"), (5008, "native-memory")])
@@ -125,4 +191,27 @@ def test_a_pace_is_given_in_whole_entries(entries, words):
 def test_findings_that_describe_the_same_bytes_are_not_both_reported():
     same = [Finding(causes.RETRACING, 100, Basis.OBJECTS), Finding(causes.PYTHON_OBJECTS, 60, Basis.OBJECTS)]
     assert weigh(same, 100) == weigh(same[::-1], 100) == same[:1]
-    assert weigh(same[1:], 200) == []
+    assert weigh(same[1:], 300) == []
+
+
+def test_a_tie_goes_to_the_finding_that_is_tested_or_says_most_in_any_order():
+    bare = Finding(causes.RETAINED_ARRAYS, 100, Basis.INFERENCE)
+    named = bare._replace(cause=causes.PYTHON_OBJECTS, holder="kept")
+    placed = named._replace(holder="other", blame=Blame(Site(file="train.py", line=1)))
+    best_first = [bare._replace(confirmed=True), placed, named, bare, bare._replace(cause=causes.NATIVE_MEMORY)]
+    for start, best in enumerate(best_first):
+        assert all(weigh(list(order), 100) == [best] for order in itertools.permutations(best_first[start:]))
+
+
+def test_a_limit_comes_before_any_growth():
+    limit = Finding(causes.OPEN_DESCRIPTORS, 0, Basis.LIMIT)
+    assert weigh([Finding(causes.PYTHON_OBJECTS, 100, Basis.OBJECTS), limit], 100) == [limit]
+
+
+@pytest.mark.parametrize("name", ["reranker_bad", "graph_mode_ops", "slowlogs_bad", "boardlog_bad", "evalvideo_bad"])
+def test_the_order_of_the_rules_means_nothing(name, monkeypatch):
+    forwards = saved_record(name).diagnosis
+    for rules in ("GROWTH_RULES", "OTHER_RULES"):
+        monkeypatch.setattr(diagnose, rules, getattr(diagnose, rules)[::-1])
+    backwards = saved_record(name).diagnosis
+    assert replace(backwards, ruled_out=[]) == replace(forwards, ruled_out=[])

@@ -255,15 +255,19 @@ def test_garbage_is_found_without_collecting_it(cli):
 
 def test_a_search_for_garbage_leaves_nothing_of_the_programs_in_a_cycle():
     program = """
-import gc, weakref
+import gc, itertools, weakref
 from leakrepro.probe import roots
 from leakrepro.probe.heap.census import Census
 from leakrepro.probe.heap.garbage import Unreached
+from leakrepro.probe.heap.iterators import unnamed_iterators
 class Batch: pass
 def main():
     gc.disable()
     batch = Batch()
     Unreached().sort(Census(bool, list(roots.modules()), False))
+    for _ in itertools.cycle([1]):
+        assert "<cycle>" in unnamed_iterators(())
+        break
     return weakref.ref(batch)
 assert main()() is None
 """

@@ -154,10 +154,11 @@ def test_a_line_in_another_thread_is_measured(cli, version):
     assert "found in the source" not in " ".join(record["diagnosis"]["evidence"])
 
 
-def test_before_python_3_12_another_thread_gets_the_line_that_allocates(cli):
+def test_before_python_3_12_another_thread_gets_only_the_line_that_allocates(cli):
     python = old_python("3.10") or pytest.skip("Python 3.10 is not installed")
     diagnosis = explain(cli, FEEDER, python=python)["diagnosis"]
-    assert (diagnosis["holder"], diagnosis["code"]) == ("frames", "store(container, bytes(65536))")
+    assert (diagnosis["holder"], diagnosis["confirmed"], diagnosis["line"]) == ("frames", True, None)
+    assert FEEDER.splitlines()[diagnosis["allocated_line"]].strip() == "store(container, bytes(65536))"
 
 
 def test_results_that_a_pool_queues_are_blamed_on_the_line_that_takes_them(cli):

@@ -51,7 +51,7 @@ COLLECTIONS = {"list": list, "deque": collections.deque, "dict": lambda entries:
 
 
 def fields(*holders):
-    return fields_of(list(holders), "kept", float("inf"), Census(lambda: False, [], False))
+    return fields_of(list(holders), "kept", float("inf"), Census(lambda: False, [], False)).described
 
 
 def scores():

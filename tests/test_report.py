@@ -9,6 +9,7 @@ import zipfile
 import msgspec
 import pytest
 from markdown_it import MarkdownIt
+from msgspec.structs import replace
 
 from leakrepro.cli.report import Template
 from leakrepro.errors import BadInputError
@@ -184,7 +185,7 @@ def test_one_process_rules_nothing_out_for_the_others():
 
 def test_the_cause_that_was_found_is_not_ruled_out():
     record = leak(releases=[Release(action="gc", freed={"live": 0})])
-    record.diagnosis.cause = "garbage-cycles"
+    record.diagnosis = replace(record.diagnosis, cause="garbage-cycles")
     assert "Uncollected garbage" not in dict(ruled_out(record))
 
 

@@ -9,6 +9,7 @@ import textwrap
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from leakrepro.record.gate import Checked, CheckResult
 from leakrepro.record.inspection import Inspection
@@ -215,7 +216,7 @@ def test_quoted_lines_lose_what_the_source_loses():
         traceback=traceback,
         log_tail=f"[rank0]: > 1 | {own}\nb.py:2: UserWarning: careful\n  {other}\n",
     )
-    record.diagnosis.code = other
+    record.diagnosis = replace(record.diagnosis, code=other)
     files = build_attachment(record, record).files
     del files["curve.png"]
     assert_absent(['"pw1', "pw1\\", '"pw2', "pw2\\", "wxyzwxyz"], files)

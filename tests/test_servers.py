@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from leakrepro.analysis.diagnosis.routes import guilty_route
+from leakrepro.analysis.diagnosis.rules.routes import guilty_route
 from leakrepro.record.inspection import Site
 from leakrepro.record.server import Route, Server
 from tests.support import record_of, unwrapped
@@ -112,6 +112,37 @@ def test_under_uvicorn_the_route_the_holder_and_the_handlers_line_are_named(cli)
     assert "KiB a request" in said
 
 
+TWO_ROUTES = """
+    from fastapi import FastAPI
+
+    app, cache, checks = FastAPI(), {}, []
+
+    def remember(name):
+        cache[name] = bytearray(128 << 10)
+
+    @app.get("/predict/{name}")
+    def predict(name: str):
+        remember(name)
+
+    @app.get("/health")
+    def health():
+        report = bytearray(32 << 10)
+        checks.append(report)
+"""
+
+
+def test_two_routes_that_leak_each_get_their_holder_line_and_fix(cli):
+    record, said = watch_server(cli, TWO_ROUTES, UVICORN, 200, "--explain")
+    leaks = [record["diagnosis"], *record["diagnosis"]["also"]]
+    assert [(leak["route"], leak["holder"], leak["line"]) for leak in leaks] == [
+        ("GET /predict/{name}", "app.cache", 6),
+        ("GET /health", "app.checks", 15),
+    ]
+    assert [leak["route_bytes"] for leak in leaks] == pytest.approx([128 * KIB, 32 * KIB], rel=0.25)
+    assert all(leak["holder"] in leak["fix"] for leak in leaks)
+    assert "Its route GET /health" in said
+
+
 def test_under_gunicorn_each_worker_is_judged_through_its_restarts(cli):
     record, said = watch_server(cli, FLASK, (*GUNICORN, "--max-requests", "150"), 300, "--explain")
     diagnosis = record["diagnosis"]
@@ -173,5 +204,5 @@ def route(name, each, weighed=20, line=10):
     ],
 )
 def test_a_route_is_named_only_on_evidence(routes, line, expected):
-    guilty = guilty_route(routes, 1000, line and Site(file="app.py", line=line))
+    guilty = guilty_route(routes, 1000, [Site(file="app.py", line=line)] if line else [])
     assert (guilty and guilty.route.pattern) == expected

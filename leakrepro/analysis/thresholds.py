@@ -79,8 +79,9 @@ LONGER = 4  # times the steps, for a run that could not be called
 
 # ---- The diagnosis ----
 
-LEADING_SHARE = 0.15  # for the largest of several holders to be named; those with half of this count beside it
-LARGE_PART = 0.3  # for a second cause to be reported
+LEAK_SHARE = 0.09  # for a holder to be named as a leak of its own: a tenth, less the error of the estimates
+COUNTED_SHARE = 0.02  # for a path to count towards a leak that has several
+LEADING_SHARE = 0.15  # for garbage, compiled code or the visible part of an extension's objects to be a cause
 OVERLAP = 1.25  # two findings that add up to more than this describe the same bytes, as estimates are rough
 DWARFS = 10  # times the growth; an experiment that frees more has freed what start-up left
 TINY_HOLDER = 0.02  # during a pause in the growth, even a list of losses would seem to account for all of it

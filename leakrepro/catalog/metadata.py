@@ -57,6 +57,7 @@ class Metadata(_Table):
     extra: str | None = None
     frameworks: list[str] = []
     cause: str | None = None  # of the reported case, as a diagnosis names it
+    signs: list[str] = []  # of its mechanism: a part of a keeper's name or of a library's path, or a kind of fact
     steps: Steps = 200
     devices: list[Literal["cpu", "gpu"]] = field(default_factory=lambda: ["cpu", "gpu"])
     fidelity: Fidelity | None = None

@@ -6,6 +6,10 @@ from leakrepro.catalog.scenario import Scenario, builtin_scenarios
 from leakrepro.errors import BadInputError, suggest
 
 _OTHER_NAMES = {"pytorch": "torch", "tf": "tensorflow", "luajit": "lua"}
+# Any other cause can come about in many ways, so there a scenario's signs have to be seen too.
+_ONE_MECHANISM = (
+    "copy-on-write", "fragmentation", "growing-graph", "pinned-views", "recompilation", "retained-graph", "retracing",
+)  # fmt: skip
 
 
 def search(words: Sequence[str] = (), framework: str | None = None, cause: str | None = None) -> list[Scenario]:
@@ -37,8 +41,16 @@ def _text_of(scenario: Scenario) -> str:
     return " ".join(filter(None, [*parts, *about.causes, *about.frameworks, *aliases])).casefold()
 
 
-def closest_example(cause: str, libraries: Collection[str]) -> Scenario | None:
-    """One with that cause: on the user's own libraries if possible, and then one that shows it today."""
+def closest_example(cause: str, libraries: Collection[str], signs: Collection[str] = ()) -> Scenario | None:
+    """One with the same mechanism: on the user's own libraries if possible, and then one that shows it today."""
+
+    def has_same_mechanism(scenario: Scenario) -> bool:
+        about = scenario.metadata
+        if cause not in about.causes:
+            return False
+        if cause in _ONE_MECHANISM:
+            return True
+        return any(wanted in sign for wanted in about.signs for sign in signs)
 
     def closeness(scenario: Scenario) -> tuple[bool, bool, bool, bool, int]:
         about = scenario.metadata
@@ -46,4 +58,4 @@ def closest_example(cause: str, libraries: Collection[str]) -> Scenario | None:
         grows = any(variant.role == "reported" and variant.expect == "leak" for variant in about.variants.values())
         return used == len(about.frameworks), used > 0, about.shows_today(cause), grows, used
 
-    return max((each for each in builtin_scenarios() if cause in each.metadata.causes), key=closeness, default=None)
+    return max(filter(has_same_mechanism, builtin_scenarios()), key=closeness, default=None)

@@ -1,18 +1,14 @@
 """From a measurement and its verdict to the diagnosis, and the breakdown of the peak."""
 
+from leakrepro.analysis.diagnosis.causes import Finding
 from leakrepro.analysis.diagnosis.diagnose import diagnose
 from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.catalog.search import closest_example
 from leakrepro.messages.diagnosis import describe_diagnosis
-from leakrepro.messages.peak import explain_peak
-from leakrepro.messages.server import add_route
+from leakrepro.messages.peak import with_advice
+from leakrepro.messages.places import Places
 from leakrepro.record.diagnosis import Diagnosis, Example
-from leakrepro.record.model import (
-    CommandRun,
-    Measurement,
-    ScenarioRun,
-    Verdict,
-)
+from leakrepro.record.model import CommandRun, Measurement, ScenarioRun, Verdict
 from leakrepro.record.peak import PeakBreakdown
 
 
@@ -20,18 +16,28 @@ def explain(
     measurement: Measurement, verdict: Verdict, workload: ScenarioRun | CommandRun
 ) -> tuple[Diagnosis, PeakBreakdown | None]:
     evidence = Evidence(measurement, verdict)
-    diagnosis = describe_diagnosis(diagnose(evidence), evidence)
-    add_route(diagnosis, measurement, verdict)
-    diagnosis, peak_breakdown = explain_peak(measurement, verdict, diagnosis)
+    conclusion = diagnose(evidence)
     is_builtin = isinstance(workload, ScenarioRun) and workload.path is None  # which describes its own fixes
-    if diagnosis.cause and not is_builtin:
-        diagnosis.example = _example_of(diagnosis.cause, measurement)
-    return diagnosis, peak_breakdown
+    examples = [None if is_builtin else _example_of(finding, measurement) for finding in conclusion.findings]
+    places = Places(measurement.cells, workload.script if isinstance(workload, CommandRun) else None)
+    diagnosis = describe_diagnosis(conclusion, evidence, places, examples)
+    return diagnosis, with_advice(evidence.peak) if evidence.peak else None
 
 
-def _example_of(cause: str, measurement: Measurement) -> Example | None:
-    scenario = closest_example(cause, measurement.versions)
+def _example_of(finding: Finding, measurement: Measurement) -> Example | None:
+    cause = finding.cause.name
+    scenario = closest_example(cause, measurement.versions, _signs_of(finding)) if cause else None
     if scenario is None:
         return None
     command = f"leakrepro compare {scenario.name}{'' if scenario.metadata.shows_today(cause) else ' --as-reported'}"
     return Example(scenario=scenario.name, title=scenario.metadata.title, command=command)
+
+
+def _signs_of(finding: Finding) -> list[str]:
+    """What shows its mechanism: the classes that keep it, the library's file, and the kinds of fact."""
+    signs = [fact.kind for fact in (*finding.facts, finding.fix) if fact]
+    if finding.kept_by:
+        signs += finding.kept_by.keepers
+    if finding.blame and finding.blame.library:
+        signs.append(finding.blame.library.file)
+    return signs

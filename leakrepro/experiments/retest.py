@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from leakrepro.analysis import allocator
 from leakrepro.analysis.diagnosis.causes import FRAGMENTATION
-from leakrepro.analysis.thresholds import SOME
 from leakrepro.analysis.trend.axis import on_axis
 from leakrepro.analysis.trend.readings import bytes_by_step
+from leakrepro.experiments.explaining import explain
 from leakrepro.record import layers
+from leakrepro.record.inspection import SecondRun
 from leakrepro.record.model import MEASURED_OUTCOMES, Measurement, Record, Settings
-from leakrepro.units import format_size
 
 _log = logging.getLogger(__name__)
 
@@ -31,13 +31,17 @@ def second_log(log: Path) -> Path:
     return log.with_stem(f"{log.stem}-again")
 
 
+def offer_second_run(record: Record) -> None:
+    _diagnose_with(record, SecondRun(outcome="offered"))
+
+
 def retest(record: Record, settings: Settings, measure_again: MeasureAgain) -> None:
-    """Adds what the second run shows to the record's diagnosis."""
+    """Adds the second run to the record's evidence."""
     _log.info("Running it again, to %s.", second_test(record))
     if record.outcome == "out-of-memory" and record.steps:
         settings = replace(settings, steps=record.steps)  # without the growth it might run for days
     again = measure_again(replace(settings, explain=False, env=settings.env | allocator.SETTING))
-    _compare_allocators(record, again)
+    _diagnose_with(record, _compare_allocators(record, again))
     if again.outcome == "interrupted":
         record.warnings.append("The second run was interrupted.")
 
@@ -47,15 +51,20 @@ def _resident_gain(measurement: Measurement, first_step: float) -> float:
     return float(np.median(sizes[-5:]) - np.interp(first_step, steps, sizes)) if steps else 0.0
 
 
-def _compare_allocators(record: Record, again: Measurement) -> None:
-    diagnosis, start = record.diagnosis, (record.verdict.growth_steps or (1,))[0]
+def _compare_allocators(record: Record, again: Measurement) -> SecondRun:
     if again.outcome not in MEASURED_OUTCOMES:
-        diagnosis.evidence.append(f"A second run, with {allocator.AS_TYPED}, did not finish. {again.ending}")
-        return
-    before, after = _resident_gain(record, start), max(0.0, _resident_gain(again, start))
-    cured = after < SOME * before and again.outcome == "completed"
-    diagnosis.confirmed = diagnosis.confirmed or cured
-    diagnosis.evidence.append(
-        f"With {allocator.AS_TYPED} a second run {'' if cured else 'still '}grew {format_size(after)}, "
-        f"against {format_size(before)}."
+        return SecondRun(outcome="unfinished", ending=again.ending)
+    start = (record.verdict.growth_steps or (1,))[0]
+    return SecondRun(
+        outcome="completed" if again.outcome == "completed" else "stopped",
+        growth_before=_resident_gain(record, start),
+        growth_after=max(0.0, _resident_gain(again, start)),
     )
+
+
+def _diagnose_with(record: Record, second_run: SecondRun) -> None:
+    """A diagnosis is never edited, so new evidence makes a new one."""
+    workload = record.scenario or record.command
+    if record.inspection and workload:
+        record.inspection.second_run = second_run
+        record.diagnosis = explain(record, record.verdict, workload)[0]

@@ -76,11 +76,11 @@ def run_workload(
         except LeakreproError:
             log.unlink(missing_ok=True)
             raise
-        from leakrepro.experiments.retest import retest, second_log, second_test
+        from leakrepro.experiments.retest import offer_second_run, retest, second_log, second_test
 
         test, may_rerun = second_test(record), workload.repeatable or options.rerun
         if test and not may_rerun and launcher.can_run_again:
-            record.diagnosis.evidence.append(f"With --rerun, the command is run again to {test}.")
+            offer_second_run(record)
         try:
             save_document(record, path)
             if test and may_rerun:

@@ -8,10 +8,10 @@ import msgspec
 import tomli
 
 from leakrepro.analysis.diagnosis import causes
-from leakrepro.analysis.diagnosis.causes import Finding
-from leakrepro.record import layers
-from leakrepro.record.diagnosis import Diagnosis
-from leakrepro.record.inspection import Holder
+from leakrepro.analysis.diagnosis.causes import Finding, Ground
+from leakrepro.messages.places import Places
+from leakrepro.record import inspection, layers
+from leakrepro.record.inspection import Holder, LibraryLine
 from leakrepro.record.model import Measurement
 
 _KEPT = (causes.RETAINED_ARRAYS, causes.PYTHON_OBJECTS)
@@ -19,6 +19,16 @@ _NATIVE = (causes.NATIVE_MEMORY, causes.OUTSIDE_MALLOC, causes.FRAMEWORK_CACHE)
 _REPORT = "try its newest release. If that leaks too, `leakrepro report` makes a bug report."
 _MAPPINGS = ("dict", "defaultdict", "OrderedDict", "Counter", "set")
 _ARRAYS = ("ndarray", "Tensor", "ArrayImpl", "EagerTensor", "DataFrame")
+_ADDING = (Ground.FILLS, Ground.RUNS, Ground.AGREES, Ground.IN_SOURCE)  # Such a line gives the holder its entries.
+_FOR_MAKERS = {
+    inspection.CACHE: "Give the cache{at} a small maxsize, or arguments that repeat.",
+    inspection.CYCLE: "itertools.cycle{at} saves all that it yields. Start the iterable again instead: "
+    "`while True: yield from iterable`.",
+    inspection.TEE: "itertools.tee{at} saves all that one copy has read and another has not. Read the copies in step, "
+    "or make each its own iterator.",
+    inspection.EXECUTOR_MAP: "Executor.map{at} starts every task at once, and results wait until they are read. "
+    "Give it one slice of the inputs at a time, or from Python 3.14 a buffersize.",
+}
 
 
 class Keeper(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
@@ -37,44 +47,51 @@ def keepers() -> list[Keeper]:
     return msgspec.convert(table["keepers"], list[Keeper])
 
 
-def advise(finding: Finding, diagnosis: Diagnosis, measurement: Measurement) -> str | None:
-    """None if the cause's usual fix is all that can be said. `diagnosis` has everything but its fix."""
-    known = next(_known_keepers(finding, diagnosis, measurement), None)
-    if known:
+def advise(
+    finding: Finding, measurement: Measurement, places: Places, library: LibraryLine | None, code: str
+) -> str | None:
+    """None if the cause's usual fix is all that can be said. `code` is the text of the finding's line."""
+    holder = finding.kept_by
+    if holder and holder.maker and finding.cause in _KEPT:
+        return _FOR_MAKERS[holder.maker].format(at=f" at {places.label(finding.created)}" if finding.created else "")
+    if known := next(_known_keepers(finding, measurement, library, code), None):
         return known.advice
-    if finding.kept_by and (own := _for_holder(finding, finding.kept_by, diagnosis)):
+    if holder and (own := _for_holder(finding, holder, places, library)):
         return own
-    if finding.cause is causes.NATIVE_MEMORY and diagnosis.holder:
-        return f"Close `{diagnosis.holder}` or create it again now and then, or have it write to a file."
-    if diagnosis.library and finding.cause is causes.NATIVE_CYCLE:
-        return f"The hook has to refer to its object weakly, or be removed. It is {diagnosis.library}'s, so {_REPORT}"
-    if diagnosis.library and finding.cause in _NATIVE:
-        return f"If it is a cache, make input shapes repeat. If not, it is inside {diagnosis.library}, so {_REPORT}"
+    if finding.cause is causes.NATIVE_MEMORY and finding.holder:
+        return f"Close `{finding.holder}` or create it again now and then, or have it write to a file."
+    if library and finding.cause is causes.NATIVE_CYCLE:
+        return f"The hook has to refer to its object weakly, or be removed. It is {library.package}'s, so {_REPORT}"
+    if library and finding.cause in _NATIVE:
+        return f"If it is a cache, make input shapes repeat. If not, it is inside {library.package}, so {_REPORT}"
     return None
 
 
-def _known_keepers(finding: Finding, diagnosis: Diagnosis, measurement: Measurement) -> Iterator[Keeper]:
+def _known_keepers(
+    finding: Finding, measurement: Measurement, library: LibraryLine | None, code: str
+) -> Iterator[Keeper]:
     """The innermost class first."""
     holder = finding.kept_by
     # A library's remedy for an unlimited queue is no help with one that has a limit.
     for name in holder.keepers if holder and not holder.fill else []:
         for keeper in keepers():
-            is_named = any(f".{each}." in f"{name}." for each in keeper.classes)
-            yield from [keeper] * (is_named and name.partition(".")[0] in keeper.packages)
+            if name.partition(".")[0] in keeper.packages and any(f".{each}." in f"{name}." for each in keeper.classes):
+                yield keeper
     threads = [origin.name for origin in measurement.origins.get(layers.THREADS, [])[-1:]]
     for keeper in keepers():
-        if finding.cause is causes.THREADS:
-            yield from [keeper] * any(name in keeper.threads for name in threads)
+        if finding.cause is causes.THREADS and any(name in keeper.threads for name in threads):
+            yield keeper
         elif finding.cause in _NATIVE:
             endings = tuple(f"/{package}/{file}" for package in keeper.packages for file in keeper.files)
-            is_called = any(call in (diagnosis.code or "") for call in keeper.calls)
+            is_called = any(call in code for call in keeper.calls)
             is_installed = any(package in measurement.packages for package in keeper.packages)
-            yield from [keeper] * ((diagnosis.library_file or "").endswith(endings) or (is_called and is_installed))
+            if (library and library.at.file.endswith(endings)) or (is_called and is_installed):
+                yield keeper
 
 
-def _for_holder(finding: Finding, holder: Holder, diagnosis: Diagnosis) -> str | None:
-    name = f"`{holder.path}`"
-    line = f" at {finding.blame.site.label}" if finding.blame and finding.blame.action == "feeds" else ""
+def _for_holder(finding: Finding, holder: Holder, places: Places, library: LibraryLine | None) -> str | None:
+    name, blame, field = f"`{holder.path}`", finding.blame, finding.main_field
+    line = f" at {places.label(blame.site)}" if blame and blame.ground in _ADDING else ""
     if finding.cause is causes.FILLING_BUFFER:
         return f"None is needed if that fits. If not, give {name} a lower limit, or smaller entries."
     if finding.cause is causes.SHARED_MAPPINGS:
@@ -87,12 +104,28 @@ def _for_holder(finding: Finding, holder: Holder, diagnosis: Diagnosis) -> str |
         return None
     if holder.link:
         return f"Set `.{holder.link}` to None once the objects behind it are not needed, or make it a weak reference."
+    if field and blame and blame.ground is Ground.FILLS:
+        return f"Do not store `{field.path}`{line}. If it is needed, save it to a file, and store that file's name."
     if holder.is_foreign:
-        return _for_library(holder, diagnosis)
-    numbers = " Where a number is enough, keep float(x) or x.item()." * (finding.cause is causes.RETAINED_ARRAYS)
-    if holder.path.endswith("<cache>") or holder.kind == "_lru_cache_wrapper":
-        return "Give the cache a small maxsize, or arguments that repeat."
-    if 0 < holder.after.length <= holder.before.length:
+        return _for_library(finding, holder, places, library)
+    if finding.is_wrapper:
+        return (
+            f"Each entry of {name} is small, but keeps native memory, as a slice keeps all that it was cut from. Copy "
+            f"out the values that you need{line}, as Python or NumPy values, or let go of each entry once it is used."
+        )
+    if field and not field.name.startswith("_"):
+        return (
+            f"Drop `{field.path}` and keep the rest of each entry: do not ask for it, or store only the other "
+            f"fields{line}. If it is needed, reduce it first, or write it to a file."
+        )
+    return _for_container(finding, holder, line)
+
+
+def _for_container(finding: Finding, holder: Holder, line: str) -> str:
+    name = f"`{holder.path}`"
+    is_arrays = finding.cause is causes.RETAINED_ARRAYS
+    numbers = " Where a number is enough, keep float(x) or x.item()." if is_arrays else ""
+    if holder.kind and 0 < holder.after.length <= holder.before.length:
         return f"The entries of {name} grow, and not their number. Remove each once it has been used, or empty it."
     if holder.kind in _MAPPINGS:
         return f"{name} gains new keys{line}. Remove each once it has been used, or limit their number.{numbers}"
@@ -104,9 +137,15 @@ def _for_holder(finding: Finding, holder: Holder, diagnosis: Diagnosis) -> str |
     return f"Stop adding to {name}{line}, limit its size, or empty it now and then.{numbers}"
 
 
-def _for_library(holder: Holder, diagnosis: Diagnosis) -> str:
+def _for_library(finding: Finding, holder: Holder, places: Places, library: LibraryLine | None) -> str:
     owner = holder.owner.rpartition(".")[2]
-    made = f", as at {holder.made_at[0].label}" if diagnosis.created_line else ""
-    own = f"Look for a way to reset or release the {owner}, or create it again now and then{made}."
-    library = diagnosis.library or (holder.owner or holder.path).partition(".")[0]
-    return f"{own if owner else 'Look for a way to clear it.'} If {library} has none, {_REPORT}"
+    package = library.package if library else (holder.owner or holder.path).partition(".")[0]
+    if not owner:
+        return f"Look for a way to clear it. If {package} has none, {_REPORT}"
+    if any(fact.kind == "outlasts" for fact in finding.facts):
+        own = f"A new object does not help. Look for a way to empty `{holder.names[0]}` of the {owner}."
+    else:
+        made = f", as at {places.label(finding.created)}" if finding.created else ""
+        setting = f"Look for a setting that limits `{holder.names[0]}`, or a way to reset or release the {owner}"
+        own = f"{setting}, or create it again now and then{made}."
+    return f"{own} If {package} has none, {_REPORT}"

@@ -4,14 +4,22 @@ from msgspec import Struct
 
 
 class Example(Struct, kw_only=True):
-    """A built-in scenario with the same cause."""
+    """A built-in scenario with the same mechanism."""
 
     scenario: str
     title: str
     command: str  # runs it beside its fix
 
 
-class Diagnosis(Struct, kw_only=True):
+class Content(Struct, kw_only=True, frozen=True):
+    """A part of a holder."""
+
+    path: str  # such as `outputs[*].scores`
+    bytes: int  # in all of the holder's entries, when it was last seen
+    shape: str | None = None  # of the commonest array in it, such as float32[8, 64]
+
+
+class Diagnosis(Struct, kw_only=True, frozen=True):
     cause: str | None = None
     bytes: int | None = None  # of the growth, that it accounts for
     holder: str | None = None
@@ -23,7 +31,8 @@ class Diagnosis(Struct, kw_only=True):
     allocated_cell: int | None = None
     allocated_line: int | None = None
     holder_class: str | None = None  # the class that has the holder, with its module
-    created_file: str | None = None  # where the user's code makes the library's object that has it
+    contents: list[Content] = []  # the largest first
+    created_file: str | None = None  # where the user's code makes the object that has the holder, or the garbage
     created_cell: int | None = None
     created_line: int | None = None
     library: str | None = None  # the package that has the next line
@@ -40,4 +49,4 @@ class Diagnosis(Struct, kw_only=True):
     route_evidence: str | None = None
     traps: list[str] = []  # those of a notebook that are not the cause, each with its fix
     example: Example | None = None
-    also: "list[Diagnosis]" = []  # other causes that each account for a large part
+    also: "list[Diagnosis]" = []  # other leaks, each with a tenth of the growth or more

@@ -1,6 +1,6 @@
 """What the probe saw besides the curves, most of it with --explain. Times are seconds on the record's curves."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -73,6 +73,20 @@ class Field(Struct, kw_only=True, omit_defaults=True):
     fields: "list[Field]" = []  # if it is a dict with string keys
 
 
+class Maker(NamedTuple):
+    """A function of Python's whose result keeps things by design. So the line to change is the one that calls it."""
+
+    keeper: str  # as `Holder.keepers` has it
+    calls: tuple[str, ...]  # its names
+
+
+CACHE = Maker("functools._lru_cache_wrapper", ("cache", "lru_cache"))
+CYCLE = Maker("itertools.cycle", ("cycle",))
+TEE = Maker("itertools._tee", ("tee",))
+EXECUTOR_MAP = Maker("concurrent.futures._base.Executor.map", (".map",))
+MAKERS = (CACHE, CYCLE, TEE, EXECUTOR_MAP)
+
+
 class Holder(Struct, kw_only=True, omit_defaults=True):
     """A path that grew from one snapshot to the next."""
 
@@ -88,6 +102,7 @@ class Holder(Struct, kw_only=True, omit_defaults=True):
     is_foreign: bool = False  # it is inside a library's object or module
     in_extension: bool = False  # and one of an extension type, which may keep more where Python cannot see it
     keepers: list[str] = []  # libraries' classes and attributes along the path, the innermost first
+    cached: str = ""  # the function whose cache it is
     fill: Fill | None = None
     fields: list[Field] = []  # of its entries, the largest first
     before: Contents
@@ -97,6 +112,11 @@ class Holder(Struct, kw_only=True, omit_defaults=True):
     assigned_at: list[Site] = []
     called_at: Site | None = None  # if `function` is a library's, the user's line that led to it
     made_at: list[Site] = []  # where the source assigns the last of `names`, in the scope that it belongs to
+    maker_at: list[Site] = []  # where it calls the maker, if one of MAKERS is among `keepers`
+
+    @property
+    def maker(self) -> "Maker | None":
+        return next((maker for name in self.keepers for maker in MAKERS if name.startswith(maker.keeper)), None)
 
 
 class Link(Struct, kw_only=True):
@@ -108,10 +128,21 @@ class Link(Struct, kw_only=True):
     assigned_at: list[Site] = []
 
 
+class MainGarbage(Struct, kw_only=True):
+    """The objects whose cycles keep most of the garbage."""
+
+    kind: str  # a function's ends in ()
+    is_own: bool  # the user defines it
+    count: int
+    bytes: int
+    built_at: list[Site] = []  # where the source calls something of that name
+
+
 class Garbage(Struct, kw_only=True):
     bytes: int
     objects: int
-    cycle: list[Link]
+    cycle: list[Link]  # that of `main`
+    main: MainGarbage | None = None
 
 
 class Anchored(Struct, kw_only=True):
@@ -173,6 +204,16 @@ class Call(Struct, kw_only=True):
     arguments: dict[str, str]
 
 
+class Escape(Struct, kw_only=True):
+    """Objects that gained a reference on one line, and still had it when the user's variables had let go of them."""
+
+    at: Site
+    kind: str  # of the largest
+    count: int
+    bytes: int
+    seconds: float  # for which references were counted
+
+
 class Trace(Struct, kw_only=True):
     """A stretch that was followed line by line."""
 
@@ -185,6 +226,8 @@ class Trace(Struct, kw_only=True):
     calls: list[Call]
     threads: bool  # others were running the user's code, so a change may not be this thread's
     in_all_threads: bool = False  # unless they were followed too
+    escapes: list[Escape] = []
+    outlasting: list[str] = []  # holders that were still there once their variable had been assigned anew
 
 
 class Emptying(Struct, kw_only=True):
@@ -212,11 +255,22 @@ class Stacks(Struct, kw_only=True):
     largest: list[Stack]
 
 
+class SecondRun(Struct, kw_only=True):
+    """The test of fragmentation: the same run, with another setting of malloc's."""
+
+    outcome: Literal["offered", "unfinished", "stopped", "completed"]
+    ending: str = ""  # if it is unfinished
+    growth_before: float = 0  # of resident memory, in the first run
+    growth_after: float = 0
+
+
 class Inspection(Struct, kw_only=True):
     looks: list[Look] = []
     traces: list[Trace] = []
     emptyings: list[Emptying] = []
     stacks: list[Stacks] = []
     code: dict[str, dict[int, str]] = {}  # the text of each site, by file and line
+    inputs: dict[str, dict[int, list[int]]] = {}  # for a line that adds to a holder, the lines that make its values
+    second_run: SecondRun | None = None
     paused_seconds: float = 0.0  # left out of the curves' times
     longest_pause_seconds: float | None = None

@@ -14,6 +14,7 @@ from leakrepro.record.server import Server
 from leakrepro.runner import environment, machine
 from leakrepro.runner.curves import interpolate
 from leakrepro.runner.endings import Ending
+from leakrepro.runner.inspector import keeper_sites
 from leakrepro.runner.libraries import describe_lines
 from leakrepro.runner.process import Exit
 from leakrepro.runner.streams import Reporter, Stream
@@ -151,6 +152,7 @@ def _library_sites(measurement: Measurement) -> Iterator[Site]:
         yield from (gain.library for gain in trace.library_lines)
     for stack in measurement.allocations if measurement.inspection else []:
         yield from [stack.library_frame.site] if stack.library_frame else []
+    yield from keeper_sites(measurement)
 
 
 def _stamped(timeline: Curve, samples: Curve, steps: int) -> Curve:

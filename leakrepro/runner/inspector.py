@@ -1,7 +1,7 @@
 """Gather what --explain finds, and take the time that it spent looking out of the curves."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from msgspec.structs import replace
 
@@ -15,6 +15,7 @@ from leakrepro.runner.mentions import Source
 MAX_KEPT = 200  # the latest, for each process
 MAX_PROCESSES = 32
 MAX_MENTIONS = 4
+KEEPER_STACKS = 5
 
 Finding = Look | Trace
 
@@ -40,6 +41,8 @@ class Inspector:
                 trace.since, trace.seconds = event.since - self._started, event.until - self._started
                 for gain in trace.lines:
                     self._source(gain.at.file)
+                # A value that is being returned is not in any variable, though nothing has kept it yet.
+                trace.escapes = [each for each in trace.escapes if not self._is_in_return(each.at)]
                 self._keep(event.pid, trace)
             case events.PeakSeen(sample=sample):
                 sample.seconds = event.when - self._started
@@ -53,6 +56,9 @@ class Inspector:
                 latest[sample.device, sample.method] = sample
                 for site in _peak_sites(sample):
                     self._source(site.file)
+
+    def _is_in_return(self, site: Site) -> bool:
+        return self._source(site.file).is_in_return(site.line)
 
     def _keep(self, pid: int, finding: Finding) -> None:
         if pid not in self._found and len(self._found) >= MAX_PROCESSES:  # workers that are replaced every epoch
@@ -81,6 +87,27 @@ class Inspector:
         source = self._source(holder.file if holder.file in holder.own_files else "")
         lines = [line for line in source.writes(name, adding=False) if source.function_at(line) == holder.function]
         return [Site(file=holder.file, line=line) for line in lines[:MAX_MENTIONS]]
+
+    def _find_calls(self, look: Look, files: list[str]) -> None:
+        """`files` are the user's that were seen to run. An object that no variable has can come from any of them."""
+        for holder in look.holders:
+            holder.maker_at = self._maker_calls(holder, holder.own_files or files)
+        if look.garbage and (main := look.garbage.main):
+            main.built_at = self._calls(files, [main.kind])
+
+    def _maker_calls(self, holder: Holder, files: list[str]) -> list[Site]:
+        if holder.maker is None:
+            return []
+        names = holder.maker.calls
+        decorators = [
+            Site(file=file, line=line) for file in files for line in self._source(file).decorators(holder.cached, names)
+        ]
+        calls = self._calls(files, names)
+        return decorators or [site for site in calls if site in holder.made_at] or calls
+
+    def _calls(self, files: list[str], names: Collection[str]) -> list[Site]:
+        sites = [Site(file=file, line=line) for file in files for line in self._source(file).calls(names)]
+        return sites[:MAX_MENTIONS]
 
     def _writes(self, files: list[str], name: str, adding: bool) -> list[Site]:
         sites = [Site(file=file, line=line) for file in files for line in self._source(file).writes(name, adding)]
@@ -130,6 +157,12 @@ class Inspector:
             else:
                 since = finding.since and clock(finding.since)
                 inspection.looks.append(replace(finding, since=since, seconds=clock(finding.seconds)))
+        frames = (frame for stack in measurement.allocations for frame in stack.frames)
+        files = list(dict.fromkeys(frame.file for frame in frames if frame.owner == "user"))
+        for look in inspection.looks:
+            self._find_calls(look, files)
+        for site in set(_adding_sites(inspection)):
+            inspection.inputs.setdefault(site.file, {})[site.line] = self._source(site.file).inputs_of(site.line)
         for site in _sites(inspection):
             inspection.code.setdefault(site.file, {})[site.line] = self._source(site.file).text(site.line)
         peaks = self._peaks.get(measurement.pid or 0) or max(
@@ -162,15 +195,34 @@ def _peak_sites(sample: PeakSample) -> Iterator[Site]:
     return filter(None, places)
 
 
+def keeper_sites(measurement: Measurement) -> Iterator[Site]:
+    """The lines of the largest stacks that are in a package which has a holder."""
+    looks = measurement.inspection.looks if measurement.inspection else []
+    owners = {holder.owner for look in looks for holder in look.holders if holder.is_foreign and holder.retained}
+    folders = {f"-packages/{owner.partition('.')[0]}" for owner in owners if owner}
+    for stack in sorted(measurement.allocations, key=lambda stack: -stack.peak_bytes)[:KEEPER_STACKS]:
+        yield from (frame.site for frame in stack.frames if any(folder in frame.file for folder in folders))
+
+
+def _adding_sites(inspection: Inspection) -> Iterator[Site]:
+    holders = [holder for look in inspection.looks for holder in look.holders if holder.retained]
+    paths = {holder.path for holder in holders}
+    yield from (site for holder in holders for site in holder.changed_at)
+    yield from (gain.at for trace in inspection.traces for gain in trace.lines if gain.what in paths)
+
+
 def _sites(inspection: Inspection) -> Iterator[Site]:
     for trace in inspection.traces:
         yield from (gain.at for gain in trace.lines)
         yield from (gain.caller for gain in trace.lines if gain.caller)
+        yield from (escape.at for escape in trace.escapes)
     for look in inspection.looks:
         for holder in filter(None, [*look.holders, look.largest]):
-            yield from (*holder.changed_at, *holder.assigned_at, *holder.made_at)
+            yield from (*holder.changed_at, *holder.assigned_at, *holder.made_at, *holder.maker_at)
             yield from filter(None, [holder.called_at])
         for link in look.garbage.cycle if look.garbage else []:
             yield from link.assigned_at
+        if look.garbage and look.garbage.main:
+            yield from look.garbage.main.built_at
         for kind in look.anchored:
             yield from kind.passed_at

@@ -4,8 +4,9 @@ import ast
 import functools
 import tokenize
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from leakrepro.units import MIB
 
@@ -65,6 +66,40 @@ class Source:
         """The lines that give something of that name to a call."""
         return sorted(self._mentions.get((name, None), ()))
 
+    def calls(self, names: Collection[str]) -> list[int]:
+        """The lines that call something of one of those names. With a dot before it, a name is only a method's."""
+        return sorted({call.lineno for call in self._calls if _is_named(call.func, names)})
+
+    def decorators(self, function: str, names: Collection[str]) -> list[int]:
+        """The lines on which a function of that name gets one of those decorators."""
+        lines = []
+        for node in ast.walk(self.tree):
+            if isinstance(node, FUNCTIONS) and node.name == function:
+                for decorator in node.decorator_list:
+                    if _is_named(decorator.func if isinstance(decorator, ast.Call) else decorator, names):
+                        lines.append(decorator.lineno)
+        return lines
+
+    def is_in_return(self, line: int) -> bool:
+        return any(isinstance(node, ast.Return) and _spans(node, line) for node in ast.walk(self.tree))
+
+    def inputs_of(self, line: int) -> list[int]:
+        """The lines of the same function whose values can reach that line, through any number of variables."""
+        function = self.function_at(line)
+        steps = [step for step in self._steps if self.function_at(step.lines[0]) == function]
+        reaching = [step for step in steps if line in step.lines]
+        for step in reaching:
+            reaching += [other for other in steps if other.assigns & step.reads and other not in reaching]
+        return sorted({number for step in reaching for number in step.lines})
+
+    @functools.cached_property
+    def _calls(self) -> list[ast.Call]:
+        return [node for node in ast.walk(self.tree) if isinstance(node, ast.Call)]
+
+    @functools.cached_property
+    def _steps(self) -> list["_Step"]:
+        return [step for node in ast.walk(self.tree) for step in _steps_in(node)]
+
     @functools.cached_property
     def _mentions(self) -> dict[tuple[str, bool | None], set[int]]:
         """By name, and by whether it is added to, assigned, or (None) passed."""
@@ -92,6 +127,35 @@ class Sources:
 
     def add_cell(self, path: str, text: str, code: str) -> None:
         self._read[path] = Source(path, (text, code))
+
+
+class _Step(NamedTuple):
+    """A simple statement, or the head of a `for` or a `with`."""
+
+    lines: range
+    reads: set[str]
+    assigns: set[str]
+
+
+def _steps_in(node: ast.AST) -> Iterator[_Step]:
+    match node:
+        case ast.Assign() | ast.AnnAssign() | ast.AugAssign() | ast.Expr():
+            yield _step_of(node, node)
+        case ast.For() | ast.AsyncFor():
+            yield _step_of(node.target, node.iter)
+        case ast.withitem(optional_vars=ast.expr() as target):
+            yield _step_of(node.context_expr, target)
+
+
+def _step_of(first: ast.stmt | ast.expr, last: ast.stmt | ast.expr) -> _Step:
+    names = [node for part in (first, last) for node in ast.walk(part) if isinstance(node, ast.Name)]
+    reads = {name.id for name in names if isinstance(name.ctx, ast.Load)}
+    assigns = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    return _Step(range(first.lineno, (last.end_lineno or last.lineno) + 1), reads, assigns)
+
+
+def _is_named(node: ast.AST, names: Collection[str]) -> bool:
+    return _name_of(node) in names or (isinstance(node, ast.Attribute) and f".{node.attr}" in names)
 
 
 def _read(path: str) -> str:

@@ -2,21 +2,45 @@
 
 from leakrepro.record.diagnosis import Diagnosis
 from leakrepro.record.model import Record
+from leakrepro.units import format_size
+
+_SHOWN_PART = 0.01  # of a holder's contents
+_FOR_OTHERS = {
+    "Route": "Its route",
+    "Holder": "Its holder",
+    "Line": "Its line",
+    "Library": "Its library",
+    "Usual fix": "Its fix",
+}
 
 
 def facts(record: Record) -> list[tuple[str, str]]:
+    rows = [("Cause", cause(record)), *_details(record, record.diagnosis)]
+    for number, other in enumerate(record.diagnosis.also):
+        rows.append(("Other cause" if number else "Second cause", _other_cause(record, other)))
+        rows += [(_FOR_OTHERS[label], text) for label, text in _details(record, other) if label in _FOR_OTHERS]
+    rows += [("Notebook", trap) for trap in record.diagnosis.traps]
+    return [*rows, ("Ruled out", " ".join(record.diagnosis.ruled_out))]
+
+
+def _details(record: Record, diagnosis: Diagnosis) -> list[tuple[str, str]]:
     return [
-        ("Cause", cause(record)),
-        ("Route", ". ".join(filter(None, [record.diagnosis.route, record.diagnosis.route_evidence]))),
-        ("Holder", _holder(record.diagnosis)),
-        ("Line", line(record)),
-        ("Allocated at", _allocated(record)),
-        ("Library", _library(record.diagnosis)),
-        ("Created at", _created(record)),
-        ("Usual fix", record.diagnosis.fix or ""),
-        *(("Second cause", _other_cause(record, other)) for other in record.diagnosis.also),
-        *(("Notebook", trap) for trap in record.diagnosis.traps),
-        ("Ruled out", " ".join(record.diagnosis.ruled_out)),
+        ("Route", ". ".join(filter(None, [diagnosis.route, diagnosis.route_evidence]))),
+        ("Holder", _holder(diagnosis)),
+        ("Contents", _contents(diagnosis)),
+        ("Line", _line(record, diagnosis)),
+        (
+            "Allocated at",
+            _other_place(
+                record, diagnosis, diagnosis.allocated_file, diagnosis.allocated_cell, diagnosis.allocated_line
+            ),
+        ),
+        ("Library", _library(diagnosis)),
+        (
+            "Created at",
+            _other_place(record, diagnosis, diagnosis.created_file, diagnosis.created_cell, diagnosis.created_line),
+        ),
+        ("Usual fix", diagnosis.fix or ""),
     ]
 
 
@@ -35,7 +59,7 @@ def _found(diagnosis: Diagnosis) -> str:
 
 def _other_cause(record: Record, other: Diagnosis) -> str:
     share = (other.bytes or 0) / (record.verdict.growth_bytes or 1)
-    return f"{_found(other)} That is about {share:.0%} of the growth. {other.fix}"
+    return f"{_found(other)} That is about {share:.0%} of the growth."
 
 
 def _holder(diagnosis: Diagnosis) -> str:
@@ -52,15 +76,26 @@ def place(record: Record, file: str | None, cell: int | None, line: int | None) 
 
 
 def line(record: Record) -> str:
-    diagnosis = record.diagnosis
+    return _line(record, record.diagnosis)
+
+
+def _line(record: Record, diagnosis: Diagnosis) -> str:
     where = place(record, diagnosis.file, diagnosis.cell, diagnosis.line)
     return where + (f": {diagnosis.code}" if where and diagnosis.code else "")
 
 
-def _allocated(record: Record) -> str:
-    diagnosis = record.diagnosis
-    allocated = diagnosis.allocated_file, diagnosis.allocated_cell, diagnosis.allocated_line
-    return "" if allocated == (diagnosis.file, diagnosis.cell, diagnosis.line) else place(record, *allocated)
+def _other_place(record: Record, diagnosis: Diagnosis, file: str | None, cell: int | None, line: int | None) -> str:
+    """Empty if it is the diagnosis's own line."""
+    is_same = (file, cell, line) == (diagnosis.file, diagnosis.cell, diagnosis.line)
+    return "" if is_same else place(record, file, cell, line)
+
+
+def _contents(diagnosis: Diagnosis) -> str:
+    least = _SHOWN_PART * sum(part.bytes for part in diagnosis.contents)
+    shown = [part for part in diagnosis.contents[:3] if part.bytes >= least]
+    return "; ".join(
+        f"{part.path}: {format_size(part.bytes)}" + (f", {part.shape}" if part.shape else "") for part in shown
+    )
 
 
 def _library(diagnosis: Diagnosis) -> str:
@@ -69,12 +104,6 @@ def _library(diagnosis: Diagnosis) -> str:
     release = " ".join(filter(None, [diagnosis.library, diagnosis.library_version]))
     place = f"{diagnosis.library_file.rpartition('-packages/')[2]}:{diagnosis.library_line}"
     return f"{release}, {place}" + (f": {diagnosis.library_code}" if diagnosis.library_code else "")
-
-
-def _created(record: Record) -> str:
-    diagnosis = record.diagnosis
-    created = diagnosis.created_file, diagnosis.created_cell, diagnosis.created_line
-    return "" if created == (diagnosis.file, diagnosis.cell, diagnosis.line) else place(record, *created)
 
 
 def example(record: Record) -> str:

@@ -3,13 +3,16 @@
 from enum import IntEnum, auto
 from typing import Literal, NamedTuple
 
-from leakrepro.record.inspection import Holder, Site
+from leakrepro.record.diagnosis import Content
+from leakrepro.record.inspection import Field, Holder, Site
+from leakrepro.record.server import Route
 
 
 class Cause(NamedTuple):
     name: str
 
 
+# Where nothing else tells two findings apart, the cause that is listed first wins.
 RETAINED_ARRAYS = Cause("retained-arrays")
 PYTHON_OBJECTS = Cause("python-objects")
 RETAINED_GRAPH = Cause("retained-graph")
@@ -32,6 +35,7 @@ FILLING_BUFFER = Cause("filling-buffer")
 NOTEBOOK_STATE = Cause("notebook-state")
 TOO_LARGE = Cause("too-large")
 CAUSES = {cause.name: cause for cause in list(globals().values()) if isinstance(cause, Cause)}
+UNKNOWN = Cause("")
 
 
 class Fact:
@@ -41,19 +45,51 @@ class Fact:
         self.kind, self.values = kind, values
 
 
+class Ground(IntEnum):
+    """Why a line is blamed, the best reason first."""
+
+    DRAINS = auto()  # It was seen to take from a holder that a library's own thread feeds.
+    FILLS = auto()  # It was seen to put the bulk into the holder's entries.
+    RUNS = auto()  # It was running each time that the holder or the counter rose.
+    KEEPS = auto()  # It was seen to add references that outlast the user's variables.
+    AGREES = auto()  # It adds to the holder in the source, and a measurement points to it too.
+    CALLS = auto()  # It called the running function that has the holder.
+    KEEPER_ALLOCATES = auto()  # The library that has the holder allocates the growth during it.
+    CREATES = auto()  # It makes an object that was seen to be the holder, and that keeps things by design.
+    CLOSES = auto()  # It is the only line to assign a reference that was seen in the cycle.
+    ALLOCATES = auto()  # It allocates the growth, which has no holder.
+    AT_PEAK = auto()  # It held most at the peak, or asked for more.
+    SURROUNDS = auto()  # All of the growth happens during it.
+    # From here on, they are guesses.
+    IN_SOURCE = auto()
+    MENTIONS = auto()  # It names the holder, and was running when another thread may have added to that.
+    ONLY_ALLOCATES = auto()  # Some other line may be the one that gives the memory to the holder.
+    TOUCHES = auto()  # It is the first to write to a pool's new pages.
+
+
 class Blame(NamedTuple):
     site: Site
+    ground: Ground = Ground.RUNS
     caller: Site | None = None
-    seen: bool = True  # as it ran, and not only in the source
     library: Site | None = None  # the library's line under `site`
-    # What it does to the holder. It drains one that a library's own thread feeds.
-    action: Literal["feeds", "drains", "creates", "allocates", "surrounds", "touches"] = "feeds"
+
+    @property
+    def is_guess(self) -> bool:
+        return self.ground >= Ground.IN_SOURCE
+
+
+class GuiltyRoute(NamedTuple):
+    route: Route | None  # None if the evidence picks none
+    basis: Literal["weighed", "handler", "only", "unknown"]
+    bytes_each: float = 0  # of its own requests
 
 
 class Basis(IntEnum):
     """What a finding rests on, the most direct first. It accounts only for bytes that more direct ones leave."""
 
+    LIMIT = auto()  # something else than the growth of memory ends the run first
     OBJECTS = auto()  # that were seen to pile up during the growth
+    THREADS = auto()  # that were seen to pile up, each with some memory that cannot be weighed
     INFERENCE = auto()  # from a counter, a line's allocations, or an experiment at the end
     LAYER = auto()  # only the kind of memory that grew
 
@@ -69,6 +105,13 @@ class Finding(NamedTuple):
     fix: Fact | None = None  # in place of the cause's usual one
     kept_by: Holder | None = None  # what was seen of the holder
     is_brief: bool = False  # seen during only a small part of the growth, so too little to be a second cause
+    created: Site | None = None  # where the holder, or the garbage, is made
+    allocated: Site | None = None  # if not in the stacks that grew most
+    cell: int | None = None  # of a notebook, where there is no line
+    contents: tuple[Content, ...] = ()
+    main_field: Field | None = None  # the one that is nearly all of each entry
+    is_wrapper: bool = False  # the holder's entries are small, and keep native memory
+    route: GuiltyRoute | None = None  # only for a server
 
 
 class RuledOut(NamedTuple):
@@ -79,6 +122,15 @@ class Doubt(NamedTuple):
     """Why no holder could be named."""
 
     fact: Fact
+    holder: str = ""  # that it is about; it is left out if that one is named after all
 
 
-Result = Finding | RuledOut | Doubt
+class Aside(NamedTuple):
+    """Something about a holder that is worth saying, with its own fix, whether or not that holder is the cause."""
+
+    holder: str
+    fact: Fact
+    fix: Fact
+
+
+Result = Finding | RuledOut | Doubt | Aside

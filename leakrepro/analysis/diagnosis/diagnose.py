@@ -1,17 +1,32 @@
-"""Ask every rule, and choose the finding that accounts for most of the growth."""
+"""Ask every rule, and make the diagnosis from their answers. Nothing changes it afterwards."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from leakrepro.analysis import thresholds as th
-from leakrepro.analysis.diagnosis.causes import Basis, Doubt, Finding, Result, RuledOut
+from leakrepro.analysis.diagnosis import causes
+from leakrepro.analysis.diagnosis.causes import Aside, Basis, Doubt, Fact, Finding, Result, RuledOut
 from leakrepro.analysis.diagnosis.evidence import Evidence
-from leakrepro.analysis.diagnosis.rules import allocator, compiling, garbage, kept, limits, mappings, native, workers
+from leakrepro.analysis.diagnosis.lines import with_allocating_line
+from leakrepro.analysis.diagnosis.rules import (
+    allocator,
+    compiling,
+    garbage,
+    kept,
+    limits,
+    mappings,
+    native,
+    notebook,
+    routes,
+    too_large,
+    workers,
+)
 
 Rule = Callable[[Evidence], Iterable[Result]]
+Detail = Callable[[Evidence, Finding], Finding]
 
-# Their order means nothing.
-RULES: tuple[Rule, ...] = (
+# The order of the rules means nothing. These are asked if memory grew,
+GROWTH_RULES: tuple[Rule, ...] = (
     allocator.fragmentation, allocator.outside_malloc, allocator.private_pool,
     compiling.compiled_again, compiling.framework_cache,
     garbage.piles_up, garbage.ever_higher_teeth, garbage.collected_at_the_end,
@@ -21,40 +36,97 @@ RULES: tuple[Rule, ...] = (
     native.kept_by_native_code, native.native_memory,
     workers.kept_in_workers, workers.copied_pages, workers.other_processes,
 )  # fmt: skip
+# and these always.
+OTHER_RULES: tuple[Rule, ...] = (
+    limits.threads, limits.open_descriptors, too_large.too_large, notebook.traps, notebook.open_figures,
+)  # fmt: skip
+# Each of these adds its own detail to every finding that was chosen.
+DETAILS: tuple[Detail, ...] = (routes.with_route, allocator.with_second_run, with_allocating_line)
+
+_NOTHING = Finding(causes.UNKNOWN, 0, Basis.LAYER)
 
 
 class Conclusion(NamedTuple):
-    findings: list[Finding]  # the cause, then any other that accounts for a large part; empty if none is known
-    ruled_out: list[RuledOut]
-    doubts: list[Doubt]
+    findings: tuple[Finding, ...]  # the cause, which may be UNKNOWN, and then the other leaks
+    ruled_out: tuple[Fact, ...]
+    doubts: tuple[Fact, ...]
+    asides: tuple[Aside, ...]  # those that are about no finding's holder
 
 
-def diagnose(evidence: Evidence, rules: Iterable[Rule] = RULES) -> Conclusion:
-    results = [result for rule in rules if evidence.size > 0 for result in rule(evidence)]
-    findings = weigh([result for result in results if isinstance(result, Finding)], evidence.size)
-    if limit := limits.limit_reached(evidence, findings):
-        return Conclusion([limit], [], [])
-    if evidence.measurement.inspection is None or (
-        findings and (findings[0].holder or findings[0].basis is Basis.OBJECTS)
-    ):
-        return Conclusion(findings, [], [])
-    ruled_out = [result for result in results if isinstance(result, RuledOut)]
-    return Conclusion(findings, ruled_out, [result for result in results if isinstance(result, Doubt)])
+def diagnose(evidence: Evidence) -> Conclusion:
+    rules = (*GROWTH_RULES, *OTHER_RULES) if evidence.size > 0 else OTHER_RULES
+    results = [result for rule in rules for result in rule(evidence)]
+    asides = [result for result in results if isinstance(result, Aside)]
+    chosen = weigh([result for result in results if isinstance(result, Finding)], evidence.size) or [_NOTHING]
+    findings = tuple(_completed(evidence, finding, asides) for finding in chosen)
+    named = [finding.holder for finding in findings]
+    other_asides = tuple(aside for aside in asides if aside.holder not in named)
+    if findings[0].holder or findings[0].basis <= Basis.THREADS or evidence.measurement.inspection is None:
+        return Conclusion(findings, (), (), other_asides)
+    ruled_out = tuple(result.fact for result in results if isinstance(result, RuledOut))
+    doubts = tuple(result.fact for result in results if isinstance(result, Doubt) and result.holder not in named)
+    return Conclusion(findings, ruled_out, doubts, other_asides)
+
+
+def precedence(finding: Finding) -> tuple[object, ...]:
+    """The lowest comes first: the most bytes, and among equals the one that is tested, or says most."""
+    is_measured = finding.blame is not None and not finding.blame.is_guess
+    return (
+        -round(finding.bytes),
+        finding.basis,
+        not finding.confirmed,
+        finding.holder is None,
+        not is_measured,
+        list(causes.CAUSES).index(finding.cause.name),
+        finding.holder if isinstance(finding.holder, str) else "",
+        [fact.kind for fact in finding.facts],
+    )
 
 
 def weigh(findings: list[Finding], growth: float) -> list[Finding]:
-    """Empty unless they account for most of the growth between them."""
+    """The cause, and then the other leaks. Empty if too little of the growth is accounted for."""
+    findings = sorted(findings, key=precedence)
+    # A limit ends the run before any growth of memory can.
+    reached = [finding for finding in findings if finding.basis is Basis.LIMIT]
+    if reached or growth <= 0:
+        return (reached or findings)[:1]
+    counted, left = _count(findings, growth)
+    if not counted or counted[0].bytes < th.LEAK_SHARE * growth:
+        return []
+    first, *rest = counted
+    if left > (1 - th.MOST) * growth:
+        if first.basis is not Basis.OBJECTS or growth - left < th.SOME * growth:
+            return []
+        # What was seen is given with its share, but the cause of most of the growth may be something else.
+        first = first._replace(confirmed=False, facts=(*first.facts, Fact("rest-unknown", share=left / growth)))
+    return [first, *(finding for finding in rest if _is_another_leak(finding, first, growth))]
+
+
+def _count(findings: list[Finding], growth: float) -> tuple[list[Finding], float]:
+    """Each with the bytes that more direct findings leave, the largest first; and the bytes that none accounts for."""
     counted: list[Finding] = []
     left = growth
     for basis in Basis:
         if left > (1 - th.MOST) * growth:
-            alike = sorted((each for each in findings if each.basis is basis), key=lambda each: -each.bytes)
-            counted += [each._replace(bytes=min(each.bytes, left)) for each in alike]
-            left -= sum(each.bytes for each in alike)
-    counted.sort(key=lambda each: -each.bytes)
-    if not counted or left > (1 - th.MOST) * growth or counted[0].bytes < th.LEADING_SHARE * growth:
-        return []
-    first, *rest = counted
-    rest = [each for each in rest if not each.is_brief and (first.holder is None or each.holder != first.holder)]
-    large = (each for each in rest if each.basis is Basis.OBJECTS and each.bytes >= th.LARGE_PART * growth)
-    return [first, *(each for each in large if first.bytes + each.bytes <= th.OVERLAP * growth)]
+            alike = [finding for finding in findings if finding.basis is basis]
+            counted += [finding._replace(bytes=min(finding.bytes, left)) for finding in alike]
+            left -= sum(finding.bytes for finding in alike)
+    return sorted(counted, key=lambda finding: -finding.bytes), left
+
+
+def _is_another_leak(finding: Finding, first: Finding, growth: float) -> bool:
+    if finding.basis is not Basis.OBJECTS or finding.is_brief or finding.bytes < th.LEAK_SHARE * growth:
+        return False
+    has_same_holder = first.holder is not None and finding.holder == first.holder
+    return not has_same_holder and first.bytes + finding.bytes <= th.OVERLAP * growth
+
+
+def _completed(evidence: Evidence, finding: Finding, asides: list[Aside]) -> Finding:
+    for detail in DETAILS:
+        finding = detail(evidence, finding)
+    for aside in asides:
+        if aside.holder == finding.holder:
+            finding = finding._replace(facts=(*finding.facts, aside.fact), fix=aside.fix)
+    if finding.confirmed and finding.blame and finding.blame.is_guess:
+        finding = finding._replace(blame=None, facts=(*finding.facts, Fact("guess", site=finding.blame.site)))
+    return finding

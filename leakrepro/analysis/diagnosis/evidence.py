@@ -8,12 +8,15 @@ import numpy as np
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.allocations import AllocatingLine, growing_lines, with_growth
 from leakrepro.analysis.diagnosis.suspects import Rise, Suspect, find_suspects, rise_of
+from leakrepro.analysis.peak.breakdown import break_down
+from leakrepro.analysis.peak.failure import FailedAllocation, read_failure
 from leakrepro.analysis.trend.axis import on_axis
 from leakrepro.analysis.trend.readings import curve_of, freed_by, rise_between
 from leakrepro.record import layers
 from leakrepro.record.allocations import AllocationStack
 from leakrepro.record.inspection import Inspection, Look, Site, Trace
 from leakrepro.record.model import Follows, Measurement, Verdict
+from leakrepro.record.peak import PeakBreakdown
 
 _GPU_LAYERS = (layers.GPU_ALLOCATED, layers.GPU_RESERVED, layers.GPU_PROCESS)
 
@@ -24,7 +27,7 @@ class Evidence:
     def __init__(self, measurement: Measurement, verdict: Verdict, any_label: bool = False) -> None:
         """Only a leak or a plateau has a growth to explain, unless `any_label` is set."""
         self.measurement, self.axis = on_axis(measurement)
-        self._as_measured = measurement
+        self.as_measured = measurement
         self.verdict, self.inspection = verdict, measurement.inspection or Inspection()
         self.pid, self.layer = measurement.pid or 0, verdict.layer or ""
         self.on_gpu = self.layer in _GPU_LAYERS
@@ -113,7 +116,7 @@ class Evidence:
 
     @cached_property
     def allocations(self) -> list[AllocationStack]:
-        return with_growth(self._as_measured, self.verdict)
+        return with_growth(self.as_measured, self.verdict)
 
     @cached_property
     def allocating(self) -> AllocatingLine | None:
@@ -121,6 +124,30 @@ class Evidence:
         lines = growing_lines(self.allocations) if self.size and not self.on_gpu else []
         allocated = max(self.in_use(*self.span), self.size - self.rise(layers.HEAP_FREE)) if lines else 0
         return lines[0] if lines and lines[0].bytes >= th.LITTLE * min(allocated, self.size) else None
+
+    @cached_property
+    def growing_stacks(self) -> list[AllocationStack]:
+        """Those of every line that grew, the largest first."""
+        lines = growing_lines(self.allocations) if self.size and not self.on_gpu else []
+        stacks = [stack for line in lines for stack in line.stacks if not stack.is_reserved_earlier]
+        return sorted(stacks, key=lambda stack: -(stack.growth_bytes or 0))
+
+    @cached_property
+    def has_compared(self) -> bool:
+        """Whether snapshots span enough of the growth for their silence to mean something."""
+        later = [each for each in self.snapshots() if each.since is not None and each.seconds > self.span[0]]
+        spanned = sum(self.gain(each.since or 0, each.seconds) for each in later if each.scope == "script")
+        return bool(later) and spanned >= th.LITTLE * self.gain(*self.span)
+
+    @cached_property
+    def has_searched_libraries(self) -> bool:
+        """Not once the loop has ended, and what a library kept may have become garbage."""
+        return any(
+            self.gain(each.since, each.seconds) > 0
+            and (each.seconds <= self.span[1] or (each.garbage and each.garbage.bytes < th.MOST * self.size))
+            for each in self.snapshots()
+            if each.scope == "libraries" and each.since is not None
+        )
 
     def snapshots(self, pid: int | None = None) -> list[Look]:
         return [look for look in self.inspection.looks if look.pid == (pid or self.pid)]
@@ -134,7 +161,10 @@ class Evidence:
         noted = (origin.code for origin in origins if origin.at == site)
         frames = (frame for stack in self.measurement.allocations for frame in stack.frames)
         recorded = (frame.code for frame in frames if frame.site == site)
-        return self.inspection.code.get(site.file, {}).get(site.line) or next(itertools.chain(noted, recorded), "")
+        at_peak = (sample.code.get(site.file, {}).get(site.line) for sample in self.measurement.peak_samples)
+        failed = [self.failure.code] if self.failure.at == site else []
+        seen = self.inspection.code.get(site.file, {}).get(site.line)
+        return next(filter(None, itertools.chain([seen], noted, recorded, at_peak, failed)), "")
 
     def pace(self, suspect: Suspect, amount: float) -> float:
         """For each step, or each second where there are none."""
@@ -142,3 +172,13 @@ class Evidence:
         return amount / float(
             (self.axis.seconds(last) - self.axis.seconds(first) if self.axis.by_time else last - first) or 1
         )
+
+    # ---- The peak ----
+
+    @cached_property
+    def peak(self) -> PeakBreakdown | None:
+        return break_down(self.as_measured, self.verdict)
+
+    @cached_property
+    def failure(self) -> FailedAllocation:
+        return read_failure(self.measurement.traceback)

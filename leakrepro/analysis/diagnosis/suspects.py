@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.diagnosis import prefixes
 from leakrepro.record.inspection import Holder, Look
 from leakrepro.record.model import Curve
 
@@ -26,6 +27,12 @@ class Suspect(NamedTuple):
     measured: float  # what the memory gained meanwhile
     earlier: Sequence[Holder] = ()  # its sightings in the growth before those
     is_resident: bool = False  # `measured` is resident memory, which grows when an old array is first written to
+    parts: Sequence[str] = ()  # the paths that snapshots reported, if it is their sum
+
+    @property
+    def paths(self) -> Sequence[str]:
+        """Those whose lines were followed."""
+        return self.parts or [self.holder.path]
 
     @property
     def holder(self) -> Holder:
@@ -89,17 +96,16 @@ def rise_of(curve: Curve, layer: str, until: float) -> Rise:
 
 def find_suspects(looks: Sequence[Look], span: tuple[float, float], rise: Rise) -> list[Suspect]:
     """In one process's snapshots."""
-    suspects = []
+    suspects: list[Suspect] = []
     for scope in ("script", "libraries"):
         during = [look for look in looks if look.scope == scope and overlaps(look, span)]
         # A snapshot after the end finds a function's variables gone, so it only counts if there are too few before.
         inside = [look for look in during if look.seconds <= span[1]]
         covered = rise(inside[0].since or 0, inside[-1].seconds) if len(inside) >= _FEWEST_LOOKS[scope] else 0
         found = _steady(inside, rise) if covered >= th.LITTLE * rise(*span) else []
-        paths = {suspect.holder.path for suspect in found}
-        suspects += found + [suspect for suspect in _steady(during, rise) if suspect.holder.path not in paths]
-        paths = {suspect.holder.path for suspect in suspects}
-        suspects += [suspect for suspect in _intermittent(during, span, rise) if suspect.holder.path not in paths]
+        for more in (found, _steady(during, rise), list(_intermittent(during, span, rise))):
+            known = {path for suspect in suspects for path in (suspect.holder.path, *suspect.parts)}
+            suspects += [suspect for suspect in more if known.isdisjoint([suspect.holder.path, *suspect.parts])]
     # One that gained far more than the memory did was built before the growth, between the same two snapshots.
     return [each for each in suspects if each.gained("bytes") <= th.DWARFS * max(each.measured, th.CLEAR_GROWTH)]
 
@@ -123,7 +129,7 @@ def _intermittent(looks: list[Look], span: tuple[float, float], rise: Rise) -> I
 
 def leading(suspects: Sequence[Suspect], on_gpu: bool, total: str | None = None) -> list[Suspect]:
     """Those with a share that is worth counting, the largest first."""
-    large = (suspect for suspect in suspects if suspect.share(on_gpu, total) >= th.LEADING_SHARE / 2)
+    large = (suspect for suspect in suspects if suspect.share(on_gpu, total) >= th.COUNTED_SHARE)
     return sorted(large, key=lambda suspect: -suspect.share(on_gpu, total))
 
 
@@ -145,11 +151,54 @@ def _steady(looks: list[Look], rise: Rise) -> list[Suspect]:
         for holder in look.holders:
             sightings.setdefault((holder.path, holder.function), []).append(holder)
     before = [holder for look in looks[: -len(later)] for holder in look.holders]
-    return [
+    steady = [
         Suspect(looks[0].pid, seen, since, until, measured, [each for each in before if each.path == seen[0].path])
         for seen in sightings.values()
         if measured > 0 and _keeps_growing(seen, looks)
     ]
+    for by_snapshot in _by_variable(later, measured) if measured > 0 else []:
+        paths = sorted({holder.path for holders in by_snapshot for holder in holders})
+        tops = [prefixes.outermost(holders) for holders in by_snapshot]
+        if len(paths) > 1 and (prefix := prefixes.common_prefix(paths)):
+            summed = Suspect(looks[0].pid, prefixes.summed_sightings(tops, prefix), since, until, measured, parts=paths)
+            steady = _whole_or_parts(summed, steady)
+    return steady
+
+
+def _by_variable(looks: list[Look], measured: float) -> list[list[list[Holder]]]:
+    """For each variable that keeps gaining a fair part of the growth, the paths that did so in each snapshot."""
+    rate = measured / (looks[-1].seconds - (looks[0].since or 0))
+    found: dict[prefixes.Variable, dict[int, list[Holder]]] = {}
+    for index, look in enumerate(looks):
+        least = th.LITTLE * rate * (look.seconds - (look.since or 0))
+        for holder in look.holders:
+            if prefixes.gain_of(holder) >= least and _has_more_things(holder):
+                found.setdefault(prefixes.variable_of(holder), {}).setdefault(index, []).append(holder)
+    by_variable = [list(by_index.values()) for by_index in found.values() if len(by_index) >= min(2, len(looks))]
+    return [by_snapshot for by_snapshot in by_variable if _never_shrinks(by_snapshot)]
+
+
+def _never_shrinks(by_snapshot: list[list[Holder]]) -> bool:
+    sizes: dict[str, int] = {}
+    for holders in by_snapshot:
+        if any(holder.before.size < th.STAYS * sizes.get(holder.path, 0) for holder in holders):
+            return False
+        sizes.update({holder.path: holder.after.size for holder in holders})
+    return True
+
+
+def _whole_or_parts(whole: Suspect, suspects: list[Suspect]) -> list[Suspect]:
+    """The innermost paths are the sharper answer, if they have nearly all of it. No byte is counted twice."""
+    variable = prefixes.variable_of(whole.holder)
+    parts = [
+        each for each in suspects if each.holder.path in whole.parts and prefixes.variable_of(each.holder) == variable
+    ]
+    others = [each for each in suspects if not any(each is part for part in parts)]
+    paths = [part.holder.path for part in parts]
+    innermost = [part for part in parts if not any(prefixes.is_inside(path, part.holder.path) for path in paths)]
+    if sum(part.gained("size") for part in innermost) >= th.NEARLY_ALL * whole.gained("size"):
+        return [*innermost, *others]
+    return [whole, *others]
 
 
 def _keeps_growing(seen: list[Holder], looks: list[Look]) -> bool:

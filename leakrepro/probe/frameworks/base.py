@@ -70,6 +70,10 @@ class Arrays:
     def saved_by(self, node: Any) -> Iterator[Any]:
         raise NotImplementedError
 
+    def leaves_of(self, node: Any) -> list[Any]:
+        """The inputs that it keeps in order to give them their gradient."""
+        return []
+
     def number_of(self, node: Any) -> int:
         """Nodes are numbered as they are made. Zero if that cannot be read."""
         return 0

@@ -86,6 +86,9 @@ class Tensors(Arrays):
                     if is_a(data, sys.modules["torch"].Tensor):
                         yield data
 
+    def leaves_of(self, node: Any) -> list[Any]:
+        return [node.variable] if name_of(type(node)) == "AccumulateGrad" else []
+
     def number_of(self, node: Any) -> int:
         return int(node._sequence_nr()) if hasattr(node, "_sequence_nr") else 0
 

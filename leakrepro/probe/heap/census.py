@@ -134,6 +134,11 @@ class Census:
         found = (self._of_variables(root, [*own, *rest]) for (root, _), own, rest in zip(modules, at_home, others))
         return dict(filter(None, found))
 
+    def of_root(self, root: roots.Root, variables: dict[str, Any]) -> dict[Any, Node]:
+        """What only these variables reach."""
+        found = self._of_variables(root, self._claim_variables(root, variables))
+        return dict([found]) if found else {}
+
     def total(self, things: list[Any]) -> tuple[float, ...]:
         before = tuple(self.totals)
         self._sweep([(thing, 1.0) for thing in self._claimed(things)])
@@ -355,7 +360,7 @@ class Census:
                 continue
             self._graph_nodes.add(node)
             count += 1
-            for saved in family.saved_by(node):
+            for saved in (*family.saved_by(node), *family.leaves_of(node)):
                 self._count_buffer(arrays.buffer_of(saved, family), weight)
             pending.extend(family.nodes_before(node))
         self._visits += count

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import collections
 import itertools
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Iterator, NamedTuple, Sequence
 
 from ..channel import plain_text
 from ..objects import Edge, attributes_of, bases_of, collection_base, is_a, length_of, members_of, slots_of, spell
 from .census import Census, TooLarge
+from .growth import MOST
 from .nodes import BYTES, GPU_BYTES
 
 RUNS, RUN_LENGTH = 6, 5  # of neighbouring entries, which share as much with each other as all do
@@ -30,28 +31,34 @@ class _Sum:
         self.keys: dict[Edge, _Sum] = collections.defaultdict(_Sum)  # if it is a dict of named values
 
 
-def fields_of(holders: list[Any], path: str, most_bytes: float, census: Census) -> list[dict[str, Any]]:
-    """The largest first. `census` must be new. There are several holders if their path has [*] in it."""
+class Fields(NamedTuple):
+    described: Sequence[dict[str, Any]] = ()  # as the record has them, the largest first
+    main: Edge | None = None  # the one that has most of the bytes
+
+
+def fields_of(holders: list[Any], path: str, most_bytes: float, census: Census) -> Fields:
+    """`census` must be new. There are several holders if their path has [*] in it."""
     holders = [holder for holder in holders if length_of(holder)]
     if not holders:
-        return []
+        return Fields()
     sampled = holders[:: len(holders) // RUNS + 1]
     runs = [run for holder in sampled for run in _runs_in(holder, RUNS // len(sampled))]
     weighed = sum(len(run) - 1 for run in runs)
     if not weighed:
-        return []
+        return Fields()
     # An entry may refer back to its collection, or to its neighbours.
     for thing in itertools.chain(holders, *runs):
         census.seen.claim(id(thing))
     try:
         sums = _sum_fields(runs, census)
     except TooLarge:
-        return []
+        return Fields()
     scale = sum(length_of(holder) or 0 for holder in holders) / weighed
     total = sum(field.bytes for field in sums.values())
     if total * scale > most_bytes:
         scale = most_bytes / total
-    return _describe(sums, f"{path}[*]", scale)
+    main = next((edge for edge, field in sums.items() if field.bytes > MOST * total), None)
+    return Fields(_describe(sums, f"{path}[*]", scale), main)
 
 
 def _runs_in(holder: Any, count: int) -> Iterator[list[Any]]:

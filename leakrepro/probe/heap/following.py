@@ -7,11 +7,13 @@ import contextlib
 from .. import cpython, listeners, monitoring, roots
 from ..budget import Budget
 from ..closing import GrowthCheck
+from ..objects import spell
 from ..sampler import Sampler
 from ..scheduler import Pause
 from ..unpatched import time
+from .escapes import Escapes
 from .lines import LineWatcher
-from .meters import HolderMeter, counter_meters, growing_counters
+from .meters import FieldMeter, HolderMeter, counter_meters, growing_counters
 from .nodes import ARRAYS, MAPPED
 from .schedule import NOTICEABLE, WORTH_SEARCHING, Schedule
 from .snapshots import Snapshots, Suspect
@@ -19,6 +21,7 @@ from .snapshots import Snapshots, Suspect
 SLOW_STEP_PATIENCE = 8
 HOLDS_UP_SNAPSHOTS = 2  # times a watch's usual length
 MOST_MINOR_HOLDERS = 3  # Each makes every line slower.
+_ESCAPES = "escapes"  # stands among the suspects' paths
 
 
 class Following:
@@ -46,6 +49,8 @@ class Following:
         """A holder can go on to grow on another line, so each is watched again whenever the run has tripled."""
         maps_more = any(each.grower.gained(MAPPED) >= WORTH_SEARCHING for each in self._suspects())  # in no layer
         names = [*(each.path for each in self._suspects()), *growing_counters(growth.growing())]
+        if self._snapshots.lacks_holder:
+            names.append(_ESCAPES)
         is_unplaced = any(self._schedule.age >= 3 * self._placed.get(name, 0) for name in names)
         has_suspect = not growth.has_steps and any(each.grower.is_worth_testing for each in self._suspects())
         return (has_grown or has_suspect or maps_more) and (has_counted or is_unplaced) and self._budget.has_room()
@@ -55,17 +60,25 @@ class Following:
         if not cpython.can_read_other_threads() or not (pause.is_held or monitoring.EXISTS):
             return False
         suspects = self._suspects()
-        if roots.has_user_threads(besides=pause.thread):
+        is_alone = not roots.has_user_threads(besides=pause.thread)
+        if not is_alone:
             # A meter would refer to such an array in one thread, while another may be resizing it.
             suspects = [each for each in suspects if each.grower.lengthens or not each.grower.after[0][ARRAYS]]
         likely = [each for each in suspects if each.grower.is_worth_testing]
         minor = [each for each in suspects if not each.grower.is_worth_testing][:MOST_MINOR_HOLDERS]
+        meters = [HolderMeter(each.path, each.grower, pause.thread) for each in (*likely, *minor)]
+        for each in likely[:2]:
+            if each.main_field and is_alone:
+                meters.append(
+                    FieldMeter(each.path + "[*]" + spell(each.main_field), each.grower, each.main_field, pause.thread)
+                )
         watcher = self._watcher = LineWatcher(
-            [HolderMeter(each.path, each.grower, pause.thread) for each in (*likely, *minor)],
+            meters,
             counter_meters(self._sampler, growth.growing()),
             {path for each in likely[:2] for path in each.library_files},
             {name for framework in self._sampler.frameworks for name in framework.last_compiled},
             pause.thread,
+            Escapes() if self._snapshots.lacks_holder and is_alone else None,
         )
         self._is_pressing = self._budget.is_pressing and bool(likely)
         if pause.is_held:
@@ -105,7 +118,12 @@ class Following:
         seen = watcher.tally.seen_growing()
         small = [each.path for each in self._suspects() if seen and each.grower.size < NOTICEABLE]
         self._placed.update(dict.fromkeys([*seen, *small], self._schedule.age))
+        escapes = watcher.escapes.as_fields() if watcher.escapes else []
+        if watcher.escapes and watcher.escapes.cost:
+            self._placed[_ESCAPES] = self._schedule.age
         trace = {
+            "escapes": escapes,
+            "outlasting": sorted(watcher.tally.outlasting),
             "lines": watcher.tally.lines(),
             "library_lines": watcher.tally.library_lines(),
             "calls": watcher.tally.calls(watcher.compiled),

@@ -8,18 +8,18 @@ import gc
 import types
 from typing import Any
 
-from .. import cpython, roots
+from .. import roots
 from ..channel import plain_text
 from ..cpython import CellType, variables_of
 from ..files import is_user_file
 from ..objects import collection_base, edges_from, module_of, name_of
 from .arrays import family_of
 from .census import Census
+from .cycles import main_cycle
 from .nodes import BYTES, GPU_BYTES, totals_of
 from .references import trial_deletion
 
 MAX_CANDIDATES = 200_000
-_CYCLE_SEARCH = 2000
 _KINDS, _WEIGHED, _SHAPES = 16, 100, 3
 
 
@@ -44,13 +44,11 @@ class Unreached:
         unreferenced, alive = trial_deletion(unreached)
         by_id = dict(zip(map(id, unreached), unreached))
         garbage = {address: thing for address, thing in by_id.items() if address in unreferenced}
-        cycle = _commonest_cycle(garbage)
-        totals = census.total(list(garbage.values()))
-        size = round(totals[BYTES] + totals[GPU_BYTES])
+        described = _describe_garbage(garbage, census)
         # A cell is weighed with its function. One that has none is a variable of a running frame.
         anchored = [by_id[address] for address in alive if type(by_id[address]) is not CellType]
         kinds = self._by_kind(anchored, census)
-        return {"garbage": {"bytes": size, "objects": len(garbage), "cycle": _links(cycle)}, "anchored": kinds}
+        return {"garbage": described, "anchored": kinds}
 
     def _by_kind(self, anchored: list[Any], census: Census) -> list[dict[str, Any]]:
         """The kinds that have become most numerous, each weighed by a sample."""
@@ -108,30 +106,33 @@ def _name_of(thing: Any) -> str:
     return f"{thing.f_code.co_name}()" if type(thing) is types.FrameType else str(name_of(type(thing)))
 
 
-def _commonest_cycle(garbage: dict[int, Any]) -> list[Any]:
-    """Through the user's own objects, if there is one."""
-    groups = collections.defaultdict(list)
-    for thing in garbage.values():
-        groups[_file_of(thing), _name_of(thing)].append(thing)
-    ranked = sorted(groups, key=lambda key: (not key[0], not (key[0] and is_user_file(key[0])), -len(groups[key])))
-    for key in ranked[:8]:
-        cycle = _cycle_through(groups[key][0], garbage)
-        if cycle:
-            return cycle
-    return []
+def _describe_garbage(garbage: dict[int, Any], census: Census) -> dict[str, Any]:
+    def weigh(*things: Any) -> float:
+        totals = census.total(list(things))
+        return totals[BYTES] + totals[GPU_BYTES]
+
+    before = census.totals[BYTES] + census.totals[GPU_BYTES]
+    main = main_cycle(garbage, weigh, _rank_of)
+    weigh(*garbage.values())
+    size = census.totals[BYTES] + census.totals[GPU_BYTES] - before
+    described = {"bytes": round(size), "objects": len(garbage), "cycle": _links(main.objects) if main else []}
+    if main:
+        centre, path = main.objects[0], _file_of(main.objects[0])
+        described["main"] = {
+            "kind": plain_text(_name_of(centre), 100),
+            "is_own": bool(path) and is_user_file(path),
+            "count": main.copies,
+            "bytes": round(main.bytes),
+        }
+    return described
 
 
-def _cycle_through(start: Any, garbage: dict[int, Any]) -> list[Any]:
-    pending, seen = collections.deque([[start]]), {id(start)}
-    while pending and len(seen) < _CYCLE_SEARCH:
-        path = pending.popleft()
-        for inner in cpython.referents(path[-1]):
-            if inner is start:
-                return path
-            if id(inner) in garbage and id(inner) not in seen:
-                seen.add(id(inner))
-                pending.append([*path, inner])
-    return []
+def _rank_of(thing: Any) -> int:
+    """The user's objects say most about a cycle, and then a library's."""
+    path = _file_of(thing)
+    if not path:
+        return 0
+    return 2 if is_user_file(path) else 1
 
 
 def _links(cycle: list[Any]) -> list[dict[str, str]]:

@@ -6,11 +6,12 @@ import collections
 import functools
 import itertools
 import sys
+import types
 from typing import Any, Sequence
 
 from .. import roots
 from ..channel import plain_text
-from ..files import is_foundation, is_library_file, is_user_file
+from ..files import FOLDERS, is_foundation, is_library_file, is_user_file
 from ..objects import Edge, attributes_of, bases_of, collection_base, is_a, length_of, module_of, name_of
 from .arrays import family_of
 from .growth import Grower, link_of
@@ -22,6 +23,7 @@ _maxlen_of = vars(collections.deque)["maxlen"].__get__
 _QUEUES = {("queue", "Queue"): "maxsize", ("asyncio.queues", "Queue"): "_maxsize"}
 MOST_SIBLINGS = 1000
 MOST_KEEPERS = 24
+_SAY_NOTHING = ("builtins", "abc", "collections.abc", "typing")  # the modules of bases that many classes have
 
 
 def describe(grower: Grower, running: roots.Running) -> dict[str, Any]:
@@ -36,7 +38,7 @@ def describe(grower: Grower, running: roots.Running) -> dict[str, Any]:
     return {
         "path": plain_text(roots.spell_path(root, edges, things), 300),
         "names": [plain_text(edges[index][1], 100) for index in dict.fromkeys([named[-1], own[-1]])],
-        "function": plain_text(root.name, 100) if root.first_line else None,
+        "function": plain_text(root.name, 100) if root.first_line > 0 else None,
         "file": plain_text(root.file, 1000),
         "own_files": [plain_text(path, 1000) for path in files],
         "kind": plain_text(grower.after[2], 100),
@@ -45,6 +47,7 @@ def describe(grower: Grower, running: roots.Running) -> dict[str, Any]:
         "is_foreign": is_foreign,
         "in_extension": any(classify(type(thing)).opaque for thing in things[:-1]),
         "owner": plain_text(_owner(things, is_foreign), 200),
+        "cached": plain_text(_cached_function(things), 100),
         "keepers": [plain_text(name, 200) for name in keepers[:MOST_KEEPERS]],
         "fill": _fill(trails),
         "before": totals_of(*grower.before[:2]),
@@ -59,6 +62,13 @@ def library_files_of(grower: Grower, running: roots.Running) -> list[str]:
     homes = [[roots.file_of(module_of(base)) for base in bases_of(kind) or ()] for kind in kinds]
     nearest = [paths for paths in [[grower.root.file], *homes] if any(map(is_library_file, paths))][-2:]
     return [path for paths in nearest for path in paths if is_library_file(path)]
+
+
+def _cached_function(things: Sequence[Any]) -> str:
+    """Its name, if the holder is the cache around one."""
+    caches = [thing for thing in things if type(thing) is _LruCache]
+    name = attributes_of(caches[-1]).get("__name__") if caches else ""
+    return name if type(name) is str else ""
 
 
 def _entry_kind(holder: Any) -> str:
@@ -99,11 +109,25 @@ def _keepers(root: roots.Root, edges: Sequence[Edge], things: Sequence[Any]) -> 
     names = []
     for index in reversed(range(len(things))):
         attribute = f".{edges[index + 1][1]}" if index + 1 < len(edges) and edges[index + 1][0] == "attr" else ""
+        names += _makers_of(things[index])
         for base in bases_of(_class_of(things[index])) or ():
-            if module_of(base) not in ("builtins", "abc", "typing") and not roots.is_own_module(module_of(base)):
+            if module_of(base) not in _SAY_NOTHING and not roots.is_own_module(module_of(base)):
                 names.append(_full_name(base) + attribute)
-    home = root.file.rpartition("-packages/")[2][: -len(".py")].replace("/", ".") if root.first_line else root.name
-    return list(dict.fromkeys([*names, *[f"{home}.{edges[0][1]}"] * (not is_user_file(root.file))]))
+    if root.name and not is_user_file(root.file):
+        names.append(f"{_module_at(root.file) if root.first_line else root.name}.{edges[0][1]}")
+    return list(dict.fromkeys(names))
+
+
+def _makers_of(thing: Any) -> list[str]:
+    """For a generator that is not the user's, the function that returned it, such as `Executor.map`."""
+    if type(thing) is not types.GeneratorType or is_user_file(thing.gi_code.co_filename):
+        return []
+    return [f"{_module_at(thing.gi_code.co_filename)}.{thing.__qualname__.partition('.<locals>')[0]}"]
+
+
+def _module_at(path: str) -> str:
+    inside = path.rpartition("-packages/")[2].replace(FOLDERS.standard_library, "")
+    return inside[: -len(".py")].replace("/", ".")
 
 
 def _fill(trails: Sequence[Sequence[Any]]) -> dict[str, int] | None:

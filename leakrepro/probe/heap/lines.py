@@ -13,7 +13,8 @@ from ..files import Line
 from ..frameworks import COMPILER_CODE, uncompiled
 from ..unpatched import _thread, time
 from . import arrays
-from .meters import HolderMeter, Meter, Reading
+from .escapes import Escapes
+from .meters import GONE, HolderMeter, Meter, Reading
 from .tally import Change, Tally
 
 MOST_SECONDS = 0.25  # on the user's lines, and as much again on a library's
@@ -41,6 +42,7 @@ class LineWatcher(cpython.LineListener):
         library_files: set[str],
         compiled: set[str],
         thread: int,
+        escapes: Escapes | None = None,
     ) -> None:
         """`holders` has the likeliest first. `compiled` names the functions that have been compiled."""
         self._holders, self._meters = holders, [*holders, *counters]
@@ -49,6 +51,8 @@ class LineWatcher(cpython.LineListener):
         self._library_files = library_files
         self._positions: dict[int, _Position] = collections.defaultdict(_Position)
         self._readings: dict[str, Reading] = {}
+        self._gone: dict[str, Reading] = {}  # the last reading of each path that leads nowhere for now
+        self.escapes = escapes
         self._seconds = {False: 0.0, True: 0.0}  # by whether they went on a library's lines
         self._events = 0
         self.tally = Tally()
@@ -127,7 +131,8 @@ class LineWatcher(cpython.LineListener):
         self._seconds[is_librarys] += time.thread_time() - began
         if self._seconds[True] > MOST_SECONDS:
             self._is_followed.update(dict.fromkeys(self._library_files, False))
-        return (self._seconds[False] > MOST_SECONDS or self.ended is not None) and self.end()
+        on_lines = self._seconds[False] - (self.escapes.cost if self.escapes else 0)  # which has its own limit
+        return (on_lines > MOST_SECONDS or self.ended is not None) and self.end()
 
     def _note_call(self, frame: FrameType) -> None:
         """The arguments of a function that a framework calls. For a compiled one, that is when it is traced again."""
@@ -148,6 +153,8 @@ class LineWatcher(cpython.LineListener):
         position, path = self._positions[_thread.get_ident()], frame.f_code.co_filename if frame else ""
         is_librarys = path in self._library_files and self._is_followed[path]
         self._charge(position, self._holders[:2] if is_librarys else self._meters)
+        if self.escapes and not is_librarys and _thread.get_ident() == self.thread:
+            self.escapes.note_line(position.line, frame)
         position.line = _users_line(frame)
         position.library_line = (path, frame.f_lineno or 0) if frame and is_librarys else None
         if frame and position.line and position.line[0] == path:
@@ -166,7 +173,13 @@ class LineWatcher(cpython.LineListener):
         changes = []
         for meter in meters:
             now = meter.read()
-            if now is not None:
+            if now is GONE:
+                # What it has when it comes back was not added by the line that assigns its variable.
+                if meter.name in self._readings:
+                    self._gone[meter.name] = self._readings.pop(meter.name)
+            elif now is not None:
+                if self._gone.pop(meter.name, None) == now and now[0]:
+                    self.tally.outlasting.add(meter.name)
                 before, self._readings[meter.name] = self._readings.get(meter.name, now), now
                 if now != before:
                     changes.append(Change(meter.name, now[0] - before[0], now[1] != before[1]))

@@ -13,11 +13,12 @@ from .. import cpython, linux, roots
 from ..allocators import pooled_bytes
 from ..frameworks import undisturbed
 from ..frameworks.base import Framework
-from ..objects import attributes_of, collection_base, is_a, length_of
+from ..objects import MISSING, Edge, attributes_of, collection_base, follow, is_a, length_of
 from ..sampler import Sampler
 from ..unpatched import _thread
 from . import arrays
 from .growth import Grower
+from .nearby import Nearby
 
 MAX_WATCHED = 300  # objects under a holder that has no length of its own, or whose entries are what grows
 MOST_SIBLINGS = 4  # that stand for all of a path with [*] in it
@@ -25,6 +26,7 @@ _LEFT_ALONE = (type, types.ModuleType, types.FrameType, types.FunctionType)
 
 # An amount, and something that changes when the thing is replaced or updated in place.
 Reading = Tuple[float, Any]
+GONE: Reading = (0, MISSING)  # The path leads nowhere for now, as before its variable is assigned.
 
 
 class Meter:
@@ -89,7 +91,10 @@ class HolderMeter(Meter):
         variables = self._variables()
         if variables is None:
             return None
-        readings = [self._measure(things[-1]) for things in roots.trails(variables, self._edges, MOST_SIBLINGS)]
+        trails = roots.trails(variables, self._edges, MOST_SIBLINGS)
+        readings = [self._measure(things[-1]) for things in trails if things[-1] is not None]
+        if not readings:
+            return GONE
         return sum(amount for amount, _ in readings), [identity for _, identity in readings]
 
     def _measure(self, holder: Any) -> Reading:
@@ -103,6 +108,26 @@ class HolderMeter(Meter):
         if is_a(holder, (str, bytes, bytearray)):
             return next(base.__len__(holder) for base in (str, bytes, bytearray) if is_a(holder, base)), None
         return _entries_under(holder), id(holder)
+
+
+class FieldMeter(HolderMeter):
+    """The bytes in one field of a holder's newest entry, which a library may add first and fill later."""
+
+    def __init__(self, name: str, grower: Grower, field: Edge, thread: int) -> None:
+        super().__init__(name, grower, thread)
+        self._field, self._nearby = field, Nearby()
+
+    def _measure(self, holder: Any) -> Reading:
+        value = follow(_newest_entry(holder), self._field)
+        return 0 if value is MISSING else self._nearby.weigh(value), None
+
+
+def _newest_entry(holder: Any) -> Any:
+    base = collection_base(type(holder))
+    if base is dict:
+        last = collections.deque(dict.values(holder), maxlen=1)  # Python 3.7 cannot reverse a dict.
+        return last[0] if last else None
+    return base.__getitem__(holder, -1) if base in (list, collections.deque) and base.__len__(holder) else None
 
 
 def _entries_under(holder: Any) -> int:

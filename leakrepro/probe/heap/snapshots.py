@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from typing import Any, Callable, NamedTuple
 
-from .. import roots
+from .. import cpython, roots
 from ..allocators import pooled_bytes
 from ..budget import Budget
 from ..cpython import count_objects
 from ..files import Line, site_of
+from ..objects import Edge
 from ..sampler import Sampler
+from . import iterators
 from .census import MAX_OBJECTS, Census, TooLarge
-from .fields import fields_of
+from .fields import Fields, fields_of
 from .garbage import Unreached
 from .growth import Grower, find_growers, largest_collection, without_parts
 from .holders import MOST_SIBLINGS, describe, library_files_of
@@ -28,7 +30,8 @@ START_UP_SECONDS = 0.3
 WAIT_FOR_EACH_OBJECT = 1e-6  # seconds: about half of what a search takes, so that it is not spent on start-up
 WAIT_BEFORE_STEPS = 4e-6  # Until the first step, what grows may well be the model or its compiler.
 QUICKLY_SEARCHED = 300_000  # objects; so few are not waited for, as a short run needs two searches too
-MOST_TESTED = 3  # holders in one snapshot
+MOST_TESTED = 3  # holders in one snapshot, besides those with a large part of its growth
+LARGE_PART = 0.08
 
 
 class Occasion(NamedTuple):
@@ -45,6 +48,7 @@ class Suspect(NamedTuple):
     path: str
     grower: Grower
     library_files: list[str]  # that define its owner
+    main_field: Edge | None  # of its entries, if it is a library's
 
 
 class Snapshots:
@@ -57,6 +61,7 @@ class Snapshots:
         self.suspects: dict[str, list[Suspect]] = {"script": [], "libraries": []}
         self._unreached = Unreached()
         self._is_large = False
+        self.lacks_holder = False  # The libraries have been searched, and what grows was not found there either.
         self._pooled = 0
         self._unexplained = Unexplained()
         self._counters: dict[str, float] = {}
@@ -71,7 +76,9 @@ class Snapshots:
         compiling = any(count > before.get(name, 0) for name, count in self._counters.items())
         # After start-up, a variable that was not there before is a step's temporary, and explains nothing.
         starting = self._schedule.age < START_UP_SECONDS
-        explained = sum(grower.size for grower in growers if starting or not grower.is_new) > gained / 3 or compiling
+        explained = sum(grower.size for grower in growers if starting or not grower.is_new) > gained / 2 or compiling
+        if explained:
+            self.lacks_holder = False
         if not (gained < NOTICEABLE or explained or self._schedule.has_moved_on):
             self._unexplained.add(gained, starting)
         elif not occasion.is_last and (gained >= NOTICEABLE or not self._budget.is_pressing):
@@ -79,7 +86,8 @@ class Snapshots:
         may_search = occasion.may_search or (occasion.is_last and self._unexplained.was_searched)
         if may_search and self._should_search(urgent, occasion.is_last, occasion.has_steps):
             self._unexplained.note_search()
-            self._search_libraries(census, occasion)
+            found_there = self._search_libraries(census, occasion)
+            self.lacks_holder = not explained and sum(grower.size for grower in found_there) < gained / 2
         pooled, self._pooled = self._pooled, pooled_bytes()
         return compiling or self._pooled > pooled + WORTH_SEARCHING
 
@@ -96,15 +104,18 @@ class Snapshots:
             self._sampler.warn("--explain followed only the start of a very long chain of objects, which may grow.")
         return census, found
 
-    def _search_libraries(self, census: Census, occasion: Occasion) -> None:
+    def _search_libraries(self, census: Census, occasion: Occasion) -> list[Grower]:
         try:
             found = census.of_libraries()
+            if not self._is_large and cpython.can_read_other_threads():
+                occasion.running[iterators.ROOT] = iterators.unnamed_iterators(census.seen)
+                found.update(census.of_root(iterators.ROOT, occasion.running[iterators.ROOT]))
             # Listing every object would break a tuple that a running thread is still building.
             unreached = self._unreached.sort(census) if occasion.is_still and not self._is_large else {}
         except TooLarge:
             self._sample_from_now_on()
-            return
-        self._report("libraries", found, census, occasion, unreached)
+            return []
+        return self._report("libraries", found, census, occasion, unreached)
 
     def _sample_from_now_on(self) -> None:
         if self._is_large:
@@ -135,16 +146,11 @@ class Snapshots:
     ) -> list[Grower]:
         before, since = self._stores[scope].swap(found)
         growers = [] if before is None else find_growers(before, found)
-        described = [describe(grower, occasion.running) for grower in growers]
-        for grower, description in zip(growers, described):
-            description["called_at"] = site_of(occasion.callers.get(grower.root))
-            if grower.accumulates and grower.after[1]:
-                description["fields"] = fields_of(
-                    _objects_at(grower, occasion.running), description["path"], size_of(grower.after), census.fresh()
-                )
-        tested = [(grower, each) for grower, each in zip(growers, described) if grower.is_worth_testing][:MOST_TESTED]
-        for grower, description in tested:
-            description["retained"] = _retained(grower, census.fresh(), occasion.running)
+        described, self.suspects[scope] = [], []
+        for grower, is_tested in zip(growers, _choose_tested(growers)):
+            description, suspect = _examine(grower, is_tested, census, occasion)
+            described.append(description)
+            self.suspects[scope].append(suspect)
         largest = largest_collection(found) if self.has_workers and scope == "script" else None
         look = {
             "scope": scope,
@@ -154,11 +160,30 @@ class Snapshots:
             "largest": largest and describe(largest, occasion.running),
         }
         self._sampler.channel.send("look", look=look, since=None if before is None else since)
-        self.suspects[scope] = [
-            Suspect(each["path"], grower, library_files_of(grower, occasion.running) if grower.is_worth_testing else [])
-            for each, grower in zip(described, map(without_parts, growers))
-        ]
         return growers
+
+
+def _choose_tested(growers: list[Grower]) -> list[bool]:
+    worth = [grower for grower in growers if grower.is_worth_testing]
+    least = LARGE_PART * sum(grower.size for grower in worth)
+    tested = [*worth[:MOST_TESTED], *(grower for grower in worth if grower.accumulates and grower.size >= least)]
+    return [any(grower is each for each in tested) for grower in growers]
+
+
+def _examine(grower: Grower, is_tested: bool, census: Census, occasion: Occasion) -> tuple[dict[str, Any], Suspect]:
+    running, fields = occasion.running, Fields()
+    description = describe(grower, running)
+    path = description["path"]
+    description["called_at"] = site_of(occasion.callers.get(grower.root))
+    if grower.accumulates and grower.after[1]:
+        fields = fields_of(_objects_at(grower, running), path, size_of(grower.after), census.fresh())
+        description["fields"] = fields.described
+    if is_tested:
+        description["retained"] = _retained(grower, census.fresh(), running)
+    library_files = library_files_of(grower, running) if grower.is_worth_testing else []
+    return description, Suspect(
+        path, without_parts(grower), library_files, fields.main if description["is_foreign"] else None
+    )
 
 
 def _objects_at(grower: Grower, running: roots.Running) -> list[Any]:

@@ -37,6 +37,7 @@ class Tally:
         self._library_gains: dict[tuple[str, Line | None, Line], Gain] = {}
         self._callers: dict[Line, Line | None] = {}
         self._calls: list[tuple[Line | None, str, dict[str, str]]] = []
+        self.outlasting: set[str] = set()  # holders that were still there once their variable had been assigned anew
 
     def charge(self, line: Line | None, library_line: Line | None, changes: Iterable[Change]) -> None:
         """`line` is the user's that led to the library's, if one did."""

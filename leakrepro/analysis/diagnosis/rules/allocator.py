@@ -6,7 +6,7 @@ from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis import causes, lines
 from leakrepro.analysis.diagnosis.causes import Basis, Fact, Finding, Result, RuledOut
 from leakrepro.analysis.diagnosis.evidence import Evidence
-from leakrepro.analysis.diagnosis.rules.kept import at_holder, gains, has_compared
+from leakrepro.analysis.diagnosis.holders import at_holder, gains
 from leakrepro.analysis.diagnosis.suspects import find_suspects
 from leakrepro.analysis.trend.readings import read_in_mid_step
 from leakrepro.record import layers
@@ -21,8 +21,10 @@ def fragmentation(evidence: Evidence) -> Iterator[Result]:
     free, trimmed = evidence.rise(layers.HEAP_FREE), evidence.freed("malloc_trim", layers.ANON) or 0
     is_split = _is_own_resident(evidence) and free >= th.MOST * evidence.size
     confirmed = trimmed >= th.MOST * evidence.size
-    facts = Fact("free-space", size=free), *[Fact("trimmed", freed=trimmed)] * confirmed
-    finding = Finding(causes.FRAGMENTATION, free, Basis.LAYER, facts, confirmed=confirmed)
+    facts = [Fact("free-space", size=free)]
+    if confirmed:
+        facts.append(Fact("trimmed", freed=trimmed))
+    finding = Finding(causes.FRAGMENTATION, free, Basis.LAYER, tuple(facts), confirmed=confirmed)
     # Where much is kept as well, the gaps between are a side effect of that, and not the thing to fix.
     if is_split and evidence.rise(layers.LIVE) < th.LITTLE * evidence.size:
         yield _with_wedges(evidence, finding)
@@ -54,7 +56,7 @@ def _with_native_wedges(evidence: Evidence, finding: Finding) -> Finding:
     kept = evidence.rise_of(layers.LIVE)(*evidence.span)
     if kept < th.IN_USE.jump:
         return finding
-    if not has_compared(evidence) or sum(each.size(False) for each in evidence.suspects) >= th.SOME * kept:
+    if not evidence.has_compared or sum(each.size(False) for each in evidence.suspects) >= th.SOME * kept:
         return finding._replace(facts=(*finding.facts, Fact("also-kept", size=kept)), confirmed=False)
     facts = Fact("native-wedges", size=kept), *finding.facts
     return Finding(causes.NATIVE_MEMORY, finding.bytes, Basis.LAYER, facts, blame=lines.allocating_line(evidence))
@@ -76,3 +78,15 @@ def private_pool(evidence: Evidence) -> Iterator[Result]:
     if evidence.layer == layers.ANON and not evidence.is_in_use and is_unmapped and pooled >= th.LITTLE * evidence.size:
         blame = lines.allocating_line(evidence)
         yield Finding(causes.OUTSIDE_MALLOC, evidence.size, Basis.LAYER, (Fact("pooled"),), blame=blame)
+
+
+def with_second_run(evidence: Evidence, finding: Finding) -> Finding:
+    """Fragmentation is confirmed if another setting of malloc's cures it."""
+    again = evidence.inspection.second_run
+    if again is None or finding.cause is not causes.FRAGMENTATION:
+        return finding
+    if again.outcome in ("offered", "unfinished"):
+        return finding._replace(facts=(*finding.facts, Fact(f"second-run-{again.outcome}", run=again)))
+    is_cured = again.outcome == "completed" and again.growth_after < th.SOME * again.growth_before
+    fact = Fact("second-run-cured" if is_cured else "second-run-grew", run=again)
+    return finding._replace(facts=(*finding.facts, fact), confirmed=finding.confirmed or is_cured)

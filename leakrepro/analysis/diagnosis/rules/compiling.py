@@ -17,7 +17,8 @@ def compiled_again(evidence: Evidence) -> Iterator[Result]:
     follows = evidence.compile_counter
     if follows is None:
         rises = {evidence.measurement.samples.counter_rise(name, evidence.steps) for name in _BY_COUNTER}
-        yield from [RuledOut(Fact("nothing-compiled"))] * (rises - {None} == {0})
+        if rises - {None} == {0}:
+            yield RuledOut(Fact("nothing-compiled"))
         return
     live, freed = evidence.follows("live array bytes"), evidence.freed("caches") or 0
     arrays = max(1 / live.bytes_each if live else 0, sum(each.share(False, "buffers") for each in evidence.suspects))
@@ -27,7 +28,8 @@ def compiled_again(evidence: Evidence) -> Iterator[Result]:
     origin = lines.commonest_origin([each for each in origins if evidence.span[0] < each.seconds <= evidence.span[1]])
     subject, once = (origin and origin.name) or subject, _only_burst(evidence, follows.counter)
     facts = [once or Fact(follows.counter, function=subject, pace=follows.per_step)]
-    facts += [Fact("cleared", freed=freed)] * confirmed
+    if confirmed:
+        facts.append(Fact("cleared", freed=freed))
     blame = lines.line_of_counter(evidence.traces(), follows.counter)
     if origin and origin.at and (blame is None or blame.site == origin.at):
         blame = (blame or Blame(origin.at))._replace(library=origin.library)
@@ -36,7 +38,8 @@ def compiled_again(evidence: Evidence) -> Iterator[Result]:
     is_made_anew = change is not None and not change.arguments
     changing = list(change.arguments.items())[:3] if change else []
     facts += [Fact("argument-changes", name=name, seen=seen) for name, seen in changing]
-    facts += [Fact("made-anew")] * is_made_anew
+    if is_made_anew:
+        facts.append(Fact("made-anew"))
     holder = Fact("compiled-versions", function=function) if function else None
     fix = Fact("compile-once") if is_made_anew else _fix_for(*changing[0]) if changing else None
     if size >= th.LEADING_SHARE * evidence.size:

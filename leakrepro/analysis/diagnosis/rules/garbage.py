@@ -6,12 +6,12 @@ import numpy as np
 
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis import lines
-from leakrepro.analysis.diagnosis.causes import GARBAGE_CYCLES, Basis, Blame, Fact, Finding, Result, RuledOut
+from leakrepro.analysis.diagnosis.causes import GARBAGE_CYCLES, Basis, Blame, Fact, Finding, Ground, Result, RuledOut
 from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.analysis.trend.envelope import never_returned
 from leakrepro.analysis.trend.readings import rise_between
 from leakrepro.record import layers
-from leakrepro.record.inspection import Garbage
+from leakrepro.record.inspection import Garbage, MainGarbage, Site
 
 
 def piles_up(evidence: Evidence) -> Iterator[Result]:
@@ -25,7 +25,8 @@ def piles_up(evidence: Evidence) -> Iterator[Result]:
         if is_steady and 0 < th.LEADING_SHARE * measured <= most.bytes - least.bytes:
             size, freed = evidence.size * (most.bytes - least.bytes) / measured, evidence.freed("gc") or 0
             confirmed = freed >= th.MOST * min(size, evidence.size)
-            facts = Fact("garbage-waits", size=most.bytes), *[Fact("collected", freed=freed)] * confirmed
+            waiting = Fact("garbage-waits", size=most.bytes)
+            facts = (waiting, Fact("collected", freed=freed)) if confirmed else (waiting,)
             yield _with_cycle(evidence, Finding(GARBAGE_CYCLES, size, Basis.OBJECTS, facts, confirmed=confirmed), most)
             return
     if during and during[-1][1].bytes < th.LITTLE * evidence.size:
@@ -56,9 +57,14 @@ def collected_at_the_end(evidence: Evidence) -> Iterator[Result]:
         return
     early = [found for seconds, found in seen if seconds <= evidence.span[1]]
     confirmed = evidence.measurement.ends_in_loop or any(found.bytes >= th.LITTLE * evidence.size for found in early)
-    facts = Fact("collected", freed=freed), *[Fact("may-be-late")] * (not confirmed)
+    collected = Fact("collected", freed=freed)
+    facts = (collected,) if confirmed else (collected, Fact("may-be-late"))
     finding = Finding(GARBAGE_CYCLES, freed or 0, Basis.INFERENCE, facts, confirmed=confirmed)
-    yield _with_cycle(evidence, finding, (early or [seen[-1][1]])[-1]) if seen else finding
+    yield _with_cycle(evidence, finding, (early or [seen[-1][1]])[-1]) if seen else _with_line(evidence, finding)
+
+
+def _with_line(evidence: Evidence, finding: Finding) -> Finding:
+    return finding._replace(blame=lines.line_into_library(evidence))
 
 
 def _sightings(evidence: Evidence) -> list[tuple[float, Garbage]]:
@@ -77,14 +83,30 @@ def _became_garbage_late(evidence: Evidence, seen: list[tuple[float, Garbage]]) 
 
 
 def _with_cycle(evidence: Evidence, finding: Finding, garbage: Garbage) -> Finding:
+    facts, main, made = list(finding.facts), garbage.main, lines.line_into_library(evidence)
+    built = _building_line(evidence, main) if main else None
+    if main and garbage.cycle:
+        facts.append(Fact("mostly-garbage", main=main, share=main.bytes / max(1, garbage.bytes)))
+    if built and main and not main.is_own:
+        made = made if made and made.site == built else Blame(built, Ground.CREATES)
+        finding = finding._replace(fix=Fact("build-once", name=main.kind, site=built))
     if not garbage.cycle:
-        return finding
+        return finding._replace(blame=made)
     names = [f"{link.owner}.{link.name}" if link.name else link.owner for link in garbage.cycle]
-    # The reference that is made last closes the cycle.
-    closing = [
-        (link.assigned_at[-1], name) for link, name in zip(garbage.cycle, names, strict=True) if link.assigned_at
-    ]
-    site, holder = max(closing, key=lambda pair: pair[0].line, default=(None, names[0]))
-    facts = *finding.facts, Fact("cycle", route=" -> ".join([*names, garbage.cycle[0].owner]))
-    made = lines.line_into_library(evidence)
-    return finding._replace(facts=facts, holder=holder, blame=Blame(site, seen=False) if site else made)
+    facts.append(Fact("cycle", route=" -> ".join([*names, garbage.cycle[0].owner])))
+    finding = finding._replace(facts=tuple(facts), holder=names[0], blame=made, created=built)
+    assigned = [(link, name) for link, name in zip(garbage.cycle, names, strict=True) if link.assigned_at]
+    if not assigned:
+        return finding
+    # The reference that is made last closes the cycle. Of two lines that assign it, the first only declares it.
+    link, name = max(assigned, key=lambda pair: pair[0].assigned_at[-1].line)
+    ground = Ground.CLOSES if len(link.assigned_at) <= 2 else Ground.IN_SOURCE
+    return finding._replace(holder=name, blame=Blame(link.assigned_at[-1], ground))
+
+
+def _building_line(evidence: Evidence, main: MainGarbage) -> Site | None:
+    """Among several lines that call its class, the one in the largest growing stack."""
+    if len(main.built_at) == 1:
+        return main.built_at[0]
+    sites = (frame.site for stack in evidence.growing_stacks for frame in stack.frames)
+    return next((site for site in sites if site in main.built_at), None)

@@ -1,95 +1,60 @@
 """Objects that a variable reaches, and that pile up."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis import causes, lines
-from leakrepro.analysis.diagnosis.causes import Basis, Blame, Cause, Doubt, Fact, Finding, Result, RuledOut
+from leakrepro.analysis.diagnosis.causes import Basis, Doubt, Fact, Finding, Result, RuledOut
 from leakrepro.analysis.diagnosis.evidence import Evidence
+from leakrepro.analysis.diagnosis.holders import at_holder, fix_if_level, gains, held_by, kind_of
+from leakrepro.analysis.diagnosis.prefixes import gain_of, is_inside
 from leakrepro.analysis.diagnosis.suspects import Suspect, leading, overlaps
 from leakrepro.record import layers
 
 
 def holders(evidence: Evidence) -> Iterator[Result]:
-    """One finding for each kind of thing that is kept."""
     least = th.TINY_HOLDER * max(evidence.gain(*evidence.span), th.LITTLE * evidence.size)
-    suspects = [each for each in evidence.suspects if each.holder.after.size >= least and not each.is_tensorflow_graph]
+    suspects = [
+        each for each in evidence.suspects if each.holder.after.size >= least and _can_be_weighed(evidence, each)
+    ]
     steady = list(held_by(evidence, suspects))
     is_enough = sum(finding.bytes for finding in steady) >= th.MOST * evidence.size
     yield from steady if is_enough else list(_jumped(evidence)) or steady
-    if not has_compared(evidence):
+    if not evidence.has_compared:
         yield Doubt(Fact("too-few-snapshots"))
     elif not any(each.gained("opaque") > 0 for each in evidence.suspects):
-        largest = max(evidence.suspects, key=lambda each: each.share(evidence.on_gpu), default=None)
-        scope = "all" if has_searched_libraries(evidence) else "own"
-        if largest is None:
-            yield RuledOut(Fact(f"nothing-kept-{scope}"))
-        else:
-            size = largest.size(evidence.on_gpu)
-            yield RuledOut(Fact(f"little-kept-{scope}", path=largest.holder.path, size=size, of=largest.measured))
+        yield _what_is_kept(evidence)
 
 
-def held_by(evidence: Evidence, suspects: Sequence[Suspect]) -> Iterator[Finding]:
-    # Compiled code is kept in variables too, so beside it only arrays' data counts.
-    total = "buffers" if evidence.compile_counter else None
-    groups: dict[Cause, list[Suspect]] = {}
-    for suspect in leading(suspects, evidence.on_gpu, total):
-        groups.setdefault(_kind_of(evidence, suspect)[0], []).append(suspect)
-    for cause, (first, *others) in groups.items():
-        facts = [gains(evidence, first), *_kind_of(evidence, first)[1]]
-        facts += [Fact("chain", link=first.holder.link)] * bool(first.holder.link)
-        paces = [(each.holder.path, evidence.pace(each, each.size(evidence.on_gpu))) for each in others[:3]]
-        facts += [Fact("also-growing", paces=paces)] * bool(others)
-        retained = first.retained_share()
-        confirmed = retained is not None and retained >= th.MOST
-        facts += [] if retained is None else [Fact("retained" if confirmed else "shared", share=min(1, retained))]
-        size = evidence.size * sum(each.share(evidence.on_gpu, total) for each in (first, *others))
-        found = Finding(cause, size, Basis.OBJECTS, tuple(facts), confirmed=confirmed, fix=_fix(evidence, cause))
-        if first.share(evidence.on_gpu, total) >= th.LEADING_SHARE:
-            yield at_holder(evidence, found._replace(is_brief=first.measured < th.SOME * evidence.size), first)
+def _can_be_weighed(evidence: Evidence, suspect: Suspect) -> bool:
+    """What is seen of a TensorFlow graph, or of threads that pile up, is only a side effect of those."""
+    is_in_threads = any(name.startswith("threading.") for name in suspect.holder.keepers)
+    return not suspect.is_tensorflow_graph and not (is_in_threads and evidence.verdict.threads)
 
 
-def gains(evidence: Evidence, suspect: Suspect, kind: str = "gains") -> Fact:
-    entries, size = (evidence.pace(suspect, each) for each in (suspect.gained("length"), suspect.size(evidence.on_gpu)))
-    return Fact(kind, holder=suspect.holder, entries=entries, size=size, share=suspect.share(evidence.on_gpu))
+def _what_is_kept(evidence: Evidence) -> Result:
+    """For when no holder is named."""
+    scope = "all" if evidence.has_searched_libraries else "own"
+    largest = max(evidence.suspects, key=lambda each: each.share(evidence.on_gpu), default=None)
+    if largest is None:
+        return _what_snapshots_show(evidence) or RuledOut(Fact(f"nothing-kept-{scope}"))
+    size = largest.size(evidence.on_gpu)
+    if size >= th.LEAK_SHARE * max(largest.measured, th.SOME * evidence.size):
+        return Doubt(Fact("seen-growing", holder=largest.holder, size=size), largest.holder.path)
+    little = Fact(f"little-kept-{scope}", path=largest.holder.path, size=size, of=largest.measured)
+    return _what_snapshots_show(evidence) or RuledOut(little)
 
 
-def at_holder(evidence: Evidence, finding: Finding, suspect: Suspect) -> Finding:
-    holder = suspect.holder
-    blame = lines.line_of_holder(evidence, evidence.traces(suspect.pid), holder)
-    blame = blame or lines.line_of_holder(evidence, evidence.traces(suspect.pid, during=False), holder)
-    # A buffer's size is chosen where it is made, and an iterator such as tee() keeps things by design.
-    is_by_design = (holder.is_foreign and holder.after.untouched) or holder.keepers[:1] == [f"itertools.{holder.kind}"]
-    if blame is None and is_by_design and len(holder.made_at) == 1:
-        blame = Blame(holder.made_at[0], seen=False, action="creates")
-    if blame is None and holder.called_at:
-        blame = Blame(holder.called_at)
-    if blame is None and suspect.pid == evidence.pid and finding.cause is not causes.FRAGMENTATION:
-        allocating = (lines.line_into_library if holder.is_foreign else lines.allocating_line)(evidence)
-        blame = allocating and allocating._replace(action="allocates")
-    hint = [Fact("set-up", site=holder.assigned_at[0])] if blame is None and len(holder.assigned_at) == 1 else []
-    return finding._replace(holder=holder.path, kept_by=holder, blame=blame, facts=(*finding.facts, *hint))
-
-
-def _kind_of(evidence: Evidence, suspect: Suspect) -> tuple[Cause, list[Fact]]:
-    size, fill = suspect.gained("size"), suspect.holder.fill
-    if evidence.verdict.label == "plateau" and evidence.verdict.bound_bytes and (fill or suspect.filled > size):
-        left = Fact("has-limit", fill=fill) if fill else Fact("preallocated", size=suspect.holder.after.untouched)
-        return causes.FILLING_BUFFER, [left]
-    arrays, buffers, shown, nodes = map(suspect.gained, ("arrays", "buffers", "shown", "graph_nodes"))
-    if nodes > 0 and suspect.gained("graph_bytes") >= th.MOST * size:
-        return causes.RETAINED_GRAPH, [Fact("graph", nodes=evidence.pace(suspect, nodes))]
-    if arrays > 0 and buffers >= th.MOST * size and shown < th.MOST * buffers:
-        return causes.PINNED_VIEWS, [Fact("views", shown=max(0, shown) / arrays, pinned=buffers / arrays)]
-    is_arrays = buffers >= th.MOST * size or arrays * th.SMALL_ARRAY >= size
-    return causes.RETAINED_ARRAYS if is_arrays else causes.PYTHON_OBJECTS, []
-
-
-def _fix(evidence: Evidence, cause: Cause) -> Fact | None:
-    is_level = evidence.verdict.label == "plateau" and cause in (causes.PYTHON_OBJECTS, causes.RETAINED_ARRAYS)
-    return Fact("levelled-off") if is_level else None
+def _what_snapshots_show(evidence: Evidence) -> Doubt | None:
+    """A path that gained much is not ruled out, even if it was not seen to go on gaining."""
+    during = [look for look in evidence.snapshots() if overlaps(look, evidence.span)]
+    sightings = [holder for look in during for holder in look.holders if holder.before.objects > 0]
+    largest = max(sightings, key=gain_of, default=None)
+    if largest is None or gain_of(largest) < th.LITTLE * evidence.size:
+        return None
+    return Doubt(Fact("seen-growing", holder=largest, size=gain_of(largest)), largest.path)
 
 
 def _jumped(evidence: Evidence) -> Iterator[Finding]:
@@ -109,27 +74,10 @@ def _jumped(evidence: Evidence) -> Iterator[Finding]:
         if holder.path not in fickle and holder.after.size - holder.before.size <= risen / th.MOST
     ]
     if ranked := leading(sightings, evidence.on_gpu):
-        first, cause = ranked[0], _kind_of(evidence, ranked[0])[0]
+        first, cause = ranked[0], kind_of(evidence, ranked[0])[0]
         facts = (Fact("jumped", holder=first.holder, size=first.size(evidence.on_gpu), of=risen),)
         size = evidence.size * sum(each.share(evidence.on_gpu) for each in ranked)
-        yield Finding(cause, size, Basis.OBJECTS, facts, first.holder.path, fix=_fix(evidence, cause))
-
-
-def has_compared(evidence: Evidence) -> bool:
-    """Whether snapshots span enough of the growth for their silence to mean something."""
-    later = [each for each in evidence.snapshots() if each.since is not None and each.seconds > evidence.span[0]]
-    spanned = sum(evidence.gain(each.since or 0, each.seconds) for each in later if each.scope == "script")
-    return bool(later) and spanned >= th.LITTLE * evidence.gain(*evidence.span)
-
-
-def has_searched_libraries(evidence: Evidence) -> bool:
-    """Not once the loop has ended, and what a library kept may have become garbage."""
-    return any(
-        evidence.gain(each.since, each.seconds) > 0
-        and (each.seconds <= evidence.span[1] or (each.garbage and each.garbage.bytes < th.MOST * evidence.size))
-        for each in evidence.snapshots()
-        if each.scope == "libraries" and each.since is not None
-    )
+        yield Finding(cause, size, Basis.OBJECTS, facts, first.holder.path, fix=fix_if_level(evidence, cause))
 
 
 def growing_graph(evidence: Evidence) -> Iterator[Result]:
@@ -138,28 +86,38 @@ def growing_graph(evidence: Evidence) -> Iterator[Result]:
     if graphs and any(name.startswith("tensorflow") for name in evidence.measurement.versions):
         graph = max(graphs, key=lambda each: each.share(evidence.on_gpu))
         facts = (Fact("operations", holder=graph.holder),)
-        yield at_holder(evidence, Finding(causes.GROWING_GRAPH, evidence.size, Basis.INFERENCE, facts), graph)
+        found = Finding(causes.GROWING_GRAPH, evidence.size, Basis.INFERENCE, facts)
+        yield at_holder(evidence, found, graph._replace(parts=_tables_in(evidence, graph)))._replace(created=None)
+
+
+def _tables_in(evidence: Evidence, graph: Suspect) -> list[str]:
+    """Those that gain an entry with each operation. The graph as a whole also changes when a session runs it."""
+    sightings = [holder for look in evidence.snapshots() for holder in look.holders]
+    inside = [holder for holder in sightings if is_inside(holder.path, graph.holder.path)]
+    return sorted({holder.path for holder in inside if holder.after.length > holder.before.length > 0})
 
 
 def unsized_objects(evidence: Evidence) -> Iterator[Result]:
-    """Objects whose size cannot be read are named if they are made, or stored, where the memory is allocated."""
-    unsized = sorted((s for s in evidence.suspects if s.gained("opaque") > 0), key=lambda s: -s.gained("opaque"))
-    is_unexplained = has_searched_libraries(evidence) and not evidence.compile_counter
+    """Objects whose size cannot be read are named if they come from the lines that allocate the growth."""
+    unsized = [each for each in evidence.suspects if each.gained("opaque") > 0 and not each.is_tensorflow_graph]
+    unsized.sort(key=lambda each: -each.gained("opaque"))
+    is_unexplained = evidence.has_searched_libraries and not evidence.compile_counter
     for suspect in unsized:
         cause = causes.RETAINED_GRAPH if suspect.gained("graph_nodes") > 0 else causes.PYTHON_OBJECTS
         facts = gains(evidence, suspect, "gains-unsized"), Fact("allocated-there")
-        found = Finding(cause, evidence.size, Basis.INFERENCE, facts, fix=_fix(evidence, cause))
+        found = Finding(cause, evidence.size, Basis.INFERENCE, facts, fix=fix_if_level(evidence, cause))
         found, is_alone = at_holder(evidence, found, suspect), (suspect.retained_share("opaque") or 0) >= th.MOST
         allocating = lines.allocating_line(evidence)
         # A library can store what the user's line made without any sign of that in the source.
         is_only_one = suspect is unsized[0] and len(suspect.sightings) + len(suspect.earlier) >= 2
-        if is_alone and lines.feeds(evidence, allocating, found.blame):
-            yield found
+        if is_alone and found.blame and lines.is_given_growth(evidence, found.blame.site, th.MOST):
+            yield found._replace(is_wrapper=True)
         elif is_only_one and suspect.holder.is_foreign and is_unexplained and (is_alone or allocating is None):
             yield found._replace(facts=(facts[0], Fact("nothing-else")))
         elif suspect is unsized[0]:
             yield Doubt(Fact("may-be-holder", holder=suspect.holder))
-            yield from [Doubt(Fact("grows-at", site=found.blame.site))] if found.blame else []
+            if found.blame:
+                yield Doubt(Fact("grows-at", site=found.blame.site))
 
 
 def inside_extensions(evidence: Evidence) -> Iterator[Result]:
@@ -168,9 +126,9 @@ def inside_extensions(evidence: Evidence) -> Iterator[Result]:
     partial = [each for each in partial if not each.is_tensorflow_graph and not evidence.compile_counter]
     if sum(each.share(evidence.on_gpu) for each in partial) >= th.LEADING_SHARE:
         first = max(partial, key=lambda each: each.share(evidence.on_gpu))
-        cause, facts = _kind_of(evidence, first)[0], (gains(evidence, first), Fact("more-inside"))
+        cause, facts = kind_of(evidence, first)[0], (gains(evidence, first), Fact("more-inside"))
         yield at_holder(
-            evidence, Finding(cause, evidence.size, Basis.INFERENCE, facts, fix=_fix(evidence, cause)), first
+            evidence, Finding(cause, evidence.size, Basis.INFERENCE, facts, fix=fix_if_level(evidence, cause)), first
         )
 
 
@@ -189,7 +147,7 @@ def small_objects(evidence: Evidence) -> Iterator[Result]:
     if evidence.layer == layers.OBJECTS:
         first, last = np.interp(evidence.steps, *evidence.measurement.samples.readings(layers.OBJECTS))
         facts = (Fact("small-objects", count=last - first, since=evidence.steps[0]),)
-        fix = Fact("lost-references") if has_searched_libraries(evidence) else None
+        fix = Fact("lost-references") if evidence.has_searched_libraries else None
         yield Finding(
             causes.PYTHON_OBJECTS, evidence.size, Basis.LAYER, facts, None, lines.line_during(evidence), fix=fix
         )

@@ -6,14 +6,15 @@ from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis import causes
 from leakrepro.analysis.diagnosis.causes import Basis, Fact, Finding, Result
 from leakrepro.analysis.diagnosis.evidence import Evidence
-from leakrepro.analysis.diagnosis.rules.kept import at_holder
+from leakrepro.analysis.diagnosis.holders import at_holder
 
 
 def shared_mappings(evidence: Evidence) -> Iterator[Result]:
     if not evidence.is_in_shared_memory:
         return
     count = sum(each.shared for each in evidence.measurement.mappings)
-    facts = Fact("shared-memory", size=evidence.shared_rise), *[Fact("more-mappings", count=count)] * (count > 0)
+    grown = Fact("shared-memory", size=evidence.shared_rise)
+    facts = (grown, Fact("more-mappings", count=count)) if count > 0 else (grown,)
     found = Finding(causes.SHARED_MAPPINGS, evidence.shared_rise, Basis.LAYER, facts)
     first = max(evidence.suspects, key=lambda each: each.gained("mapped"), default=None)
     if first is None or first.gained("mapped") < th.MOST * first.measured:

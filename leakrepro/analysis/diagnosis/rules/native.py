@@ -3,20 +3,56 @@
 import re
 from collections.abc import Iterator
 
-from msgspec.structs import asdict
+import numpy as np
+from msgspec.structs import asdict, replace
 
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis import causes, lines
-from leakrepro.analysis.diagnosis.causes import Basis, Blame, Fact, Finding, Result
+from leakrepro.analysis.diagnosis.causes import Basis, Blame, Fact, Finding, Ground, Result
 from leakrepro.analysis.diagnosis.evidence import Evidence
-from leakrepro.analysis.diagnosis.rules.kept import at_holder, has_compared, has_searched_libraries
+from leakrepro.analysis.diagnosis.holders import at_holder
 from leakrepro.analysis.diagnosis.suspects import Suspect
 from leakrepro.record import layers
-from leakrepro.record.inspection import Anchored, Contents, Look
+from leakrepro.record.inspection import Anchored, Contents, Escape, Look, Site, Trace
 
 
 def kept_by_native_code(evidence: Evidence) -> Iterator[Result]:
-    """An inference, since a walk can miss a variable that reaches them."""
+    """Objects with more references than referrers. An inference, since a walk can miss a variable that reaches them."""
+    escape = _escape(evidence)
+    listed = list(_listed_objects(evidence, escape))
+    yield from listed
+    # The collector does not list strings and the like, so those are only seen as they gain a reference.
+    if escape and not listed and evidence.has_searched_libraries:
+        facts = Fact("more-references", name=escape.kind), Fact("escapes", escape=escape)
+        blame, fix = Blame(escape.at, Ground.KEEPS), Fact("lost-references")
+        yield Finding(causes.PYTHON_OBJECTS, evidence.size, Basis.INFERENCE, facts, blame=blame, fix=fix)
+
+
+def _escape(evidence: Evidence) -> Escape | None:
+    """The line whose objects gain references at the pace at which the memory grows."""
+    by_line: dict[Site, list[Escape]] = {}
+    for trace in evidence.traces():
+        for escape in trace.escapes:
+            by_line.setdefault(escape.at, []).append(escape)
+    heaviest = max(by_line.values(), key=lambda escapes: sum(each.bytes for each in escapes), default=[])
+    count, size = sum(each.count for each in heaviest), sum(each.bytes for each in heaviest)
+    if count < th.REPEATS:
+        return None
+    # Counting references slows the program, so the two are compared by the step where there are steps.
+    grown = sum(_growth_during(evidence, trace) for trace in evidence.traces() if trace.escapes)
+    if size < th.SOME * grown:
+        return None
+    return replace(max(heaviest, key=lambda each: each.bytes), count=count, bytes=size)
+
+
+def _growth_during(evidence: Evidence, trace: Trace) -> float:
+    """While references were counted, which is at its start."""
+    counted = trace.since, trace.since + trace.escapes[0].seconds
+    first, last = np.interp(counted, evidence.clock.seconds, evidence.clock.step)
+    return evidence.size * float(last - first) / max(1.0, evidence.steps[1] - evidence.steps[0])
+
+
+def _listed_objects(evidence: Evidence, escape: Escape | None) -> Iterator[Finding]:
     snapshots = [each for each in evidence.snapshots() if each.anchored]
     if len(snapshots) < 2:
         return
@@ -31,11 +67,15 @@ def kept_by_native_code(evidence: Evidence) -> Iterator[Result]:
     if 0 < th.MOST * measured <= gained and count > 0 and measured >= th.LITTLE * evidence.gain(*evidence.span):
         cause = causes.RETAINED_ARRAYS if after.buffers - before.buffers >= th.MOST * gained else causes.PYTHON_OBJECTS
         facts = [Fact("anchored", count=count, name=kind.kind, size=min(gained, measured), of=measured)]
-        facts += [Fact("anchored-arrays", count=after.arrays - before.arrays, shapes=kind.shapes)] * bool(kind.shapes)
-        blame = Blame(kind.passed_at[0], seen=False) if len(kind.passed_at) == 1 else None
+        if kind.shapes:
+            facts.append(Fact("anchored-arrays", count=after.arrays - before.arrays, shapes=kind.shapes))
+        blame = Blame(kind.passed_at[0], Ground.IN_SOURCE) if len(kind.passed_at) == 1 else None
         made = lines.allocating_line(evidence)
         # What the user's own line makes is kept by some later call, which was not seen.
         blame = blame or (made if made and made.library else None)
+        if escape:
+            blame = Blame(escape.at, Ground.KEEPS)
+            facts.append(Fact("escapes", escape=escape))
         found = Finding(cause, evidence.size * gained / measured, Basis.INFERENCE, blame=blame)
         owner = _gains_as_many(evidence, count, snapshots[-1].seconds - first.seconds)
         if owner is not None:
@@ -43,8 +83,11 @@ def kept_by_native_code(evidence: Evidence) -> Iterator[Result]:
         elif after.graph_nodes > before.graph_nodes:
             fix = Fact("clear-gradients") if kind.kind in ("Tensor", "Parameter") else None
             yield found._replace(cause=causes.NATIVE_CYCLE, facts=(*facts, Fact("through-autograd")), fix=fix)
-        else:
+        elif kind.kind.endswith("()") or kind.kind == "partial":
             yield found._replace(facts=(*facts, Fact("no-variable")), fix=Fact("register-once"))
+        else:
+            fix = Fact("lost-references" if blame else "lost-references-somewhere")
+            yield found._replace(facts=(*facts, Fact("more-references", name=kind.kind)), fix=fix)
 
 
 def _contents_at(first: Look, later: list[Look], kind: Anchored) -> Contents:
@@ -73,7 +116,7 @@ def _gains_as_many(evidence: Evidence, count: int, seconds: float) -> Suspect | 
 def native_memory(evidence: Evidence) -> Iterator[Result]:
     """Its holder is an object of an extension type, if the line that allocates the growth calls a method of one."""
     size = evidence.rise_of(layers.LIVE)(*evidence.span)
-    if size < th.MOST * evidence.size or evidence.layer == layers.OBJECTS or not has_compared(evidence):
+    if size < th.MOST * evidence.size or evidence.layer == layers.OBJECTS or not evidence.has_compared:
         return
     blame = lines.line_during(evidence)
     code = evidence.code_at(blame.site) if blame else ""
@@ -82,6 +125,7 @@ def native_memory(evidence: Evidence) -> Iterator[Result]:
     if len(called) == 1:
         facts = (Fact("inside-object", name=called[0], type=kinds[called[0]]),)
         yield Finding(causes.NATIVE_MEMORY, size, Basis.LAYER, facts, called[0], blame)
-    elif has_searched_libraries(evidence) and not any(each.gained("opaque") > 0 for each in evidence.suspects):
-        facts = (Fact("native-cache" if evidence.verdict.label == "plateau" else "native"),)
-        yield Finding(causes.NATIVE_MEMORY, size, Basis.LAYER, facts, blame=blame)
+    elif evidence.has_searched_libraries and not any(each.gained("opaque") > 0 for each in evidence.suspects):
+        has_holder = any(each.share(evidence.on_gpu) >= th.LEAK_SHARE for each in evidence.suspects)
+        kind = "native-rest" if has_holder else "native-cache" if evidence.verdict.label == "plateau" else "native"
+        yield Finding(causes.NATIVE_MEMORY, size, Basis.LAYER, (Fact(kind),), blame=blame)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis import causes
-from leakrepro.analysis.diagnosis.causes import Basis, Blame, Fact, Finding, Result
+from leakrepro.analysis.diagnosis.causes import Basis, Blame, Fact, Finding, Ground, Result
 from leakrepro.analysis.diagnosis.evidence import Evidence
-from leakrepro.analysis.diagnosis.rules.kept import held_by
+from leakrepro.analysis.diagnosis.holders import held_by
 from leakrepro.analysis.diagnosis.suspects import find_suspects, rise_of
 from leakrepro.record import layers
 from leakrepro.record.model import ProcessCurve
@@ -42,7 +42,7 @@ def copied_pages(evidence: Evidence) -> Iterator[Result]:
             Fact("many-objects", holder=largest, count=largest.after.objects, size=largest.after.bytes),
         )
         sites = largest.changed_at or largest.assigned_at
-        blame = Blame(sites[0], seen=False) if len(sites) == 1 else None
+        blame = Blame(sites[0], Ground.IN_SOURCE) if len(sites) == 1 else None
         finding = finding._replace(facts=facts, holder=largest.path, blame=blame)
     yield finding
 

@@ -1,0 +1,72 @@
+"""A job that needs more memory than there is, though nothing leaks."""
+
+from collections.abc import Iterator
+
+from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.allocations import peak_lines
+from leakrepro.analysis.diagnosis.causes import TOO_LARGE, Basis, Blame, Fact, Finding, Ground, Result
+from leakrepro.analysis.diagnosis.evidence import Evidence
+from leakrepro.analysis.peak.failure import FailedAllocation
+from leakrepro.record.inspection import Site
+from leakrepro.record.peak import PeakBreakdown
+
+
+def too_large(evidence: Evidence) -> Iterator[Result]:
+    if evidence.verdict.label != "oversized" or evidence.verdict.other_leak:
+        return
+    failure, peak = evidence.failure, evidence.peak
+    finding = _with_allocating_line(evidence, _at_largest_line(failure, peak))
+    facts = list(finding.facts)
+    if peak and peak.usual_bytes:
+        facts.append(Fact("unusual-step", peak=peak))
+    if _is_fragmented(failure):
+        facts.append(Fact("gpu-fragmented", allocated=failure.allocated, unused=failure.unused))
+    yield finding._replace(facts=tuple(facts), fix=_fix(evidence))
+
+
+def _at_largest_line(failure: FailedAllocation, peak: PeakBreakdown | None) -> Finding:
+    """The one that holds most, or the one that asked for more than that."""
+    at = failure.at or (peak.at if peak else None)
+    asked = failure.asked or (peak.asked_bytes if peak else None) or 0
+    facts = [Fact("asked" if asked else "ran-out", size=asked, site=at)] if at else []
+    largest = peak.lines[0] if peak and peak.lines else None
+    if largest is None or (failure.at and asked > largest.bytes):
+        blame = Blame(failure.at, Ground.AT_PEAK) if failure.at else None
+        return Finding(TOO_LARGE, 0, Basis.LIMIT, tuple(facts), blame=blame, confirmed=bool(blame and peak))
+    site = Site(file=largest.file, line=largest.line)
+    if site != at or asked < th.MOST * largest.bytes:
+        facts.append(Fact("holds-most", line=largest))
+    return Finding(
+        TOO_LARGE, largest.bytes, Basis.LIMIT, tuple(facts), blame=Blame(site, Ground.AT_PEAK), confirmed=True
+    )
+
+
+def _with_allocating_line(evidence: Evidence, finding: Finding) -> Finding:
+    """It is the line to change too, if nothing better is known and it took most of the peak."""
+    lines = peak_lines(evidence.as_measured) if evidence.measurement.exhausted == "cpu" else []
+    if not lines or lines[0].frame is None or not lines[0].is_known:
+        return finding
+    site, size = lines[0].frame.site, lines[0].bytes
+    finding = finding._replace(allocated=site)
+    if finding.blame or lines[0].largest.kind == "pool" or size < th.MOST * sum(line.bytes for line in lines):
+        return finding
+    facts = *finding.facts, Fact("allocated-at-peak", size=size, site=site)
+    return finding._replace(bytes=size, facts=facts, blame=Blame(site, Ground.AT_PEAK))
+
+
+def _is_fragmented(failure: FailedAllocation) -> bool:
+    """The request would have fitted, if the unused memory were in one piece."""
+    if failure.unused is None or failure.allocated is None or failure.asked is None:
+        return False
+    return failure.unused >= max(failure.asked, th.GPU_FRAGMENTED * failure.allocated)
+
+
+def _fix(evidence: Evidence) -> Fact | None:
+    peak = evidence.peak
+    if _is_fragmented(evidence.failure):
+        return Fact("defragment")
+    if peak and peak.usual_bytes:
+        return Fact("cap-inputs")
+    if peak and peak.remedies:
+        return Fact("remedy", name=peak.remedies[0].name)
+    return None if evidence.measurement.settings.explain else Fact("make-smaller")

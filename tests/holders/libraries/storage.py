@@ -1,0 +1,5 @@
+"""It allocates, and keeps nothing."""
+
+
+def read():
+    return bytearray(131072)
