@@ -136,8 +136,10 @@ def test_a_chain_is_described_by_its_link(cli):
             def __init__(self, parent):
                 self.parent, self.data = parent, bytes(65536)
     """
-    diagnosis = explain(cli, script("node = Node(node)", setup, "node = None"))["diagnosis"]
-    assert diagnosis["holder"] == "node"
+    diagnosis = explain(cli, script("node = Node(node)\n        node.notes = [[], []]", setup, "node = None"))[
+        "diagnosis"
+    ]
+    assert (diagnosis["holder"], diagnosis["code"]) == ("node", "node = Node(node)")
     assert "`.parent`" in diagnosis["fix"]
 
 

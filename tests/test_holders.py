@@ -79,7 +79,7 @@ def test_each_leak_has_its_own_holder_line_and_fix(cli, name, shares):
         assert f"`{leak['holder']}`" in leak["fix"]
         assert (leak["confirmed"], leak["allocated_line"], leak["example"]) == (True, leak["line"], None)
         assert leak.keys() == leaks[0].keys()
-    assert f"Its holder {leaks[1]['holder']} Its line {name}.py:{leaks[1]['line']}" in shown(cli, record)
+    assert f"Holder {leaks[1]['holder']} Line {name}.py:{leaks[1]['line']}" in shown(cli, record)
 
 
 @pytest.mark.parametrize("name", [pytest.param("generated_scores", marks=needs("transformers"))])

@@ -140,7 +140,7 @@ def test_two_routes_that_leak_each_get_their_holder_line_and_fix(cli):
     ]
     assert [leak["route_bytes"] for leak in leaks] == pytest.approx([128 * KIB, 32 * KIB], rel=0.25)
     assert all(leak["holder"] in leak["fix"] for leak in leaks)
-    assert "Its route GET /health" in said
+    assert "Route GET /health" in said
 
 
 def test_under_gunicorn_each_worker_is_judged_through_its_restarts(cli):

@@ -209,6 +209,18 @@ def untouched_bytes(address: int, size: int) -> int:
     return absent * pages // max(1, asked) * _PAGE
 
 
+def read_own_memory(addresses: list[int], size: int) -> dict[int, bytes]:
+    """Through the kernel, so an address that is no longer mapped is left out, and does not crash the program."""
+    found, chunk = {}, _Buffer()
+    descriptor = _libc.open(b"/proc/self/mem", os.O_RDONLY | os.O_CLOEXEC) if addresses else -1
+    if descriptor >= 0:
+        for address in addresses:
+            if _libc.pread(descriptor, chunk, ctypes.c_size_t(size), ctypes.c_long(address)) == size:
+                found[address] = chunk.raw[:size]
+        _libc.close(descriptor)
+    return found
+
+
 def sleep_with_gil(seconds: float) -> None:
     if seconds:
         _libc.usleep(round(seconds * 1e6))

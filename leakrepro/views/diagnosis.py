@@ -5,20 +5,14 @@ from leakrepro.record.model import Record
 from leakrepro.units import format_size
 
 _SHOWN_PART = 0.01  # of a holder's contents
-_FOR_OTHERS = {
-    "Route": "Its route",
-    "Holder": "Its holder",
-    "Line": "Its line",
-    "Library": "Its library",
-    "Usual fix": "Its fix",
-}
+_FOR_OTHERS = ("Route", "Holder", "Contents", "Line", "Library", "Created at")
 
 
 def facts(record: Record) -> list[tuple[str, str]]:
     rows = [("Cause", cause(record)), *_details(record, record.diagnosis)]
-    for number, other in enumerate(record.diagnosis.also):
-        rows.append(("Other cause" if number else "Second cause", _other_cause(record, other)))
-        rows += [(_FOR_OTHERS[label], text) for label, text in _details(record, other) if label in _FOR_OTHERS]
+    for other in record.diagnosis.also:
+        rows.append(("Second cause", _other_cause(record, other)))
+        rows += [(f"  {label}", text) for label, text in _details(record, other) if label in _FOR_OTHERS]
     rows += [("Notebook", trap) for trap in record.diagnosis.traps]
     return [*rows, ("Ruled out", " ".join(record.diagnosis.ruled_out))]
 
@@ -59,7 +53,7 @@ def _found(diagnosis: Diagnosis) -> str:
 
 def _other_cause(record: Record, other: Diagnosis) -> str:
     share = (other.bytes or 0) / (record.verdict.growth_bytes or 1)
-    return f"{_found(other)} That is about {share:.0%} of the growth."
+    return f"{_found(other)} That is about {share:.0%} of the growth. {other.fix}"
 
 
 def _holder(diagnosis: Diagnosis) -> str:

@@ -16,4 +16,4 @@ def objective(trial):
 
 
 study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
-study.optimize(objective, n_trials=80)
+study.optimize(objective, n_trials=350)

@@ -7,14 +7,15 @@ import numpy as np
 
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.allocations import AllocatingLine, growing_lines, with_growth
-from leakrepro.analysis.diagnosis.suspects import Rise, Suspect, find_suspects, rise_of
+from leakrepro.analysis.diagnosis.prefixes import gain_of
+from leakrepro.analysis.diagnosis.suspects import Rise, Suspect, find_suspects, overlaps, rise_of
 from leakrepro.analysis.peak.breakdown import break_down
 from leakrepro.analysis.peak.failure import FailedAllocation, read_failure
 from leakrepro.analysis.trend.axis import on_axis
 from leakrepro.analysis.trend.readings import curve_of, freed_by, rise_between
 from leakrepro.record import layers
 from leakrepro.record.allocations import AllocationStack
-from leakrepro.record.inspection import Inspection, Look, Site, Trace
+from leakrepro.record.inspection import Holder, Inspection, Look, Site, Trace
 from leakrepro.record.model import Follows, Measurement, Verdict
 from leakrepro.record.peak import PeakBreakdown
 
@@ -148,6 +149,14 @@ class Evidence:
             for each in self.snapshots()
             if each.scope == "libraries" and each.since is not None
         )
+
+    @cached_property
+    def large_sighting(self) -> Holder | None:
+        """The path that gained most between two snapshots, if that is much, whether or not it went on gaining."""
+        during = [look for look in self.snapshots() if overlaps(look, self.span)]
+        sightings = [holder for look in during for holder in look.holders if holder.before.objects > 0]
+        largest = max(sightings, key=gain_of, default=None)
+        return largest if largest and gain_of(largest) >= th.LITTLE * self.size else None
 
     def snapshots(self, pid: int | None = None) -> list[Look]:
         return [look for look in self.inspection.looks if look.pid == (pid or self.pid)]

@@ -52,7 +52,8 @@ def _exact(evidence: Evidence, traces: Sequence[Trace]) -> list[Trace]:
 
 
 def _busiest(traces: Sequence[Trace], suspect: Suspect, is_likely: Callable[[Site], bool]) -> Blame | None:
-    for field in ("gain", "replacements"):
+    # A chain gets longer where its head is replaced. Other lines only add to what each link has.
+    for field in ("replacements", "gain") if suspect.holder.link else ("gain", "replacements"):
         totals: Counter[Site] = Counter()
         for path in suspect.paths:
             totals.update(lines.totals_by_line(traces, path, field))
@@ -175,8 +176,7 @@ def _line_that_allocates(evidence: Evidence, suspect: Suspect) -> Iterator[Blame
     if suspect.share(evidence.on_gpu) < th.MOST and suspect.gained("opaque") <= 0:
         return  # The line that allocates most is another holder's.
     if blame := (lines.line_into_library if suspect.holder.is_foreign else lines.allocating_line)(evidence):
-        is_assigned_there = blame.site in suspect.holder.assigned_at and not suspect.holder.is_foreign
-        yield blame._replace(ground=Ground.AGREES if is_assigned_there else Ground.ONLY_ALLOCATES, library=None)
+        yield blame._replace(ground=Ground.ONLY_ALLOCATES, library=None)
 
 
 FINDERS: tuple[Finder, ...] = (

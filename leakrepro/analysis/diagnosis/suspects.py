@@ -154,7 +154,7 @@ def _steady(looks: list[Look], rise: Rise) -> list[Suspect]:
     steady = [
         Suspect(looks[0].pid, seen, since, until, measured, [each for each in before if each.path == seen[0].path])
         for seen in sightings.values()
-        if measured > 0 and _keeps_growing(seen, looks)
+        if measured > 0 and _keeps_growing(seen, looks, measured)
     ]
     for by_snapshot in _by_variable(later, measured) if measured > 0 else []:
         paths = sorted({holder.path for holders in by_snapshot for holder in holders})
@@ -201,12 +201,20 @@ def _whole_or_parts(whole: Suspect, suspects: list[Suspect]) -> list[Suspect]:
     return [whole, *others]
 
 
-def _keeps_growing(seen: list[Holder], looks: list[Look]) -> bool:
+def _keeps_growing(seen: list[Holder], looks: list[Look], measured: float) -> bool:
     """A variable that holds one step's result comes and goes, or is larger only by chance."""
-    if any(later.before.size < th.STAYS * earlier.after.size for earlier, later in pairwise(seen)):
-        return False
     ever = [holder for look in looks for holder in look.holders if holder.path == seen[0].path]
+    latest = seen if len(seen) > 1 else ever[-2:]
+    if any(later.before.size < th.STAYS * earlier.after.size for earlier, later in pairwise(latest)):
+        return False
     if sum(map(_has_more_things, ever)) >= min(2, len(looks)) and _has_more_things(seen[-1]):
+        return True
+    # A collection's entries can fill up while their number stays or falls, as those of a list of futures do.
+    gains = [prefixes.gain_of(holder) for holder in ever if holder.before.length > 1]
+    if (
+        sum(gain >= th.LITTLE * measured for gain in gains) >= 2
+        and sum(map(prefixes.gain_of, seen)) >= th.MOST * measured
+    ):
         return True
     recent = looks[-th.RECENT_SNAPSHOTS :]
     return len(recent) >= th.REPEATS and all(any(each.path == seen[0].path for each in look.holders) for look in recent)

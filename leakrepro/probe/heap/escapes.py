@@ -6,10 +6,11 @@ call adds one that is still there when the variables have let go, then that call
 
 from __future__ import annotations
 
+import struct
 from types import FrameType
 from typing import Any, NamedTuple
 
-from .. import cpython, files
+from .. import cpython, files, linux
 from ..channel import plain_text
 from ..files import Line, site_of
 from ..objects import name_of
@@ -19,6 +20,8 @@ from .nearby import Nearby
 MOST_SECONDS = 0.4  # in one trace
 MOST_REMEMBERED = 5000
 MOST_REPORTED = 8
+_HEADER = struct.Struct("nP")  # of any object: its count of references, and its type
+_MOST_REFERENCES = 1 << 16
 
 
 class _Count(NamedTuple):
@@ -72,20 +75,28 @@ class Escapes:
     def as_fields(self) -> list[dict[str, Any]]:
         """By line, the most bytes first. An object that is still in view may yet be given back."""
         by_line: dict[Line, list[_Escape]] = {}
-        for address, escape in list(self._escapes.items()):
-            if address not in self._counts:
+        escapes = {address: each for address, each in list(self._escapes.items()) if address not in self._counts}
+        for address, header in linux.read_own_memory(list(escapes), _HEADER.size).items():
+            escape = escapes[address]
+            if _is_alive(header, escape.before.kind):
                 by_line.setdefault(escape.line, []).append(escape)
         found = [
             {
                 "at": site_of(line),
-                "kind": plain_text(max(escapes, key=lambda escape: escape.bytes).type_name, 100),
-                "count": len(escapes),
-                "bytes": sum(escape.bytes for escape in escapes),
+                "kind": plain_text(max(alive, key=lambda escape: escape.bytes).type_name, 100),
+                "count": len(alive),
+                "bytes": sum(escape.bytes for escape in alive),
                 "seconds": self._latest - self._began,
             }
-            for line, escapes in by_line.items()
+            for line, alive in by_line.items()
         ]
         return sorted(found, key=lambda fields: -fields["bytes"])[:MOST_REPORTED]  # type: ignore[operator]
+
+
+def _is_alive(header: bytes, kind: int) -> bool:
+    """A freed object's count of references is zero, or its allocator has put a pointer there."""
+    references, its_type = _HEADER.unpack(header)
+    return bool(its_type == kind and 0 < references < _MOST_REFERENCES)
 
 
 def _has_gained(before: _Count, now: _Count) -> bool:

@@ -16,7 +16,17 @@ from leakrepro.views.digest import Digest
 SHORT_SCRIPT = 50  # lines; one that is shorter, as from `minimize`, is shown in full
 _IN_BACKTICKS = r"`[^`\s][^`\n]*`"
 # What a maintainer needs first, in this order.
-_FINDINGS = ("Cause", "Holder", "Library", "Line", "Allocated at", "Created at", "Usual fix", "Second cause")
+_FINDINGS = (
+    "Cause",
+    "Holder",
+    "Contents",
+    "Library",
+    "Line",
+    "Allocated at",
+    "Created at",
+    "Usual fix",
+    "Second cause",
+)
 
 
 class Paragraph(NamedTuple):

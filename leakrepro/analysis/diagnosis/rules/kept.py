@@ -35,26 +35,17 @@ def _can_be_weighed(evidence: Evidence, suspect: Suspect) -> bool:
 
 
 def _what_is_kept(evidence: Evidence) -> Result:
-    """For when no holder is named."""
-    scope = "all" if evidence.has_searched_libraries else "own"
+    """For when no holder is named. A path that gained much is never ruled out."""
     largest = max(evidence.suspects, key=lambda each: each.share(evidence.on_gpu), default=None)
-    if largest is None:
-        return _what_snapshots_show(evidence) or RuledOut(Fact(f"nothing-kept-{scope}"))
-    size = largest.size(evidence.on_gpu)
-    if size >= th.LEAK_SHARE * max(largest.measured, th.SOME * evidence.size):
+    size = largest.size(evidence.on_gpu) if largest else 0
+    if largest and size >= th.LEAK_SHARE * max(largest.measured, th.SOME * evidence.size):
         return Doubt(Fact("seen-growing", holder=largest.holder, size=size), largest.holder.path)
-    little = Fact(f"little-kept-{scope}", path=largest.holder.path, size=size, of=largest.measured)
-    return _what_snapshots_show(evidence) or RuledOut(little)
-
-
-def _what_snapshots_show(evidence: Evidence) -> Doubt | None:
-    """A path that gained much is not ruled out, even if it was not seen to go on gaining."""
-    during = [look for look in evidence.snapshots() if overlaps(look, evidence.span)]
-    sightings = [holder for look in during for holder in look.holders if holder.before.objects > 0]
-    largest = max(sightings, key=gain_of, default=None)
-    if largest is None or gain_of(largest) < th.LITTLE * evidence.size:
-        return None
-    return Doubt(Fact("seen-growing", holder=largest, size=gain_of(largest)), largest.path)
+    if seen := evidence.large_sighting:
+        return Doubt(Fact("seen-growing", holder=seen, size=gain_of(seen)), seen.path)
+    scope = "all" if evidence.has_searched_libraries else "own"
+    if largest is None:
+        return RuledOut(Fact(f"nothing-kept-{scope}"))
+    return RuledOut(Fact(f"little-kept-{scope}", path=largest.holder.path, size=size, of=largest.measured))
 
 
 def _jumped(evidence: Evidence) -> Iterator[Finding]:

@@ -73,21 +73,21 @@ def _listed_objects(evidence: Evidence, escape: Escape | None) -> Iterator[Findi
         made = lines.allocating_line(evidence)
         # What the user's own line makes is kept by some later call, which was not seen.
         blame = blame or (made if made and made.library else None)
+        escapes = [Fact("escapes", escape=escape)] if escape else []
         if escape:
             blame = Blame(escape.at, Ground.KEEPS)
-            facts.append(Fact("escapes", escape=escape))
         found = Finding(cause, evidence.size * gained / measured, Basis.INFERENCE, blame=blame)
         owner = _gains_as_many(evidence, count, snapshots[-1].seconds - first.seconds)
         if owner is not None:
             yield at_holder(evidence, found._replace(facts=(*facts, Fact("one-in-each", holder=owner.holder))), owner)
         elif after.graph_nodes > before.graph_nodes:
             fix = Fact("clear-gradients") if kind.kind in ("Tensor", "Parameter") else None
-            yield found._replace(cause=causes.NATIVE_CYCLE, facts=(*facts, Fact("through-autograd")), fix=fix)
+            yield found._replace(cause=causes.NATIVE_CYCLE, facts=(*facts, Fact("through-autograd"), *escapes), fix=fix)
         elif kind.kind.endswith("()") or kind.kind == "partial":
-            yield found._replace(facts=(*facts, Fact("no-variable")), fix=Fact("register-once"))
+            yield found._replace(facts=(*facts, Fact("no-variable"), *escapes), fix=Fact("register-once"))
         else:
             fix = Fact("lost-references" if blame else "lost-references-somewhere")
-            yield found._replace(facts=(*facts, Fact("more-references", name=kind.kind)), fix=fix)
+            yield found._replace(facts=(*facts, Fact("more-references", name=kind.kind), *escapes), fix=fix)
 
 
 def _contents_at(first: Look, later: list[Look], kind: Anchored) -> Contents:
@@ -126,6 +126,10 @@ def native_memory(evidence: Evidence) -> Iterator[Result]:
         facts = (Fact("inside-object", name=called[0], type=kinds[called[0]]),)
         yield Finding(causes.NATIVE_MEMORY, size, Basis.LAYER, facts, called[0], blame)
     elif evidence.has_searched_libraries and not any(each.gained("opaque") > 0 for each in evidence.suspects):
-        has_holder = any(each.share(evidence.on_gpu) >= th.LEAK_SHARE for each in evidence.suspects)
-        kind = "native-rest" if has_holder else "native-cache" if evidence.verdict.label == "plateau" else "native"
-        yield Finding(causes.NATIVE_MEMORY, size, Basis.LAYER, (Fact(kind),), blame=blame)
+        yield Finding(causes.NATIVE_MEMORY, size, Basis.LAYER, (_what_was_seen(evidence),), blame=blame)
+
+
+def _what_was_seen(evidence: Evidence) -> Fact:
+    if evidence.large_sighting or any(each.share(evidence.on_gpu) >= th.LEAK_SHARE for each in evidence.suspects):
+        return Fact("native-rest")
+    return Fact("native-cache" if evidence.verdict.label == "plateau" else "native")
