@@ -8,6 +8,7 @@
 # extra = "torch"
 # frameworks = ["torch"]
 # cause = "open-descriptors"
+# signs = ["shared-tensors"]
 # steps = 600
 # devices = ["cpu"]
 # fidelity = "real-library"

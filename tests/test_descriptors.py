@@ -68,7 +68,7 @@ def test_unclosed_files_are_a_leak_with_a_time_left(cli):
     cli.write("opener.py", OPENER)
     record = cli.json("run", "opener.py", "--out", "r.json")
     assert (record["verdict"]["label"], record["diagnosis"]["cause"]) == ("leak", "open-descriptors")
-    assert record["diagnosis"]["example"]["scenario"] == "torch-loader-descriptors"
+    assert record["diagnosis"]["example"] is None  # The catalogue's is about shared tensors.
     text = unwrapped(cli("show", "r.json").stdout)
     assert re.search(r"Open file descriptors 2\d\d ┤", text)
     assert re.search("At 1 descriptor a step, it reaches the limit of 500 open files in about (290|300) steps", text)

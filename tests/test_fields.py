@@ -92,6 +92,11 @@ def test_what_neighbours_share_is_counted_once():
     assert sum(field["bytes"] for field in fields(kept)) == pytest.approx(500 * 8 * KIB, rel=0.03)
 
 
+def test_of_shapes_that_are_equally_common_the_largest_is_given():
+    kept = [Pair(label, [np.ones(8, np.float32), scores(), np.ones(2)]) for label in range(10)]
+    assert fields(kept)[0]["shape"] == "float32[8, 256]"
+
+
 def test_a_field_that_is_a_dict_has_its_keys():
     (attributes, _) = fields([Result(1000 + label, {"note": str(label), "map": scores()}) for label in range(50)])
     assert attributes["fields"][0]["path"] == "kept[*].scores['map']"

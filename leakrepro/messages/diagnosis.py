@@ -93,6 +93,7 @@ SENTENCES = {
     "threads-from": "{count:,} of those that were running, of the class `{name}`, came from one place.",
     "descriptors": "Files, sockets or shared tensors are opened and not closed.",
     "keeps-descriptors": "{holder} alone keeps {count:,} of them open.",
+    "shared-tensors": "They are tensors in shared memory, as a DataLoader's workers send them.",
     # Garbage, and the framework's caches
     "garbage-waits": "{size:size} is unreachable, and waits for Python's cycle collector.",
     "collected": "gc.collect() gave back {freed:size}.",
@@ -327,7 +328,7 @@ class _Formatter(string.Formatter):
             case "examples":
                 return ", ".join(value[:3])
             case "shape":
-                return f", mostly as {value}" if value else ""
+                return f", whose commonest array is {value}" if value else ""
             case "in-cell":
                 return f" in cell {value}" if value else ""
             case "held":

@@ -9,7 +9,7 @@ from leakrepro.analysis.diagnosis import causes
 from leakrepro.analysis.diagnosis.causes import Basis, Cause, Fact, Finding
 from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.analysis.diagnosis.locate import creating_line, locate, outlasts_its_variable
-from leakrepro.analysis.diagnosis.prefixes import common_prefix, renamed, variable_of
+from leakrepro.analysis.diagnosis.prefixes import common_prefix, is_inside, renamed, variable_of
 from leakrepro.analysis.diagnosis.suspects import Suspect, leading
 from leakrepro.record.diagnosis import Content
 from leakrepro.record.inspection import Field, Holder
@@ -30,13 +30,20 @@ def _by_leak(evidence: Evidence, suspects: Sequence[Suspect]) -> list[list[Suspe
     """Paths from one variable are one leak, unless they were seen to grow on different lines."""
     groups: dict[object, list[Suspect]] = {}
     first_lines: dict[object, object] = {}
-    for suspect in suspects:
+    for index, suspect in enumerate(suspects):
+        if any(_share_bytes(suspect.holder, larger.holder) for larger in suspects[:index]):
+            continue
         family = variable_of(suspect.holder), kind_of(evidence, suspect)[0]
         blame = locate(evidence, suspect)
         line = blame.site if blame and not blame.is_guess else first_lines.get(family)
         first_lines.setdefault(family, line)
         groups.setdefault((family, line), []).append(suspect)
     return list(groups.values())
+
+
+def _share_bytes(one: Holder, other: Holder) -> bool:
+    is_nested = is_inside(one.path, other.path) or is_inside(other.path, one.path)
+    return is_nested and variable_of(one) == variable_of(other)
 
 
 def _finding_of(evidence: Evidence, group: list[Suspect], size: float) -> Finding:

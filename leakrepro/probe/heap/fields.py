@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
+import operator
+import re
 from typing import Any, Iterator, NamedTuple, Sequence
 
 from ..channel import plain_text
@@ -140,16 +143,25 @@ def _positions_in(entry: Any) -> list[Edge]:
     return [("item", position) for position in range(length)]
 
 
+def _commonest(shapes: collections.Counter[str]) -> str:
+    """Among equally common ones, as a layer's weight and its bias are, the one with the most elements."""
+
+    def elements(shape: str) -> int:
+        return functools.reduce(operator.mul, map(int, re.findall(r"\d+", shape.partition("[")[2])), 1)
+
+    return max(shapes, key=lambda shape: (shapes[shape], elements(shape)), default="")
+
+
 def _describe(sums: dict[Edge, _Sum], path: str, scale: float) -> list[dict[str, Any]]:
     fields = []
     for edge, field in sorted(sums.items(), key=lambda item: -item[1].bytes)[:MOST_FIELDS]:
-        commonest = field.shapes.most_common(1)
+        shape = _commonest(field.shapes)
         fields.append(
             {
                 "name": plain_text(str(edge[1]), 100),
                 "path": plain_text(path + spell(edge), 400),
                 "bytes": round(field.bytes * scale),
-                "shape": plain_text(commonest[0][0], 100) if commonest else None,
+                "shape": plain_text(shape, 100) if shape else None,
                 "fields": _describe(field.keys, path + spell(edge), scale),
             }
         )

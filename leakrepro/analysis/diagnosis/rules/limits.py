@@ -54,9 +54,11 @@ def _open_descriptors(evidence: Evidence) -> Finding:
         for holder in snapshot.holders:
             kept = holder.retained.descriptors if holder.retained else 0
             if kept >= th.MOST * np.interp(snapshot.seconds, seconds, counts):
-                facts = opened, Fact("keeps-descriptors", holder=holder, count=kept)
+                facts = [opened, Fact("keeps-descriptors", holder=holder, count=kept)]
+                if holder.after.arrays >= kept > holder.after.opaque:
+                    facts.append(Fact("shared-tensors"))
                 suspect = Suspect(evidence.pid, [holder], snapshot.since or 0, snapshot.seconds, measured=0)
                 blame = locate(evidence, suspect, is_what_was_allocated=False)
-                return Finding(OPEN_DESCRIPTORS, 0, Basis.LIMIT, facts, holder.path, blame, True, kept_by=holder)
+                return Finding(OPEN_DESCRIPTORS, 0, Basis.LIMIT, tuple(facts), holder.path, blame, True, kept_by=holder)
     blame = lines.line_of_counter(evidence.traces(during=False), layers.OPEN_DESCRIPTORS, "gain")
     return Finding(OPEN_DESCRIPTORS, 0, Basis.LIMIT, (opened,), blame=blame)
