@@ -128,9 +128,14 @@ class Evidence:
 
     @cached_property
     def growing_stacks(self) -> list[AllocationStack]:
-        """Those of every line that grew, the largest first."""
-        lines = growing_lines(self.allocations) if self.size and not self.on_gpu else []
-        stacks = [stack for line in lines for stack in line.stacks if not stack.is_reserved_earlier]
+        """The largest first. A small leak may have only a few samples, which still show where it is allocated."""
+        stacks = [
+            stack
+            for stack in (self.allocations if self.size and not self.on_gpu else [])
+            if (stack.growth_bytes or 0) >= th.LEAST_STACK_GROWTH
+            and stack.kind != "import"
+            and not stack.is_reserved_earlier
+        ]
         return sorted(stacks, key=lambda stack: -(stack.growth_bytes or 0))
 
     @cached_property

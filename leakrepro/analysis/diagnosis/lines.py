@@ -46,11 +46,11 @@ def mentions(evidence: Evidence, site: Site, names: Sequence[str]) -> bool:
     return any(re.search(rf"\b{re.escape(name)}\b", evidence.code_at(site)) for name in names)
 
 
-def is_given_growth(evidence: Evidence, site: Site, share: float = th.LEAK_SHARE) -> bool:
+def is_given_growth(evidence: Evidence, site: Site, share: float) -> bool:
     """Whether the values on that line come from lines that allocate that share of the growth, or more."""
     stacks = [stack for stack in evidence.growing_stacks if _reaches(evidence, _users_sites(stack), site)]
     whole = sum(stack.growth_bytes or 0 for stack in evidence.growing_stacks)
-    if sum(stack.growth_bytes or 0 for stack in stacks) >= share * max(whole, th.SOME * evidence.size):
+    if stacks and sum(stack.growth_bytes or 0 for stack in stacks) >= share * max(whole, th.SOME * evidence.size):
         return True
     in_pool = _line_with_whole_gain(evidence, layers.POOLED) or _line_with_whole_gain(evidence, layers.ANON)
     return in_pool is not None and _reaches(evidence, [in_pool.site, in_pool.caller or in_pool.site], site)

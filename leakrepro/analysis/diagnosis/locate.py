@@ -127,7 +127,8 @@ def _line_that_creates(evidence: Evidence, suspect: Suspect) -> Iterator[Blame]:
 
 def _line_given_the_growth(evidence: Evidence, suspect: Suspect) -> Iterator[Blame]:
     """Of the lines of the source that add to the holder, the one whose values come from a growing stack."""
-    if site := _only([site for site in suspect.holder.changed_at if lines.is_given_growth(evidence, site)]):
+    least = th.LITTLE * min(1, suspect.share(evidence.on_gpu))
+    if site := _only([site for site in suspect.holder.changed_at if lines.is_given_growth(evidence, site, least)]):
         yield Blame(site, Ground.AGREES)
 
 

@@ -76,7 +76,9 @@ class Snapshots:
         compiling = any(count > before.get(name, 0) for name, count in self._counters.items())
         # After start-up, a variable that was not there before is a step's temporary, and explains nothing.
         starting = self._schedule.age < START_UP_SECONDS
-        explained = sum(grower.size for grower in growers if starting or not grower.is_new) > gained / 2 or compiling
+        seen = sum(grower.size for grower in growers if starting or not grower.is_new)
+        # The gauge lags by one interval, and the last interval is cut short.
+        explained = seen > gained / (3 if occasion.is_last else 2) or compiling
         if explained:
             self.lacks_holder = False
         if not (gained < NOTICEABLE or explained or self._schedule.has_moved_on):
@@ -150,7 +152,8 @@ class Snapshots:
         for grower, is_tested in zip(growers, _choose_tested(growers)):
             description, suspect = _examine(grower, is_tested, census, occasion)
             described.append(description)
-            self.suspects[scope].append(suspect)
+            if grower.root != iterators.ROOT:  # No variable leads a meter there.
+                self.suspects[scope].append(suspect)
         largest = largest_collection(found) if self.has_workers and scope == "script" else None
         look = {
             "scope": scope,
