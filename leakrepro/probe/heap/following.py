@@ -96,6 +96,8 @@ class Following:
         watcher, longest = self._watcher, HOLDS_UP_SNAPSHOTS * self._schedule.trace_seconds
         if watcher is None or watcher.ended or time.monotonic() - watcher.began > longest:
             return False
+        if self._schedule.has_taken_many_steps():  # Then it grows where no line is followed, as in another thread.
+            return False
         return self._is_pressing and not watcher.tally.seen_growing()
 
     def poll(self) -> None:

@@ -25,6 +25,7 @@ WORTH_SEARCHING = 256 << 10  # of growth that the user's variables do not explai
 WORTH_WALKING = 64 << 10  # This is a few of the recorder's samples.
 LOADING_SECONDS = 2
 SHORTEST_TRACE_SECONDS = 1.0
+MANY_STEPS = 50
 MAX_FRAMES = 40
 _NEW_MODULES = 20
 _NO_FLOOR = Levels(sys.maxsize, sys.maxsize)
@@ -181,6 +182,10 @@ class Schedule:
     def is_due(self) -> bool:
         by_steps = self._steps >= 2 * self._steps_at_last + 2
         return by_steps or time.monotonic() - self._taken >= self._gap
+
+    def has_taken_many_steps(self) -> bool:
+        """Since the last snapshot."""
+        return self._steps >= 2 * self._steps_at_last + MANY_STEPS
 
     def is_urgent(self, gauge: Gauge) -> bool:
         if self._resident is None:
