@@ -51,7 +51,7 @@ COLLECTIONS = {"list": list, "deque": collections.deque, "dict": lambda entries:
 
 
 def fields(*holders):
-    return fields_of(list(holders), "kept", float("inf"), Census(lambda: False, [], False))
+    return fields_of(list(holders), "kept", float("inf"), Census(lambda: False, [], False)).described
 
 
 def scores():
@@ -90,6 +90,11 @@ def test_what_neighbours_share_is_counted_once():
     states = [scores() for _ in range(501)]
     kept = [(states[step], states[step + 1]) for step in range(500)]
     assert sum(field["bytes"] for field in fields(kept)) == pytest.approx(500 * 8 * KIB, rel=0.03)
+
+
+def test_of_shapes_that_are_equally_common_the_largest_is_given():
+    kept = [Pair(label, [np.ones(8, np.float32), scores(), np.ones(2)]) for label in range(10)]
+    assert fields(kept)[0]["shape"] == "float32[8, 256]"
 
 
 def test_a_field_that_is_a_dict_has_its_keys():
