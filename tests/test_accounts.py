@@ -160,6 +160,20 @@ def test_allow_is_a_key_too_and_says_what_matched_nothing(cli):
     assert result["notes"] == ["`gone` is allowed, but no growth matches it."]
 
 
+def test_the_snapshots_of_a_large_tree_do_not_multiply_the_peak(cli):
+    source = """
+        import random
+        trie = {}
+        for word in range(30_000):
+            node = trie
+            for letter in random.Random(word).choices(range(26), k=9):
+                node = node.setdefault(letter, {})
+            sum(range(3000))
+    """
+    alone, explained = (check(cli, source, *options, status=1) for options in (["--no-explain"], []))
+    assert explained["peak_bytes"] < 1.6 * alone["peak_bytes"]
+
+
 IN_A_TMPFS = {
     "files": "    with open(f'/dev/shm/{name}{step}', 'wb') as file:\n        file.write(bytes(1 << 20))\n",
     "segments": "    block = shared_memory.SharedMemory(f'{name}{step}', create=True, size=1 << 20)\n"

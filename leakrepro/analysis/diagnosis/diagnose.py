@@ -32,7 +32,7 @@ GROWTH_RULES: tuple[Rule, ...] = (
     garbage.piles_up, garbage.ever_higher_teeth, garbage.collected_at_the_end,
     kept.holders, kept.growing_graph, kept.unsized_objects, kept.live_arrays, kept.small_objects,
     kept.inside_extensions, kept.filling_buffer,
-    mappings.shared_mappings,
+    mappings.shared_mappings, mappings.tmpfs_files,
     native.kept_by_native_code, native.native_memory,
     workers.kept_in_workers, workers.copied_pages, workers.other_processes,
 )  # fmt: skip

@@ -45,6 +45,7 @@ LONGEST_CHAIN = 100_000  # and links that are followed, since a chain cannot be 
 MAX_EXTENSIONS = 20
 _VISITS_BETWEEN_CHECKS = 2000  # of the time
 SMALLEST_OWN, SMALLEST_LIBRARY = 1024, 16 * 1024  # paths that hold less are not remembered
+MOST_PATHS = 2000  # under one variable; after each so many, only paths that hold twice as much are remembered
 _ALIGNMENT = 16
 
 Variables = List[Tuple[str, Any]]
@@ -103,6 +104,7 @@ class Census:
         self._unshared: set[int] = set()
         self._visits = self._next_check = 0
         self._smallest = SMALLEST_OWN
+        self._paths = 0  # that are remembered under the variable that is being visited
         self._in_libraries = False
         self._modules = modules
         for _, variables in self._modules:
@@ -173,7 +175,7 @@ class Census:
         before = tuple(self.totals)
         if not self._in_libraries and files.is_user_file(root.file):
             self._note_extensions(named)
-        nodes = {("key", name): self._visit(value, 1, 1) for name, value in named if type(name) is str}
+        nodes = {("key", name): self._visit_variable(value) for name, value in named if type(name) is str}
         children = {edge: node for edge, node in nodes.items() if node}
         return (tuple(root), (self._since(before), 0, "", children)) if children else None
 
@@ -206,6 +208,14 @@ class Census:
             self._own_classes[module] = roots.is_own_module(module)
         return self._own_classes[module]
 
+    def _visit_variable(self, value: Any) -> Node | None:
+        self._paths = 0
+        return self._visit(value, 1, 1)
+
+    def _least_to_remember(self) -> int:
+        """A path for each node of a large tree would take several times the memory of the tree itself."""
+        return self._smallest << self._paths // MOST_PATHS
+
     def _visit(self, thing: Any, depth: int, breadth: int) -> Node | None:
         """None if too little lies under it to remember. `breadth` is about how many paths are as long as this."""
         totals = self.totals
@@ -226,8 +236,9 @@ class Census:
                     node = self._visit(child, depth + 1, wider)
                     if node:
                         nodes.append((child, node))
-        if totals[BYTES] + totals[GPU_BYTES] - before[BYTES] - before[GPU_BYTES] < self._smallest:
+        if totals[BYTES] + totals[GPU_BYTES] - before[BYTES] - before[GPU_BYTES] < self._least_to_remember():
             return None
+        self._paths += 1
         edges = edges_from(thing) if nodes else {}
         for child, node in nodes:
             edge = edges.get(id(child)) or ("inner", node[2])

@@ -1,4 +1,4 @@
-"""Shared memory that one process maps, and does not unmap."""
+"""Shared memory that one process maps and does not unmap, and files that are left in a tmpfs."""
 
 from collections.abc import Iterator
 
@@ -7,6 +7,7 @@ from leakrepro.analysis.diagnosis import causes
 from leakrepro.analysis.diagnosis.causes import Basis, Fact, Finding, Result
 from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.analysis.diagnosis.holders import at_holder
+from leakrepro.record import layers
 
 
 def shared_mappings(evidence: Evidence) -> Iterator[Result]:
@@ -23,3 +24,10 @@ def shared_mappings(evidence: Evidence) -> Iterator[Result]:
     kept = Fact("keeps-mappings", holder=first.holder, size=evidence.pace(first, first.gained("mapped")))
     confirmed = (first.retained_share("mapped") or 0) >= th.MOST
     yield at_holder(evidence, found._replace(basis=Basis.OBJECTS, facts=(*facts, kept), confirmed=confirmed), first)
+
+
+def tmpfs_files(evidence: Evidence) -> Iterator[Result]:
+    """The files themselves were weighed, so this outranks what is known only of the layer that they are in."""
+    size = evidence.rise(layers.TMPFS)
+    if evidence.layer == layers.TREE and size > 0:
+        yield Finding(causes.TMPFS_FILES, size, Basis.OBJECTS, (Fact("tmpfs", size=size),))
