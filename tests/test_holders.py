@@ -54,6 +54,7 @@ def shown(cli, record):
     [
         pytest.param("graph_with_inputs", "retained-graph", "state['level']", marks=needs("torch")),
         pytest.param("cache_in_place", "retained-arrays", "cache.layers", marks=needs("transformers")),
+        pytest.param("models_with_gradients", "retained-arrays", "models", marks=needs("torch")),
         ("moving_path", "python-objects", "shards"),
         ("rotating_path", "python-objects", "store"),
     ],

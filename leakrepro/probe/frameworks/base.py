@@ -70,6 +70,10 @@ class Arrays:
     def saved_by(self, node: Any) -> Iterator[Any]:
         raise NotImplementedError
 
+    def kept_gradient(self, array: Any) -> list[Any]:
+        """The dense arrays that it keeps, out of Python's sight, as its gradient."""
+        return []
+
     def leaves_of(self, node: Any) -> list[Any]:
         """The inputs that it keeps in order to give them their gradient."""
         return []

@@ -86,6 +86,12 @@ class Tensors(Arrays):
                     if is_a(data, sys.modules["torch"].Tensor):
                         yield data
 
+    def kept_gradient(self, array: Any) -> list[Any]:
+        with contextlib.suppress(RuntimeError, TypeError):
+            if field_of(array, "is_leaf"):  # Reading any other tensor's gradient prints a warning.
+                return self.gradient_of(array) or []
+        return []
+
     def leaves_of(self, node: Any) -> list[Any]:
         return [node.variable] if name_of(type(node)) == "AccumulateGrad" else []
 

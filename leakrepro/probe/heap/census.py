@@ -337,6 +337,10 @@ class Census:
         else:
             totals[SHOWN] += weight * buffer.shown
             totals[BUFFERS] += self._count_buffer(buffer, weight)
+        for gradient in family.kept_gradient(array):
+            size = self._count_buffer(arrays.buffer_of(gradient, family), weight)
+            totals[BUFFERS] += size
+            totals[SHOWN] += size
         node = family.graph_of(array)
         if node is not None:
             self._count_graph(node, family, weight)

@@ -22,7 +22,9 @@ def kept_by_native_code(evidence: Evidence) -> Iterator[Result]:
     listed = list(_listed_objects(evidence, escape))
     yield from listed
     # The collector does not list strings and the like, so those are only seen as they gain a reference.
-    if escape and not listed and evidence.has_searched_libraries:
+    # Beside a large holder, the references may well be that holder's.
+    has_holder = any(each.share(evidence.on_gpu) >= th.SOME for each in evidence.suspects)
+    if escape and not listed and evidence.has_searched_libraries and not has_holder:
         facts = Fact("more-references", name=escape.kind), Fact("escapes", escape=escape)
         blame, fix = Blame(escape.at, Ground.KEEPS), Fact("lost-references")
         yield Finding(causes.PYTHON_OBJECTS, evidence.size, Basis.INFERENCE, facts, blame=blame, fix=fix)
