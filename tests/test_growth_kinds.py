@@ -271,3 +271,17 @@ def test_a_heap_may_settle_a_little_after_a_cache_has_filled(drift, label):
     drifted = drift * MIB * np.interp(steps, [550, 800, 1000, 1250, 1500], [0, 0.15, 0.5, 0.65, 1])
     anon = 60 * MIB + live + drifted
     assert judge(measurement_of(live=live, anon=anon, mapped=anon)).label == label
+
+
+@pytest.mark.parametrize(("kept", "label"), [(10_000, "stable"), (150_000, "leak")])
+def test_a_librarys_small_cache_in_an_earlier_loop_does_not_decide(cli, kept, label):
+    library = f"""
+        import ctypes
+        malloc = ctypes.CDLL(None).malloc
+        malloc.restype = ctypes.c_void_p
+        def write():
+            ctypes.memset(malloc({kept}), 1, {kept})
+    """
+    install(cli, library)
+    prepare = "import tracking\nfor shard in range(200):\n    tracking.write()\n    time.sleep(0.004)"
+    assert watch(cli, script("pass", INSTALLED + "import time\n" + prepare))["verdict"]["label"] == label

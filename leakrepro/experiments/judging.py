@@ -6,7 +6,7 @@ from datetime import datetime, timezone
 from msgspec.structs import asdict, replace
 
 from leakrepro import __version__
-from leakrepro.analysis.accounts.ledger import Entry, excuse_of
+from leakrepro.analysis.accounts.ledger import Entry, excuse_of, is_a_small_cache
 from leakrepro.analysis.accounts.run import account_for, during, loaded_by, verdict_of
 from leakrepro.analysis.accounts.stages import Stage
 from leakrepro.analysis.allocations import with_growth
@@ -100,7 +100,8 @@ def gravest_record(parts: list[Part]) -> Record:
     for index, stage in enumerate(stages):
         verdicts[index] = _unless_excused(stage, judged[index], verdicts[index], entries, program)
 
-    index = deciding_part(judged, [part.measurement for part in parts])
+    counted = [at for at, part in enumerate(judged) if counts(part) and not _is_minor(part, stages[at], entries)]
+    index = deciding_part(judged, [part.measurement for part in parts], counted)
     leak = max((e for e in entries if e.why.kind == "leak" and e.series), key=lambda e: e.bytes, default=None)
     if leak and judged[index].verdict.label not in ("leak", "oversized"):
         index = _stage_of(leak, stages)
@@ -147,6 +148,10 @@ def _unless_excused(
     part.verdict = _graver(gpu, level) if gpu else level
     part.loads = excuse.name if part.verdict is level else part.loads
     return part.verdict, host and level, gpu
+
+
+def _is_minor(part: PartVerdict, stage: Stage, entries: list[Entry]) -> bool:
+    return part.verdict is stage.verdict and is_a_small_cache(stage, entries)  # unless its GPU's verdict is graver
 
 
 def _stage_of(leak: Entry, stages: list[Stage]) -> int:

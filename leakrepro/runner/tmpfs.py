@@ -23,7 +23,7 @@ LEAST_CHANGE = MIB
 LEAST_DOUBT = 16 * MIB
 GAP_SECONDS = 0.05
 TIME_SHARE = 0.05  # while files change; otherwise it costs one system call for each tmpfs
-LOOKS = 20  # at the job's open files, each time
+LOOKS, LOOK_GAP_SECONDS = 20, 0.0005  # at the job's open files, each time
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _STEM = re.compile(r"[^\d_.-]*")
 
@@ -85,7 +85,7 @@ class TmpfsFiles:
             if rise >= LEAST_CHANGE and before and now and not family.is_ours:
                 _weigh(family, rise, _gains(before, now), job)
         undecided = {name for name, family in self._families.items() if family.bytes and not family.is_ours}
-        for name in undecided & self._open_in(job) if undecided else ():
+        for name in self._open_in(job, undecided) if undecided else ():
             self._families[name].is_ours = True
         ours = sum(family.bytes for family in self._families.values() if family.is_ours)
         self.bytes = max(0, min(ours, self._used - self._used_at_first))  # An old file that it changes is not all new.
@@ -110,15 +110,23 @@ class TmpfsFiles:
                 return f"{mount}/{top}/" if folder else f"{mount}/{_STEM.findall(top)[0]}"
         return ""
 
-    def _open_in(self, job: Collection[int]) -> set[str]:
-        """For writing. A file may be open only for a moment, so it looks several times."""
-        paths: set[str] = set()
-        for pid in job:
-            for _ in range(max(1, LOOKS // len(job))):
-                with contextlib.suppress(OSError):
-                    links = [f"/proc/{pid}/fd/{number}" for number in os.listdir(f"/proc/{pid}/fd")]
-                    paths.update(os.readlink(link) for link in links if os.lstat(link).st_mode & stat.S_IWUSR)
-        return {self._family_of(path) for path in paths if not path.endswith(" (deleted)")}
+    def _open_in(self, job: Collection[int], wanted: set[str]) -> set[str]:
+        """Those of `wanted` that it is writing to. A file may be open only for a moment, so it looks several times."""
+        for _ in range(max(1, LOOKS // len(job))):
+            paths = [path for pid in job for path in _files_being_written(pid)]
+            if found := wanted.intersection(map(self._family_of, paths)):
+                return found
+            time.sleep(LOOK_GAP_SECONDS)
+        return set()
+
+
+def _files_being_written(pid: int) -> Iterator[str]:
+    with contextlib.suppress(OSError):
+        for number in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                link = f"/proc/{pid}/fd/{number}"
+                if os.lstat(link).st_mode & stat.S_IWUSR and not (path := os.readlink(link)).endswith(" (deleted)"):
+                    yield path
 
 
 def _weigh(family: _Family, rise: int, gains: dict[int, _Activity], job: Collection[int]) -> None:

@@ -166,11 +166,8 @@ def _is_main_work(growth: Growth) -> bool:
 
 def _is_plain_result(growth: Growth) -> bool:
     """No variable has a comprehension's list until it is complete, so no snapshot can measure it."""
-    is_in_a_library = any(
-        frame.owner in ("library", "framework") and "/numpy/" not in frame.file for frame in growth.series.frames
-    )
     is_result = all(keeper.is_result and not keeper.is_guess for keeper in growth.keepers)
-    return is_result and not is_in_a_library and not growth.series.is_resident
+    return is_result and not growth.series.is_in_a_library and not growth.series.is_resident
 
 
 def _why_used(growth: Growth, uses: list[Use]) -> Why:

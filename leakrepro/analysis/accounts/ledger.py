@@ -159,10 +159,22 @@ def _grows_elsewhere(stage: Stage) -> bool:
     return whole - own >= th.SOME * whole
 
 
+def is_a_small_cache(stage: Stage, entries: Sequence[Entry]) -> bool:
+    """A library fills its caches during the first loop that uses it, such as one that prepares the data."""
+    is_small = (stage.verdict.growth_bytes or 0) < th.MUCH_UNEXPLAINED and not stage.verdict.other_leak
+    own = [entry for entry in entries if entry.stage is stage]
+    is_in_libraries = all(entry.series and entry.series.is_in_a_library and not entry.name for entry in own)
+    return stage.role == "earlier" and not stage.runs_model and is_small and bool(own) and is_in_libraries
+
+
 def with_every_leak(entries: list[Entry], stages: Sequence[Stage]) -> list[Entry]:
     """A verdict sees leaks that no series shows, as in ever higher peaks. Each leak gets an entry all the same."""
     for stage in stages:
         if not stage.leaks or excuse_of(stage, entries):
+            continue
+        if is_a_small_cache(stage, entries):
+            for entry in entries:
+                entry.why = Why.MAY_GO_ON if entry.stage is stage and entry.why.kind == "leak" else entry.why
             continue
         own = [e for e in entries if e.pid == stage.measurement.pid or stage.verdict.layer == layers.TREE]
         leaks = [entry for entry in own if entry.why.kind == "leak"]

@@ -74,11 +74,11 @@ def _why(series: Series, stages: Sequence[Stage], ran_until: float, least: float
         return Why.STILL_GROWING
     if rise.fluctuates:
         return Why.COMES_AND_GOES
-    if rise.bytes < least or not rise.is_gradual:
+    if rise.bytes < least or rise.count < th.REPEATS:
         return Why.ONCE
     if rise.has_rested_by(ran_until):
         return Why.LEVELLED_OFF
-    is_a_line = rise.keeps_pace and rise.count >= th.MANY_RISES
+    is_a_line = rise.is_gradual and rise.keeps_pace and rise.count >= th.MANY_RISES
     has_steps = any(stage.steps_between(rise.start, rise.end) >= th.STRAIGHT_STEPS for stage in stages)
     return Why.TO_THE_END if is_a_line and has_steps else Why.MAY_GO_ON
 

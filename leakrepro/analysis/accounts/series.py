@@ -65,6 +65,11 @@ class Series:
         return any(frame.file.endswith("/asyncio/events.py") for frame in self.frames)
 
     @property
+    def is_in_a_library(self) -> bool:
+        """NumPy does not count, since it keeps nothing of what it allocates."""
+        return any(frame.owner in ("library", "framework") and "/numpy/" not in frame.file for frame in self.frames)
+
+    @property
     def is_compiling(self) -> bool:
         return any(part in frame.file for frame in self.frames for part in _COMPILERS)
 

@@ -28,8 +28,8 @@ def _one_worker(measurement: Measurement, workers: int) -> Measurement:
     return msgspec.structs.replace(measurement, settings=settings, timeline=Curve())
 
 
-def deciding_part(parts: Sequence[PartVerdict], measurements: Sequence[Measurement]) -> int:
-    """The index of the gravest. Among equals a main part decides, and then the one whose own memory grows."""
+def deciding_part(parts: Sequence[PartVerdict], measurements: Sequence[Measurement], counted: Sequence[int]) -> int:
+    """The gravest of the `counted` indices. Among equals a main part decides, and then the one whose own memory grows."""
 
     def gravity(index: int) -> tuple[int, bool, bool, float]:
         part, verdict = parts[index], parts[index].verdict
@@ -39,7 +39,6 @@ def deciding_part(parts: Sequence[PartVerdict], measurements: Sequence[Measureme
         rank = len(GRAVITY) if verdict.label == "leak" and has_other_leak else GRAVITY.index(verdict.label)
         return rank, part.role == "main", is_own, rate
 
-    counted = [index for index, part in enumerate(parts) if counts(part)]
     has_other_leak = any(parts[index].role != "main" and parts[index].verdict.label == "leak" for index in counted)
     return max(counted, key=gravity)
 
