@@ -29,7 +29,7 @@ def _one_worker(measurement: Measurement, workers: int) -> Measurement:
 
 
 def deciding_part(parts: Sequence[PartVerdict], measurements: Sequence[Measurement], counted: Sequence[int]) -> int:
-    """The gravest of the `counted` indices. Among equals a main part decides, and then the one whose own memory grows."""
+    """The gravest of the `counted` indices. Among equals a main part decides, then one whose own memory grows."""
 
     def gravity(index: int) -> tuple[int, bool, bool, float]:
         part, verdict = parts[index], parts[index].verdict
