@@ -1,7 +1,10 @@
 """Where a line's allocation is stored, and whether later code uses all of that. `# 0`, `# 1` mark its stack."""
 
 import ast
+import inspect
+import random
 import re
+from importlib import import_module
 
 import pytest
 
@@ -329,3 +332,15 @@ def test_a_branch_counts_only_if_it_was_seen_to_run(ran, is_read):
 def test_a_first_slice_counts_if_it_is_most_of_the_entries(length, is_read):
     program, stack, (keeper,) = analyse("for step in steps:\n    kept.append(draw())  # 0\nfit(kept[:800])")
     assert bool(use_of(program, keeper, stack, Seen(length=length))) == is_read
+
+
+@pytest.mark.parametrize("module", ["argparse", "asyncio.base_events", "dataclasses", "difflib", "statistics"])
+def test_any_line_of_other_peoples_code_gets_keepers_that_are_in_it(module):
+    text, rng = inspect.getsource(import_module(module)), random.Random(0)
+    program, found = Program({module: ast.parse(text)}), []
+    lines = [node.lineno for node in ast.walk(program.trees[module]) if isinstance(node, ast.Call)]
+    for _ in range(60):
+        stack = [Call((module, rng.choice(lines)), rng.random() < 0.2) for _ in range(rng.randint(1, 3))]
+        found += [(keeper, use_of(program, keeper, stack)) for keeper in keepers_of(program, stack)]
+    assert {use is None for _, use in found} == {True, False}
+    assert all(keeper.name.text.removeprefix(".") in text for keeper, _ in found)

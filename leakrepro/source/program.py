@@ -49,12 +49,14 @@ def own_expressions(statement: ast.AST) -> Iterator[ast.AST]:
 
 def inner_statements(node: ast.AST) -> Iterator[ast.stmt]:
     """In the order of the source, without those of the functions and classes that it defines."""
-    for child in ast.iter_child_nodes(node):
+    pending = list(ast.iter_child_nodes(node))[::-1]
+    while pending:
+        child = pending.pop()
         if isinstance(child, (*FUNCTIONS, ast.ClassDef, ast.expr)):
             continue
         if isinstance(child, ast.stmt):
             yield child
-        yield from inner_statements(child)
+        pending += list(ast.iter_child_nodes(child))[::-1]
 
 
 class Program:

@@ -15,8 +15,8 @@ from .base import Framework, Tick
 from .torch_tensors import TENSORS
 
 # After this many passes in which only other optimizers step, the one that was being counted is taken to have retired.
-_FLIGHT_RECORDER_ENTRIES = 2000  # by default
 _HANDOVER = 10
+_FLIGHT_RECORDER_ENTRIES = 2000  # by default
 
 
 def _current_pass() -> object:
