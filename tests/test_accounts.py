@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import textwrap
 import uuid
 from pathlib import Path
 
@@ -133,10 +134,46 @@ def test_collecting_that_is_cut_short_passes_only_if_its_loop_ends_within_the_li
     check(cli, HEAD + source, "--steps", 400, status=status)
 
 
+@pytest.mark.parametrize(
+    ("entry", "status"), [("np.ones(9000)", 0), ("types.SimpleNamespace(data=np.ones(9000), sum=int)", 1)]
+)
+def test_a_method_of_each_entry_uses_an_array_but_maybe_not_an_object(cli, entry, status):
+    source = HEAD + "import types\n" + FILL.format(entry=entry) + "print([each.sum() for each in kept])\n"
+    check(cli, source, status=status)
+
+
 def test_a_leak_beside_what_is_collected_fails(cli):
     source = FILL.format(entry="np.ones(20_000))\n    debug.append(bytes(range(250)) * 20") + "np.stack(kept)\n"
     result = check(cli, HEAD + "debug = []\n" + source, status=1)
     assert (holders(result, "collected"), holders(result, "leak")) == ({"kept"}, {"debug"})
+
+
+LEAKS_BESIDE_A_RESULT = {
+    "a comprehension whose result each call uses": """
+        import atexit
+        def score(number):
+            columns = [np.ones(10_000) for _ in range(4)]
+            atexit.register(len, columns)
+            time.sleep(0.004)
+            return sum(map(np.sum, columns))
+        total = sum(map(score, range(200)))
+    """,
+    "a search that keeps its objective's results, and returns only the best": """
+        def objective(number):
+            time.sleep(0.004)
+            return number, np.ones(40_000)
+        search = {"objective": objective, "trials": []}
+        exec("def minimize(): trials.extend(map(objective, range(200))); return 0", search)
+        best = search["minimize"]()
+        print(best)
+    """,
+}
+
+
+@pytest.mark.parametrize("options", [[], ["--no-explain"]])
+@pytest.mark.parametrize("how", LEAKS_BESIDE_A_RESULT)
+def test_a_result_that_is_used_excuses_only_what_it_has(cli, how, options):
+    check(cli, HEAD + textwrap.dedent(LEAKS_BESIDE_A_RESULT[how]) + SHORT_LOOP, *options, status=1)
 
 
 TWO_LEAKS = HEAD + "debug = []\n" + FILL.format(entry="np.ones(20_000))\n    debug.append(bytes(range(250)) * 20")

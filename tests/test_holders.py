@@ -49,6 +49,10 @@ def shown(cli, record):
     return unwrapped(cli("show", cli.write("record.json", json.dumps(record))).stdout)
 
 
+def test_the_line_that_starts_the_event_loop_is_not_blamed_for_a_librarys_task(cli):
+    assert_names(explain(cli, "waiting_tasks")["diagnosis"], "python-objects", "closed._waiters")
+
+
 @pytest.mark.parametrize(
     ("name", "cause", "holder"),
     [

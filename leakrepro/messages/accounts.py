@@ -29,10 +29,11 @@ REASONS = {
     Why.NEVER_USED: "It grew for as long as its code ran, and no later code uses all of it.",
     Why.MOSTLY_UNUSED: "Later code reads it, but uses only a small part of what it keeps.",
     Why.NOT_MEASURED: "Later code reads it, but it was not measured to be what keeps these bytes.",
+    Why.READ_BY_A_METHOD: "Later code only calls a method of each entry, which may use little of what that keeps.",
     Why.TO_THE_END: "It grew for as long as its code ran.",
     Why.FEW_JUMPS: "It came in a few jumps, and its loop may add more at each pass.",
     Why.MAY_GO_ON: "It was not seen to stop growing.",
-    Why.MAY_BE_A_GRAPH: "Later code reads it, but a model's outputs can keep autograd's graph too.",
+    Why.MAY_KEEP_MORE: "Later code reads it, but a library's results can keep far more than is used of them.",
 }
 _ORIGINS = {
     "imports": "imports",

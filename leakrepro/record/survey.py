@@ -21,6 +21,7 @@ class ProcessView(NamedTuple):
     measurement: Measurement  # Its samples are all of the process's readings, and its allocations only its own.
     places: Sequence[Place] = ()
     last_seen: Mapping[Line, float] = {}  # when each line of the user's was last running, in any thread
+    first_seen: Mapping[Line, float] = {}  # likewise, but only by the probe's readings
 
 
 class Survey(NamedTuple):

@@ -90,7 +90,7 @@ class Reporter:
     timed: CurveBuilder = field(default_factory=lambda: CurveBuilder(WORKER_ROWS))  # every reading by its timer
     readings: CurveBuilder = field(default_factory=lambda: CurveBuilder(WORKER_ROWS))  # and those at its steps too
     places: dict[tuple[Line, ...], tuple[float, float]] = field(default_factory=dict)  # when first and last read at
-    last_in_threads: dict[Line, float] = field(default_factory=dict)
+    in_threads: dict[Line, tuple[float, float]] = field(default_factory=dict)  # likewise, for other threads
     is_worker: bool = False
     loops: dict[str, LoopInfo] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
@@ -117,7 +117,8 @@ class Reporter:
         if place not in self.places and len(self.places) >= MAX_PLACES:
             place = place[:1]
         self.places[place] = self.places.get(place, (seconds,))[0], seconds
-        self.last_in_threads.update(dict.fromkeys(in_threads, seconds))
+        for line in in_threads:
+            self.in_threads[line] = self.in_threads.get(line, (seconds,))[0], seconds
 
     def loop(self, stream: Stream) -> LoopInfo:
         return self.loops.get(stream.name, LoopInfo())

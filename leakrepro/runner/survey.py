@@ -2,7 +2,7 @@
 
 from leakrepro.record.survey import Place, ProcessView, Survey
 from leakrepro.runner.assembly import EndedRun
-from leakrepro.runner.streams import Reporter, Stream
+from leakrepro.runner.streams import Line, Reporter, Stream
 from leakrepro.units import MIB
 
 MOST_VIEWS = 24
@@ -34,10 +34,11 @@ def _view(run: EndedRun, pid: int, reporter: Reporter) -> ProcessView:
     measurement.is_worker = reporter.is_worker
     clock = collector.inspector.clock_of(pid)
     places = [Place(lines, clock(first), clock(last)) for lines, (first, last) in reporter.places.items()]
-    sightings = [
-        *((line, last) for lines, (_, last) in reporter.places.items() for line in lines),
-        *reporter.last_in_threads.items(),
-        *collector.recordings.last_sampled(pid, collector.reporters).items(),
-    ]
-    last_seen = dict(sorted(sightings, key=lambda sighting: sighting[1]))
-    return ProcessView(measurement, places, {line: clock(seconds) for line, seconds in last_seen.items()})
+    spans = [*((line, span) for lines, span in reporter.places.items() for line in lines), *reporter.in_threads.items()]
+    first_seen: dict[Line, float] = {}
+    last_seen = collector.recordings.last_sampled(pid, collector.reporters)
+    for line, (first, last) in spans:
+        first_seen[line] = min(first, first_seen.get(line, first))
+        last_seen[line] = max(last, last_seen.get(line, last))
+    clocked = ({line: clock(seconds) for line, seconds in times.items()} for times in (last_seen, first_seen))
+    return ProcessView(measurement, places, *clocked)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from leakrepro.source.program import (
     ADDING,
+    CALLED_BY_LIBRARIES,
     COMPREHENSIONS,
     FUNCTIONS,
     JOINING,
@@ -28,6 +29,8 @@ _PASSING_ON = {
     "flatten", "squeeze", "unsqueeze", "transpose", "permute", "detach", "cpu", "numpy", "to", "contiguous", "astype",
     "block_until_ready", "head", "tail", "narrow",
 }  # fmt: skip
+# They give back what their callback returned.
+_GATHERING = {"map", "imap", "imap_unordered", "starmap", "thread_map", "gather", "result", "apply", "Parallel"}
 _MOST_PASSES = 6  # over the code; each carries a value at least one statement further back
 
 
@@ -76,7 +79,7 @@ def has_limit(program: Program, keeper: Keeper) -> bool:
 
 def is_mapping(program: Program, keeper: Keeper) -> bool:
     makers = [last_name(getattr(value, "func", value)) or type(value).__name__ for value in _made_as(program, keeper)]
-    return keeper.key is None and any(maker.lower().endswith("dict") for maker in makers)
+    return keeper.key is None and any(maker.lower().endswith(("dict", "dictcomp")) for maker in makers)
 
 
 def _made_as(program: Program, keeper: Keeper) -> list[ast.expr]:
@@ -122,6 +125,12 @@ class _Flow:
             if not statements or (depth and not returned):
                 return
             nodes = [node for statement in statements for node in own_expressions(statement)]
+            if (
+                depth
+                and _is_handed_to_a_library(program, stack[depth - 1])
+                and _GATHERING.isdisjoint(map(last_name, nodes))
+            ):
+                return  # What a library does with a callback's result is not known.
             if depth:
                 self._calls.update({node: returned for node in nodes if isinstance(node, ast.Call)})
             else:
@@ -142,7 +151,7 @@ class _Flow:
                 roots = [_root(each) for each in getattr(whole, "elts", [whole])]
                 names = [(self._program.name_of(root), key) for root, key in roots]
                 return [
-                    Keeper(name, line, key, self._field_in(name), is_result=True)
+                    Keeper(name, line, key, self._field_in(name), is_value=True, is_result=True)
                     for name, key in names
                     if name and self._held[name]
                 ]
@@ -293,6 +302,12 @@ class _Flow:
             return _whole(given)
         functions = self._program.functions_named(call.func) if given else []
         return {value for function in functions for value in self._returned[function]}
+
+
+def _is_handed_to_a_library(program: Program, call: Call) -> bool:
+    """Not a method such as `forward` or `__getitem__`, whose result the library only passes on."""
+    functions = [program.function_of(statement) for statement in program.statements_at(call.line)]
+    return call.is_callback and not any(each and each.name in CALLED_BY_LIBRARIES for each in functions)
 
 
 def _is_generator(scope: ast.AST) -> bool:

@@ -10,6 +10,7 @@ LOOPS = (ast.For, ast.AsyncFor, ast.While)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 ADDING = {"append", "appendleft", "extend", "insert", "add", "setdefault", "put", "put_nowait", "push", "update"}
 JOINING = {"concatenate", "concat", "cat", "vstack", "hstack", "append"}
+CALLED_BY_LIBRARIES = ("__getitem__", "__getitems__", "__iter__", "__next__", "__call__", "forward", "call")
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Line = tuple[str, int]

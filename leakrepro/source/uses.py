@@ -8,6 +8,7 @@ from typing import NamedTuple
 from leakrepro.source.keepers import Keeper, is_mapping
 from leakrepro.source.program import (
     ADDING,
+    CALLED_BY_LIBRARIES,
     COMPREHENSIONS,
     FUNCTIONS,
     LOOPS,
@@ -29,7 +30,6 @@ _CHOOSING = {"min", "max", "nlargest", "nsmallest", "next"}  # They keep a few e
 _TAKING_ONE = {"get", "pop", "popleft", "choice"}
 _PRINTING = {"str", "repr", "print", "format"}
 AS_TEXT = "__str__"  # stands among the fields for an entry that is printed
-_CALLED_BY_LIBRARIES = ("__getitem__", "__getitems__", "__iter__", "__next__", "__call__", "forward", "call")
 _A_GLANCE = 33  # entries; fewer are what a program prints or plots
 _TRAINING = re.compile(r"fit|train")
 
@@ -37,6 +37,7 @@ _TRAINING = re.compile(r"fit|train")
 class Use(NamedTuple):
     fields: frozenset[str] | None  # the only ones of each entry that are read; None if whole entries are
     feeds_work: bool  # It is read in a loop or by training, itself or through what is made from it.
+    is_by_method: bool = False  # Only a library's method is called on each entry, and that may read little of it.
 
     def may_read(self, field: str) -> bool:
         """A named tuple's fields are read by name or by position, so those of the other sort may be that one."""
@@ -68,9 +69,9 @@ def use_of(program: Program, keeper: Keeper, stack: Sequence[Call], seen: Seen |
             reader.read_elsewhere(statement, growing)
     if reader.has_later_code:
         reader.read_implicit_methods()
-    if not reader.is_whole and not reader.fields:
-        return None
-    return Use(None if reader.is_whole else frozenset(reader.fields), reader.feeds_work)
+    if reader.is_whole or reader.calls_methods:
+        return Use(None, reader.feeds_work, is_by_method=not reader.is_whole)
+    return Use(frozenset(reader.fields), reader.feeds_work) if reader.fields else None
 
 
 def _first_frame_after(
@@ -114,7 +115,7 @@ class _Reader:
         self.passed: set[ast.AST] = set()  # the functions that the growth itself ran
         self.fields: set[str] = set()
         self._derived: set[Name | None] = set()  # variables that were made from it
-        self.is_whole = self.feeds_work = self.has_later_code = False
+        self.is_whole = self.calls_methods = self.feeds_work = self.has_later_code = False
 
     def go_on_after(self, end: ast.stmt, statement: ast.stmt, is_caller: bool) -> None:
         program = self._program
@@ -140,7 +141,7 @@ class _Reader:
 
     def read_implicit_methods(self) -> None:
         self._lines_that_ran = None  # They may run in a loader's workers.
-        for name in _CALLED_BY_LIBRARIES:
+        for name in CALLED_BY_LIBRARIES:
             self._enter([each for each in self._program.definitions.get(name, []) if each not in self.passed], True)
 
     def _enter(self, functions: Iterable[ast.AST], is_work: bool) -> None:
@@ -241,7 +242,16 @@ class _Reader:
 
     def _read_method(self, node: ast.Attribute, method: str) -> None:
         call = self._program.parents[node]
-        if _is_called(self._program, node) and method in ("copy", "values"):
+        loop = self._program.parents.get(call)
+        pair = getattr(getattr(loop, "target", None), "elts", [])
+        if (
+            method == "items"
+            and isinstance(loop, ast.For | ast.comprehension)
+            and len(pair) == 2
+            and self._is_in_values
+        ):
+            self._read_entries(pair[1], loop)
+        elif _is_called(self._program, node) and method in ("copy", "values"):
             self._read_container(call, None)
         elif _is_called(self._program, node) and method in _TAKING_ONE:
             self._read_one(call)
@@ -327,6 +337,8 @@ class _Reader:
                 self.fields.add(str(field))
             case ast.Attribute(attr=field) if field in _NOT_READING:
                 pass
+            case ast.Attribute(attr=method) if _is_called(program, parent) and method not in program.definitions:
+                self.calls_methods = True
             case ast.FormattedValue():
                 self.fields.add(AS_TEXT)
             case ast.Call():

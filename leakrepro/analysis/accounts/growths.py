@@ -105,8 +105,18 @@ class Growth:
     def keepers(self) -> list[Keeper]:
         """As the source tells it."""
         if self.series.origin == "stack" or not self.repeater:
-            return keepers_of(self.program, self.stack)
+            return [keeper for keeper in keepers_of(self.program, self.stack) if not self._is_a_temporary(keeper)]
         return filled_by(self.program, self.program.with_callees(self.repeater))
+
+    def _is_a_temporary(self, keeper: Keeper) -> bool:
+        """A variable has all of the growth only if the code after its assignment waited until that was over."""
+        statements = self.program.statements_at(keeper.line) if keeper.is_result and keeper.line else []
+        if not statements:
+            return False
+        region, scope = self.program.region_of(statements[-1]), self.program.scope_of(statements[-1])
+        halfway = (self.rise.start + self.rise.end) / 2
+        early = (line for line, seconds in self.view.first_seen.items() if seconds < halfway)
+        return any(line[1] > region.last and self._scope_at(line) is scope for line in early)
 
     @property
     def containers(self) -> list[Keeper]:
@@ -128,8 +138,9 @@ class Growth:
         for keeper in self.keepers:
             if keeper.name.text.removeprefix(".") in holder.names:
                 return keeper
-        if match.is_shared and len(self.containers) == 1:  # The first path to an object is not its only one.
-            return self.containers[0]
+        filled = [keeper for keeper in self.containers if not keeper.is_result]
+        if match.is_shared and len(filled) == 1:  # The first path to an object is not its only one.
+            return filled[0]
         if not match.is_plain:
             return None
         text = holder.names[-1]

@@ -40,6 +40,11 @@ class Match(NamedTuple):
         return self.last.kind in _PLAIN and len(self.last.names) == 1 and not self.last.is_foreign
 
     @property
+    def has_objects(self) -> bool:
+        """Its entries are neither arrays nor built-in values, but such things as fitted models."""
+        return bool(self.last.entry_kind) and self.last.entry_kind not in _PLAIN
+
+    @property
     def keeps_more_than_it_shows(self) -> bool:
         """Through autograd's graph, or through views of larger arrays."""
         size, buffers = self.gained("bytes"), self.gained("buffers")

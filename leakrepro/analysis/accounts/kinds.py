@@ -34,9 +34,10 @@ class Why(Enum):
     MOSTLY_UNUSED = "leak", 3
     NOT_MEASURED = "leak", 4
     TO_THE_END = "leak", 5
+    READ_BY_A_METHOD = "leak", 6
     FEW_JUMPS = "unexplained", 1
     MAY_GO_ON = "unexplained", 2
-    MAY_BE_A_GRAPH = "unexplained", 3
+    MAY_KEEP_MORE = "unexplained", 3
 
     @property
     def kind(self) -> Kind:
@@ -122,6 +123,8 @@ def _is_used_as_measured(growth: Growth) -> Ruling | None:
             return None
         if match.keeps_more_than_it_shows or _unread_share(match, use) >= th.UNUSED_SHARE:
             return Ruling(Why.MOSTLY_UNUSED) if _is_large_enough(growth) else None
+        if use.is_by_method and match.has_objects and _is_main_work(growth):
+            return Ruling(Why.READ_BY_A_METHOD if growth.leaking_stage else Why.MAY_KEEP_MORE)
         uses.append(use)
     return Ruling(_why_used(growth, uses), growth.measured_share)
 
@@ -150,18 +153,22 @@ def _is_used_in_the_source(growth: Growth) -> Ruling | None:
     why = _why_used(growth, uses)
     if _is_main_work(growth):
         is_whole = all(use.fields is None or each.field for each, use in zip(growth.keepers, uses, strict=True))
-        return Ruling(why if is_whole and _is_plain_result(growth) else Why.NOT_MEASURED)
+        if is_whole and _is_plain_result(growth):
+            return Ruling(why)
+        return Ruling(Why.NOT_MEASURED if growth.leaking_stage else Why.MAY_KEEP_MORE)
     if growth.rise.bytes < th.CLEAR_GROWTH or all(use.feeds_work for use in uses):
         return Ruling(why)
     is_from_a_model = any("/torch/nn/" in frame.file for frame in growth.series.frames)
     if growth.leaking_stage and (is_from_a_model or growth.leaking_stage.runs_model or growth.series.is_resident):
         return Ruling(Why.NOT_MEASURED)
-    return Ruling(Why.MAY_BE_A_GRAPH if is_from_a_model else why)
+    return Ruling(Why.MAY_KEEP_MORE if is_from_a_model else why)
 
 
 def _is_main_work(growth: Growth) -> bool:
-    stage = growth.leaking_stage
-    return stage is not None and (stage.role == "main" or stage.trains)
+    if stage := growth.leaking_stage:
+        return stage.role == "main" or stage.trains
+    undecided = (s for s in growth.stages if s.role == "main" and s.verdict.label == "inconclusive")
+    return any(stage.grows_in(growth.series) for stage in undecided if stage.verdict.growth_bytes)
 
 
 def _is_plain_result(growth: Growth) -> bool:

@@ -1,5 +1,6 @@
 """On which line does a holder grow? Each finder offers a line with its ground, and the best ground wins."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
@@ -87,8 +88,17 @@ def _line_that_fills(evidence: Evidence, suspect: Suspect) -> Iterator[Blame]:
 
 def _line_that_adds(evidence: Evidence, suspect: Suspect) -> Iterator[Blame]:
     for traces in _trace_sets(evidence, suspect):
-        if blame := _busiest(_exact(evidence, traces), suspect, lambda site: True):
+        if blame := _busiest(_exact(evidence, traces), suspect, lambda site: not _runs_the_tasks(evidence, site)):
             yield blame
+
+
+def _runs_the_tasks(evidence: Evidence, site: Site) -> bool:
+    """What a library's task adds shows up on the line that started the event loop, whichever line made that task."""
+    frames = evidence.allocating.largest.frames if evidence.allocating else []
+    in_task = list(itertools.takewhile(lambda frame: not frame.file.endswith("/asyncio/events.py"), frames))
+    return any(frame.owner == "user" for frame in in_task) and any(
+        frame.site == site for frame in frames[len(in_task) :]
+    )
 
 
 def _line_running_meanwhile(evidence: Evidence, suspect: Suspect) -> Iterator[Blame]:

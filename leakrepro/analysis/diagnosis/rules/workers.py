@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from leakrepro.analysis import thresholds as th
-from leakrepro.analysis.diagnosis import causes
+from leakrepro.analysis.diagnosis import causes, lines
 from leakrepro.analysis.diagnosis.causes import Basis, Blame, Fact, Finding, Ground, Result
 from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.analysis.diagnosis.holders import held_by
@@ -50,4 +50,6 @@ def copied_pages(evidence: Evidence) -> Iterator[Result]:
 def other_processes(evidence: Evidence) -> Iterator[Result]:
     if evidence.is_in_workers:
         size = evidence.size - evidence.rise(layers.ANON)
-        yield Finding(causes.OTHER_PROCESSES, size, Basis.LAYER, (Fact("other-processes"),))
+        is_theirs = evidence.allocating is not None and evidence.allocating.largest.in_workers
+        blame = lines.allocating_line(evidence) if is_theirs else None
+        yield Finding(causes.OTHER_PROCESSES, size, Basis.LAYER, (Fact("other-processes"),), blame=blame)
