@@ -176,6 +176,29 @@ def test_a_result_that_is_used_excuses_only_what_it_has(cli, how, options):
     check(cli, HEAD + textwrap.dedent(LEAKS_BESIDE_A_RESULT[how]) + SHORT_LOOP, *options, status=1)
 
 
+def test_collecting_that_runs_out_of_memory_is_not_excused(cli):
+    source = "rows = [step() and np.ones(200_000) for _ in range(400)]\nnp.stack(rows)\n"
+    assert check(cli, HEAD + STEP + source, limit="300MiB", status=1)["verdict"]["label"] != "plateau"
+
+
+@pytest.mark.parametrize(("second", "status"), [("train", 0), ("rest", 1)])
+def test_a_worker_is_excused_only_if_another_that_does_the_same_work_replaces_it(cli, second, status):
+    source = f"""
+        import multiprocessing
+        def train():
+            list(map(step, range(150)))
+        def rest():
+            time.sleep(0.8)
+        for work in (train, {second}):
+            worker = multiprocessing.Process(target=work)
+            worker.start()
+            worker.join()
+        for batch in range(250):
+            time.sleep(0.01)
+    """
+    check(cli, HEAD + STEP + textwrap.dedent(source), status=status)
+
+
 TWO_LEAKS = HEAD + "debug = []\n" + FILL.format(entry="np.ones(20_000))\n    debug.append(bytes(range(250)) * 20")
 
 
@@ -302,6 +325,14 @@ def test_a_job_that_is_killed_behind_a_pipe_is_not_measured(cli, last, status):
     """
     result = check(cli, source, command=("sh", "-c", f"{PYTHON} job.py | tee log"), status=status)
     assert ("leakrepro check -- python job.py" in result["message"]) == bool(status)
+
+
+def test_the_command_that_is_advised_has_no_secret_in_a_ci_log(cli):
+    cli.write("job.py", "import os, time\nfor step in range(60):\n    time.sleep(0.005)\nos.kill(os.getpid(), 9)\n")
+    command = "sh", "-c", f"{PYTHON} job.py --password 'plum vq7Zk' | cat"
+    shown = unwrapped(cli("check", "--", *command, status=3, env={"CI": "true"}).stdout)
+    assert "leakrepro check -- python job.py" in shown
+    assert "vq7Zk" not in shown
 
 
 LAUNCHERS = {

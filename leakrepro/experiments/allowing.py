@@ -21,13 +21,17 @@ def allow(record: Record, allowed: Sequence[str]) -> None:
             record.warnings.append(f"`{name}` is allowed, but no growth matches it.")
 
 
-def is_all_allowed(record: Record) -> bool:
+def is_all_allowed(record: Record, allowed: Sequence[str]) -> bool:
     """Whether what made its verdict a leak or inconclusive was allowed. The accounts are of the host's memory only."""
     verdict, accounts = record.verdict, record.accounts
-    if verdict.other_leak or (record.gpu_verdict and record.gpu_verdict.label not in ("stable", "plateau")):
+    if (
+        not allowed
+        or verdict.other_leak
+        or (record.gpu_verdict and record.gpu_verdict.label not in ("stable", "plateau"))
+    ):
         return False
-    allowed = sum(account.bytes for account in accounts if account.kind == "allowed")
-    is_explained = allowed >= th.MOST * (verdict.growth_bytes or 0) > 0 or (allowed > 0 and verdict.label == "leak")
+    size = sum(account.bytes for account in accounts if account.kind == "allowed")
+    is_explained = size >= th.MOST * (verdict.growth_bytes or 0) > 0 or (size > 0 and verdict.label == "leak")
     return is_explained and not any(account.kind == "leak" for account in accounts)
 
 

@@ -5,11 +5,12 @@ if it wrote enough each time that they grew and no other process of this user di
 """
 
 import contextlib
+import itertools
 import os
 import re
 import stat
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ from leakrepro.units import MIB
 
 LEAST_CHANGE = MIB
 LEAST_DOUBT = 16 * MIB
+MOST_FILES = 100_000  # in one tmpfs; the supervisor cannot keep to the memory limit while it lists them
 GAP_SECONDS = 0.05
 TIME_SHARE = 0.05  # while files change; otherwise it costs one system call for each tmpfs
 LOOKS, LOOK_GAP_SECONDS = 20, 0.0005  # at the job's open files, each time
@@ -51,7 +53,7 @@ class TmpfsFiles:
         self._mounts = _writable_mounts()
         self._used = self._used_at_first = self._read_used()
         self._activity: dict[int, _Activity] | None = None
-        self._families: defaultdict[str, _Family] = defaultdict(_Family)
+        self._families: dict[str, _Family] = {}
         self._due = 0.0
         self.bytes = 0
         self.doubt = ""
@@ -77,14 +79,14 @@ class TmpfsFiles:
 
     def _attribute(self, job: Collection[int]) -> None:
         sizes = self._new_files()
-        before, now = self._activity, _read_activity() if sizes else None
+        self._families = {name: self._families.get(name, _Family()) for name in sizes}
+        undecided = {name for name, size in sizes.items() if size >= LEAST_CHANGE and not self._families[name].is_ours}
+        before, now = self._activity, _read_activity() if undecided else None
         self._activity = now
-        for name in sizes.keys() | self._families.keys():
-            family = self._families[name]
+        for name, family in self._families.items():
             rise, family.bytes = sizes[name] - family.bytes, sizes[name]
-            if rise >= LEAST_CHANGE and before and now and not family.is_ours:
+            if rise >= LEAST_CHANGE and before and now and name in undecided:
                 _weigh(family, rise, _gains(before, now), job)
-        undecided = {name for name, family in self._families.items() if family.bytes and not family.is_ours}
         for name in self._open_in(job, undecided) if undecided else ():
             self._families[name].is_ours = True
         ours = sum(family.bytes for family in self._families.values() if family.is_ours)
@@ -98,7 +100,7 @@ class TmpfsFiles:
     def _new_files(self) -> Counter[str]:
         sizes: Counter[str] = Counter()
         for mount in self._mounts:
-            for path, status in _files_under(mount):
+            for path, status in itertools.islice(_files_under(mount), MOST_FILES):
                 if status.st_uid == os.geteuid() and status.st_ctime >= self._began:
                     sizes[self._family_of(path)] += status.st_blocks * 512
         return sizes
@@ -172,6 +174,8 @@ def _writable_mounts() -> list[str]:
 
 def _files_under(mount: str) -> Iterator[tuple[str, os.stat_result]]:
     for folder, folders, names in os.walk(mount):
+        # What a job writes in the sandbox is kept in a scratch folder, and would be on a disk otherwise.
+        folders[:] = [name for name in folders if not name.lstrip(".").startswith("leakrepro-")]
         folders[:] = [name for name in folders if not os.path.ismount(os.path.join(folder, name))]
         for name in names:
             with contextlib.suppress(OSError):

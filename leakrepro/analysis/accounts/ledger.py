@@ -128,6 +128,8 @@ def excuse_of(stage: Stage, entries: Sequence[Entry]) -> Entry | None:
     verdict = stage.verdict
     if verdict.label not in ("leak", "inconclusive") or not verdict.growth_bytes or verdict.other_leak:
         return None
+    if stage.measurement.exhausted and stage.role not in ("earlier", "script"):
+        return None  # Whatever it was for, it did not fit.
     shares = {e: stage.share_in(e.series) for e in entries if e.series and e.pid == stage.measurement.pid}
     if any(entry.why.kind == "leak" and (entry.stage is stage or share > 0) for entry, share in shares.items()):
         return None

@@ -57,7 +57,7 @@ def _of_process(process: ProcessCurve, survey: Survey, stages: Sequence[Stage], 
         why = Why.STILL_GROWING
     elif process.pid in survey.python_pids:
         why = Why.ONCE  # Its recorder saw next to nothing, so this is the interpreter and the pages that it copied.
-    elif is_replaced(process.pid, survey) or (died - born < th.MOST * end and steps < th.STRAIGHT_STEPS):
+    elif other_generations(process.pid, survey) or (died - born < th.MOST * end and steps < th.STRAIGHT_STEPS):
         why = Why.GIVEN_BACK  # as a compiler or an archiver does
     else:
         why = _why(series, stages, died, th.IN_USE.jump)
@@ -88,11 +88,11 @@ def _after_start_up(series: Series) -> Rise:
     return Series("unseen", series.times[first:], series.levels[first:]).rise
 
 
-def is_replaced(pid: int | None, survey: Survey) -> bool:
-    """Whether it is one of several generations of workers, each of which gives its memory back as it ends."""
+def other_generations(pid: int | None, survey: Survey) -> set[int]:
+    """The processes with the same name and parent that ended before it began, or began after it ended."""
     own = next((process for process in survey.processes if process.pid == pid), None)
     if own is None:
-        return False
+        return set()
     born, died = own.timeline.seconds[0], own.timeline.seconds[-1]
     alike = (other for other in survey.processes if (other.parent, other.name) == (own.parent, own.name))
-    return any(other.timeline.seconds[0] > died or other.timeline.seconds[-1] < born for other in alike)
+    return {other.pid for other in alike if other.timeline.seconds[0] > died or other.timeline.seconds[-1] < born}

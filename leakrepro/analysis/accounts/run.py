@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.accounts.kinds import Why
 from leakrepro.analysis.accounts.ledger import Entry, entries_of, with_every_leak
-from leakrepro.analysis.accounts.outside import is_replaced, outside_entries
+from leakrepro.analysis.accounts.outside import other_generations, outside_entries
 from leakrepro.analysis.accounts.stages import Stage
 from leakrepro.record import layers
 from leakrepro.record.model import Curve, Measurement, Verdict
@@ -23,20 +23,29 @@ def account_for(survey: Survey, stages: Sequence[Stage], program: Program) -> li
     entries = outside_entries(survey, stages, stages[0].measurement.timeline)
     for view in survey.views:
         own = entries_of(view, stages, program)
-        entries += _as_a_worker(own, view, survey) if view.measurement.is_worker else own
+        entries += _as_a_worker(own, view) if view.measurement.is_worker else own
+    _excuse_generations(entries, survey)
     return [entry for entry in with_every_leak(entries, stages) if entry.bytes >= 1]
 
 
-def _as_a_worker(entries: list[Entry], view: ProcessView, survey: Survey) -> list[Entry]:
+def _as_a_worker(entries: list[Entry], view: ProcessView) -> list[Entry]:
     """A forked worker begins with its parent's pages, which are in the parent's entries already."""
     inherited = min(view.measurement.samples.readings(layers.ANON)[1], default=0.0)
     for entry in sorted(entries, key=lambda entry: -entry.bytes):
         if entry.origin in ("unseen", "free") and entry.why.kind in ("start-up", "bounded"):
             taken = min(entry.bytes, inherited)
             entry.bytes, inherited = entry.bytes - taken, inherited - taken
-        if entry.why.kind in ("leak", "unexplained") and not entry.stage and is_replaced(entry.pid, survey):
-            entry.why = Why.GIVEN_BACK
     return entries
+
+
+def _excuse_generations(entries: list[Entry], survey: Survey) -> None:
+    """Workers that are replaced, as a loader's are at each epoch, give back what they have kept."""
+    workers = {view.measurement.pid for view in survey.views if view.measurement.is_worker}
+    growing = [entry for entry in entries if entry.pid in workers and entry.why.kind in ("leak", "unexplained")]
+    for entry in growing:
+        alike = {other.pid for other in growing if other.allocated_at == entry.allocated_at}
+        if not entry.stage and alike & other_generations(entry.pid, survey):
+            entry.why = Why.GIVEN_BACK
 
 
 def loaded_by(stage: Stage, program: Program) -> str | None:

@@ -35,7 +35,8 @@ def curve_breaches(check: Check, record: Record) -> Iterator[Breach]:
         message = f"It ran out of open files, leaking {verdict.descriptors.pace}. {record.ending}"
         yield Breach(rule="expect", limit=check.expect, observed=verdict.label, message=message, marginal=False)
     elif verdict.label != "inconclusive":
-        if not _meets(check.expect, verdict.label) and not (check.expect == NO_LEAK and is_all_allowed(record)):
+        is_allowed = check.expect == NO_LEAK and is_all_allowed(record, check.options.allow)
+        if not _meets(check.expect, verdict.label) and not is_allowed:
             yield _unexpected(check.expect, record)
         yield from over_rate("max-growth", verdict, check.max_growth)
 

@@ -79,6 +79,10 @@ class Trial:
         """The latest of them."""
         return max(reversed(self._runs), key=lambda run: run.record.settings.steps or 0)
 
+    @property
+    def _is_all_allowed(self) -> bool:
+        return is_all_allowed(self._longest.record, self._check.options.allow)
+
     def _settle(self) -> Checked:
         while True:
             of_peak, of_curve = self._breaches()
@@ -94,7 +98,7 @@ class Trial:
                 steps = self._longest.record.settings.steps
                 leaks = self._longest.record.verdict.label == "leak"
                 self._confirm(of_curve, min(2 * steps, self._bound) if steps and leaks else steps)
-            elif self._longest.record.verdict.label == "inconclusive" and not is_all_allowed(self._longest.record):
+            elif self._longest.record.verdict.label == "inconclusive" and not self._is_all_allowed:
                 self._lengthen()
             else:
                 return self._pass()
@@ -157,11 +161,11 @@ class Trial:
         sized, shaped = self._own_length[-1].record, self._longest.record
         if problem := rules.unmeasured_limit(self._check, sized, shaped):
             raise _UnmeasuredError(problem)
-        if is_all_allowed(shaped) and (left := still_unexplained(shaped)):
+        if self._is_all_allowed and (left := still_unexplained(shaped)):
             raise _UnmeasuredError(f"Beside what is allowed, {format_size(left.bytes)} is unexplained: {left.where}.")
         if changes := self._setup_changes():
             raise _UnmeasuredError(f"{_not_compared(changes)} Use --update-baseline if that is meant.")
-        return self._result("passed", _describe(sized, shaped), self._longest)
+        return self._result("passed", _describe(sized, shaped, self._is_all_allowed), self._longest)
 
     def _fail(self, found: list[_Found]) -> Checked:
         if any(map(self._seen_before, found)):
@@ -204,10 +208,10 @@ def _not_compared(changes: list[str]) -> str:
     return f"It cannot be compared with its baseline: {'; '.join(changes)}."
 
 
-def _describe(sized: Record, shaped: Record) -> str:
+def _describe(sized: Record, shaped: Record, is_allowed: bool) -> str:
     verdict = shaped.verdict
     found = f"A leak of {verdict.pace}" if verdict.label == "leak" else verdict.label.capitalize()
-    found = "No leak but what is allowed," if is_all_allowed(shaped) else found
+    found = "No leak but what is allowed," if is_allowed else found
     length = format_duration(shaped.seconds) if shaped.step_source == "time" else plural(shaped.steps, "step")
     peak = f", with a peak of {format_size(sized.peak_bytes)}" if sized.peak_bytes else ""
     return f"{found} over {length}{peak}."
