@@ -7,6 +7,7 @@ from typing import NamedTuple
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.accounts.growths import Growth
 from leakrepro.analysis.accounts.holders import Match
+from leakrepro.record import layers
 from leakrepro.record.accounts import Kind
 from leakrepro.source.keepers import has_limit
 from leakrepro.source.uses import AS_TEXT, Use
@@ -208,6 +209,8 @@ def _has_a_verdict(growth: Growth) -> Ruling | None:
     if stage is None or not _is_gradual(growth):
         return None
     if stage.verdict.label == "stable" and size >= th.LEAST_KEPT:
+        if stage.verdict.layer != layers.LIVE:
+            return None  # Temporaries hid the memory in use from that verdict, and the stacks see more.
         is_slow = size < th.IN_USE.rate * stage.steps_between(*stage.span)
         return Ruling(Why.TOO_SLOW if is_slow else Why.COMES_AND_GOES)  # as garbage does
     if stage.verdict.label == "plateau" and growth.ran_until >= stage.span[1] and not growth.series.is_in_a_thread:
