@@ -107,7 +107,7 @@ def test_growth_that_is_explained_passes_and_says_why(cli, kind):
 
 def test_the_accounts_add_up_to_the_memory_at_the_end(cli):
     source = HEAD + "table = np.ones(4 << 20)\nrows = [np.ones(20_000) for _ in range(100)]\n" + STEP
-    cli.write("job.py", source + "for index in range(250):\n    step()\n")
+    cli.write("job.py", source + "for index in range(250):\n    step()\nprint(sum(rows))\n")
     record = cli.json("watch", "--memory-limit", "1GiB", "--", PYTHON, "job.py")
     highest = max(record["timeline"]["layers"]["tree"])
     assert sum(account["bytes"] for account in record["accounts"]) == pytest.approx(highest, rel=0.1)

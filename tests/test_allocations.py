@@ -91,6 +91,7 @@ def test_a_function_that_frees_its_leak_on_returning_still_shows_it(cli):
             kept = []
             for step in range(80):
                 kept.append(b"x" * 1_000_000)  # here
+                time.sleep(0.005)
                 leakrepro.step()
         import time; time.sleep(0.1)
         main()

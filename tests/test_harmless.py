@@ -108,3 +108,25 @@ def test_two_holds_at_once_do_not_hang_a_traced_thread(cli):
     """
     command = [sys.executable, cli.write("holds.py", source)]
     assert subprocess.run(command, capture_output=True, timeout=100).stdout == b"called\n"
+
+
+def test_a_step_leaves_no_generator_unfinished(cli):
+    """Python discards what is raised while it closes one, and with a tracer a signal's handler can run there."""
+    source = """
+        import sys, time
+        import leakrepro
+        kept, closed = [], set()
+        def trace(frame, event, argument):
+            if event == "exception" and argument[0] is GeneratorExit:
+                closed.add(f"{frame.f_code.co_filename}:{frame.f_lineno}")
+            return trace
+        sys.settrace(trace)
+        for step in range(200):
+            kept.append(bytearray(300_000))
+            time.sleep(0.005)
+            leakrepro.step()
+        sys.settrace(None)
+        open("closed.txt", "w").write(" ".join(sorted(closed)))
+    """
+    cli.json("watch", "--explain", "--memory-limit", "1GiB", "--", sys.executable, cli.write("train.py", source))
+    assert (cli.folder / "closed.txt").read_text() == ""

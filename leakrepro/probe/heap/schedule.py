@@ -54,8 +54,9 @@ class Gauge:
     @property
     def has_risen(self) -> bool:
         """A heap that fragments, and shared memory, grow only in the process's whole size."""
-        in_use = any(now >= before + WORTH_WALKING for now, before in zip(self._lowest, self._lowest_at_snapshot))
-        return in_use or self._whole > self._whole_at_snapshot + URGENT_BYTES
+        # Not `any`: a signal's exception would be lost if it came while the unfinished generator was closed.
+        in_use = max(now - before for now, before in zip(self._lowest, self._lowest_at_snapshot))
+        return in_use >= WORTH_WALKING or self._whole > self._whole_at_snapshot + URGENT_BYTES
 
     def _read_small(self) -> int:
         malloc = self._sampler.malloc
