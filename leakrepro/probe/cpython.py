@@ -93,6 +93,14 @@ def _referents_without_module_state(*things: Any) -> list[Any]:
     return gc.get_referents(*things)
 
 
+def is_filled(sequence: Any, base: type, position: int) -> bool:
+    """An extension may keep a list or a tuple with empty slots, as ElementTree's parser does. Reading one crashes."""
+    return (_api.PyList_GetItem if base is list else _api.PyTuple_GetItem)(id(sequence), position) is not None
+
+
+for _get_item in (_api.PyList_GetItem, _api.PyTuple_GetItem):
+    _get_item.argtypes, _get_item.restype = (ctypes.c_void_p, ctypes.c_ssize_t), ctypes.c_void_p
+
 referents: Callable[..., list[Any]] = gc.get_referents
 if sys.version_info[:2] == (3, 12):
     referents = _referents_without_module_state

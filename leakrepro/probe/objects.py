@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import contextvars
+import functools
 import itertools
 import types
 from typing import Any, Iterator, Tuple
@@ -19,6 +20,8 @@ Edge = Tuple[str, Any]
 COLLECTIONS = (dict, list, tuple, set, frozenset, collections.deque)
 MISSING = object()
 _LONGEST_KEY = 60
+_SHORT = 400  # A list or a tuple of up to this length is checked whole for empty slots,
+_BATCH = 32  # and a longer one this many slots at a time.
 
 bases_of = type.__dict__["__mro__"].__get__
 name_of = type.__dict__["__name__"].__get__
@@ -46,6 +49,28 @@ def collection_base(kind: type) -> Any:
 def length_of(thing: Any) -> int | None:
     base = collection_base(type(thing))
     return base.__len__(thing) if base else None
+
+
+def entries_of(collection: Any, start: int = 0, stop: int | None = None, step: int = 1) -> Iterator[Any]:
+    """A dict gives its values, an empty slot gives None, and what is no collection gives nothing."""
+    base = collection_base(type(collection))
+    if base is list or base is tuple:
+        length = base.__len__(collection)
+        if not (type(collection) is base and length <= _SHORT and len(cpython.referents(collection)) == length):
+            # By position, which leaves the other entries' pages alone: forked workers share them.
+            positions = range(length)[start:stop:step]
+            batches = map(slice, range(0, len(positions), _BATCH), itertools.count(_BATCH, _BATCH))
+            read = functools.partial(_entries_at, collection, base)
+            return itertools.chain.from_iterable(map(read, map(positions.__getitem__, batches)))
+    entries = () if base is None else dict.values(collection) if base is dict else base.__iter__(collection)
+    return itertools.islice(entries, start, stop, step)
+
+
+def _entries_at(sequence: Any, base: Any, positions: range) -> list[Any]:
+    try:
+        return [base.__getitem__(sequence, at) if cpython.is_filled(sequence, base, at) else None for at in positions]
+    except IndexError:  # Another thread has shortened it.
+        return []
 
 
 def attributes_of(thing: Any) -> Any:
@@ -95,7 +120,7 @@ def edges_from(owner: Any) -> dict[int, Edge]:
             named = (type(key) is str and len(key) <= _LONGEST_KEY) or type(key) is int
             edges.setdefault(id(value), ("key", key) if named else ("entry", position))
     elif base in (list, tuple, collections.deque):
-        edges = {id(item): ("item", position) for position, item in enumerate(list(base.__iter__(owner)))}
+        edges = {id(item): ("item", position) for position, item in enumerate(list(entries_of(owner)))}
     if type(owner) is types.FunctionType:
         edges.update({id(value): ("cell", name) for name, value in closure_of(owner).items()})
     if type(owner) is contextvars.ContextVar:
@@ -119,9 +144,8 @@ def follow(owner: Any, edge: Edge) -> Any:
         return slots_of(owner).get(key, MISSING) if found is MISSING else found
     if kind == "key" and base is dict:
         return dict.get(owner, key, MISSING)
-    if kind in ("entry", "item") and base:
-        values = dict.values(owner) if base is dict else base.__iter__(owner)
-        return next(itertools.islice(values, key, None), MISSING)
+    if kind in ("entry", "item"):
+        return next(entries_of(owner, key, key + 1), MISSING)
     if kind == "each":
         return next(entries_named(owner, key), MISSING)
     if kind == "cell" and type(owner) is types.FunctionType:
@@ -136,9 +160,7 @@ def follow(owner: Any, edge: Edge) -> Any:
 
 
 def entries_named(collection: Any, type_name: str) -> Iterator[Any]:
-    base = collection_base(type(collection))
-    entries = () if base is None else dict.values(collection) if base is dict else base.__iter__(collection)
-    return (entry for entry in entries if name_of(type(entry)) == type_name)
+    return (entry for entry in entries_of(collection) if name_of(type(entry)) == type_name)
 
 
 def spell(edge: Edge) -> str:

@@ -10,7 +10,18 @@ import re
 from typing import Any, Iterator, NamedTuple, Sequence
 
 from ..channel import plain_text
-from ..objects import Edge, attributes_of, bases_of, collection_base, is_a, length_of, members_of, slots_of, spell
+from ..objects import (
+    Edge,
+    attributes_of,
+    bases_of,
+    collection_base,
+    entries_of,
+    is_a,
+    length_of,
+    members_of,
+    slots_of,
+    spell,
+)
 from .census import Census, TooLarge
 from .growth import MOST
 from .nodes import BYTES, GPU_BYTES
@@ -66,19 +77,13 @@ def fields_of(holders: list[Any], path: str, most_bytes: float, census: Census) 
 
 def _runs_in(holder: Any, count: int) -> Iterator[list[Any]]:
     """Evenly spread, with the newest entries in the last. A short collection is one run."""
-    base, length = collection_base(type(holder)), length_of(holder) or 0
+    length = length_of(holder) or 0
     if length <= count * RUN_LENGTH:
-        yield _entries(holder, base, 0, length)
+        yield list(entries_of(holder))
         return
     for number in range(1, count + 1):
         end = length * number // count
-        yield _entries(holder, base, end - RUN_LENGTH, end)
-
-
-def _entries(holder: Any, base: Any, start: int, end: int) -> list[Any]:
-    if base is list or base is tuple:  # A slice leaves the other entries' pages alone, which forked workers share.
-        return list(base.__getitem__(holder, slice(start, end)))
-    return list(itertools.islice(dict.values(holder) if base is dict else base.__iter__(holder), start, end))
+        yield list(entries_of(holder, end - RUN_LENGTH, end))
 
 
 def _sum_fields(runs: list[list[Any]], census: Census) -> dict[Edge, _Sum]:
@@ -128,7 +133,7 @@ def _parts_of(entry: Any, census: Census) -> list[_Part]:
         ]
     elif base is tuple:
         known = {id(part.value) for part in parts}  # A struct sequence has its items as slots.
-        items = zip(_positions_in(entry), tuple.__iter__(entry))
+        items = zip(_positions_in(entry), entries_of(entry))
         parts += [_Part(edge, value) for edge, value in items if id(value) not in known]
     return parts[: 2 * MOST_PARTS]
 

@@ -12,7 +12,7 @@ from typing import Any, Sequence
 from .. import roots
 from ..channel import plain_text
 from ..files import FOLDERS, is_foundation, is_library_file, is_user_file
-from ..objects import Edge, attributes_of, bases_of, collection_base, is_a, length_of, module_of, name_of
+from ..objects import Edge, attributes_of, bases_of, entries_of, is_a, length_of, module_of, name_of
 from .arrays import family_of
 from .growth import Grower, link_of
 from .kinds import classify
@@ -72,8 +72,7 @@ def _cached_function(things: Sequence[Any]) -> str:
 
 
 def _entry_kind(holder: Any) -> str:
-    base = collection_base(type(holder))
-    for entry in () if base is None else dict.values(holder) if base is dict else base.__iter__(holder):
+    for entry in entries_of(holder, stop=1):
         return str(name_of(type(entry)))
     return ""
 

@@ -13,7 +13,7 @@ from .. import cpython, linux, roots
 from ..allocators import pooled_bytes
 from ..frameworks import undisturbed
 from ..frameworks.base import Framework
-from ..objects import MISSING, Edge, attributes_of, collection_base, follow, is_a, length_of
+from ..objects import MISSING, Edge, attributes_of, collection_base, entries_of, follow, is_a, length_of
 from ..sampler import Sampler
 from ..unpatched import _thread
 from . import arrays
@@ -127,7 +127,10 @@ def _newest_entry(holder: Any) -> Any:
     if base is dict:
         last = collections.deque(dict.values(holder), maxlen=1)  # Python 3.7 cannot reverse a dict.
         return last[0] if last else None
-    return base.__getitem__(holder, -1) if base in (list, collections.deque) and base.__len__(holder) else None
+    length = length_of(holder)
+    if base is list and length:
+        return next(entries_of(holder, length - 1), None)
+    return base.__getitem__(holder, -1) if base is collections.deque and length else None
 
 
 def _entries_under(holder: Any) -> int:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import collections
-import itertools
 import types
 from typing import Any, NamedTuple
 
 from .. import cpython
 from ..frameworks import undisturbed
-from ..objects import collection_base, is_a
+from ..objects import collection_base, entries_of, is_a
 from . import arrays
 from .kinds import Kind, classify
 
@@ -61,7 +60,7 @@ class Nearby:
         base = collection_base(type(thing))
         if base is None or base.__len__(thing) <= MOST_ENTRIES:
             return cpython.referents(thing)[: 2 * MOST_ENTRIES]
-        return list(itertools.islice(dict.values(thing) if base is dict else base.__iter__(thing), MOST_ENTRIES))
+        return list(entries_of(thing, stop=MOST_ENTRIES))
 
     def _size_of(self, thing: Any) -> int:
         kind = self._kind(thing)

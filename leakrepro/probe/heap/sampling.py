@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import itertools
 import types
-from typing import Any, Container
+from typing import Any, Callable, Container, Iterator
 
 from .. import cpython
-from ..objects import is_a, length_of
+from ..objects import entries_of, is_a, length_of
 from .references import trial_deletion
 
 SAMPLE = 400  # of a longer collection, the rest is estimated
@@ -26,18 +27,12 @@ def stride_for(count: int, wanted: int) -> int:
     return stride
 
 
-def every_nth(collection: Any, base: Any, stride: int) -> list[Any]:
-    if base is list or base is tuple:  # a slice leaves the other items' pages alone, which forked workers share
-        return list(base.__getitem__(collection, slice(None, None, stride)))
-    return list(itertools.islice(base.__iter__(collection), 0, None, stride))
-
-
-def _one_in(collection: Any, base: Any, stride: int) -> list[Any]:
-    """In runs, if the stride could be the items' own period."""
+def _one_in(entries: Callable[..., Iterator[Any]], stride: int) -> list[Any]:
+    """In runs, if the stride could be the items' own period. `entries` takes a start, a stop and a step."""
     if stride not in _PERIODS:
-        return every_nth(collection, base, stride)
+        return list(entries(0, None, stride))
     runs = itertools.cycle([True] * _RUN + [False] * _RUN * (stride - 1))
-    return list(itertools.compress(base.__iter__(collection), runs))
+    return list(itertools.compress(entries(0, None, 1), runs))
 
 
 def thinned(level: list[tuple[Any, float]], widest: int) -> list[tuple[Any, float]]:
@@ -60,11 +55,10 @@ def thinned(level: list[tuple[Any, float]], widest: int) -> list[tuple[Any, floa
 def sample(collection: Any, base: Any) -> tuple[list[Any], float]:
     length = base.__len__(collection)
     stride = stride_for(length, SAMPLE)
-    picked = _one_in(collection, base, stride)
+    picked = _one_in(functools.partial(entries_of, collection), stride)
     weight = length / max(1, len(picked))
     if base is dict:
-        values = dict.values(collection)
-        picked += _one_in(values, type(values), stride)
+        picked[:0] = _one_in(functools.partial(itertools.islice, dict.keys(collection)), stride)
     return picked, weight
 
 

@@ -15,8 +15,18 @@ from ..channel import plain_text
 from ..frameworks import ARRAY_TYPES, ROLES, VARIABLE_TYPES, WITHOUT_ARRAYS, torch_model
 from ..frameworks.base import Arrays
 from ..heap import arrays
-from ..heap.sampling import every_nth, stride_for
-from ..objects import attributes_of, bases_of, closure_of, collection_base, is_a, members_of, module_of, name_of
+from ..heap.sampling import stride_for
+from ..objects import (
+    attributes_of,
+    bases_of,
+    closure_of,
+    collection_base,
+    entries_of,
+    is_a,
+    members_of,
+    module_of,
+    name_of,
+)
 
 # An array that is reached in two ways counts as the earlier of these.
 PRECEDENCE = ("parameters", "gradients", "optimizer", "arrays", "activations")
@@ -194,8 +204,7 @@ class _Walk:
     def _visit_entries(self, collection: Any, base: Any, route: _Route) -> None:
         length = base.__len__(collection)
         stride = stride_for(length, SAMPLE) if length > MOST_ENTRIES or (route.weight > 1 and length > SAMPLE) else 1
-        entries = dict.values(collection) if base is dict else collection
-        values = every_nth(entries, type(entries) if base is dict else base, stride)
+        values = list(entries_of(collection, step=stride))
         if stride > 1:
             # An entry that is there many times stands only for itself.
             for value, references in zip(values, cpython.reference_counts(values)):
