@@ -1,7 +1,7 @@
 """Follow each remedy in leakrepro/messages/keepers.toml on the real library, and measure what it saves.
 
 Each entry has a script in benchmarks/keepers/, which grows as it is. The comments at its top are TOML:
-  keeper    the first of the entry's classes, threads, files or calls
+  keeper    the first of the entry's classes, threads, files, natives or calls
   remedies  the arguments that each make the script follow one remedy
   cases     optional arguments that each choose another of the entry's classes
   needs     optional requirements, given to --with unless they are installed
@@ -74,7 +74,7 @@ def main():
     scripts = {header(script)["keeper"]: script for script in Path(__file__).with_suffix("").glob("*.py")}
     failures = 0
     for entry in tomli.loads((ROOT / "leakrepro/messages/keepers.toml").read_text())["keepers"]:
-        name = next(entry[key][0] for key in ("classes", "threads", "files", "calls") if key in entry)
+        name = next(entry[key][0] for key in ("classes", "threads", "files", "natives", "calls") if key in entry)
         script = scripts.get(name)
         if script is None:
             failures += 1

@@ -250,6 +250,6 @@ def test_a_late_compilation_is_a_one_off_at_its_step(cli):
 def test_every_known_keeper_can_match_and_names_its_source():
     for keeper in keepers():
         assert keeper.packages
-        assert keeper.classes or keeper.threads or keeper.files or keeper.calls
+        assert keeper.classes or keeper.threads or keeper.files or keeper.natives or keeper.calls
         assert keeper.advice.endswith(".")
         assert keeper.source

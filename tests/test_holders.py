@@ -23,11 +23,11 @@ def needs(package):
     return [pytest.mark.framework, missing]
 
 
-def explain(cli, name, *options, python=sys.executable):
+def explain(cli, name, *options, python=sys.executable, label="leak"):
     shutil.copytree(PROGRAMS / "libraries", cli.folder / "site-packages")
     script = shutil.copy(PROGRAMS / f"{name}.py", cli.folder)
     record = cli.json("watch", "--explain", "--memory-limit", "2GiB", *options, "--", python, script)
-    assert (record["outcome"], record["verdict"]["label"]) == ("completed", "leak")
+    assert (record["outcome"], record["verdict"]["label"]) == ("completed", label)
     assert not [warning for warning in record["warnings"] if "--explain" in warning]
     return record
 
@@ -134,6 +134,7 @@ def test_operations_are_blamed_on_the_line_that_adds_them_and_not_the_one_that_r
         ("cached_method", "Give the cache at"),
         ("cycled_batches", "itertools.cycle at"),
         ("mapped_results", "Executor.map at"),
+        ("tee_in_a_generator", "itertools.tee at"),
     ],
 )
 def test_the_line_that_makes_the_holder_is_given_beside_the_one_where_it_grows(cli, name, words):
@@ -141,6 +142,23 @@ def test_the_line_that_makes_the_holder_is_given_beside_the_one_where_it_grows(c
     assert mark_at(diagnosis["file"], diagnosis["line"]) == "here"
     assert mark_at(diagnosis["created_file"], diagnosis["created_line"]) == "made"
     assert diagnosis["fix"].startswith(f"{words} {name}.py:{diagnosis['created_line']} ")
+
+
+def test_a_generator_that_only_its_loop_refers_to_is_one_holder_whether_it_runs_or_waits(cli):
+    diagnosis = explain(cli, "busy_generator")["diagnosis"]
+    assert diagnosis["holder"] in ("seen", "<batches>.<locals>.seen")
+    assert_names(diagnosis, "python-objects", diagnosis["holder"])
+    assert not diagnosis["also"]
+
+
+def test_tasks_that_wait_in_a_pool_get_the_line_that_submits_them(cli):
+    diagnosis = explain(cli, "pool_backlog")["diagnosis"]
+    assert mark_at(diagnosis["file"], diagnosis["line"]) == "here"
+    assert diagnosis["fix"].startswith("The pool is given tasks")
+
+
+def test_a_cache_of_large_objects_gets_the_line_that_calls_it(cli):
+    assert_names(explain(cli, "cached_models", label="plateau")["diagnosis"], "filling-buffer", "Model.anchors")
 
 
 @pytest.mark.parametrize(("name", "words"), [("cycled_in_for", "itertools.cycle"), ("mapped_in_for", "Executor.map")])

@@ -28,6 +28,8 @@ _FOR_MAKERS = {
     "or make each its own iterator.",
     inspection.EXECUTOR_MAP: "Executor.map{at} starts every task at once, and results wait until they are read. "
     "Give it one slice of the inputs at a time, or from Python 3.14 a buffersize.",
+    inspection.POOL_TASKS: "The pool is given tasks{at} faster than it finishes them, and they wait in its queue. "
+    "Give it one slice of the inputs at a time, or keep only a few apply_async calls in flight.",
 }
 
 
@@ -36,6 +38,7 @@ class Keeper(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     classes: list[str] = []
     threads: list[str] = []
     files: list[str] = []
+    natives: list[str] = []
     calls: list[str] = []
     advice: str
     source: str
@@ -53,6 +56,8 @@ def advise(
     """None if the cause's usual fix is all that can be said. `code` is the text of the finding's line."""
     holder = finding.kept_by
     if holder and holder.maker and finding.cause in _KEPT:
+        if holder.maker == inspection.CACHE and holder.is_foreign and not finding.created:
+            return "A library's cache keeps each call's arguments and result. Reuse them, or call its cache_clear()."
         return _FOR_MAKERS[holder.maker].format(at=f" at {places.label(finding.created)}" if finding.created else "")
     if known := next(_known_keepers(finding, measurement, library, code), None):
         return known.advice
@@ -78,8 +83,12 @@ def _known_keepers(
             if name.partition(".")[0] in keeper.packages and any(f".{each}." in f"{name}." for each in keeper.classes):
                 yield keeper
     threads = [origin.name for origin in measurement.origins.get(layers.THREADS, [])[-1:]]
+    site = finding.allocated or (finding.blame.site if finding.blame else None)
+    stacks = [stack for stack in measurement.allocations if stack.user_frame and stack.user_frame.site == site]
+    natives = [frame.function or "" for stack in stacks for frame in stack.native]
     for keeper in keepers():
-        if finding.cause is causes.THREADS and any(name in keeper.threads for name in threads):
+        is_native = holder is None and any(name.startswith(tuple(keeper.natives)) for name in natives)
+        if is_native or (finding.cause is causes.THREADS and any(name in keeper.threads for name in threads)):
             yield keeper
         elif finding.cause in _NATIVE:
             endings = tuple(f"/{package}/{file}" for package in keeper.packages for file in keeper.files)

@@ -13,12 +13,13 @@ from typing import Any, Iterator, Tuple
 from . import cpython
 
 # One move from an object to another: ("attr", name), ("key", key), ("entry", position), ("item", position),
-# ("cell", name), ("value", None) of a context variable, ("inner", type name) for a reference that has no name, or
-# ("each", type name) for all of a collection's entries of that type.
+# ("cell", name), ("local", name) of a generator, ("value", None) of a context variable, ("inner", type name) for a
+# reference that has no name, or ("each", type name) for all of a collection's entries of that type.
 Edge = Tuple[str, Any]
 
 COLLECTIONS = (dict, list, tuple, set, frozenset, collections.deque)
 MISSING = object()
+LruCache: Any = type(functools.lru_cache(maxsize=1)(len))
 _LONGEST_KEY = 60
 _SHORT = 400  # A list or a tuple of up to this length is checked whole for empty slots,
 _BATCH = 32  # and a longer one this many slots at a time.
@@ -107,6 +108,12 @@ def closure_of(function: Any) -> dict[str, Any]:
     return variables
 
 
+def locals_of(thing: Any) -> dict[str, Any]:
+    """Of a generator. The collector shows them without names, and not at all while it runs."""
+    frame = thing.gi_frame if type(thing) is types.GeneratorType else None
+    return cpython.variables_of(frame) if frame else {}
+
+
 def _entries(mapping: Any) -> list[tuple[Any, Any]]:
     return list(dict.items(mapping) if is_a(mapping, dict) else mapping.items())
 
@@ -123,6 +130,7 @@ def edges_from(owner: Any) -> dict[int, Edge]:
         edges = {id(item): ("item", position) for position, item in enumerate(list(entries_of(owner)))}
     if type(owner) is types.FunctionType:
         edges.update({id(value): ("cell", name) for name, value in closure_of(owner).items()})
+    edges.update({id(value): ("local", name) for name, value in locals_of(owner).items()})
     if type(owner) is contextvars.ContextVar:
         edges[id(owner.get(MISSING))] = ("value", None)
     if type(owner) is not base:
@@ -150,6 +158,8 @@ def follow(owner: Any, edge: Edge) -> Any:
         return next(entries_named(owner, key), MISSING)
     if kind == "cell" and type(owner) is types.FunctionType:
         return closure_of(owner).get(key, MISSING)
+    if kind == "local":
+        return locals_of(owner).get(key, MISSING)
     if kind == "value" and type(owner) is contextvars.ContextVar:
         return owner.get(MISSING)
     if kind == "inner":
@@ -171,4 +181,4 @@ def spell(edge: Edge) -> str:
         return ".get()"
     if kind in ("entry", "each"):
         return "[*]" if kind == "each" else "[...]"
-    return {"attr": f".{key}", "cell": f".<closure>.{key}", "inner": f".<{key}>"}[kind]
+    return {"attr": f".{key}", "cell": f".<closure>.{key}", "local": f".<locals>.{key}", "inner": f".<{key}>"}[kind]

@@ -76,7 +76,7 @@ class Field(Struct, kw_only=True, omit_defaults=True):
 class Maker(NamedTuple):
     """A function of Python's whose result keeps things by design. So the line to change is the one that calls it."""
 
-    keeper: str  # as `Holder.keepers` has it
+    keeper: str | tuple[str, ...]  # as `Holder.keepers` has it
     calls: tuple[str, ...]  # its names
 
 
@@ -84,7 +84,11 @@ CACHE = Maker("functools._lru_cache_wrapper", ("cache", "lru_cache"))
 CYCLE = Maker("itertools.cycle", ("cycle",))
 TEE = Maker("itertools._tee", ("tee",))
 EXECUTOR_MAP = Maker("concurrent.futures._base.Executor.map", (".map",))
-MAKERS = (CACHE, CYCLE, TEE, EXECUTOR_MAP)
+POOL_TASKS = Maker(
+    ("multiprocessing.pool.Pool._inqueue", "multiprocessing.pool.Pool._taskqueue"),
+    (".imap", ".imap_unordered", ".apply_async", ".map_async", ".starmap_async"),
+)
+MAKERS = (CACHE, CYCLE, TEE, EXECUTOR_MAP, POOL_TASKS)
 
 
 class Holder(Struct, kw_only=True, omit_defaults=True):

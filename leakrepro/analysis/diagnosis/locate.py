@@ -52,13 +52,20 @@ def _exact(evidence: Evidence, traces: Sequence[Trace]) -> list[Trace]:
     return [trace for trace in traces if trace.in_all_threads or not (trace.threads or is_in_a_thread)]
 
 
+def _totals(traces: Sequence[Trace], suspect: Suspect, field: str) -> Counter[Site]:
+    totals: Counter[Site] = Counter()
+    for path in suspect.paths:
+        totals.update(lines.totals_by_line(traces, path, field))
+    return totals
+
+
 def _busiest(traces: Sequence[Trace], suspect: Suspect, is_likely: Callable[[Site], bool]) -> Blame | None:
+    rises, falls = (_totals(traces, suspect, field) for field in ("rises", "falls"))
     # A chain gets longer where its head is replaced. Other lines only add to what each link has.
     for field in ("replacements", "gain") if suspect.holder.link else ("gain", "replacements"):
-        totals: Counter[Site] = Counter()
-        for path in suspect.paths:
-            totals.update(lines.totals_by_line(traces, path, field))
-        ranked = (+totals).most_common()
+        ranked = (+_totals(traces, suspect, field)).most_common()
+        if field == "gain":  # What is counted under a large object wavers, on lines that do not touch it too.
+            ranked = [(site, gain) for site, gain in ranked if rises[site] > falls[site]]
         leaders = [site for site, count in ranked if count >= th.TIED * ranked[0][1] and is_likely(site)]
         if leaders:
             site = next((site for site in leaders if site in suspect.holder.changed_at), leaders[0])
@@ -71,8 +78,10 @@ def _line_that_takes(evidence: Evidence, suspect: Suspect) -> Iterator[Blame]:
     if not holder.keepers or holder.changed_at or not lines.is_allocated_in_a_thread(evidence):
         return
     traces = evidence.traces(suspect.pid, during=False)
+    falls = lines.totals_by_line(traces, holder.path, "falls")
     for site, _ in (-lines.totals_by_line(traces, holder.path, "gain")).most_common(1):
-        yield Blame(site, Ground.DRAINS, library=lines.library_line(traces, None, holder.path))
+        if falls[site] >= th.REPEATS:  # Closing a pool empties it once.
+            yield Blame(site, Ground.DRAINS, library=lines.library_line(traces, None, holder.path))
 
 
 def _line_that_fills(evidence: Evidence, suspect: Suspect) -> Iterator[Blame]:

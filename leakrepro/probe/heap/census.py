@@ -12,7 +12,7 @@ from typing import Any, Callable, List, Sequence, Tuple
 from .. import cpython, files, ipython, linux, roots
 from ..channel import plain_text
 from ..frameworks.base import Arrays, Buffer
-from ..objects import Edge, closure_of, edges_from, is_a, length_of, members_of, module_of, name_of
+from ..objects import Edge, closure_of, edges_from, is_a, length_of, locals_of, members_of, module_of, name_of
 from . import arrays
 from .kinds import Kind, classify
 from .nodes import (
@@ -36,6 +36,7 @@ from .sampling import SAMPLE, WIDEST, find_unshared, sample, thinned, weighed
 
 MAX_DEPTH = 48
 MAX_NAMED_ITEMS = 32
+MOST_UNSAMPLED = 2 * SAMPLE  # references of an object that is not a collection, which may each be unlike the others
 MOST_EXAMINED = 8  # entries of a longer collection, whose parts stand for those of all
 MAX_GRAPH_NODES = 30_000  # behind one tensor; the more have been walked, the fewer behind the next
 FEWEST_GRAPH_NODES = 1000
@@ -225,9 +226,9 @@ class Census:
         children: dict[Edge, Node] = {}
         if inside:
             kind = self._kinds[id(type(thing))]
-            most = 0 if kind.role == "numpy" else 2 * SAMPLE if kind.collection in (None, dict) else MAX_NAMED_ITEMS
+            most = 0 if kind.role == "numpy" else MOST_UNSAMPLED if kind.collection in (None, dict) else MAX_NAMED_ITEMS
             wider = breadth * (length_of(thing) or 1) if self.is_large else breadth
-            if depth >= MAX_DEPTH or not most or (kind.collection is None and len(inside) > most):
+            if depth >= MAX_DEPTH or not most or (kind.collection is None and stride * len(inside) > most):
                 self._sweep(weighed(inside, stride, self._unshared), breadth)
             elif stride > 1 or len(inside) > most or wider > max(breadth, WIDEST_VISIT):
                 children = self._visit_many(weighed(inside, stride, self._unshared), depth, breadth)
@@ -304,6 +305,8 @@ class Census:
                 inside += () if self._in_libraries and len(inside) < MAX_NAMED_ITEMS else dict.keys(thing)
             elif type(thing) is contextvars.ContextVar:  # the thread keeps its value
                 inside.append(thing.get(None))
+            elif type(thing) is types.GeneratorType:
+                inside[:0] = locals_of(thing).values()
             elif role == "class":
                 inside = list((members_of(thing) or {}).values())  # an extension may never have finished making it
             elif role == "file":
@@ -312,6 +315,10 @@ class Census:
                 totals[MAPPED] += weight * arrays.mapped_size(thing)
             elif family:
                 self._count_array(thing, family, weight)
+            elif opaque and len(inside) > MOST_UNSAMPLED:  # an extension's own collection, such as an XML element
+                picked, stride = sample(inside, list)
+                del inside  # It would count as a referrer of each.
+                return self._claimed(picked), stride
         return self._claimed(inside), 1
 
     def _open_numpy(self, array: Any, weight: float) -> tuple[list[Any], float]:

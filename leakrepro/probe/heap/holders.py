@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import functools
 import itertools
 import sys
 import types
@@ -12,13 +11,12 @@ from typing import Any, Sequence
 from .. import roots
 from ..channel import plain_text
 from ..files import FOLDERS, is_foundation, is_library_file, is_user_file
-from ..objects import Edge, attributes_of, bases_of, entries_of, is_a, length_of, module_of, name_of
+from ..objects import Edge, LruCache, attributes_of, bases_of, entries_of, is_a, length_of, module_of, name_of
 from .arrays import family_of
 from .growth import Grower, link_of
 from .kinds import classify
 from .nodes import totals_of
 
-_LruCache: Any = type(functools.lru_cache(maxsize=1)(len))
 _maxlen_of = vars(collections.deque)["maxlen"].__get__
 _QUEUES = {("queue", "Queue"): "maxsize", ("asyncio.queues", "Queue"): "_maxsize"}
 MOST_SIBLINGS = 1000
@@ -30,8 +28,8 @@ def describe(grower: Grower, running: roots.Running) -> dict[str, Any]:
     root, edges = grower.root, grower.edges
     trails = roots.trails(roots.variables_at(root, running), edges, MOST_SIBLINGS)
     things = trails[0] if trails else []
-    named = [index for index, edge in enumerate(edges) if index == 0 or edge[0] in ("attr", "cell")]
-    owners = [roots.file_of(module_of(type(thing))) for thing in things[:-1]]
+    named = [index for index, edge in enumerate(edges) if index == 0 or edge[0] in ("attr", "cell", "local")]
+    owners = [_code_file(thing) or roots.file_of(module_of(type(thing))) for thing in things[:-1]]
     own = [index for index in named if index == 0 or (owners and is_user_file(owners[index - 1]))]
     files = [path for path in dict.fromkeys([*reversed(owners), root.file]) if is_user_file(path)]
     keepers, is_foreign = _keepers(root, edges, things), _is_foreign(root, edges, things)
@@ -66,7 +64,7 @@ def library_files_of(grower: Grower, running: roots.Running) -> list[str]:
 
 def _cached_function(things: Sequence[Any]) -> str:
     """Its name, if the holder is the cache around one."""
-    caches = [thing for thing in things if type(thing) is _LruCache]
+    caches = [thing for thing in things if type(thing) is LruCache]
     name = attributes_of(caches[-1]).get("__name__") if caches else ""
     return name if type(name) is str else ""
 
@@ -75,6 +73,10 @@ def _entry_kind(holder: Any) -> str:
     for entry in entries_of(holder, stop=1):
         return str(name_of(type(entry)))
     return ""
+
+
+def _code_file(thing: Any) -> str:
+    return thing.gi_code.co_filename if type(thing) is types.GeneratorType else ""
 
 
 def _class_of(thing: Any) -> type:
@@ -87,8 +89,8 @@ def _full_name(kind: type) -> str:
 
 def _is_foreign(root: roots.Root, edges: Sequence[Edge], things: Sequence[Any]) -> bool:
     """Whether the holder belongs to a library, so that the user cannot simply stop adding to it."""
-    owners = [thing for thing, edge in zip(things, edges[1:]) if edge[0] in ("attr", "inner")]
-    homes = [roots.file_of(module_of(_class_of(owner))) for owner in owners]
+    owners = [thing for thing, edge in zip(things, edges[1:]) if edge[0] in ("attr", "inner", "local")]
+    homes = [_code_file(owner) or roots.file_of(module_of(_class_of(owner))) for owner in owners]
     home = next(filter(None, reversed(homes)), root.file)
     return is_library_file(home) or (bool(home) and not is_user_file(home) and not is_user_file(root.file))
 
@@ -119,9 +121,10 @@ def _keepers(root: roots.Root, edges: Sequence[Edge], things: Sequence[Any]) -> 
 
 def _makers_of(thing: Any) -> list[str]:
     """For a generator that is not the user's, the function that returned it, such as `Executor.map`."""
-    if type(thing) is not types.GeneratorType or is_user_file(thing.gi_code.co_filename):
+    path = _code_file(thing)
+    if not path or is_user_file(path):
         return []
-    return [f"{_module_at(thing.gi_code.co_filename)}.{thing.__qualname__.partition('.<locals>')[0]}"]
+    return [f"{_module_at(path)}.{thing.__qualname__.partition('.<locals>')[0]}"]
 
 
 def _module_at(path: str) -> str:
@@ -143,8 +146,8 @@ def _fill_of(things: Sequence[Any]) -> tuple[int, int] | None:
     if is_a(holder, collections.deque) and (_maxlen_of(holder) or 0) > 0:
         return length_of(holder) or 0, _maxlen_of(holder)
     for owner in things[-2:]:
-        if type(owner) is _LruCache:
-            state = _LruCache.cache_info(owner)
+        if type(owner) is LruCache:
+            state = LruCache.cache_info(owner)
             return (state.currsize, state.maxsize) if state.maxsize else None
     for (module, name), attribute in _QUEUES.items():
         queue = attributes_of(sys.modules.get(module)).get(name)

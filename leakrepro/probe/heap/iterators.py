@@ -6,14 +6,34 @@ import collections
 import gc
 import itertools
 import types
+import weakref
 from typing import Any, Container, Iterator
 
 from ..files import is_probe_file
 from ..objects import name_of
-from ..roots import Root
+from ..roots import Root, Running
 
 ROOT = Root("", "", -1)  # Its variables are these iterators.
 _KEEPING = frozenset(map(id, (types.GeneratorType, itertools.cycle)))
+_generators: dict[str, weakref.ref[Any]] = {}  # that a search has found
+
+
+def known_generators() -> dict[str, Any]:
+    found = {name: reference() for name, reference in list(_generators.items())}
+    return {name: generator for name, generator in found.items() if generator is not None}
+
+
+def add_known_generators(running: Running) -> None:
+    """Each takes the place of its own frame, so that its variables have one path whether it runs or waits."""
+    running[ROOT] = known_generators()
+    for generator in running[ROOT].values():
+        if generator.gi_running:
+            running.pop(_root_of(generator), None)
+
+
+def _root_of(generator: Any) -> Root:
+    code = generator.gi_code
+    return Root(code.co_filename, code.co_name, code.co_firstlineno)
 
 
 def unnamed_iterators(seen: Container[int]) -> dict[str, Any]:
@@ -24,7 +44,9 @@ def unnamed_iterators(seen: Container[int]) -> dict[str, Any]:
         if id(iterator) not in seen and not (is_generator and is_probe_file(iterator.gi_code.co_filename)):
             name = iterator.gi_code.co_name if is_generator else name_of(type(iterator))
             by_name[f"<{name.strip('<>')}>"].append(iterator)
-    return {name: found[0] for name, found in by_name.items() if len(found) == 1}
+    only = {name: found[0] for name, found in by_name.items() if len(found) == 1}
+    _generators.update({name: weakref.ref(each) for name, each in only.items() if type(each) is types.GeneratorType})
+    return only
 
 
 def _live_iterators() -> list[Any]:

@@ -13,10 +13,10 @@ from .. import cpython, linux, roots
 from ..allocators import pooled_bytes
 from ..frameworks import undisturbed
 from ..frameworks.base import Framework
-from ..objects import MISSING, Edge, attributes_of, collection_base, entries_of, follow, is_a, length_of
+from ..objects import MISSING, Edge, LruCache, attributes_of, collection_base, entries_of, follow, is_a, length_of
 from ..sampler import Sampler
 from ..unpatched import _thread
-from . import arrays
+from . import arrays, iterators
 from .growth import Grower
 from .nearby import Nearby
 
@@ -73,6 +73,8 @@ class HolderMeter(Meter):
         self._root, self._edges, self._lengthens = grower.root, grower.edges, grower.lengthens
 
     def _variables(self) -> Any:
+        if self._root == iterators.ROOT:
+            return iterators.known_generators()
         if not self._root.first_line:
             return attributes_of(sys.modules.get(self._root.name))
         frame = self._find_root(cpython.own_stack())
@@ -101,6 +103,8 @@ class HolderMeter(Meter):
         length = length_of(holder) if self._lengthens else None
         if length is not None:
             return length, id(holder)
+        if type(holder) is LruCache:
+            return LruCache.cache_info(holder).currsize, None
         family = arrays.family_of(type(holder))
         if family:
             with undisturbed():
@@ -143,7 +147,7 @@ def _entries_under(holder: Any) -> int:
         seen.add(id(thing))
         length = length_of(thing)
         if length is None:
-            length = len(cpython.referents(thing)) if thing is holder else 0  # as in a bounded lru_cache
+            length = len(cpython.referents(thing)) if thing is holder else 0
         entries += length
         if length <= MAX_WATCHED or thing is holder:
             # Lists are where entries pile up, so going into them would only use up the allowance.

@@ -69,6 +69,7 @@ class Snapshots:
     def take(self, occasion: Occasion) -> bool:
         """Whether a counter has risen whose line is worth watching for."""
         urgent, gained = self._schedule.is_urgent(self._gauge), self._gauge.begin_snapshot()
+        iterators.add_known_generators(occasion.running)
         census, found = self._walk_script(occasion)
         growers = self._report("script", found, census, occasion, {"extensions": census.extensions})
         counters = (counter for framework in self._sampler.frameworks for counter in framework.counters().items())
@@ -110,7 +111,7 @@ class Snapshots:
         try:
             found = census.of_libraries()
             if not self._is_large and cpython.can_read_other_threads():
-                occasion.running[iterators.ROOT] = iterators.unnamed_iterators(census.seen)
+                occasion.running[iterators.ROOT].update(iterators.unnamed_iterators(census.seen))
                 found.update(census.of_root(iterators.ROOT, occasion.running[iterators.ROOT]))
             # Listing every object would break a tuple that a running thread is still building.
             unreached = self._unreached.sort(census) if occasion.is_still and not self._is_large else {}
@@ -152,7 +153,7 @@ class Snapshots:
         for grower, is_tested in zip(growers, _choose_tested(growers)):
             description, suspect = _examine(grower, is_tested, census, occasion)
             described.append(description)
-            if grower.root != iterators.ROOT:  # No variable leads a meter there.
+            if grower.root != iterators.ROOT or scope == "script":  # A meter can only find a known generator.
                 self.suspects[scope].append(suspect)
         largest = largest_collection(found) if self.has_workers and scope == "script" else None
         look = {
