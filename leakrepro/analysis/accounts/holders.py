@@ -35,6 +35,12 @@ class Match(NamedTuple):
         return float(getattr(self.last.after, total) - getattr(self.first.before, total))
 
     @property
+    def entries_added(self) -> int:
+        """Not those that it had when it was first seen, which may have come at once."""
+        start = self.first.before if self.first.before.objects else self.first.after
+        return self.last.after.length - start.length if self.last.before.objects else 0
+
+    @property
     def is_plain(self) -> bool:
         """A container or an array of the user's own. Calling a method of any other object may read none of it."""
         return self.last.kind in _PLAIN and len(self.last.names) == 1 and not self.last.is_foreign

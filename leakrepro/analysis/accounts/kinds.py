@@ -79,14 +79,19 @@ def _has_ended(growth: Growth) -> Ruling | None:
 
 def _is_gradual(growth: Growth) -> bool:
     """A brief stage of a long run has few cells, but its own verdict and its holder's length have more to go by."""
-    has_many = any(match.gained("length") >= th.MANY_RISES and match.first.before.objects for match in growth.holders)
+    has_many = any(match.entries_added >= th.MANY_RISES for match in growth.holders)
     return growth.rise.is_gradual or has_many or bool(growth.stage and growth.stage.verdict.leaks_memory)
 
 
 def _may_be_many(growth: Growth) -> bool:
     """A loop that fills a container can run from start to end between two readings."""
     is_filled = any(not keeper.is_result for keeper in growth.containers)
-    return growth.rise.bytes >= th.CLEAR_GROWTH and growth.repeater is not None and is_filled
+    return (growth.rise.bytes >= th.CLEAR_GROWTH and growth.repeater is not None and is_filled) or _is_uneven(growth)
+
+
+def _is_uneven(growth: Growth) -> bool:
+    """On a busy machine, two readings can have most of a steady growth. It still rises at the others."""
+    return growth.repeater is not None and growth.rise.lesser_rises >= th.REPEATS and growth.rise.keeps_pace
 
 
 def _is_early(growth: Growth) -> bool:
@@ -236,7 +241,9 @@ def _went_on_to_the_end(growth: Growth) -> Ruling:
     rise, has_holder = growth.rise, bool(growth.holders or growth.containers)
     if not _is_gradual(growth):
         is_doubtful = rise.bytes >= th.CLEAR_GROWTH and (has_holder or not rise.is_given_back)
-        return Ruling(Why.FEW_JUMPS) if is_doubtful else _once(growth)
+        if is_doubtful:
+            return Ruling(Why.FEW_JUMPS)
+        return Ruling(Why.MAY_GO_ON) if _is_uneven(growth) and not rise.is_given_back else _once(growth)
     if not has_holder and rise.is_given_back and (rise.bytes < th.CLEAR_GROWTH or rise.count < th.MANY_RISES):
         return Ruling(Why.GIVEN_BACK)
     if growth.series.is_resident and rise.bytes < th.RESIDENT.sustained:

@@ -37,6 +37,11 @@ class Rise:
         return len(self._moments)
 
     @property
+    def lesser_rises(self) -> int:
+        """How many it has besides the two largest, of those that are more than noise."""
+        return max(0, int((self._gains > self.bytes / th.NOTCHES).sum()) - 2)
+
+    @property
     def start(self) -> float:
         has_begun = self.floor > self.floor[0] + th.LEVEL_TOLERANCE * self.bytes
         return float(self.times[max(0, int(has_begun.argmax()) - 1)])

@@ -112,7 +112,9 @@ def _allow_for_start_up(measurement: Measurement, finding: LayerTrend) -> LayerT
     grew = shape.trend is Trend.GROWING or shape.growth >= th.IN_USE.jump
     # A probe takes no readings while the script is importing.
     only_imported = bool(measurement.versions) and not measurement.samples.step
-    if grew and (only_imported or measurement.steps * TICK_SECONDS < th.START_UP_SECONDS):
+    is_brief = measurement.steps * TICK_SECONDS < th.START_UP_SECONDS
+    has_settled = shape.trend is Trend.FLAT and measurement.outcome == "completed"  # after its warm-up
+    if grew and (only_imported or (is_brief and not has_settled)):
         return finding._replace(caveat=Caveat.MAY_BE_START_UP)
     if shape.trend is Trend.STOPPED and shape.end * TICK_SECONDS < th.START_UP_SECONDS:
         return as_flat(finding)

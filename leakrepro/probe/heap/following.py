@@ -98,6 +98,8 @@ class Following:
             return False
         if self._schedule.has_taken_many_steps():  # Then it grows where no line is followed, as in another thread.
             return False
+        if self._schedule.has_gone_further:  # to other work, which may fill another holder
+            return False
         return self._is_pressing and not watcher.tally.seen_growing()
 
     def poll(self) -> None:
