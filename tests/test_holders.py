@@ -157,6 +157,18 @@ def test_tasks_that_wait_in_a_pool_get_the_line_that_submits_them(cli):
     assert diagnosis["fix"].startswith("The pool is given tasks")
 
 
+def test_an_exception_that_is_raised_again_gets_the_line_that_raises_it(cli):
+    diagnosis = explain(cli, "shared_exception")["diagnosis"]
+    assert_names(diagnosis, "python-objects", "MISSING")
+    assert diagnosis["fix"].endswith("Raise a new exception each time.")
+
+
+def test_a_list_of_futures_gets_the_line_that_makes_it(cli):
+    diagnosis = explain(cli, "kept_futures")["diagnosis"]
+    assert mark_at(diagnosis["file"], diagnosis["line"]) == "here"
+    assert diagnosis["fix"].startswith("Each future in `jobs` keeps its result.")
+
+
 def test_a_cache_of_large_objects_gets_the_line_that_calls_it(cli):
     assert_names(explain(cli, "cached_models", label="plateau")["diagnosis"], "filling-buffer", "Model.anchors")
 

@@ -111,6 +111,10 @@ def _for_holder(finding: Finding, holder: Holder, places: Places, library: Libra
         return f"Copy the slice before it goes into {name}{line}: .clone() or .copy()."
     if finding.cause not in _KEPT:
         return None
+    if holder.link == "__traceback__":
+        return f"Each time that {name} is raised, its traceback keeps more frames. Raise a new exception each time."
+    if holder.has_futures:
+        return f"Each future in `{holder.names[-1]}` keeps its result. Let go of each once its result has been used."
     if holder.link:
         return f"Set `.{holder.link}` to None once the objects behind it are not needed, or make it a weak reference."
     if field and blame and blame.ground is Ground.FILLS:

@@ -165,7 +165,7 @@ def _with_finalizers() -> Iterator[Any]:
     things = gc.get_objects()
     kinds = list(map(type, things))
     by_id = dict(zip(map(id, kinds), kinds))  # hashing a class could run its metaclass's code
-    own = {key for key, kind in by_id.items() if any(map(_defines_finalizer, bases_of(kind) or ()))}
+    own = {key for key, kind in by_id.items() if any(map(_defines_finalizer, bases_of(kind)))}
     wanted = {*own, *map(id, _SUSPENDED), id(weakref.ref)}
     for thing in itertools.compress(things, map(wanted.__contains__, map(id, kinds))):
         if id(type(thing)) in own:

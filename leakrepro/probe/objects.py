@@ -24,10 +24,15 @@ _LONGEST_KEY = 60
 _SHORT = 400  # A list or a tuple of up to this length is checked whole for empty slots,
 _BATCH = 32  # and a longer one this many slots at a time.
 
-bases_of = type.__dict__["__mro__"].__get__
+_mro_of = type.__dict__["__mro__"].__get__
 name_of = type.__dict__["__name__"].__get__
 flags_of = type.__dict__["__flags__"].__get__
 members_of = type.__dict__["__dict__"].__get__
+
+
+def bases_of(kind: type) -> Any:
+    """Empty if an extension never finished making the type."""
+    return _mro_of(kind) or ()
 
 
 def is_a(thing: Any, kind: Any) -> bool:

@@ -119,6 +119,12 @@ class Holder(Struct, kw_only=True, omit_defaults=True):
     maker_at: list[Site] = []  # where it calls the maker, if one of MAKERS is among `keepers`
 
     @property
+    def has_futures(self) -> bool:
+        """The user's collection of them does not get longer, but each is given its result."""
+        is_whole = self.entry_kind == "Future" and self.after.length == self.before.length and not self.is_foreign
+        return is_whole or self.keepers == ["concurrent.futures._base.Future._result"]
+
+    @property
     def maker(self) -> "Maker | None":
         return next((maker for name in self.keepers for maker in MAKERS if name.startswith(maker.keeper)), None)
 

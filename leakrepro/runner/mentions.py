@@ -176,7 +176,7 @@ def _writes(node: ast.AST) -> Iterator[tuple[str, bool]]:
     match node:
         case ast.Call(func=ast.Attribute(value=target, attr=method)) if method in _ADDING:
             yield _name_of(target), True
-        case ast.AugAssign(target=target):
+        case ast.AugAssign(target=target) | ast.Raise(exc=ast.Name() | ast.Attribute() as target):
             yield _name_of(target), True
         case ast.Assign() | ast.AnnAssign() if node.value is not None:
             read = {_name_of(part) for part in ast.walk(node.value) if isinstance(part, ast.Name | ast.Attribute)}

@@ -220,6 +220,9 @@ def _has_a_verdict(growth: Growth) -> Ruling | None:
         return Ruling(Why.TOO_SLOW if is_slow else Why.COMES_AND_GOES)  # as garbage does
     if stage.verdict.label == "plateau" and growth.ran_until >= stage.span[1] and not growth.series.is_in_a_thread:
         return Ruling(Why.LEVELLED_OFF)
+    is_long = stage.steps_between(growth.rise.start, growth.rise.end) >= th.STRAIGHT_STEPS
+    if stage.verdict.label == "inconclusive" and growth.holders and is_long and size >= th.CLEAR_GROWTH:
+        return None  # The curve had too few readings, or too much noise. The snapshots saw more.
     if stage.verdict.label == "stable" or (stage.verdict.label != "plateau" and stage.role == "main"):
         return Ruling(Why.MAY_GO_ON)
     return None

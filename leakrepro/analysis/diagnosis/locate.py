@@ -17,6 +17,8 @@ Finder = Callable[[Evidence, Suspect], Iterator[Blame]]
 
 def locate(evidence: Evidence, suspect: Suspect, is_what_was_allocated: bool = True) -> Blame | None:
     """The recorder's stacks say nothing of a holder that keeps a sliver of the growth, or is in another process."""
+    if suspect.holder.link == "__traceback__":  # Raising it makes that longer, which shows only where it is caught.
+        return Blame(site, Ground.AGREES) if (site := _only(suspect.holder.changed_at)) else None
     has_stacks = is_what_was_allocated and suspect.pid == evidence.pid
     finders = (*FINDERS, *STACK_FINDERS) if has_stacks else FINDERS
     offers = [blame for finder in finders for blame in finder(evidence, suspect)]
@@ -137,7 +139,7 @@ def _line_that_creates(evidence: Evidence, suspect: Suspect) -> Iterator[Blame]:
     """A buffer's size is chosen where it is made, and an iterator such as tee() keeps things by design."""
     holder = suspect.holder
     is_by_design = (holder.is_foreign and holder.after.untouched) or holder.keepers[:1] == [f"itertools.{holder.kind}"]
-    if site := _only(holder.maker_at) or (_only(holder.made_at) if is_by_design else None):
+    if site := _only(holder.maker_at) or (_only(holder.made_at) if is_by_design or holder.has_futures else None):
         yield Blame(site, Ground.CREATES)
 
 

@@ -126,6 +126,8 @@ def link_of(grower: Grower) -> str:
         child = Grower(grower.root, (*grower.edges, edge), grower.before[3].get(edge, EMPTY), node)
         if edge[0] == "attr" and child.size >= MOST * grower.size > 0 and _is_link(child):
             return str(edge[1])
+        if edge == ("inner", "traceback") and child.size >= MOST * grower.size > 0:
+            return "__traceback__"
     return ""
 
 

@@ -57,7 +57,7 @@ def library_files_of(grower: Grower, running: roots.Running) -> list[str]:
     """Where a library may add to the holder: in its own module, or in the classes of the objects nearest to it."""
     trails = roots.trails(roots.variables_at(grower.root, running), grower.edges, 1)
     kinds = [_class_of(thing) for thing in (trails[0] if trails else []) if family_of(type(thing)) is None]
-    homes = [[roots.file_of(module_of(base)) for base in bases_of(kind) or ()] for kind in kinds]
+    homes = [[roots.file_of(module_of(base)) for base in bases_of(kind)] for kind in kinds]
     nearest = [paths for paths in [[grower.root.file], *homes] if any(map(is_library_file, paths))][-2:]
     return [path for paths in nearest for path in paths if is_library_file(path)]
 
@@ -111,7 +111,7 @@ def _keepers(root: roots.Root, edges: Sequence[Edge], things: Sequence[Any]) -> 
     for index in reversed(range(len(things))):
         attribute = f".{edges[index + 1][1]}" if index + 1 < len(edges) and edges[index + 1][0] == "attr" else ""
         names += _makers_of(things[index])
-        for base in bases_of(_class_of(things[index])) or ():
+        for base in bases_of(_class_of(things[index])):
             if module_of(base) not in _SAY_NOTHING and not roots.is_own_module(module_of(base)):
                 names.append(_full_name(base) + attribute)
     if root.name and not is_user_file(root.file):

@@ -45,8 +45,13 @@ def unnamed_iterators(seen: Container[int]) -> dict[str, Any]:
             name = iterator.gi_code.co_name if is_generator else name_of(type(iterator))
             by_name[f"<{name.strip('<>')}>"].append(iterator)
     only = {name: found[0] for name, found in by_name.items() if len(found) == 1}
-    _generators.update({name: weakref.ref(each) for name, each in only.items() if type(each) is types.GeneratorType})
+    _generators.update({name: weakref.ref(each) for name, each in only.items() if _is_waiting(each)})
     return only
+
+
+def _is_waiting(iterator: Any) -> bool:
+    """One that runs may be being freed, and Python would never clear a weak reference that was made then."""
+    return type(iterator) is types.GeneratorType and not iterator.gi_running and iterator.gi_frame is not None
 
 
 def _live_iterators() -> list[Any]:

@@ -33,7 +33,7 @@ class Kind(NamedTuple):
 
 
 def classify(kind: type) -> Kind:
-    if bases_of(kind) is None:  # an extension that never finished making its type
+    if not bases_of(kind):
         return Kind("skip", object.__sizeof__, 0)
     sizers = (members_of(base).get("__sizeof__") for base in bases_of(kind))
     size = next(sizer for sizer in sizers if type(sizer) is types.MethodDescriptorType)

@@ -74,7 +74,7 @@ def _listed_objects(evidence: Evidence, escape: Escape | None) -> Iterator[Findi
         blame = Blame(kind.passed_at[0], Ground.IN_SOURCE) if len(kind.passed_at) == 1 else None
         made = lines.allocating_line(evidence)
         # What the user's own line makes is kept by some later call, which was not seen.
-        blame = blame or (made if made and made.library else None)
+        blame = blame or (made if made and (made.library or _is_made_by_an_extension(evidence)) else None)
         escapes = [Fact("escapes", escape=escape)] if escape else []
         if escape:
             blame = Blame(escape.at, Ground.KEEPS)
@@ -90,6 +90,14 @@ def _listed_objects(evidence: Evidence, escape: Escape | None) -> Iterator[Findi
         else:
             fix = Fact("lost-references" if blame else "lost-references-somewhere")
             yield found._replace(facts=(*facts, Fact("more-references", name=kind.kind), *escapes), fix=fix)
+
+
+def _is_made_by_an_extension(evidence: Evidence) -> bool:
+    """NumPy only makes what it is asked for."""
+    native = evidence.allocating.largest.native if evidence.allocating else []
+    return any(".cpython-" in frame.library or ".abi3." in frame.library for frame in native) and not any(
+        frame.library.startswith("_multiarray") for frame in native
+    )
 
 
 def _contents_at(first: Look, later: list[Look], kind: Anchored) -> Contents:
