@@ -385,3 +385,26 @@ def test_generated_programs_that_leak_never_pass_and_their_twins_do(cli, seed):
         with cli.start("check", "--memory-limit", "1GiB", "--", PYTHON, "job.py") as process:
             output = process.communicate()
         assert process.returncode in ((1, 3) if program.leaks else (0,)), (program.name, *output)
+
+
+def test_uneven_growth_outside_a_loop_is_not_taken_for_one_allocation(cli):
+    """On a busy machine, steady growth is read like this."""
+    source = HEAD + textwrap.dedent("""
+        import ctypes
+        malloc = ctypes.CDLL(None).malloc
+        malloc.restype = ctypes.c_void_p
+        def step(size):
+            for _ in range(size):
+                ctypes.memset(malloc(100_000), 1, 100_000)
+            time.sleep(0.2)
+        list(map(step, [6, 6, 6, 38, 6, 6, 38, 6, 6]))
+    """)
+    cli.write("job.py", source + SHORT_LOOP)
+    with cli.start("check", "--memory-limit", "1GiB", "--", PYTHON, "job.py") as process:
+        output = process.communicate()
+    assert process.returncode in (1, 3), output
+
+
+@pytest.mark.parametrize("seed", [1001, 1018], ids=["level after its start-up", "collecting just after loading"])
+def test_a_brief_healthy_program_passes(cli, seed):
+    assert check(cli, generated.pair(seed)[1].source, status=0)["status"] == "passed"
