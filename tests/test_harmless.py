@@ -130,3 +130,14 @@ def test_a_step_leaves_no_generator_unfinished(cli):
     """
     cli.json("watch", "--explain", "--memory-limit", "1GiB", "--", sys.executable, cli.write("train.py", source))
     assert (cli.folder / "closed.txt").read_text() == ""
+
+
+def test_a_lock_that_a_signal_left_taken_does_not_stop_the_program_from_ending(cli):
+    source = """
+        import gc, time
+        time.sleep(0.3)
+        (session,) = [thing for thing in gc.get_objects() if type(thing).__name__ == "Session"]
+        session.lock.acquire()
+    """
+    options = "--explain", "--timeout", "60", "--memory-limit", "1GiB"
+    assert cli.json("watch", *options, "--", sys.executable, cli.write("train.py", source))["outcome"] == "completed"

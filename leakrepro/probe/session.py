@@ -48,6 +48,7 @@ class Session:
         self.main_thread: int = job.get("main_thread") or _thread.get_ident()
         self.channel = Channel(job["channel"], may_block=wait)
         self.lock = _thread.allocate_lock()
+        self._is_attending = False  # The probe's thread has the lock.
         self._outer: Session | None = None  # whose snapshots this one takes meanwhile
         self._forget_forks: Callable[[], object] = int
         self.sampler = Sampler(self.channel, share, allowance, wait)
@@ -136,6 +137,7 @@ class Session:
             cpython.show_fork_warning()
             self.main_thread = _thread.get_ident()
             self.lock = _thread.allocate_lock()  # The thread that had it may not exist here.
+            self._is_attending = False
             self.channel.after_fork()
             self.sampler.recorder.after_fork()
             if self.is_visiting:  # which is to the parent alone
@@ -200,9 +202,19 @@ class Session:
 
     def take_last_snapshot(self, pinned: Sequence[FrameType] = ()) -> None:
         """Once the work is over. `pinned` are frames that have returned, whose variables still count."""
+        self._recover_lock()
         scheduler = self._scheduler
         if scheduler and scheduler.has_tasks:
             self._wait_for(lambda: scheduler.offer_last_hold(pinned))
+
+    def _recover_lock(self) -> None:
+        """A signal's exception can come just as a `with` takes it. Then nothing releases it, and the job would hang."""
+        misses = 0
+        while misses < 2:
+            if self.lock.acquire(True, LEAVING_SECONDS):
+                break
+            misses = 0 if self._is_attending else misses + 1
+        self.lock.release()
 
     def _wait_for(self, offer: Callable[[], cpython.Hold | None]) -> None:
         """Wake the probe's thread, and stand still for its snapshot."""
@@ -306,6 +318,7 @@ class Session:
             if self._scheduler:
                 self._scheduler.on_busy()
             return 0.001 if self._scheduler else 0.01
+        self._is_attending = True
         try:
             if self.ran_out_of_stack:
                 self.ran_out_of_stack = False
@@ -321,3 +334,4 @@ class Session:
             return max(0.001, min(waits, default=0.0))
         finally:
             self.lock.release()
+            self._is_attending = False
