@@ -26,6 +26,7 @@ BURST_SECONDS = 0.5  # between two forks of one pool
 CROWD = 8  # A pool's workers after this many are left alone while they are idle and do not grow.
 IDLE_SHARE, IDLE_BYTES = 0.1, 512 << 10  # of a core, and of growth
 LEAVING_SECONDS = 60  # for the probe's thread to end; a snapshot that has begun is given up sooner
+LONGEST_READING_SECONDS = 2  # for which one of the program's threads may have the lock
 _sessions: list[Session] = []  # oldest first; measure() and attach can start one inside another
 
 
@@ -211,7 +212,7 @@ class Session:
         """A signal's exception can come just as a `with` takes it. Then nothing releases it, and the job would hang."""
         misses = 0
         while misses < 2:
-            if self.lock.acquire(True, LEAVING_SECONDS):
+            if self.lock.acquire(True, LONGEST_READING_SECONDS):
                 break
             misses = 0 if self._is_attending else misses + 1
         self.lock.release()
