@@ -28,11 +28,14 @@ def stride_for(count: int, wanted: int) -> int:
 
 
 def _one_in(entries: Callable[..., Iterator[Any]], stride: int) -> list[Any]:
-    """In runs, if the stride could be the items' own period. `entries` takes a start, a stop and a step."""
+    """Not at a fixed stride, if that could be the items' own period. `entries` takes a start, a stop and a step."""
     if stride not in _PERIODS:
         return list(entries(0, None, stride))
-    runs = itertools.cycle([True] * _RUN + [False] * _RUN * (stride - 1))
-    return list(itertools.compress(entries(0, None, 1), runs))
+    if stride == 2:
+        picks = [True] * _RUN + [False] * _RUN
+    else:  # Each place in turn. Runs would be so far apart that they miscount a stretch of large entries.
+        picks = [place == turn for turn in range(stride) for place in range(stride)]
+    return list(itertools.compress(entries(0, None, 1), itertools.cycle(picks)))
 
 
 def thinned(level: list[tuple[Any, float]], widest: int) -> list[tuple[Any, float]]:
