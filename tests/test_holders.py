@@ -144,6 +144,13 @@ def test_the_line_that_makes_the_holder_is_given_beside_the_one_where_it_grows(c
     assert diagnosis["fix"].startswith(f"{words} {name}.py:{diagnosis['created_line']} ")
 
 
+@pytest.mark.parametrize(("name", "holder"), [("lagging_copy", "for_later"), ("leak_behind_a_tee", "seen")])
+def test_a_tee_is_the_holder_only_of_what_it_saves(cli, name, holder):
+    diagnosis = explain(cli, name)["diagnosis"]
+    assert diagnosis["holder"].rpartition(".")[2] == holder
+    assert mark_at(diagnosis["file"], diagnosis["line"]) == "here"
+
+
 def test_a_generator_that_only_its_loop_refers_to_is_one_holder_whether_it_runs_or_waits(cli):
     diagnosis = explain(cli, "busy_generator")["diagnosis"]
     assert diagnosis["holder"] in ("seen", "<batches>.<locals>.seen")

@@ -111,7 +111,7 @@ def _for_holder(finding: Finding, holder: Holder, places: Places, library: Libra
         return f"Copy the slice before it goes into {name}{line}: .clone() or .copy()."
     if finding.cause not in _KEPT:
         return None
-    if holder.link == "__traceback__":
+    if holder.is_raised_again:
         return f"Each time that {name} is raised, its traceback keeps more frames. Raise a new exception each time."
     if holder.has_futures:
         return f"Each future in `{holder.names[-1]}` keeps its result. Let go of each once its result has been used."

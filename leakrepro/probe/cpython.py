@@ -33,19 +33,29 @@ _api.PyInterpreterState_Head.restype = _api.PyInterpreterState_Main.restype = ct
 # Python 3.11 it can free a frame that is being read. Raising the threshold leaves gc.disable() to the program.
 
 _NEVER = 2**30 - 7
-_threshold = gc.get_threshold()[0]
+# On Python 3.12, a collection that one thread made due starts in whichever thread runs next, and takes any generation
+# that is over its threshold. So there the thresholds of all three are raised.
+_PAUSED = (_NEVER,) * (3 if sys.version_info[:2] == (3, 12) else 1)
+_thresholds = list(gc.get_threshold())  # the program's own
 _turn = _thread.allocate_lock()  # where sessions are nested, one thread must not resume it while another works
 
 
-def note_threshold(threshold: int) -> None:
-    global _threshold
-    if threshold != _NEVER:  # which the program may have read during a pause, and put back later
-        _threshold = threshold
+def note_thresholds(*thresholds: int) -> None:
+    for generation, threshold in enumerate(thresholds):
+        if threshold != _NEVER:  # which the program may have read during a pause, and put back later
+            _thresholds[generation] = threshold
+
+
+def _thresholds_to_restore() -> list[int]:
+    """Empty if the collector is not paused. A threshold that the program has set meanwhile stays."""
+    current = gc.get_threshold()[: len(_PAUSED)]
+    note_thresholds(*current)
+    return _thresholds[: len(_PAUSED)] if _NEVER in current else []
 
 
 def pause_collector() -> None:
-    note_threshold(gc.get_threshold()[0])
-    gc.set_threshold(_NEVER)
+    note_thresholds(*gc.get_threshold())
+    gc.set_threshold(*_PAUSED)
 
 
 def sleep_unpaused(lock: Any, seconds: float) -> bool:
@@ -53,18 +63,19 @@ def sleep_unpaused(lock: Any, seconds: float) -> bool:
 
     Only between `take_turn` and `end_turn`. Gives whether it got the lock.
     """
-    call = itertools.starmap
-    resume = call(gc.set_threshold, [(_threshold,)] if gc.get_threshold()[0] == _NEVER else [])
+    call, thresholds = itertools.starmap, _thresholds_to_restore()
+    resume = call(gc.set_threshold, [thresholds] if thresholds else [])
     wait = itertools.chain(call(_turn.release, [()]), call(lock.acquire, [(True, seconds)]), call(_turn.acquire, [()]))
-    pause = itertools.chain(call(gc.get_threshold, [()]), call(gc.set_threshold, [(_NEVER,)]))
+    pause = itertools.chain(call(gc.get_threshold, [()]), call(gc.set_threshold, [_PAUSED]))
     results: list[Any] = list(itertools.chain(resume, wait, pause))
-    note_threshold(results[-2][0])
+    note_thresholds(*results[-2])
     return bool(results[-4])
 
 
 def resume_collector() -> None:
-    if gc.get_threshold()[0] == _NEVER:
-        gc.set_threshold(_threshold)
+    thresholds = _thresholds_to_restore()
+    if thresholds:
+        gc.set_threshold(*thresholds)
 
 
 def take_turn() -> None:

@@ -20,6 +20,8 @@ Edge = Tuple[str, Any]
 COLLECTIONS = (dict, list, tuple, set, frozenset, collections.deque)
 MISSING = object()
 LruCache: Any = type(functools.lru_cache(maxsize=1)(len))
+Tee: Any = type(itertools.tee(())[0])
+TEE_BLOCK: Edge = ("inner", "_tee_dataobject")  # from a tee to its first block of saved items, and on to each next one
 _LONGEST_KEY = 60
 _SHORT = 400  # A list or a tuple of up to this length is checked whole for empty slots,
 _BATCH = 32  # and a longer one this many slots at a time.
@@ -62,9 +64,10 @@ def entries_of(collection: Any, start: int = 0, stop: int | None = None, step: i
     base = collection_base(type(collection))
     if base is list or base is tuple:
         length = base.__len__(collection)
-        if not (type(collection) is base and length <= _SHORT and len(cpython.referents(collection)) == length):
+        positions = range(length)[start:stop:step]
+        is_read_whole = type(collection) is base and len(positions) > 1 and length <= _SHORT
+        if not (is_read_whole and len(cpython.referents(collection)) == length):
             # By position, which leaves the other entries' pages alone: forked workers share them.
-            positions = range(length)[start:stop:step]
             batches = map(slice, range(0, len(positions), _BATCH), itertools.count(_BATCH, _BATCH))
             read = functools.partial(_entries_at, collection, base)
             return itertools.chain.from_iterable(map(read, map(positions.__getitem__, batches)))
@@ -77,6 +80,16 @@ def _entries_at(sequence: Any, base: Any, positions: range) -> list[Any]:
         return [base.__getitem__(sequence, at) if cpython.is_filled(sequence, base, at) else None for at in positions]
     except IndexError:  # Another thread has shortened it.
         return []
+
+
+def saved_by_tee(tee: Any) -> int:
+    """About how many items itertools.tee keeps for this copy. The count rises by at least one with each."""
+    count, blocks = 0, [tee]
+    while blocks:
+        inside = cpython.referents(blocks[-1])  # The next block is the last of them.
+        count += len(inside)
+        blocks = [thing for thing in inside[-1:] if name_of(type(thing)) == TEE_BLOCK[1]]
+    return count
 
 
 def attributes_of(thing: Any) -> Any:

@@ -27,6 +27,10 @@ class Root(NamedTuple):
 Running = Dict[Root, Dict[str, Any]]  # a copy of each running function's variables
 
 
+def root_of(code: types.CodeType) -> Root:
+    return Root(code.co_filename, code.co_name, code.co_firstlineno)
+
+
 def file_of(module_name: str) -> str:
     variables = attributes_of(sys.modules.get(module_name))
     path = variables.get("__file__")
@@ -73,7 +77,7 @@ def _by_root(frames: list[types.FrameType]) -> dict[Root, types.FrameType]:
     for frame in frames:
         code = frame.f_code
         if cpython.is_function(frame) and not files.is_probe_file(code.co_filename):
-            found.setdefault(Root(code.co_filename, code.co_name, code.co_firstlineno), frame)
+            found.setdefault(root_of(code), frame)
     return found
 
 
@@ -85,7 +89,7 @@ def callers_in(thread: int) -> dict[Root, files.Line]:
         if is_user_file(code.co_filename):
             line = code.co_filename, frame.f_lineno or 0
         elif line:
-            callers[Root(code.co_filename, code.co_name, code.co_firstlineno)] = line
+            callers[root_of(code)] = line
     return callers
 
 

@@ -116,7 +116,7 @@ def begin_here(job_path: str) -> Visit:
 
 def attach(job_path: str, threshold: int) -> None:
     """From a thread of its own, which has paused the collector. `threshold` is the one to go back to."""
-    cpython.note_threshold(threshold)
+    cpython.note_thresholds(threshold)
     try:
         Visit(job_path, cpython.main_thread(), is_invited=False)
     except BaseException:

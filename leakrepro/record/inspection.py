@@ -125,6 +125,11 @@ class Holder(Struct, kw_only=True, omit_defaults=True):
         return is_whole or self.keepers == ["concurrent.futures._base.Future._result"]
 
     @property
+    def is_raised_again(self) -> bool:
+        """It is an exception whose traceback gets longer."""
+        return self.link == "__traceback__"
+
+    @property
     def maker(self) -> "Maker | None":
         return next((maker for name in self.keepers for maker in MAKERS if name.startswith(maker.keeper)), None)
 

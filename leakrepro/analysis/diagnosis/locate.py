@@ -17,7 +17,7 @@ Finder = Callable[[Evidence, Suspect], Iterator[Blame]]
 
 def locate(evidence: Evidence, suspect: Suspect, is_what_was_allocated: bool = True) -> Blame | None:
     """The recorder's stacks say nothing of a holder that keeps a sliver of the growth, or is in another process."""
-    if suspect.holder.link == "__traceback__":  # Raising it makes that longer, which shows only where it is caught.
+    if suspect.holder.is_raised_again:  # Its growth shows only on the line that catches it, so traces would mislead.
         return Blame(site, Ground.AGREES) if (site := _only(suspect.holder.changed_at)) else None
     has_stacks = is_what_was_allocated and suspect.pid == evidence.pid
     finders = (*FINDERS, *STACK_FINDERS) if has_stacks else FINDERS

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Iterator, NamedTuple, cast
 
-from ..objects import Edge
+from ..objects import TEE_BLOCK, Edge
 from ..roots import Root
 from .nodes import DESCRIPTORS, EMPTY, GRAPH_NODES, OBJECTS, OPAQUE, UNTOUCHED, Node, size_of, summed
 from .schedule import NOTICEABLE
@@ -134,6 +134,8 @@ def link_of(grower: Grower) -> str:
 def _is_link(grower: Grower) -> bool:
     """In a chain of objects, each keeping the one before, the holder is the head."""
     edge, link = grower.edges[-1], grower.after
+    if edge == TEE_BLOCK:  # The tee itself is the holder, unless what grows is the iterator that it reads.
+        return all(part.edges[-1] == TEE_BLOCK for part in _narrow(grower) if part.size >= FAIR_SHARE * grower.size)
     if edge[0] == "each" or edge == ("attr", "_modules") or (edge[0] == "key" and not grower.accumulates):
         return False
     for _ in range(DEEPEST_NESTING):

@@ -11,7 +11,7 @@ from typing import Any, Container, Iterator
 
 from ..files import is_probe_file
 from ..objects import name_of
-from ..roots import Root, Running
+from ..roots import Root, Running, root_of
 
 ROOT = Root("", "", -1)  # Its variables are these iterators.
 _KEEPING = frozenset(map(id, (types.GeneratorType, itertools.cycle)))
@@ -28,12 +28,7 @@ def add_known_generators(running: Running) -> None:
     running[ROOT] = known_generators()
     for generator in running[ROOT].values():
         if generator.gi_running:
-            running.pop(_root_of(generator), None)
-
-
-def _root_of(generator: Any) -> Root:
-    code = generator.gi_code
-    return Root(code.co_filename, code.co_name, code.co_firstlineno)
+            running.pop(root_of(generator.gi_code), None)
 
 
 def unnamed_iterators(seen: Container[int]) -> dict[str, Any]:

@@ -13,7 +13,19 @@ from .. import cpython, linux, roots
 from ..allocators import pooled_bytes
 from ..frameworks import undisturbed
 from ..frameworks.base import Framework
-from ..objects import MISSING, Edge, LruCache, attributes_of, collection_base, entries_of, follow, is_a, length_of
+from ..objects import (
+    MISSING,
+    Edge,
+    LruCache,
+    Tee,
+    attributes_of,
+    collection_base,
+    entries_of,
+    follow,
+    is_a,
+    length_of,
+    saved_by_tee,
+)
 from ..sampler import Sampler
 from ..unpatched import _thread
 from . import arrays, iterators
@@ -105,6 +117,8 @@ class HolderMeter(Meter):
             return length, id(holder)
         if type(holder) is LruCache:
             return LruCache.cache_info(holder).currsize, None
+        if type(holder) is Tee:
+            return saved_by_tee(holder), None
         family = arrays.family_of(type(holder))
         if family:
             with undisturbed():

@@ -1,0 +1,25 @@
+"""It falls asleep while a collection is due. Its finalizers must still run in its own thread."""
+
+import functools
+import gc
+import operator
+import threading
+import time
+
+in_main_thread = set()
+
+
+class Cycle:
+    def __del__(self):
+        in_main_thread.add(threading.current_thread() is threading.main_thread())
+
+
+gc.set_threshold(5, 1, 1)
+allocate_then_sleep = [set] * 10 + [functools.partial(time.sleep, 0.01)]
+for _ in range(100):
+    cycle = Cycle()
+    cycle.me = cycle
+    del cycle
+    list(map(operator.methodcaller("__call__"), allocate_then_sleep))  # No bytecode runs between these calls.
+gc.collect()
+print(in_main_thread, gc.get_threshold())
