@@ -144,11 +144,16 @@ def test_the_line_that_makes_the_holder_is_given_beside_the_one_where_it_grows(c
     assert diagnosis["fix"].startswith(f"{words} {name}.py:{diagnosis['created_line']} ")
 
 
-@pytest.mark.parametrize(("name", "holder"), [("lagging_copy", "for_later"), ("leak_behind_a_tee", "seen")])
-def test_a_tee_is_the_holder_only_of_what_it_saves(cli, name, holder):
+def test_a_tee_that_has_saved_many_items_gets_the_line_that_reads_the_other_copy(cli):
+    assert_names(explain(cli, "lagging_copy")["diagnosis"], "python-objects", "for_later")
+
+
+@pytest.mark.parametrize("name", ["leak_behind_a_tee", "cached_singleton"])
+def test_a_wrapper_is_not_blamed_for_what_grows_inside_the_object_that_it_wraps(cli, name):
     diagnosis = explain(cli, name)["diagnosis"]
-    assert diagnosis["holder"].rpartition(".")[2] == holder
-    assert mark_at(diagnosis["file"], diagnosis["line"]) == "here"
+    assert diagnosis["holder"].endswith(".seen")
+    assert (mark_at(diagnosis["file"], diagnosis["line"]), diagnosis["created_line"]) == ("here", None)
+    assert diagnosis["fix"].startswith(f"Empty `{diagnosis['holder']}`")
 
 
 def test_a_generator_that_only_its_loop_refers_to_is_one_holder_whether_it_runs_or_waits(cli):

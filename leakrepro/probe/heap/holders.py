@@ -22,6 +22,7 @@ _QUEUES = {("queue", "Queue"): "maxsize", ("asyncio.queues", "Queue"): "_maxsize
 MOST_SIBLINGS = 1000
 MOST_KEEPERS = 24
 _SAY_NOTHING = ("builtins", "abc", "collections.abc", "typing")  # the modules of bases that many classes have
+_WRAPPERS = ("functools", "itertools")  # Their objects are not to blame for what grows inside something that they wrap.
 
 
 def describe(grower: Grower, running: roots.Running) -> dict[str, Any]:
@@ -111,6 +112,9 @@ def _keepers(root: roots.Root, edges: Sequence[Edge], things: Sequence[Any]) -> 
     for index in reversed(range(len(things))):
         attribute = f".{edges[index + 1][1]}" if index + 1 < len(edges) and edges[index + 1][0] == "attr" else ""
         names += _makers_of(things[index])
+        is_far_from_holder = index < len(things) - 2
+        if is_far_from_holder and module_of(type(things[index])) in _WRAPPERS:
+            continue
         for base in bases_of(_class_of(things[index])):
             if module_of(base) not in _SAY_NOTHING and not roots.is_own_module(module_of(base)):
                 names.append(_full_name(base) + attribute)
