@@ -109,6 +109,21 @@ def test_a_small_holder_is_not_blamed():
     assert "too little to explain it" in " ".join(found.ruled_out)
 
 
+@pytest.mark.parametrize(("function", "is_ruled_out"), [("main", False), (None, True)])
+def test_a_variable_is_not_ruled_out_by_a_snapshot_from_after_its_function_returned(function, is_ruled_out):
+    def sighting(step):
+        before, after = (Contents(bytes=RATE * at, length=at, objects=at + 1) for at in (step - 4, step))
+        holder = Holder(
+            path="kept", names=["kept"], function=function, file="", kind="list", before=before, after=after
+        )
+        return Look(scope="script", holders=[holder], since=(step - 4) / 10, seconds=step / 10)
+
+    looks = [sighting(12), sighting(16), Look(scope="script", since=1.6, seconds=STEPS / 10 + 1)]
+    found = record_of(live=50 * MIB + RATE * np.arange(STEPS), inspection=Inspection(looks=looks)).diagnosis
+    assert ("too little to explain it" in " ".join(found.ruled_out)) == is_ruled_out
+    assert ("Run it for longer" in " ".join(found.evidence)) != is_ruled_out
+
+
 @pytest.mark.parametrize("held", [0.1, 0.3, 0.47])
 def test_a_holder_with_under_half_is_given_with_its_share_and_never_ruled_out(held):
     found = leaking(held=held).diagnosis

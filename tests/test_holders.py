@@ -144,6 +144,12 @@ def test_the_line_that_makes_the_holder_is_given_beside_the_one_where_it_grows(c
     assert diagnosis["fix"].startswith(f"{words} {name}.py:{diagnosis['created_line']} ")
 
 
+def test_signals_that_interrupt_the_probe_do_not_move_the_blame(cli):
+    script = shutil.copy(ROOT / "tests/programs/signals_and_generators.py", cli.folder)
+    record = cli.json("watch", "--explain", "--memory-limit", "1GiB", "--", sys.executable, script)
+    assert_names(record["diagnosis"], "python-objects", "kept")
+
+
 def test_a_tee_that_has_saved_many_items_gets_the_line_that_reads_the_other_copy(cli):
     assert_names(explain(cli, "lagging_copy")["diagnosis"], "python-objects", "for_later")
 

@@ -1,11 +1,10 @@
-"""Every use of the interpreter's internals. Nothing here writes to a frame or runs the program's code."""
+"""The interpreter's internals, apart from tracing. Nothing here writes to a frame or runs the program's code."""
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
 import ctypes
-import dis
 import functools
 import gc
 import itertools
@@ -15,7 +14,7 @@ import re
 import sys
 import warnings
 import weakref
-from types import CodeType, CoroutineType, FrameType, ModuleType, SimpleNamespace
+from types import CoroutineType, FrameType, ModuleType, SimpleNamespace
 from typing import Any, Callable, Iterator, Sequence
 
 from .recorder import print_object_statistics
@@ -441,8 +440,8 @@ class Hold:
         return int(self._results[0])
 
     @property
-    def is_traced_by_another(self) -> bool:
-        return is_foreign_tracer(self._results[1])
+    def tracer(self) -> object:
+        return self._results[1]
 
     @property
     def context(self) -> contextvars.Context:
@@ -455,107 +454,6 @@ class Hold:
         self._results.clear()
         if self._released.locked():
             self._released.release()
-
-
-# ---- Following lines ----
-# sys.settrace writes to each frame that it follows, and before Python 3.11 it can undo another thread's change to a
-# closure variable. PyEval_SetTrace does neither, but wants a C function: f(object, frame, event). The comparison
-# function has that signature, and turns the four events into the operators <, <=, == and !=.
-
-EVENT_SECONDS = 1.5e-6  # This is about what it costs to be told of a call, a line or a return.
-ROOM_TO_FOLLOW = 60  # nested calls that a listener may make
-_BOOTSTRAP = THREADING, "_bootstrap_inner"
-# A traced thread's method calls take one more reference to the object, and NumPy then refuses to resize it.
-_TRACING_BINDS_METHODS = sys.version_info < (3, 12)
-_SEES_TRACING = frozenset(
-    {"gettrace", "settrace", "f_trace", "f_trace_opcodes", "get_events", "_all_events", "use_tool_id", "get_tool"}
-)
-
-
-class LineListener:
-    """Its `on_` methods return False."""
-
-    def follows(self, code: CodeType) -> bool:
-        """Whether it wants to hear of that function. It may be told of others too."""
-        return True
-
-    def on_call(self, frame: FrameType) -> bool:
-        return stop_following()
-
-    on_line = on_return = on_call
-
-
-class _Follower:
-    """There is one, for good: Python calls it without holding a reference."""
-
-    __slots__ = ("on_call", "on_line", "on_return")
-    __lt__ = property(operator.attrgetter("on_call"))
-    __le__ = staticmethod(operator.not_)  # an exception; a frame is true, so this gives False
-    __eq__ = property(operator.attrgetter("on_line"))
-    __ne__ = property(operator.attrgetter("on_return"))
-    __hash__ = object.__hash__
-
-    def __call__(self, *_: object) -> None:
-        """Reached only if a program saved this with gettrace and gave it to settrace."""
-        sys.settrace(None)
-
-
-_follower: Any = _Follower()
-start_following = functools.partial(_api.PyEval_SetTrace, _api.PyObject_RichCompareBool, ctypes.py_object(_follower))
-
-
-def set_listener(listener: LineListener) -> None:
-    """It hears of each line of a thread once that calls `start_following`. A plain LineListener ends that."""
-    _follower.on_call, _follower.on_line, _follower.on_return = listener.on_call, listener.on_line, listener.on_return
-
-
-def is_foreign_tracer(tracer: object) -> bool:
-    return tracer is not None and tracer is not _follower
-
-
-def stop_following() -> bool:
-    if sys.gettrace() is _follower:
-        sys.settrace(None)
-    return False
-
-
-def sees_tracing(code: CodeType) -> bool:
-    """Such a function must not run while lines are followed."""
-    if _TRACING_BINDS_METHODS and "resize" in code.co_names and "numpy" in sys.modules and _resizes_in_place(code):
-        return True
-    return not _SEES_TRACING.isdisjoint(code.co_names)
-
-
-@functools.lru_cache(maxsize=64)
-def _resizes_in_place(code: CodeType) -> bool:
-    """NumPy's `resize` returns nothing. Those of Pillow and OpenCV, which are harmless, have their results used."""
-    instructions = list(dis.get_instructions(code))
-    is_installed = "-packages/" in code.co_filename
-    for index, instruction in enumerate(instructions):
-        if (instruction.opname, instruction.argval) == ("LOAD_METHOD", "resize"):
-            use = _use_of_result(instructions[index + 1 :])
-            if use in (None, "POP_TOP", "PRINT_EXPR", "LIST_APPEND") or (use == "RETURN_VALUE" and not is_installed):
-                return True
-    return False
-
-
-def _use_of_result(instructions: list[dis.Instruction]) -> str | None:
-    """The operation that follows the call of a method that has just been loaded. None if that cannot be told."""
-    depth = 2
-    for instruction, following in zip(instructions, instructions[1:]):
-        if "JUMP" in instruction.opname:
-            return None
-        if instruction.opname not in ("EXTENDED_ARG", "NOP"):
-            depth += dis.stack_effect(instruction.opcode, instruction.arg)
-        if depth == 1:
-            return following.opname
-    return None
-
-
-def can_be_followed(frames: list[FrameType]) -> bool:
-    # The function that begins each Thread can call settrace, but is past that once it has called anything else.
-    past = [frame for frame in frames[:-1] if (frame.f_code.co_filename, frame.f_code.co_name) == _BOOTSTRAP]
-    return not any(frame.f_trace_opcodes or (sees_tracing(frame.f_code) and frame not in past) for frame in frames)
 
 
 # ---- Warnings that the probe would cause ----

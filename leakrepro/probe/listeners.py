@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from types import FrameType
 
-from . import cpython
+from . import tracing
 
-_listening: list[cpython.LineListener] = []
+_listening: list[tracing.LineListener] = []
 
 
-class _All(cpython.LineListener):
-    def __init__(self, listening: list[cpython.LineListener]) -> None:
+class _All(tracing.LineListener):
+    def __init__(self, listening: list[tracing.LineListener]) -> None:
         self._listening = listening
 
     def on_call(self, frame: FrameType) -> bool:
@@ -29,22 +29,22 @@ class _All(cpython.LineListener):
         return False
 
 
-def add(listener: cpython.LineListener) -> None:
+def add(listener: tracing.LineListener) -> None:
     if listener not in _listening:
         _listening.append(listener)
     _update()
 
 
-def remove(listener: cpython.LineListener) -> bool:
+def remove(listener: tracing.LineListener) -> bool:
     """From any thread. Once none is left, a traced thread stops at its next line. Gives False, as a listener does."""
     _listening[:] = [each for each in _listening if each is not listener]
     _update()
-    return not _listening and cpython.stop_following()
+    return not _listening and tracing.stop_following()
 
 
 def _update() -> None:
     listening = list(_listening)
     if len(listening) > 1:
-        cpython.set_listener(_All(listening))
+        tracing.set_listener(_All(listening))
     else:
-        cpython.set_listener(listening[0] if listening else cpython.LineListener())
+        tracing.set_listener(listening[0] if listening else tracing.LineListener())

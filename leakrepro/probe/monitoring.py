@@ -6,16 +6,16 @@ import sys
 from types import CodeType
 from typing import Any
 
-from . import cpython
+from . import tracing
 
 _api: Any = getattr(sys, "monitoring", None)
 EXISTS = _api is not None
 _TOOL, _NAME = 4, "leakrepro"  # No convention assigns this number.
 _ALL_TOOLS = range(6)
-_listening: list[cpython.LineListener] = []
+_listening: list[tracing.LineListener] = []
 
 
-def start(listener: cpython.LineListener) -> bool:
+def start(listener: tracing.LineListener) -> bool:
     """False beside a debugger, a profiler or a coverage tool, whose disabled events would be turned on again too."""
     if any(map(_api.get_tool, _ALL_TOOLS)):
         return False
@@ -37,7 +37,7 @@ def start(listener: cpython.LineListener) -> bool:
     return True
 
 
-def stop(listener: cpython.LineListener) -> None:
+def stop(listener: tracing.LineListener) -> None:
     """From any thread."""
     try:
         _listening.remove(listener)

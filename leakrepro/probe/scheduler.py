@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import FrameType
 from typing import Any, NamedTuple, Sequence
 
-from . import cpython, files, roots
+from . import cpython, files, roots, tracing
 from .budget import Budget, due_after
 from .frameworks import undisturbed
 from .sampler import Sampler
@@ -23,6 +23,7 @@ class Pause(NamedTuple):
     is_last: bool = False
     pinned: Sequence[FrameType] = ()  # frames that have returned, whose variables still count
     may_follow: bool = False  # No debugger traces the thread, and it has stack room for being followed.
+    is_traced: bool = False  # It is following its lines.
     began: float = 0.0  # by the processor time of the probe's thread
 
 
@@ -168,14 +169,15 @@ class Scheduler:
         try:
             stack, is_last = cpython.stack_of(hold.thread), self._last is not None
             is_importing = files.is_importing(stack)
-            may_follow = not (is_last or hold.is_traced_by_another or cpython.is_too_deep(stack))
-            may_follow = may_follow and cpython.can_be_followed(stack)
+            may_follow = not (is_last or tracing.is_foreign_tracer(hold.tracer) or cpython.is_too_deep(stack))
+            may_follow = may_follow and tracing.can_be_followed(stack)
             del stack  # A frame that returned while this list had it would keep its variables alive.
-            pause = Pause(hold.thread, True, self._asked_at is None, is_last, self._last or (), may_follow)
+            is_at_step, is_traced = self._asked_at is None, tracing.is_own_tracer(hold.tracer)
+            pause = Pause(hold.thread, True, is_at_step, is_last, self._last or (), may_follow, is_traced)
             wanting = [] if is_importing else [*self._wanting, *(task for task in list(self._due) if task.would_join())]
             tasks = [task for task in list(self._due) if is_last or task in wanting]
             if hold.context.run(self._work, tasks, pause) and hold.is_waiting:  # That context has its variables.
-                then.append(cpython.start_following)
+                then.append(tracing.start_following)
         finally:
             if self._last is not None:
                 self.stop()

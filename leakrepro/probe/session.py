@@ -6,7 +6,7 @@ import contextlib
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence
 
-from . import cpython, linux
+from . import cpython, linux, tracing
 from .budget import IDLE_SECONDS, Budget, due_after
 from .channel import Channel
 from .closing import GrowthCheck, measure_releases
@@ -236,7 +236,7 @@ class Session:
         if self._scheduler:
             self._scheduler.stop()
         self.sampler.recorder.stop()
-        cpython.stop_following()
+        tracing.stop_following()
 
     def stop_and_wait(self) -> None:
         """Until the probe's thread has ended, and has called `on_end`."""

@@ -84,7 +84,7 @@ class Explainer(Task):
         return is_wanted and (self._is_known_to_grow or time.monotonic() >= self._rested) and self._budget.has_room()
 
     def work(self, pause: Pause) -> bool:
-        self._following.end(pause.thread if pause.is_held and not pause.is_last else None)
+        self._following.end(pause)
         self._read()
         is_last_chance = pause.is_last and not self._growth().has_steps  # Then nothing has told whether it grew.
         if pause.is_last and not (is_last_chance or self._is_worth_walking()):

@@ -100,7 +100,7 @@ class Following:
             return False
         if self._schedule.has_gone_further:  # to other work, which may fill another holder
             return False
-        return self._is_pressing and not watcher.tally.seen_growing()
+        return self._is_pressing and watcher.has_started and not watcher.tally.seen_growing()
 
     def poll(self) -> None:
         watcher = self._watcher
@@ -109,12 +109,12 @@ class Following:
             if watcher.ended or time.monotonic() - watcher.began > patience:
                 self.end()
 
-    def end(self, held: int | None = None) -> None:
-        """`held` is the thread that stands still, if one does."""
+    def end(self, pause: Pause | None = None) -> None:
         watcher = self._watcher
         if watcher is None:
             return
-        if held == watcher.thread:
+        is_in_line = pause and pause.is_held and not pause.is_last and (pause.is_traced or monitoring.EXISTS)
+        if pause and is_in_line and pause.thread == watcher.thread:
             with contextlib.suppress(RuntimeError):  # Another thread changed a collection while it was read.
                 watcher.end_in_line()
         self.stop()

@@ -7,7 +7,7 @@ import sys
 from types import CodeType, FrameType
 from typing import Callable, Sequence
 
-from .. import cpython, files, listeners, monitoring, owners
+from .. import cpython, files, listeners, monitoring, owners, tracing
 from ..failure import is_the_programs
 from ..files import Line
 from ..frameworks import COMPILER_CODE, uncompiled
@@ -32,7 +32,7 @@ class _Position:
         self.deepest = -sys.maxsize  # at which there was stack room
 
 
-class LineWatcher(cpython.LineListener):
+class LineWatcher(tracing.LineListener):
     """Before Python 3.12 it is told of every call, line and return of one thread, so a library's must cost little."""
 
     def __init__(
@@ -67,9 +67,14 @@ class LineWatcher(cpython.LineListener):
         return listeners.remove(self)
 
     @property
+    def has_started(self) -> bool:
+        """Before Python 3.12 the thread has to start following its lines, and a signal's exception can prevent that."""
+        return monitoring.EXISTS or self._events > 0
+
+    @property
     def cost(self) -> float:
         """In seconds, roughly."""
-        return sum(self._seconds.values()) + cpython.EVENT_SECONDS * self._events
+        return sum(self._seconds.values()) + tracing.EVENT_SECONDS * self._events
 
     def start_in_line(self, stack: list[FrameType]) -> None:
         """In the probe's thread, while the watched one is held. A slow line may outlast the whole watch."""
@@ -99,11 +104,11 @@ class LineWatcher(cpython.LineListener):
         code, position = frame.f_code, self._positions[_thread.get_ident()]
         self._events += 1
         position.depth += 1
-        if cpython.sees_tracing(code) and not files.is_probe_file(code.co_filename):  # A pause asks for the tracer.
+        if tracing.sees_tracing(code) and not files.is_probe_file(code.co_filename):  # A pause asks for the tracer.
             return self.end()
         if position.depth > position.deepest or monitoring.EXISTS:  # which does not tell of every call
             position.deepest = position.depth
-            if not cpython.has_stack_room(cpython.ROOM_TO_FOLLOW):
+            if not cpython.has_stack_room(tracing.ROOM_TO_FOLLOW):
                 return self.end()
         return self.follows(code) and self._guarded(self._note_call, frame)
 

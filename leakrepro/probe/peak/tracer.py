@@ -10,7 +10,7 @@ import traceback
 from types import FrameType
 from typing import Any, Callable, Mapping
 
-from .. import cpython, files, listeners
+from .. import cpython, files, listeners, tracing
 from ..failure import is_the_programs
 from ..frameworks import torch_model, uncompiled, undisturbed
 from ..frameworks.torch_tensors import TENSORS
@@ -39,7 +39,7 @@ class Step:
         self.kept: collections.Counter[int] = collections.Counter()  # by the forward pass of each module
 
 
-class StepTracer(cpython.LineListener):
+class StepTracer(tracing.LineListener):
     """It reads the level after each of the user's lines, each module, and each node of the backward pass."""
 
     def __init__(self, meter: Meter, accounts: Mapping[str, Account], model: torch_model.Model, thread: int) -> None:
@@ -77,16 +77,16 @@ class StepTracer(cpython.LineListener):
         if self._is_busy or _thread.get_ident() != self._thread:
             return False
         code = frame.f_code
-        self.cost += 2 * cpython.EVENT_SECONDS
+        self.cost += 2 * tracing.EVENT_SECONDS
         self._depth += 1
         if self._depth > self._deepest:
             self._deepest = self._depth
-            if not cpython.has_stack_room(cpython.ROOM_TO_FOLLOW):
+            if not cpython.has_stack_room(tracing.ROOM_TO_FOLLOW):
                 return self.end()
         phase = phase_of_code(code.co_filename, code.co_name)
         if phase in (IMPORTING, COMPILING):  # slow to follow, and the step is taken up again afterwards
             return self.end(is_whole=False)
-        if cpython.sees_tracing(code) or self.cost > MOST_SECONDS:
+        if tracing.sees_tracing(code) or self.cost > MOST_SECONDS:
             return self.end()
         if phase == "backward":
             return self._guarded(self._enter_backward, frame)
@@ -97,7 +97,7 @@ class StepTracer(cpython.LineListener):
     def on_line(self, frame: FrameType) -> bool:
         if self._is_busy or _thread.get_ident() != self._thread:
             return False
-        self.cost += cpython.EVENT_SECONDS
+        self.cost += tracing.EVENT_SECONDS
         path = frame.f_code.co_filename
         wanted = self._wanted.get(path)
         if wanted is None:

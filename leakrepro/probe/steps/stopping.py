@@ -7,7 +7,7 @@ import sys
 from types import CodeType, FrameType
 from typing import Callable, Sequence
 
-from .. import cpython, listeners, roots
+from .. import cpython, listeners, roots, tracing
 from ..frameworks import uncompiled
 from ..session import Session
 from ..unpatched import _thread
@@ -56,13 +56,13 @@ def exit_after_waiting() -> None:
     stack = cpython.own_stack()
     if not stack or any(frame.f_code.co_name == "_shutdown" for frame in stack):
         return
-    if stack[-1].f_code.co_filename != cpython.THREADING or cpython.is_foreign_tracer(sys.gettrace()):
+    if stack[-1].f_code.co_filename != cpython.THREADING or tracing.is_foreign_tracer(sys.gettrace()):
         raise SystemExit(0)
     listeners.add(_ExitOutsideThreading())
-    cpython.start_following()
+    tracing.start_following()
 
 
-class _ExitOutsideThreading(cpython.LineListener):
+class _ExitOutsideThreading(tracing.LineListener):
     """An exception inside `Thread.join` can leave a lock held, for which Python then waits for ever as it exits."""
 
     def on_line(self, frame: FrameType) -> bool:
@@ -78,7 +78,7 @@ class _ExitOutsideThreading(cpython.LineListener):
         return False
 
 
-class Stopper(cpython.LineListener):
+class Stopper(tracing.LineListener):
     """Where it finds no safe point, it warns, and the program runs on."""
 
     def __init__(self, session: Session, stop: Callable[[], None]) -> None:
@@ -150,12 +150,12 @@ class Stopper(cpython.LineListener):
         self._heads = [_Head(frame, site, depth) for depth, (frame, site) in enumerate(loops)]
         listeners.add(self)
         if sys.gettrace() is None:
-            cpython.start_following()
+            tracing.start_following()
 
     def _obstacle(self, frames: list[FrameType]) -> str | None:
-        if cpython.is_foreign_tracer(sys.gettrace()):
+        if tracing.is_foreign_tracer(sys.gettrace()):
             return "a debugger or a coverage tool is following its lines"
-        if not cpython.can_be_followed(frames):
+        if not tracing.can_be_followed(frames):
             return "its lines cannot be followed without changing what they do"
         if _thread.get_ident() != self._session.main_thread and not roots.is_awaited_by(self._session.main_thread):
             return "its steps are taken in one thread while the main thread does other work"
@@ -167,7 +167,7 @@ class Stopper(cpython.LineListener):
             self._session.sampler.warn(f"--steps could not stop the program between two steps, as {obstacle}.")
 
     def on_call(self, frame: FrameType) -> bool:
-        return cpython.sees_tracing(frame.f_code) and self.cancel()
+        return tracing.sees_tracing(frame.f_code) and self.cancel()
 
     def on_return(self, frame: FrameType) -> bool:
         return False

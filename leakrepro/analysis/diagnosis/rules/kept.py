@@ -42,10 +42,19 @@ def _what_is_kept(evidence: Evidence) -> Result:
         return Doubt(Fact("seen-growing", holder=largest.holder, size=size), largest.holder.path)
     if seen := evidence.large_sighting:
         return Doubt(Fact("seen-growing", holder=seen, size=gain_of(seen)), seen.path)
+    if any(_has_returned(evidence, each) for each in evidence.suspects):
+        return Doubt(Fact("too-few-snapshots"))
     scope = "all" if evidence.has_searched_libraries else "own"
     if largest is None:
         return RuledOut(Fact(f"nothing-kept-{scope}"))
     return RuledOut(Fact(f"little-kept-{scope}", path=largest.holder.path, size=size, of=largest.measured))
+
+
+def _has_returned(evidence: Evidence, suspect: Suspect) -> bool:
+    """Whether the snapshot that covers most of the growth came after the suspect's function had let go of it."""
+    last = [each for each in evidence.snapshots() if each.seconds == suspect.until and each.scope == "script"]
+    is_missing = any(suspect.holder not in each.holders for each in last)
+    return suspect.holder.function is not None and suspect.until > evidence.span[1] and is_missing
 
 
 def _jumped(evidence: Evidence) -> Iterator[Finding]:

@@ -1,0 +1,164 @@
+"""Tell a listener of each call, line and return of one thread.
+
+sys.settrace writes to each frame that it follows, and before Python 3.11 it can undo another thread's change to a
+closure variable. PyEval_SetTrace does neither, but wants a C function: f(object, frame, event). The comparison
+function has that signature, and turns the four events into the operators <, <=, == and !=.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import dis
+import functools
+import itertools
+import operator
+import sys
+from types import CodeType, FrameType
+from typing import Any, Callable, Iterator
+
+from .cpython import THREADING
+
+_api: Any = ctypes.PyDLL(None)
+
+EVENT_SECONDS = 1.5e-6  # This is about what it costs to be told of a call, a line or a return.
+ROOM_TO_FOLLOW = 60  # nested calls that a listener may make
+_BOOTSTRAP = THREADING, "_bootstrap_inner"
+# A traced thread's method calls take one more reference to the object, and NumPy then refuses to resize it.
+_TRACING_BINDS_METHODS = sys.version_info < (3, 12)
+_SEES_TRACING = frozenset(
+    {"gettrace", "settrace", "f_trace", "f_trace_opcodes", "get_events", "_all_events", "use_tool_id", "get_tool"}
+)
+
+
+class LineListener:
+    """Its `on_` methods return False."""
+
+    def follows(self, code: CodeType) -> bool:
+        """Whether it wants to hear of that function. It may be told of others too."""
+        return True
+
+    def on_call(self, frame: FrameType) -> bool:
+        return stop_following()
+
+    on_line = on_return = on_call
+
+
+# Python closes a dropped generator in a finalizer, and ignores any exception there. If a listener ran then, so could a
+# signal's handler, and a Ctrl-C would be lost. So a listener hears of a generator only once that has run a line, and
+# its handler for each event is chosen by built-in functions alone, between which Python handles no signal.
+
+_RESUMABLE = 0x20 | 0x80 | 0x200  # the code flags of a generator, a coroutine and an asynchronous generator
+_IGNORE = operator.not_  # A frame is true, so this gives False.
+_announced: set[int] = set()  # the ids of the generators' frames whose call the listener has been told of
+Handler = Callable[[FrameType], bool]
+_on_call: dict[tuple[bool, bool], Handler] = {}
+_on_line: dict[tuple[bool, bool], Handler] = {}
+_on_return: dict[tuple[bool, bool], Handler] = {}
+
+
+def _traced_frames() -> Iterator[FrameType]:
+    return itertools.starmap(sys._getframe, itertools.repeat(()))
+
+
+def _handler_from(handlers: dict[tuple[bool, bool], Handler]) -> property:
+    """`handlers` is keyed by whether the traced frame is a generator's, and whether it has been announced."""
+    flags = map(operator.attrgetter("f_code.co_flags"), _traced_frames())
+    is_generator = map(bool, map(_RESUMABLE.__and__, flags))
+    is_announced = map(_announced.__contains__, map(id, _traced_frames()))
+    return property(functools.partial(next, map(handlers.__getitem__, zip(is_generator, is_announced))))
+
+
+class _Follower:
+    """Singleton. CPython calls it without holding a reference, so never free it."""
+
+    __slots__ = ()
+    __lt__ = _handler_from(_on_call)
+    __le__ = staticmethod(_IGNORE)  # an exception
+    __eq__ = _handler_from(_on_line)
+    __ne__ = _handler_from(_on_return)
+    __hash__ = object.__hash__
+
+    def __call__(self, *_: object) -> None:
+        """Reached only if a program saved this with gettrace and gave it to settrace."""
+        sys.settrace(None)
+
+
+_follower: Any = _Follower()
+start_following = functools.partial(_api.PyEval_SetTrace, _api.PyObject_RichCompareBool, ctypes.py_object(_follower))
+
+
+def set_listener(listener: LineListener) -> None:
+    """It hears of each line of a thread once that calls `start_following`. A plain LineListener ends that."""
+
+    def on_first_line(frame: FrameType) -> bool:
+        _announced.add(id(frame))
+        listener.on_call(frame)
+        return sys.gettrace() is _follower and _on_line[True, True](frame)  # That call may have changed the listener.
+
+    def on_yield(frame: FrameType) -> bool:
+        _announced.discard(id(frame))
+        return listener.on_return(frame)
+
+    _announced.clear()
+    for handlers, in_function, before_first_line, after_first_line in (
+        (_on_call, listener.on_call, _IGNORE, _IGNORE),
+        (_on_line, listener.on_line, on_first_line, listener.on_line),
+        (_on_return, listener.on_return, _IGNORE, on_yield),
+    ):
+        handlers.update({
+            (False, False): in_function, (False, True): in_function,
+            (True, False): before_first_line, (True, True): after_first_line,
+        })  # fmt: skip
+
+
+def is_own_tracer(tracer: object) -> bool:
+    return tracer is _follower
+
+
+def is_foreign_tracer(tracer: object) -> bool:
+    return tracer is not None and tracer is not _follower
+
+
+def stop_following() -> bool:
+    if sys.gettrace() is _follower:
+        sys.settrace(None)
+    return False
+
+
+def sees_tracing(code: CodeType) -> bool:
+    """Such a function must not run while lines are followed."""
+    if _TRACING_BINDS_METHODS and "resize" in code.co_names and "numpy" in sys.modules and _resizes_in_place(code):
+        return True
+    return not _SEES_TRACING.isdisjoint(code.co_names)
+
+
+@functools.lru_cache(maxsize=64)
+def _resizes_in_place(code: CodeType) -> bool:
+    """NumPy's `resize` returns nothing. Those of Pillow and OpenCV, which are harmless, have their results used."""
+    instructions = list(dis.get_instructions(code))
+    is_installed = "-packages/" in code.co_filename
+    for index, instruction in enumerate(instructions):
+        if (instruction.opname, instruction.argval) == ("LOAD_METHOD", "resize"):
+            use = _use_of_result(instructions[index + 1 :])
+            if use in (None, "POP_TOP", "PRINT_EXPR", "LIST_APPEND") or (use == "RETURN_VALUE" and not is_installed):
+                return True
+    return False
+
+
+def _use_of_result(instructions: list[dis.Instruction]) -> str | None:
+    """The operation that follows the call of a method that has just been loaded. None if that cannot be told."""
+    depth = 2
+    for instruction, following in zip(instructions, instructions[1:]):
+        if "JUMP" in instruction.opname:
+            return None
+        if instruction.opname not in ("EXTENDED_ARG", "NOP"):
+            depth += dis.stack_effect(instruction.opcode, instruction.arg)
+        if depth == 1:
+            return following.opname
+    return None
+
+
+def can_be_followed(frames: list[FrameType]) -> bool:
+    # The function that begins each Thread can call settrace, but is past that once it has called anything else.
+    past = [frame for frame in frames[:-1] if (frame.f_code.co_filename, frame.f_code.co_name) == _BOOTSTRAP]
+    return not any(frame.f_trace_opcodes or (sees_tracing(frame.f_code) and frame not in past) for frame in frames)
