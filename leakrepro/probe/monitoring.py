@@ -51,6 +51,7 @@ def _register(on_start: Any, on_line: Any, on_return: Any) -> None:
     events = _api.events
     callbacks = {
         events.PY_START: on_start,
+        events.PY_RESUME: on_start,  # A chain of `yield from` can go deep without starting anything.
         events.LINE: on_line,
         events.PY_RETURN: on_return,
         events.PY_YIELD: on_return,

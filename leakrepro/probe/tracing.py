@@ -14,7 +14,7 @@ import itertools
 import operator
 import sys
 from types import CodeType, FrameType
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Dict, Iterator, Tuple
 
 from .cpython import THREADING
 
@@ -44,38 +44,46 @@ class LineListener:
 
 
 # Python closes a dropped generator in a finalizer, and ignores any exception there. If a listener ran then, so could a
-# signal's handler, and a Ctrl-C would be lost. So a listener hears of a generator only once that has run a line, and
-# its handler for each event is chosen by built-in functions alone, between which Python handles no signal.
+# signal's handler, and a Ctrl-C would be lost. So a generator's call is announced late: when it runs a line, or enters
+# another generator. Until then its events are handled by built-in functions alone, during which no signal is handled.
+
+Handler = Callable[[FrameType], object]
+Handlers = Dict[Tuple[bool, bool], Handler]  # by whether the frame is a generator's, and by one more condition
 
 _RESUMABLE = 0x20 | 0x80 | 0x200  # the code flags of a generator, a coroutine and an asynchronous generator
-_IGNORE = operator.not_  # A frame is true, so this gives False.
 _announced: set[int] = set()  # the ids of the generators' frames whose call the listener has been told of
-Handler = Callable[[FrameType], bool]
-_on_call: dict[tuple[bool, bool], Handler] = {}
-_on_line: dict[tuple[bool, bool], Handler] = {}
-_on_return: dict[tuple[bool, bool], Handler] = {}
+_just_entered: list[bool] = []  # not empty while the last event was a generator's call that is yet to be announced
+_on_call: Handlers = {}
+_on_line: Handlers = {}
+_on_return: Handlers = {}
+
+# These two handlers give None, and leave the frame unused as the default of `next`.
+_note_entry = functools.partial(next, map(_just_entered.append, itertools.repeat(True)))
+_note_exit = functools.partial(next, map(list.clear, itertools.repeat(_just_entered)))
 
 
 def _traced_frames() -> Iterator[FrameType]:
     return itertools.starmap(sys._getframe, itertools.repeat(()))
 
 
-def _handler_from(handlers: dict[tuple[bool, bool], Handler]) -> property:
-    """`handlers` is keyed by whether the traced frame is a generator's, and whether it has been announced."""
+def _is_announced() -> Iterator[bool]:
+    return map(_announced.__contains__, map(id, _traced_frames()))
+
+
+def _chosen_from(handlers: Handlers, condition: Iterator[bool]) -> property:
     flags = map(operator.attrgetter("f_code.co_flags"), _traced_frames())
     is_generator = map(bool, map(_RESUMABLE.__and__, flags))
-    is_announced = map(_announced.__contains__, map(id, _traced_frames()))
-    return property(functools.partial(next, map(handlers.__getitem__, zip(is_generator, is_announced))))
+    return property(functools.partial(next, map(handlers.__getitem__, zip(is_generator, condition))))
 
 
 class _Follower:
     """Singleton. CPython calls it without holding a reference, so never free it."""
 
     __slots__ = ()
-    __lt__ = _handler_from(_on_call)
-    __le__ = staticmethod(_IGNORE)  # an exception
-    __eq__ = _handler_from(_on_line)
-    __ne__ = _handler_from(_on_return)
+    __lt__ = _chosen_from(_on_call, map(bool, itertools.repeat(_just_entered)))
+    __le__ = staticmethod(operator.not_)  # an exception; a frame is true, so this gives False
+    __eq__ = _chosen_from(_on_line, _is_announced())
+    __ne__ = _chosen_from(_on_return, _is_announced())
     __hash__ = object.__hash__
 
     def __call__(self, *_: object) -> None:
@@ -90,9 +98,13 @@ start_following = functools.partial(_api.PyEval_SetTrace, _api.PyObject_RichComp
 def set_listener(listener: LineListener) -> None:
     """It hears of each line of a thread once that calls `start_following`. A plain LineListener ends that."""
 
-    def on_first_line(frame: FrameType) -> bool:
+    def announce(frame: FrameType) -> bool:
+        _just_entered.clear()
         _announced.add(id(frame))
-        listener.on_call(frame)
+        return listener.on_call(frame)
+
+    def on_first_line(frame: FrameType) -> object:
+        announce(frame)
         return sys.gettrace() is _follower and _on_line[True, True](frame)  # That call may have changed the listener.
 
     def on_yield(frame: FrameType) -> bool:
@@ -100,15 +112,16 @@ def set_listener(listener: LineListener) -> None:
         return listener.on_return(frame)
 
     _announced.clear()
-    for handlers, in_function, before_first_line, after_first_line in (
-        (_on_call, listener.on_call, _IGNORE, _IGNORE),
-        (_on_line, listener.on_line, on_first_line, listener.on_line),
-        (_on_return, listener.on_return, _IGNORE, on_yield),
-    ):
-        handlers.update({
-            (False, False): in_function, (False, True): in_function,
-            (True, False): before_first_line, (True, True): after_first_line,
-        })  # fmt: skip
+    _just_entered.clear()
+    # A chain of `yield from` runs no line on its way down. Every second link is announced, so its depth is noticed.
+    _fill(_on_call, listener.on_call, {False: _note_entry, True: announce})
+    _fill(_on_line, listener.on_line, {False: on_first_line, True: listener.on_line})
+    _fill(_on_return, listener.on_return, {False: _note_exit, True: on_yield})
+
+
+def _fill(handlers: Handlers, for_function: Handler, for_generator: dict[bool, Handler]) -> None:
+    for condition in (False, True):
+        handlers[False, condition], handlers[True, condition] = for_function, for_generator[condition]
 
 
 def is_own_tracer(tracer: object) -> bool:

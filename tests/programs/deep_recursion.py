@@ -1,4 +1,4 @@
-"""A loop with almost no stack left, and a loop that keeps diving there."""
+"""A loop with almost no stack left, and loops that keep diving there, through functions and through generators."""
 
 import time
 
@@ -25,5 +25,18 @@ def dive(depth, steps):
     return steps
 
 
+def delegate(depth):
+    if depth:
+        yield from delegate(depth - 1)
+    while True:
+        yield 1
+
+
 deepest = room() - 3
+chain, total = delegate(deepest), 0
+for _ in range(200):
+    kept.append(bytearray(100_000))
+    time.sleep(0.002)
+    total += next(chain)
+print(total)
 print(sum(dive(deepest, 1) for _ in range(80)), dive(deepest, 150))
