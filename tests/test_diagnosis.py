@@ -4,17 +4,19 @@ import gzip
 import itertools
 import json
 import re
+from types import SimpleNamespace
 
 import msgspec
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from leakrepro.analysis.diagnosis import causes, diagnose
+from leakrepro.analysis.diagnosis import causes, diagnose, locate
 from leakrepro.analysis.diagnosis.causes import Basis, Blame, Finding
 from leakrepro.analysis.diagnosis.diagnose import weigh
 from leakrepro.experiments.judging import make_record
 from leakrepro.messages.diagnosis import FIXES, SENTENCES
+from leakrepro.record.allocations import AllocationStack, Frame
 from leakrepro.record.inspection import Anchored, Contents, Garbage, Holder, Inspection, Look, Site
 from leakrepro.record.model import CommandRun, Curve, Measurement, Release
 from leakrepro.units import KIB, MIB
@@ -230,3 +232,15 @@ def test_the_order_of_the_rules_means_nothing(name, monkeypatch):
         monkeypatch.setattr(diagnose, rules, getattr(diagnose, rules)[::-1])
     backwards = saved_record(name).diagnosis
     assert replace(backwards, ruled_out=[]) == replace(forwards, ruled_out=[])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_line_that_starts_an_event_loop_is_known_whichever_stack_grew_most(order):
+    run = Frame(file="job.py", line=13, function="<module>", owner="user")
+    handle = Frame(file="/lib/asyncio/events.py", line=80, function="_run")
+    in_users_task = AllocationStack(frames=[replace(run, line=8), handle, run], peak_bytes=0)
+    in_librarys_task = AllocationStack(
+        frames=[replace(handle, file="/lib/asyncio/locks.py"), handle, run], peak_bytes=0
+    )
+    evidence = SimpleNamespace(growing_stacks=[in_users_task, in_librarys_task][::order])
+    assert [locate._runs_the_tasks(evidence, Site(file="job.py", line=line)) for line in (8, 13)] == [False, True]

@@ -105,11 +105,12 @@ def _line_that_adds(evidence: Evidence, suspect: Suspect) -> Iterator[Blame]:
 
 def _runs_the_tasks(evidence: Evidence, site: Site) -> bool:
     """What a library's task adds shows up on the line that started the event loop, whichever line made that task."""
-    frames = evidence.allocating.largest.frames if evidence.allocating else []
-    in_task = list(itertools.takewhile(lambda frame: not frame.file.endswith("/asyncio/events.py"), frames))
-    return any(frame.owner == "user" for frame in in_task) and any(
-        frame.site == site for frame in frames[len(in_task) :]
-    )
+    for frames in (stack.frames for stack in evidence.growing_stacks):
+        in_task = list(itertools.takewhile(lambda frame: not frame.file.endswith("/asyncio/events.py"), frames))
+        is_users_task = any(frame.owner == "user" for frame in in_task)
+        if is_users_task and any(frame.site == site for frame in frames[len(in_task) :]):
+            return True
+    return False
 
 
 def _line_running_meanwhile(evidence: Evidence, suspect: Suspect) -> Iterator[Blame]:

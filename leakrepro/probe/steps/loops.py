@@ -271,7 +271,7 @@ def _counter_of(loop: ast.For | ast.AsyncFor | ast.While) -> tuple[str | None, i
             call = call.args[0]
         if isinstance(call, ast.Call):
             counter = _counter_of_call(call, loop.target)
-            if counter:
+            if counter and counter[0] not in _inner_loop_variables(loop):
                 return counter
     for statement in loop.body:
         if not (isinstance(statement, ast.AugAssign) and isinstance(statement.target, ast.Name)):
@@ -279,6 +279,12 @@ def _counter_of(loop: ast.For | ast.AsyncFor | ast.While) -> tuple[str | None, i
         if isinstance(statement.op, ast.Add) and _integer(statement.value) == 1:
             return statement.target.id, None, 1
     return None, None, 1
+
+
+def _inner_loop_variables(loop: ast.For) -> set[str]:
+    """An inner `for _` overwrites the counter of an outer one."""
+    inner = [node for node in _walk(loop)[1:] if isinstance(node, (ast.For, ast.AsyncFor))]
+    return {name.id for node in inner for name in _walk(node.target) if isinstance(name, ast.Name)}
 
 
 def _counter_of_call(call: ast.Call, target: ast.expr) -> tuple[str, int | None, int | str] | None:
