@@ -218,6 +218,8 @@ DATABASE = """
 def test_one_object_that_grows_inside_is_named_by_the_call_that_allocates(cli):
     diagnosis = explain(cli, script("rows.execute('insert into t values (?)', (blob,))", DATABASE))["diagnosis"]
     assert (diagnosis["cause"], diagnosis["holder"]) == ("native-memory", "rows"), diagnosis
+    assert diagnosis["fix"].startswith("If `rows` keeps it")
+    assert "newest release" in diagnosis["fix"]
 
 
 def test_one_that_was_filled_before_the_growth_is_not(cli):

@@ -50,7 +50,9 @@ def shown(cli, record):
 
 
 def test_the_line_that_starts_the_event_loop_is_not_blamed_for_a_librarys_task(cli):
-    assert_names(explain(cli, "waiting_tasks")["diagnosis"], "python-objects", "closed._waiters")
+    diagnosis = explain(cli, "waiting_tasks")["diagnosis"]
+    assert_names(diagnosis, "python-objects", "closed._waiters")
+    assert "cancel()" in diagnosis["fix"]
 
 
 @pytest.mark.parametrize(

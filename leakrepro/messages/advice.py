@@ -64,7 +64,9 @@ def advise(
     if holder and (own := _for_holder(finding, holder, places, library)):
         return own
     if finding.cause is causes.NATIVE_MEMORY and finding.holder:
-        return f"Close `{finding.holder}` or create it again now and then, or have it write to a file."
+        # The call is known to allocate it, but not that the object is what keeps it.
+        own = f"If `{finding.holder}` keeps it, close it or create it again now and then, or have it write to a file."
+        return f"{own} If a new one frees nothing, the leak is inside its library, so {_REPORT}"
     if library and finding.cause is causes.NATIVE_CYCLE:
         return f"The hook has to refer to its object weakly, or be removed. It is {library.package}'s, so {_REPORT}"
     if library and finding.cause in _NATIVE:
