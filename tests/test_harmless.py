@@ -13,7 +13,7 @@ from tests.test_watch import LEAKS, assert_leaks, watch
 # These meet the parts of the interpreter that differ most from one release to the next.
 ON_EVERY_PYTHON = ("interpreter_state", "profilers", "workers")
 CASES = [(program, None) for program in PROGRAMS] + [(p, v) for v in ("3.10", "3.13") for p in ON_EVERY_PYTHON]
-CASES += [("due_collection", "3.12"), ("deep_recursion", "3.12")]
+CASES += [("due_collection", "3.12"), ("due_collection", "3.14"), ("deep_recursion", "3.12")]
 
 
 @pytest.mark.parametrize(("program", "version"), CASES)

@@ -82,6 +82,18 @@ def take_turn() -> None:
     pause_collector()
 
 
+def start_with_turn(function: Callable[[], None]) -> None:
+    """Run it in a new thread, which takes its turn before its first bytecode. The function must call `end_turn`."""
+
+    def run() -> None:
+        note_thresholds(*results[1])
+        function()
+
+    results: list[Any] = []
+    steps = [_turn.acquire, gc.get_threshold, functools.partial(gc.set_threshold, *_PAUSED), run]
+    _thread.start_new_thread(results.extend, (map(_call, steps),))
+
+
 def end_turn() -> None:
     resume_collector()
     _turn.release()

@@ -116,7 +116,7 @@ class Session:
         self.is_active = True
         self._has_thread = bool(self._polls or self._explainer)
         if self._has_thread:
-            _thread.start_new_thread(self._run_thread, ())  # unlike a threading.Thread, the program cannot list it
+            cpython.start_with_turn(self._run_thread)  # unlike a threading.Thread, the program cannot list it
 
     def _before_fork(self) -> None:
         with contextlib.suppress(Exception):
@@ -277,12 +277,11 @@ class Session:
             self.sampler.warn(f"The probe stopped, and the program went on without it: {error!r}.")
 
     def _run_thread(self) -> None:
-        linux.block_signals()
-        self.sampler.recorder.ignore_this_thread()
         due = [0.0] * len(self._polls)
         alarm, seconds = self._bell, 0.01
-        cpython.take_turn()
         try:
+            linux.block_signals()
+            self.sampler.recorder.ignore_this_thread()
             if self.siblings >= CROWD:
                 self._wait_for_activity()
             while self.is_active:
