@@ -32,9 +32,9 @@ _api.PyInterpreterState_Head.restype = _api.PyInterpreterState_Main.restype = ct
 # Python 3.11 it can free a frame that is being read. Raising the threshold leaves gc.disable() to the program.
 
 _NEVER = 2**30 - 7
-# On Python 3.12, a collection that one thread made due starts in whichever thread runs next, and takes any generation
-# that is over its threshold. So there the thresholds of all three are raised.
-_PAUSED = (_NEVER,) * (3 if sys.version_info[:2] == (3, 12) else 1)
+# Since Python 3.12, a collection that became due before a pause can start during it, and takes any generation that is
+# over its threshold. So there the thresholds of all three are raised.
+_PAUSED = (_NEVER,) * (3 if sys.version_info >= (3, 12) else 1)
 _thresholds = list(gc.get_threshold())  # the program's own
 _turn = _thread.allocate_lock()  # where sessions are nested, one thread must not resume it while another works
 
@@ -57,16 +57,21 @@ def pause_collector() -> None:
     gc.set_threshold(*_PAUSED)
 
 
+def _calls_that_take_turn() -> Iterator[Any]:
+    """They run no bytecode, which could start a collection. The second of the three gives the thresholds."""
+    call = itertools.starmap
+    return itertools.chain(call(_turn.acquire, [()]), call(gc.get_threshold, [()]), call(gc.set_threshold, [_PAUSED]))
+
+
 def sleep_unpaused(lock: Any, seconds: float) -> bool:
-    """Wait for the lock with the collector running. No bytecode runs meanwhile, which could start a collection.
+    """Wait for the lock with the collector running.
 
     Only between `take_turn` and `end_turn`. Gives whether it got the lock.
     """
     call, thresholds = itertools.starmap, _thresholds_to_restore()
     resume = call(gc.set_threshold, [thresholds] if thresholds else [])
-    wait = itertools.chain(call(_turn.release, [()]), call(lock.acquire, [(True, seconds)]), call(_turn.acquire, [()]))
-    pause = itertools.chain(call(gc.get_threshold, [()]), call(gc.set_threshold, [_PAUSED]))
-    results: list[Any] = list(itertools.chain(resume, wait, pause))
+    wait = itertools.chain(call(_turn.release, [()]), call(lock.acquire, [(True, seconds)]))
+    results: list[Any] = list(itertools.chain(resume, wait, _calls_that_take_turn()))
     note_thresholds(*results[-2])
     return bool(results[-4])
 
@@ -90,8 +95,7 @@ def start_with_turn(function: Callable[[], None]) -> None:
         function()
 
     results: list[Any] = []
-    steps = [_turn.acquire, gc.get_threshold, functools.partial(gc.set_threshold, *_PAUSED), run]
-    _thread.start_new_thread(results.extend, (map(_call, steps),))
+    _thread.start_new_thread(results.extend, (itertools.chain(_calls_that_take_turn(), itertools.starmap(run, [()])),))
 
 
 def end_turn() -> None:
