@@ -26,6 +26,22 @@ def test_behaves_as_it_does_alone(program, version):
         assert (watched, probe_faults(measurement)) == (alone, []), mode
 
 
+def test_a_free_threaded_python_keeps_what_is_written_to_unclosed_files(cli):
+    python = old_python("3.14t") or pytest.skip("a free-threaded Python 3.14 is not installed")
+    source = """
+        class Saver:
+            __slots__ = ()
+            def __del__(self):
+                log.write("x")
+        log = open("log.txt", "w")
+        # Objects of many sizes lie all over the heap, so some come after the file.
+        savers = [type("Sized", (Saver,), {"__slots__": [f"s{i}" for i in range(size)]})() for size in range(200)]
+    """
+    result = cli("watch", "--memory-limit", "1GiB", "--", python, cli.write("train.py", source))
+    assert (cli.folder / "log.txt").read_text() == "x" * 200
+    assert "Exception ignored" not in result.stderr
+
+
 def test_the_standard_profiler_leaves_a_functions_variables_bound(cli):
     source = """
         import time

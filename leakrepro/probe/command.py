@@ -9,7 +9,7 @@ import os
 import sys
 from typing import Any
 
-from . import cpython, ipython
+from . import cpython, ipython, unclosed
 from .closing import ACTIONS
 from .failure import report_failure, report_uncaught
 from .observer import Observer
@@ -31,6 +31,8 @@ class _Command:
         self._reset()
         report_uncaught(self._session.channel)
         observer.marker.finish = self._finish  # for after a notebook's last cell, while it still has its variables
+        if unclosed.CAN_LOSE_DATA:
+            atexit.register(unclosed.close_files_last)
         atexit.register(self._finish)  # the first to register runs last
         os.register_at_fork(after_in_child=self._after_fork)
         self._session.start(self._poll, observer.requests.poll)
