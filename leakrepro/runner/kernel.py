@@ -106,12 +106,26 @@ class _Sender:
             self._run_cells(client)
             self._driver.save(self._progress)
             self._evaluate(client, _FINISH)
-            # After a shutdown request, ipykernel's control thread can deadlock with its exit. So that comes
-            # second, for a kernel that is held up by processes that the notebook left running.
+            # After a shutdown request, ipykernel's control thread can deadlock with its exit. So that comes last.
             self._evaluate(client, "get_ipython().ask_exit()")
             time.sleep(_EXIT_SECONDS)
+            if self._terminate_leftovers():
+                time.sleep(_EXIT_SECONDS)
             client.shutdown()
         client.context.destroy(linger=1000)
+
+    def _terminate_leftovers(self) -> bool:
+        """The processes that hold up the kernel: as for a shutdown request, its descendants in its own group."""
+        kernel, has_any = self._kernel, False
+        with contextlib.suppress(psutil.Error, OSError):
+            # A pid from inside a container can be another process's here.
+            if kernel and any(str(self._driver.connection_file) in word for word in kernel.cmdline()):
+                for child in kernel.children(recursive=True):
+                    with contextlib.suppress(psutil.Error, OSError):
+                        if os.getpgid(child.pid) == os.getpgid(kernel.pid):
+                            child.terminate()
+                            has_any = True
+        return has_any
 
     def _run_cells(self, client: Any) -> None:
         count, progress = 0, self._progress

@@ -22,12 +22,13 @@ def nap(times):
         del cycle
         list(map(operator.methodcaller("__call__"), allocate_then_sleep))  # No bytecode runs between these calls.
     gc.collect()
-    print(in_main_thread, gc.get_threshold(), flush=True)
+    print(in_main_thread, flush=True)
 
 
 gc.set_threshold(5, 1, 1)
 allocate_then_sleep = [set] * 10 + [functools.partial(time.sleep, 0.01)]
 nap(100)
+print(gc.get_threshold(), flush=True)
 for _ in range(10):  # The probe's thread starts again in each child.
     if os.fork() == 0:
         nap(3)
