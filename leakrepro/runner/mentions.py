@@ -48,10 +48,7 @@ class Source:
 
     def function_at(self, line: int) -> str | None:
         """The name of the innermost function around that line."""
-        name, node = None, self._child_at(self.tree, line)
-        while node is not None:
-            name, node = node.name if isinstance(node, FUNCTIONS) else name, self._child_at(node, line)
-        return name
+        return self._functions.get(line)
 
     @staticmethod
     def _child_at(node: ast.AST, line: int) -> ast.AST | None:
@@ -91,6 +88,12 @@ class Source:
         for step in reaching:
             reaching += [other for other in steps if other.assigns & step.reads and other not in reaching]
         return sorted({number for step in reaching for number in step.lines})
+
+    @functools.cached_property
+    def _functions(self) -> dict[int, str]:
+        """By line. The walk meets an inner function after the one around it."""
+        functions = (node for node in ast.walk(self.tree) if isinstance(node, FUNCTIONS))
+        return {line: node.name for node in functions for line in range(node.lineno, (node.end_lineno or 0) + 1)}
 
     @functools.cached_property
     def _calls(self) -> list[ast.Call]:
