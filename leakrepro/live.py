@@ -17,7 +17,7 @@ from leakrepro.errors import CannotMeasureError, LeakreproError
 from leakrepro.record.diagnosis import Diagnosis
 from leakrepro.record.model import Record, Verdict
 from leakrepro.record.storage import choose_destination, fresh_name, load_record, save_document
-from leakrepro.runner.helpers import module_command
+from leakrepro.runner.processes.helpers import module_command
 
 _PACKAGE = "_leakrepro_probe"
 _START_SECONDS = 60
@@ -57,12 +57,12 @@ class Run:
         return f"<Run {self.verdict.label}: {self.verdict.reason}>" if self._record else "<Run with no result>"
 
     def __str__(self) -> str:
-        from leakrepro.views.inline import as_text
+        from leakrepro.views.documents.inline import as_text
 
         return as_text(self._record) if self._record else self._problem
 
     def _repr_html_(self) -> str | None:
-        from leakrepro.views.inline import as_html
+        from leakrepro.views.documents.inline import as_html
 
         return as_html(self._record) if self._record else None
 
@@ -101,7 +101,7 @@ class Measuring:
         return self._run
 
     def _start_probe(self) -> Any:
-        visit = _probe_module("visit")
+        visit = _probe_module("entry.attach")
         self._job, lease = self._read_line(), self._read_line()
         deadline = time.monotonic() + _START_SECONDS
         while not visit.linux.has_reader(lease):

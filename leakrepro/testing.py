@@ -14,7 +14,7 @@ from leakrepro.experiments.check.gate import run_checks, sum_up
 from leakrepro.experiments.check.step_function import scenario_for
 from leakrepro.record.gate import Checked, CheckResult
 from leakrepro.redaction.public import check_for_the_log
-from leakrepro.views.gate import as_text
+from leakrepro.views.terminal.gate import as_text
 
 Step = Callable[..., object]
 _NOT_FOR_A_FUNCTION = ("python", "isolated", "as-of", "as-reported")

@@ -1,4 +1,4 @@
-/* The table that the recorder writes and the supervisor reads. leakrepro/runner/recorder/table.py mirrors it. */
+/* The table that the recorder writes and the supervisor reads. leakrepro/collect/recorder/table.py mirrors it. */
 #pragma once
 #include <stdint.h>
 

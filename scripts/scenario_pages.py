@@ -25,7 +25,7 @@ from leakrepro.record.comparison import Comparison  # noqa: E402
 from leakrepro.record.model import Record  # noqa: E402
 from leakrepro.record.storage import convert_document, read_document  # noqa: E402
 from leakrepro.units import format_size  # noqa: E402
-from leakrepro.views.scenarios import knob_help  # noqa: E402
+from leakrepro.views.terminal.scenarios import knob_help  # noqa: E402
 
 Result = TypeVar("Result", Comparison, Record)
 

@@ -19,7 +19,7 @@ import pytest
 
 from leakrepro.experiments.judging import make_record
 from leakrepro.record.model import Curve, Machine, Measurement, ScenarioRun, Settings
-from leakrepro.runner.sandbox.box import why_unavailable
+from leakrepro.runner.sandbox import why_unavailable
 from leakrepro.units import GIB, MIB
 
 ROOT = Path(__file__).parent.parent

@@ -14,8 +14,8 @@ import sys
 import psutil
 import pytest
 
-from leakrepro.runner.injection import why_forbidden
-from leakrepro.runner.injector import rehearse
+from leakrepro.runner.attach.injection import why_forbidden
+from leakrepro.runner.attach.injector import rehearse
 from tests.support import old_python, unwrapped, wait_until
 from tests.test_live import TRACES
 

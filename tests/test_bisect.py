@@ -20,7 +20,7 @@ from leakrepro.record.storage import convert_document, read_document
 from leakrepro.runner.envs.pythons import Python
 from leakrepro.runner.envs.releases import Release, list_releases
 from leakrepro.units import KIB, MIB
-from leakrepro.views.bisection import bisection_digest
+from leakrepro.views.content.bisection import bisection_digest
 from leakrepro.workload.command import Command
 from leakrepro.workload.options import Options
 from tests import package_index

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from leakrepro.record.gate import Checked, CheckResult, Gate
-from leakrepro.views import github
+from leakrepro.views.documents import github
 from tests.support import KEEPER, ROOT, unwrapped, wait_until
 
 CRASH = """

@@ -11,8 +11,8 @@ from leakrepro.experiments.check.baseline import make_entry
 from leakrepro.experiments.check.rules import over_rate
 from leakrepro.experiments.judging import judge
 from leakrepro.record.model import ScenarioRun
+from leakrepro.report import build_attachment
 from leakrepro.units import MIB
-from leakrepro.views.attachment import build_attachment
 from tests.support import measurement_of, record_of, unwrapped
 
 OPENER = """

@@ -17,10 +17,10 @@ from leakrepro.analysis.diagnosis.diagnose import weigh
 from leakrepro.experiments.judging import make_record
 from leakrepro.messages.diagnosis import FIXES, SENTENCES
 from leakrepro.record.allocations import AllocationStack, Frame
-from leakrepro.record.inspection import Anchored, Contents, Garbage, Holder, Inspection, Look, Site
+from leakrepro.record.inspection import Anchored, Contents, Garbage, Holder, Inspection, Site, Snapshot
 from leakrepro.record.model import CommandRun, Curve, Measurement, Release
 from leakrepro.units import KIB, MIB
-from leakrepro.views import summary
+from leakrepro.views.content import summary
 from tests.support import ROOT, record_of
 
 FOLDER = ROOT / "tests/data/evidence"
@@ -56,17 +56,17 @@ def leaking(held, garbage=0.0, retained=1.0, entries=1.0, searched=True, changed
         size, count = round(share * RATE * step), round(entries * step)
         return Contents(bytes=size, buffers=size, shown=size, length=count, objects=count + 1, arrays=count)
 
-    looks = []
+    snapshots = []
     for step in range(40, STEPS, 40):
         before, after, alone = contents(step - 39, held), contents(step, held), contents(step, held * retained)
         holder = Holder(path="kept", names=["kept"], file="", kind="list", before=before, after=after, retained=alone)
         holder.changed_at = list(changed_at)
         times = {"since": (step - 39) / 10, "seconds": step / 10}
         waiting = Garbage(bytes=round(garbage * RATE * step), objects=step, cycle=[])
-        looks.append(Look(scope="script", holders=[holder], **times))
+        snapshots.append(Snapshot(scope="script", holders=[holder], **times))
         if searched:
-            looks.append(Look(scope="libraries", garbage=waiting, **times))
-    return record_of(live=50 * MIB + RATE * np.arange(STEPS), inspection=Inspection(looks=looks), **fields)
+            snapshots.append(Snapshot(scope="libraries", garbage=waiting, **times))
+    return record_of(live=50 * MIB + RATE * np.arange(STEPS), inspection=Inspection(snapshots=snapshots), **fields)
 
 
 STEP, SECONDS = list(range(1, STEPS + 1)), [step / 10 for step in range(STEPS)]
@@ -118,10 +118,10 @@ def test_a_variable_is_not_ruled_out_by_a_snapshot_from_after_its_function_retur
         holder = Holder(
             path="kept", names=["kept"], function=function, file="", kind="list", before=before, after=after
         )
-        return Look(scope="script", holders=[holder], since=(step - 4) / 10, seconds=step / 10)
+        return Snapshot(scope="script", holders=[holder], since=(step - 4) / 10, seconds=step / 10)
 
-    looks = [sighting(12), sighting(16), Look(scope="script", since=1.6, seconds=STEPS / 10 + 1)]
-    found = record_of(live=50 * MIB + RATE * np.arange(STEPS), inspection=Inspection(looks=looks)).diagnosis
+    snapshots = [sighting(12), sighting(16), Snapshot(scope="script", since=1.6, seconds=STEPS / 10 + 1)]
+    found = record_of(live=50 * MIB + RATE * np.arange(STEPS), inspection=Inspection(snapshots=snapshots)).diagnosis
     assert ("too little to explain it" in " ".join(found.ruled_out)) == is_ruled_out
     assert ("Run it for longer" in " ".join(found.evidence)) != is_ruled_out
 
@@ -156,12 +156,12 @@ def test_a_diagnosis_cannot_be_edited():
 
 def growing_paths(*by_snapshot):
     """A run that gains RATE a step. Each snapshot has it all in one path, which had that many steps' worth."""
-    looks = []
+    snapshots = []
     for number, (path, had) in enumerate(by_snapshot):
         before, after = (Contents(bytes=RATE * steps, objects=steps + 1) for steps in (had, had + 30))
         holder = Holder(path=path, names=["model"], file="", kind="list", before=before, after=after, retained=after)
-        looks.append(Look(scope="script", holders=[holder], since=1 + 3 * number, seconds=4 + 3 * number))
-    return record_of(live=50 * MIB + RATE * np.arange(STEPS), inspection=Inspection(looks=looks)).diagnosis
+        snapshots.append(Snapshot(scope="script", holders=[holder], since=1 + 3 * number, seconds=4 + 3 * number))
+    return record_of(live=50 * MIB + RATE * np.arange(STEPS), inspection=Inspection(snapshots=snapshots)).diagnosis
 
 
 @pytest.mark.parametrize(
@@ -188,12 +188,12 @@ def test_a_variable_that_is_filled_afresh_is_neither_a_holder_nor_ruled_out():
 def test_a_kind_that_an_earlier_search_left_out_counts_only_for_what_it_has_added(before, cause):
     other = Anchored(kind="tuple", file="", contents=Contents(bytes=KIB, length=10))
     dicts = Anchored(kind="dict", file="", contents=Contents(bytes=120 * RATE, length=5000), length_before=before)
-    looks = [
-        Look(scope=scope, since=since, seconds=seconds, anchored=kinds * (scope == "libraries"))
+    snapshots = [
+        Snapshot(scope=scope, since=since, seconds=seconds, anchored=kinds * (scope == "libraries"))
         for since, seconds, kinds in ((2, 4, [other]), (4, 16, [other, dicts]))
         for scope in ("script", "libraries")
     ]
-    record = record_of(live=50 * MIB + RATE * np.arange(STEPS), inspection=Inspection(looks=looks))
+    record = record_of(live=50 * MIB + RATE * np.arange(STEPS), inspection=Inspection(snapshots=snapshots))
     assert record.diagnosis.cause == cause
 
 

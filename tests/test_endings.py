@@ -8,9 +8,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from leakrepro.runner import machine
-from leakrepro.runner.endings import ending_of_exception, ending_of_exit
-from leakrepro.runner.events import Failed
+from leakrepro.collect.endings import ending_of_exception, ending_of_exit
+from leakrepro.collect.events import Failed
+from leakrepro.runner.linux import machine
 from leakrepro.units import MIB
 from tests.support import KEEPER, wait_until
 

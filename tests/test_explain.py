@@ -124,7 +124,7 @@ def test_a_long_list_of_objects_that_refer_to_themselves_is_weighed_in_full(cli)
     """
     record = explain(cli, script("kept.extend([Whole() for _ in range(20)])  # here", setup, "kept = []"))
     assert_blames(record, "python-objects", "kept")
-    holders = (holder for look in record["inspection"]["looks"] for holder in look.get("holders", []))
+    holders = (holder for snapshot in record["inspection"]["looks"] for holder in snapshot.get("holders", []))
     last = [holder["after"] for holder in holders if holder["path"] == "kept"][-1]
     assert last["length"] > 1000
     assert 4096 < last["bytes"] / last["length"] < 1.5 * 4096
@@ -225,7 +225,7 @@ def test_one_object_that_grows_inside_is_named_by_the_call_that_allocates(cli):
 def test_one_that_was_filled_before_the_growth_is_not(cli):
     setup = textwrap.dedent(DATABASE) + "rows.executemany('insert into t values (?)', [(blob,)] * 900)\n" + NATIVE
     record = explain(cli, script(NATIVE_BODY, setup))
-    assert any("rows" in look.get("extensions", {}) for look in record["inspection"]["looks"])
+    assert any("rows" in snapshot.get("extensions", {}) for snapshot in record["inspection"]["looks"])
     assert (record["diagnosis"]["cause"], record["diagnosis"]["holder"]) == ("native-memory", None)
 
 

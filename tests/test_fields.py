@@ -131,7 +131,7 @@ def test_a_snapshot_has_the_fields_of_a_growing_list(cli, version):
     source = script("kept.append({'step': step, 'blob': bytes(65536)})", "kept = []")
     source = source.replace("import leakrepro", "").replace("leakrepro.step()", "time.sleep(0.003)")
     record = explain(cli, source, python=python)
-    holder = [holder for look in record["inspection"]["looks"] for holder in look.get("holders", [])]
+    holder = [holder for snapshot in record["inspection"]["looks"] for holder in snapshot.get("holders", [])]
     holder = [each for each in holder if each["path"] == "kept"][-1]
     assert holder["fields"][0]["path"] == "kept[*]['blob']"
     assert holder["fields"][0]["bytes"] == pytest.approx(holder["after"]["length"] * 64 * KIB, rel=0.03)

@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
+from leakrepro.collect.endings import ending_of_exception, ending_of_exit
+from leakrepro.collect.events import Failed
 from leakrepro.errors import CannotMeasureError
-from leakrepro.runner.endings import ending_of_exception, ending_of_exit
-from leakrepro.runner.events import Failed
 from leakrepro.runner.gpu import GpuMonitor
 from leakrepro.units import GIB, MIB
 from tests.support import KEEPER, ROOT, record_of, unwrapped

@@ -6,11 +6,11 @@ import sys
 import numpy as np
 import pytest
 
+from leakrepro.collect.streams import LoopInfo, Reporter, Stream
 from leakrepro.experiments.judging import judge
 from leakrepro.probe import linux
-from leakrepro.runner.streams import LoopInfo, Reporter, Stream
 from leakrepro.units import GIB, KIB, MIB
-from leakrepro.views import summary
+from leakrepro.views.content import summary
 from tests.support import measurement_of, record_of, unwrapped
 from tests.test_explain import NATIVE, NATIVE_BODY, assert_blames, explain, script
 from tests.test_explain_libraries import INSTALLED, install, shown

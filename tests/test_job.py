@@ -15,9 +15,9 @@ import psutil
 import pytest
 
 from leakrepro.record.model import Settings
-from leakrepro.runner import supervisor
 from leakrepro.runner.command import Launch, measure_command
-from leakrepro.runner.guardian import PASSED_SIGNALS
+from leakrepro.runner.linux.guardian import PASSED_SIGNALS
+from leakrepro.runner.processes import supervisor
 from leakrepro.units import MIB
 from tests.support import on_a_terminal, unwrapped, wait_until
 from tests.test_notebooks import write_notebook

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from leakrepro.probe import cpython, listeners, tracing
 from leakrepro.probe.heap.lines import LineWatcher
+from leakrepro.probe.interpreter import cpython, listeners, tracing
 
 
 def looks_for_a_debugger():

@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from leakrepro.experiments import checkpoints
-from leakrepro.views import summary
+from leakrepro.views.content import summary
 from tests.support import ROOT, record_of, unwrapped, wait_until
 
 MIB = 1 << 20

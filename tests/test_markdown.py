@@ -5,7 +5,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from leakrepro.views import markdown
+from leakrepro.views.documents import markdown
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 PIECES = [*"\\`*_[]()<>&~$#|!-+=:.@ \n", "a", "1", "```", "<b>", "&amp;", "](x)", "http://x", "</details>", "é"]

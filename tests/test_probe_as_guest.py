@@ -64,7 +64,7 @@ def test_a_worker_that_is_forked_while_attach_loads_the_probe_can_import(cli):
         os.open("lease", os.O_RDONLY | os.O_NONBLOCK)
         open("script", "w").close()
         entrance = {{}}
-        exec(open({str(ROOT / "leakrepro/probe/enter.py")!r}).read(), entrance)
+        exec(open({str(ROOT / "leakrepro/probe/entry/loader.py")!r}).read(), entrance)
         entrance["enter"]("probe", "job.json", "lease", "script")
         while "slow" not in sys.modules:
             time.sleep(0.01)
@@ -259,8 +259,8 @@ def test_the_job_does_not_wait_for_a_supervisor_that_is_stopped(cli):
 
 
 def test_events_are_kept_until_a_stopped_supervisor_goes_on(cli):
+    from leakrepro.collect.events import open_channel
     from leakrepro.probe.channel import Channel
-    from leakrepro.runner.events import open_channel
 
     with open_channel() as supervisor, open(os.open(supervisor.path, os.O_RDWR | os.O_NONBLOCK), "r+b", 0) as pipe:
         fill(pipe)
@@ -278,7 +278,7 @@ def test_a_coroutine_can_be_read_just_as_it_is_cancelled(cli, version):
     source = """
         import asyncio, resource, sys
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        read = sys.modules["_leakrepro_probe.cpython"]._awaiting
+        read = sys.modules["_leakrepro_probe.interpreter.cpython"]._awaiting
         async def main():
             for _ in range(50):
                 asyncio.current_task().cancel()
@@ -304,6 +304,6 @@ def test_a_snapshot_leaves_the_objects_that_asyncio_has_freed(cli):
         async def main():
             await asyncio.gather(*(asyncio.sleep(0.01) for _ in range(5)))
         asyncio.run(main())
-        assert sys.modules["_leakrepro_probe.cpython"].referents(_asyncio, [1]) == [1, vars(_asyncio)]
+        assert sys.modules["_leakrepro_probe.interpreter.cpython"].referents(_asyncio, [1]) == [1, vars(_asyncio)]
     """
     cli(*WATCH, "--timeout", 60, "--", python, cli.write("train.py", source))

@@ -16,11 +16,11 @@ from leakrepro.errors import BadInputError
 from leakrepro.record import layers
 from leakrepro.record.model import Release, ScenarioRun
 from leakrepro.record.storage import encode
+from leakrepro.report import build_attachment, write_attachment
+from leakrepro.report.forms import FORMS
+from leakrepro.report.ruled_out import ruled_out
 from leakrepro.units import MIB
-from leakrepro.views.attachment import build_attachment, write_attachment
-from leakrepro.views.attachment.forms import FORMS
-from leakrepro.views.attachment.ruled_out import ruled_out
-from leakrepro.views.digest import Digest, Figure, Series
+from leakrepro.views.content.digest import Digest, Figure, Series
 from tests.support import KEEPER, record_of, unwrapped
 
 FILES = {"report.md", "report.html", "curve.png", "record.json", "samples.csv", "requirements.txt", "constraints.txt"}

@@ -16,7 +16,7 @@ from leakrepro.redaction.public import make_public_with_review
 from leakrepro.redaction.review import Use
 from leakrepro.redaction.source import SourceRedactor
 from leakrepro.redaction.text import Redactor
-from leakrepro.views.attachment import build_attachment
+from leakrepro.report import build_attachment
 from tests.support import measurement_of, record_of
 
 # Put together here, so that no scanner takes them for real ones.

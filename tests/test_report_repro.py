@@ -14,8 +14,8 @@ from leakrepro.catalog.scenario import builtin_scenarios
 from leakrepro.experiments.judging import make_record
 from leakrepro.record.environment import BuiltEnvironment
 from leakrepro.record.model import CommandRun, ScenarioRun, Settings
+from leakrepro.report import build_attachment
 from leakrepro.units import KIB, MIB
-from leakrepro.views.attachment import build_attachment
 from tests.support import KEEPER, ROOT, measurement_of, old_python, record_of
 
 WITHOUT_PACKAGES = [sys.executable, "-I", "-S"]

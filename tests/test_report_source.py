@@ -19,7 +19,7 @@ from leakrepro.redaction.public import make_public
 from leakrepro.redaction.source import SourceRedactor
 from leakrepro.redaction.stand_ins import HIDDEN
 from leakrepro.redaction.text import Redactor
-from leakrepro.views.attachment import build_attachment
+from leakrepro.report import build_attachment
 from tests.support import ROOT, record_of, unwrapped
 from tests.test_report_privacy import assert_absent, public, watched
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from leakrepro.runner.sandbox.box import PREFIX, Rules, has_landlock, open_sandbox
+from leakrepro.runner.sandbox import PREFIX, Rules, has_landlock, open_sandbox
 from leakrepro.runner.scratch import scratch_folder
 from leakrepro.units import GIB
 from tests.support import listening, needs_sandbox, on_a_terminal, unwrapped, was_reached

@@ -24,7 +24,7 @@ from leakrepro.record.model import CommandRun
 from leakrepro.record.storage import encode
 from leakrepro.redaction.public import Context, make_public, public_script
 from leakrepro.redaction.review import Use
-from leakrepro.views.plot import save_plot
+from leakrepro.views.documents.plot import save_plot
 from tests.support import measurement_of, unwrapped
 
 BEFORE = ["", "db", "my", "openai", "prod admin", "acme billing"]

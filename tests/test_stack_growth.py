@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from leakrepro.analysis.allocations import growing_lines, rise, with_growth, without_earlier_work
+from leakrepro.collect.recorder.stacks import Key, Sum, condensed
+from leakrepro.collect.recorder.symbols import _demangled, _shortened
 from leakrepro.record.allocations import AllocationStack, Frame, Recording
 from leakrepro.record.model import Verdict
-from leakrepro.runner.recorder.stacks import Key, Sum, condensed
-from leakrepro.runner.recorder.symbols import _demangled, _shortened
 from leakrepro.units import KIB, MIB
 from tests.support import measurement_of, record_of
 

@@ -7,7 +7,7 @@ import pytest
 from leakrepro.record.model import ScenarioRun
 from leakrepro.record.storage import encode
 from leakrepro.units import MIB
-from leakrepro.views.chart import Line, draw_chart
+from leakrepro.views.terminal.chart import Line, draw_chart
 from tests.support import on_a_terminal, record_of, unwrapped
 
 RISING = 100 * MIB + MIB * np.arange(100)

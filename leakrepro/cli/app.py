@@ -11,7 +11,7 @@ import typer
 from leakrepro import __version__
 from leakrepro.cli import exits
 from leakrepro.errors import CannotMeasureError, LeakreproError
-from leakrepro.views.console import emit_verbatim, make_console
+from leakrepro.views.terminal.console import emit_verbatim, make_console
 
 app = typer.Typer(
     help="Reproduce memory leaks in machine-learning code, and say what kind of growth they are.",

@@ -5,7 +5,7 @@ import typer
 from leakrepro.cli import exits, options
 from leakrepro.cli.outcome import present_run
 from leakrepro.units import parse_duration
-from leakrepro.views.console import make_console
+from leakrepro.views.terminal.console import make_console
 from leakrepro.workload.options import Options
 
 
@@ -25,7 +25,7 @@ def attach(
     and the job waits for a few seconds while gdb gets in.
     """
     from leakrepro.experiments.run import run_workload
-    from leakrepro.views.plot import check_plot_path
+    from leakrepro.views.documents.plot import check_plot_path
     from leakrepro.workload.attached import AttachedJob
 
     how, picture = Options(timeout=parse_duration(timeout, "--timeout"), explain=explain), check_plot_path(plot)

@@ -58,8 +58,8 @@ def bisect(
     from leakrepro.experiments import bisect as experiment
     from leakrepro.experiments.cache import RunCache
     from leakrepro.record.storage import choose_destination, fresh_name
-    from leakrepro.views.bisection import bisection_digest
-    from leakrepro.views.plot import check_plot_path
+    from leakrepro.views.content.bisection import bisection_digest
+    from leakrepro.views.documents.plot import check_plot_path
 
     if commits is not None and (package or start or end or pre):
         raise BadInputError("--commits searches your repository. Leave out --package, --from, --to and --pre.")

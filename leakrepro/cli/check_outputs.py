@@ -12,11 +12,11 @@ from leakrepro.files import require_writable, state_dir, write_atomically
 from leakrepro.record.gate import Checked, Gate
 from leakrepro.record.storage import fresh_name
 from leakrepro.redaction.public import check_for_the_log, make_public, public_check
-from leakrepro.views import github
-from leakrepro.views.attachment import write_attachment
-from leakrepro.views.console import emit_verbatim, make_console
-from leakrepro.views.gate import show_check, show_tally
-from leakrepro.views.junit import junit_xml
+from leakrepro.report import write_attachment
+from leakrepro.views.documents import github
+from leakrepro.views.documents.junit import junit_xml
+from leakrepro.views.terminal.console import emit_verbatim, make_console
+from leakrepro.views.terminal.gate import show_check, show_tally
 
 
 class Outputs:

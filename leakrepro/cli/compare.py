@@ -79,8 +79,8 @@ def compare(
     A scenario's knobs that are given as flags apply to every variant.
     """
     from leakrepro.record.storage import choose_destination, fresh_name
-    from leakrepro.views.comparison import comparison_digest
-    from leakrepro.views.plot import check_plot_path
+    from leakrepro.views.content.comparison import comparison_digest
+    from leakrepro.views.documents.plot import check_plot_path
 
     words, picture, how = what or [], check_plot_path(plot), replace(how, explain=explain, sandboxed=not in_place)
     path = choose_destination(out, fresh_name("comparison"))

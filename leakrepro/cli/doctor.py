@@ -1,7 +1,7 @@
 import typer
 
 from leakrepro.cli import options
-from leakrepro.views.console import make_console
+from leakrepro.views.terminal.console import make_console
 
 
 def doctor(python: options.Python = None, json: options.Json = False) -> None:
@@ -10,7 +10,7 @@ def doctor(python: options.Python = None, json: options.Json = False) -> None:
     For example: leakrepro doctor --python .venv/bin/python
     """
     from leakrepro.runner.capabilities import find_capabilities
-    from leakrepro.views.doctor import show_capabilities
+    from leakrepro.views.terminal.doctor import show_capabilities
 
     capabilities = find_capabilities(python)
     if json:

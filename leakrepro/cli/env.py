@@ -7,8 +7,8 @@ from leakrepro.cli import options
 from leakrepro.errors import BadInputError
 from leakrepro.record.model import FORMAT
 from leakrepro.runner.envs import cache
-from leakrepro.views.console import make_console
-from leakrepro.views.environments import show_environments, show_pruned
+from leakrepro.views.terminal.console import make_console
+from leakrepro.views.terminal.environments import show_environments, show_pruned
 
 
 def list_environments(json: options.Json = False) -> None:

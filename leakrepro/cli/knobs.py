@@ -11,8 +11,8 @@ from leakrepro.catalog.knobs import Knob, flag_name
 from leakrepro.catalog.scenario import Scenario, builtin_paths, find_scenario
 from leakrepro.errors import BadInputError, suggest
 from leakrepro.record.model import negated
-from leakrepro.views.console import literal
-from leakrepro.views.scenarios import knob_help
+from leakrepro.views.terminal.console import literal
+from leakrepro.views.terminal.scenarios import knob_help
 
 _SCENARIO = "leakrepro.scenario"
 _HALVES = "leakrepro.halves"

@@ -4,8 +4,8 @@ import typer
 
 from leakrepro.catalog.search import search
 from leakrepro.cli import options
-from leakrepro.views.console import make_console
-from leakrepro.views.scenarios import scenario_as_json, show_list
+from leakrepro.views.terminal.console import make_console
+from leakrepro.views.terminal.scenarios import scenario_as_json, show_list
 
 Words = Annotated[
     list[str] | None, typer.Argument(metavar="[WORD]...", help="Only those whose name or description has every word.")

@@ -9,7 +9,7 @@ from leakrepro.cli import exits, options
 from leakrepro.cli.sandbox import require_consent
 from leakrepro.errors import CannotMeasureError
 from leakrepro.units import parse_duration
-from leakrepro.views.console import make_console
+from leakrepro.views.terminal.console import make_console
 
 
 def minimize(
@@ -46,9 +46,9 @@ def minimize(
         raise CannotMeasureError("minimize needs libcst. Install it with `pip install libcst`.")
     from leakrepro.experiments.minimize import run
     from leakrepro.experiments.minimize.target import find_target
-    from leakrepro.runner.sandbox.box import why_unavailable
-    from leakrepro.views.attachment.pins import requirements_of
-    from leakrepro.views.minimization import show_minimization
+    from leakrepro.report.pins import requirements_of
+    from leakrepro.runner.sandbox import why_unavailable
+    from leakrepro.views.terminal.minimization import show_minimization
 
     how = options.run_options(
         memory_limit=memory_limit,

@@ -12,8 +12,8 @@ import typer
 from leakrepro.catalog.metadata import MAX_STEPS
 from leakrepro.errors import BadInputError
 from leakrepro.units import parse_duration, parse_memory_limit
-from leakrepro.views.console import make_console
-from leakrepro.views.progress import show_progress
+from leakrepro.views.terminal.console import make_console
+from leakrepro.views.terminal.progress import show_progress
 from leakrepro.workload.options import Options
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ def live_display() -> "Display":
     """On stderr, so that stdout holds the result alone."""
     import functools
 
-    from leakrepro.views.live import live_view
+    from leakrepro.views.terminal.live import live_view
 
     return functools.partial(live_view, make_console(stderr=True))
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 
 from leakrepro.cli.options import print_json
-from leakrepro.views.console import emit_verbatim, make_console
+from leakrepro.views.terminal.console import emit_verbatim, make_console
 
 if TYPE_CHECKING:
     from leakrepro.experiments.run import SavedRun
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 def present_run(
     run: "SavedRun", console: Console, picture: Path | None, json: bool, exports: Sequence["Export"] = ()
 ) -> None:
-    from leakrepro.views.plot import save_plot
-    from leakrepro.views.terminal import show_failure, show_record
+    from leakrepro.views.documents.plot import save_plot
+    from leakrepro.views.terminal.result import show_failure, show_record
 
     record = run.record
     if json:

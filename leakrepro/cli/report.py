@@ -8,7 +8,7 @@ import typer
 from leakrepro.cli import options
 from leakrepro.cli.notebooks import watch_notebook
 from leakrepro.errors import BadInputError
-from leakrepro.views.console import emit, emit_verbatim, literal, make_console
+from leakrepro.views.terminal.console import emit, emit_verbatim, literal, make_console
 
 SHORTEST_REDACTION = 3
 
@@ -49,9 +49,9 @@ def report(
     from leakrepro.record.storage import latest_document
     from leakrepro.redaction.public import is_unattended
     from leakrepro.redaction.review import Use
-    from leakrepro.views.attachment import build_attachment, save_attachment
-    from leakrepro.views.attachment.terminal import show_review
-    from leakrepro.views.results import load_result
+    from leakrepro.report import build_attachment, save_attachment
+    from leakrepro.views.content.results import load_result
+    from leakrepro.views.terminal.review import show_review
 
     for text in redact or []:
         if len(text.strip()) < SHORTEST_REDACTION:

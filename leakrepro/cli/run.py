@@ -7,7 +7,7 @@ from leakrepro.cli.groups import option_groups
 from leakrepro.cli.knobs import WorkloadCommand
 from leakrepro.cli.outcome import present_run
 from leakrepro.cli.workloads import chosen_workload
-from leakrepro.views.console import make_console
+from leakrepro.views.terminal.console import make_console
 from leakrepro.workload.options import Options
 
 
@@ -30,7 +30,7 @@ def run(
     `run NAME --help` lists the scenario's knobs too. `run -- COMMAND` runs a command, with its output sent to a log.
     """
     from leakrepro.experiments.run import run_workload
-    from leakrepro.views.plot import check_plot_path
+    from leakrepro.views.documents.plot import check_plot_path
 
     workload = chosen_workload(context, name, variant, how)
     picture = check_plot_path(plot)

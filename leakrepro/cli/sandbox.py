@@ -7,7 +7,7 @@ import typer
 from msgspec.structs import replace
 
 from leakrepro.errors import BadInputError
-from leakrepro.views.console import emit_verbatim, make_console
+from leakrepro.views.terminal.console import emit_verbatim, make_console
 from leakrepro.workload.options import Options
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def with_sandbox(how: Options, workload: "Workload", at_commits: bool = False) -
 
 def require_consent(reason: str | None, risk: str, flag: str, is_given: bool = False) -> None:
     """For old or altered code. `reason` is why there is no sandbox, and `flag` accepts the risk."""
-    from leakrepro.runner.sandbox.box import has_landlock, why_unavailable
+    from leakrepro.runner.sandbox import has_landlock, why_unavailable
 
     if reason is None:
         return

@@ -6,7 +6,7 @@ import typer
 
 from leakrepro.cli import exits, options
 from leakrepro.errors import CannotMeasureError
-from leakrepro.views.console import emit_verbatim, make_console
+from leakrepro.views.terminal.console import emit_verbatim, make_console
 
 
 class Framework(str, Enum):
@@ -32,7 +32,7 @@ def selftest(
     from leakrepro.files import require_writable, write_atomically
     from leakrepro.redaction.public import make_public
     from leakrepro.runner.environment import find_python
-    from leakrepro.views.selftest import check_line, selftest_report, tally
+    from leakrepro.views.documents.selftest import check_line, selftest_report, tally
 
     require_writable(out, "Give --out a path in a writable folder.")
     console, names = make_console(stderr=json), [each.value for each in dict.fromkeys(framework or Framework)]

@@ -8,18 +8,18 @@ import typer
 from leakrepro.cli import exits, options
 from leakrepro.cli.knobs import given_command, own_arguments
 from leakrepro.units import format_size
-from leakrepro.views.console import emit_verbatim, make_console
+from leakrepro.views.terminal.console import emit_verbatim, make_console
 
 if TYPE_CHECKING:
     from leakrepro.experiments.run import SavedRun
-    from leakrepro.views.digest import Digest
+    from leakrepro.views.content.digest import Digest
 
 _OUTPUT_OPTIONS = ("--out", "--plot")
 
 
 def announce(name: str, place: str, saved: "SavedRun") -> None:
     """One line a run on stderr, and for a failed one, what it left."""
-    from leakrepro.views.terminal import show_failure
+    from leakrepro.views.terminal.result import show_failure
 
     record, console = saved.record, make_console(stderr=True)
     if exits.for_outcome(record.outcome) == exits.CANNOT_MEASURE:
@@ -55,8 +55,8 @@ def typed_command(context: typer.Context) -> list[str]:
 def deliver(document: object, digest: "Digest", path: Path, picture: Path | None, json: bool) -> None:
     """Printed first, so that a disk that has filled meanwhile loses nothing."""
     from leakrepro.record.storage import save_document
-    from leakrepro.views.plot import save_plot
-    from leakrepro.views.terminal import show_digest
+    from leakrepro.views.documents.plot import save_plot
+    from leakrepro.views.terminal.result import show_digest
 
     console = make_console(stderr=json)
     try:

@@ -7,8 +7,8 @@ import typer
 from leakrepro.catalog.scenario import builtin_paths, find_scenario
 from leakrepro.cli import options
 from leakrepro.errors import BadInputError
-from leakrepro.views.console import emit_verbatim, make_console
-from leakrepro.views.scenarios import scenario_as_json, show_scenario
+from leakrepro.views.terminal.console import emit_verbatim, make_console
+from leakrepro.views.terminal.scenarios import scenario_as_json, show_scenario
 
 
 def names_a_record(argument: str) -> bool:
@@ -50,11 +50,11 @@ def show(
 
 def _show_result(path: Path, plot: str | None, export: list[str] | None, json: bool) -> None:
     from leakrepro.cli.outcome import save_exports
-    from leakrepro.views.digest import Digest
+    from leakrepro.views.content.digest import Digest
+    from leakrepro.views.content.results import load_result
+    from leakrepro.views.documents.plot import check_plot_path, save_plot
     from leakrepro.views.export import parse_exports
-    from leakrepro.views.plot import check_plot_path, save_plot
-    from leakrepro.views.results import load_result
-    from leakrepro.views.terminal import show_digest, show_failure, show_record
+    from leakrepro.views.terminal.result import show_digest, show_failure, show_record
 
     document, result = load_result(path)
     picture, exports = check_plot_path(plot), parse_exports(export)

@@ -58,8 +58,8 @@ def sweep(
     from leakrepro.experiments.grid import read_grid, read_targets
     from leakrepro.experiments.sweep import Questions, run_sweep, usual_values
     from leakrepro.record.storage import choose_destination, fresh_name
-    from leakrepro.views.plot import check_plot_path
-    from leakrepro.views.sweep import sweep_digest
+    from leakrepro.views.content.sweep import sweep_digest
+    from leakrepro.views.documents.plot import check_plot_path
     from leakrepro.workload.placeholders import read_values, require_match
 
     name, words, knobs = None, lists or [], {}

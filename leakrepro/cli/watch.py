@@ -16,7 +16,7 @@ from leakrepro.cli.explain import Explain, Rerun
 from leakrepro.cli.notebooks import with_notebooks_last
 from leakrepro.cli.outcome import present_run
 from leakrepro.errors import BadInputError, LeakreproError, NeverRanError
-from leakrepro.views.console import emit_verbatim, make_console
+from leakrepro.views.terminal.console import emit_verbatim, make_console
 from leakrepro.workload.options import Options
 
 if TYPE_CHECKING:
@@ -68,8 +68,8 @@ def watch(
     The command keeps its own output and exit status. The verdict goes to standard error.
     """
     from leakrepro.experiments.run import run_workload
+    from leakrepro.views.documents.plot import check_plot_path
     from leakrepro.views.export import parse_exports
-    from leakrepro.views.plot import check_plot_path
     from leakrepro.workload.command import Command
     from leakrepro.workload.job import RunningJob
 
@@ -106,7 +106,7 @@ def _watch_command(
 ) -> int:
     """The command's exit status, whatever goes wrong in leakrepro once the command has started."""
     from leakrepro.experiments.run import run_workload
-    from leakrepro.runner.signals import ignore_interrupts
+    from leakrepro.runner.processes.signals import ignore_interrupts
 
     status = None
     _import_meanwhile()
@@ -136,14 +136,19 @@ def _report_fault(error: BaseException) -> None:
 
 
 def _warn(record: "Record", path: Path) -> None:
-    from leakrepro.views.summary import early_warning
+    from leakrepro.views.content.summary import early_warning
 
     emit_verbatim(make_console(stderr=True), f"leakrepro: {early_warning(record)} See: leakrepro show {path}", "yellow")
 
 
 def _import_meanwhile() -> None:
     """What judges and draws the run is slow to import, and need not hold up the command's start or the verdict."""
-    modules = ("leakrepro.experiments.judging", "leakrepro.experiments.retest", "leakrepro.views.terminal", "numpy.ma")
+    modules = (
+        "leakrepro.experiments.judging",
+        "leakrepro.experiments.retest",
+        "leakrepro.views.terminal.result",
+        "numpy.ma",
+    )
     threading.Timer(_LAUNCH_SECONDS, lambda: list(map(importlib.import_module, modules))).start()
 
 

@@ -10,7 +10,7 @@ from leakrepro.errors import LeakreproError
 from leakrepro.files import write_atomically
 from leakrepro.record.model import Record
 from leakrepro.record.storage import encode, note_latest
-from leakrepro.runner.phases import Part
+from leakrepro.runner.results.phases import Part
 
 FIRST_SECONDS, LONGEST_GAP_SECONDS = 5, 30
 CALM_GAP = 3  # times the run so far

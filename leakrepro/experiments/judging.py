@@ -30,7 +30,7 @@ from leakrepro.record.model import (
     Verdict,
 )
 from leakrepro.record.survey import ProcessView, Survey
-from leakrepro.runner.phases import Part
+from leakrepro.runner.results.phases import Part
 from leakrepro.source.program import Program
 
 Verdicts = tuple[Verdict, Verdict | None, Verdict | None]

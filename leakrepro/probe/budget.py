@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Callable
 
-from .unpatched import time
+from .interpreter.unpatched import time
 
 # Whatever it costs, a reading is taken each time the run has got this much further. That gives even a short run a
 # curve, at a cost that grows only with the logarithm of its length.

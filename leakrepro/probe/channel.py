@@ -7,12 +7,12 @@ import json
 import os
 from typing import Any
 
+from .interpreter.unpatched import _thread, posix, time
 from .linux import Descriptor
-from .unpatched import _thread, posix, time
 
 # A pipe keeps writes of up to 4,096 bytes whole, so several processes can share it if longer events go in pieces.
 _PIECE = 4000
-_EXPLAINING = ("look", "traced", "paused")
+_EXPLAINING = ("snapshot", "traced", "paused")
 _MOST_UNSENT = 1000  # lines
 _FLUSH_SECONDS = 0.2
 

@@ -12,9 +12,9 @@ import types
 import weakref
 from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
-from . import cpython
-from .files import is_user_file, runs_user_code
-from .objects import attributes_of, bases_of, members_of
+from .interpreter import cpython
+from .interpreter.objects import attributes_of, bases_of, members_of
+from .program.files import is_user_file, runs_user_code
 from .sampler import BYTES_PER_OBJECT, Sampler
 
 ACTIONS = ("gc", "caches", "malloc_trim")

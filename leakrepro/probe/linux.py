@@ -16,7 +16,7 @@ import resource
 import signal
 from typing import Any, Callable, NamedTuple
 
-from .unpatched import posix
+from .interpreter.unpatched import posix
 
 _libc: Any = ctypes.PyDLL(None, use_errno=True)
 _libc.opendir.restype = _libc.readdir.restype = ctypes.c_void_p

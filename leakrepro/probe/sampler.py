@@ -6,16 +6,16 @@ import collections
 import operator
 from typing import Any, Callable, Mapping, NamedTuple
 
-from . import cpython
 from .allocators import Allocators
 from .budget import LEAST_DENSITY, Pacer
 from .channel import Channel, plain_text
-from .failure import is_the_programs
 from .frameworks.base import Framework
+from .interpreter import cpython
+from .interpreter.unpatched import time
 from .linux import MemoryReader, count_threads, read_descriptors, sleep_with_gil
+from .program.failure import is_the_programs
+from .program.threads import commonest_origin
 from .recorder import Recorder
-from .threads import commonest_origin
-from .unpatched import time
 
 BYTES_PER_OBJECT = 64  # where their sizes cannot be read
 # Compiling can leave malloc so many free blocks that reading it takes milliseconds. Then it is read less often,

@@ -5,11 +5,12 @@ from __future__ import annotations
 from types import FrameType
 from typing import Any, NamedTuple, Sequence
 
-from . import cpython, files, roots, tracing
 from .budget import Budget, due_after
 from .frameworks import undisturbed
+from .interpreter import cpython, tracing
+from .interpreter.unpatched import time
+from .program import files, roots
 from .sampler import Sampler
-from .unpatched import time
 
 LONGEST_HOLD_SECONDS = 60  # It must outlast a walk, which refers to the program's objects.
 OVERDUE_SECONDS = 0.5  # for the main thread to answer, before the work is done without it

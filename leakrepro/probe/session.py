@@ -6,13 +6,14 @@ import contextlib
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence
 
-from . import cpython, linux, tracing
+from . import linux
 from .budget import IDLE_SECONDS, Budget, due_after
 from .channel import Channel
 from .closing import GrowthCheck, measure_releases
-from .failure import is_the_programs
+from .interpreter import cpython, tracing
+from .interpreter.unpatched import _thread, time
+from .program.failure import is_the_programs
 from .sampler import Sampler
-from .unpatched import _thread, time
 
 if TYPE_CHECKING:
     from .heap.explainer import Explainer

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 
 class Site(Struct, kw_only=True, frozen=True):
@@ -171,7 +171,7 @@ class Anchored(Struct, kw_only=True):
     passed_at: list[Site] = []  # where the source gives something of that name to a call
 
 
-class Look(Struct, kw_only=True, omit_defaults=True):
+class Snapshot(Struct, kw_only=True, omit_defaults=True):
     """A snapshot. `script` covers what the user's modules and the running functions reach; `libraries`, the rest."""
 
     pid: int = 0
@@ -280,7 +280,7 @@ class SecondRun(Struct, kw_only=True):
 
 
 class Inspection(Struct, kw_only=True):
-    looks: list[Look] = []
+    snapshots: list[Snapshot] = field(default_factory=list, name="looks")  # Format 1 saves them under that key.
     traces: list[Trace] = []
     emptyings: list[Emptying] = []
     stacks: list[Stacks] = []

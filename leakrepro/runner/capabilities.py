@@ -12,10 +12,10 @@ from leakrepro.catalog.selection import select
 from leakrepro.errors import CannotMeasureError
 from leakrepro.record.capabilities import Capabilities, Readiness
 from leakrepro.record.model import Measurement, Settings
-from leakrepro.runner import machine
 from leakrepro.runner.environment import find_python, install_command
 from leakrepro.runner.gpu import GpuMonitor
-from leakrepro.runner.sandbox.box import why_unavailable
+from leakrepro.runner.linux import machine
+from leakrepro.runner.sandbox import why_unavailable
 from leakrepro.runner.scenario import measure_scenario
 
 _EMPTY_SCENARIO = "def run(probe):\n    probe.step()\n"

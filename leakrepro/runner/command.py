@@ -10,23 +10,24 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from leakrepro.collect.endings import Ending, ending_of_exception, ending_of_exit
+from leakrepro.collect.events import open_channel
 from leakrepro.errors import BadInputError, CannotMeasureError
 from leakrepro.files import open_private
 from leakrepro.record import layers
 from leakrepro.record.model import CommandRun, Settings
 from leakrepro.record.progress import OnProgress
-from leakrepro.runner import environment, machine
-from leakrepro.runner.assembly import EndedRun, read_log_tail
-from leakrepro.runner.endings import Ending, ending_of_exception, ending_of_exit
-from leakrepro.runner.events import open_channel
+from leakrepro.runner import environment
 from leakrepro.runner.gpu import GpuMonitor
-from leakrepro.runner.phases import OnCheckpoint, Part, split_run
-from leakrepro.runner.process import AttachedProcess, Exit, GuardedProcess
-from leakrepro.runner.sandbox.box import Rules, open_sandbox
-from leakrepro.runner.supervisor import Supervisor, interruption
+from leakrepro.runner.linux import machine
+from leakrepro.runner.processes.process import AttachedProcess, Exit, GuardedProcess
+from leakrepro.runner.processes.supervisor import Supervisor, interruption
+from leakrepro.runner.results.assembly import EndedRun, read_log_tail
+from leakrepro.runner.results.phases import OnCheckpoint, Part, split_run
+from leakrepro.runner.sandbox import Rules, open_sandbox
 from leakrepro.units import format_duration
 
-BOOT = Path(__file__).parent.parent / "probe" / "boot"
+BOOT = Path(__file__).parent.parent / "probe" / "entry" / "boot"
 STDERR = 2
 NO_EXIT = Exit()
 # What a command leaves running in an experiment, such as an uploader, gets this long before it is asked to end.

@@ -9,21 +9,21 @@ import msgspec
 
 from leakrepro.catalog.scenario import Scenario
 from leakrepro.catalog.selection import Selection
+from leakrepro.collect.collector import Collector
+from leakrepro.collect.endings import Ending, ending_of_exception, ending_of_exit
+from leakrepro.collect.events import EventChannel, open_channel
 from leakrepro.errors import BadInputError, CannotMeasureError
 from leakrepro.files import open_private
 from leakrepro.record.model import Measurement, Settings
 from leakrepro.record.progress import OnProgress
 from leakrepro.runner import environment
-from leakrepro.runner.assembly import EndedRun, read_log_tail
-from leakrepro.runner.collector import Collector
-from leakrepro.runner.endings import Ending, ending_of_exception, ending_of_exit
-from leakrepro.runner.events import EventChannel, open_channel
 from leakrepro.runner.gpu import GpuMonitor
-from leakrepro.runner.process import Exit, GuardedProcess
-from leakrepro.runner.sandbox.box import Rules, open_sandbox
-from leakrepro.runner.supervisor import Supervisor
+from leakrepro.runner.processes.process import Exit, GuardedProcess
+from leakrepro.runner.processes.supervisor import Supervisor
+from leakrepro.runner.results.assembly import EndedRun, read_log_tail
+from leakrepro.runner.sandbox import Rules, open_sandbox
 
-LAUNCHER = Path(__file__).parent.parent / "probe" / "launch.py"
+LAUNCHER = Path(__file__).parent.parent / "probe" / "entry" / "launch.py"
 
 
 def measure_scenario(

@@ -4,8 +4,8 @@ import os
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from leakrepro.runner.process import AttachedProcess
-from leakrepro.runner.visit import Entrance, measure_visit
+from leakrepro.runner.attach.session import Entrance, measure_visit
+from leakrepro.runner.processes.process import AttachedProcess
 from leakrepro.workload.base import Attempt, Launcher, Measured, Workload, outside_settings
 from leakrepro.workload.options import Options
 
@@ -18,7 +18,7 @@ class AttachedJob(Workload):
         self.label = f"process {pid} (Ctrl-C ends the measuring, not the job)"
 
     def prepare(self, options: Options) -> AbstractContextManager[Launcher]:
-        from leakrepro.runner.injection import Injection
+        from leakrepro.runner.attach.injection import Injection
 
         process = AttachedProcess(self.pid, option="attach")
         injection = Injection(self.pid)

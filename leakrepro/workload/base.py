@@ -11,8 +11,8 @@ from leakrepro.catalog.metadata import Variant
 from leakrepro.errors import BadInputError, suggest
 from leakrepro.record.model import Measurement, Record, ScenarioRun, Settings
 from leakrepro.record.progress import OnProgress
-from leakrepro.runner.phases import OnCheckpoint, Part
-from leakrepro.runner.sandbox.box import Rules, why_unavailable
+from leakrepro.runner.results.phases import OnCheckpoint, Part
+from leakrepro.runner.sandbox import Rules, why_unavailable
 from leakrepro.workload.options import Options
 
 # One measurement, or one for each phase, script and worker.

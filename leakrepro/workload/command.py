@@ -15,12 +15,12 @@ from msgspec.structs import replace
 from leakrepro.catalog.knobs import Value
 from leakrepro.errors import BadInputError
 from leakrepro.record.model import Record
-from leakrepro.runner import machine
 from leakrepro.runner.command import Launch, measure_command
 from leakrepro.runner.environment import printable
-from leakrepro.runner.phases import Part
-from leakrepro.runner.process import Exit
-from leakrepro.runner.unmeasured import launcher_in
+from leakrepro.runner.linux import machine
+from leakrepro.runner.processes.process import Exit
+from leakrepro.runner.results.phases import Part
+from leakrepro.runner.results.unmeasured import launcher_in
 from leakrepro.workload import placeholders
 from leakrepro.workload.base import Attempt, Launcher, Measured, Relocate, Workload, outside_settings
 from leakrepro.workload.options import Options

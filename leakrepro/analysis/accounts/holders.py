@@ -92,10 +92,10 @@ class Holders:
 
     def __init__(self, measurement: Measurement) -> None:
         self._measured: dict[tuple[str, str | None], _Measured] = {}
-        for look in measurement.inspection.looks if measurement.inspection else []:
-            for holder in look.holders if look.pid == measurement.pid and look.since is not None else []:
+        for snapshot in measurement.inspection.snapshots if measurement.inspection else []:
+            for holder in snapshot.holders if snapshot.pid == measurement.pid and snapshot.since is not None else []:
                 measured = self._measured.setdefault((holder.path, holder.function), _Measured())
-                measured.sightings.append(Sighting(look.since or 0.0, look.seconds, holder))
+                measured.sightings.append(Sighting(snapshot.since or 0.0, snapshot.seconds, holder))
 
     def named(self, rise: Rise, names: Collection[str]) -> list[Match]:
         """Those with one of the names that the source gives, however little they have."""

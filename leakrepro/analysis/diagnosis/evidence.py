@@ -15,7 +15,7 @@ from leakrepro.analysis.trend.axis import on_axis
 from leakrepro.analysis.trend.readings import curve_of, freed_by, rise_between
 from leakrepro.record import layers
 from leakrepro.record.allocations import AllocationStack
-from leakrepro.record.inspection import Holder, Inspection, Look, Site, Trace
+from leakrepro.record.inspection import Holder, Inspection, Site, Snapshot, Trace
 from leakrepro.record.model import Follows, Measurement, Verdict
 from leakrepro.record.peak import PeakBreakdown
 
@@ -158,13 +158,13 @@ class Evidence:
     @cached_property
     def large_sighting(self) -> Holder | None:
         """The path that gained most between two snapshots, if that is much, whether or not it went on gaining."""
-        during = [look for look in self.snapshots() if overlaps(look, self.span)]
-        sightings = [holder for look in during for holder in look.holders if holder.before.objects > 0]
+        during = [snapshot for snapshot in self.snapshots() if overlaps(snapshot, self.span)]
+        sightings = [holder for snapshot in during for holder in snapshot.holders if holder.before.objects > 0]
         largest = max(sightings, key=gain_of, default=None)
         return largest if largest and gain_of(largest) >= th.LITTLE * self.size else None
 
-    def snapshots(self, pid: int | None = None) -> list[Look]:
-        return [look for look in self.inspection.looks if look.pid == (pid or self.pid)]
+    def snapshots(self, pid: int | None = None) -> list[Snapshot]:
+        return [snapshot for snapshot in self.inspection.snapshots if snapshot.pid == (pid or self.pid)]
 
     def traces(self, pid: int | None = None, during: bool = True) -> list[Trace]:
         own = [trace for trace in self.inspection.traces if trace.pid == (pid or self.pid)]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis import prefixes
-from leakrepro.record.inspection import Holder, Look
+from leakrepro.record.inspection import Holder, Snapshot
 from leakrepro.record.model import Curve
 
 _FEWEST_LOOKS = {"script": 2, "libraries": 1}  # a library's variables hold no temporaries of a step
@@ -94,13 +94,13 @@ def rise_of(curve: Curve, layer: str, until: float) -> Rise:
     return rise
 
 
-def find_suspects(looks: Sequence[Look], span: tuple[float, float], rise: Rise) -> list[Suspect]:
+def find_suspects(snapshots: Sequence[Snapshot], span: tuple[float, float], rise: Rise) -> list[Suspect]:
     """In one process's snapshots."""
     suspects: list[Suspect] = []
     for scope in ("script", "libraries"):
-        during = [look for look in looks if look.scope == scope and overlaps(look, span)]
+        during = [snapshot for snapshot in snapshots if snapshot.scope == scope and overlaps(snapshot, span)]
         # A snapshot after the end finds a function's variables gone, so it only counts if there are too few before.
-        inside = [look for look in during if look.seconds <= span[1]]
+        inside = [snapshot for snapshot in during if snapshot.seconds <= span[1]]
         covered = rise(inside[0].since or 0, inside[-1].seconds) if len(inside) >= _FEWEST_LOOKS[scope] else 0
         found = _steady(inside, rise) if covered >= th.LITTLE * rise(*span) else []
         for more in (found, _steady(during, rise), list(_intermittent(during, span, rise))):
@@ -110,12 +110,12 @@ def find_suspects(looks: Sequence[Look], span: tuple[float, float], rise: Rise) 
     return [each for each in suspects if each.gained("bytes") <= th.DWARFS * max(each.measured, th.CLEAR_GROWTH)]
 
 
-def _intermittent(looks: list[Look], span: tuple[float, float], rise: Rise) -> Iterator[Suspect]:
+def _intermittent(snapshots: list[Snapshot], span: tuple[float, float], rise: Rise) -> Iterator[Suspect]:
     """A path that some snapshots miss, as when its object is put aside for a moment, but that is ever longer."""
     sightings: dict[tuple[str, str | None], list[tuple[float, Holder]]] = {}
-    for look in looks:
-        for holder in look.holders:
-            sightings.setdefault((holder.path, holder.function), []).append((look.seconds, holder))
+    for snapshot in snapshots:
+        for holder in snapshot.holders:
+            sightings.setdefault((holder.path, holder.function), []).append((snapshot.seconds, holder))
     for seen in sightings.values():
         (since, first), (until, last) = seen[0], seen[-1]
         measured, lengths = rise(since, until), [holder.after.length for _, holder in seen]
@@ -124,7 +124,7 @@ def _intermittent(looks: list[Look], span: tuple[float, float], rise: Rise) -> I
             is_missed
             and last.after.size - first.after.size >= th.MOST * measured >= th.MOST * th.LITTLE * rise(*span) > 0
         ):
-            yield Suspect(looks[0].pid, [replace(last, before=first.after)], since, until, measured)
+            yield Suspect(snapshots[0].pid, [replace(last, before=first.after)], since, until, measured)
 
 
 def leading(suspects: Sequence[Suspect], on_gpu: bool, total: str | None = None) -> list[Suspect]:
@@ -133,48 +133,52 @@ def leading(suspects: Sequence[Suspect], on_gpu: bool, total: str | None = None)
     return sorted(large, key=lambda suspect: -suspect.share(on_gpu, total))
 
 
-def overlaps(look: Look, span: tuple[float, float]) -> bool:
-    return look.since is not None and look.seconds > span[0] and look.since < span[1]
+def overlaps(snapshot: Snapshot, span: tuple[float, float]) -> bool:
+    return snapshot.since is not None and snapshot.seconds > span[0] and snapshot.since < span[1]
 
 
-def _steady(looks: list[Look], rise: Rise) -> list[Suspect]:
+def _steady(snapshots: list[Snapshot], rise: Rise) -> list[Suspect]:
     """Judged on the later half of the growth, so that a buffer which filled early is not blamed for the rest."""
-    if not looks:
+    if not snapshots:
         return []
-    until, whole = looks[-1].seconds, rise(looks[0].since or 0, looks[-1].seconds)
-    halves = (first for first in range(len(looks) - 2, -1, -1) if rise(looks[first].since or 0, until) >= whole / 2)
-    later = looks[next(halves, 0) :]
+    until, whole = snapshots[-1].seconds, rise(snapshots[0].since or 0, snapshots[-1].seconds)
+    halves = (
+        first for first in range(len(snapshots) - 2, -1, -1) if rise(snapshots[first].since or 0, until) >= whole / 2
+    )
+    later = snapshots[next(halves, 0) :]
     since = later[0].since or 0
     measured = rise(since, until)
     sightings: dict[tuple[str, str | None], list[Holder]] = {}
-    for look in later:
-        for holder in look.holders:
+    for snapshot in later:
+        for holder in snapshot.holders:
             sightings.setdefault((holder.path, holder.function), []).append(holder)
-    before = [holder for look in looks[: -len(later)] for holder in look.holders]
+    before = [holder for snapshot in snapshots[: -len(later)] for holder in snapshot.holders]
     steady = [
-        Suspect(looks[0].pid, seen, since, until, measured, [each for each in before if each.path == seen[0].path])
+        Suspect(snapshots[0].pid, seen, since, until, measured, [each for each in before if each.path == seen[0].path])
         for seen in sightings.values()
-        if measured > 0 and _keeps_growing(seen, looks, measured)
+        if measured > 0 and _keeps_growing(seen, snapshots, measured)
     ]
     for by_snapshot in _by_variable(later, measured) if measured > 0 else []:
         paths = sorted({holder.path for holders in by_snapshot for holder in holders})
         tops = [prefixes.outermost(holders) for holders in by_snapshot]
         if len(paths) > 1 and (prefix := prefixes.common_prefix(paths)):
-            summed = Suspect(looks[0].pid, prefixes.summed_sightings(tops, prefix), since, until, measured, parts=paths)
+            summed = Suspect(
+                snapshots[0].pid, prefixes.summed_sightings(tops, prefix), since, until, measured, parts=paths
+            )
             steady = _whole_or_parts(summed, steady)
     return steady
 
 
-def _by_variable(looks: list[Look], measured: float) -> list[list[list[Holder]]]:
+def _by_variable(snapshots: list[Snapshot], measured: float) -> list[list[list[Holder]]]:
     """For each variable that keeps gaining a fair part of the growth, the paths that did so in each snapshot."""
-    rate = measured / (looks[-1].seconds - (looks[0].since or 0))
+    rate = measured / (snapshots[-1].seconds - (snapshots[0].since or 0))
     found: dict[prefixes.Variable, dict[int, list[Holder]]] = {}
-    for index, look in enumerate(looks):
-        least = th.LITTLE * rate * (look.seconds - (look.since or 0))
-        for holder in look.holders:
+    for index, snapshot in enumerate(snapshots):
+        least = th.LITTLE * rate * (snapshot.seconds - (snapshot.since or 0))
+        for holder in snapshot.holders:
             if prefixes.gain_of(holder) >= least and _has_more_things(holder):
                 found.setdefault(prefixes.variable_of(holder), {}).setdefault(index, []).append(holder)
-    by_variable = [list(by_index.values()) for by_index in found.values() if len(by_index) >= min(2, len(looks))]
+    by_variable = [list(by_index.values()) for by_index in found.values() if len(by_index) >= min(2, len(snapshots))]
     return [by_snapshot for by_snapshot in by_variable if _never_shrinks(by_snapshot)]
 
 
@@ -201,13 +205,13 @@ def _whole_or_parts(whole: Suspect, suspects: list[Suspect]) -> list[Suspect]:
     return [whole, *others]
 
 
-def _keeps_growing(seen: list[Holder], looks: list[Look], measured: float) -> bool:
+def _keeps_growing(seen: list[Holder], snapshots: list[Snapshot], measured: float) -> bool:
     """A variable that holds one step's result comes and goes, or is larger only by chance."""
-    ever = [holder for look in looks for holder in look.holders if holder.path == seen[0].path]
+    ever = [holder for snapshot in snapshots for holder in snapshot.holders if holder.path == seen[0].path]
     latest = seen if len(seen) > 1 else ever[-2:]
     if any(later.before.size < th.STAYS * earlier.after.size for earlier, later in pairwise(latest)):
         return False
-    if sum(map(_has_more_things, ever)) >= min(2, len(looks)) and _has_more_things(seen[-1]):
+    if sum(map(_has_more_things, ever)) >= min(2, len(snapshots)) and _has_more_things(seen[-1]):
         return True
     # A collection's entries can fill up while their number stays or falls, as those of a list of futures do.
     gains = [prefixes.gain_of(holder) for holder in ever if holder.before.length > 1]
@@ -216,8 +220,10 @@ def _keeps_growing(seen: list[Holder], looks: list[Look], measured: float) -> bo
         and sum(map(prefixes.gain_of, seen)) >= th.MOST * measured
     ):
         return True
-    recent = looks[-th.RECENT_SNAPSHOTS :]
-    return len(recent) >= th.REPEATS and all(any(each.path == seen[0].path for each in look.holders) for look in recent)
+    recent = snapshots[-th.RECENT_SNAPSHOTS :]
+    return len(recent) >= th.REPEATS and all(
+        any(each.path == seen[0].path for each in snapshot.holders) for snapshot in recent
+    )
 
 
 def _has_more_things(holder: Holder) -> bool:

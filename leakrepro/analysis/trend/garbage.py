@@ -45,11 +45,13 @@ def _seen_during(measurement: Measurement, finding: LayerTrend) -> float:
     """The share of the growth that snapshots saw to be garbage, if two of them span half of it."""
     samples, shape = measurement.samples, finding.shape
     seen = []
-    for look in measurement.inspection.looks if measurement.inspection else []:
-        done = (np.interp(look.seconds, samples.seconds, samples.step) - shape.start) / max(1, shape.end - shape.start)
-        if look.garbage and look.pid == measurement.pid and done < 1:
-            in_objects = look.garbage.objects * layers.BYTES_PER_OBJECT
-            seen.append((max(0.0, done), in_objects if finding.layer == layers.OBJECTS else look.garbage.bytes))
+    for snapshot in measurement.inspection.snapshots if measurement.inspection else []:
+        done = (np.interp(snapshot.seconds, samples.seconds, samples.step) - shape.start) / max(
+            1, shape.end - shape.start
+        )
+        if snapshot.garbage and snapshot.pid == measurement.pid and done < 1:
+            in_objects = snapshot.garbage.objects * layers.BYTES_PER_OBJECT
+            seen.append((max(0.0, done), in_objects if finding.layer == layers.OBJECTS else snapshot.garbage.bytes))
     spanned = seen[-1][0] - seen[0][0] if seen else 0
     return float((seen[-1][1] - seen[0][1]) / (spanned * shape.growth)) if spanned >= th.MOST else 0.0
 

@@ -33,11 +33,14 @@ class Leak(Struct, kw_only=True):
         """A holder in one of `own_modules` has no module in its path once that has been brought into the script."""
         diagnosis, holder = record.diagnosis, record.diagnosis.holder
         assert diagnosis.cause
-        looks = record.inspection.looks if record.inspection else []
+        snapshots = record.inspection.snapshots if record.inspection else []
         script = record.command and record.command.script
         # A variable can have a module's name.
         is_variable = any(
-            each.function or each.file == script for look in looks for each in look.holders if each.path == holder
+            each.function or each.file == script
+            for snapshot in snapshots
+            for each in snapshot.holders
+            if each.path == holder
         )
         for module in [] if is_variable else sorted(own_modules, key=len, reverse=True):
             if holder and holder.startswith(f"{module}."):
@@ -53,7 +56,10 @@ class Leak(Struct, kw_only=True):
             least_steps=min(LEAST_STEPS, record.steps * 3 // 4),
             compiled=_compiled(record),
             is_in_script=any(
-                each.path == diagnosis.holder for look in looks if look.scope == "script" for each in look.holders
+                each.path == diagnosis.holder
+                for snapshot in snapshots
+                if snapshot.scope == "script"
+                for each in snapshot.holders
             ),
             is_allocated=record.verdict.layer in _ALLOCATED,
         )

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
-from leakrepro.runner.sandbox.box import Rules
+from leakrepro.runner.sandbox import Rules
 from leakrepro.units import MIB
 from leakrepro.workload.sources import is_environment
 

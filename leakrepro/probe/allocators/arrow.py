@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from ..objects import attributes_of
+from ..interpreter.objects import attributes_of
 
 
 def allocated_beside_malloc() -> int:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any, Callable
 
-from ..files import is_user_file
-from ..imports import when_imported
+from ..interpreter.imports import when_imported
+from ..program.files import is_user_file
 from . import keras, torch
 from .base import Framework, StepHook, Tick
 from .jax import Jax

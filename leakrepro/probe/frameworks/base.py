@@ -4,8 +4,8 @@ import collections
 import contextlib
 from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
-from .. import cpython
-from ..files import Origin, is_foundation, origin_of
+from ..interpreter import cpython
+from ..program.files import Origin, is_foundation, origin_of
 
 MAX_ORIGINS = 20  # between two readings
 

@@ -4,7 +4,7 @@ import functools
 import sys
 from typing import Any
 
-from ..objects import attributes_of
+from ..interpreter.objects import attributes_of
 from .base import Arrays, Buffer, Framework
 
 

@@ -8,9 +8,9 @@ import types
 import weakref
 from typing import Any, Callable, ContextManager, Iterator
 
-from ..files import is_probe_file
-from ..imports import when_imported
-from ..objects import attributes_of
+from ..interpreter.imports import when_imported
+from ..interpreter.objects import attributes_of
+from ..program.files import is_probe_file
 from .base import Framework, Tick
 from .torch_tensors import TENSORS
 

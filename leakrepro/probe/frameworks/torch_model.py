@@ -7,7 +7,7 @@ import sys
 import weakref
 from typing import Any, Iterable, Iterator, Mapping
 
-from ..objects import attributes_of, is_a, name_of
+from ..interpreter.objects import attributes_of, is_a, name_of
 from .torch_tensors import TENSORS, field_of, local_shard
 
 MODULE_CALL = "_call_impl"

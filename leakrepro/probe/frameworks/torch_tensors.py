@@ -7,7 +7,7 @@ import functools
 import sys
 from typing import Any, Iterator
 
-from ..objects import is_a, name_of
+from ..interpreter.objects import is_a, name_of
 from .base import Arrays, Buffer
 
 

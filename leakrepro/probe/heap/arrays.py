@@ -13,7 +13,7 @@ from typing import Any, Sequence
 from .. import linux
 from ..frameworks import ARRAY_TYPES, FRAMEWORKS
 from ..frameworks.base import Arrays, Buffer
-from ..objects import bases_of, is_a, module_of, name_of
+from ..interpreter.objects import bases_of, is_a, module_of, name_of
 
 # What a framework allocates besides the data. Rough, but it is all that a scalar or an emptied graph costs.
 TENSOR_BYTES = 400

@@ -9,10 +9,23 @@ import sys
 import types
 from typing import Any, Callable, List, Sequence, Tuple
 
-from .. import cpython, files, ipython, linux, roots
+from .. import linux
 from ..channel import plain_text
 from ..frameworks.base import Arrays, Buffer
-from ..objects import Edge, closure_of, edges_from, is_a, length_of, locals_of, members_of, module_of, name_of
+from ..interpreter import cpython
+from ..interpreter.objects import (
+    Edge,
+    closure_of,
+    edges_from,
+    is_a,
+    length_of,
+    locals_of,
+    members_of,
+    module_of,
+    name_of,
+)
+from ..notebook import ipython
+from ..program import files, roots
 from . import arrays
 from .kinds import Kind, classify
 from .nodes import (

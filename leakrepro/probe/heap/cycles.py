@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 from typing import Any, Callable, Container, Dict, Iterable, List, NamedTuple
 
-from .. import cpython
+from ..interpreter import cpython
 
 MOST_CANDIDATES = 20  # kinds of object in one cycle
 

@@ -10,11 +10,13 @@ import struct
 from types import FrameType
 from typing import Any, NamedTuple
 
-from .. import cpython, files, linux
+from .. import linux
 from ..channel import plain_text
-from ..files import Line, site_of
-from ..objects import name_of
-from ..unpatched import time
+from ..interpreter import cpython
+from ..interpreter.objects import name_of
+from ..interpreter.unpatched import time
+from ..program import files
+from ..program.files import Line, site_of
 from .nearby import Nearby
 
 MOST_SECONDS = 0.4  # in one trace

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Callable
 
-from .. import cpython, files, roots
 from ..budget import Budget, calm_gap
 from ..closing import GrowthCheck
+from ..interpreter import cpython
+from ..interpreter.unpatched import time
+from ..program import files, roots
 from ..sampler import Sampler
 from ..scheduler import Pause, Task
-from ..unpatched import time
 from .census import Abandoned
 from .following import Following
 from .schedule import LOADING_SECONDS, Gauge, Schedule

@@ -10,7 +10,7 @@ import re
 from typing import Any, Iterator, NamedTuple, Sequence
 
 from ..channel import plain_text
-from ..objects import (
+from ..interpreter.objects import (
     Edge,
     attributes_of,
     bases_of,

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 
-from .. import cpython, listeners, monitoring, roots
 from ..budget import Budget
 from ..closing import GrowthCheck
-from ..objects import spell
+from ..interpreter import cpython, listeners, monitoring
+from ..interpreter.objects import spell
+from ..interpreter.unpatched import time
+from ..program import roots
 from ..sampler import Sampler
 from ..scheduler import Pause
-from ..unpatched import time
 from .escapes import Escapes
 from .lines import LineWatcher
 from .meters import FieldMeter, HolderMeter, counter_meters, growing_counters

@@ -8,11 +8,11 @@ import gc
 import types
 from typing import Any
 
-from .. import roots
 from ..channel import plain_text
-from ..cpython import CellType, variables_of
-from ..files import is_user_file
-from ..objects import collection_base, edges_from, module_of, name_of
+from ..interpreter.cpython import CellType, variables_of
+from ..interpreter.objects import collection_base, edges_from, module_of, name_of
+from ..program import roots
+from ..program.files import is_user_file
 from .arrays import family_of
 from .census import Census
 from .cycles import main_cycle

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Iterator, NamedTuple, cast
 
-from ..objects import TEE_BLOCK, Edge
-from ..roots import Root
+from ..interpreter.objects import TEE_BLOCK, Edge
+from ..program.roots import Root
 from .nodes import DESCRIPTORS, EMPTY, GRAPH_NODES, OBJECTS, OPAQUE, UNTOUCHED, Node, size_of, summed
 from .schedule import NOTICEABLE
 

@@ -8,10 +8,20 @@ import sys
 import types
 from typing import Any, Sequence
 
-from .. import roots
 from ..channel import plain_text
-from ..files import FOLDERS, is_foundation, is_library_file, is_user_file
-from ..objects import Edge, LruCache, attributes_of, bases_of, entries_of, is_a, length_of, module_of, name_of
+from ..interpreter.objects import (
+    Edge,
+    LruCache,
+    attributes_of,
+    bases_of,
+    entries_of,
+    is_a,
+    length_of,
+    module_of,
+    name_of,
+)
+from ..program import roots
+from ..program.files import FOLDERS, is_foundation, is_library_file, is_user_file
 from .arrays import family_of
 from .growth import Grower, link_of
 from .kinds import classify

@@ -9,9 +9,9 @@ import types
 import weakref
 from typing import Any, Container, Iterator
 
-from ..files import is_probe_file
-from ..objects import name_of
-from ..roots import Root, Running, root_of
+from ..interpreter.objects import name_of
+from ..program.files import is_probe_file
+from ..program.roots import Root, Running, root_of
 
 ROOT = Root("", "", -1)  # Its variables are these iterators.
 _KEEPING = frozenset(map(id, (types.GeneratorType, itertools.cycle)))

@@ -6,9 +6,9 @@ import mmap
 import types
 from typing import Any, Callable, NamedTuple
 
-from .. import files, roots
 from ..frameworks.base import Arrays
-from ..objects import bases_of, collection_base, flags_of, is_a, members_of, module_of
+from ..interpreter.objects import bases_of, collection_base, flags_of, is_a, members_of, module_of
+from ..program import files, roots
 from . import arrays
 
 _MADE_AT_RUN_TIME, _COLLECTED = 1 << 9, 1 << 14  # a type's flags

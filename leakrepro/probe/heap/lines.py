@@ -7,11 +7,12 @@ import sys
 from types import CodeType, FrameType
 from typing import Callable, Sequence
 
-from .. import cpython, files, listeners, monitoring, owners, tracing
-from ..failure import is_the_programs
-from ..files import Line
 from ..frameworks import COMPILER_CODE, uncompiled
-from ..unpatched import _thread, time
+from ..interpreter import cpython, listeners, monitoring, tracing
+from ..interpreter.unpatched import _thread, time
+from ..program import files, owners
+from ..program.failure import is_the_programs
+from ..program.files import Line
 from . import arrays
 from .escapes import Escapes
 from .meters import GONE, HolderMeter, Meter, Reading

@@ -9,11 +9,12 @@ import sys
 import types
 from typing import Any, Callable, Container, Tuple
 
-from .. import cpython, linux, roots
+from .. import linux
 from ..allocators import pooled_bytes
 from ..frameworks import undisturbed
 from ..frameworks.base import Framework
-from ..objects import (
+from ..interpreter import cpython
+from ..interpreter.objects import (
     MISSING,
     Edge,
     LruCache,
@@ -26,8 +27,9 @@ from ..objects import (
     length_of,
     saved_by_tee,
 )
+from ..interpreter.unpatched import _thread
+from ..program import roots
 from ..sampler import Sampler
-from ..unpatched import _thread
 from . import arrays, iterators
 from .growth import Grower
 from .nearby import Nearby

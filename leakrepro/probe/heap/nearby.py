@@ -6,9 +6,9 @@ import collections
 import types
 from typing import Any, NamedTuple
 
-from .. import cpython
 from ..frameworks import undisturbed
-from ..objects import collection_base, entries_of, is_a
+from ..interpreter import cpython
+from ..interpreter.objects import collection_base, entries_of, is_a
 from . import arrays
 from .kinds import Kind, classify
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Dict, Sequence, Tuple
 
-from ..objects import Edge
+from ..interpreter.objects import Edge
 
 # `buffers` is the part of `bytes` that is arrays' data, `shown` how much of that those arrays use, and `untouched`
 # how much of it has never been written to. `opaque` counts objects of extension types, which may keep any amount

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Callable, Mapping
 
-from .. import cpython
+from ..interpreter import cpython
 
 
 def trial_deletion(

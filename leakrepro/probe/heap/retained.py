@@ -6,8 +6,9 @@ import collections
 import types
 from typing import Any
 
-from .. import cpython, roots
-from ..objects import collection_base, is_a
+from ..interpreter import cpython
+from ..interpreter.objects import collection_base, is_a
+from ..program import roots
 from . import arrays
 from .census import Census
 from .nodes import GRAPH_NODES, OBJECTS, Node

@@ -8,8 +8,8 @@ import itertools
 import types
 from typing import Any, Callable, Container, Iterator
 
-from .. import cpython
-from ..objects import entries_of, is_a, length_of
+from ..interpreter import cpython
+from ..interpreter.objects import entries_of, is_a, length_of
 from .references import trial_deletion
 
 SAMPLE = 400  # of a longer collection, the rest is estimated

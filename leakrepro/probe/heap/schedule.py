@@ -7,11 +7,11 @@ import sys
 from types import CodeType, FrameType
 from typing import Any
 
-from .. import cpython
-from ..files import is_user_file
+from ..interpreter import cpython
+from ..interpreter.unpatched import time
+from ..program.files import is_user_file
 from ..recorder import Levels
 from ..sampler import BYTES_PER_OBJECT, Sampler
-from ..unpatched import time
 
 FIRST_GAP_SECONDS = 0.05
 SPREAD = 1.5

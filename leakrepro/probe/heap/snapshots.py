@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any, Callable, NamedTuple
 
-from .. import cpython, roots
 from ..allocators import pooled_bytes
 from ..budget import Budget
-from ..cpython import count_objects
-from ..files import Line, site_of
-from ..objects import Edge
+from ..interpreter import cpython
+from ..interpreter.cpython import count_objects
+from ..interpreter.objects import Edge
+from ..program import roots
+from ..program.files import Line, site_of
 from ..sampler import Sampler
 from . import iterators
 from .census import MAX_OBJECTS, Census, TooLarge
@@ -156,14 +157,14 @@ class Snapshots:
             if grower.root != iterators.ROOT or scope == "script":  # A meter can only find a known generator.
                 self.suspects[scope].append(suspect)
         largest = largest_collection(found) if self.has_workers and scope == "script" else None
-        look = {
+        snapshot = {
             "scope": scope,
             "resident": self._gauge.resident,
             "holders": described,
             **extras,
             "largest": largest and describe(largest, occasion.running),
         }
-        self._sampler.channel.send("look", look=look, since=None if before is None else since)
+        self._sampler.channel.send("snapshot", snapshot=snapshot, since=None if before is None else since)
         return growers
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import marshal
 from typing import Any
 
+from ..interpreter.unpatched import time
 from ..linux import Pages
-from ..unpatched import time
 from .nodes import Node
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 from typing import Any, Container, Iterable, NamedTuple, Tuple
 
-from ..files import Line, site_of
+from ..program.files import Line, site_of
 
 MAX_LINES = 2000
 MAX_CALLS = 200

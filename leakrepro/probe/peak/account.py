@@ -10,8 +10,8 @@ import math
 from typing import Any, Mapping, NamedTuple, Sequence
 
 from ..channel import plain_text
-from ..files import site_of
-from ..unpatched import time
+from ..interpreter.unpatched import time
+from ..program.files import site_of
 from .inventory import Inventory
 from .place import COMPILING, IMPORTING, Place
 

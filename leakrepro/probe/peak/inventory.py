@@ -10,13 +10,13 @@ import re
 import types
 from typing import Any, Iterator, NamedTuple, Sequence
 
-from .. import cpython, files, roots
 from ..channel import plain_text
 from ..frameworks import ARRAY_TYPES, ROLES, VARIABLE_TYPES, WITHOUT_ARRAYS, torch_model
 from ..frameworks.base import Arrays
 from ..heap import arrays
 from ..heap.sampling import stride_for
-from ..objects import (
+from ..interpreter import cpython
+from ..interpreter.objects import (
     attributes_of,
     bases_of,
     closure_of,
@@ -27,6 +27,7 @@ from ..objects import (
     module_of,
     name_of,
 )
+from ..program import files, roots
 
 # An array that is reached in two ways counts as the earlier of these.
 PRECEDENCE = ("parameters", "gradients", "optimizer", "arrays", "activations")

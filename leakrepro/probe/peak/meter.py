@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from .. import cpython
 from ..budget import Pacer
+from ..interpreter import cpython
+from ..interpreter.unpatched import time
 from ..sampler import BYTES_PER_OBJECT, Sampler
-from ..unpatched import time
 from .account import Reading
 
 OBJECTS_STEP = 4 << 20  # of resident memory that malloc does not explain, before Python's objects are counted again

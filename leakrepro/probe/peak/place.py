@@ -7,9 +7,9 @@ import re
 from types import FrameType
 from typing import NamedTuple, Sequence
 
-from .. import cpython
-from ..files import Line, is_user_file
 from ..frameworks import PHASE_CODE, is_model_code, torch_model
+from ..interpreter import cpython
+from ..program.files import Line, is_user_file
 
 IMPORTING, COMPILING = "importing", "compiling"
 _READING_DATA = ("/numpy/lib/_npyio", "/numpy/lib/npyio", "/pandas/io/", "-packages/datasets/", "/pyarrow/")

@@ -10,12 +10,13 @@ import traceback
 from types import FrameType
 from typing import Any, Callable, Mapping
 
-from .. import cpython, files, listeners, tracing
-from ..failure import is_the_programs
 from ..frameworks import torch_model, uncompiled, undisturbed
 from ..frameworks.torch_tensors import TENSORS
 from ..heap import arrays
-from ..unpatched import _thread, time
+from ..interpreter import cpython, listeners, tracing
+from ..interpreter.unpatched import _thread, time
+from ..program import files
+from ..program.failure import is_the_programs
 from .account import Account, Moment
 from .inventory import MOST_GRAPH_NODES, MOST_SHAPES
 from .meter import Meter

@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import traceback
 
-from .. import cpython, listeners
 from ..budget import Budget, calm_gap
 from ..channel import plain_text
 from ..frameworks import torch_model
+from ..interpreter import cpython, listeners
+from ..interpreter.unpatched import _thread, time
 from ..sampler import Sampler
 from ..scheduler import Pause, Task
-from ..unpatched import _thread, time
 from .account import Account, Moment, describe
 from .inventory import take_inventory
 from .meter import Meter

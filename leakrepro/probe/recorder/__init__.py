@@ -7,9 +7,9 @@ import os
 import sys
 from typing import Any, Callable, NamedTuple
 
-from .. import files
 from ..channel import Channel
 from ..linux import Descriptor
+from ..program import files
 from .layouts import own_layout
 
 LIBRARY = os.path.join(os.path.dirname(os.path.abspath(__file__)), "native.abi3.so")

@@ -7,12 +7,13 @@ import sys
 from types import FrameType
 from typing import Callable, NamedTuple, Sequence
 
-from .. import cpython, files
 from ..budget import IDLE_SECONDS, Pacer
 from ..channel import plain_text
 from ..frameworks import FRAMEWORKS, is_model_code
+from ..interpreter import cpython
+from ..interpreter.unpatched import time
+from ..program import files
 from ..session import Session
-from ..unpatched import time
 from .first_step import FirstStep
 from .loops import Loop, LoopFinder, outermost_progress, parse_all, unparsed_scripts
 from .stopping import STEPS_FOLLOWED, Stopper

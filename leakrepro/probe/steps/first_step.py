@@ -6,8 +6,8 @@ import itertools
 from types import FrameType
 from typing import Sequence
 
-from .. import cpython
 from ..frameworks import is_model_code
+from ..interpreter import cpython
 from .loops import LoopSite, is_script, sites_around
 
 _MOVED = (-1, 0)

@@ -13,10 +13,11 @@ import unicodedata  # noqa: F401  # The parser would import it for a non-ASCII n
 from types import FrameType
 from typing import Iterator, NamedTuple, Sequence
 
-from .. import cpython, linux
-from ..files import cells, is_foundation, is_library_file, is_user_file
-from ..objects import attributes_of, follow
-from ..unpatched import time
+from .. import linux
+from ..interpreter import cpython
+from ..interpreter.objects import attributes_of, follow
+from ..interpreter.unpatched import time
+from ..program.files import cells, is_foundation, is_library_file, is_user_file
 
 MAX_DEPTH = 3
 FEWEST_PASSES = 4  # of a loop that restarts

@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 from types import FrameType
 
-from .. import cpython, files
 from ..budget import IDLE_SECONDS, Pacer
+from ..interpreter import cpython
+from ..interpreter.unpatched import _thread, time
+from ..program import files
 from ..sampler import BYTES_PER_OBJECT
 from ..session import Session
-from ..unpatched import _thread, time
 from .counter import TIME_SHARE, StepCounter
 from .routes import Route, Routes
 from .servers import Listener, ServerHooks, runs_a_server

@@ -8,9 +8,10 @@ import re
 import types
 from typing import Any
 
-from .. import files, linux, roots
+from .. import linux
 from ..channel import plain_text
-from ..objects import attributes_of
+from ..interpreter.objects import attributes_of
+from ..program import files, roots
 
 MOST_ROUTES = 100
 MOST_SEGMENTS = 8

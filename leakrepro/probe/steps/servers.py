@@ -7,9 +7,9 @@ import sys
 from types import FrameType
 from typing import Any, Callable, Iterable
 
-from .. import patches
-from ..imports import when_imported
-from ..unpatched import _thread
+from ..interpreter import patches
+from ..interpreter.imports import when_imported
+from ..interpreter.unpatched import _thread
 
 _UVICORN = [f"uvicorn.protocols.http.{name}_impl" for name in ("h11", "httptools", "zttp", "zttp_h2")]
 _GUNICORN = [f"gunicorn.workers.{name}" for name in ("sync", "gthread", "base_async")]

@@ -7,10 +7,11 @@ import sys
 from types import CodeType, FrameType
 from typing import Callable, Sequence
 
-from .. import cpython, listeners, roots, tracing
 from ..frameworks import uncompiled
+from ..interpreter import cpython, listeners, tracing
+from ..interpreter.unpatched import _thread
+from ..program import roots
 from ..session import Session
-from ..unpatched import _thread
 from .loops import LoopSite, sites_around
 
 # Several loops can be around a step. This many steps before the last are followed, to see which of them goes round.

@@ -92,7 +92,7 @@ def growing_graph(evidence: Evidence) -> Iterator[Result]:
 
 def _tables_in(evidence: Evidence, graph: Suspect) -> list[str]:
     """Those that gain an entry with each operation. The graph as a whole also changes when a session runs it."""
-    sightings = [holder for look in evidence.snapshots() for holder in look.holders]
+    sightings = [holder for snapshot in evidence.snapshots() for holder in snapshot.holders]
     inside = [holder for holder in sightings if is_inside(holder.path, graph.holder.path)]
     return sorted({holder.path for holder in inside if holder.after.length > holder.before.length > 0})
 

@@ -13,7 +13,7 @@ from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.analysis.diagnosis.holders import at_holder
 from leakrepro.analysis.diagnosis.suspects import Suspect
 from leakrepro.record import layers
-from leakrepro.record.inspection import Anchored, Contents, Escape, Look, Site, Trace
+from leakrepro.record.inspection import Anchored, Contents, Escape, Site, Snapshot, Trace
 
 
 def kept_by_native_code(evidence: Evidence) -> Iterator[Result]:
@@ -100,11 +100,16 @@ def _is_made_by_an_extension(evidence: Evidence) -> bool:
     )
 
 
-def _contents_at(first: Look, later: list[Look], kind: Anchored) -> Contents:
+def _contents_at(first: Snapshot, later: list[Snapshot], kind: Anchored) -> Contents:
     """A search lists only the kinds that have gained most, so one that it leaves out may be there in numbers."""
 
-    def listings(looks: list[Look]) -> list[Anchored]:
-        return [each for look in looks for each in look.anchored if (each.file, each.kind) == (kind.file, kind.kind)]
+    def listings(snapshots: list[Snapshot]) -> list[Anchored]:
+        return [
+            each
+            for snapshot in snapshots
+            for each in snapshot.anchored
+            if (each.file, each.kind) == (kind.file, kind.kind)
+        ]
 
     if listed := listings([first]):
         return listed[0].contents

@@ -77,7 +77,7 @@ def _prepare(request: dict[str, Any]) -> tuple[types.CodeType, dict[str, Any]]:
     if request["survey"]:
         importlib.import_module("_leakrepro_guests.recorder").start(request["survey"])
     else:
-        sys.modules["_leakrepro_probe.command"].start(request["job"])
+        sys.modules["_leakrepro_probe.entry.command"].start(request["job"])
     return code, vars(main)
 
 
@@ -89,7 +89,7 @@ if __name__ == "__main__":
     ):
         sys.modules[_name] = types.ModuleType(_name)
         sys.modules[_name].__path__ = [_folder]
-    for _name in ("command", "heap.explainer", "peak.watcher"):
+    for _name in ("entry.command", "heap.explainer", "peak.watcher"):
         importlib.import_module(f"_leakrepro_probe.{_name}")
     try:
         exec(*_prepare(_serve(int(sys.argv[1]))))  # not in a function, whose variables --explain would search

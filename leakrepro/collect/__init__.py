@@ -1,0 +1,1 @@
+"""Fold the probe's events and the recorder's tables into curves and findings. Nothing here starts a process."""

@@ -1,0 +1,243 @@
+"""Fold the probes' events into the parts of a measurement."""
+
+import functools
+from collections import Counter, defaultdict, deque
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from leakrepro.catalog.scenario import read_source
+from leakrepro.collect import events
+from leakrepro.collect.endings import describe_exception
+from leakrepro.collect.inspector import Inspector
+from leakrepro.collect.mentions import LOOPS, Sources
+from leakrepro.collect.recorder.recordings import Recordings
+from leakrepro.collect.streams import ENOUGH_STEPS, HOOKS, USER_FRAMES, Line, LoopInfo, Reporter, Script, Stream
+from leakrepro.errors import BadInputError
+from leakrepro.record.model import Phase, Reference, Release
+from leakrepro.record.notebook import Cell
+from leakrepro.runner.environment import imported_packages, installed_packages
+
+MAX_PHASES = 1000
+MAX_SUBJECTS = 1000
+MAX_ORIGINS = 100  # the latest, for each counter
+MAX_STREAMS = 24
+MAX_REPORTERS = 256
+MAX_WARNINGS = 50
+MAX_UNCAUGHT = 10
+_GPU_PEAK = "gpu_peak"
+
+
+class Collector:
+    def __init__(self, started: float) -> None:
+        self._started = started
+        self.reporters: dict[int, Reporter] = {}
+        self.phases: list[Phase] = []
+        self.open_phases: list[Phase] = []
+        self.reference: Reference | None = None
+        self.counter_limits: dict[str, float] = {}
+        self.warnings: list[str] = []
+        self.refusal: str | None = None
+        self.failure: events.Failed | None = None
+        self.uncaught: list[str] = []  # in any process or thread
+        self.first_traceback = ""
+        self.finished = False
+        self.stopping_since: float | None = None  # a watched command has reached --steps
+        self.needs_signal = False  # to end, as a server does
+        self.latest: Stream | None = None
+        self._stopped_script: Script | None = None
+        self._modules: set[str] = set()  # that any process has imported
+        self.sources = Sources()
+        self._loop_around = functools.lru_cache(4096)(self._find_loop)
+        self.inspector = Inspector(started, self.sources)
+        self.recordings = Recordings(started, self.sources)
+        self._subjects: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    @property
+    def steps(self) -> int:
+        return self.latest.steps if self.latest else 0
+
+    def take(self, event: events.Event) -> None:
+        try:
+            self._take(event)
+        except (ValueError, LookupError, ArithmeticError) as error:  # well formed, but senseless
+            self.warn(events.not_understood(error))
+
+    def _take(self, event: events.Event) -> None:
+        seconds = event.time - self._started
+        if isinstance(event, events.Warned):
+            self.warn(event.message)
+            return
+        if isinstance(event, events.Explained):
+            self._add_cells_to(event)
+            self.inspector.take(event)
+            return
+        reporter = self.reporters.get(event.pid) or self._add_reporter(event.pid)
+        match event:
+            case events.Step():
+                self._take_step(event, reporter, seconds)
+            case events.Versions():
+                reporter.versions |= event.versions
+                reporter.packages |= installed_packages(tuple(event.folders), self._started)
+                reporter.folders = tuple(event.folders) or reporter.folders
+                self._modules.update(event.modules)
+            case events.Script() if reporter.script is None or reporter.script.path != event.path:
+                reporter.script = Script(event.path, event.arguments, _source_of(event.path))
+                if reporter.script != self._stopped_script and not reporter.is_worker:
+                    self.stopping_since = None  # a shell has gone on to its next script
+            case events.LoopFound():
+                reporter.loops[event.name] = LoopInfo(
+                    event.where, event.depth, event.counted, event.runs_model, event.in_library
+                )
+            case events.LoopProgress():
+                for stream in reporter.streams.values():
+                    if stream.loop_at and stream.loop_at == event.loop_at:
+                        stream.planned_steps = round(stream.steps / event.done)
+            case events.InFirstStep():
+                reporter.first_step = event.stage
+            case events.Origins():
+                noted = reporter.origins.setdefault(event.counter, deque(maxlen=MAX_ORIGINS))
+                for origin in event.origins:
+                    code = self.sources(origin.at.file).text(origin.at.line) if origin.at else ""
+                    noted.append(replace(origin, seconds=round(seconds, 4), code=code))
+            case events.CounterLimit():
+                self.counter_limits[event.name] = event.most
+            case events.Totals():
+                reporter.probe_seconds = event.probe_seconds
+                for name, stream in reporter.streams.items():
+                    stream.steps = max(stream.steps, event.counts.get(name, 0) - stream.skipped)
+                for stream in (each for each in reporter.finished if each.rank == len(HOOKS)):
+                    stream.steps = max(stream.steps, event.counts.get(stream.name, 0) - stream.skipped)
+            case events.PhaseStart():
+                self._open_phase(Phase(name=event.name, step=self.steps, started=round(seconds, 4)))
+            case events.PhaseEnd() if self.open_phases:
+                phase = self.open_phases.pop()
+                phase.seconds, phase.notes = round(seconds - phase.started, 4), event.notes
+            case events.ReferenceSize():
+                self.reference = Reference(name=event.name, bytes=event.size)
+            case events.Released():
+                event.freed.pop(_GPU_PEAK, None)
+                reporter.releases.append(Release(action=event.action, freed=event.freed, partial=event.partial))
+            case events.Refused():
+                self.refusal = event.message
+            case events.Failed():
+                self._take_failure(event, reporter)
+            case events.WorkerFailed():
+                self._note_uncaught(f"A worker process failed, with exit status {event.status}")
+            case events.Finished():
+                self.finished = True
+            case events.Stopping():
+                self.stopping_since, self._stopped_script = self.stopping_since or seconds, reporter.script
+                self.needs_signal |= event.needs_signal
+            case events.Served():
+                reporter.routes = event.routes
+                if served := reporter.streams.get("requests"):
+                    served.steps = max(served.steps, sum(route.requests for route in event.routes) - served.skipped)
+            case events.CellCompiled():
+                reporter.cells[event.path] = Cell(number=event.number, skipped=event.skipped)
+                self.sources.add_cell(event.path, event.text, event.source)
+            case events.RecordingStarted():
+                reporter.recorder_problem = event.problem
+                self.recordings.open(event)
+            case events.TrapsSeen():
+                reporter.traps = event.traps
+
+    def _add_cells_to(self, event: events.Explained) -> None:
+        """A kernel's own module has no file, and any cell can write to its variables."""
+        if isinstance(event, events.SnapshotTaken) and event.pid in self.reporters:
+            cells = list(self.reporters[event.pid].cells)
+            for holder in (holder for holder in event.snapshot.holders if not holder.file or holder.file in cells):
+                holder.own_files = list(dict.fromkeys([*holder.own_files, *(() if holder.function else cells)]))
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings and len(self.warnings) < MAX_WARNINGS:
+            self.warnings.append(message)
+
+    def _take_failure(self, event: events.Failed, reporter: Reporter) -> None:
+        if not event.in_thread:
+            self.failure = self.failure or event  # later ones are usually its consequences
+        # Libraries run `python -c` to find out whether something works, and expect that it may not.
+        if event.in_thread or reporter.script or reporter.streams:
+            name = "A thread" if event.in_thread else Path(reporter.script.path).name if reporter.script else "Python"
+            self._note_uncaught(f"{name} raised {describe_exception(event)}", event.traceback)
+
+    def _note_uncaught(self, sentence: str, traceback: str = "") -> None:
+        """Not once --steps has stopped it, which can break whatever was waiting for the rest."""
+        if self.stopping_since is None and sentence not in self.uncaught and len(self.uncaught) < MAX_UNCAUGHT:
+            self.uncaught.append(sentence)
+            self.first_traceback = self.first_traceback or traceback
+
+    def _find_loop(self, path: str, line: int) -> Line | None:
+        statement = self.sources(path).statement_at(line)
+        return (path, statement.lineno) if isinstance(statement, LOOPS) else None
+
+    def _add_reporter(self, pid: int) -> Reporter:
+        if len(self.reporters) >= MAX_REPORTERS:  # a command that starts short-lived processes without end
+            del self.reporters[next(pid for pid, reporter in self.reporters.items() if not reporter.streams)]
+        self.reporters[pid] = Reporter()
+        return self.reporters[pid]
+
+    def _take_step(self, event: events.Step, reporter: Reporter, seconds: float) -> None:
+        if _GPU_PEAK in event.layers:  # the program may reset the framework's own figure
+            reporter.gpu_peak = max(reporter.gpu_peak or 0, event.layers.pop(_GPU_PEAK))
+        reporter.is_worker = event.is_worker
+        reporter.readings.add(0, seconds, event.layers, event.counters)
+        reporter.note_place(event.at, event.in_threads, seconds)
+        if event.counts.keys().isdisjoint(HOOKS):
+            reporter.timed.add(0, seconds, event.layers, event.counters | {USER_FRAMES: len(event.at)})
+        loop_at = next(filter(None, (self._loop_around(*line) for line in event.at)), None)
+        for name, count in event.counts.items():
+            if event.is_worker and (name == "time" or reporter.loops.get(name, LoopInfo()).in_library):
+                continue
+            stream = reporter.streams.get(name) or self._add_stream(event.pid, name, count, seconds)
+            stream.planned_steps = stream.planned_steps if loop_at == stream.loop_at else None
+            stream.lines, stream.loop_at = event.at, loop_at
+            is_hook = stream.rank < len(HOOKS)
+            phase = stream.current_phase(stream.steps, seconds) if is_hook and event.at else None
+            for each in filter(None, (stream, phase)):
+                each.steps, each.last_second, each.readings = count - each.skipped, seconds, each.readings + 1
+                by_pass = not is_hook and reporter.loop(stream).counted
+                each.curve.add(each.steps, seconds, event.layers, event.counters, event.seconds, merge=by_pass)
+            if is_hook and stream.steps >= ENOUGH_STEPS and len(reporter.streams) > 1:
+                reporter.retire_lesser_streams(stream)
+            if not event.is_worker or is_hook:
+                self.latest = stream
+        for counter, function in event.subjects.items():
+            seen = self._subjects[counter]
+            if function in seen or len(seen) < MAX_SUBJECTS:
+                seen[function] += 1
+
+    def _add_stream(self, pid: int, name: str, count: int, seconds: float) -> Stream:
+        streams = [stream for reporter in self.reporters.values() for stream in reporter.streams.values()]
+        if len(streams) >= MAX_STREAMS:
+            least = max(streams, key=lambda stream: (stream.rank, seconds - stream.last_second - stream.duration))
+            del self.reporters[least.pid].streams[least.name]
+            if least.rank < len(HOOKS) and least.name != "requests":  # a server's oldest worker has long been replaced
+                self.warn(f"Only {MAX_STREAMS} processes are read from inside at a time; the rest, from outside.")
+        own = self.reporters[pid].streams
+        stream = Stream(pid, name, seconds)
+        if any(other.rank < stream.rank and other.steps >= ENOUGH_STEPS for other in own.values()):
+            stream.skipped = max(0, count - 1)
+        own[name] = stream
+        return stream
+
+    def _open_phase(self, phase: Phase) -> None:
+        self.open_phases.append(phase)
+        if len(self.phases) < MAX_PHASES:
+            self.phases.append(phase)
+        else:
+            self.warn(f"Only the first {MAX_PHASES} phases were recorded.")
+
+    def imported(self, reporter: Reporter) -> list[str]:
+        return imported_packages(self._modules, reporter.folders, self._started)
+
+    def counter_subjects(self) -> dict[str, str]:
+        return {counter: seen.most_common(1)[0][0] for counter, seen in self._subjects.items()}
+
+
+def _source_of(path: str) -> str:
+    """Read as the run begins, since a script is often edited while it trains."""
+    try:
+        return read_source(Path(path)) if Path(path).is_file() else ""
+    except BadInputError:
+        return ""

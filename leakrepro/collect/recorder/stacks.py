@@ -1,0 +1,211 @@
+"""Turn tables into a record's stacks: the large ones whole, and the rest summed under the user's lines."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from leakrepro.collect.mentions import Sources
+from leakrepro.collect.recorder.symbols import function_at
+from leakrepro.collect.recorder.table import MAPPED, POOL, UNTOUCHED, Table
+from leakrepro.probe.program.owners import Folders, owner_of
+from leakrepro.record.allocations import AllocationStack, Frame, Kind, NativeFrame
+
+MOST_WHOLE = 16  # stacks, for each of the three ways to be large
+MOST_SUMMED = 24
+MOST_WITH_NATIVE = 4  # Reading a large library's symbols takes a tenth of a second.
+LARGE_BYTES = 32 << 20
+LEAST_BYTES = 32 << 10  # This is two samples.
+
+_KINDS: dict[int, Kind] = {MAPPED: "mapping", POOL: "pool"}
+_GAP = Frame(file="", line=0, function="...")
+_OWNERS = ("python", "user", "probe", "importer", "library", "framework")
+_PYTHON, _USER, _PROBE, _IMPORTER = range(4)
+
+
+class Key(NamedTuple):
+    frames: tuple[Frame, ...]
+    kind: Kind
+    in_native_thread: bool = False
+    in_workers: bool = False
+
+
+@dataclass
+class Sum:
+    curves: Any  # of the resident bytes, and of the untouched ones
+    peak: float = 0
+    unwritten: float = 0
+    dispersion: float = 0  # This is weighted by `weight`.
+    weight: float = 0
+    native: Sequence[tuple[str, int]] = ()
+    sampled_time: float = 0
+    latest: float = 0  # resident bytes, when the table was read
+
+    def plus(self, other: "Sum") -> "Sum":
+        weight = self.weight + other.weight
+        dispersion = (self.dispersion * self.weight + other.dispersion * other.weight) / (weight or 1)
+        natives = [each.native for each in sorted((self, other), key=lambda each: -each.weight) if each.native]
+        latest = max(self.sampled_time, other.sampled_time)
+        sizes = self.peak + other.peak, self.unwritten + other.unwritten
+        native = natives[0] if natives else ()
+        return Sum(self.curves + other.curves, *sizes, dispersion, weight, native, latest, self.latest + other.latest)
+
+    @property
+    def sizes(self) -> tuple[float, float, float]:
+        """At the peak, at its highest, and its rise in the later half. Any of these makes a stack worth keeping."""
+        curve = np.maximum.accumulate(self.curves.sum(axis=0))
+        return self.peak + self.unwritten, curve[-1], curve[-1] - curve[len(curve) // 2]
+
+    @property
+    def is_worth_naming(self) -> bool:
+        peak, highest, late_rise = self.sizes
+        return bool(self.native) and (max(peak, highest) >= LARGE_BYTES or late_rise >= 4 * LEAST_BYTES)
+
+
+Sums = dict[Key, Sum]
+
+
+def add_up(entries: Iterable[tuple[Key, Sum]]) -> Sums:
+    sums: Sums = {}
+    for key, amount in entries:
+        sums[key] = sums[key].plus(amount) if key in sums else amount
+    return sums
+
+
+def sums_of(table: Table, folders: Folders, own_files: frozenset[str]) -> Sums:
+    """Without what the probe allocated. `own_files` are the user's wherever they are, as a notebook's cells are."""
+    stacks = table.stacks
+    sites = np.minimum(stacks["sites"], len(table.sites) - 1)
+    files, file_numbers = np.unique(table.sites["file"], return_inverse=True)
+    owners_of_files = [_OWNERS.index(_owner(table.name(int(file)), folders, own_files)) for file in files]
+    owners_of_sites = np.array(owners_of_files)[file_numbers]
+    owners = np.where(np.arange(sites.shape[1]) < stacks["depth"][:, None], owners_of_sites[sites], _PYTHON)
+
+    def innermost(matches: Any) -> Any:
+        return np.where(matches.any(axis=1), matches.argmax(axis=1), sites.shape[1])
+
+    user = innermost(owners == _USER)
+    is_import = (innermost(owners == _IMPORTER) < user) & (stacks["kind"] != POOL)  # Such a pool is filled later.
+    is_probes = innermost(owners == _PROBE) < np.minimum(user, innermost(owners > _IMPORTER))
+    frames: dict[int, Frame] = {0: _GAP}
+
+    def frame_of(site: int) -> Frame:
+        if site not in frames:
+            file, function, line = map(int, table.sites[site])
+            owner: Any = _OWNERS[owners_of_sites[site]]
+            frames[site] = Frame(file=table.name(file), line=line, function=table.name(function), owner=owner)
+        return frames[site]
+
+    # Most stacks are of imports, and those of one line are added up before any is looked at.
+    groups: dict[tuple[bytes, int, bool, bool], list[int]] = {}
+    for row in np.flatnonzero(~is_probes).tolist():
+        shown = slice(user[row] if is_import[row] else 0, stacks["depth"][row])
+        path = sites[row, shown][(owners[row, shown] != _PROBE) & (owners[row, shown] != _IMPORTER)]
+        key = path.tobytes(), stacks["kind"][row], is_import[row], stacks["in_native_thread"][row]
+        groups.setdefault(key, []).append(row)
+
+    def entry(path: bytes, kind: int, imports: bool, is_native: bool, rows: list[int]) -> tuple[Key, Sum]:
+        shown = tuple(map(frame_of, np.frombuffer(path, sites.dtype).tolist()))
+        key = Key(shown, "import") if imports else Key(shown, _KINDS.get(kind, "heap"), bool(is_native))
+        return key, _sum_of(table, rows, kind == UNTOUCHED, with_native=not imports)
+
+    return add_up(entry(*key, rows) for key, rows in groups.items())
+
+
+def last_sampled(table: Table, folders: Folders, own_files: frozenset[str]) -> dict[tuple[str, int], float]:
+    """When each line of the user's last allocated anything, itself or through what it called."""
+    times, lines = table.sampled_times(), {}
+    for file in np.unique(table.sites["file"]).tolist():
+        if _owner(path := table.name(file), folders, own_files) == "user":
+            for site in np.flatnonzero((table.sites["file"] == file) & (times > 0)).tolist():
+                lines[path, int(table.sites["line"][site])] = float(times[site])
+    return lines
+
+
+def _owner(path: str, folders: Folders, own_files: frozenset[str]) -> str:
+    if path.startswith("<frozen importlib"):
+        return "importer"
+    return "user" if path in own_files else owner_of(path, folders, lambda name: Path(name).read_bytes())
+
+
+def _sum_of(table: Table, rows: list[int], is_untouched: bool, with_native: bool) -> Sum:
+    stacks, lows = table.stacks[rows], table.lows[rows]
+    curve = lows.sum(axis=0, dtype=float)
+    if is_untouched:
+        return Sum(np.stack([0 * curve, curve]), unwritten=float(stacks["bytes"][table.is_newest[rows]].sum()))
+    weights = np.maximum(lows.max(axis=1), 1)
+    dispersion = float(np.average(stacks["dispersion"].clip(0), weights=weights))
+    largest = stacks[weights.argmax()]
+    # The latest block that was unwound may have been a temporary, so it cannot stand for a stack that keeps memory.
+    native = largest["lasting"] if largest["lasting"].any() or curve[-1] > curve[len(curve) // 2] else largest["latest"]
+    callers = [(table.name(int(library)), int(offset)) for library, offset in native if library and with_native]
+    peak = float(table.at_peak[rows].sum())
+    return Sum(
+        np.stack([curve, 0 * curve]),
+        peak,
+        0,
+        dispersion,
+        float(weights.sum()),
+        callers,
+        float(stacks["sampled_time"].max()),
+        float(stacks["bytes"].clip(0).sum()),
+    )
+
+
+def _largest(sums: Sums, most: int) -> set[Key]:
+    keys, sizes = list(sums), np.array([amount.sizes for amount in sums.values()]).reshape(-1, 3)
+    ranks = np.argsort(-sizes, axis=0, kind="stable")[:most]
+    return {keys[row] for column, rows in enumerate(ranks.T) for row in rows if sizes[row, column] > LEAST_BYTES}
+
+
+def _users_line(key: Key) -> Key:
+    user = next((index for index, frame in enumerate(key.frames) if frame.owner == "user"), len(key.frames))
+    kind: Literal["import", "other"] = "import" if key.kind == "import" else "other"
+    return Key(key.frames[user : user + 1], kind, in_workers=key.in_workers)
+
+
+def condensed(sums: Sums) -> Sums:
+    """Few enough to keep, and with the same totals."""
+    whole = _largest(sums, MOST_WHOLE)
+    lines = add_up((_users_line(key), amount) for key, amount in sums.items() if key not in whole)
+    kept = _largest(lines, MOST_SUMMED)
+    rest = ((key if key in kept else key._replace(frames=()), amount) for key, amount in lines.items())
+    return add_up([*((key, amount) for key, amount in sums.items() if key in whole), *rest])
+
+
+def describe(sums: Sums, sources: Sources, started: float, has_ended: bool) -> list[AllocationStack]:
+    with_native = _largest({key: amount for key, amount in sums.items() if amount.is_worth_naming}, MOST_WITH_NATIVE)
+    return [
+        AllocationStack(
+            frames=[_with_code(frame, sources) for frame in key.frames],
+            peak_bytes=round(amount.peak),
+            native=_named(amount.native) if key in with_native and key.kind != "other" else [],
+            kind=key.kind,
+            in_native_thread=key.in_native_thread,
+            in_workers=key.in_workers,
+            curve=_whole_bytes(amount.curves[0]),
+            untouched=_whole_bytes(amount.curves[1]),
+            final_bytes=round(amount.latest) if has_ended and not key.in_workers else None,
+            unwritten_bytes=round(amount.unwritten),
+            extended_seconds=round(amount.sampled_time - started, 4) if key.kind == "pool" else None,
+            dispersion=round(amount.dispersion),
+        )
+        for key, amount in sums.items()
+        if any(amount.sizes)
+    ]
+
+
+def _whole_bytes(curve: Any) -> list[int]:
+    return list(map(round, curve.tolist())) if curve.any() else []
+
+
+def _with_code(frame: Frame, sources: Sources) -> Frame:
+    code = sources(frame.file).text(frame.line)
+    return Frame(file=frame.file, line=frame.line, function=frame.function, owner=frame.owner, code=code)
+
+
+def _named(callers: Sequence[tuple[str, int]]) -> list[NativeFrame]:
+    return [NativeFrame(library=os.path.basename(path), function=function_at(path, at)) for path, at in callers]

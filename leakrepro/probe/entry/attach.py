@@ -1,0 +1,134 @@
+"""A session in a program that is already running, and that goes on afterwards: for `attach`, and for `measure()`."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+
+from .. import linux
+from ..interpreter import cpython, patches
+from ..interpreter.unpatched import _thread, posix
+from ..observer import MARKER, Observer
+from ..program.failure import report_failure
+from ..session import Session, running_sessions
+
+LEASE_SECONDS = 0.1  # between two looks at whether the supervisor is still there
+
+
+class Visit:
+    """It leaves by itself as soon as nobody reads the lease, so also if the supervisor is killed."""
+
+    def __init__(self, job_path: str, main_thread: int, is_invited: bool) -> None:
+        """One that `is_invited` is started by the program, which measures only what it does from then on."""
+        with open(job_path, encoding="utf-8") as file:
+            self._job = json.load(file)
+        self._patches, self._pid = patches.Patches(), posix.getpid()
+        self._observer: Observer | None = None
+        self._is_introduced = False
+        try:
+            with patches.recording(self._patches):
+                self._start(main_thread, is_invited)
+        except BaseException:
+            if self._observer:
+                self._observer.session.stop()
+                self._observer.session.close()
+            self._patches.undo()
+            raise
+
+    def _start(self, main_thread: int, is_invited: bool) -> None:
+        self._observer = observer = Observer({**self._job, "main_thread": main_thread}, self._introduce, stopping=None)
+        cpython.ignore_earlier_exception()
+        if is_invited:
+            observer.counter.ignore_loops_in(cpython.own_stack())
+        else:
+            observer.counter.count_from_now(cpython.stack_of(main_thread))
+        self._introduce()
+        observer.session.on_end = self._clear_up
+        observer.cells.join(is_between_statements=is_invited)
+        observer.session.start(observer.counter.poll, observer.requests.poll, self._check_lease)
+
+    def _introduce(self) -> None:
+        if self._observer:
+            self._observer.introduce(with_folders=not self._is_introduced)
+            self._is_introduced = True
+
+    def _check_lease(self) -> float:
+        if self._observer and not linux.has_reader(self._job["lease"]):
+            self._observer.send_totals(ended_well=False)
+            self._observer.session.stop()
+        return LEASE_SECONDS
+
+    def leave(self, error: BaseException | None) -> None:
+        """In the thread that invited it. `error` is the exception that ends the measured code, if one does."""
+        observer = self._observer
+        if observer is None:
+            return
+        session = observer.session
+        try:
+            with contextlib.suppress(Exception):
+                observer.counter.has_ended = True
+                session.take_last_snapshot()
+                _conclude(observer, session, error)
+        finally:
+            session.stop_and_wait()
+
+    def _clear_up(self) -> None:
+        """As the probe's thread ends, or in a forked child, which has no such thread."""
+        observer, self._observer = self._observer, None
+        self._patches.undo()
+        if not running_sessions():
+            sys.modules.pop(MARKER, None)
+        if observer is None:
+            return
+        if posix.getpid() == self._pid:
+            self._remove_abandoned_folder()
+        _unload()
+        if posix.getpid() == self._pid:
+            observer.session.channel.send("finished")
+        observer.session.close()
+
+    def _remove_abandoned_folder(self) -> None:
+        """A supervisor that ends well takes the lease away before it closes it."""
+        lease = self._job["lease"]
+        if os.path.exists(lease) and not linux.has_reader(lease):
+            folder = os.path.dirname(lease)
+            with contextlib.suppress(OSError):
+                for name in os.listdir(folder):
+                    os.unlink(os.path.join(folder, name))
+                os.rmdir(folder)
+
+
+def _conclude(observer: Observer, session: Session, error: BaseException | None) -> None:
+    observer.introduce(with_folders=False)
+    observer.cells.finish()
+    observer.send_totals(ended_well=error is None)
+    if error is not None and not isinstance(error, (SystemExit, GeneratorExit)):
+        report_failure(session.channel, error)
+    # The program goes on, so its caches stay. A function's model is garbage by now, which would explain nothing.
+    elif observer.counter.has_stepped and not observer.counter.runs_in_function and session.growth.has_grown():
+        session.measure_releases(("gc",), still_to_run="anything")
+
+
+def begin_here(job_path: str) -> Visit:
+    return Visit(job_path, _thread.get_ident(), is_invited=True)
+
+
+def attach(job_path: str, threshold: int) -> None:
+    """From a thread of its own, which has paused the collector. `threshold` is the one to go back to."""
+    cpython.note_thresholds(threshold)
+    try:
+        Visit(job_path, cpython.main_thread(), is_invited=False)
+    except BaseException:
+        _unload()
+        raise
+
+
+def _unload() -> None:
+    """Only a package that was loaded for `attach`, and only once nothing uses it."""
+    package = __name__.rpartition(".")[0]
+    if getattr(sys.modules.get(package), "is_temporary", False) and not running_sessions():
+        cpython.keep_pending_calls()
+        for name in [name for name in list(sys.modules) if name.partition(".")[0] == package]:
+            del sys.modules[name]

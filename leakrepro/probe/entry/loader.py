@@ -1,0 +1,122 @@
+"""The text that is run in a job by `attach`, followed by a call of `enter`. It has no package, and runs on Python 3.7.
+
+It only starts a thread, so the job waits for nothing. That thread must not import `threading`, which would take it
+for the main one.
+"""
+
+import _thread
+import gc
+import os
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+PACKAGE = "_leakrepro_probe"
+NEVER = 2**30 - 7  # the threshold by which cpython.py pauses the collector
+WAIT_SECONDS = 30
+
+
+def _original(module: "Any", name: str) -> "Any":
+    """gevent and eventlet replace functions with ones that only switch between greenlets."""
+    if "gevent.monkey" in sys.modules and sys.modules["gevent.monkey"].is_object_patched(module.__name__, name):
+        return sys.modules["gevent.monkey"].get_original(module.__name__, name)
+    return getattr(sys.modules.get("__original_module_" + module.__name__, module), name)
+
+
+start_thread, this_thread = _original(_thread, "start_new_thread"), _original(_thread, "get_ident")
+sleep, close = _original(time, "sleep"), _original(os, "close")
+
+
+class StandardFirst:
+    """While the probe loads. A `token.py` beside the job's script must neither be run, nor be hidden afterwards."""
+
+    def __init__(self) -> None:
+        self._thread = this_thread()
+        self._finder = sys.modules["_frozen_importlib_external"].PathFinder
+        self._folders = [os.path.dirname(os.__file__), *(each for each in sys.path if str(each).endswith("-dynload"))]
+        self.hiding: list[str] = []
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> object:
+        if path is not None or name in sys.builtin_module_names or this_thread() != self._thread:
+            return None
+        spec, usual = self._finder.find_spec(name, self._folders), self._finder.find_spec(name)
+        if not (spec and usual and spec.origin != usual.origin):
+            return None
+        self.hiding.append(name)
+        return spec
+
+
+def enter(probe: str, job: str, lease: str, script: str) -> None:
+    start_thread(_visit, (probe, job, lease, script))
+
+
+def _visit(probe: str, job: str, lease: str, script: str) -> None:
+    threshold, loader = gc.get_threshold()[0], this_thread()
+    in_children: list[Any] = []
+    try:
+        os.unlink(script)  # which tells the supervisor that this has begun
+        if _is_awaited(lease):
+            threshold = gc.get_threshold()[0]
+            in_children.append(lambda: _repair_child(threshold, loader))
+            _call_in_children(in_children)
+            gc.set_threshold(NEVER)  # or the job's finalizers could run in this thread
+            _start(probe, job, threshold)
+    except BaseException as error:
+        if in_children and gc.get_threshold()[0] == NEVER:
+            gc.set_threshold(threshold)
+        _refuse(job, error)
+    finally:
+        in_children.clear()
+
+
+def _call_in_children(calls: "list[Any]") -> None:
+    """Python cannot take a fork handler back. Once the list is empty, this one does nothing and keeps nothing."""
+    bind: Any = type(StandardFirst().find_spec)  # as functools.partial does, which may not be imported yet
+    os.register_at_fork(after_in_child=bind(list, map(type(enter).__call__, calls)))
+
+
+def _repair_child(threshold: int, loader: int) -> None:
+    """A worker that is forked while the probe loads must still collect, and not wait for the loader's imports."""
+    gc.set_threshold(threshold)
+    locks = sys.modules["_frozen_importlib"]._module_locks
+    for name, reference in list(locks.items()):
+        if getattr(reference(), "owner", None) == loader:
+            del locks[name]
+            sys.modules.pop(name, None)
+
+
+def _is_awaited(lease: str) -> bool:
+    deadline = time.monotonic() + WAIT_SECONDS
+    while os.path.exists(lease) and time.monotonic() < deadline:
+        try:
+            close(os.open(lease, os.O_WRONLY | os.O_NONBLOCK))
+            return True
+        except OSError:  # nobody reads it yet
+            sleep(0.02)
+    return False
+
+
+def _start(probe: str, job: str, threshold: int) -> None:
+    if PACKAGE not in sys.modules:  # under `watch`, its probe is shared
+        package = sys.modules[PACKAGE] = type(sys)(PACKAGE)
+        package.__path__ = [probe]
+        vars(package)["is_temporary"] = True
+    finder = StandardFirst()
+    sys.meta_path = [finder, *sys.meta_path]  # type: ignore[list-item]  # another thread may be going through the old list
+    try:
+        __import__(PACKAGE + ".entry.attach", fromlist=["attach"]).attach(job, threshold)
+    finally:
+        sys.meta_path = [each for each in sys.meta_path if each is not finder]  # type: ignore[comparison-overlap]
+        for name in finder.hiding:
+            sys.modules.pop(name, None)
+
+
+def _refuse(job: str, error: BaseException) -> None:
+    try:
+        with open(os.path.join(os.path.dirname(job), "refusal"), "w", encoding="utf-8", errors="replace") as file:
+            file.write(repr(error))
+    except OSError:
+        pass  # the supervisor has gone

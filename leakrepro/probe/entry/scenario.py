@@ -1,0 +1,98 @@
+"""Load a scenario file, run it, and tell the supervisor how that went."""
+
+from __future__ import annotations
+
+import faulthandler
+import json
+import linecache
+import os
+import random
+import sys
+import types
+from typing import Any
+
+from ..channel import plain_text
+from ..frameworks import attach_frameworks
+from ..frameworks.base import Framework
+from ..interpreter.imports import when_imported
+from ..program import files
+from ..program.failure import report_failure, report_uncaught
+from ..program.versions import import_folders, loaded_versions
+from ..sampler import Sampler
+from ..session import Session
+from .api import Finished, Probe, Refused
+
+METER_SHARE = 0.01
+METER_ALLOWANCE_SECONDS = 0.5
+
+
+def main(job_path: str) -> int:
+    with open(job_path, encoding="utf-8") as file:
+        job = json.load(file)
+    faulthandler.enable()
+    files.scenarios.add(job["path"])
+    session = Session(job, METER_SHARE, METER_ALLOWANCE_SECONDS, wait=True)
+    channel, sampler = session.channel, session.sampler
+    channel.send("versions", versions=loaded_versions(), folders=import_folders())
+    report_uncaught(channel)
+    session.start()
+    probe = Probe(job, session)
+    loading = True
+    try:
+        module = _load(job)
+        loading = False
+        channel.send("versions", versions=loaded_versions())
+        _control_frameworks(job, sampler)
+        _call_scenario(module, probe, job["knobs"])
+    except Refused as refusal:
+        channel.send("refused", message=plain_text(refusal, 2000))
+        return 1
+    except BaseException as error:
+        report_failure(channel, error, loading)
+        return 1
+    channel.send("finished")
+    probe.close()
+    return 0
+
+
+def _load(job: dict[str, Any]) -> types.ModuleType:
+    """From the source that goes in the record, so that the two cannot differ."""
+    path, source = job["path"], job["source"]
+    name = "leakrepro_scenario"
+    if job["beside_script"]:
+        sys.path.insert(0, os.path.dirname(path))
+        stem = os.path.splitext(os.path.basename(path))[0]
+        if stem not in sys.modules and "." not in stem:
+            name = stem  # spawned workers import what they unpickle by this name
+    sys.argv = [path]
+    linecache.cache[path] = (len(source), None, source.splitlines(True), path)
+    module = sys.modules[name] = types.ModuleType(name)
+    module.__file__ = path
+    random.seed(job["seed"])
+    when_imported("numpy.random", lambda numpy_random: numpy_random.seed(job["seed"]))
+    exec(compile(source, path, "exec", dont_inherit=True), module.__dict__)
+    return module
+
+
+def _control_frameworks(job: dict[str, Any], sampler: Sampler) -> None:
+    """After the scenario's imports, as seeding TensorFlow 1 any earlier stops it from turning eager."""
+
+    def attach(framework: Framework) -> None:
+        framework.control(job["seed"], job["threads"])
+        sampler.attach(framework)
+
+    attach_frameworks(attach, sampler.warn)
+    random.seed(job["seed"])  # imports draw from it
+    if job["device"] == "gpu" and sampler.frameworks and not any(each.has_gpu() for each in sampler.frameworks):
+        names = " or ".join(framework.name for framework in sampler.frameworks)
+        raise Refused(f"The machine has a GPU, but {names} cannot use it. Install its CUDA build, or use --device cpu.")
+
+
+def _call_scenario(module: types.ModuleType, probe: Probe, knobs: dict[str, Any]) -> None:
+    try:
+        module.run(probe, **knobs)
+    except Finished:
+        pass
+    except SystemExit as stop:
+        if stop.code:
+            raise

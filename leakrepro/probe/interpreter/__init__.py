@@ -1,0 +1,1 @@
+"""Everything that depends on CPython's internals: frames, the collector, tracing and imports."""

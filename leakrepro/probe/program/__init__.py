@@ -1,0 +1,1 @@
+"""Facts about the measured program: whose code a file is, its variables, threads, packages and failures."""

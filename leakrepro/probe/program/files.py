@@ -1,0 +1,83 @@
+"""Whose code a file is: the user's, a library's or the probe's."""
+
+from __future__ import annotations
+
+import functools
+import os
+from types import FrameType
+from typing import Any, Iterable, NamedTuple, Sequence, Tuple
+
+from .. import linux
+from ..channel import plain_text
+from .owners import Folders, owner_of
+
+_PROBE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+FOLDERS = Folders(os.path.dirname(_PROBE[:-1]) + os.sep, os.path.dirname(os.__file__) + os.sep)
+
+Line = Tuple[str, int]
+
+scenarios: set[str] = set()  # count as the user's, wherever they are installed
+cells: dict[str, str] = {}  # the source of a notebook's cells, by the file name that each was compiled under
+
+
+def add_cell(path: str, source: str) -> None:
+    cells[path] = source
+    _owner.cache_clear()
+
+
+def is_probe_file(path: str) -> bool:
+    return path.startswith(_PROBE)
+
+
+@functools.lru_cache(maxsize=4096)
+def _owner(path: str) -> str:
+    return "user" if path in scenarios or path in cells else owner_of(path, FOLDERS, linux.read_file)
+
+
+def is_library_file(path: str) -> bool:
+    """Not the standard library's."""
+    return _owner(path) in ("library", "framework")
+
+
+def is_foundation(path: str) -> bool:
+    return _owner(path) == "framework"
+
+
+def is_user_file(path: str) -> bool:
+    return _owner(path) == "user"
+
+
+def runs_user_code(frames: Iterable[FrameType]) -> bool:
+    return any(is_user_file(frame.f_code.co_filename) for frame in frames)
+
+
+def is_importing(frames: Iterable[FrameType]) -> bool:
+    return any(frame.f_code.co_filename.startswith("<frozen importlib") for frame in frames)
+
+
+class Origin(NamedTuple):
+    """Where something happened: the user's innermost line, and the library's line under that."""
+
+    at: Line | None
+    library: Line | None
+
+    def as_fields(self) -> dict[str, Any]:
+        return {"at": site_of(self.at), "library": site_of(self.library)}
+
+
+def site_of(line: Line | None) -> dict[str, Any] | None:
+    return None if line is None else {"file": plain_text(line[0], 1000), "line": line[1]}
+
+
+def origin_of(stack: Sequence[FrameType]) -> Origin:
+    """`stack` has the outermost frame first."""
+    library = foundation = None
+    for frame in reversed(stack):
+        path = frame.f_code.co_filename
+        if is_user_file(path):
+            return Origin((path, frame.f_lineno or 0), library or foundation)
+        if is_library_file(path) and is_foundation(path):
+            foundation = foundation or (path, frame.f_lineno or 0)
+        elif is_library_file(path):
+            library = library or (path, frame.f_lineno or 0)
+    return Origin(None, library or foundation)

@@ -1,0 +1,28 @@
+"""Where the program's threads were made. A line is noted as each is created, so nothing has to be traced."""
+
+from __future__ import annotations
+
+import collections
+import sys
+from typing import Any
+
+from ..interpreter import cpython
+from . import files
+
+FEWEST_THREADS = 8  # from one place, to be worth reporting
+
+
+def note_origin() -> files.Origin | None:
+    try:
+        return files.origin_of(cpython.own_stack())
+    except RecursionError:
+        return None
+
+
+def commonest_origin() -> dict[str, Any] | None:
+    """Of the threads that are running now."""
+    counts = collections.Counter(cpython.notes_on_threads(sys.modules.get("threading")))
+    for (origin, kind), count in counts.most_common()[:1]:
+        if origin and count >= FEWEST_THREADS:
+            return {**origin.as_fields(), "count": count, "name": kind}
+    return None

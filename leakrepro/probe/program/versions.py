@@ -1,0 +1,41 @@
+"""What is installed and loaded in this interpreter."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ..channel import plain_text
+from ..interpreter.objects import attributes_of
+
+_NOTABLE = (
+    "flair", "flax", "jax", "jaxlib", "optax", "torch", "tensorflow", "keras", "lupa", "transformers", "lightning",
+    "torchmetrics", "numpy",
+)  # fmt: skip
+
+
+def loaded_versions() -> dict[str, str]:
+    versions = {"python": ".".join(map(str, sys.version_info[:3]))}
+    for name in _NOTABLE:
+        version = getattr(sys.modules.get(name), "__version__", None)
+        if version:
+            versions[name] = str(version)
+    return versions
+
+
+def import_folders() -> list[str]:
+    """Where the supervisor finds what is installed."""
+    return [plain_text(os.path.abspath(folder), 2000) for folder in sys.path if type(folder) is str]
+
+
+def loaded_modules() -> list[str]:
+    """Top-level names, and the next level of a namespace such as `google`, which several packages share."""
+    names = set()
+    modules = sys.modules.copy()
+    for name, module in modules.items():
+        parent = name.rpartition(".")[0] if type(name) is str else "."
+        if module is None or "." in parent:
+            continue
+        if not parent or attributes_of(modules.get(parent)).get("__file__", "") is None:
+            names.add(plain_text(name, 100))
+    return sorted(names.difference(getattr(sys, "stdlib_module_names", ())))

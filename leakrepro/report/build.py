@@ -1,0 +1,88 @@
+"""Make every file of an attachment, from a redacted copy of the result."""
+
+import io
+import time
+import zipfile
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from leakrepro.record.model import Record
+from leakrepro.record.storage import encode
+from leakrepro.redaction.public import make_public_with_review
+from leakrepro.redaction.review import Kept, Replaced, Use
+from leakrepro.report.content import describe, runs_of
+from leakrepro.report.issue import render_issue
+from leakrepro.report.page import render_page
+from leakrepro.report.repro import make_repro
+from leakrepro.report.samples import render_csv
+from leakrepro.units import format_size
+from leakrepro.views.content.digest import Digest
+from leakrepro.views.content.results import drawable_of
+from leakrepro.views.documents.plot import render_plot
+
+ARCHIVE = "report.zip"
+MAX_ARCHIVE_BYTES = 25 * 10**6  # what GitHub takes
+
+
+class Attachment(NamedTuple):
+    files: dict[str, bytes]
+    notes: list[str]  # for the reporter to read before posting
+    # These two name what is private, so they are in none of the files.
+    replaced: list[Replaced]
+    kept: list[Kept]
+    title: str  # for the issue
+
+
+def build_attachment(
+    document: object,
+    result: Record | Digest,
+    *,
+    use: Use = Use.UNREVIEWED,
+    template: str | None = None,
+    redact: Iterable[str] = (),
+    keep: Iterable[str] = (),
+    with_test: bool = True,
+) -> Attachment:
+    private_runs = runs_of(result)
+    public = make_public_with_review((document, result), private_runs, use, redact=redact, keep=keep)
+    (document, result), review = public.value, public.review
+    # A digest's sentences have lost the names that tell which values are private, so they are made anew.
+    result = drawable_of(document) or result
+    runs = runs_of(result)
+    repro = make_repro(runs[0], private_runs[0]) if runs else None
+    repro = repro if with_test or repro is None else repro._replace(test=None)
+    content = describe(result, repro)
+    picture = render_plot(result, "png")
+    files = {
+        "report.md": render_issue(content, template).encode(),
+        "report.html": render_page(content, picture).encode(),
+        "curve.png": picture,
+        "record.json": encode(document),
+        "samples.csv": render_csv(runs).encode(),
+    }
+    if repro:
+        files["requirements.txt"] = _listing("What the workload needs, as it was measured.", repro.pins.required)
+        files["constraints.txt"] = _listing("Whatever else was installed. Give it to pip's -c.", repro.pins.constraints)
+    if repro and repro.script:
+        files["repro.py"] = repro.script.encode()
+    if repro and repro.test:
+        files["test_leak.py"] = repro.test.encode()
+    files[ARCHIVE] = _zip(files)
+    notes = list(repro.caveats) if repro else []
+    if len(files[ARCHIVE]) > MAX_ARCHIVE_BYTES:
+        notes.append(f"{ARCHIVE} is {format_size(len(files[ARCHIVE]))}, more than GitHub takes. Attach single files.")
+    return Attachment(files, notes, list(review.replaced.values()), list(review.kept.values()), content.title)
+
+
+def _listing(comment: str, lines: list[str]) -> bytes:
+    return "\n".join([f"# {comment}", *lines, ""]).encode()
+
+
+def _zip(files: dict[str, bytes]) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in files.items():
+            entry = zipfile.ZipInfo(name, time.gmtime()[:6])
+            entry.external_attr = 0o100644 << 16
+            archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()

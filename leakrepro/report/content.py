@@ -1,0 +1,248 @@
+"""What a report says, as plain text in named parts. report.md and report.html each draw it."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from leakrepro.record.model import Record
+from leakrepro.report.headline import headline
+from leakrepro.report.repro import Repro
+from leakrepro.report.ruled_out import ruled_out
+from leakrepro.units import format_size
+from leakrepro.views.content import allocations, peak, summary
+from leakrepro.views.content.digest import Digest
+
+SHORT_SCRIPT = 50  # lines; one that is shorter, as from `minimize`, is shown in full
+_IN_BACKTICKS = r"`[^`\s][^`\n]*`"
+# What a maintainer needs first, in this order.
+_FINDINGS = (
+    "Cause",
+    "Holder",
+    "Contents",
+    "Library",
+    "Line",
+    "Allocated at",
+    "Created at",
+    "Usual fix",
+    "Second cause",
+)
+
+
+class Paragraph(NamedTuple):
+    text: str
+    lead: str = ""  # in bold
+
+
+class Facts(NamedTuple):
+    rows: Sequence[tuple[str, str]]
+    code: Sequence[str] = ()  # texts that are shown as code wherever they stand, as are those in backticks
+
+    def spans(self, text: str) -> list[tuple[str, bool]]:
+        """The text in pieces, each with whether it is code."""
+        known = [rf"(?:^|(?<=: )){re.escape(each)}(?=$|, in a )" for each in self.code]
+        pieces = re.split(f"({'|'.join([*known, _IN_BACKTICKS])})", text)
+        return [
+            (piece[1:-1] if index % 2 and piece not in self.code else piece, index % 2 == 1)
+            for index, piece in enumerate(pieces)
+            if piece
+        ]
+
+
+class Table(NamedTuple):
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+class Code(NamedTuple):
+    text: str
+    language: str = "text"
+    folded: str = ""  # the caption, if it starts folded away
+
+
+class Curves(NamedTuple):
+    result: Record | Digest
+
+
+class Shares(NamedTuple):
+    """What a peak is made of: a table, with a stacked bar where one can be drawn."""
+
+    segments: Sequence[peak.Segment]
+
+    @property
+    def table(self) -> Table:
+        rows = [[each.name, format_size(each.bytes), f"{each.share:.0%}"] for each in self.segments]
+        return Table(["Part", "Size", "Share"], rows)
+
+
+class Flames(NamedTuple):
+    """Only a page can draw them."""
+
+    record: Record
+
+
+Block = Paragraph | Facts | Table | Code | Curves | Shares | Flames
+
+TITLES = {
+    "verdict": "Verdict",
+    "allocations": "Where it is allocated",
+    "evidence": "Evidence",
+    "ruled-out": "Ruled out",
+    "expected": "Expected",
+    "reproduce": "How to reproduce",
+    "logs": "Logs",
+    "environment": "Versions and hardware",
+}
+
+
+class Content(NamedTuple):
+    title: str
+    parts: dict[str, list[Block]]  # by the keys of TITLES; empty where there is nothing to say
+
+
+def runs_of(result: Record | Digest) -> Sequence[Record]:
+    return result.records if isinstance(result, Digest) else [result]
+
+
+def describe(result: Record | Digest, repro: Repro | None) -> Content:
+    """A result of several runs is followed by the details of the most telling one, which `repro` is for."""
+    parts: dict[str, list[Block]] = {name: [] for name in TITLES}
+    record = next(iter(runs_of(result)), None)
+    if isinstance(result, Digest):
+        parts["verdict"] = [Paragraph(result.conclusion)]
+        parts["evidence"] = [Curves(result), Table(result.headings, result.rows), Facts(result.facts)]
+        if record:
+            parts["evidence"] += [Paragraph(summary.title(record), "One run in detail:"), *_verdicts(record)]
+            for name in ("ruled-out", "environment"):
+                parts[name] = [Paragraph(f"For {summary.title(record)}:")]
+    else:
+        parts["verdict"] = _verdicts(result)
+    if record and repro:
+        facts = summary.facts(record)
+        parts["verdict"].append(_findings(record, facts))
+        parts["evidence"] += [Curves(record), Facts([row for row in facts if row[0] not in _FINDINGS])]
+        parts["verdict" if record.verdict.label == "oversized" else "evidence"] += _peak(record)
+        parts["allocations"] = _allocations(record)
+        parts["ruled-out"] = [*parts["ruled-out"], Facts(found)] if (found := ruled_out(record)) else []
+        parts["expected"] = [Paragraph(_expected(record))]
+        parts["reproduce"] = _reproduce(record, repro)
+        parts["logs"] = _logs(record)
+        parts["environment"] += _environment(record)
+    if command := result.command if isinstance(result, Digest) else _command(result):
+        parts["reproduce"] += [Paragraph("With leakrepro:"), Code(shlex.join(["leakrepro", *command]), "sh")]
+    title = result.title if isinstance(result, Digest) else headline(result)
+    return Content(
+        title, {name: [block for block in blocks if _says_something(block)] for name, blocks in parts.items()}
+    )
+
+
+def _findings(record: Record, facts: list[tuple[str, str]]) -> Facts:
+    diagnosis = record.diagnosis
+    path = None if (diagnosis.holder or "").startswith("the ") else diagnosis.holder  # that is a description
+    rows = [row for label in _FINDINGS for row in facts if row[0] == label]
+    return Facts(rows, list(filter(None, [path, diagnosis.code, diagnosis.library_code])))
+
+
+def _peak(record: Record) -> list[Block]:
+    if (found := record.peak_breakdown) is None:
+        return []
+    rows: list[tuple[str, str]] = []
+    for label, text in peak.facts(record):
+        rows.append((label, text) if label else (rows[-1][0], f"{rows.pop()[1]}\n{text}"))
+    return [Paragraph("", peak.heading(found)), Shares(peak.segments(found)), Facts(rows)]
+
+
+def _allocations(record: Record) -> list[Block]:
+    section = allocations.section(record)
+    if section is None:
+        return [Flames(record)] if record.allocations else []
+    lines = [
+        line for each in section.entries for line in (f"{each.size}  {each.place}", *map("    {}".format, each.details))
+    ]
+    return [Paragraph(f"{section.heading}:"), Code("\n".join(lines)), Flames(record)]
+
+
+def _says_something(block: Block) -> bool:
+    return bool(block.rows) if isinstance(block, Facts | Table) else True
+
+
+def _verdicts(record: Record) -> list[Block]:
+    return [
+        Paragraph(verdict.reason, f"{memory} {verdict.label}:" if memory else f"{verdict.label.capitalize()}:")
+        for memory, verdict in summary.verdicts(record)
+    ]
+
+
+def _expected(record: Record) -> str:
+    if record.verdict.label == "oversized":
+        return "The run fits in the memory that it has."
+    if record.verdict.only_other_leak:
+        return (
+            f"The number of {'threads' if record.verdict.threads else 'open files'} levels off after the first steps."
+        )
+    return "Memory levels off after the first steps."
+
+
+def _reproduce(record: Record, repro: Repro) -> list[Block]:
+    blocks: list[Block] = []
+    install = "pip install -r requirements.txt -c constraints.txt"
+    if repro.script:
+        blocks += [
+            Paragraph(f"repro.py runs {summary.title(record)} and prints its own memory. It does not need leakrepro."),
+            Code(f"uv run repro.py\n# or, with every indirect dependency as it was:\n{install}\npython repro.py", "sh"),
+        ]
+        if repro.test:
+            advice = "Its last line says whether it saw this leak. test_leak.py, in report.zip, is the same check as"
+            blocks.append(Paragraph(f"{advice} a regression test, which fails until the leak is fixed."))
+    elif record.command:
+        blocks += [Paragraph("In the project's folder:"), Code(f"{install}\n{record.command.label}", "sh")]
+    blocks += map(Paragraph, repro.caveats)
+    if record.command and repro.script and record.command.source.strip().count("\n") < SHORT_SCRIPT:
+        blocks = [Code(record.command.source, "python"), *blocks]
+    return [*blocks, Code(repro.script, "python", "repro.py")] if repro.script else blocks
+
+
+def _command(record: Record) -> list[str]:
+    """Empty for a scenario file, which the reader does not have."""
+    settings = record.settings
+    options = [f"--steps={settings.steps}"] if settings.steps else []
+    options += ["--device=gpu"] if settings.device == "gpu" else []
+    options += ["--explain"] * settings.explain
+    if record.exhausted == "cpu" and settings.memory_limit_bytes:
+        options.append(f"--memory-limit={round(settings.memory_limit_bytes / 2**20)}MiB")
+    options += [f"--env={name}={value}" for name, value in settings.env.items()]
+    options += record.built_environment.flags if record.built_environment else []
+    if record.command:
+        return ["watch", *options, "--", *record.command.argv]
+    if record.scenario is None or record.scenario.path:
+        return []
+    options += [f"--seed={settings.seed}"] if settings.seed else []
+    options += [f"--threads={settings.threads}"] if settings.threads not in (None, 1) else []
+    return ["run", record.scenario.name, *record.scenario.flags, *options]
+
+
+def _logs(record: Record) -> list[Block]:
+    blocks: list[Block] = [Code(record.traceback)] if record.traceback.strip() else []
+    return [*blocks, Code(record.log_tail, folded="The end of the log")] if record.log_tail.strip() else blocks
+
+
+def _environment(record: Record) -> list[Block]:
+    machine, limit = record.machine, record.settings.memory_limit_bytes
+    gpus = [
+        ("GPU", f"{gpu.name}{f', {format_size(gpu.total_bytes)}' if gpu.total_bytes else ''}, driver {gpu.driver}")
+        for gpu in machine.gpus
+    ]
+    variables = record.environment | record.settings.env
+    rows = [
+        ("Run with", summary.setup(record)),
+        ("System", ", ".join(filter(None, [machine.system, machine.architecture, machine.libc]))),
+        ("CPU", f"{machine.cpu}, {machine.cores} cores"),
+        ("Memory", format_size(machine.memory_bytes) + (f", limited to {format_size(limit)}" if limit else "")),
+        *gpus,
+        ("Measured", f"{record.created[:10]}, by leakrepro {record.leakrepro}"),
+    ]
+    lists = {
+        "Environment variables": [f"{name}={value}" for name, value in variables.items()],
+        "Installed packages": [f"{name} {version}" for name, version in record.packages.items()],
+    }
+    return [Facts(rows), *(Code("\n".join(lines), folded=caption) for caption, lines in lists.items() if lines)]

@@ -1,0 +1,67 @@
+"""report.html: one file that needs no network."""
+
+import base64
+
+from leakrepro.record import layers
+from leakrepro.record.model import Record
+from leakrepro.report.content import TITLES, Content
+from leakrepro.report.templates import render_template
+from leakrepro.views.content.curves import panel, panels
+from leakrepro.views.content.digest import Digest, Figure, Series
+from leakrepro.views.content.flames import flames_of
+from leakrepro.views.terminal.console import literal
+
+
+def render_page(content: Content, picture: bytes) -> str:
+    """`picture` is shown where scripts are off."""
+    return render_template(
+        "page.html",
+        title=content.title,
+        sections=[(TITLES[name], blocks) for name, blocks in content.parts.items() if blocks and name != "expected"],
+        picture=base64.b64encode(picture).decode(),
+        charts_of=_charts,
+        flames_of=flames_of,
+        kind_of=lambda block: type(block).__name__,
+        plain=lambda text: literal(text).plain,
+    )
+
+
+def _charts(result: Record | Digest) -> list[dict[str, object]]:
+    if isinstance(result, Digest):
+        return [_chart(figure, [True] * len(figure.series)) for figure in result.figures if figure.series]
+    main = [each.layer for each in panels(result) if not each.counts]
+    # Beside another layer's level, a slow leak would look flat.
+    leaking = result.verdict.leaks_memory
+    shown = [*(main[:1] if leaking else main), layers.TREE]
+    charts = [_chart(each.figure, [True]) for each in panels(result) if each.counts]
+    for title, curve in (("Read inside the process", result.samples), ("Read from outside", result.timeline)):
+        ordered = dict.fromkeys(layer for layer in (*main, *shown, *curve.layers) if layer in curve.layers)
+        ordered.pop(layers.OBJECT_BYTES, None)  # it is what `objects` is drawn from
+        if drawn := [each for layer in ordered if (each := panel(result.samples, result.timeline, layer)).x]:
+            figure = Figure(title, drawn[0].x_name, [Series(each.title, each.x, each.y) for each in drawn])
+            marks = [(phase.step if figure.x_name == "step" else phase.started, phase.name) for phase in result.phases]
+            chart = _chart(figure, [each.layer in shown or each is drawn[0] for each in drawn])
+            charts.append(chart | {"marks": marks, "fromZero": not leaking})
+    by_process = [
+        Series(f"{process.name} (pid {process.pid})", *process.timeline.readings(layers.TREE, by_time=True))
+        for process in result.processes
+    ]
+    if by_process:
+        charts.append(_chart(Figure("Each process", "second", by_process), [True] * len(by_process)))
+    return charts
+
+
+def _chart(figure: Figure, shown: list[bool]) -> dict[str, object]:
+    series = [
+        {"name": each.name, "x": list(each.x), "y": list(each.y), "points": each.kind == "points", "shown": on}
+        for each, on in zip(figure.series, shown, strict=True)
+        if each.x
+    ]
+    return {
+        "title": figure.title,
+        "xName": figure.x_name,
+        "series": series,
+        "marks": [],
+        "fromZero": True,
+        "counts": figure.counts,
+    }

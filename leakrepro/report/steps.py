@@ -1,0 +1,57 @@
+"""Make a watched script count the same steps by itself that the probe counted."""
+
+import ast
+import itertools
+import os
+import re
+
+from leakrepro.record.model import Record
+from leakrepro.report.source import parse_quietly
+
+_HOOKS = ("optimizer", "keras", "batches")
+_STEP = "_meter.step()"
+_COUNT_STEPS = 'if __name__ == "__main__":\n    _meter.count_steps()'
+_LOOPS = (ast.For, ast.AsyncFor, ast.While)
+_WORK = (*_LOOPS, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+def with_steps(record: Record) -> tuple[str, str]:
+    """How the steps are counted, which is a kind of step source, and the source with the call that does so."""
+    if record.command is None:
+        return "probe", record.scenario.source if record.scenario else ""
+    source = re.sub(r"\r\n?", "\n", record.command.source)
+    tree, lines = parse_quietly(source), source.split("\n")
+    if tree is None or not tree.body or record.step_source == "marked":
+        return "marked", source
+    if loop := _main_loop(record, tree):
+        first = loop.body[0]
+        row = _first_line(first) - 1
+        before = lines[row].encode()[: first.col_offset].decode()
+        after = lines[row].removeprefix(before)
+        lines[row] = f"{before}{_STEP}; {after}" if before.strip() else f"{before}{_STEP}\n{lines[row]}"
+        return "loop", "\n".join(lines)
+    lines.insert(_end_of_imports(tree), _COUNT_STEPS)
+    return record.step_source if record.step_source in _HOOKS else "time", "\n".join(lines)
+
+
+def _first_line(node: ast.stmt) -> int:
+    return min(each.lineno for each in (node, *getattr(node, "decorator_list", [])))
+
+
+def _main_loop(record: Record, tree: ast.Module) -> ast.For | ast.AsyncFor | ast.While | None:
+    """If it is in the script, and not in a library or another module."""
+    name, _, line = (record.step_site or "").rpartition(":")
+    if record.step_source != "loop" or not record.command or name != os.path.basename(record.command.script or ""):
+        return None
+    return next((node for node in ast.walk(tree) if isinstance(node, _LOOPS) and str(node.lineno) == line), None)
+
+
+def _end_of_imports(tree: ast.Module) -> int:
+    """The number of lines before the work begins. Importing is not growth, and a library may need settings first."""
+    head = list(itertools.takewhile(lambda node: not isinstance(node, _WORK), tree.body))
+    count = max((n for n, node in enumerate(head, 1) if isinstance(node, ast.Import | ast.ImportFrom)), default=0)
+    count = max(count, ast.get_docstring(tree) is not None)
+    for before, node in zip([None, *tree.body][count:], tree.body[count:], strict=False):
+        if before is None or node.lineno > (before.end_lineno or 0):  # not after a semicolon
+            return _first_line(node) - 1
+    return tree.body[-1].end_lineno or 0

@@ -1,0 +1,1 @@
+"""Everything that the supervisor needs from Linux: /proc, cgroups, namespaces and Landlock."""

@@ -1,0 +1,1 @@
+"""What there is to show of a result, as plain text and numbers that any format can draw."""

@@ -1,0 +1,95 @@
+"""Which curves of a run are worth drawing, for any format."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from leakrepro.record import layers
+from leakrepro.record.model import Curve, Record
+from leakrepro.views.content.digest import Figure, Series
+
+MIN_STEPS_TO_DRAW = 3
+MIN_ROWS_BY_STEP = 10
+_COUNTED = {layers.OPEN_DESCRIPTORS: "Open file descriptors", layers.THREADS: "Threads"}
+
+
+class Panel(NamedTuple):
+    layer: str
+    title: str
+    x_name: str  # "step" or "second"
+    x: list[float]
+    y: list[float]
+    counts: bool = False  # in place of bytes
+
+    @property
+    def figure(self) -> Figure:
+        return Figure(self.title, self.x_name, [Series("", self.x, self.y)], self.counts)
+
+
+def panel(samples: Curve, timeline: Curve, layer: str, timer_by_step: bool = False) -> Panel:
+    """The probe's layers go by step, and the timer's by time. Thinned rows give both their low and their high."""
+    if layer in _COUNTED:
+        return _counted(samples, layer)
+    curve = samples if layer in samples.layers else timeline
+    by_time = not (timer_by_step if curve is timeline else any(samples.step))
+    x, y = curve.sizes(layer, by_time=by_time)
+    if curve.highs:
+        highs = curve.sizes(layer, highs=True)[1]
+        x, y = [at for at in x for _ in range(2)], [value for pair in zip(y, highs, strict=False) for value in pair]
+    column, scale = layers.in_bytes(layer, curve.layers)
+    title = layers.TITLES.get(column, column) + (f", at {scale} bytes each" if scale > 1 else "")
+    return Panel(layer, title[:1].upper() + title[1:], "second" if by_time else "step", x[: len(y)], y)
+
+
+def overlay(records: Mapping[str, Record], layer: str) -> Figure:
+    """One layer of several runs, by name. Those that lack it, or go by another axis than the first, are left out."""
+    drawn = {name: panel(record.samples, record.timeline, layer) for name, record in records.items()}
+    first = next((each for each in drawn.values() if each.x), next(iter(drawn.values())))
+    series = [Series(name, each.x, each.y) for name, each in drawn.items() if each.x and each.x_name == first.x_name]
+    return Figure(first.title, first.x_name, series, first.counts)
+
+
+def main_layers(samples: Curve, timeline: Curve) -> list[str]:
+    """What is in use and what is held, on the GPU if there is one. Before there are steps, the timer's view."""
+    stepped = samples.layers if len(samples.step) >= MIN_STEPS_TO_DRAW else {}
+    present = [*stepped, *timeline.layers]
+    gpu = [layer for layer in (layers.GPU_ALLOCATED, layers.GPU_PROCESS, layers.GPU_DEVICE) if layer in present]
+    host = [layer for layer in (layers.LIVE, layers.ANON) if layer in present] or [layers.TREE]
+    return gpu[:2] + host
+
+
+def panels(record: Record) -> list[Panel]:
+    chosen = main_layers(record.samples, record.timeline)
+    if record.verdict.layer and record.verdict.label != "stable" and len(record.samples.step) >= MIN_STEPS_TO_DRAW:
+        chosen.insert(0, record.verdict.layer)
+    if record.exhausted == "cpu" or record.processes:
+        chosen.append(layers.TREE)  # only the timer saw the last climb, or the other processes
+    # Start-up and shutdown would dwarf the steps, but the last climb before running out is the point.
+    timeline = record.timeline if record.exhausted else _during_steps(record.timeline, record.steps)
+    by_step = timeline is not record.timeline
+    drawn = (panel(record.samples, timeline, layer, by_step) for layer in dict.fromkeys(chosen))
+    found = [each for each in drawn if each.x]
+    leaks = {layers.OPEN_DESCRIPTORS: record.verdict.descriptors, layers.THREADS: record.verdict.threads}
+    for counter in filter(leaks.get, leaks):
+        found.insert(int(record.verdict.leaks_memory), _counted(record.samples, counter))
+    return found
+
+
+def _counted(samples: Curve, counter: str) -> Panel:
+    by_step = any(samples.step)
+    x, y = samples.counts(counter, by_time=not by_step)
+    return Panel(counter, _COUNTED[counter], "step" if by_step else "second", x, y, counts=True)
+
+
+def _during_steps(timeline: Curve, steps: int) -> Curve:
+    """Unchanged if too little would be left."""
+    rows = [row for row, step in enumerate(timeline.step) if 1 <= step < steps]
+    if len(rows) < MIN_ROWS_BY_STEP:
+        return timeline
+    kept = slice(rows[0], rows[-1] + 1)
+    return Curve(
+        step=timeline.step[kept],
+        seconds=timeline.seconds[kept],
+        step_seconds=timeline.step_seconds[kept],
+        layers={name: column[kept] for name, column in timeline.layers.items()},
+        highs={name: column[kept] for name, column in timeline.highs.items()},
+    )

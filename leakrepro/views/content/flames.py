@@ -1,0 +1,91 @@
+"""Flame graphs of the recorder's stacks, as trees of boxes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from leakrepro.analysis.allocations import at_peak, growing_lines
+from leakrepro.record.allocations import AllocationStack, Frame
+from leakrepro.record.model import Record
+from leakrepro.units import format_size
+from leakrepro.views.content.allocations import short_place_of
+
+SMALLEST_SHARE = 0.004  # A narrower box could not be pointed at.
+LONGEST_RUN = 5  # of frames that are not the user's; a longer one is shown by its ends
+MOST_NATIVE = 4
+
+
+@dataclass
+class Box:
+    place: str
+    text: str  # the line's source, or else its function
+    kind: str  # a frame's owner, or `native` or `note`
+    bytes: int = 0
+    children: dict[tuple[str, str], "Box"] = field(default_factory=dict)
+
+    @property
+    def size(self) -> str:
+        return format_size(self.bytes)
+
+
+class Flame(NamedTuple):
+    title: str
+    root: Box
+
+
+def flames_of(record: Record) -> list[Flame]:
+    """The one that answers the verdict comes first."""
+    verdict = record.host_verdict or record.verdict
+    has_grown = verdict.growth_bytes and verdict.label != "oversized"
+    grown = [stack for line in growing_lines(record.allocations) for stack in line.stacks] if has_grown else []
+    flames = [
+        Flame("What grew", _tree(record, grown, lambda stack: stack.growth_bytes or 0)),
+        Flame("What was there at the peak", _tree(record, record.allocations, lambda stack: at_peak(record, stack))),
+    ]
+    return [flame for flame in flames if flame.root.bytes]
+
+
+def _tree(record: Record, stacks: list[AllocationStack], size: Callable[[AllocationStack], int]) -> Box:
+    root = Box("all", "", "note")
+    for stack in sorted((stack for stack in stacks if size(stack) > 0), key=lambda stack: -size(stack)):
+        box = root
+        box.bytes += size(stack)
+        for step in _path(record, stack):
+            box = box.children.setdefault((step.place, step.text), step)
+            box.bytes += size(stack)
+    _prune(root, SMALLEST_SHARE * root.bytes)
+    return root
+
+
+def _prune(box: Box, least: float) -> None:
+    kept = sorted((child for child in box.children.items() if child[1].bytes >= least), key=lambda x: -x[1].bytes)
+    box.children = dict(kept)
+    for child in box.children.values():
+        _prune(child, least)
+
+
+def _path(record: Record, stack: AllocationStack) -> list[Box]:
+    """The outermost first. Imports are set apart, so that they do not hide the program's own work."""
+    boxes = [Box(note, "", "note") for note, applies in _groups(stack) if applies]
+    run: list[Frame] = []
+    for frame in (*reversed(stack.frames), None):
+        if frame and frame.owner != "user":
+            run.append(frame)
+            continue
+        if len(run) > LONGEST_RUN:
+            inner = [each for each in run[1:-2] if each == stack.library_frame][:1]
+            gap = Box("...", f"{len(run) - 3 - len(inner)} more frames", "python")
+            boxes += [_box(record, run[0]), gap, *(_box(record, each) for each in (*inner, *run[-2:]))]
+        else:
+            boxes += [_box(record, each) for each in run]
+        boxes, run = [*boxes, *([_box(record, frame)] if frame else [])], []
+    native = [Box(frame.library, frame.function or "", "native") for frame in reversed(stack.native[:MOST_NATIVE])]
+    return [*boxes, *native, *([Box("small stacks", "", "python")] if stack.kind == "other" else [])]
+
+
+def _groups(stack: AllocationStack) -> list[tuple[str, bool]]:
+    return [("worker processes", stack.in_workers), ("imports", stack.kind == "import")]
+
+
+def _box(record: Record, frame: Frame) -> Box:
+    return Box(short_place_of(record, frame), frame.code or frame.function, frame.owner)

@@ -1,0 +1,1 @@
+"""Results as documents and pictures: Markdown, HTML, JUnit XML, PNG and SVG."""
