@@ -8,6 +8,8 @@ import zipfile
 
 import msgspec
 import pytest
+from leakrepro.report.ruled_out import ruled_out
+from leakrepro.views.content.digest import Digest, Figure, Series
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
@@ -18,9 +20,7 @@ from leakrepro.record.model import Release, ScenarioRun
 from leakrepro.record.storage import encode
 from leakrepro.report import build_attachment, write_attachment
 from leakrepro.report.forms import FORMS
-from leakrepro.report.ruled_out import ruled_out
 from leakrepro.units import MIB
-from leakrepro.views.content.digest import Digest, Figure, Series
 from tests.support import KEEPER, record_of, unwrapped
 
 FILES = {"report.md", "report.html", "curve.png", "record.json", "samples.csv", "requirements.txt", "constraints.txt"}

@@ -4,12 +4,12 @@ import shutil
 import sys
 
 import pytest
+from leakrepro.views.content.digest import Digest, Figure, Series
 
 from leakrepro.record.model import ScenarioRun
 from leakrepro.record.storage import load_record
 from leakrepro.report import build_attachment
 from leakrepro.units import MIB
-from leakrepro.views.content.digest import Digest, Figure, Series
 from tests.support import record_of
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]

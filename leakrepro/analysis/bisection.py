@@ -13,7 +13,6 @@ from leakrepro.record.model import MEASURED_OUTCOMES, Record
 DIFFERENT = 3
 # Under this share of the leak's rate, growth is something else, even beside a release that has none.
 RESIDUE = 0.1
-_IN_USE = (layers.LIVE, layers.OBJECTS, layers.GPU_ALLOCATED)
 
 
 class Growth(NamedTuple):
@@ -67,7 +66,7 @@ def growth_of(record: Record) -> Growth:
         raise Refusal("quoted", text=verdict.reason)
     # Jumps do not show in the final rate, and an allocator that is still settling proves no growth.
     average = (verdict.growth_bytes or 0) / max(1, record.seconds if per == "second" else record.steps)
-    return Growth(least if verdict.layer in _IN_USE else 0, max(most, average), per)
+    return Growth(least if verdict.layer in layers.IN_USE else 0, max(most, average), per)
 
 
 def draw_line(records: Iterable[Record]) -> GrowthLine | None:

@@ -152,10 +152,11 @@ def obstacle(entries: Sequence[Entry]) -> Obstacle | None:
     records = [entry.record for entry in entries]
     if len({record.settings.device for record in records}) > 1:
         return "device"
-    builtins = {r.scenario.name if r.scenario and r.scenario.path is None else None for r in records}
-    if len(builtins - {None}) > 1 or len({record.scenario is None for record in records}) > 1:
+    workloads = [record.workload for record in records]
+    builtins = {workload.name for workload in workloads if workload.is_builtin}
+    if len(builtins) > 1 or len({workload.is_command for workload in workloads}) > 1:
         return "workload"
-    return "attached" if len({bool(r.command and r.command.attached) for r in records}) > 1 else None
+    return "attached" if len({workload.is_attached for workload in workloads}) > 1 else None
 
 
 def shorter(one: Record, other: Record) -> bool:

@@ -58,7 +58,7 @@ def bisect(
     from leakrepro.experiments import bisect as experiment
     from leakrepro.experiments.cache import RunCache
     from leakrepro.record.storage import choose_destination, fresh_name
-    from leakrepro.views.content.bisection import bisection_digest
+    from leakrepro.views.content.bisection import bisection_result
     from leakrepro.views.documents.plot import check_plot_path
 
     if commits is not None and (package or start or end or pre):
@@ -91,7 +91,7 @@ def bisect(
 
     bisection = experiment.bisect(history, peak, everything)
     bisection.command = series.typed_command(context)
-    series.deliver(bisection, bisection_digest(bisection), path, picture, json)
+    series.deliver(bisection_result(bisection), path, picture, json)
     if bisection.outcome != "interrupted":
         cache.forget()
     raise typer.Exit(exits.for_outcome(bisection.outcome))

@@ -13,6 +13,7 @@ from leakrepro.record.gate import Checked, Gate
 from leakrepro.record.storage import fresh_name
 from leakrepro.redaction.public import check_for_the_log, make_public, public_check
 from leakrepro.report import write_attachment
+from leakrepro.views.content.run import run_result
 from leakrepro.views.documents import github
 from leakrepro.views.documents.junit import junit_xml
 from leakrepro.views.terminal.console import emit_verbatim, make_console
@@ -50,7 +51,7 @@ class Outputs:
         assert checked.record
         folder = self._attachments / fresh_name(public.result.name)
         try:
-            write_attachment(checked.record, checked.record, folder)
+            write_attachment(run_result(checked.record), folder)
         except (LeakreproError, OSError) as error:  # the check has still failed
             note = f"Its attachment could not be written: {error}"
             checked.result.notes.append(note)

@@ -79,7 +79,7 @@ def compare(
     A scenario's knobs that are given as flags apply to every variant.
     """
     from leakrepro.record.storage import choose_destination, fresh_name
-    from leakrepro.views.content.comparison import comparison_digest
+    from leakrepro.views.content.comparison import comparison_result
     from leakrepro.views.documents.plot import check_plot_path
 
     words, picture, how = what or [], check_plot_path(plot), replace(how, explain=explain, sandboxed=not in_place)
@@ -99,7 +99,7 @@ def compare(
     else:
         comparison = _compare_records(words, path)
     comparison.command = series.typed_command(context)
-    series.deliver(comparison, comparison_digest(comparison), path, picture, json)
+    series.deliver(comparison_result(comparison), path, picture, json)
     raise typer.Exit(exits.for_outcome(comparison.outcome))
 
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 def present_run(
     run: "SavedRun", console: Console, picture: Path | None, json: bool, exports: Sequence["Export"] = ()
 ) -> None:
+    from leakrepro.views.content.run import run_result
     from leakrepro.views.documents.plot import save_plot
     from leakrepro.views.terminal.result import show_failure, show_record
 
@@ -30,14 +31,14 @@ def present_run(
         errors = make_console(stderr=True)
         show_failure(errors, record)
         emit_verbatim(errors, f"\nError: {record.ending}\nThe whole log is in {run.log}", "red")
-    can_explain = record.inspection is None and not (record.command and record.command.attached)
+    can_explain = record.inspection is None and not record.workload.is_attached
     if record.verdict.label == "leak" and can_explain and not json:
         other = "the threads running" if record.verdict.threads else "the files open"
         kept = other if record.verdict.only_other_leak else "the memory"
         emit_verbatim(console, f"Add --explain to find what keeps {kept}, and the line to change.", "dim")
     emit_verbatim(console, run.unsaved or f"Record saved to {run.path}", "red" if run.unsaved else "dim")
     if picture:
-        save_plot(record, picture)
+        save_plot(run_result(record), picture)
         emit_verbatim(console, f"Plot saved to {picture}", "dim")
     save_exports(record, exports, console)
 

@@ -50,7 +50,7 @@ def report(
     from leakrepro.redaction.public import is_unattended
     from leakrepro.redaction.review import Use
     from leakrepro.report import build_attachment, save_attachment
-    from leakrepro.views.content.results import load_result
+    from leakrepro.views.content.kinds import load_result
     from leakrepro.views.terminal.review import show_review
 
     for text in redact or []:
@@ -62,12 +62,12 @@ def report(
         record = watch_notebook(record)
     path = latest_document() if record is None else Path(os.path.expanduser(record))
     folder = Path(os.path.expanduser(out))
-    document, result = load_result(path)
+    result = load_result(path)
     if os.path.realpath(path) == os.path.realpath(folder / "record.json"):
         raise BadInputError(f"The report would replace {path} with a redacted copy. Give another --out.")
     use = Use.UNREVIEWED if is_unattended() else Use.REVIEWED
     attachment = build_attachment(
-        document, result, use=use, template=template and template.value, redact=redact or [], keep=keep or []
+        result, use=use, template=template and template.value, redact=redact or [], keep=keep or []
     )
     paths = save_attachment(attachment, folder, force=force)
 

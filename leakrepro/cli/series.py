@@ -12,7 +12,7 @@ from leakrepro.views.terminal.console import emit_verbatim, make_console
 
 if TYPE_CHECKING:
     from leakrepro.experiments.run import SavedRun
-    from leakrepro.views.content.digest import Digest
+    from leakrepro.views.content.result import Result
 
 _OUTPUT_OPTIONS = ("--out", "--plot")
 
@@ -52,22 +52,22 @@ def typed_command(context: typer.Context) -> list[str]:
     return [*kept, "--", *command] if command else kept
 
 
-def deliver(document: object, digest: "Digest", path: Path, picture: Path | None, json: bool) -> None:
+def deliver(result: "Result", path: Path, picture: Path | None, json: bool) -> None:
     """Printed first, so that a disk that has filled meanwhile loses nothing."""
     from leakrepro.record.storage import save_document
     from leakrepro.views.documents.plot import save_plot
-    from leakrepro.views.terminal.result import show_digest
+    from leakrepro.views.terminal.result import show_result
 
     console = make_console(stderr=json)
     try:
         if json:
-            options.print_json(document)
+            options.print_json(result.document)
         else:
-            show_digest(console, digest)
+            show_result(console, result)
     finally:
-        save_document(document, path)
+        save_document(result.document, path)
     notes = make_console(stderr=True)
     emit_verbatim(notes, f"Saved to {path}", "dim")
     if picture:
-        save_plot(document, picture)
+        save_plot(result, picture)
         emit_verbatim(notes, f"Plot saved to {picture}", "dim")

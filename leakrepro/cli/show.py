@@ -50,30 +50,25 @@ def show(
 
 def _show_result(path: Path, plot: str | None, export: list[str] | None, json: bool) -> None:
     from leakrepro.cli.outcome import save_exports
-    from leakrepro.views.content.digest import Digest
-    from leakrepro.views.content.results import load_result
+    from leakrepro.views.content.kinds import load_result
     from leakrepro.views.documents.plot import check_plot_path, save_plot
     from leakrepro.views.export import parse_exports
-    from leakrepro.views.terminal.result import show_digest, show_failure, show_record
+    from leakrepro.views.terminal.result import show_result
 
-    document, result = load_result(path)
+    result = load_result(path)
     picture, exports = check_plot_path(plot), parse_exports(export)
-    if exports and isinstance(result, Digest):
+    if exports and not result.only_run:
         raise BadInputError(f"--export needs the record of one run, and {path} has several. Give one of its runs.")
     console = make_console(stderr=json)
     if json:
-        options.print_json(document)
-    elif isinstance(result, Digest):
-        show_digest(console, result)
+        options.print_json(result.document)
     else:
-        show_record(console, result)
-        if result.outcome in ("crashed", "timeout"):
-            show_failure(console, result)
+        show_result(console, result)
     if picture:
-        save_plot(document, picture)
+        save_plot(result, picture)
         emit_verbatim(console, f"Plot saved to {picture}", "dim")
-    if not isinstance(result, Digest):
-        save_exports(result, exports, console)
+    if result.only_run:
+        save_exports(result.only_run, exports, console)
 
 
 def register(app: typer.Typer) -> None:

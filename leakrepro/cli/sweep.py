@@ -58,7 +58,7 @@ def sweep(
     from leakrepro.experiments.grid import read_grid, read_targets
     from leakrepro.experiments.sweep import Questions, run_sweep, usual_values
     from leakrepro.record.storage import choose_destination, fresh_name
-    from leakrepro.views.content.sweep import sweep_digest
+    from leakrepro.views.content.sweep import sweep_result
     from leakrepro.views.documents.plot import check_plot_path
     from leakrepro.workload.placeholders import read_values, require_match
 
@@ -83,7 +83,7 @@ def sweep(
     how = with_sandbox(replace(how, explain=tensors, sandboxed=not in_place), workload)
     result = run_sweep(workload, how, cache, grid, questions, "host" if host_memory else None)
     result.command = series.typed_command(context)
-    series.deliver(result, sweep_digest(result), path, picture, json)
+    series.deliver(sweep_result(result), path, picture, json)
     if result.outcome == "completed":
         cache.forget()
     raise typer.Exit(exits.for_outcome(result.outcome))

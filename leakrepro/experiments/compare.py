@@ -92,7 +92,7 @@ def _require_few(count: int) -> None:
 
 def _names(paths: Sequence[Path], records: Sequence[Record]) -> list[str]:
     """The shortest that tell them apart. A file name that someone chose says more than a scenario's."""
-    labels = [record.scenario.label if record.scenario else "" for record in records]
+    labels = ["" if record.workload.is_command else record.workload.label for record in records]
     chosen = [
         label if _AUTOMATIC_NAME.fullmatch(path.stem) and 0 < len(label) <= _SHORT_NAME else path.stem
         for path, label in zip(paths, labels, strict=True)

@@ -8,18 +8,19 @@ from leakrepro.messages.diagnosis import describe_diagnosis
 from leakrepro.messages.peak import with_advice
 from leakrepro.messages.places import Places
 from leakrepro.record.diagnosis import Diagnosis, Example
-from leakrepro.record.model import CommandRun, Measurement, ScenarioRun, Verdict
+from leakrepro.record.model import Measurement, Verdict
 from leakrepro.record.peak import PeakBreakdown
+from leakrepro.record.workload import WorkloadInfo
 
 
 def explain(
-    measurement: Measurement, verdict: Verdict, workload: ScenarioRun | CommandRun
+    measurement: Measurement, verdict: Verdict, workload: WorkloadInfo
 ) -> tuple[Diagnosis, PeakBreakdown | None]:
     evidence = Evidence(measurement, verdict)
     conclusion = diagnose(evidence)
-    is_builtin = isinstance(workload, ScenarioRun) and workload.path is None  # which describes its own fixes
-    examples = [None if is_builtin else _example_of(finding, measurement) for finding in conclusion.findings]
-    places = Places(measurement.cells, workload.script if isinstance(workload, CommandRun) else None)
+    # A built-in scenario describes its own fixes, so it needs no example.
+    examples = [None if workload.is_builtin else _example_of(finding, measurement) for finding in conclusion.findings]
+    places = Places(measurement.cells, workload.script)
     diagnosis = describe_diagnosis(conclusion, evidence, places, examples)
     return diagnosis, with_advice(evidence.peak) if evidence.peak else None
 

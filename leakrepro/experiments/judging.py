@@ -73,7 +73,7 @@ def make_record(measurement: Measurement, workload: ScenarioRun | CommandRun, ro
 
 def _record(measurement: Measurement, workload: ScenarioRun | CommandRun, verdicts: Verdicts) -> Record:
     verdict, host, gpu = verdicts
-    diagnosis, peak_breakdown = explain(measurement, verdict, workload)
+    diagnosis, peak_breakdown = explain(measurement, verdict, workload.info)
     return Record(
         **asdict(replace(measurement, allocations=with_growth(measurement, host or verdict))),
         format=FORMAT,
@@ -200,7 +200,7 @@ def _add_parts(record: Record, parts: list[Part], judged: list[PartVerdict], dec
     workers = [(each, part) for each, part in zip(judged, parts, strict=True) if _serves(part)]
     for worker, part in workers:
         if worker.verdict.label == "leak":
-            worker.diagnosis = explain(part.measurement, worker.verdict, part.command)[0]
+            worker.diagnosis = explain(part.measurement, worker.verdict, part.command.info)[0]
     record.parts = judged if len(workers) > 1 or any(part.role != "main" for part in parts) else []
     record.most_steps = max(part.measurement.steps for part in parts)
     wholes = [*(part for part in parts if part.role in ("main", "worker")), deciding]

@@ -64,7 +64,6 @@ def _compare_allocators(record: Record, again: Measurement) -> SecondRun:
 
 def _diagnose_with(record: Record, second_run: SecondRun) -> None:
     """A diagnosis is never edited, so new evidence makes a new one."""
-    workload = record.scenario or record.command
-    if record.inspection and workload:
+    if record.inspection:
         record.inspection.second_run = second_run
-        record.diagnosis = explain(record, record.verdict, workload)[0]
+        record.diagnosis = explain(record, record.verdict, record.workload)[0]

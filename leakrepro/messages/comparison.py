@@ -1,6 +1,5 @@
 """A comparison in words."""
 
-import shlex
 from collections.abc import Sequence
 
 from leakrepro.analysis import comparison
@@ -170,12 +169,11 @@ def differences(entries: Sequence[Entry]) -> dict[str, dict[str, str]]:
 
 
 def _setup(record: Record) -> dict[str, str]:
-    settings, machine, scenario, command = record.settings, record.machine, record.scenario, record.command
-    workload, limit = scenario or command, settings.memory_limit_bytes
-    knobs = scenario.knobs.items() if scenario else ()
+    settings, machine, workload = record.settings, record.machine, record.workload
+    limit, knobs = settings.memory_limit_bytes, workload.knobs.items()
     setup = {
-        "workload": scenario.name if scenario else shlex.join(command.argv) if command else None,
-        "source": workload.source_sha256[:8] if workload else None,
+        "workload": workload.name,
+        "source": workload.source_sha256[:8],
         **{f"--{name}": ("on" if value else "off") if isinstance(value, bool) else value for name, value in knobs},
         "commit": record.commit and record.commit.short_hash,
         "steps": settings.steps or record.steps,
@@ -212,7 +210,8 @@ def cautions(entries: Sequence[Entry]) -> list[str]:
     found += dict.fromkeys(warning for record in records if record.commit for warning in record.commit.warnings)
     if not all(comparison.same_hardware(records[0], record) for record in records):
         found.append("They ran on different hardware, so times are not compared across it.")
-    if len({record.scenario.name for record in records if record.scenario}) > 1 and not comparison.obstacle(entries):
+    scenarios = {record.workload.name for record in records if not record.workload.is_command}
+    if len(scenarios) > 1 and not comparison.obstacle(entries):
         found.append("These are different scenario files, so a step may not be the same work in each.")
     if len({record.step_source for record in records}) > 1 and not comparison.obstacle(entries):
         found.append("Their steps were found in different ways, so rates and times are not compared across those.")

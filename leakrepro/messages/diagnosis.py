@@ -162,7 +162,13 @@ SENTENCES = {
     "little-kept-own": f"What {_OWN} {_LITTLE}",
     "little-kept-all": f"What {_ALL} {_LITTLE}",
     "little-garbage": "Garbage in reference cycles is only {size:size}.",
-    "nothing-compiled": "Nothing was compiled while it grew.",
+    "no-compilations": "Nothing was compiled while it grew.",
+    "no-traces": "No function was traced while it grew.",
+    "not-warm-up": "It is not warm-up in the first steps: the growth went on after {steps:steps} of that, to the end.",
+    "not-mapped-files": "It is not mapped files or the page cache, which these readings leave out.",
+    "little-freed-by-gc": "It is not uncollected garbage: gc.collect() gave back {freed:size} of {of:size}.",
+    "little-freed-by-caches": "It is not a cache that the framework can clear: clearing those gave back {freed:size} "
+    "of {of:size}.",
     "in-use": "The memory is in use, so it is not fragmentation.",
     # Fixes that say more than the cause's usual one
     "levelled-off": "None is needed unless this level is too high; then keep less in it.",
@@ -323,7 +329,7 @@ class _Formatter(string.Formatter):
                 return ", ".join(f"`{path}` ({self.format_field(pace, 'rate')})" for path, pace in value)
             case "position":
                 return position(self._axis, value)
-            case "compilations" | "traces" | "cells":
+            case "compilations" | "traces" | "cells" | "steps":
                 return plural(round(value), format_spec.removesuffix("s"))
             case "function":
                 return value or "Code"

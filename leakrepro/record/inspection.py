@@ -1,6 +1,6 @@
 """What the probe saw besides the curves, most of it with --explain. Times are seconds on the record's curves."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, field
 
@@ -204,13 +204,6 @@ class LibraryGain(Struct, kw_only=True):
     rises: int
 
 
-class Lasting(Struct, kw_only=True):
-    """What a line took from malloc, that no later free matched in size. Only older records have it."""
-
-    at: Site
-    bytes: int
-
-
 class Call(Struct, kw_only=True):
     """A framework tracing one of the user's functions."""
 
@@ -237,37 +230,11 @@ class Trace(Struct, kw_only=True):
     seconds: float = 0.0
     lines: list[LineGain]
     library_lines: list[LibraryGain] = []
-    lasting: list[Lasting] = []
     calls: list[Call]
     threads: bool  # others were running the user's code, so a change may not be this thread's
     in_all_threads: bool = False  # unless they were followed too
     escapes: list[Escape] = []
     outlasting: list[str] = []  # holders that were still there once their variable had been assigned anew
-
-
-class Emptying(Struct, kw_only=True):
-    """What emptying a holder gave back, by layer. Only older records have it: holders are no longer emptied."""
-
-    pid: int = 0
-    holder: str
-    freed: dict[str, int]
-    # For a variable that was never seen to grow, and was dropped on the chance: its type, and its visible bytes.
-    kind: str | None = None
-    shows: int = 0
-
-
-class Stack(Struct, kw_only=True):
-    at: Site | None
-    bytes: int
-    functions: list[str]  # native ones, the innermost first
-
-
-class Stacks(Struct, kw_only=True):
-    """What memray saw allocated, again and again, and not freed. Only older records have it."""
-
-    pid: int = 0
-    total: int
-    largest: list[Stack]
 
 
 class SecondRun(Struct, kw_only=True):
@@ -282,10 +249,9 @@ class SecondRun(Struct, kw_only=True):
 class Inspection(Struct, kw_only=True):
     snapshots: list[Snapshot] = field(default_factory=list, name="looks")  # Format 1 saves them under that key.
     traces: list[Trace] = []
-    emptyings: list[Emptying] = []
-    stacks: list[Stacks] = []
     code: dict[str, dict[int, str]] = {}  # the text of each site, by file and line
     inputs: dict[str, dict[int, list[int]]] = {}  # for a line that adds to a holder, the lines that make its values
     second_run: SecondRun | None = None
     paused_seconds: float = 0.0  # left out of the curves' times
     longest_pause_seconds: float | None = None
+    retired: dict[str, Any] = {}  # Measurements of an earlier release that nothing reads. See migration.py.

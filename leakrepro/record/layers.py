@@ -22,6 +22,13 @@ TMPFS = "tmpfs"  # a part of the three above
 GPU_PROCESS = "gpu_process"
 GPU_DEVICE = "gpu_device"
 
+# Groups of layers. Memory in use leaves out an allocator's free space, so fragmentation cannot raise it.
+HOST_IN_USE = (LIVE, OBJECTS)
+IN_USE = (*HOST_IN_USE, GPU_ALLOCATED)
+RESIDENT_LAYERS = (ANON, TREE)
+OWN_HOST = (*HOST_IN_USE, ANON)  # read inside one process, the sharpest first
+OWN_GPU = (GPU_ALLOCATED, GPU_RESERVED, GPU_PROCESS)  # the run's own, likewise
+
 # Counters, not layers.
 OPEN_DESCRIPTORS = "open descriptors"
 DESCRIPTOR_LIMIT = "descriptor limit"

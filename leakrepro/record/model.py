@@ -1,5 +1,6 @@
 """What a record holds. New fields need defaults, so that older records still open."""
 
+import os
 import shlex
 from collections.abc import Sequence, Sized
 from typing import Annotated, Literal
@@ -16,6 +17,7 @@ from leakrepro.record.inspection import Inspection, LibraryLine, Origin
 from leakrepro.record.notebook import Cell, Trap
 from leakrepro.record.peak import PeakBreakdown, PeakSample
 from leakrepro.record.server import Server
+from leakrepro.record.workload import WorkloadInfo
 from leakrepro.units import format_size, plural
 
 FORMAT = 1
@@ -365,6 +367,21 @@ class ScenarioRun(Struct, kw_only=True):
             return f"{self.name} ({self.variant})"
         return " ".join([self.name, *self.flags])
 
+    @property
+    def info(self) -> WorkloadInfo:
+        return WorkloadInfo(
+            name=self.name,
+            label=self.label,
+            source=self.source,
+            source_sha256=self.source_sha256,
+            arguments=self.flags,
+            folder=os.path.dirname(self.path or ""),
+            is_builtin=self.path is None,
+            link=self.link,
+            knobs=self.knobs,
+            dependencies=self.dependencies,
+        )
+
 
 class CommandRun(Struct, kw_only=True):
     """Which command was watched, with the source of its script if that was found."""
@@ -382,12 +399,28 @@ class CommandRun(Struct, kw_only=True):
     def label(self) -> str:
         return f"Cell {self.cell}" if self.cell else shlex.join(self.argv)
 
+    @property
+    def info(self) -> WorkloadInfo:
+        return WorkloadInfo(
+            name=shlex.join(self.argv),
+            label=self.label,
+            source=self.source,
+            source_sha256=self.source_sha256,
+            arguments=self.script_argv,
+            folder=self.cwd,
+            is_command=True,
+            is_attached=self.attached,
+            argv=self.argv,
+            script=self.script,
+        )
+
 
 class Record(Measurement, kw_only=True):
     format: int
     kind: Literal["run"] = "run"
     leakrepro: str
     created: str
+    # One of these two is saved. Read `workload`, unless you need something that only one of them has.
     scenario: ScenarioRun | None = None
     command: CommandRun | None = None
     built_environment: BuiltEnvironment | None = None
@@ -400,3 +433,8 @@ class Record(Measurement, kw_only=True):
     accounts: list[Account] = []  # the largest first
     diagnosis: Diagnosis
     peak_breakdown: PeakBreakdown | None = None  # with --explain
+
+    @property
+    def workload(self) -> WorkloadInfo:
+        saved = self.scenario or self.command
+        return saved.info if saved else WorkloadInfo(name="", label="run")

@@ -12,6 +12,7 @@ import msgspec
 
 from leakrepro.errors import BadInputError, CannotMeasureError
 from leakrepro.files import decode_as_saved, read_limited, require_writable, state_dir, write_atomically
+from leakrepro.record.migration import migrate
 from leakrepro.record.model import FORMAT, MEASURED_OUTCOMES, Record
 from leakrepro.units import MIB
 
@@ -46,6 +47,7 @@ def read_document(path: Path) -> dict[str, Any]:
         raise BadInputError(
             f"{path} is in record format {version}, and this leakrepro reads up to {FORMAT}. Upgrade leakrepro."
         )
+    migrate(document)
     return document
 
 

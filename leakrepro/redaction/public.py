@@ -11,7 +11,7 @@ from typing import Any, Generic, Literal, TypeVar, get_args, get_origin
 import msgspec
 
 from leakrepro.record.gate import Checked
-from leakrepro.record.inspection import Field
+from leakrepro.record.inspection import Field, Inspection
 from leakrepro.record.model import CommandRun, Record
 from leakrepro.record.secrets import is_listed_variable
 from leakrepro.redaction.review import Review, Use
@@ -89,21 +89,22 @@ def make_public_with_review(
 ) -> Public[Value]:
     """Every text in `value` is redacted, so a field that is added later is too. `records` are the runs behind it."""
     context = context or Context()
-    folders = [os.path.dirname(record.scenario.path or "") for record in records if record.scenario]
-    folders += [record.command.cwd for record in records if record.command]
+    workloads = [record.workload for record in records]
+    folders = [workload.folder for workload in workloads]
     # A version can look like an address, and an account can be named after a library.
     public = [word for record in records for word in (*record.versions, *record.packages.values())]
     # A built-in scenario links to a public report.
-    public += [record.scenario.link or "" for record in records if record.scenario and not record.scenario.path]
+    public += [workload.link or "" for workload in workloads if workload.is_builtin]
     copier = _Copier(
         Redactor(use, redact=redact, keep=[*keep, *public], folders=() if use is Use.COMPARED else folders)
     )
     # The sources come first: they tell which words are code, and what their lines become where a log quotes them.
-    sources = dict.fromkeys(workload.source for record in records if (workload := record.scenario or record.command))
+    sources = dict.fromkeys(workload.source for workload in workloads)
     for source in (*sources, *context.sources):
         copier.sources.study(source)
-    for command in (record.command for record in records if record.command):
-        copier.sources.study_arguments(command.source, command.script_argv)
+    for workload in workloads:
+        if workload.is_command:
+            copier.sources.study_arguments(workload.source, workload.arguments)
     for source in context.sources[:1]:
         copier.sources.study_arguments(source, context.arguments)
     for source in (*sources, *context.sources):
@@ -152,6 +153,8 @@ class _Copier:
         if hasattr(struct, "source_sha256") and changes.get("source") != getattr(struct, "source", None):
             # With the old hash, a guess at what was taken out could be checked.
             changes["source_sha256"] = hashlib.sha256(changes["source"].encode()).hexdigest()
+        if isinstance(struct, Inspection):
+            changes["retired"] = {}  # Without their types, nothing tells which of these texts are private.
         if isinstance(struct, Field) and changes["path"] != struct.path:
             changes["name"] = ""  # It may be a key of the program's, which only its path shows to be one.
         return msgspec.structs.replace(struct, **changes)

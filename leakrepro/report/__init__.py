@@ -5,20 +5,16 @@ from pathlib import Path
 
 from leakrepro.errors import BadInputError
 from leakrepro.files import require_writable, write_atomically
-from leakrepro.record.model import Record
 from leakrepro.report.build import Attachment, build_attachment
 from leakrepro.report.repro import SIGNATURE
-from leakrepro.views.content.digest import Digest
+from leakrepro.views.content.result import Result
 
 __all__ = ["build_attachment", "save_attachment", "write_attachment"]
 
 
-def write_attachment(document: object, result: Record | Digest, folder: Path, *, force: bool = False) -> list[Path]:
-    """`document` is what was saved and `result` what to draw of it. For one run, the record is both.
-
-    It has no test_leak.py: this is for a failed check, whose project's own pytest would collect that file.
-    """
-    return save_attachment(build_attachment(document, result, with_test=False), folder, force=force)
+def write_attachment(result: Result, folder: Path, *, force: bool = False) -> list[Path]:
+    """It has no test_leak.py: this is for a failed check, whose project's own pytest would collect it."""
+    return save_attachment(build_attachment(result, with_test=False), folder, force=force)
 
 
 def save_attachment(attachment: Attachment, folder: Path, *, force: bool = False) -> list[Path]:

@@ -6,18 +6,17 @@ import zipfile
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from leakrepro.record.model import Record
 from leakrepro.record.storage import encode
 from leakrepro.redaction.public import make_public_with_review
 from leakrepro.redaction.review import Kept, Replaced, Use
-from leakrepro.report.content import describe, runs_of
+from leakrepro.report.content import describe
 from leakrepro.report.issue import render_issue
 from leakrepro.report.page import render_page
 from leakrepro.report.repro import make_repro
 from leakrepro.report.samples import render_csv
 from leakrepro.units import format_size
-from leakrepro.views.content.digest import Digest
-from leakrepro.views.content.results import drawable_of
+from leakrepro.views.content.kinds import result_of
+from leakrepro.views.content.result import Result
 from leakrepro.views.documents.plot import render_plot
 
 ARCHIVE = "report.zip"
@@ -34,8 +33,7 @@ class Attachment(NamedTuple):
 
 
 def build_attachment(
-    document: object,
-    result: Record | Digest,
+    result: Result,
     *,
     use: Use = Use.UNREVIEWED,
     template: str | None = None,
@@ -43,12 +41,11 @@ def build_attachment(
     keep: Iterable[str] = (),
     with_test: bool = True,
 ) -> Attachment:
-    private_runs = runs_of(result)
-    public = make_public_with_review((document, result), private_runs, use, redact=redact, keep=keep)
-    (document, result), review = public.value, public.review
-    # A digest's sentences have lost the names that tell which values are private, so they are made anew.
-    result = drawable_of(document) or result
-    runs = runs_of(result)
+    public = make_public_with_review(result.document, result.records, use, redact=redact, keep=keep)
+    private_runs, review = result.records, public.review
+    # Only the saved document has the names that tell which values are private, so the sentences are made from its copy.
+    result = result_of(public.value)
+    runs = result.records
     repro = make_repro(runs[0], private_runs[0]) if runs else None
     repro = repro if with_test or repro is None else repro._replace(test=None)
     content = describe(result, repro)
@@ -57,7 +54,7 @@ def build_attachment(
         "report.md": render_issue(content, template).encode(),
         "report.html": render_page(content, picture).encode(),
         "curve.png": picture,
-        "record.json": encode(document),
+        "record.json": encode(result.document),
         "samples.csv": render_csv(runs).encode(),
     }
     if repro:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from leakrepro.record.model import Record
 from leakrepro.report.headline import headline
 from leakrepro.report.repro import Repro
-from leakrepro.report.ruled_out import ruled_out
 from leakrepro.units import format_size
 from leakrepro.views.content import allocations, peak, summary
-from leakrepro.views.content.digest import Digest
+from leakrepro.views.content.result import Result
+from leakrepro.views.content.run import run_result
 
 SHORT_SCRIPT = 50  # lines; one that is shorter, as from `minimize`, is shown in full
 _IN_BACKTICKS = r"`[^`\s][^`\n]*`"
@@ -61,7 +61,7 @@ class Code(NamedTuple):
 
 
 class Curves(NamedTuple):
-    result: Record | Digest
+    result: Result
 
 
 class Shares(NamedTuple):
@@ -100,40 +100,43 @@ class Content(NamedTuple):
     parts: dict[str, list[Block]]  # by the keys of TITLES; empty where there is nothing to say
 
 
-def runs_of(result: Record | Digest) -> Sequence[Record]:
-    return result.records if isinstance(result, Digest) else [result]
-
-
-def describe(result: Record | Digest, repro: Repro | None) -> Content:
+def describe(result: Result, repro: Repro | None) -> Content:
     """A result of several runs is followed by the details of the most telling one, which `repro` is for."""
     parts: dict[str, list[Block]] = {name: [] for name in TITLES}
-    record = next(iter(runs_of(result)), None)
-    if isinstance(result, Digest):
+    record = result.records[0] if result.records else None
+    if result.only_run:
+        title = headline(result.only_run)
+        parts["verdict"] = _verdicts(result.only_run)
+    else:
+        title = result.title
         parts["verdict"] = [Paragraph(result.conclusion)]
         parts["evidence"] = [Curves(result), Table(result.headings, result.rows), Facts(result.facts)]
         if record:
-            parts["evidence"] += [Paragraph(summary.title(record), "One run in detail:"), *_verdicts(record)]
+            parts["evidence"] += [Paragraph(record.workload.label, "One run in detail:"), *_verdicts(record)]
             for name in ("ruled-out", "environment"):
-                parts[name] = [Paragraph(f"For {summary.title(record)}:")]
-    else:
-        parts["verdict"] = _verdicts(result)
+                parts[name] = [Paragraph(f"For {record.workload.label}:")]
     if record and repro:
-        facts = summary.facts(record)
-        parts["verdict"].append(_findings(record, facts))
-        parts["evidence"] += [Curves(record), Facts([row for row in facts if row[0] not in _FINDINGS])]
-        parts["verdict" if record.verdict.label == "oversized" else "evidence"] += _peak(record)
-        parts["allocations"] = _allocations(record)
-        parts["ruled-out"] = [*parts["ruled-out"], Facts(found)] if (found := ruled_out(record)) else []
-        parts["expected"] = [Paragraph(_expected(record))]
-        parts["reproduce"] = _reproduce(record, repro)
-        parts["logs"] = _logs(record)
-        parts["environment"] += _environment(record)
-    if command := result.command if isinstance(result, Digest) else _command(result):
-        parts["reproduce"] += [Paragraph("With leakrepro:"), Code(shlex.join(["leakrepro", *command]), "sh")]
-    title = result.title if isinstance(result, Digest) else headline(result)
-    return Content(
-        title, {name: [block for block in blocks if _says_something(block)] for name, blocks in parts.items()}
-    )
+        _add_details(parts, record, repro)
+    if result.command:
+        parts["reproduce"] += [Paragraph("With leakrepro:"), Code(shlex.join(["leakrepro", *result.command]), "sh")]
+    return Content(title, {name: list(filter(_says_something, blocks)) for name, blocks in parts.items()})
+
+
+def _add_details(parts: dict[str, list[Block]], record: Record, repro: Repro) -> None:
+    facts = summary.facts(record)
+    other_facts = [row for row in facts if row[0] not in (*_FINDINGS, "Ruled out")]
+    parts["verdict"].append(_findings(record, facts))
+    parts["evidence"] += [Curves(run_result(record)), Facts(other_facts)]
+    parts["verdict" if record.verdict.label == "oversized" else "evidence"] += _peak(record)
+    parts["allocations"] = _allocations(record)
+    if record.diagnosis.ruled_out:
+        parts["ruled-out"] += map(Paragraph, record.diagnosis.ruled_out)
+    else:
+        parts["ruled-out"] = []
+    parts["expected"] = [Paragraph(_expected(record))]
+    parts["reproduce"] = _reproduce(record, repro)
+    parts["logs"] = _logs(record)
+    parts["environment"] += _environment(record)
 
 
 def _findings(record: Record, facts: list[tuple[str, str]]) -> Facts:
@@ -185,40 +188,22 @@ def _expected(record: Record) -> str:
 
 def _reproduce(record: Record, repro: Repro) -> list[Block]:
     blocks: list[Block] = []
+    workload = record.workload
     install = "pip install -r requirements.txt -c constraints.txt"
     if repro.script:
         blocks += [
-            Paragraph(f"repro.py runs {summary.title(record)} and prints its own memory. It does not need leakrepro."),
+            Paragraph(f"repro.py runs {record.workload.label} and prints its own memory. It does not need leakrepro."),
             Code(f"uv run repro.py\n# or, with every indirect dependency as it was:\n{install}\npython repro.py", "sh"),
         ]
         if repro.test:
             advice = "Its last line says whether it saw this leak. test_leak.py, in report.zip, is the same check as"
             blocks.append(Paragraph(f"{advice} a regression test, which fails until the leak is fixed."))
-    elif record.command:
-        blocks += [Paragraph("In the project's folder:"), Code(f"{install}\n{record.command.label}", "sh")]
+    elif workload.is_command:
+        blocks += [Paragraph("In the project's folder:"), Code(f"{install}\n{workload.label}", "sh")]
     blocks += map(Paragraph, repro.caveats)
-    if record.command and repro.script and record.command.source.strip().count("\n") < SHORT_SCRIPT:
-        blocks = [Code(record.command.source, "python"), *blocks]
+    if workload.is_command and repro.script and workload.source.strip().count("\n") < SHORT_SCRIPT:
+        blocks = [Code(workload.source, "python"), *blocks]
     return [*blocks, Code(repro.script, "python", "repro.py")] if repro.script else blocks
-
-
-def _command(record: Record) -> list[str]:
-    """Empty for a scenario file, which the reader does not have."""
-    settings = record.settings
-    options = [f"--steps={settings.steps}"] if settings.steps else []
-    options += ["--device=gpu"] if settings.device == "gpu" else []
-    options += ["--explain"] * settings.explain
-    if record.exhausted == "cpu" and settings.memory_limit_bytes:
-        options.append(f"--memory-limit={round(settings.memory_limit_bytes / 2**20)}MiB")
-    options += [f"--env={name}={value}" for name, value in settings.env.items()]
-    options += record.built_environment.flags if record.built_environment else []
-    if record.command:
-        return ["watch", *options, "--", *record.command.argv]
-    if record.scenario is None or record.scenario.path:
-        return []
-    options += [f"--seed={settings.seed}"] if settings.seed else []
-    options += [f"--threads={settings.threads}"] if settings.threads not in (None, 1) else []
-    return ["run", record.scenario.name, *record.scenario.flags, *options]
 
 
 def _logs(record: Record) -> list[Block]:

@@ -1,7 +1,6 @@
 """A title for the issue."""
 
 from leakrepro.record.model import Record
-from leakrepro.views.content import summary
 
 LONGEST_HOLDER = 100  # characters, as GitHub takes 256 in all
 
@@ -10,7 +9,7 @@ def headline(record: Record) -> str:
     """It names the library that was running, and does not say that the fault is that library's."""
     verdict, diagnosis = record.verdict, record.diagnosis
     if verdict.label != "leak":
-        return f"{summary.title(record)}: {verdict.label}"
+        return f"{record.workload.label}: {verdict.label}"
     kind = "Memory leak" if verdict.leaks_memory else "Thread leak" if verdict.threads else "Descriptor leak"
     release = " ".join(filter(None, [diagnosis.library, diagnosis.library_version]))
     holder = diagnosis.holder or ""
@@ -22,5 +21,5 @@ def headline(record: Record) -> str:
 
 
 def _workload(record: Record) -> str:
-    script = record.command and record.command.script
-    return script.rpartition("/")[2] if script else summary.title(record)
+    script = record.workload.script
+    return script.rpartition("/")[2] if script else record.workload.label

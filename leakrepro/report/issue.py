@@ -1,10 +1,8 @@
 """report.md: the body of a GitHub issue."""
 
-from leakrepro.record.model import Record
 from leakrepro.report.content import TITLES, Block, Code, Content, Curves, Facts, Flames, Paragraph, Shares, Table
 from leakrepro.report.forms import FORMS
-from leakrepro.views.content.curves import panels
-from leakrepro.views.content.digest import Digest
+from leakrepro.views.content.result import Result
 from leakrepro.views.documents import markdown
 from leakrepro.views.terminal.result import draw_figure
 
@@ -12,6 +10,7 @@ MAX_BODY = 65_536  # characters; counted here in bytes, which is never fewer
 ROOM_FOR_THE_REPORTER = 4_000
 CHART_WIDTH = 76
 MAX_CHARTS = 3
+MAX_CHARTS_OF_A_RUN = 2
 
 
 def render_issue(content: Content, template: str | None) -> str:
@@ -63,11 +62,8 @@ def _block(block: Block, allowance: int) -> str:
             return markdown.fence(_shorten(_charts(result), allowance))
 
 
-def _charts(result: Record | Digest) -> str:
-    if isinstance(result, Digest):
-        figures = list(result.figures[:MAX_CHARTS])
-    else:
-        figures = [each.figure for each in panels(result)[:2]]
+def _charts(result: Result) -> str:
+    figures = result.figures[: MAX_CHARTS_OF_A_RUN if result.only_run else MAX_CHARTS]
     # In ASCII, because browsers draw braille from another font, at another width.
     charts = [f"{figure.title}\n{draw_figure(figure, CHART_WIDTH, unicode=False).plain}" for figure in figures]
     return "\n".join(line.rstrip() for line in "\n\n".join(charts).split("\n")) or "(no readings)"

@@ -7,8 +7,8 @@ from leakrepro.record.model import Record
 from leakrepro.report.content import TITLES, Content
 from leakrepro.report.templates import render_template
 from leakrepro.views.content.curves import panel, panels
-from leakrepro.views.content.digest import Digest, Figure, Series
 from leakrepro.views.content.flames import flames_of
+from leakrepro.views.content.result import Figure, Result, Series
 from leakrepro.views.terminal.console import literal
 
 
@@ -26,25 +26,30 @@ def render_page(content: Content, picture: bytes) -> str:
     )
 
 
-def _charts(result: Record | Digest) -> list[dict[str, object]]:
-    if isinstance(result, Digest):
-        return [_chart(figure, [True] * len(figure.series)) for figure in result.figures if figure.series]
-    main = [each.layer for each in panels(result) if not each.counts]
+def _charts(result: Result) -> list[dict[str, object]]:
+    if result.only_run:
+        return _charts_of_run(result.only_run)
+    return [_chart(figure, [True] * len(figure.series)) for figure in result.figures if figure.series]
+
+
+def _charts_of_run(record: Record) -> list[dict[str, object]]:
+    """Every layer that was read, with only the telling ones switched on."""
+    main = [each.layer for each in panels(record) if not each.counts]
     # Beside another layer's level, a slow leak would look flat.
-    leaking = result.verdict.leaks_memory
+    leaking = record.verdict.leaks_memory
     shown = [*(main[:1] if leaking else main), layers.TREE]
-    charts = [_chart(each.figure, [True]) for each in panels(result) if each.counts]
-    for title, curve in (("Read inside the process", result.samples), ("Read from outside", result.timeline)):
+    charts = [_chart(each.figure, [True]) for each in panels(record) if each.counts]
+    for title, curve in (("Read inside the process", record.samples), ("Read from outside", record.timeline)):
         ordered = dict.fromkeys(layer for layer in (*main, *shown, *curve.layers) if layer in curve.layers)
         ordered.pop(layers.OBJECT_BYTES, None)  # it is what `objects` is drawn from
-        if drawn := [each for layer in ordered if (each := panel(result.samples, result.timeline, layer)).x]:
+        if drawn := [each for layer in ordered if (each := panel(record.samples, record.timeline, layer)).x]:
             figure = Figure(title, drawn[0].x_name, [Series(each.title, each.x, each.y) for each in drawn])
-            marks = [(phase.step if figure.x_name == "step" else phase.started, phase.name) for phase in result.phases]
+            marks = [(phase.step if figure.x_name == "step" else phase.started, phase.name) for phase in record.phases]
             chart = _chart(figure, [each.layer in shown or each is drawn[0] for each in drawn])
             charts.append(chart | {"marks": marks, "fromZero": not leaking})
     by_process = [
         Series(f"{process.name} (pid {process.pid})", *process.timeline.readings(layers.TREE, by_time=True))
-        for process in result.processes
+        for process in record.processes
     ]
     if by_process:
         charts.append(_chart(Figure("Each process", "second", by_process), [True] * len(by_process)))

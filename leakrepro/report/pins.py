@@ -45,7 +45,7 @@ class Pins(NamedTuple):
 
 def pin(record: Record, source: Source | None) -> Pins:
     versions = {name: version for name, text in record.packages.items() if (version := _installable(name, text))}
-    declared = list(filter(None, map(_parse, record.scenario.dependencies if record.scenario else [])))
+    declared = list(filter(None, map(_parse, record.workload.dependencies)))
     imports = [name for name in source.imports if name != "leakrepro"] if source else []
     wanted = [
         *imports,
@@ -77,7 +77,7 @@ def pin(record: Record, source: Source | None) -> Pins:
 
 def requirements_of(record: Record) -> list[str]:
     """For the script of a watched command."""
-    return pin(record, read_source(record.command.source, drop_main=False) if record.command else None).required
+    return pin(record, read_source(record.workload.source, drop_main=False)).required
 
 
 def _parse(text: str) -> Requirement | None:

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 from leakrepro.record import layers
 from leakrepro.record.model import Curve, Record
-from leakrepro.views.content import summary
 from leakrepro.views.terminal.console import literal
 
 _FIRST_COLUMNS = ("run", "name", "source", "step", "seconds", "step_seconds")
@@ -15,7 +14,7 @@ _FIRST_COLUMNS = ("run", "name", "source", "step", "seconds", "step_seconds")
 def render_csv(records: Sequence[Record]) -> str:
     """A reading that was not taken is an empty cell."""
     curves = [
-        ([number, _as_text(summary.title(record)), source], _columns(curve))
+        ([number, _as_text(record.workload.label), source], _columns(curve))
         for number, record in enumerate(records, 1)
         for source, curve in (
             ("probe", record.samples),

@@ -17,9 +17,9 @@ _WORK = (*_LOOPS, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 def with_steps(record: Record) -> tuple[str, str]:
     """How the steps are counted, which is a kind of step source, and the source with the call that does so."""
-    if record.command is None:
-        return "probe", record.scenario.source if record.scenario else ""
-    source = re.sub(r"\r\n?", "\n", record.command.source)
+    if not record.workload.is_command:
+        return "probe", record.workload.source
+    source = re.sub(r"\r\n?", "\n", record.workload.source)
     tree, lines = parse_quietly(source), source.split("\n")
     if tree is None or not tree.body or record.step_source == "marked":
         return "marked", source
@@ -41,7 +41,7 @@ def _first_line(node: ast.stmt) -> int:
 def _main_loop(record: Record, tree: ast.Module) -> ast.For | ast.AsyncFor | ast.While | None:
     """If it is in the script, and not in a library or another module."""
     name, _, line = (record.step_site or "").rpartition(":")
-    if record.step_source != "loop" or not record.command or name != os.path.basename(record.command.script or ""):
+    if record.step_source != "loop" or name != os.path.basename(record.workload.script or ""):
         return None
     return next((node for node in ast.walk(tree) if isinstance(node, _LOOPS) and str(node.lineno) == line), None)
 

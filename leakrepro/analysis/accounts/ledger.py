@@ -142,7 +142,7 @@ def excuse_of(stage: Stage, entries: Sequence[Entry]) -> Entry | None:
 
 def _is_uncovered(stage: Stage, entries: Sequence[Entry]) -> bool:
     growth = stage.verdict.growth_bytes or 0
-    is_in_use = stage.verdict.layer in (layers.LIVE, layers.OBJECTS)
+    is_in_use = stage.verdict.layer in layers.HOST_IN_USE
     every = {entry.series for entry in entries if entry.series and not (is_in_use and entry.series.origin == "free")}
     shares = {series: stage.share_in(series) for series in every}
     return sum(share + series.error(share) for series, share in shares.items()) < (1 - th.SOME) * growth

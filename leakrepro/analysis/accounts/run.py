@@ -81,7 +81,7 @@ def verdict_of(entry: Entry, measurement: Measurement) -> Verdict:
         seconds, sizes = measurement.samples.sizes(layer, by_time=True)
         return float(np.diff(np.interp([start, end], seconds, sizes))[0]) if seconds else 0.0
 
-    own = (layer for layer in (layers.LIVE, layers.OBJECTS, layers.ANON) if gain(layer) >= th.MOST * rise.bytes)
+    own = (layer for layer in layers.OWN_HOST if gain(layer) >= th.MOST * rise.bytes)
     layer = layers.TREE if entry.origin in ("process", "tmpfs", "shared") else next(own, layers.ANON)
     return Verdict(
         label="leak",

@@ -116,7 +116,11 @@ class Finding(NamedTuple):
 
 
 class RuledOut(NamedTuple):
+    """An explanation that a measurement speaks against. What was not measured is never ruled out."""
+
     fact: Fact
+    cause: Cause | None = None  # The sentence is left out if other evidence shows this cause after all.
+    is_about_holders: bool = False  # It says that the search for a holder found nothing.
 
 
 class Doubt(NamedTuple):

@@ -17,6 +17,7 @@ from leakrepro.analysis.diagnosis.rules import (
     mappings,
     native,
     notebook,
+    other_explanations,
     routes,
     too_large,
     workers,
@@ -34,6 +35,8 @@ GROWTH_RULES: tuple[Rule, ...] = (
     kept.inside_extensions, kept.filling_buffer,
     mappings.shared_mappings, mappings.tmpfs_files,
     native.kept_by_native_code, native.native_memory,
+    other_explanations.warm_up, other_explanations.mapped_files, other_explanations.closing_experiments,
+    other_explanations.counters,
     workers.kept_in_workers, workers.copied_pages, workers.other_processes,
 )  # fmt: skip
 # and these always.
@@ -61,11 +64,17 @@ def diagnose(evidence: Evidence) -> Conclusion:
     findings = tuple(_completed(evidence, finding, asides) for finding in chosen)
     named = [finding.holder for finding in findings]
     other_asides = tuple(aside for aside in asides if aside.holder not in named)
-    if findings[0].holder or findings[0].basis <= Basis.THREADS or evidence.measurement.inspection is None:
-        return Conclusion(findings, (), (), other_asides)
-    ruled_out = tuple(result.fact for result in results if isinstance(result, RuledOut))
-    doubts = tuple(result.fact for result in results if isinstance(result, Doubt) and result.holder not in named)
-    return Conclusion(findings, ruled_out, doubts, other_asides)
+    has_searched = evidence.measurement.inspection is not None
+    found_no_holder = has_searched and not findings[0].holder and findings[0].basis > Basis.THREADS
+    found_causes = {finding.cause for finding in findings}
+    ruled_out, doubts = [], []
+    for result in results:
+        if isinstance(result, RuledOut):
+            if found_no_holder if result.is_about_holders else result.cause not in found_causes:
+                ruled_out.append(result.fact)
+        elif isinstance(result, Doubt) and found_no_holder and result.holder not in named:
+            doubts.append(result.fact)
+    return Conclusion(findings, tuple(ruled_out), tuple(doubts), other_asides)
 
 
 def precedence(finding: Finding) -> tuple[object, ...]:

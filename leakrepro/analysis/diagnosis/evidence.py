@@ -19,8 +19,6 @@ from leakrepro.record.inspection import Holder, Inspection, Site, Snapshot, Trac
 from leakrepro.record.model import Follows, Measurement, Verdict
 from leakrepro.record.peak import PeakBreakdown
 
-_GPU_LAYERS = (layers.GPU_ALLOCATED, layers.GPU_RESERVED, layers.GPU_PROCESS)
-
 
 class Evidence:
     """Without --explain there are no snapshots and no traces, so the rules that need them find nothing."""
@@ -31,7 +29,7 @@ class Evidence:
         self.as_measured = measurement
         self.verdict, self.inspection = verdict, measurement.inspection or Inspection()
         self.pid, self.layer = measurement.pid or 0, verdict.layer or ""
-        self.on_gpu = self.layer in _GPU_LAYERS
+        self.on_gpu = self.layer in layers.OWN_GPU
         first, last = verdict.growth_steps or map(self.axis.position, verdict.growth_seconds or (0, 0))
         self.steps = float(first), float(last)
         self.size = float(verdict.growth_bytes or 0) if any_label or verdict.label in ("leak", "plateau") else 0.0
@@ -95,7 +93,7 @@ class Evidence:
 
     @cached_property
     def in_use(self) -> Rise:
-        parts = list(map(self.rise_of, [layers.GPU_ALLOCATED] if self.on_gpu else [layers.LIVE, layers.OBJECTS]))
+        parts = list(map(self.rise_of, [layers.GPU_ALLOCATED] if self.on_gpu else layers.HOST_IN_USE))
         return lambda since, until: sum(part(since, until) for part in parts)
 
     @cached_property
@@ -110,7 +108,7 @@ class Evidence:
 
     @cached_property
     def suspects(self) -> list[Suspect]:
-        is_resident = self.layer in (layers.ANON, layers.TREE) and not self.is_in_use
+        is_resident = self.layer in layers.RESIDENT_LAYERS and not self.is_in_use
         return [
             each._replace(is_resident=is_resident) for each in find_suspects(self.snapshots(), self.span, self.gain)
         ]

@@ -61,7 +61,7 @@ def _reaches(evidence: Evidence, sources: list[Site], site: Site) -> bool:
     inputs = evidence.inspection.inputs.get(site.file, {}).get(site.line)
     if inputs:
         return any(source.file == site.file and source.line in inputs for source in sources)
-    # An older record has no inputs.
+    # The inputs are known only for lines that add to a holder by name.
     return site in sources or mentions(evidence, site, _assigned(evidence, sources))
 
 

@@ -24,14 +24,14 @@ from leakrepro.record.model import Device, Measurement
 
 def judged_layers(measurement: Measurement, device: Device) -> list[str]:
     if device == "gpu":
-        return [layers.GPU_ALLOCATED, layers.GPU_RESERVED, layers.GPU_PROCESS]
+        return list(layers.OWN_GPU)
     timeline = measurement.timeline
     counts = zip(timeline.step, timeline.counters.get("processes", []), strict=False)
     several = sum((count or 0) > 1 for step, count in counts if step >= 1) >= 3
     shared = max(timeline.readings(layers.TREE_SHARED)[1], default=0) > th.RESIDENT.sustained
     outside_only = not measurement.samples.step
     # Otherwise the tree is the same memory as the probe reads, only sampled in mid-step.
-    return [layers.LIVE, layers.OBJECTS, layers.ANON, *([layers.TREE] if several or shared or outside_only else [])]
+    return [*layers.OWN_HOST, layers.TREE] if several or shared or outside_only else list(layers.OWN_HOST)
 
 
 def examine(measurement: Measurement, device: Device) -> list[LayerTrend]:

@@ -97,7 +97,7 @@ def _after_a_pause(measurement: Measurement, layer: str, shape: Shape) -> Shape:
 def _is_in_old_mappings(measurement: Measurement, finding: LayerTrend) -> bool:
     shape, mapped = finding.shape, rise(measurement, layers.MAPPED, finding.shape)
     private = rise(measurement, layers.ANON, shape) or 0
-    in_this_process = finding.layer in (layers.ANON, layers.TREE) and private > th.MOST * shape.growth
+    in_this_process = finding.layer in layers.RESIDENT_LAYERS and private > th.MOST * shape.growth
     return in_this_process and mapped is not None and mapped <= th.SOME * shape.growth
 
 

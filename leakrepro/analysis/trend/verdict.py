@@ -248,7 +248,7 @@ def _limit_of(measurement: Measurement, device: Device) -> int | None:
 
 def _held_at_the_end(measurement: Measurement, device: Device) -> float | None:
     """At its highest, since that is where a limit is met."""
-    on_gpu = [layers.GPU_DEVICE, layers.GPU_PROCESS, layers.GPU_RESERVED, layers.GPU_ALLOCATED]
+    on_gpu = [layers.GPU_DEVICE, *reversed(layers.OWN_GPU)]
     if layers.GPU_LIMIT in measurement.samples.layers:  # the others show what it took in advance
         on_gpu = [layers.GPU_ALLOCATED]
     held = on_gpu if device == "gpu" else [layers.TREE, layers.ANON]

@@ -150,11 +150,12 @@ def _public_setup(record: Record) -> dict[str, KnobValue]:
 def _setup(record: Record) -> dict[str, KnobValue]:
     settings, machine = record.settings, record.machine
     setup: dict[str, KnobValue | None] = {}
-    if record.scenario:
-        setup |= {"scenario": record.scenario.name, "scenario source": record.scenario.source_sha256[:12]}
-        setup |= {f"knob {name}": value for name, value in sorted(record.scenario.knobs.items())}
-    if record.command:
-        setup["command"] = record.command.label
+    workload = record.workload
+    if workload.is_command:
+        setup["command"] = workload.label
+    else:
+        setup |= {"scenario": workload.name, "scenario source": workload.source_sha256[:12]}
+        setup |= {f"knob {name}": value for name, value in sorted(workload.knobs.items())}
     setup |= {"steps": settings.steps, "device": settings.device, "seed": settings.seed, "threads": settings.threads}
     setup |= {f"env {name}": value for name, value in sorted(settings.env.items())}
     setup["platform"] = " ".join([*machine.system.split()[:1], machine.architecture, *machine.libc.split()[:1]])
@@ -164,8 +165,7 @@ def _setup(record: Record) -> dict[str, KnobValue]:
 
 def _versions(record: Record) -> dict[str, str]:
     """The frameworks and what the workload itself imports: every installed package would swamp the file."""
-    workload = record.scenario or record.command
-    imported = {name.lower().replace("_", "-") for name in _IMPORTED.findall(workload.source if workload else "")}
+    imported = {name.lower().replace("_", "-") for name in _IMPORTED.findall(record.workload.source)}
     versions = {name: version for name, version in record.packages.items() if name in imported} | record.versions
     if record.machine.libc:
         versions["libc"] = record.machine.libc

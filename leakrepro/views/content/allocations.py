@@ -78,11 +78,10 @@ def _rounded(size: float, error: float) -> float:
 
 
 def place_of(record: Record, frame: Frame) -> str:
-    folder = f"{record.command.cwd}/" if record.command else "\0"
     if frame.file.startswith("cell "):
         return f"{frame.file}, line {frame.line}"
     if frame.owner == "user":
-        return f"{frame.file.removeprefix(folder) if record.command else frame.file.rpartition('/')[2]}:{frame.line}"
+        return f"{record.workload.short_path(frame.file)}:{frame.line}"
     name = frame.file.rpartition("-packages/")[2] if frame.owner != "python" else frame.file.rpartition("/")[2]
     return f"{name}:{frame.line}" if frame.file else "frames left out"
 

@@ -5,11 +5,12 @@ from leakrepro.record import layers
 from leakrepro.record.bisection import Bisection, Boundary, Trial
 from leakrepro.units import format_size, plural
 from leakrepro.views.content.curves import overlay
-from leakrepro.views.content.digest import Digest, Figure
+from leakrepro.views.content.result import Figure, Result
 
 
-def bisection_digest(bisection: Bisection) -> Digest:
-    return Digest(
+def bisection_result(bisection: Bisection) -> Result:
+    return Result(
+        document=bisection,
         title=f"Bisection of {bisection.package or 'commits'} with {bisection.title}",
         figures=_figures(bisection),
         headings=[bisection.over.capitalize(), "Date", "Verdict", "Growth", "Peak", "Affected"],

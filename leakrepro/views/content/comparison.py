@@ -10,13 +10,13 @@ from leakrepro.record.comparison import Comparison, Entry, Quantity
 from leakrepro.units import format_duration, format_size, plural
 from leakrepro.views.content import summary
 from leakrepro.views.content.curves import MIN_STEPS_TO_DRAW, overlay
-from leakrepro.views.content.digest import Digest
+from leakrepro.views.content.result import Result
 
 MOST_PACKAGES = 8
 _NOT_MEASURED = "-"
 
 
-def comparison_digest(comparison: Comparison) -> Digest:
+def comparison_result(comparison: Comparison) -> Result:
     entries = comparison.entries
     repeats = max(len(entry.labels) for entry in entries)
     cells: dict[str, Callable[[Entry], str]] = {
@@ -31,7 +31,8 @@ def comparison_digest(comparison: Comparison) -> Digest:
         del cells["GPU peak"]
     records = {entry.name: entry.record for entry in entries}
     telling_first = sorted(entries, key=lambda entry: (entry.label != "leak", not entry.ran_out))
-    return Digest(
+    return Result(
+        document=comparison,
         title=f"Comparison of {comparison.title}" + (f", median (range) of {repeats} runs" if repeats > 1 else ""),
         figures=[figure for layer in _layers_to_draw(entries) if (figure := overlay(records, layer)).series],
         headings=list(cells),
@@ -127,8 +128,7 @@ def _facts(comparison: Comparison) -> list[tuple[str, str]]:
     differences = comparison.differences
     knobs = [setting for setting in differences if setting.startswith("--")]
     if len(knobs) > 1 and len(entries) > 2:  # then they read better by entry than by knob
-        scenarios = {entry.name: entry.record.scenario for entry in entries}
-        flags = {name: shlex.join(scenario.flags) for name, scenario in scenarios.items() if scenario}
+        flags = {entry.name: shlex.join(entry.record.workload.arguments) for entry in entries}
         rows += [("Knobs", f"{name}: {words}") for name, words in flags.items() if words]
         differences = {setting: values for setting, values in differences.items() if setting not in knobs}
     rows += [("Differs", line) for line in _differences(differences)]

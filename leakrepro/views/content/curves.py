@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from leakrepro.record import layers
 from leakrepro.record.model import Curve, Record
-from leakrepro.views.content.digest import Figure, Series
+from leakrepro.views.content.result import Figure, Series
 
 MIN_STEPS_TO_DRAW = 3
 MIN_ROWS_BY_STEP = 10

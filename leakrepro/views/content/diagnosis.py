@@ -14,7 +14,12 @@ def facts(record: Record) -> list[tuple[str, str]]:
         rows.append(("Second cause", _other_cause(record, other)))
         rows += [(f"  {label}", text) for label, text in _details(record, other) if label in _FOR_OTHERS]
     rows += [("Notebook", trap) for trap in record.diagnosis.traps]
-    return [*rows, ("Ruled out", " ".join(record.diagnosis.ruled_out))]
+    return [*rows, ("Ruled out", _ruled_out(record))]
+
+
+def _ruled_out(record: Record) -> str:
+    """This helps the reader only if --explain has looked for a holder, and found none."""
+    return " ".join(record.diagnosis.ruled_out) if record.inspection and not record.diagnosis.holder else ""
 
 
 def _details(record: Record, diagnosis: Diagnosis) -> list[tuple[str, str]]:
@@ -42,7 +47,7 @@ def cause(record: Record) -> str:
     diagnosis = record.diagnosis
     if diagnosis.cause is None:
         unknown = " ".join(["Not known from these measurements.", *diagnosis.evidence])
-        return unknown if record.verdict.label == "leak" or diagnosis.ruled_out else ""
+        return unknown if record.verdict.label == "leak" or _ruled_out(record) else ""
     return _found(diagnosis) if diagnosis.evidence else ""
 
 
@@ -65,7 +70,7 @@ def place(record: Record, file: str | None, cell: int | None, line: int | None) 
     """Empty if the line is not known. A cell in a live session has no file."""
     if line is None:
         return ""
-    name = (file or "").removeprefix(f"{record.command.cwd}/") if record.command else file
+    name = record.workload.relative_path(file or "")
     return ", ".join(filter(None, [name, f"cell {cell}", f"line {line}"])) if cell else f"{name}:{line}"
 
 

@@ -42,12 +42,10 @@ def facts(record: Record) -> list[tuple[str, str]]:
     found = record.peak_breakdown
     if found is None or record.verdict.leaks_memory:
         return []
-    folder = f"{record.command.cwd}/" if record.command else ""
     lines = [
-        f"{format_size(each.bytes)} at {each.file.removeprefix(folder) if folder else each.file.rpartition('/')[2]}"
-        f":{each.line}, {words.held(each)}"
-        for each in found.lines[:_MOST_LINES]
-        if each.bytes >= th.PEAK_LINE * found.bytes
+        f"{format_size(line.bytes)} at {record.workload.short_path(line.file)}:{line.line}, {words.held(line)}"
+        for line in found.lines[:_MOST_LINES]
+        if line.bytes >= th.PEAK_LINE * found.bytes
     ]
     other = sorted(found.other.items(), key=lambda each: -each[1])
     rest = [

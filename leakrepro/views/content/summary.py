@@ -27,10 +27,6 @@ _FREED_LAYERS = {
 }
 
 
-def title(record: Record) -> str:
-    return record.scenario.label if record.scenario else record.command.label if record.command else "run"
-
-
 def setup(record: Record) -> str:
     settings = record.settings
     device = ", ".join(gpu.name for gpu in record.machine.gpus) or settings.device.upper()

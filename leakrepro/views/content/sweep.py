@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from leakrepro.record.sweep import Knobs, Law, Point, Prediction, Sweep, spell
 from leakrepro.units import format_size, plural
 from leakrepro.views.content import summary
-from leakrepro.views.content.digest import Digest, Figure, Series
+from leakrepro.views.content.result import Figure, Result, Series
 
 _LINE_POINTS = 40
 _MOST_LINES = 4
 
 
-def sweep_digest(sweep: Sweep) -> Digest:
+def sweep_result(sweep: Sweep) -> Result:
     rows = [_point_row(sweep, point, "") for point in sweep.points]
     rows += [_prediction_row(sweep, prediction) for prediction in _predictions(sweep)]
     for verification in sweep.verifications:
@@ -20,7 +20,8 @@ def sweep_digest(sweep: Sweep) -> Digest:
         if verification.retest:
             rows.append(_point_row(sweep, verification.retest, ", with malloc's threshold fixed"))
     peak = "Live tensors" if sweep.tensors_only else "GPU peak" if sweep.memory == "gpu" else "Peak"
-    return Digest(
+    return Result(
+        document=sweep,
         title=f"Sweep of {sweep.title} over {' and '.join(sweep.grid)}",
         figures=[_figure(sweep)],
         headings=[*sweep.grid, peak, "Range", "Result"],

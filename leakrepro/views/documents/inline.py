@@ -8,6 +8,7 @@ from rich.console import Console
 
 from leakrepro.record.model import Record
 from leakrepro.views.content import summary
+from leakrepro.views.content.run import run_result
 from leakrepro.views.documents.plot import render_plot
 from leakrepro.views.terminal.console import MAX_WIDTH, literal
 from leakrepro.views.terminal.result import show_record
@@ -35,7 +36,7 @@ def as_html(record: Record) -> str:
         f'<td style="{_CELL}">{_text(fact)}</td></tr>'
         for label, fact in summary.facts(record)
     )
-    picture = base64.b64encode(render_plot(record, "png")).decode()
+    picture = base64.b64encode(render_plot(run_result(record), "png")).decode()
     curve = f'<img alt="Memory curve" style="width:100%;max-width:720px" src="data:image/png;base64,{picture}">'
     # Without these classes, Jupyter would read the text between two dollar signs as TeX.
     opening = '<div class="tex2jax_ignore mathjax_ignore" style="max-width:900px">'

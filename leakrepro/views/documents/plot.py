@@ -2,18 +2,14 @@
 
 import io
 import textwrap
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from leakrepro.errors import BadInputError
 from leakrepro.files import require_writable, write_atomically
-from leakrepro.record.model import Record
 from leakrepro.record.peak import PeakBreakdown
 from leakrepro.units import MIB, format_size
-from leakrepro.views.content import summary
-from leakrepro.views.content.curves import panels
-from leakrepro.views.content.digest import Digest, Figure
+from leakrepro.views.content.result import Result
 from leakrepro.views.terminal.console import literal
 
 FORMATS = ("png", "svg")
@@ -35,36 +31,24 @@ def check_plot_path(text: str | None) -> Path | None:
     return path
 
 
-def save_plot(document: object, path: Path) -> None:
-    """`document` is any saved result. Pictures get shared, so this one is drawn from a public copy."""
+def save_plot(result: Result, path: Path) -> None:
+    """Pictures get shared, so this one is drawn from a public copy."""
     from leakrepro.redaction.public import make_public
-    from leakrepro.views.content.results import drawable_of
+    from leakrepro.views.content.kinds import result_of
 
-    private = drawable_of(document)
-    assert private is not None
-    public = drawable_of(make_public(document, private.records if isinstance(private, Digest) else [private]))
-    assert public is not None
+    public = result_of(make_public(result.document, result.records))
     write_atomically(path, render_plot(public, path.suffix[1:].lower()))
 
 
-def render_plot(result: Record | Digest, image_format: str) -> bytes:
-    if isinstance(result, Digest):
-        return _render(result.title, result.conclusion, result.figures, image_format)
-    figures = [panel.figure for panel in panels(result)]
-    caption = f"{result.verdict.label.capitalize()}: {result.verdict.reason}"
-    return _render(summary.title(result), caption, figures, image_format, result)
-
-
-def _render(
-    title: str, caption: str, figures: Sequence[Figure], image_format: str, record: Record | None = None
-) -> bytes:
+def render_plot(result: Result, image_format: str) -> bytes:
     import warnings
 
     import matplotlib
     from matplotlib.figure import Figure as Canvas
     from matplotlib.ticker import MaxNLocator
 
-    lines = textwrap.wrap(literal(caption).plain, _CAPTION_COLUMNS)
+    record, figures = result.only_run, result.figures
+    lines = textwrap.wrap(literal(result.conclusion).plain, _CAPTION_COLUMNS)
     header = 0.55 + 0.19 * len(lines)  # inches
     breakdown = record.peak_breakdown if record else None
     heights = [3.6 if len(figures) <= 1 else 2.5] * max(1, len(figures))
@@ -76,7 +60,7 @@ def _render(
         warnings.filterwarnings("ignore", "Glyph .* missing")
         canvas = Canvas(figsize=(9, height), dpi=130)
         canvas.set_layout_engine("constrained", rect=(0.005, 0.005, 0.98, 1 - header / height))
-        canvas.text(0.012, 1 - 0.12 / height, literal(title).plain[:90], va="top", size=13, weight="bold")
+        canvas.text(0.012, 1 - 0.12 / height, literal(result.title).plain[:90], va="top", size=13, weight="bold")
         canvas.text(0.012, 1 - 0.42 / height, "\n".join(lines), va="top", color="#333333")
         rows = [*heights, bar / 4] if breakdown else heights  # the bar's title and legend take the rest of its room
         grid = canvas.add_gridspec(len(rows), 1, height_ratios=rows)
@@ -89,13 +73,13 @@ def _render(
             axes.grid(color="#e8e8e8")
             handles = []
             for index, series in enumerate(figure.series):
-                look = "o" if series.kind == "points" else _DASHES[index % len(_DASHES)]
+                mark = "o" if series.kind == "points" else _DASHES[index % len(_DASHES)]
                 colour = _COLOURS[index % len(_COLOURS)]
                 depth = 3 if series.kind == "points" else 2
                 handles += axes.plot(
                     series.x,
                     [size / (1 if figure.counts else MIB) for size in series.y],
-                    look,
+                    mark,
                     color=colour,
                     zorder=depth,
                 )
@@ -118,9 +102,8 @@ def _render(
 
 
 def _draw_bar(axes: Any, found: PeakBreakdown) -> None:
-    from leakrepro.views.content import (
-        peak,  # it loads the analysis, which `watch` does only after its command has started
-    )
+    # This loads the analysis, which `watch` does only after its command has started.
+    from leakrepro.views.content import peak
 
     start = 0.0
     for part in peak.segments(found):

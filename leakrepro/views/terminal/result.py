@@ -11,7 +11,7 @@ from leakrepro.record.peak import PARTS
 from leakrepro.units import format_size
 from leakrepro.views.content import allocations, peak, summary
 from leakrepro.views.content.curves import panels
-from leakrepro.views.content.digest import Digest, Figure
+from leakrepro.views.content.result import Figure, Result
 from leakrepro.views.terminal.chart import Line, draw_chart
 from leakrepro.views.terminal.console import LABEL_STYLES, columns, emit, emit_verbatim, facts, has_unicode, literal
 
@@ -21,7 +21,7 @@ _PART_MARKS = dict(zip(PARTS, "PGOA#y.", strict=True))
 
 
 def show_record(console: Console, record: Record) -> None:
-    emit(console, literal(summary.title(record), "bold"), literal(summary.setup(record), "dim"), "")
+    emit(console, literal(record.workload.label, "bold"), literal(summary.setup(record), "dim"), "")
     for index, panel in enumerate(panels(record)):
         marks = [phase.step if panel.x_name == "step" else phase.started for phase in record.phases]
         chart = draw_chart(
@@ -74,17 +74,22 @@ def _draw_bar(segments: list[peak.Segment], width: int) -> Text:
     return bar + legend
 
 
-def show_digest(console: Console, digest: Digest) -> None:
-    emit(console, literal(digest.title, "bold"), "")
-    for figure in digest.figures:
+def show_result(console: Console, result: Result) -> None:
+    if record := result.only_run:
+        show_record(console, record)
+        if record.outcome in ("crashed", "timeout"):
+            show_failure(console, record)
+        return
+    emit(console, literal(result.title, "bold"), "")
+    for figure in result.figures:
         emit(console, literal(figure.title), draw_figure(figure, console.width, has_unicode(console)), "")
-    table = columns(*digest.headings)
-    for row in digest.rows:
+    table = columns(*result.headings)
+    for row in result.rows:
         table.add_row(*(literal(cell, LABEL_STYLES.get(cell, "")) for cell in row))
     emit(console, table, "")
-    if digest.facts:
-        emit(console, facts(digest.facts), "")
-    emit(console, literal(digest.conclusion, "bold"))
+    if result.facts:
+        emit(console, facts(result.facts), "")
+    emit(console, literal(result.conclusion, "bold"))
 
 
 def draw_figure(figure: Figure, width: int, unicode: bool) -> Text:

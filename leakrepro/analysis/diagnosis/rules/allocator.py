@@ -13,7 +13,7 @@ from leakrepro.record import layers
 
 
 def _is_own_resident(evidence: Evidence) -> bool:
-    is_resident = evidence.layer in (layers.ANON, layers.TREE) and not evidence.is_in_workers
+    is_resident = evidence.layer in layers.RESIDENT_LAYERS and not evidence.is_in_workers
     return is_resident and layers.LIVE in evidence.measurement.samples.layers
 
 
@@ -31,7 +31,7 @@ def fragmentation(evidence: Evidence) -> Iterator[Result]:
     elif is_split and (native := _with_native_wedges(evidence, finding)).cause is causes.NATIVE_MEMORY:
         yield native
     elif evidence.is_in_use and evidence.in_use(*evidence.span) >= th.MOST * evidence.size:
-        yield RuledOut(Fact("in-use"))
+        yield RuledOut(Fact("in-use"), causes.FRAGMENTATION)
 
 
 def _with_wedges(evidence: Evidence, finding: Finding) -> Finding:
@@ -64,7 +64,7 @@ def _with_native_wedges(evidence: Evidence, finding: Finding) -> Finding:
 
 def outside_malloc(evidence: Evidence) -> Iterator[Result]:
     heap, mapped = (
-        sum(map(evidence.rise, (layers.HEAP_FREE, layers.LIVE, layers.OBJECTS))),
+        sum(map(evidence.rise, (layers.HEAP_FREE, *layers.HOST_IN_USE))),
         evidence.rise(layers.MAPPED),
     )
     if _is_own_resident(evidence) and heap < th.SOME * evidence.size and mapped >= th.MOST * evidence.size:

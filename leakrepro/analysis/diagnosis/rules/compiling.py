@@ -6,7 +6,7 @@ import numpy as np
 
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis import causes, lines
-from leakrepro.analysis.diagnosis.causes import Basis, Blame, Fact, Finding, Result, RuledOut
+from leakrepro.analysis.diagnosis.causes import Basis, Blame, Fact, Finding, Result
 from leakrepro.analysis.diagnosis.evidence import Evidence
 
 _BY_COUNTER = {"compilations": causes.RECOMPILATION, "traces": causes.RETRACING}
@@ -16,9 +16,6 @@ def compiled_again(evidence: Evidence) -> Iterator[Result]:
     """Compiled code cannot be weighed, so it is taken to be whatever part of the growth is not arrays."""
     follows = evidence.compile_counter
     if follows is None:
-        rises = {evidence.measurement.samples.counter_rise(name, evidence.steps) for name in _BY_COUNTER}
-        if rises - {None} == {0}:
-            yield RuledOut(Fact("nothing-compiled"))
         return
     live, freed = evidence.follows("live array bytes"), evidence.freed("caches") or 0
     arrays = max(1 / live.bytes_each if live else 0, sum(each.share(False, "buffers") for each in evidence.suspects))

@@ -30,7 +30,7 @@ def piles_up(evidence: Evidence) -> Iterator[Result]:
             yield _with_cycle(evidence, Finding(GARBAGE_CYCLES, size, Basis.OBJECTS, facts, confirmed=confirmed), most)
             return
     if during and during[-1][1].bytes < th.LITTLE * evidence.size:
-        yield RuledOut(Fact("little-garbage", size=during[-1][1].bytes))
+        yield RuledOut(Fact("little-garbage", size=during[-1][1].bytes), GARBAGE_CYCLES)
 
 
 def ever_higher_teeth(evidence: Evidence) -> Iterator[Result]:

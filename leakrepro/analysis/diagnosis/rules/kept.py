@@ -46,8 +46,10 @@ def _what_is_kept(evidence: Evidence) -> Result:
         return Doubt(Fact("too-few-snapshots"))
     scope = "all" if evidence.has_searched_libraries else "own"
     if largest is None:
-        return RuledOut(Fact(f"nothing-kept-{scope}"))
-    return RuledOut(Fact(f"little-kept-{scope}", path=largest.holder.path, size=size, of=largest.measured))
+        return RuledOut(Fact(f"nothing-kept-{scope}"), is_about_holders=True)
+    return RuledOut(
+        Fact(f"little-kept-{scope}", path=largest.holder.path, size=size, of=largest.measured), is_about_holders=True
+    )
 
 
 def _has_returned(evidence: Evidence, suspect: Suspect) -> bool:

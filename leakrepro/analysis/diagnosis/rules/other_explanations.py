@@ -1,0 +1,50 @@
+"""Explanations that a maintainer would think of first, and that the run's own measurements speak against."""
+
+from collections.abc import Iterator
+
+from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.diagnosis import causes
+from leakrepro.analysis.diagnosis.causes import Fact, Result, RuledOut
+from leakrepro.analysis.diagnosis.evidence import Evidence
+from leakrepro.record import layers
+
+_BY_EXPERIMENT = {"gc": causes.GARBAGE_CYCLES, "caches": causes.FRAMEWORK_CACHE}
+_BY_COUNTER = {"compilations": causes.RECOMPILATION, "traces": causes.RETRACING}
+
+
+def warm_up(evidence: Evidence) -> Iterator[Result]:
+    """A cache that takes longer than the run to fill was not tested, so this names the steps that were."""
+    verdict = evidence.verdict
+    if verdict.label == "leak" and verdict.growth_steps and verdict.warmup_steps:
+        yield RuledOut(Fact("not-warm-up", steps=verdict.warmup_steps))
+
+
+def mapped_files(evidence: Evidence) -> Iterator[Result]:
+    if evidence.layer in layers.OWN_HOST:
+        yield RuledOut(Fact("not-mapped-files"))
+
+
+def closing_experiments(evidence: Evidence) -> Iterator[Result]:
+    if _is_in_several_processes(evidence):
+        return
+    partial = {release.action for release in evidence.measurement.releases if release.partial}
+    for action, cause in _BY_EXPERIMENT.items():
+        if action in partial or evidence.freed(action) is None:
+            continue
+        # What is freed may stay resident, so the layers in use have a say too.
+        freed = max(0, *(evidence.freed(action, layer) or 0 for layer in (evidence.layer, *layers.IN_USE)))
+        if freed < th.LITTLE * evidence.size:
+            yield RuledOut(Fact(f"little-freed-by-{action}", freed=freed, of=evidence.size), cause)
+
+
+def counters(evidence: Evidence) -> Iterator[Result]:
+    if _is_in_several_processes(evidence):
+        return
+    for counter, cause in _BY_COUNTER.items():
+        if evidence.measurement.samples.counter_rise(counter, evidence.steps) == 0:
+            yield RuledOut(Fact(f"no-{counter}"), cause)
+
+
+def _is_in_several_processes(evidence: Evidence) -> bool:
+    """The experiments and the counters are of one process, so they say nothing of growth in the others."""
+    return evidence.layer == layers.TREE

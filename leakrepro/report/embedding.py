@@ -1,0 +1,46 @@
+"""Copy the parts of meter.py that a script needs into one function of that script."""
+
+import ast
+import builtins
+import textwrap
+from pathlib import Path
+
+_METER = Path(__file__).with_name("meter.py")
+_WIDTH = 112
+
+
+def embed_meter(function: str, last_lines: str) -> str:
+    """The source of a function that has those definitions of meter.py which `last_lines` use, and then those lines.
+
+    Inside a function, the meter's names neither hide the measured script's nor can be replaced by them.
+    """
+    text = _METER.read_text(encoding="utf-8")
+    statements = ast.parse(text).body
+    definitions = {node.name: node for node in statements if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    used = _names_in(ast.parse(last_lines))
+    pending = list(used)
+    while pending:
+        if node := definitions.get(pending.pop()):
+            pending += _names_in(node) - used
+            used |= _names_in(node)
+    copied = [ast.get_source_segment(text, node) or "" for name, node in definitions.items() if name in used]
+    body = "\n\n".join([_imports(statements, used), *copied, last_lines])
+    return f"def {function}():\n{textwrap.indent(body, '    ')}"
+
+
+def _names_in(node: ast.AST) -> set[str]:
+    return {child.id for child in ast.walk(node) if isinstance(child, ast.Name)}
+
+
+def _imports(statements: list[ast.stmt], used: set[str]) -> str:
+    """Built-in names are imported too, because a script may have a variable called `sum` or `max`."""
+    modules = [alias.name for node in statements if isinstance(node, ast.Import) for alias in node.names]
+    sources = {
+        node.module: [alias.name for alias in node.names] for node in statements if isinstance(node, ast.ImportFrom)
+    }
+    sources["builtins"] = dir(builtins)
+    lines = [f"import {', '.join(name for name in modules if name in used)}"]
+    for module, names in sources.items():
+        line = f"from {module} import ({', '.join(name for name in names if name in used)})"
+        lines += textwrap.wrap(line, _WIDTH, subsequent_indent="    ")
+    return "\n".join(lines)
