@@ -73,6 +73,11 @@ def with_growth(measurement: Measurement, verdict: Verdict) -> list[AllocationSt
     return sorted(stacks, key=lambda stack: (-(stack.growth_bytes or 0), -stack.peak_bytes))
 
 
+def is_in_main_process(measurement: Measurement, verdict: Verdict) -> bool:
+    """Whether the growth was read inside the main process. What its workers allocate is then no part of it."""
+    return verdict.layer in layers.OWN_HOST and not measurement.is_worker
+
+
 def _until_collected(
     measurement: Measurement, verdict: Verdict, times: Array, span: tuple[float, float]
 ) -> tuple[float, float]:

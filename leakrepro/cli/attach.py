@@ -25,12 +25,12 @@ def attach(
     and the job waits for a few seconds while gdb gets in.
     """
     from leakrepro.experiments.run import run_workload
-    from leakrepro.views.documents.plot import check_plot_path
+    from leakrepro.views.export import parse_exports
     from leakrepro.workload.attached import AttachedJob
 
-    how, picture = Options(timeout=parse_duration(timeout, "--timeout"), explain=explain), check_plot_path(plot)
+    how, exports = Options(timeout=parse_duration(timeout, "--timeout"), explain=explain), parse_exports(plot)
     run = run_workload(AttachedJob(pid), how, out, options.live_display(), keeps_saving=True)
-    present_run(run, make_console(stderr=json), picture, json)
+    present_run(run, make_console(stderr=json), exports, json)
     raise typer.Exit(exits.for_outcome(run.record.outcome))
 
 

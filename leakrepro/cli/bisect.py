@@ -59,7 +59,7 @@ def bisect(
     from leakrepro.experiments.cache import RunCache
     from leakrepro.record.storage import choose_destination, fresh_name
     from leakrepro.views.content.bisection import bisection_result
-    from leakrepro.views.documents.plot import check_plot_path
+    from leakrepro.views.export import parse_exports
 
     if commits is not None and (package or start or end or pre):
         raise BadInputError("--commits searches your repository. Leave out --package, --from, --to and --pre.")
@@ -69,7 +69,7 @@ def bisect(
     peak = None if max_peak is None else parse_size(max_peak, "--max-peak")
     if peak is not None and how.memory_limit is not None and peak >= how.memory_limit:
         raise BadInputError("No run could pass --max-peak, as --memory-limit would stop it first. Raise the limit.")
-    picture = check_plot_path(plot)
+    exports = parse_exports(plot)
     path = choose_destination(out, fresh_name("bisection"))
     cache = RunCache("bisections", options.live_display(), series.announce, resume=not force)
     how = replace(how, sandboxed=not in_place)
@@ -91,7 +91,7 @@ def bisect(
 
     bisection = experiment.bisect(history, peak, everything)
     bisection.command = series.typed_command(context)
-    series.deliver(bisection_result(bisection), path, picture, json)
+    series.deliver(bisection_result(bisection), path, exports, json)
     if bisection.outcome != "interrupted":
         cache.forget()
     raise typer.Exit(exits.for_outcome(bisection.outcome))

@@ -80,9 +80,9 @@ def compare(
     """
     from leakrepro.record.storage import choose_destination, fresh_name
     from leakrepro.views.content.comparison import comparison_result
-    from leakrepro.views.documents.plot import check_plot_path
+    from leakrepro.views.export import parse_exports
 
-    words, picture, how = what or [], check_plot_path(plot), replace(how, explain=explain, sandboxed=not in_place)
+    words, exports, how = what or [], parse_exports(plot), replace(how, explain=explain, sandboxed=not in_place)
     path = choose_destination(out, fresh_name("comparison"))
     if before is not None or after is not None:
         if before is None or after is None:
@@ -99,7 +99,7 @@ def compare(
     else:
         comparison = _compare_records(words, path)
     comparison.command = series.typed_command(context)
-    series.deliver(comparison_result(comparison), path, picture, json)
+    series.deliver(comparison_result(comparison), path, exports, json)
     raise typer.Exit(exits.for_outcome(comparison.outcome))
 
 

@@ -56,7 +56,8 @@ Env = Annotated[list[str] | None, typer.Option(metavar="K=V", help="Set a variab
 Out = Annotated[str | None, typer.Option(metavar="PATH", help="The file or folder to save the record in.")]
 Plot = Annotated[str | None, typer.Option(metavar="FILE.png|svg", help="Draw the chart as a picture too.")]
 Export = Annotated[
-    list[str] | None, typer.Option(metavar="FORMAT:PATH", help="Save it for another tool too: pprof:heap.pb.gz.")
+    list[str] | None,
+    typer.Option(metavar="FORMAT:PATH", help="Save it as pprof, csv, png or svg too: pprof:heap.pb.gz."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
 

@@ -1,7 +1,6 @@
 """Show a run that has just ended."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -11,15 +10,12 @@ from leakrepro.views.terminal.console import emit_verbatim, make_console
 
 if TYPE_CHECKING:
     from leakrepro.experiments.run import SavedRun
-    from leakrepro.record.model import Record
+    from leakrepro.views.content.result import Result
     from leakrepro.views.export import Export
 
 
-def present_run(
-    run: "SavedRun", console: Console, picture: Path | None, json: bool, exports: Sequence["Export"] = ()
-) -> None:
+def present_run(run: "SavedRun", console: Console, exports: Sequence["Export"], json: bool) -> None:
     from leakrepro.views.content.run import run_result
-    from leakrepro.views.documents.plot import save_plot
     from leakrepro.views.terminal.result import show_failure, show_record
 
     record = run.record
@@ -37,13 +33,10 @@ def present_run(
         kept = other if record.verdict.only_other_leak else "the memory"
         emit_verbatim(console, f"Add --explain to find what keeps {kept}, and the line to change.", "dim")
     emit_verbatim(console, run.unsaved or f"Record saved to {run.path}", "red" if run.unsaved else "dim")
-    if picture:
-        save_plot(run_result(record), picture)
-        emit_verbatim(console, f"Plot saved to {picture}", "dim")
-    save_exports(record, exports, console)
+    if exports:
+        save_exports(run_result(record), exports, console)
 
 
-def save_exports(record: "Record", exports: Sequence["Export"], console: Console) -> None:
+def save_exports(result: "Result", exports: Sequence["Export"], console: Console) -> None:
     for export in exports:
-        export.save(record)
-        emit_verbatim(console, f"Exported for {export.format} to {export.path}", "dim")
+        emit_verbatim(console, export.save(result), "dim")

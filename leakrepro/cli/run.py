@@ -30,12 +30,12 @@ def run(
     `run NAME --help` lists the scenario's knobs too. `run -- COMMAND` runs a command, with its output sent to a log.
     """
     from leakrepro.experiments.run import run_workload
-    from leakrepro.views.documents.plot import check_plot_path
+    from leakrepro.views.export import parse_exports
 
     workload = chosen_workload(context, name, variant, how)
-    picture = check_plot_path(plot)
+    exports = parse_exports(plot)
     saved = run_workload(workload, replace(how, explain=explain), out, options.live_display())
-    present_run(saved, make_console(stderr=json), picture, json)
+    present_run(saved, make_console(stderr=json), exports, json)
     raise typer.Exit(exits.for_outcome(saved.record.outcome))
 
 

@@ -1,5 +1,6 @@
 """What the commands that make a series of runs share: their progress, and how they hand over the result."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -7,12 +8,14 @@ import typer
 
 from leakrepro.cli import exits, options
 from leakrepro.cli.knobs import given_command, own_arguments
+from leakrepro.cli.outcome import save_exports
 from leakrepro.units import format_size
 from leakrepro.views.terminal.console import emit_verbatim, make_console
 
 if TYPE_CHECKING:
     from leakrepro.experiments.run import SavedRun
     from leakrepro.views.content.result import Result
+    from leakrepro.views.export import Export
 
 _OUTPUT_OPTIONS = ("--out", "--plot")
 
@@ -52,10 +55,9 @@ def typed_command(context: typer.Context) -> list[str]:
     return [*kept, "--", *command] if command else kept
 
 
-def deliver(result: "Result", path: Path, picture: Path | None, json: bool) -> None:
+def deliver(result: "Result", path: Path, exports: Sequence["Export"], json: bool) -> None:
     """Printed first, so that a disk that has filled meanwhile loses nothing."""
     from leakrepro.record.storage import save_document
-    from leakrepro.views.documents.plot import save_plot
     from leakrepro.views.terminal.result import show_result
 
     console = make_console(stderr=json)
@@ -68,6 +70,4 @@ def deliver(result: "Result", path: Path, picture: Path | None, json: bool) -> N
         save_document(result.document, path)
     notes = make_console(stderr=True)
     emit_verbatim(notes, f"Saved to {path}", "dim")
-    if picture:
-        save_plot(result, picture)
-        emit_verbatim(notes, f"Plot saved to {picture}", "dim")
+    save_exports(result, exports, notes)

@@ -7,7 +7,7 @@ import typer
 from leakrepro.catalog.scenario import builtin_paths, find_scenario
 from leakrepro.cli import options
 from leakrepro.errors import BadInputError
-from leakrepro.views.terminal.console import emit_verbatim, make_console
+from leakrepro.views.terminal.console import make_console
 from leakrepro.views.terminal.scenarios import scenario_as_json, show_scenario
 
 
@@ -51,24 +51,19 @@ def show(
 def _show_result(path: Path, plot: str | None, export: list[str] | None, json: bool) -> None:
     from leakrepro.cli.outcome import save_exports
     from leakrepro.views.content.kinds import load_result
-    from leakrepro.views.documents.plot import check_plot_path, save_plot
-    from leakrepro.views.export import parse_exports
+    from leakrepro.views.export import FORMATS, parse_exports
     from leakrepro.views.terminal.result import show_result
 
     result = load_result(path)
-    picture, exports = check_plot_path(plot), parse_exports(export)
-    if exports and not result.only_run:
+    exports = parse_exports(plot, export)
+    if not result.only_run and any(FORMATS[wanted.format].needs_one_run for wanted in exports):
         raise BadInputError(f"--export needs the record of one run, and {path} has several. Give one of its runs.")
     console = make_console(stderr=json)
     if json:
         options.print_json(result.document)
     else:
         show_result(console, result)
-    if picture:
-        save_plot(result, picture)
-        emit_verbatim(console, f"Plot saved to {picture}", "dim")
-    if result.only_run:
-        save_exports(result.only_run, exports, console)
+    save_exports(result, exports, console)
 
 
 def register(app: typer.Typer) -> None:

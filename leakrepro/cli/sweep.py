@@ -59,7 +59,7 @@ def sweep(
     from leakrepro.experiments.sweep import Questions, run_sweep, usual_values
     from leakrepro.record.storage import choose_destination, fresh_name
     from leakrepro.views.content.sweep import sweep_result
-    from leakrepro.views.documents.plot import check_plot_path
+    from leakrepro.views.export import parse_exports
     from leakrepro.workload.placeholders import read_values, require_match
 
     name, words, knobs = None, lists or [], {}
@@ -76,14 +76,14 @@ def sweep(
         raise BadInputError(f"{knob} is swept, so --{knob} cannot fix it too. Leave one of them out.")
     targets = read_targets(workload, predict or [], usual_values(workload, grid))
     questions = Questions(targets, None if budget is None else parse_size(budget, "--budget"), verify)
-    picture = check_plot_path(plot)
+    exports = parse_exports(plot)
     path = choose_destination(out, fresh_name(f"{workload.name}-sweep"))
 
     cache = RunCache("sweeps", options.live_display(), series.announce, resume=not force)
     how = with_sandbox(replace(how, explain=tensors, sandboxed=not in_place), workload)
     result = run_sweep(workload, how, cache, grid, questions, "host" if host_memory else None)
     result.command = series.typed_command(context)
-    series.deliver(sweep_result(result), path, picture, json)
+    series.deliver(sweep_result(result), path, exports, json)
     if result.outcome == "completed":
         cache.forget()
     raise typer.Exit(exits.for_outcome(result.outcome))

@@ -68,7 +68,6 @@ def watch(
     The command keeps its own output and exit status. The verdict goes to standard error.
     """
     from leakrepro.experiments.run import run_workload
-    from leakrepro.views.documents.plot import check_plot_path
     from leakrepro.views.export import parse_exports
     from leakrepro.workload.command import Command
     from leakrepro.workload.job import RunningJob
@@ -88,22 +87,20 @@ def watch(
         isolated=isolated,
         env=env,
     )
-    picture, exports = check_plot_path(plot), parse_exports(export)
+    exports = parse_exports(plot, export)
     if pid is not None:
-        if steps or memory_limit or python or requirements or as_of or isolated or env or explain or exports:
+        if steps or memory_limit or python or requirements or as_of or isolated or env or explain or export:
             raise BadInputError(
                 "--pid only observes. Drop the options that stop the job or change its environment. `attach` explains."
             )
         run = run_workload(RunningJob(pid), how, out, options.live_display(), keeps_saving=True)
-        present_run(run, make_console(stderr=json), picture, json)
+        present_run(run, make_console(stderr=json), exports, json)
         raise typer.Exit(exits.for_outcome(run.record.outcome))
     workload = Command(command or [], pin_device=device is not None, output="stderr" if json else "inherit")
-    raise typer.Exit(_watch_command(workload, replace(how, explain=explain, rerun=rerun), out, picture, exports, json))
+    raise typer.Exit(_watch_command(workload, replace(how, explain=explain, rerun=rerun), out, exports, json))
 
 
-def _watch_command(
-    workload: "Command", how: Options, out: str | None, picture: Path | None, exports: list["Export"], json: bool
-) -> int:
+def _watch_command(workload: "Command", how: Options, out: str | None, exports: list["Export"], json: bool) -> int:
     """The command's exit status, whatever goes wrong in leakrepro once the command has started."""
     from leakrepro.experiments.run import run_workload
     from leakrepro.runner.processes.signals import ignore_interrupts
@@ -114,7 +111,7 @@ def _watch_command(
         run = run_workload(workload, how, out, keeps_saving=True, warn=_warn)
         ignore_interrupts()
         status = exits.for_command(run.record)
-        present_run(run, make_console(stderr=True), picture, json, exports)
+        present_run(run, make_console(stderr=True), exports, json)
     except (Exception, SystemExit) as error:  # rich exits when its reader has gone
         if status is None:
             never_ran = isinstance(error, NeverRanError)

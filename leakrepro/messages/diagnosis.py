@@ -50,7 +50,7 @@ _LITTLE = "reach is too little to explain it: the most is `{path}`, which gained
 # By the kind of fact. After a colon stands the way to write the value: see _Formatter.
 SENTENCES = {
     # What is kept
-    "gains": "{holder} grows by {size:rate}, which is {share:share} of the growth.{entries:entries}",
+    "gains": "{holder} accounts for {share:share} of the growth.{entries:entries}",
     "gains-unsized": "{holder} keeps gaining objects whose size Python cannot see.{entries:entries}",
     "allocated-there": "Nothing else keeps them, and the lines that make them allocate as much as the memory grew.",
     "jumped": "{holder} gained {size:size} as memory rose by {of:size}, and little after that.",
@@ -224,6 +224,7 @@ _CAVEATS = {
     Ground.MENTIONS: " (or in another thread meanwhile)",
 }
 _NEARLY_ALL = 0.9  # sizes are estimates, so a closer figure would be noise
+_OCCASIONAL = 0.5  # entries a step
 _RAREST_ENTRIES = 0.005  # a step; a container that gains fewer grows inside its entries
 
 
@@ -301,10 +302,10 @@ class _Formatter(string.Formatter):
     def __init__(self, evidence: Evidence, places: Places) -> None:
         self._axis, self._unit = evidence.axis, evidence.axis.noun
         self.places = places
-        self._entry_kind = ""
+        self._fact = Fact("")
 
     def sentence(self, fact: Fact) -> str:
-        self._entry_kind = getattr(fact.values.get("holder"), "entry_kind", "")
+        self._fact = fact
         return self.vformat(SENTENCES[fact.kind], (), fact.values)
 
     def format_field(self, value: Any, format_spec: str) -> Any:
@@ -320,9 +321,7 @@ class _Formatter(string.Formatter):
             case "often":
                 return how_often(value, self._unit)
             case "entries":
-                kind = f" ({self._entry_kind})" if self._entry_kind else ""
-                gained = self._gained(value, f"entry{kind}", f"entries{kind}") if value >= _RAREST_ENTRIES else ""
-                return gained and f" It gains {gained}."
+                return self._entries(value)
             case "nodes":
                 return self._gained(value, "node", "nodes")
             case "paces":
@@ -348,6 +347,18 @@ class _Formatter(string.Formatter):
         if isinstance(value, Site):
             return self.places.label(value)
         return _introduce(value, self.places) if isinstance(value, Holder) else format(value, format_spec)
+
+    def _entries(self, pace: float) -> str:
+        if pace < _RAREST_ENTRIES:
+            return ""
+        entry_kind = getattr(self._fact.values.get("holder"), "entry_kind", "")
+        kind = f" ({entry_kind})" if entry_kind else ""
+        sentence = f" It gains {self._gained(pace, f'entry{kind}', f'entries{kind}')}"
+        # A leak at each evaluation, say, is easier to recognise by its own size than by its average over the steps.
+        size = self._fact.values.get("size")
+        if self._fact.kind == "gains" and pace <= _OCCASIONAL and isinstance(size, float):
+            sentence += f", and {format_size(size / pace)} each time"
+        return f"{sentence}."
 
     def _gained(self, pace: float, one: str, many: str) -> str:
         count = float(f"{pace:.2g}")

@@ -223,6 +223,12 @@ class Measurement(Struct, kw_only=True):
         return min(filter(None, [self.settings.memory_limit_bytes, self.available_bytes]), default=None)
 
     @property
+    def mapped_file_bytes(self) -> int:
+        """The most that was resident of libraries' code and other files. The kernel can drop those pages."""
+        resident, held = (self.timeline.readings(layer)[1] for layer in (layer_names.TREE_RESIDENT, layer_names.TREE))
+        return int(max((whole - own for whole, own in zip(resident, held, strict=False)), default=0))
+
+    @property
     def last_log_lines(self) -> str:
         """As many as are shown beside a failure."""
         return "\n".join(self.log_tail.strip().splitlines()[-LOG_LINES:])

@@ -13,11 +13,10 @@ from leakrepro.report.content import describe
 from leakrepro.report.issue import render_issue
 from leakrepro.report.page import render_page
 from leakrepro.report.repro import make_repro
-from leakrepro.report.samples import render_csv
 from leakrepro.units import format_size
 from leakrepro.views.content.kinds import result_of
 from leakrepro.views.content.result import Result
-from leakrepro.views.documents.plot import render_plot
+from leakrepro.views.export import FORMATS
 
 ARCHIVE = "report.zip"
 MAX_ARCHIVE_BYTES = 25 * 10**6  # what GitHub takes
@@ -49,13 +48,13 @@ def build_attachment(
     repro = make_repro(runs[0], private_runs[0]) if runs else None
     repro = repro if with_test or repro is None else repro._replace(test=None)
     content = describe(result, repro)
-    picture = render_plot(result, "png")
+    picture = FORMATS["png"].render(result)
     files = {
         "report.md": render_issue(content, template).encode(),
         "report.html": render_page(content, picture).encode(),
         "curve.png": picture,
         "record.json": encode(result.document),
-        "samples.csv": render_csv(runs).encode(),
+        "samples.csv": FORMATS["csv"].render(result),
     }
     if repro:
         files["requirements.txt"] = _listing("What the workload needs, as it was measured.", repro.pins.required)

@@ -152,7 +152,7 @@ def _peak(record: Record) -> list[Block]:
     rows: list[tuple[str, str]] = []
     for label, text in peak.facts(record):
         rows.append((label, text) if label else (rows[-1][0], f"{rows.pop()[1]}\n{text}"))
-    return [Paragraph("", peak.heading(found)), Shares(peak.segments(found)), Facts(rows)]
+    return [Paragraph("", peak.heading(record, found)), Shares(peak.segments(found)), Facts(rows)]
 
 
 def _allocations(record: Record) -> list[Block]:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from leakrepro.analysis import thresholds as th
-from leakrepro.analysis.allocations import AllocatingLine, growing_lines, with_growth
+from leakrepro.analysis.allocations import AllocatingLine, growing_lines, is_in_main_process, with_growth
 from leakrepro.analysis.diagnosis.prefixes import gain_of
 from leakrepro.analysis.diagnosis.suspects import Rise, Suspect, find_suspects, overlaps, rise_of
 from leakrepro.analysis.peak.breakdown import break_down
@@ -115,7 +115,10 @@ class Evidence:
 
     @cached_property
     def allocations(self) -> list[AllocationStack]:
-        return with_growth(self.as_measured, self.verdict)
+        stacks = with_growth(self.as_measured, self.verdict)
+        if is_in_main_process(self.as_measured, self.verdict):
+            return [stack for stack in stacks if not stack.in_workers]
+        return stacks
 
     @cached_property
     def allocating(self) -> AllocatingLine | None:

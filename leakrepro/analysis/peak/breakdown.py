@@ -89,7 +89,7 @@ def _parts(
         total = int(max(polled.in_use, sample.in_use, measurement.gpu_peak_bytes or 0, *highs))
     else:
         total = max(polled.resident, sample.resident) if measurement.processes else measurement.peak_bytes or 0
-        known = {"files": 0 if measurement.processes else _mapped_files(measurement), **known}
+        known = {"files": 0 if measurement.processes else measurement.mapped_file_bytes, **known}
         known["free"] = int(max([sample.details.get("free", 0), *measurement.samples.readings(layers.HEAP_FREE)[1]]))
     fixed = known.get("files", 0) + known["imports"]
     if has_died:
@@ -103,11 +103,6 @@ def _parts(
         other[name] = min(left, known.get(name, 0))
         left -= other[name]
     return parts, other | {"unknown": left}
-
-
-def _mapped_files(measurement: Measurement) -> int:
-    resident, held = (measurement.timeline.readings(layer)[1] for layer in (layers.TREE_RESIDENT, layers.TREE))
-    return int(max((whole - own for whole, own in zip(resident, held, strict=False)), default=0))
 
 
 def _step_at(measurement: Measurement, sample: PeakSample) -> tuple[int | None, float]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leakrepro.analysis import thresholds as th
-from leakrepro.analysis.allocations import AllocatingLine, growing_lines, growth_span, peak_lines
+from leakrepro.analysis.allocations import AllocatingLine, growing_lines, growth_span, is_in_main_process, peak_lines
 from leakrepro.record.allocations import AllocationStack, Frame
 from leakrepro.record.model import Record
 from leakrepro.units import format_size
@@ -37,6 +37,8 @@ def section(record: Record) -> Section | None:
     verdict = record.host_verdict or record.verdict
     if verdict.growth_bytes and verdict.label != "oversized":
         lines = [line for line in growing_lines(record.allocations) if _is_worth_showing(record, line)]
+        if is_in_main_process(record, verdict):
+            lines.sort(key=lambda line: line.largest.in_workers)
         entries = [_entry(record, line, _curve(record, line)) for line in lines[:MOST_ENTRIES]]
         if entries:
             return Section("What grew, by the line that allocated it", entries)

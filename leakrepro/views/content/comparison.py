@@ -9,8 +9,8 @@ from leakrepro.record import layers
 from leakrepro.record.comparison import Comparison, Entry, Quantity
 from leakrepro.units import format_duration, format_size, plural
 from leakrepro.views.content import summary
-from leakrepro.views.content.curves import MIN_STEPS_TO_DRAW, overlay
-from leakrepro.views.content.result import Result
+from leakrepro.views.content.curves import MIN_STEPS_TO_DRAW, growth_overlay, overlay
+from leakrepro.views.content.result import Figure, Result
 
 MOST_PACKAGES = 8
 _NOT_MEASURED = "-"
@@ -29,12 +29,11 @@ def comparison_result(comparison: Comparison) -> Result:
     }
     if not any("gpu_peak_bytes" in entry.spreads for entry in entries):
         del cells["GPU peak"]
-    records = {entry.name: entry.record for entry in entries}
     telling_first = sorted(entries, key=lambda entry: (entry.label != "leak", not entry.ran_out))
     return Result(
         document=comparison,
         title=f"Comparison of {comparison.title}" + (f", median (range) of {repeats} runs" if repeats > 1 else ""),
-        figures=[figure for layer in _layers_to_draw(entries) if (figure := overlay(records, layer)).series],
+        figures=[figure for figure in _figures(entries) if figure.series],
         headings=list(cells),
         rows=[[cell(entry) for cell in cells.values()] for entry in entries],
         facts=_facts(comparison),
@@ -84,12 +83,21 @@ def _peak(entry: Entry, quantity: Quantity) -> str:
     return ("at least " if cut_short else "") + _spread(entry, quantity, format_size)
 
 
+def _figures(entries: Sequence[Entry]) -> list[Figure]:
+    records = {entry.name: entry.record for entry in entries}
+    chosen = _layers_to_draw(entries)
+    leaks = [record.verdict for record in records.values() if record.verdict.leaks_memory]
+    if leaks and len(chosen) == 1:
+        return [growth_overlay(records, chosen[0], leaks[0])]
+    return [overlay(records, layer) for layer in chosen]
+
+
 def _layers_to_draw(entries: Sequence[Entry]) -> list[str]:
     """The layer that grew, and both sides of a trade between live and resident memory."""
     records = [entry.record for entry in entries]
     leaks = [record.verdict for record in records if record.verdict.label == "leak"]
     if leaks and not any(verdict.leaks_memory for verdict in leaks):
-        return [layers.OPEN_DESCRIPTORS]
+        return [layers.THREADS if leaks[0].threads else layers.OPEN_DESCRIPTORS]
     on_gpu = all(record.settings.device == "gpu" for record in records)
     leaking = [verdict.layer for verdict in leaks]
     grown = [record.verdict.layer for record in records if record.verdict.label == "plateau"]
@@ -97,7 +105,7 @@ def _layers_to_draw(entries: Sequence[Entry]) -> list[str]:
     stepped = all(len(record.samples.step) >= MIN_STEPS_TO_DRAW or record.outcome == "crashed" for record in records)
     if not leaking and (not stepped or any(record.exhausted for record in records)):
         wanted = [outside]  # only the timer sees the last climb
-    elif any(record.processes for record in records):
+    elif not leaking and any(record.processes for record in records):
         wanted = [outside]  # the probe's layers are of one process among several
     elif any(entry.contrast and entry.contrast.effect == "mixed" for entry in entries):
         wanted = [layers.GPU_ALLOCATED if on_gpu else layers.LIVE, layers.ANON]

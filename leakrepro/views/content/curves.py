@@ -3,8 +3,11 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from leakrepro.record import layers
-from leakrepro.record.model import Curve, Record
+from leakrepro.record.model import Curve, Record, Verdict
+from leakrepro.units import format_number
 from leakrepro.views.content.result import Figure, Series
 
 MIN_STEPS_TO_DRAW = 3
@@ -40,12 +43,32 @@ def panel(samples: Curve, timeline: Curve, layer: str, timer_by_step: bool = Fal
     return Panel(layer, title[:1].upper() + title[1:], "second" if by_time else "step", x[: len(y)], y)
 
 
-def overlay(records: Mapping[str, Record], layer: str) -> Figure:
+def overlay(records: Mapping[str, Record], layer: str, timer_by_step: bool = False) -> Figure:
     """One layer of several runs, by name. Those that lack it, or go by another axis than the first, are left out."""
-    drawn = {name: panel(record.samples, record.timeline, layer) for name, record in records.items()}
+    drawn = {name: panel(record.samples, record.timeline, layer, timer_by_step) for name, record in records.items()}
     first = next((each for each in drawn.values() if each.x), next(iter(drawn.values())))
     series = [Series(name, each.x, each.y) for name, each in drawn.items() if each.x and each.x_name == first.x_name]
     return Figure(first.title, first.x_name, series, first.counts)
+
+
+def growth_overlay(records: Mapping[str, Record], layer: str, leak: Verdict) -> Figure:
+    """Each run from its own level at the start of the leak, so that start-up and different levels hide no growth."""
+    trimmed = {
+        name: replace(record, timeline=_during_steps(record.timeline, record.steps)) for name, record in records.items()
+    }
+    has_steps = all(trimmed[name].timeline is not record.timeline for name, record in records.items())
+    figure = overlay(trimmed, layer, timer_by_step=has_steps)
+    span = leak.growth_steps if figure.x_name == "step" else leak.growth_seconds
+    start = span[0] if span else 0
+    series = []
+    for whole in figure.series:
+        points = [(x, y) for x, y in zip(whole.x, whole.y, strict=True) if x >= start]
+        if len(points) < MIN_STEPS_TO_DRAW:  # This run ended before the leak began, so only levels can be compared.
+            return figure
+        level = min(y for _, y in points[: len(points) // 4 + 1])
+        series.append(Series(whole.name, [x for x, _ in points], [max(0, y - level) for _, y in points]))
+    since = f" since {figure.x_name} {format_number(round(start, 1))}" if start else ""
+    return figure._replace(title=f"{figure.title}: growth{since}", series=series)
 
 
 def main_layers(samples: Curve, timeline: Curve) -> list[str]:

@@ -22,9 +22,14 @@ class Segment(NamedTuple):
     colour: str
 
 
-def heading(found: PeakBreakdown) -> str:
-    memory = "GPU peak" if found.device == "gpu" else "Peak"
-    return ", ".join(filter(None, [f"{memory} of {format_size(found.bytes)}", words.when(found)]))
+def heading(record: Record, found: PeakBreakdown) -> str:
+    """It says what the breakdown covers, where that is not the run's own peak."""
+    text = f"{'GPU peak' if found.device == 'gpu' else 'Peak'} of {format_size(found.bytes)}"
+    if found.device == "cpu" and record.processes:
+        text += " in one process alone (without its mapped files)"
+    elif found.device == "cpu" and format_size(found.bytes) != format_size(record.peak_bytes or 0):
+        text += " (with memory that was allocated and not yet written to)"
+    return ", ".join(filter(None, [text, words.when(found)]))
 
 
 def segments(found: PeakBreakdown) -> list[Segment]:

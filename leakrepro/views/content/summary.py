@@ -121,8 +121,8 @@ def _workers(record: Record) -> str:
 
     def describe(part: PartVerdict) -> str:
         verdict, found = part.verdict, part.diagnosis or Diagnosis()
-        pace = _pace(record, verdict) if verdict.label == "leak" else ""
-        facts = [verdict.label, pace, found.route, found.holder, diagnosis.place(record, found.file, None, found.line)]
+        rate = pace(record, verdict) if verdict.label == "leak" else ""
+        facts = [verdict.label, rate, found.route, found.holder, diagnosis.place(record, found.file, None, found.line)]
         return f"pid {part.pid}, {plural(part.steps, 'request')}: {', '.join(filter(None, facts))}"
 
     workers = [part for part in record.parts if part.serves]
@@ -135,8 +135,8 @@ def _followed(record: Record) -> str:
     def describe(follows: Follows) -> str:
         if follows.counter.endswith(" bytes"):
             return f"{follows.counter} ({format_size(follows.per_step)} a {unit})"
-        pace = format_number(round(follows.per_step, 2))
-        return f"{follows.counter} ({pace} a {unit}, {format_size(follows.bytes_each)} each)"
+        rate = format_number(round(follows.per_step, 2))
+        return f"{follows.counter} ({rate} a {unit}, {format_size(follows.bytes_each)} each)"
 
     return "" if record.verdict.label == "oversized" else "; ".join(map(describe, record.verdict.follows[:3]))
 
@@ -205,7 +205,6 @@ def _time_left(record: Record) -> str:
 def early_warning(record: Record) -> str:
     holder, place = record.diagnosis.holder, diagnosis.line(record)
     blame = f" `{holder}` keeps growing{f', at {place}' if place else ''}." if holder else ""
-    pace = _pace(record, record.verdict)
     if record.planned_steps:
         outlook = (
             f"This job is on course to run out of memory before its loop ends, at about step {record.planned_steps:,}."
@@ -214,10 +213,10 @@ def early_warning(record: Record) -> str:
         outlook = (
             "Unless it ends sooner, this job is on course to run out of memory. How long it will run is not known."
         )
-    return f"{outlook} It grows by {pace}. {_time_left(record)}{blame}"
+    return f"{outlook} It grows by {pace(record, record.verdict)}. {_time_left(record)}{blame}"
 
 
-def _pace(record: Record, verdict: Verdict) -> str:
+def pace(record: Record, verdict: Verdict) -> str:
     return verdict.pace.replace("a step", "a request") if record.step_source == "requests" else verdict.pace
 
 
@@ -275,7 +274,7 @@ def _phases(phases: list[Phase]) -> str:
 
 
 def _peak(record: Record) -> str:
-    parts = [f"{format_size(record.peak_bytes)} resident"] if record.peak_bytes else []
+    parts = [_host_peak(record, record.peak_bytes)] if record.peak_bytes else []
     if record.gpu_peak_bytes:
         parts.append(f"{format_size(record.gpu_peak_bytes)} on the GPU")
     if pinned := max(record.samples.readings(layers.PINNED, highs=True)[1], default=0):
@@ -285,12 +284,25 @@ def _peak(record: Record) -> str:
     return "; ".join(parts)
 
 
+def _host_peak(record: Record, peak: int) -> str:
+    """It says what the figure covers, where another figure on the screen would seem to contradict it."""
+    text = f"{format_size(peak)} resident" + (", in all processes together" if record.processes else "")
+    limit = record.settings.memory_limit_bytes
+    if limit is None or peak <= limit or record.exhausted == "cpu":
+        return text
+    text += f". That is above the limit of {format_size(limit)}, which "
+    files = record.mapped_file_bytes
+    if peak - files <= limit:
+        return f"{text}does not count the {format_size(files)} of libraries' code and other mapped files"
+    return f"{text}is enforced on a timer, and so can miss a brief peak"
+
+
 def _duration(record: Record) -> str:
     if record.step_source == "time":
         return format_duration(record.seconds)
     noun = "request" if record.step_source == "requests" else "step"
     text = f"{plural(record.steps, noun)} in {format_duration(record.seconds)}"
-    pace, warmup = seconds_per_step(record), record.verdict.warmup_steps
-    if pace is not None and warmup is not None:
-        text += f"; {format_duration(pace)} a step after {plural(warmup, 'step')} of warm-up"
+    step_time, warmup = seconds_per_step(record), record.verdict.warmup_steps
+    if step_time is not None and warmup is not None:
+        text += f"; {format_duration(step_time)} a step after {plural(warmup, 'step')} of warm-up"
     return text

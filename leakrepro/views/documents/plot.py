@@ -2,42 +2,20 @@
 
 import io
 import textwrap
-from pathlib import Path
 from typing import Any
 
-from leakrepro.errors import BadInputError
-from leakrepro.files import require_writable, write_atomically
+from leakrepro.record.model import Record
 from leakrepro.record.peak import PeakBreakdown
 from leakrepro.units import MIB, format_size
 from leakrepro.views.content.result import Result
 from leakrepro.views.terminal.console import literal
 
-FORMATS = ("png", "svg")
+SIGNATURE = "leakrepro"  # in the metadata of each picture
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", "--", "-.", ":")  # so that a line shows through one that covers it
 _CAPTION_COLUMNS = 105
 _BAR_INCHES = 1.7
-
-
-def check_plot_path(text: str | None) -> Path | None:
-    """Before the run, so that a bad path costs no time."""
-    if text is None:
-        return None
-    path = Path(text).expanduser()
-    if path.suffix[1:].lower() not in FORMATS:
-        raise BadInputError(f"--plot: {text!r} must end in .png or .svg.")
-    require_writable(path, "Give --plot a path in a writable folder.")
-    return path
-
-
-def save_plot(result: Result, path: Path) -> None:
-    """Pictures get shared, so this one is drawn from a public copy."""
-    from leakrepro.redaction.public import make_public
-    from leakrepro.views.content.kinds import result_of
-
-    public = result_of(make_public(result.document, result.records))
-    write_atomically(path, render_plot(public, path.suffix[1:].lower()))
 
 
 def render_plot(result: Result, image_format: str) -> bytes:
@@ -64,8 +42,8 @@ def render_plot(result: Result, image_format: str) -> bytes:
         canvas.text(0.012, 1 - 0.42 / height, "\n".join(lines), va="top", color="#333333")
         rows = [*heights, bar / 4] if breakdown else heights  # the bar's title and legend take the rest of its room
         grid = canvas.add_gridspec(len(rows), 1, height_ratios=rows)
-        if breakdown:
-            _draw_bar(canvas.add_subplot(grid[-1]), breakdown)
+        if record and breakdown:
+            _draw_bar(canvas.add_subplot(grid[-1]), record, breakdown)
         for row, figure in enumerate(figures):
             axes = canvas.add_subplot(grid[row])
             axes.set_title(literal(figure.title).plain, loc="left", size=11)
@@ -97,11 +75,12 @@ def render_plot(result: Result, image_format: str) -> bytes:
             if any(names):
                 axes.legend(handles, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
         image = io.BytesIO()
-        canvas.savefig(image, format=image_format, metadata={"Date": None} if image_format == "svg" else None)
+        metadata = {"Creator": SIGNATURE, "Date": None} if image_format == "svg" else {"Software": SIGNATURE}
+        canvas.savefig(image, format=image_format, metadata=metadata)
     return image.getvalue()
 
 
-def _draw_bar(axes: Any, found: PeakBreakdown) -> None:
+def _draw_bar(axes: Any, record: Record, found: PeakBreakdown) -> None:
     # This loads the analysis, which `watch` does only after its command has started.
     from leakrepro.views.content import peak
 
@@ -109,7 +88,7 @@ def _draw_bar(axes: Any, found: PeakBreakdown) -> None:
     for part in peak.segments(found):
         axes.barh(0, part.share, left=start, color=part.colour, label=f"{part.name}, {format_size(part.bytes)}")
         start += part.share
-    axes.set_title(peak.heading(found), loc="left", size=11)
+    axes.set_title(peak.heading(record, found), loc="left", size=11)
     axes.set_xlim(0, 1)
     axes.set_axis_off()
     axes.legend(loc="upper left", bbox_to_anchor=(-0.01, 0), ncol=2, frameon=False)

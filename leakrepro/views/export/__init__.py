@@ -1,43 +1,66 @@
-"""Formats that other tools read. Each is one file, and one line of FORMATS."""
+"""The files that `--export` and `--plot` write. Each format is one file, and one line of FORMATS."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from leakrepro.errors import BadInputError
 from leakrepro.files import require_writable, write_atomically
-from leakrepro.record.model import Record
-from leakrepro.views.export import pprof
+from leakrepro.views.content.result import Result
+from leakrepro.views.export import pictures, pprof, readings
 
-
-class Format(NamedTuple):
-    render: Callable[[Record], bytes]
-    is_own: Callable[[Path], bool]  # Only an earlier export is replaced.
-
-
-FORMATS = {"pprof": Format(pprof.render, pprof.is_own)}
+FORMATS = {
+    "pprof": pprof.PPROF,
+    "csv": readings.CSV,
+    "png": pictures.PNG,
+    "svg": pictures.SVG,
+}
+_PICTURES = ("png", "svg")
 
 
 class Export(NamedTuple):
     format: str
     path: Path
 
-    def save(self, record: Record) -> None:
-        """Like a record, it has the program's paths, so only its owner can read it."""
+    def save(self, result: Result) -> str:
+        """Returns the line that tells the user."""
+        chosen = FORMATS[self.format]
+        content = chosen.render(_public_copy(result) if chosen.is_shared else result)
         try:
-            write_atomically(self.path, FORMATS[self.format].render(record), private=True)
+            write_atomically(self.path, content, private=not chosen.is_shared)
         except OSError as error:
             advice = "Export the saved record with `leakrepro show --export`."
             raise BadInputError(f"Cannot write {self.path}: {error.strerror}. {advice}") from error
+        if self.format in _PICTURES:
+            return f"Plot saved to {self.path}"
+        return f"Exported for {self.format} to {self.path}"
 
 
-def parse_exports(values: Iterable[str] | None) -> list[Export]:
-    """They are checked before the run."""
-    return [_parse(value) for value in values or ()]
+def _public_copy(result: Result) -> Result:
+    # These are slow to import, and `watch` checks its exports before it starts the job.
+    from leakrepro.redaction.public import make_public
+    from leakrepro.views.content.kinds import result_of
+
+    return result_of(make_public(result.document, result.records))
 
 
-def _parse(value: str) -> Export:
+def parse_exports(plot: str | None, values: Iterable[str] | None = None) -> list[Export]:
+    """From --plot and --export. They are checked before the run, so that a bad path costs no time."""
+    exports = [] if plot is None else [_parse_plot(plot)]
+    return exports + [_parse_export(value) for value in values or ()]
+
+
+def _parse_plot(given: str) -> Export:
+    path = Path(os.path.expanduser(given))
+    name = path.suffix[1:].lower()
+    if name not in _PICTURES:
+        raise BadInputError(f"--plot: {given!r} must end in .png or .svg.")
+    require_writable(path, "Give --plot a path in a writable folder.")
+    return Export(name, path)
+
+
+def _parse_export(value: str) -> Export:
     name, _, given = value.partition(":")
     if name not in FORMATS or not given:
         formats = ", ".join(FORMATS)

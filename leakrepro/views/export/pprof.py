@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from leakrepro.errors import BadInputError
 from leakrepro.record.allocations import AllocationStack
-from leakrepro.record.model import Record
+from leakrepro.views.content.result import Result
+from leakrepro.views.export.base import Format
 
 _MARK = "leakrepro"  # It is the first string of every export.
 Item = TypeVar("Item", bound=Hashable)
@@ -53,9 +54,10 @@ def _lines(stack: AllocationStack) -> list[tuple[str, str, int]]:
     return lines or [("no Python stack", "", 0)]
 
 
-def render(record: Record) -> bytes:
+def render(result: Result) -> bytes:
     from leakrepro.analysis.allocations import at_peak
 
+    record = result.records[0]
     if not record.allocations:
         reason = record.recorder_problem or "It was made by an earlier release, or from outside the process."
         raise BadInputError(f"This record has no allocations to export. {reason}")
@@ -81,3 +83,6 @@ def render(record: Record) -> bytes:
     has_grown = record.verdict.growth_bytes and record.verdict.label != "oversized"
     fields.append((14, _index(strings, "growth" if has_grown else "peak")))
     return gzip.compress(_message(*((6, text.encode()) for text in strings), *fields), mtime=0)
+
+
+PPROF = Format(render, is_own, needs_one_run=True)

@@ -10,6 +10,7 @@ from leakrepro.record.model import Record
 from leakrepro.record.peak import PARTS
 from leakrepro.units import format_size
 from leakrepro.views.content import allocations, peak, summary
+from leakrepro.views.content.answer import answer_of
 from leakrepro.views.content.curves import panels
 from leakrepro.views.content.result import Figure, Result
 from leakrepro.views.terminal.chart import Line, draw_chart
@@ -22,6 +23,24 @@ _PART_MARKS = dict(zip(PARTS, "PGOA#y.", strict=True))
 
 def show_record(console: Console, record: Record) -> None:
     emit(console, literal(record.workload.label, "bold"), literal(summary.setup(record), "dim"), "")
+    answer = answer_of(record)
+    for headline in answer.headlines:
+        lead = literal(f"{headline.lead}:", f"bold {LABEL_STYLES[headline.label]}")
+        emit(console, Text.assemble(lead, " ", literal(headline.sentence)))
+    if answer.facts:
+        emit(console, "", facts(answer.facts))
+    emit(console, "")
+    _show_curves(console, record)
+    emit(console, "", facts(answer.details))
+    show_allocations(console, record)
+    if found := record.peak_breakdown:
+        heading = literal(peak.heading(record, found), "bold")
+        emit(console, "", heading, _draw_bar(peak.segments(found), console.width))
+        if rows := peak.facts(record):
+            emit(console, "", facts(rows))
+
+
+def _show_curves(console: Console, record: Record) -> None:
     for index, panel in enumerate(panels(record)):
         marks = [phase.step if panel.x_name == "step" else phase.started for phase in record.phases]
         chart = draw_chart(
@@ -34,16 +53,6 @@ def show_record(console: Console, record: Record) -> None:
             counts=panel.counts,
         )
         emit(console, literal(panel.title + (" (^ marks a phase)" if marks and not index else "")), chart)
-    emit(console, "")
-    for memory, verdict in summary.verdicts(record):
-        label = literal(f"{memory} {verdict.label.upper()}:".strip(), f"bold {LABEL_STYLES[verdict.label]}")
-        emit(console, Text.assemble(label, " ", literal(verdict.reason)))
-    emit(console, "", facts(summary.facts(record)))
-    show_allocations(console, record)
-    if found := record.peak_breakdown:
-        emit(console, "", literal(peak.heading(found), "bold"), _draw_bar(peak.segments(found), console.width))
-        if rows := peak.facts(record):
-            emit(console, "", facts(rows))
 
 
 def show_allocations(console: Console, record: Record) -> None:

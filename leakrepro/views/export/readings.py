@@ -5,17 +5,19 @@ import io
 from collections.abc import Iterator, Sequence
 
 from leakrepro.record import layers
-from leakrepro.record.model import Curve, Record
+from leakrepro.record.model import Curve
+from leakrepro.views.content.result import Result
+from leakrepro.views.export.base import Format, has_mark
 from leakrepro.views.terminal.console import literal
 
 _FIRST_COLUMNS = ("run", "name", "source", "step", "seconds", "step_seconds")
 
 
-def render_csv(records: Sequence[Record]) -> str:
+def render(result: Result) -> bytes:
     """A reading that was not taken is an empty cell."""
     curves = [
         ([number, _as_text(record.workload.label), source], _columns(curve))
-        for number, record in enumerate(records, 1)
+        for number, record in enumerate(result.records, 1)
         for source, curve in (
             ("probe", record.samples),
             ("timer", record.timeline),
@@ -28,7 +30,7 @@ def render_csv(records: Sequence[Record]) -> str:
     writer.writerow(map(_as_text, headings))
     for labels, columns in curves:
         writer.writerows(_rows(labels, [columns.get(name) for name in headings[len(labels) :]]))
-    return text.getvalue()
+    return text.getvalue().encode()
 
 
 def _columns(curve: Curve) -> dict[str, Sequence[float | None]]:
@@ -54,3 +56,6 @@ def _as_text(text: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
     line = " ".join(literal(text).plain.split())
     return f"'{line}" if line.startswith(("=", "+", "-", "@")) else line
+
+
+CSV = Format(render, lambda path: has_mark(path, ",".join(_FIRST_COLUMNS).encode()))
