@@ -1,8 +1,9 @@
-"""The causes, and what a rule can say about one. Their sentences and fixes are in messages/diagnosis.py."""
+"""The causes, and what a rule can say about one."""
 
 from enum import IntEnum, auto
 from typing import Literal, NamedTuple
 
+from leakrepro.analysis import allocator
 from leakrepro.record.diagnosis import Content
 from leakrepro.record.inspection import Field, Holder, Site
 from leakrepro.record.server import Route
@@ -10,31 +11,52 @@ from leakrepro.record.server import Route
 
 class Cause(NamedTuple):
     name: str
+    fix: str = ""  # the usual one; a finding may have its own
 
 
 # Where nothing else tells two findings apart, the cause that is listed first wins.
-RETAINED_ARRAYS = Cause("retained-arrays")
-PYTHON_OBJECTS = Cause("python-objects")
-RETAINED_GRAPH = Cause("retained-graph")
-PINNED_VIEWS = Cause("pinned-views")
-GROWING_GRAPH = Cause("growing-graph")
-GARBAGE_CYCLES = Cause("garbage-cycles")
-NATIVE_CYCLE = Cause("native-cycle")
-RECOMPILATION = Cause("recompilation")
-RETRACING = Cause("retracing")
-FRAMEWORK_CACHE = Cause("framework-cache")
-FRAGMENTATION = Cause("fragmentation")
-OUTSIDE_MALLOC = Cause("outside-malloc")
-NATIVE_MEMORY = Cause("native-memory")
-OTHER_PROCESSES = Cause("other-processes")
-COPY_ON_WRITE = Cause("copy-on-write")
-OPEN_DESCRIPTORS = Cause("open-descriptors")
-THREADS = Cause("threads")
-SHARED_MAPPINGS = Cause("shared-mappings")
-TMPFS_FILES = Cause("tmpfs-files")
-FILLING_BUFFER = Cause("filling-buffer")
-NOTEBOOK_STATE = Cause("notebook-state")
-TOO_LARGE = Cause("too-large")
+RETAINED_ARRAYS = Cause("retained-arrays", "Keep numbers, not arrays: convert with float() or .item() before storing.")
+PYTHON_OBJECTS = Cause("python-objects", "Find the container that grows, and limit its size.")
+RETAINED_GRAPH = Cause(
+    "retained-graph", "Call .item() or .detach() before you store the result, or compute it under no_grad()."
+)
+PINNED_VIEWS = Cause("pinned-views", "Copy the slice before keeping it: .clone() or .copy().")
+GROWING_GRAPH = Cause(
+    "growing-graph", "Build every operation once, before the loop; graph.finalize() makes a later one an error."
+)
+GARBAGE_CYCLES = Cause("garbage-cycles", "Break the reference cycle, or call gc.collect() every few steps.")
+NATIVE_CYCLE = Cause(
+    "native-cycle", "Break the cycle: let the hook refer to its object weakly, or remove the hook after use."
+)
+RECOMPILATION = Cause("recompilation", "Compile the whole step once, and pad or bucket inputs so that shapes repeat.")
+RETRACING = Cause(
+    "retracing", "Pass tensors, not Python numbers, and give the function an input signature or fixed shapes."
+)
+FRAMEWORK_CACHE = Cause("framework-cache", "Make shapes repeat, or clear the framework's caches now and then.")
+FRAGMENTATION = Cause(
+    "fragmentation", f"Avoid keeping small allocations between large ones, or try {allocator.AS_TYPED}."
+)
+OUTSIDE_MALLOC = Cause("outside-malloc", "Look for a library that maps memory or has an allocator of its own.")
+NATIVE_MEMORY = Cause(
+    "native-memory", "It may be a cache, so make input shapes repeat. If not, free it, or try another release."
+)
+OTHER_PROCESSES = Cause("other-processes", "Look at the worker processes, and at what they share with the main one.")
+COPY_ON_WRITE = Cause(
+    "copy-on-write", "Store the data in a few large arrays, such as NumPy's or Arrow's, not as many Python objects."
+)
+OPEN_DESCRIPTORS = Cause(
+    "open-descriptors", "Close each file or socket. Copy a tensor from a DataLoader worker before keeping it."
+)
+THREADS = Cause("threads", "Close or shut down whatever starts them, or create it once, before the loop.")
+SHARED_MAPPINGS = Cause("shared-mappings", "Close each mapping or block of shared memory once it has been used.")
+TMPFS_FILES = Cause(
+    "tmpfs-files", "Remove each file once it has been used, or write it to a disk. For SharedMemory, call unlink()."
+)
+FILLING_BUFFER = Cause(
+    "filling-buffer", "None is needed if that fits. If not, make the buffer smaller; --explain names it."
+)
+NOTEBOOK_STATE = Cause("notebook-state", "Restart the kernel, or free what its earlier cells have left.")
+TOO_LARGE = Cause("too-large", "Make the model, batch or sequence smaller, or give it more memory.")
 CAUSES = {cause.name: cause for cause in list(globals().values()) if isinstance(cause, Cause)}
 UNKNOWN = Cause("")
 

@@ -1,48 +1,26 @@
 """Ask every rule, and make the diagnosis from their answers. Nothing changes it afterwards."""
 
-from collections.abc import Callable, Iterable
+import importlib
+import pkgutil
+from collections.abc import Callable
 from typing import NamedTuple
 
 from leakrepro.analysis import thresholds as th
-from leakrepro.analysis.diagnosis import causes
-from leakrepro.analysis.diagnosis.causes import Aside, Basis, Doubt, Fact, Finding, Result, RuledOut
+from leakrepro.analysis.diagnosis import causes, rules
+from leakrepro.analysis.diagnosis.causes import Aside, Basis, Doubt, Fact, Finding, RuledOut
 from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.analysis.diagnosis.lines import with_allocating_line
-from leakrepro.analysis.diagnosis.rules import (
-    allocator,
-    compiling,
-    garbage,
-    kept,
-    limits,
-    mappings,
-    native,
-    notebook,
-    other_explanations,
-    routes,
-    too_large,
-    workers,
-)
+from leakrepro.analysis.diagnosis.rule_set import RuleSet
+from leakrepro.analysis.diagnosis.rules import allocator, routes
 
-Rule = Callable[[Evidence], Iterable[Result]]
 Detail = Callable[[Evidence, Finding], Finding]
 
-# The order of the rules means nothing. These are asked if memory grew,
-GROWTH_RULES: tuple[Rule, ...] = (
-    allocator.fragmentation, allocator.outside_malloc, allocator.private_pool,
-    compiling.compiled_again, compiling.framework_cache,
-    garbage.piles_up, garbage.ever_higher_teeth, garbage.collected_at_the_end,
-    kept.holders, kept.growing_graph, kept.unsized_objects, kept.live_arrays, kept.small_objects,
-    kept.inside_extensions, kept.filling_buffer,
-    mappings.shared_mappings, mappings.tmpfs_files,
-    native.kept_by_native_code, native.native_memory,
-    other_explanations.warm_up, other_explanations.mapped_files, other_explanations.closing_experiments,
-    other_explanations.counters,
-    workers.kept_in_workers, workers.copied_pages, workers.other_processes,
-)  # fmt: skip
-# and these always.
-OTHER_RULES: tuple[Rule, ...] = (
-    limits.threads, limits.open_descriptors, too_large.too_large, notebook.traps, notebook.open_figures,
-)  # fmt: skip
+# Every file in rules/ takes part. Their order means nothing.
+RULE_SETS: list[RuleSet] = [
+    importlib.import_module(f"{rules.__name__}.{file.name}").RULES for file in pkgutil.iter_modules(rules.__path__)
+]
+GROWTH_RULES = [rule for rule_set in RULE_SETS for rule in rule_set.on_growth]
+OTHER_RULES = [rule for rule_set in RULE_SETS for rule in rule_set.always]
 # Each of these adds its own detail to every finding that was chosen.
 DETAILS: tuple[Detail, ...] = (routes.with_route, allocator.with_second_run, with_allocating_line)
 
@@ -57,8 +35,8 @@ class Conclusion(NamedTuple):
 
 
 def diagnose(evidence: Evidence) -> Conclusion:
-    rules = (*GROWTH_RULES, *OTHER_RULES) if evidence.size > 0 else OTHER_RULES
-    results = [result for rule in rules for result in rule(evidence)]
+    asked = GROWTH_RULES + OTHER_RULES if evidence.size > 0 else OTHER_RULES
+    results = [result for rule in asked for result in rule(evidence)]
     asides = [result for result in results if isinstance(result, Aside)]
     chosen = weigh([result for result in results if isinstance(result, Finding)], evidence.size) or [_NOTHING]
     findings = tuple(_completed(evidence, finding, asides) for finding in chosen)

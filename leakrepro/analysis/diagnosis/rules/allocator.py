@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+from leakrepro.analysis import allocator
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis import causes, lines
 from leakrepro.analysis.diagnosis.causes import Basis, Fact, Finding, Result, RuledOut
 from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.analysis.diagnosis.holders import at_holder, gains
+from leakrepro.analysis.diagnosis.rule_set import RuleSet
 from leakrepro.analysis.diagnosis.suspects import find_suspects
 from leakrepro.analysis.trend.readings import read_in_mid_step
 from leakrepro.record import layers
@@ -27,14 +29,14 @@ def fragmentation(evidence: Evidence) -> Iterator[Result]:
     finding = Finding(causes.FRAGMENTATION, free, Basis.LAYER, tuple(facts), confirmed=confirmed)
     # Where much is kept as well, the gaps between are a side effect of that, and not the thing to fix.
     if is_split and evidence.rise(layers.LIVE) < th.LITTLE * evidence.size:
-        yield _with_wedges(evidence, finding)
-    elif is_split and (native := _with_native_wedges(evidence, finding)).cause is causes.NATIVE_MEMORY:
+        yield _with_splitting_holder(evidence, finding)
+    elif is_split and (native := _with_native_splitter(evidence, finding)).cause is causes.NATIVE_MEMORY:
         yield native
     elif evidence.is_in_use and evidence.in_use(*evidence.span) >= th.MOST * evidence.size:
         yield RuledOut(Fact("in-use"), causes.FRAGMENTATION)
 
 
-def _with_wedges(evidence: Evidence, finding: Finding) -> Finding:
+def _with_splitting_holder(evidence: Evidence, finding: Finding) -> Finding:
     """Small blocks of malloc's that are kept stop the free space around them from merging."""
     is_clear = evidence.rise_of(layers.LIVE)(*evidence.span) >= th.IN_USE.jump
     can_weigh = is_clear or not read_in_mid_step(evidence.measurement, layers.LIVE)  # or its readings are too noisy
@@ -43,22 +45,22 @@ def _with_wedges(evidence: Evidence, finding: Finding) -> Finding:
     suspects = [each for each in suspects if sum(map(each.gained, ("arrays", "graph_nodes", "opaque"))) > 0]
     first = max(suspects, key=lambda each: each.share(False), default=None)
     if first is None or (can_weigh and sum(each.share(False) for each in suspects) < th.SOME):
-        return _with_native_wedges(evidence, finding)
-    finding = finding._replace(facts=(*finding.facts, gains(evidence, first, "wedges")), fix=Fact("keep-numbers"))
+        return _with_native_splitter(evidence, finding)
+    finding = finding._replace(facts=(*finding.facts, gains(evidence, first, "splits-heap")), fix=Fact("keep-numbers"))
     if first.gained("graph_bytes") >= th.MOST * first.size(False):  # which would pile up in any heap
-        facts = *finding.facts, Fact("wedges-are-graph")
+        facts = *finding.facts, Fact("splitters-are-graph")
         finding = finding._replace(cause=causes.RETAINED_GRAPH, facts=facts, fix=None, confirmed=False)
     return at_holder(evidence, finding, first)
 
 
-def _with_native_wedges(evidence: Evidence, finding: Finding) -> Finding:
+def _with_native_splitter(evidence: Evidence, finding: Finding) -> Finding:
     """If memory in use grows too, then what keeps that is the thing to change."""
     kept = evidence.rise_of(layers.LIVE)(*evidence.span)
     if kept < th.IN_USE.jump:
         return finding
     if not evidence.has_compared or sum(each.size(False) for each in evidence.suspects) >= th.SOME * kept:
         return finding._replace(facts=(*finding.facts, Fact("also-kept", size=kept)), confirmed=False)
-    facts = Fact("native-wedges", size=kept), *finding.facts
+    facts = Fact("native-splits-heap", size=kept), *finding.facts
     return Finding(causes.NATIVE_MEMORY, finding.bytes, Basis.LAYER, facts, blame=lines.allocating_line(evidence))
 
 
@@ -90,3 +92,27 @@ def with_second_run(evidence: Evidence, finding: Finding) -> Finding:
     is_cured = again.outcome == "completed" and again.growth_after < th.SOME * again.growth_before
     fact = Fact("second-run-cured" if is_cured else "second-run-grew", run=again)
     return finding._replace(facts=(*finding.facts, fact), confirmed=finding.confirmed or is_cured)
+
+
+RULES = RuleSet(
+    on_growth=[fragmentation, outside_malloc, private_pool],
+    sentences={
+        "free-space": "malloc's heap gained {size:size} of free space that it has not returned to the system.",
+        "trimmed": "malloc_trim gave back {freed:size}.",
+        "splits-heap": "{holder} grows by only {size:rate}, but each small block that it keeps can split the free "
+        "space that a large temporary left.{entries:entries}",
+        "splitters-are-graph": "Those blocks are autograd's graph.",
+        "pooled": "The growth is in the pool of an allocator such as mimalloc, whose memory in use cannot be read.",
+        "also-kept": "Memory in use grew by {size:size} too. Whatever keeps that may be what splits the free space.",
+        "native-splits-heap": "Native code keeps {size:size} more, in small blocks that split the free space around "
+        "them.",
+        "second-run-offered": f"With --rerun, the command is run again to try {allocator.AS_TYPED}.",
+        "second-run-unfinished": f"A second run, with {allocator.AS_TYPED}, did not finish. {{run.ending}}",
+        "second-run-cured": f"With {allocator.AS_TYPED} a second run grew {{run.growth_after:size}}, against "
+        "{run.growth_before:size}.",
+        "second-run-grew": f"With {allocator.AS_TYPED} a second run still grew {{run.growth_after:size}}, against "
+        "{run.growth_before:size}.",
+        "in-use": "The memory is in use, so it is not fragmentation.",
+        "keep-numbers": "Keep Python numbers (.item()), or copy into one array that is allocated before the loop.",
+    },
+)

@@ -8,6 +8,7 @@ from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis import causes, lines
 from leakrepro.analysis.diagnosis.causes import Basis, Blame, Fact, Finding, Result
 from leakrepro.analysis.diagnosis.evidence import Evidence
+from leakrepro.analysis.diagnosis.rule_set import RuleSet
 
 _BY_COUNTER = {"compilations": causes.RECOMPILATION, "traces": causes.RETRACING}
 
@@ -65,3 +66,22 @@ def framework_cache(evidence: Evidence) -> Iterator[Result]:
     if evidence.explains(freed := evidence.freed("caches")):
         facts, blame = (Fact("cleared", freed=freed),), lines.allocating_line(evidence)
         yield Finding(causes.FRAMEWORK_CACHE, freed or 0, Basis.INFERENCE, facts, blame=blame, confirmed=True)
+
+
+RULES = RuleSet(
+    on_growth=[compiled_again, framework_cache],
+    sentences={
+        "compilations-once": "That was a one-off: {count:compilations} at about {at:position}, and none since.",
+        "traces-once": "That was a one-off: {count:traces} at about {at:position}, and none since.",
+        "compilations": "{function:function} is compiled again {pace:often}.",
+        "traces": "{function:function} is traced again {pace:often}.",
+        "cleared": "Clearing the framework's caches gave back {freed:size}.",
+        "argument-changes": "Its argument `{name}` changes: {seen:examples}.",
+        "made-anew": "Its arguments look the same, so the function itself may be created again each time.",
+        "compiled-versions": "the compiled versions of {function}",
+        "one-off": "None is needed, as it happened once.",
+        "pad-argument": "Pad or bucket `{name}`, so that its shape repeats.",
+        "trace-argument": "Pass `{name}` as an array, and not as a Python value or a static argument.",
+        "compile-once": "Define and compile the function once, outside the loop, and pass in what changes.",
+    },
+)

@@ -8,6 +8,7 @@ from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis import lines
 from leakrepro.analysis.diagnosis.causes import GARBAGE_CYCLES, Basis, Blame, Fact, Finding, Ground, Result, RuledOut
 from leakrepro.analysis.diagnosis.evidence import Evidence
+from leakrepro.analysis.diagnosis.rule_set import RuleSet
 from leakrepro.analysis.trend.envelope import never_returned
 from leakrepro.analysis.trend.readings import rise_between
 from leakrepro.record import layers
@@ -110,3 +111,19 @@ def _building_line(evidence: Evidence, main: MainGarbage) -> Site | None:
         return main.built_at[0]
     sites = (frame.site for stack in evidence.growing_stacks for frame in stack.frames)
     return next((site for site in sites if site in main.built_at), None)
+
+
+RULES = RuleSet(
+    on_growth=[piles_up, ever_higher_teeth, collected_at_the_end],
+    sentences={
+        "garbage-waits": "{size:size} is unreachable, and waits for Python's cycle collector.",
+        "collected": "gc.collect() gave back {freed:size}.",
+        "collected-late": "It is collected ever more rarely, so more of it piles up each time.",
+        "may-be-late": "That was after the loop, so it may have been kept until then. --explain can tell.",
+        "mostly-garbage": "Of that garbage, {share:share} is kept by `{main.kind}`, of which there are {main.count:,}.",
+        "cycle": "The main cycle is {route}.",
+        "little-garbage": "Garbage in reference cycles is only {size:size}.",
+        "build-once": "Build the {name} once and reuse it, and not each time at {site}. If that cannot be done, "
+        "call gc.collect() after each use.",
+    },
+)

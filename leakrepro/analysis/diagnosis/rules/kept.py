@@ -10,6 +10,7 @@ from leakrepro.analysis.diagnosis.causes import Basis, Doubt, Fact, Finding, Res
 from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.analysis.diagnosis.holders import at_holder, fix_if_level, gains, held_by, kind_of
 from leakrepro.analysis.diagnosis.prefixes import gain_of, is_inside
+from leakrepro.analysis.diagnosis.rule_set import RuleSet
 from leakrepro.analysis.diagnosis.suspects import Suspect, leading, overlaps
 from leakrepro.record import layers
 
@@ -154,3 +155,32 @@ def small_objects(evidence: Evidence) -> Iterator[Result]:
         yield Finding(
             causes.PYTHON_OBJECTS, evidence.size, Basis.LAYER, facts, None, lines.line_during(evidence), fix=fix
         )
+
+
+RULES = RuleSet(
+    on_growth=[holders, growing_graph, unsized_objects, live_arrays, small_objects, inside_extensions, filling_buffer],
+    sentences={
+        "gains-unsized": "{holder} keeps gaining objects whose size Python cannot see.{entries:entries}",
+        "allocated-there": "Nothing else keeps them, and the lines that make them allocate as much as the memory grew.",
+        "jumped": "{holder} gained {size:size} as memory rose by {of:size}, and little after that.",
+        "operations": "Operations keep being added to the graph at {holder}.",
+        "live-arrays": "The framework's live arrays grow by {size:rate}.",
+        "small-objects": "Python holds {count:number} more small objects than at {since:position}.",
+        "nothing-else": "Nothing else that was seen grows by enough, so they are taken to keep the memory.",
+        "more-inside": "That is only the part that Python can see: it has objects of extension types, which can "
+        "keep much more in native code.",
+        "fills-mapping": "The growth is in a block that was allocated earlier, and is now being written to.",
+        "too-few-snapshots": "--explain needs two snapshots of the heap during the growth to find a holder, and got "
+        "fewer. Run it for longer.",
+        "may-be-holder": "{holder} gains objects whose size cannot be read, and may be the holder.",
+        "seen-growing": "{holder} gained {size:size} between snapshots, and may be a holder. Run it for longer to "
+        "tell.",
+        "grows-at": "It grows at {site}.",
+        "nothing-kept-own": "Nothing that your variables reach keeps growing.",
+        "nothing-kept-all": "Nothing that your variables or any library's reach keeps growing.",
+        "little-kept-own": "What your variables reach is too little to explain it: the most is `{path}`, which "
+        "gained {size:size} of {of:size}.",
+        "little-kept-all": "What your variables or any library's reach is too little to explain it: the most is "
+        "`{path}`, which gained {size:size} of {of:size}.",
+    },
+)

@@ -9,6 +9,7 @@ from leakrepro.analysis.diagnosis import lines
 from leakrepro.analysis.diagnosis.causes import OPEN_DESCRIPTORS, THREADS, Basis, Blame, Fact, Finding, Result
 from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.analysis.diagnosis.locate import locate
+from leakrepro.analysis.diagnosis.rule_set import RuleSet
 from leakrepro.analysis.diagnosis.suspects import Suspect
 from leakrepro.record import layers
 
@@ -62,3 +63,16 @@ def _open_descriptors(evidence: Evidence) -> Finding:
                 return Finding(OPEN_DESCRIPTORS, 0, Basis.LIMIT, tuple(facts), holder.path, blame, True, kept_by=holder)
     blame = lines.line_of_counter(evidence.traces(during=False), layers.OPEN_DESCRIPTORS, "gain")
     return Finding(OPEN_DESCRIPTORS, 0, Basis.LIMIT, (opened,), blame=blame)
+
+
+RULES = RuleSet(
+    always=[threads, open_descriptors],
+    sentences={
+        "threads": "Threads are started and do not end.",
+        "threads-keep-files": "Open files pile up with them.",
+        "threads-from": "{count:,} of those that were running, of the class `{name}`, came from one place.",
+        "descriptors": "Files, sockets or shared tensors are opened and not closed.",
+        "keeps-descriptors": "{holder} alone keeps {count:,} of them open.",
+        "shared-tensors": "They are tensors in shared memory, as a DataLoader's workers send them.",
+    },
+)

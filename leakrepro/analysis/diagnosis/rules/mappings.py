@@ -7,6 +7,7 @@ from leakrepro.analysis.diagnosis import causes
 from leakrepro.analysis.diagnosis.causes import Basis, Fact, Finding, Result
 from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.analysis.diagnosis.holders import at_holder
+from leakrepro.analysis.diagnosis.rule_set import RuleSet
 from leakrepro.record import layers
 
 
@@ -31,3 +32,14 @@ def tmpfs_files(evidence: Evidence) -> Iterator[Result]:
     size = evidence.rise(layers.TMPFS)
     if evidence.layer == layers.TREE and size > 0:
         yield Finding(causes.TMPFS_FILES, size, Basis.OBJECTS, (Fact("tmpfs", size=size),))
+
+
+RULES = RuleSet(
+    on_growth=[shared_mappings, tmpfs_files],
+    sentences={
+        "shared-memory": "The process's shared memory grew by {size:size}.",
+        "tmpfs": "It added {size:size} of files to a tmpfs, such as /dev/shm. They take memory until they are removed.",
+        "more-mappings": "It gained at least {count:,} mappings of it.",
+        "keeps-mappings": "{holder} gains {size:rate} of mmap objects.",
+    },
+)

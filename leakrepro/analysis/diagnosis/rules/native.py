@@ -11,6 +11,7 @@ from leakrepro.analysis.diagnosis import causes, lines
 from leakrepro.analysis.diagnosis.causes import Basis, Blame, Fact, Finding, Ground, Result
 from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.analysis.diagnosis.holders import at_holder
+from leakrepro.analysis.diagnosis.rule_set import RuleSet
 from leakrepro.analysis.diagnosis.suspects import Suspect
 from leakrepro.record import layers
 from leakrepro.record.inspection import Anchored, Contents, Escape, Site, Snapshot, Trace
@@ -148,3 +149,32 @@ def _what_was_seen(evidence: Evidence) -> Fact:
     if evidence.large_sighting or any(each.share(evidence.on_gpu) >= th.LEAK_SHARE for each in evidence.suspects):
         return Fact("native-rest")
     return Fact("native-cache" if evidence.verdict.label == "plateau" else "native")
+
+
+RULES = RuleSet(
+    on_growth=[kept_by_native_code, native_memory],
+    sentences={
+        "anchored": "There are {count:,} more of `{name}`, which keep {size:size} of the {of:size} that was measured.",
+        "no-variable": "No variable was seen to reach them, so Python itself or an extension keeps them, as atexit "
+        "keeps its callbacks.",
+        "more-references": "Objects of type `{name}` have more references than referrers: native code keeps them, "
+        "or has lost count of them.",
+        "escapes": "While references were counted, {escape.count:,} objects, mostly `{escape.kind}`, gained one "
+        "that was not given back.",
+        "one-in-each": "{holder} gains as many entries, whose contents Python cannot see.",
+        "anchored-arrays": "They keep about {count:rounded} more arrays, most often {shapes:examples}.",
+        "through-autograd": "No variable reaches them, and they reach autograd's graph. That points to a cycle "
+        "through C++, such as a hook makes, which Python's collector cannot see.",
+        "native": "The memory that malloc has given out grows, but no Python object was seen to grow with it.",
+        "native-rest": "The memory that malloc has given out grows by more than any Python object was seen to.",
+        "native-cache": "The memory that malloc has given out grows, but no Python object was seen to grow with it. "
+        "It stops growing, as a cache does.",
+        "inside-object": "A call on `{name}` ({type}) allocates as much as the memory grew. Objects of that type "
+        "can keep memory where Python cannot see it.",
+        "clear-gradients": "After backward(create_graph=True), set each .grad to None, or use torch.autograd.grad "
+        "instead.",
+        "lost-references-somewhere": "An extension may be losing references. Try the newest release of each library "
+        "that these objects are given to.",
+        "register-once": "Register it once, outside the loop, or unregister it when it is no longer needed.",
+    },
+)

@@ -6,6 +6,7 @@ from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis import causes
 from leakrepro.analysis.diagnosis.causes import Fact, Result, RuledOut
 from leakrepro.analysis.diagnosis.evidence import Evidence
+from leakrepro.analysis.diagnosis.rule_set import RuleSet
 from leakrepro.record import layers
 
 _BY_EXPERIMENT = {"gc": causes.GARBAGE_CYCLES, "caches": causes.FRAMEWORK_CACHE}
@@ -48,3 +49,18 @@ def counters(evidence: Evidence) -> Iterator[Result]:
 def _is_in_several_processes(evidence: Evidence) -> bool:
     """The experiments and the counters are of one process, so they say nothing of growth in the others."""
     return evidence.layer == layers.TREE
+
+
+RULES = RuleSet(
+    on_growth=[warm_up, mapped_files, closing_experiments, counters],
+    sentences={
+        "no-compilations": "Nothing was compiled while it grew.",
+        "no-traces": "No function was traced while it grew.",
+        "not-warm-up": "It is not warm-up in the first steps: the growth went on after {steps:steps} of that, to "
+        "the end.",
+        "not-mapped-files": "It is not mapped files or the page cache, which these readings leave out.",
+        "little-freed-by-gc": "It is not uncollected garbage: gc.collect() gave back {freed:size} of {of:size}.",
+        "little-freed-by-caches": "It is not a cache that the framework can clear: clearing those gave back "
+        "{freed:size} of {of:size}.",
+    },
+)

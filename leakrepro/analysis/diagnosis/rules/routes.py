@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.diagnosis.causes import Finding, GuiltyRoute
 from leakrepro.analysis.diagnosis.evidence import Evidence
+from leakrepro.analysis.diagnosis.rule_set import RuleSet
 from leakrepro.record.inspection import Site
 from leakrepro.record.server import Route
 
@@ -71,3 +72,6 @@ def _heaviest(routes: Sequence[Route], growth: float) -> Route | None:
     *others, route = sorted(routes, key=_kept_by)
     is_alone = sum(abs(_kept_by(other)) for other in others) <= th.SOME * _kept_by(route)
     return route if growth > 0 and th.MOST <= _kept_by(route) / growth <= 1 / th.MOST and is_alone else None
+
+
+RULES = RuleSet()  # `with_route` is one of the DETAILS in diagnose.py.

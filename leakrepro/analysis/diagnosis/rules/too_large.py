@@ -6,6 +6,7 @@ from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.allocations import peak_lines
 from leakrepro.analysis.diagnosis.causes import TOO_LARGE, Basis, Blame, Fact, Finding, Ground, Result
 from leakrepro.analysis.diagnosis.evidence import Evidence
+from leakrepro.analysis.diagnosis.rule_set import RuleSet
 from leakrepro.analysis.peak.failure import FailedAllocation
 from leakrepro.record.inspection import Site
 from leakrepro.record.peak import PeakBreakdown
@@ -70,3 +71,22 @@ def _fix(evidence: Evidence) -> Fact | None:
     if peak and peak.remedies:
         return Fact("remedy", name=peak.remedies[0].name)
     return None if evidence.measurement.settings.explain else Fact("make-smaller")
+
+
+RULES = RuleSet(
+    always=[too_large],
+    sentences={
+        "asked": "It asked for {size:size} more at {site}.",
+        "ran-out": "It ran out at {site}.",
+        "holds-most": "The line that holds most has {line.bytes:size} of {line:held}.",
+        "allocated-at-peak": "At the peak, {size:size} had been allocated at {site}.",
+        "unusual-step": "{peak:unusual}",
+        "gpu-fragmented": "That is fragmentation: beside {allocated:size} of tensors, PyTorch had {unused:size} "
+        "reserved in smaller pieces.",
+        "defragment": "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, and keep the shapes of batches the same.",
+        "cap-inputs": "Find the input that made this step so large, and cap, split or skip such inputs.",
+        "remedy": "{name:remedy}",
+        "make-smaller": "Make the model, batch or sequence smaller, or give it more memory. --explain shows what "
+        "the peak is made of.",
+    },
+)

@@ -7,6 +7,7 @@ from leakrepro.analysis.diagnosis import causes, lines
 from leakrepro.analysis.diagnosis.causes import Basis, Blame, Fact, Finding, Ground, Result
 from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.analysis.diagnosis.holders import held_by
+from leakrepro.analysis.diagnosis.rule_set import RuleSet
 from leakrepro.analysis.diagnosis.suspects import find_suspects, rise_of
 from leakrepro.record import layers
 from leakrepro.record.model import ProcessCurve
@@ -53,3 +54,15 @@ def other_processes(evidence: Evidence) -> Iterator[Result]:
         is_theirs = evidence.allocating is not None and evidence.allocating.largest.in_workers
         blame = lines.allocating_line(evidence) if is_theirs else None
         yield Finding(causes.OTHER_PROCESSES, size, Basis.LAYER, (Fact("other-processes"),), blame=blame)
+
+
+RULES = RuleSet(
+    on_growth=[kept_in_workers, copied_pages, other_processes],
+    sentences={
+        "other-processes": "The main process's private memory accounts for under half of the growth.",
+        "in-workers": "The growth is in worker processes, such as pid {pid}.",
+        "copied": "The workers' own memory grows while their resident size does not: they copy pages that were shared.",
+        "many-objects": "{holder} has about {count:rounded} Python objects in {size:size}. Reading one changes its "
+        "reference count, which copies its page.",
+    },
+)
