@@ -1,0 +1,65 @@
+"""The meter that repro.py carries, on made-up readings."""
+
+import ast
+import sys
+
+import pytest
+
+from leakrepro.record.model import CommandRun
+from leakrepro.report import meter
+from leakrepro.report.meter_plan import make_plan, meter_source
+from leakrepro.units import MIB
+from tests.support import record_of
+
+PLAN = meter.Plan("resident", 100, 10, 1, 5, 1, "", reported_rate=1, reported_total=100)
+
+
+@pytest.fixture(autouse=True)
+def _no_earlier_exception(monkeypatch):
+    """pytest leaves a failed test's exception there, and the meter takes that for a crash."""
+    monkeypatch.delattr(sys, "last_value", raising=False)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "answer"),
+    [
+        (range(100), "LEAK."),
+        ([step + 500 * (step % 2) for step in range(100)], "LEAK."),
+        ([7] * 100, "NO LEAK."),
+        ([500 * (step % 2) for step in range(100)], "NO LEAK."),
+        ([min(step, 15) * 10 for step in range(100)], "NO LEAK."),
+        ([0] * 55 + [100] * 45, "UNCLEAR."),
+        ([0.15 * step for step in range(100)], "UNCLEAR."),
+        ([7] * 30, "UNCLEAR. The run failed or ended early."),
+        (range(5), "UNCLEAR. The run was too short"),
+    ],
+)
+def test_the_result(sizes, answer):
+    judge = meter.Meter(PLAN)
+    judge.readings = [(step, {"resident": size}) for step, size in enumerate(sizes, 1)]
+    assert judge.judge(judge.lows("resident")).startswith(answer)
+
+
+def source_for(counting, **changes):
+    record = record_of(CommandRun(argv=["python", "a.py"]), live=[step * MIB for step in range(100)], **changes)
+    return meter_source(record, make_plan(record, counting), counting, uses_leakrepro=False)
+
+
+@pytest.mark.parametrize("counting", ["probe", "marked", "loop", "optimizer", "keras", "batches", "time"])
+def test_the_copy_works_whatever_names_the_script_has_taken(counting, capsys):
+    source = source_for(counting)
+    ast.parse(source, feature_version=(3, 7))
+    script = dict.fromkeys(("sum", "min", "max", "open", "len", "print", "os", "time", "sys", "Meter", "float"))
+    exec(source, script)
+    copy = script["_make_meter"]()
+    for step in range(1, 101):
+        copy.take_reading(step)
+    copy.conclude()
+    assert "\nResult: NO LEAK." in capsys.readouterr().out
+    assert script["os"] is script["Meter"] is None
+
+
+def test_only_what_a_script_needs_is_copied():
+    source = source_for("keras")
+    assert "class KerasMeter" in source
+    assert not any(name in source for name in ("torch", "jax", "Probe", "TimedMeter", "class ProcessTree"))
