@@ -1,4 +1,7 @@
-"""Ask the recorder's stacks what grew, and what was there at the peak."""
+"""Ask the recorder's stacks what grew, and what was there at the peak.
+
+A cell is one interval of time on the recorder's curves. For each cell, a stack has the fewest bytes that it held.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -18,14 +21,14 @@ SLACK_SECONDS = 0.002  # A reading is sent just after its cell has begun.
 
 
 class AllocatingLine(NamedTuple):
-    """The stacks that have the same innermost line of the user's, or none."""
+    """The stacks that share the same innermost line of the user's code, or that have no such line."""
 
     stacks: list[AllocationStack]  # the largest first
     bytes: int
 
     @property
     def largest(self) -> AllocationStack:
-        """Of those that have all their frames, if any has."""
+        """The largest stack, preferring those that have all their frames."""
         return next((stack for stack in self.stacks if stack.kind != "other"), self.stacks[0])
 
     @property
@@ -48,7 +51,7 @@ class AllocatingLine(NamedTuple):
 
 
 def growth_span(measurement: Measurement, verdict: Verdict) -> tuple[float, float] | None:
-    """In seconds: the growth that the verdict found, or else all that came after warm-up."""
+    """The start and end, in seconds, of the growth that the verdict found, or else of all that follows warm-up."""
     samples = measurement.samples
     if verdict.growth_seconds or not samples.seconds:
         return verdict.growth_seconds
@@ -62,7 +65,7 @@ def growth_span(measurement: Measurement, verdict: Verdict) -> tuple[float, floa
 
 
 def with_growth(measurement: Measurement, verdict: Verdict) -> list[AllocationStack]:
-    """The one that grew most comes first. Where nothing is known to have grown, the largest at the peak does."""
+    """The stacks with their growth filled in, most growth first. If none is known, the largest at the peak is first."""
     span, recording = growth_span(measurement, verdict), measurement.recording
     stacks = measurement.allocations
     if span and recording:
@@ -81,7 +84,7 @@ def is_in_main_process(measurement: Measurement, verdict: Verdict) -> bool:
 def _until_collected(
     measurement: Measurement, verdict: Verdict, times: Array, span: tuple[float, float]
 ) -> tuple[float, float]:
-    """Garbage that piles up may have been collected by the span's end. Then its stacks show at the highest reading."""
+    """End the span at its highest reading, if garbage that piled up had been collected by the span's own end."""
     readings = zip(*measurement.samples.sizes(verdict.layer or "", by_time=True), strict=True)
     sizes = {seconds: size for seconds, size in readings if span[0] <= seconds <= span[1]}
     if not sizes or sizes[max(sizes)] - sizes[min(sizes)] >= th.MOST * (verdict.growth_bytes or -math.inf):
@@ -96,9 +99,9 @@ def _cells_at(times: Array, moments: Sequence[float]) -> list[int]:
 
 
 def without_earlier_work(times: Array, span: tuple[float, float], first_reading: float) -> tuple[float, float]:
-    """A long run's cells are wide, so the one in which the span begins may also hold the loading of a data set.
+    """The span without its first cell, which in a long run is wide enough to also hold the loading of a data set.
 
-    Only a span of a few cells needs that one, and never if it began before the first reading.
+    A span of only a few cells keeps that cell, unless the cell began before the first reading.
     """
     first, last = _cells_at(times, span)
     is_needed = last - first < th.FEW_CELLS and times[first] >= first_reading - SLACK_SECONDS
@@ -117,9 +120,10 @@ def _with_growth(stack: AllocationStack, times: Array, span: tuple[float, float]
 
 
 def rise(times: Array, lows: Array, span: tuple[float, float], end: float) -> float:
-    """From the lowest of a stretch at the span's start to that of one at its end, since temporaries span cells too.
+    """The growth from the lowest point near the span's start to the lowest point near its end.
 
-    What happens after `end`, such as a function's return, is left out.
+    Lowest points are used because temporaries can last for several cells. What happens after `end`, such as a
+    function's return, is left out.
     """
     if span[0] > span[1]:
         return 0.0
@@ -130,34 +134,38 @@ def rise(times: Array, lows: Array, span: tuple[float, float], end: float) -> fl
     width = th.END_STRETCH * (times[last] - times[first])
     early, late = np.searchsorted(times, [times[first] + width, times[last] - width])
     before, late = lows[first : max(first + 1, early)].min(), min(late, last)
-    # A steady leak went on through that stretch. A jump is known by staying after it.
+    # A steady leak went on through the last stretch, so scale it up. A jump counts if it stays after the span.
     scaled = (lows[late : last + 1].min() - before) * (times[last] - times[first]) / (times[late] - times[first])
     stayed = lows[last:final].min() - before if times[final] - times[last] >= width else -math.inf
     return float(max(min(scaled, lows[last] - before), stayed))
 
 
 def by_line(stacks: Iterable[AllocationStack], size: Callable[[AllocationStack], int]) -> list[AllocatingLine]:
-    """The largest first. Without a line of the user's, stacks go by a library's, or by their innermost."""
+    """Group stacks by the user's line, the largest first. Failing that, use a library's line, or the innermost."""
     groups: dict[object, list[AllocationStack]] = {}
     for stack in sorted(stacks, key=lambda stack: -size(stack)):
         frame = stack.user_frame or stack.library_frame or next(iter(stack.frames), None)
         if size(stack):
             groups.setdefault(frame and frame.site, []).append(stack)
-    return sorted((AllocatingLine(group, sum(map(size, group))) for group in groups.values()), key=lambda x: -x.bytes)
+    lines = [AllocatingLine(group, sum(map(size, group))) for group in groups.values()]
+    return sorted(lines, key=lambda line: -line.bytes)
 
 
 def growing_lines(stacks: Sequence[AllocationStack]) -> list[AllocatingLine]:
-    """Those that grew by more than the sampling could make up. What an import takes is start-up."""
+    """The lines that grew by more than the error of sampling. Imports are left out, as they are start-up."""
     lines = by_line((stack for stack in stacks if stack.kind != "import"), lambda stack: stack.growth_bytes or 0)
     return [line for line in lines if line.bytes >= max(th.LEAST_STACK_GROWTH, th.SAMPLING_ERRORS * line.error)]
 
 
 def at_peak(measurement: Measurement, stack: AllocationStack) -> int:
-    """A block that was being written to when the memory ran out had not been measured yet. It gets what is missing."""
+    """The stack's bytes at the peak.
+
+    A block that was being written to when memory ran out had not been measured yet, so it gets the missing bytes.
+    """
     if measurement.exhausted != "cpu" or not stack.unwritten_bytes:
         return stack.peak_bytes
     held = max(measurement.timeline.readings(layers.TREE, highs=True)[1], default=0)
-    missing = held - sum(each.peak_bytes for each in measurement.allocations)
+    missing = held - sum(other.peak_bytes for other in measurement.allocations)
     return stack.peak_bytes + int(min(stack.unwritten_bytes, max(0, missing)))
 
 
@@ -167,7 +175,7 @@ def peak_lines(measurement: Measurement) -> list[AllocatingLine]:
 
 
 def lasting_bytes(measurement: Measurement, stack: AllocationStack, since: float) -> int:
-    """What it kept throughout, from that time or from the peak on. The rest of its peak was temporary."""
+    """The bytes that the stack kept throughout, from `since` or from the peak on. The rest was temporary."""
     if measurement.recording is None or not stack.curve:
         return 0
     times = measurement.recording.seconds

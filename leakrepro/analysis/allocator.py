@@ -9,5 +9,5 @@ AS_TYPED = f"{VARIABLE}={VALUE}"
 
 
 def can_be_tried(measurement: Measurement) -> bool:
-    """The setting is glibc's, and may be in force already."""
+    """Whether the run used glibc's malloc, and did not have the setting already."""
     return layers.HEAP_FREE in measurement.samples.layers and VARIABLE not in measurement.environment

@@ -47,7 +47,7 @@ class PeakLine(NamedTuple):
 
 
 def growth_of(record: Record) -> Growth:
-    """The rate at the end, so zero for a curve that has levelled off. Raises Refusal if the run does not tell."""
+    """The rate of growth at the end of the run, which is zero for a level curve. Raises Refusal if it is unknown."""
     _require_measured(record)
     verdict = record.verdict
     per: Per = "second" if record.step_source == "time" else "step"
@@ -70,7 +70,10 @@ def growth_of(record: Record) -> Growth:
 
 
 def draw_line(records: Iterable[Record]) -> GrowthLine | None:
-    """Between the fastest growth and the slowest, on a scale of ratios. None if they do not differ."""
+    """The rate that separates affected runs from the rest, or None if the runs do not differ.
+
+    It lies between the fastest growth and the slowest, on a scale of ratios.
+    """
     growths = [growth_of(record) for record in records]
     if not growths:
         return None

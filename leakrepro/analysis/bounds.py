@@ -20,7 +20,10 @@ class _Buffer(NamedTuple):
 
 
 def apply_bounds(found: Assessment, measurement: Measurement) -> None:
-    """The curve cannot tell such a buffer from a leak, so this needs the snapshots of --explain."""
+    """Turn the verdict into a plateau with a known bound, if buffers that are filling explain the growth.
+
+    The curve cannot tell such a buffer from a leak, so this needs the snapshots of --explain.
+    """
     verdict = found.verdict
     if not verdict.growth_bytes or verdict.other_leak or verdict.label == "oversized":
         return
@@ -32,9 +35,9 @@ def apply_bounds(found: Assessment, measurement: Measurement) -> None:
     rest = 1 - sum(buffer.suspect.share(evidence.on_gpu) for buffer in buffers)
     # A larger share is excused only if it is too little to count as growth by itself.
     is_explained = rest <= th.ESTIMATE_ERROR or (rest <= 1 - th.NEARLY_ALL and rest * evidence.size < th.IN_USE.jump)
-    elsewhere = (
-        evidence.rise(layers.TREE) - evidence.rise(layers.ANON) if any(map(_is_tree_growing, found.trends)) else 0
-    )
+    elsewhere = 0.0
+    if any(map(_is_tree_growing, found.trends)):
+        elsewhere = evidence.rise(layers.TREE) - evidence.rise(layers.ANON)
     has_leak = elsewhere >= th.CLEAR_GROWTH or any(_leaks(evidence, suspect) for suspect, room in rooms if room is None)
     if has_leak or not is_explained:
         return
@@ -44,11 +47,12 @@ def apply_bounds(found: Assessment, measurement: Measurement) -> None:
     if seconds:
         level = float(np.interp(max(buffer.suspect.until for buffer in buffers), seconds, sizes))
         set_bound(found, max(level + sum(buffer.room for buffer in buffers), sizes[-1]))
-        found.ground = Ground.FILLING if verdict.label == "plateau" and found.is_still_growing else found.ground
+        if verdict.label == "plateau" and found.is_still_growing:
+            found.ground = Ground.FILLING
 
 
 def _bound_flight_recorder(found: Assessment, evidence: Evidence) -> bool:
-    """PyTorch keeps a log of its latest collectives in native memory. Growth that its entries can explain is that."""
+    """Set a bound if PyTorch's log of its latest collectives can explain the growth, and return whether it can."""
     samples = evidence.measurement.samples
     steps, entries = samples.counts(layers.FLIGHT_RECORDER)
     sizes = samples.readings(layers.ANON)[1]
@@ -71,20 +75,22 @@ def _is_tree_growing(trend: LayerTrend) -> bool:
 
 
 def room_in(suspect: Suspect, on_gpu: bool) -> float | None:
-    """None unless all that it gains is bounded."""
+    """The bytes that the suspect can still gain, or None unless all that it gains is bounded."""
     first, last, gained = suspect.sightings[0], suspect.holder, suspect.size(on_gpu)
     if gained > 0 and suspect.filled >= th.NEARLY_ALL * gained and suspect.gained("arrays") <= 0:
         return float(last.after.untouched)
-    # Its limit frees nothing that something else keeps too.
+    # A container's limit does not free entries that something else keeps too.
     is_alone = (suspect.retained_share() or 0) >= th.MOST
     if last.fill is None or first.fill is None or last.fill.entries == 0 or not is_alone:
         return None
-    # Entries that grow inside would go on once it is full.
-    each, earlier = last.after.size / last.fill.entries, first.after.size / max(1, first.fill.entries)
-    return each * (last.fill.capacity - last.fill.entries) if each <= th.OVERLAP * earlier else None
+    # Entries that grow inside would keep growing once the container is full.
+    entry_size, earlier_entry_size = last.after.size / last.fill.entries, first.after.size / max(1, first.fill.entries)
+    if entry_size <= th.OVERLAP * earlier_entry_size:
+        return entry_size * (last.fill.capacity - last.fill.entries)
+    return None
 
 
 def _leaks(evidence: Evidence, suspect: Suspect) -> bool:
-    """Whether it would be called a leak if it were alone."""
+    """Whether the suspect's growth would be called a leak if nothing else grew."""
     size, least = suspect.size(evidence.on_gpu), th.GPU_IN_USE if evidence.on_gpu else th.IN_USE
     return size >= least.sustained / 2 and evidence.pace(suspect, size) >= least.rate

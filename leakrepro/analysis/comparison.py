@@ -11,7 +11,8 @@ from leakrepro.record.comparison import Direction, Effect, Entry, Quantity, Role
 from leakrepro.record.model import MEASURED_OUTCOMES, Record
 from leakrepro.units import MIB
 
-# The smallest difference that counts, as like runs differ by less: an amount, then a share with repeats and without.
+# Identical runs differ a little, so a difference counts only above these: an absolute amount, a share for repeated
+# runs, and a share for single runs.
 _LEAST: dict[Quantity, tuple[float, float, float]] = {
     "bytes_per_step": (0, 0.1, 0.25),
     "bytes_per_second": (0, 0.1, 0.25),
@@ -27,7 +28,7 @@ Obstacle = Literal["device", "workload", "attached"]
 
 
 def summarise(name: str, role: Role, runs: Sequence[Record]) -> Entry:
-    """The worst ending stands for them all: what fails once in three runs does not work."""
+    """Reduce repeats to one entry. The worst ending stands for all, since what fails once in three does not work."""
     measured = [run for run in runs if run.outcome in MEASURED_OUTCOMES]
     failed = [run for run in runs if run.outcome in ("crashed", "timeout")]
     worst = failed or [run for run in runs if run.exhausted] or measured or runs
@@ -47,9 +48,10 @@ def summarise(name: str, role: Role, runs: Sequence[Record]) -> Entry:
 
 def _quantities(record: Record) -> dict[Quantity, float | None]:
     samples = record.samples
-    # The same stretch of every run, since warm-ups differ and early steps may do less work.
+    # Use the same stretch of every run, since warm-ups differ and early steps may do less work.
     late = max(record.steps / 2, record.verdict.warmup_steps or 1)
-    times = [t for step, t in zip(samples.step, samples.step_seconds, strict=True) if t is not None and step > late]
+    timed = zip(samples.step, samples.step_seconds, strict=True)
+    times = [seconds for step, seconds in timed if seconds is not None and step > late]
     rows = [row for row in zip(samples.step, samples.seconds, strict=True) if row[0] >= late]
     if not times and rows and rows[-1][0] > rows[0][0]:  # a watched loop's steps are counted, but not timed
         times = [(rows[-1][1] - rows[0][1]) / (rows[-1][0] - rows[0][0])]
@@ -98,7 +100,9 @@ def _comparable(quantity: Quantity, before: Entry, after: Entry) -> bool:
 
 
 def same_hardware(one: Record, other: Record) -> bool:
-    first, second = ((m.cpu, m.cores, [gpu.name for gpu in m.gpus]) for m in (one.machine, other.machine))
+    first, second = (
+        (machine.cpu, machine.cores, [gpu.name for gpu in machine.gpus]) for machine in (one.machine, other.machine)
+    )
     return first == second
 
 
@@ -107,12 +111,12 @@ def needs_more_room(before: Entry, after: Entry) -> bool:
     limit, higher = before.record.settings.memory_limit_bytes, after.record.settings.memory_limit_bytes
     if before.record.exhausted != "cpu" or limit is None or (higher is not None and higher <= limit):
         return False
-    held = after.record.timeline.readings(layers.TREE, highs=True)[1]  # what a limit counts
+    held = after.record.timeline.readings(layers.TREE, highs=True)[1]  # A memory limit applies to this layer.
     return max(held, default=after.record.peak_bytes or 0) > limit
 
 
 def nearly_stopped(before: Entry, after: Entry) -> bool:
-    """A trickle that is too faint for a verdict of its own can still be plainly less than a leak."""
+    """Whether `after` grows far less than the leak in `before`, though too faintly for a verdict of its own."""
     old, new = before.record.verdict, after.record.verdict
     if before.label != "leak" or set(after.labels) != {"inconclusive"} or not (old.interval and new.interval):
         return False
@@ -148,7 +152,7 @@ def effect(before: Entry, after: Entry, found: dict[Quantity, Direction]) -> Eff
 
 
 def obstacle(entries: Sequence[Entry]) -> Obstacle | None:
-    """Why these cannot be compared at all. Two files of one's own may well be a script and its fix."""
+    """Why these entries cannot be compared, if so. Two of the user's own files can be: one may be the other's fix."""
     records = [entry.record for entry in entries]
     if len({record.settings.device for record in records}) > 1:
         return "device"

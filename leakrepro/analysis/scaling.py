@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ Array = NDArray[np.float64]
 Powers = tuple[int, ...]  # one for each knob
 
 MIN_VALUES = 3  # two fix a line, and the third tests it
-# Peaks of like runs differ by at least this much, however well a few points happen to line up.
+# Peaks of identical runs differ by at least this much, however well a few points happen to line up.
 LEAST_NOISE = 100 * KIB
 LEAST_NOISE_SHARE = 0.001
 LEAST_MARGIN = 0.01  # of a prediction, since a larger run varies by more than the points do
@@ -54,7 +54,7 @@ class Estimate(NamedTuple):
     value: float
     margin: float  # at 95%, if the law is exactly right
     low: float
-    high: float  # these two also allow for a bend that the points cannot rule out
+    high: float  # `low` and `high` also allow for a bend that the points cannot rule out.
 
 
 class _Fit:
@@ -75,7 +75,7 @@ class _Fit:
         self.scatter = math.sqrt(misses @ misses / self.freedom) if self.freedom > 0 else 0.0
 
     def at(self, place: Array) -> tuple[float, float]:
-        """The value, and how many times the noise of one run it may be off by."""
+        """The fitted value at that place, and its error as a multiple of the noise of one run."""
         weights = (np.prod(place**self._powers, axis=1) / self._scale) @ self._inverse
         return float(weights @ self._peaks), math.sqrt(1 + weights @ weights)
 
@@ -85,7 +85,7 @@ def _squared(terms: Sequence[Powers]) -> bool:
 
 
 class Scaling:
-    """Raises Refusal if there are too few points, or no law predicts them."""
+    """The law that best predicts the points. Raises Refusal if there are too few points, or no law predicts them."""
 
     def __init__(self, names: Sequence[str], points: Sequence[Point]) -> None:
         self.names = list(names)
@@ -106,7 +106,7 @@ class Scaling:
         return np.array([knobs[name] for name in self.names], dtype=float)
 
     def _choose(self) -> tuple[float, _Fit]:
-        signed = bool((self._places < 0).any())  # where only straight lines keep rising
+        signed = bool((self._places < 0).any())  # With negative knobs, only straight lines keep rising.
         laws = [terms for terms in _LAWS[len(self.names)] if not signed or all(sum(term) == 1 for term in terms)]
         fits = [_Fit(terms, self._places, self._peaks) for terms in laws]
         scored = [(self._held_out_error(fit.terms), fit) for fit in fits if (fit.coefficients[1:] > 0).all()]
@@ -120,14 +120,14 @@ class Scaling:
         if not possible:
             point = self._contradiction(min(good, key=lambda pair: pair[0])[1])[0]
             raise Refusal("contradicted", point=spell(point.knobs), peak_bytes=point.peak_bytes or 0)
-        # Of those that do about as well as the best, the simplest.
+        # Choose the simplest of the laws that do about as well as the best.
         error, fit = min(possible, key=lambda pair: (len(pair[1].terms), sum(map(sum, pair[1].terms)), pair[0]))
         if _squared(fit.terms) and error > max(POOR_SQUARE * np.ptp(self._peaks), SQUARE_NOISE * self._noise):
             raise Refusal("unknown-bend")
         return error, fit
 
     def _held_out_error(self, terms: Sequence[Powers]) -> float:
-        """Each value of each knob is left out in turn, with all its points, as a prediction has none of them."""
+        """The error in predicting each value of each knob from the other values, as a real prediction has to."""
         misses = []
         for column in self._places.T:
             for value in np.unique(column):
@@ -141,7 +141,7 @@ class Scaling:
         return math.sqrt(np.mean(np.square(misses)))
 
     def _contradiction(self, fit: _Fit) -> list[Point]:
-        """The points that had passed this law when they ran out of memory."""
+        """The points that were already above this law when they ran out of memory."""
 
         def allowed(point: Point) -> float:
             value, margin = self._interval(fit, self._place(point.knobs))
@@ -156,7 +156,7 @@ class Scaling:
         return value, math.hypot(spread * leverage, in_proportion * value)
 
     def _fit_bends(self) -> list[_Fit]:
-        """The law with one more term, a power above or below one that it has. Small runs hide such terms."""
+        """Fit the law with one more term, a power above or below one that it has. Small runs hide such terms."""
         terms = [np.array(term) for term in [(0,) * len(self.names), *self._fit.terms]]
         steps = np.eye(len(self.names), dtype=int)
         near = {tuple(map(int, term + sign * step)) for term in terms for step in steps for sign in (1, -1)}
@@ -183,9 +183,15 @@ class Scaling:
     def law(self) -> Law:
         base, *sizes = map(float, self._fit.coefficients)
         terms = self._fit.terms
-        multiplied = any(sum(term) > 1 for term in terms)
+        shape: Literal["constant", "linear", "product", "quadratic"]
+        if _squared(terms):
+            shape = "quadratic"
+        elif any(sum(term) > 1 for term in terms):
+            shape = "product"
+        else:
+            shape = "linear" if terms else "constant"
         return Law(
-            name="quadratic" if _squared(terms) else "product" if multiplied else "linear" if terms else "constant",
+            name=shape,
             base_bytes=base,
             terms=[
                 Term(bytes=size, powers={name: power for name, power in zip(self.names, term, strict=True) if power})
@@ -196,7 +202,7 @@ class Scaling:
         )
 
     def _times_reference(self) -> float | None:
-        """Only if the reference size alone accounts for the peaks."""
+        """The peak's rise for each byte of the reference size, if that size alone accounts for the peaks."""
         sizes = [point.reference_bytes for point in self.measured]
         if None in sizes or len(set(sizes)) < MIN_VALUES:
             return None
@@ -213,7 +219,7 @@ class Span(NamedTuple):
 
 
 def predict(scaling: Scaling, knobs: Knobs) -> Prediction:
-    """Raises Refusal if the points say too little about that size."""
+    """The predicted peak with its range. Raises Refusal if the points say too little about that size."""
     if refusal := _too_far(scaling, knobs):
         raise refusal
     value, _, low, high = map(round, scaling.estimate(knobs))
@@ -221,8 +227,9 @@ def predict(scaling: Scaling, knobs: Knobs) -> Prediction:
 
 
 def _too_far(scaling: Scaling, knobs: Knobs) -> Refusal | None:
-    for name in (name for name, value in knobs.items() if abs(value) > _reach(scaling, name)):
-        return Refusal("too-far", reach=MAX_REACH, knob=name)
+    for name, size in knobs.items():
+        if abs(size) > _reach(scaling, name):
+            return Refusal("too-far", reach=MAX_REACH, knob=name)
     value, _, low, high = scaling.estimate(knobs)
     if value <= 0:
         return Refusal("below-zero")
@@ -238,8 +245,10 @@ def fit_budget(scaling: Scaling, budget: int, held: Knobs, span: Span) -> Budget
     name, *others = scaling.names
     values = sorted({point.knobs[name] for point in scaling.measured})
     kind = type(values[0])
-    # Below the points only down to 1, unless the knob says that less makes sense.
-    start = min(values[0], 1) if span.low is None else math.ceil(span.low) if kind is int else span.low
+    # Search below the measured points only down to 1, unless the knob says that less makes sense.
+    start = min(values[0], 1)
+    if span.low is not None:
+        start = math.ceil(span.low) if kind is int else span.low
     end = kind(min(_reach(scaling, name), math.inf if span.high is None else span.high))
 
     def largest(rest: Knobs, cautious: bool = False) -> Knobs | None:
@@ -255,8 +264,8 @@ def fit_budget(scaling: Scaling, budget: int, held: Knobs, span: Span) -> Budget
             if rest.items() <= point.knobs.items() and (point.peak_bytes or 0) <= budget
         ]
         # The range widens away from the points, so what fits is sought outward from one of them.
-        known = max(seen) if seen else next((v for v in (values[0], kind(start)) if fits(v)), None)
-        return None if known is None else {name: _last(fits, known, end), **rest}
+        known = max(seen) if seen else next((value for value in (values[0], kind(start)) if fits(value)), None)
+        return None if known is None else {name: _largest_that_fits(fits, known, end), **rest}
 
     rest = {other: held[other] for other in others}
     found = largest(rest)
@@ -265,19 +274,19 @@ def fit_budget(scaling: Scaling, budget: int, held: Knobs, span: Span) -> Budget
         raise Refusal("nothing-fits", point=spell(prediction.knobs), peak_bytes=prediction.peak_bytes)
     estimate = scaling.estimate(found | {name: found[name] + 1 if kind is int else found[name] * FLOAT_STEP})
     full = estimate.value + estimate.margin > budget and any(name in term.powers for term in scaling.law().terms)
-    swept = [{other: value} for other in others for value in sorted({p.knobs[other] for p in scaling.measured})]
+    swept = [{other: value} for other in others for value in sorted({point.knobs[other] for point in scaling.measured})]
     return Budget(
         bytes=budget,
         largest=found,
         prediction=prediction,
         cautious=largest(rest, cautious=True),
         limited_by="knob" if found[name] == span.high else "budget" if full else "evidence",
-        alternatives=[each for each in map(largest, swept) if each],
+        alternatives=[knobs for knobs in map(largest, swept) if knobs],
     )
 
 
-def _last(fits: Callable[[Number], bool], good: Number, end: Number) -> Number:
-    """The last whole number that fits, or for a float the last with three digits."""
+def _largest_that_fits(fits: Callable[[Number], bool], good: Number, end: Number) -> Number:
+    """Bisect between `good` and `end` for the largest value that fits. A float is rounded down to three digits."""
     if end <= good or fits(end):
         return max(good, end)
     known, bad = good, end

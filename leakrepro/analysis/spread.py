@@ -13,7 +13,10 @@ def t95(freedom: float) -> float:
 
 
 def direction(before: Sequence[float], after: Sequence[float], least: float) -> Direction:
-    """A difference has to exceed `least`, lie outside both ranges, and pass Welch's test where there are repeats."""
+    """Whether `after` is lower, higher or the same.
+
+    A difference has to exceed `least`, lie outside both ranges, and pass Welch's test where there are repeats.
+    """
     gap = statistics.median(after) - statistics.median(before)
     overlap = min(after) <= max(before) and min(before) <= max(after)
     if overlap or abs(gap) <= least or abs(statistics.fmean(after) - statistics.fmean(before)) <= _noise(before, after):
@@ -22,7 +25,10 @@ def direction(before: Sequence[float], after: Sequence[float], least: float) -> 
 
 
 def _noise(before: Sequence[float], after: Sequence[float]) -> float:
-    """Ranges alone are not enough: two pairs of like runs fall apart one time in three."""
+    """The margin of Welch's test.
+
+    Ranges alone would tell two pairs of identical runs apart one time in three.
+    """
     repeated = [(statistics.variance(runs) / len(runs), len(runs)) for runs in (before, after) if len(runs) > 1]
     variance = sum(share for share, _ in repeated)
     if not variance:

@@ -1,4 +1,4 @@
-"""All that is known of one series: the code that made it, what keeps it, and what became of that."""
+"""What is known of one series: the code that allocated it, the container that keeps it, and whether that is read."""
 
 import ast
 from collections.abc import Sequence
@@ -16,41 +16,45 @@ from leakrepro.source.uses import AS_TEXT, Seen, Use, use_of
 
 class Growth:
     def __init__(self, series: Series, view: ProcessView, stages: Sequence[Stage], program: Program) -> None:
-        """`stages` are those of its process."""
+        """`stages` are the stages of the series' own process."""
         self.series, self.rise, self.view, self.stages, self.program = series, series.rise, view, stages, program
-        self.matches: list[Match] = []  # what snapshots saw to keep it
+        self.matches: list[Match] = []  # the holders that snapshots saw to keep this memory
 
     @cached_property
     def leaking_stage(self) -> Stage | None:
-        """The one whose leak it is a part of."""
+        """The leaking stage that this series grows in, if there is one."""
         return next((stage for stage in self.stages if stage.leaks and stage.grows_in(self.series)), None)
 
     @cached_property
     def stage(self) -> Stage | None:
-        """The one with steps during which most of it grew."""
-        during = (s for s in self.stages if s.has_steps and self.rise.between(*s.span) >= th.MOST * self.rise.bytes)
+        """The leaking stage, or else the shortest stage with steps during which most of the series grew."""
+        during = (
+            stage
+            for stage in self.stages
+            if stage.has_steps and self.rise.between(*stage.span) >= th.MOST * self.rise.bytes
+        )
         return self.leaking_stage or min(during, key=lambda stage: stage.span[1] - stage.span[0], default=None)
 
-    # ---- The code that made it ----
+    # ---- The code that allocated the memory ----
 
     @cached_property
-    def _waiting_at(self) -> list[Call]:
-        """Where the thread that does the work was meanwhile, the innermost first."""
+    def _working_threads_stack(self) -> list[Call]:
+        """The stack of the thread that does the work, while this series grew. The innermost call is first."""
         start, end = self.rise.start, self.rise.end
-        place = max(self.view.places, key=lambda each: min(end, each.last) - max(start, each.first), default=None)
+        place = max(self.view.places, key=lambda place: min(end, place.last) - max(start, place.first), default=None)
         return [Call(line) for line in reversed(place.lines)] if place else []
 
     @cached_property
     def stack(self) -> list[Call]:
-        """A thread's or a task's stack goes on in the code that waits for it."""
+        """The user's calls that led to the growth. A thread's or task's stack continues in the code that awaits it."""
         series = self.series
         if series.origin != "stack":
-            return self._waiting_at
+            return self._working_threads_stack
         if not (series.is_in_a_thread or series.is_in_a_task):
             return series.calls
         own = series.calls[:-1] if series.is_in_a_task and len(series.calls) > 1 else series.calls
         scopes = {self._scope_at(call.line) for call in own}
-        return [*own, *(call for call in self._waiting_at if self._scope_at(call.line) not in scopes)]
+        return [*own, *(call for call in self._working_threads_stack if self._scope_at(call.line) not in scopes)]
 
     def _scope_at(self, line: Line) -> ast.AST | None:
         return next(map(self.program.scope_of, self.program.statements_at(line)), None)
@@ -61,7 +65,7 @@ class Growth:
 
     @cached_property
     def ran_until(self) -> float:
-        """When the code that made it was last seen to run."""
+        """The time at which the allocating code was last seen to run."""
         if not self.stack:
             return max(self.view.measurement.samples.seconds, default=0.0)
         statements = [self.repeater] if self.repeater else self.program.statements_at(self.stack[0].line)
@@ -73,7 +77,7 @@ class Growth:
 
     @cached_property
     def has_levelled_off(self) -> bool:
-        """It stopped growing while its code went on. Growth that stopped only because its code did, has not."""
+        """Whether the series stopped growing while its code kept running, and not only because that code ended."""
         if self.rise.has_rested_by(self.ran_until):
             return True
         if self.series.is_in_a_thread and self.series.calls:
@@ -93,23 +97,26 @@ class Growth:
 
     @property
     def builds_an_object(self) -> bool:
-        """All its passes are within one call of a constructor."""
+        """Whether the loop that repeats the allocation runs within one call of a constructor."""
         scopes = [self._scope_at(call.line) for call in self.stack]
         repeating = self.program.scope_of(self.repeater) if self.repeater else None
         outside = scopes[scopes.index(repeating) :] if repeating in scopes else []
         return any(getattr(scope, "name", "") == "__init__" for scope in outside)
 
-    # ---- What keeps it ----
+    # ---- What keeps the memory ----
 
     @cached_property
     def keepers(self) -> list[Keeper]:
-        """As the source tells it."""
+        """The variables and containers that keep this memory, according to the source code."""
         if self.series.origin == "stack" or not self.repeater:
             return [keeper for keeper in keepers_of(self.program, self.stack) if not self._is_a_temporary(keeper)]
         return filled_by(self.program, self.program.with_callees(self.repeater))
 
     def _is_a_temporary(self, keeper: Keeper) -> bool:
-        """A variable has all of the growth only if the code after its assignment waited until that was over."""
+        """Whether the variable holds only a part of the growth.
+
+        It can hold all of it only if the code after its assignment did not run until the growth was over.
+        """
         statements = self.program.statements_at(keeper.line) if keeper.is_result and keeper.line else []
         if not statements:
             return False
@@ -128,12 +135,12 @@ class Growth:
 
     @property
     def holders(self) -> list[Match]:
-        """Those that have a fair share, if they have most of it between them."""
+        """The measured holders with a fair share of the series. Empty unless all matches together have most of it."""
         is_measured = self.measured_share >= th.MOST
         return [match for match in self.matches if is_measured and match.share >= th.LITTLE]
 
     def keeper_of(self, match: Match) -> Keeper | None:
-        """None for what is not a plain container, unless the source adds to it."""
+        """The source's name for a measured holder. None if it is no plain container and no line adds to it."""
         holder = match.last
         for keeper in self.keepers:
             if keeper.name.text.removeprefix(".") in holder.names:
@@ -149,18 +156,16 @@ class Growth:
         name = self.program.variable(holder.function, text) if is_variable or is_global else Name(None, f".{text}")
         return Keeper(name, is_value=match.gained("buffers") >= th.MOST * match.gained("bytes"))  # An array is no key.
 
-    # ---- What became of it ----
+    # ---- How the memory is used later ----
 
     def use(self, keeper: Keeper) -> Use | None:
         # In the main work, a library may call the code that reads it after every epoch, and not only after the last.
         is_main = self.leaking_stage is not None and self.leaking_stage.role == "main"
         after = self.ran_until + self.rise.longest_pause
         later = [] if is_main else [line for line, seconds in self.view.last_seen.items() if seconds > after]
-        ever = self.view.last_seen if self.rise.bytes >= th.CLEAR_GROWTH else None  # Less can be read unseen.
+        ever = self.view.last_seen if self.rise.bytes >= th.CLEAR_GROWTH else None  # Less can be read between samples.
         length = max((match.last.after.length for match in self.holders), default=0)
         use = use_of(self.program, keeper, self.stack, Seen(later, ever, length))
-        return (
-            use
-            if use and (keeper.field is None or use.may_read(keeper.field) or AS_TEXT in (use.fields or ()))
-            else None
-        )
+        if use and (keeper.field is None or use.may_read(keeper.field) or AS_TEXT in (use.fields or ())):
+            return use
+        return None

@@ -29,30 +29,30 @@ class Sighting(NamedTuple):
 class Match(NamedTuple):
     first: Holder
     last: Holder
-    share: float  # of the series
+    share: float  # the part of the series that this holder has
 
     def gained(self, total: str) -> float:
         return float(getattr(self.last.after, total) - getattr(self.first.before, total))
 
     @property
     def entries_added(self) -> int:
-        """Not those that it had when it was first seen, which may have come at once."""
+        """The entries that the holder gained after it was first seen. Earlier ones may have come all at once."""
         start = self.first.before if self.first.before.objects else self.first.after
         return self.last.after.length - start.length if self.last.before.objects else 0
 
     @property
     def is_plain(self) -> bool:
-        """A container or an array of the user's own. Calling a method of any other object may read none of it."""
+        """Whether the holder is the user's own container or array. A method of another object may read none of it."""
         return self.last.kind in _PLAIN and len(self.last.names) == 1 and not self.last.is_foreign
 
     @property
     def has_objects(self) -> bool:
-        """Its entries are neither arrays nor built-in values, but such things as fitted models."""
+        """Whether the entries are objects such as fitted models, and not arrays or built-in values."""
         return bool(self.last.entry_kind) and self.last.entry_kind not in _PLAIN
 
     @property
     def keeps_more_than_it_shows(self) -> bool:
-        """Through autograd's graph, or through views of larger arrays."""
+        """Whether the entries keep extra memory alive, through autograd's graph or as views of larger arrays."""
         size, buffers = self.gained("bytes"), self.gained("buffers")
         has_views = buffers >= th.MOST * size and self.gained("shown") < th.MOST * buffers
         return self.gained("graph_bytes") >= th.SOME * size > 0 or has_views
@@ -64,48 +64,60 @@ class Match(NamedTuple):
 
     @property
     def is_limited(self) -> bool:
-        """Its type limits its entries, they do not grow inside, and nothing else keeps them."""
+        """Whether the holder is bounded: its type limits its entries, which do not grow and are not shared."""
         first, last = self.first, self.last
         if not (first.fill and first.fill.entries and last.fill and last.fill.entries):
             return False
-        each, earlier = last.after.size / last.fill.entries, first.after.size / first.fill.entries
-        return each <= th.OVERLAP * earlier and not self.is_shared
+        entry_size, earlier_entry_size = last.after.size / last.fill.entries, first.after.size / first.fill.entries
+        return entry_size <= th.OVERLAP * earlier_entry_size and not self.is_shared
 
 
 @dataclass
 class _Measured:
     sightings: list[Sighting] = field(default_factory=list)
-    claimed: list[tuple[Rise, float]] = field(default_factory=list)  # by earlier series, with their shares
+    # the rises of earlier series that claimed it, with their shares
+    claimed: list[tuple[Rise, float]] = field(default_factory=list)
 
     def match(self, rise: Rise) -> Match | None:
-        seen = [each for each in self.sightings if rise.between(each.since, each.until) > 0]
-        needed = sum(rise.between(each.since, each.until) for each in seen)
+        seen = [sighting for sighting in self.sightings if rise.between(sighting.since, sighting.until) > 0]
+        needed = sum(rise.between(sighting.since, sighting.until) for sighting in seen)
         if needed < th.LITTLE * rise.bytes or not seen:
             return None
-        taken = sum(share * other.between(each.since, each.until) for other, share in self.claimed for each in seen)
-        share = (sum(each.gain for each in seen) - taken) / needed
+        taken = sum(
+            share * other.between(sighting.since, sighting.until) for other, share in self.claimed for sighting in seen
+        )
+        share = (sum(sighting.gain for sighting in seen) - taken) / needed
         return Match(seen[0].holder, seen[-1].holder, min(1.0, max(0.0, share)))
 
 
 class Holders:
-    """Of one process. A holder's bytes go to one series only."""
+    """The measured holders of one process. A holder's bytes go to one series only."""
 
     def __init__(self, measurement: Measurement) -> None:
         self._measured: dict[tuple[str, str | None], _Measured] = {}
-        for snapshot in measurement.inspection.snapshots if measurement.inspection else []:
-            for holder in snapshot.holders if snapshot.pid == measurement.pid and snapshot.since is not None else []:
+        snapshots = measurement.inspection.snapshots if measurement.inspection else []
+        for snapshot in snapshots:
+            if snapshot.pid != measurement.pid or snapshot.since is None:
+                continue
+            for holder in snapshot.holders:
                 measured = self._measured.setdefault((holder.path, holder.function), _Measured())
                 measured.sightings.append(Sighting(snapshot.since or 0.0, snapshot.seconds, holder))
 
     def named(self, rise: Rise, names: Collection[str]) -> list[Match]:
-        """Those with one of the names that the source gives, however little they have."""
-        found = (each for each in self._measured.values() if set(names) & set(each.sightings[0].holder.names))
+        """Claim the holders that have one of these names from the source, however few bytes they have."""
+        found = (
+            measured for measured in self._measured.values() if set(names) & set(measured.sightings[0].holder.names)
+        )
         return self._claim(rise, list(found), least=0)
 
     def by_size(self, rise: Rise) -> list[Match]:
-        """The one that gained as much at the same time, if there is one."""
-        piling_up = [each for each in self._measured.values() if any(s.holder.before.objects for s in each.sightings)]
-        shares = [(match.share, index) for index, each in enumerate(piling_up) if (match := each.match(rise))]
+        """Claim the holder that gained about as much as the series at the same time, if there is one."""
+        piling_up = [
+            measured
+            for measured in self._measured.values()
+            if any(sighting.holder.before.objects for sighting in measured.sightings)
+        ]
+        shares = [(match.share, index) for index, measured in enumerate(piling_up) if (match := measured.match(rise))]
         return self._claim(rise, [piling_up[max(shares)[1]]], least=th.MOST) if shares else []
 
     def _claim(self, rise: Rise, candidates: list[_Measured], least: float) -> list[Match]:

@@ -14,7 +14,7 @@ from leakrepro.source.uses import AS_TEXT, Use
 
 
 class Why(Enum):
-    """Each has its kind, and a sentence in messages/accounts.py."""
+    """A reason to put growth into an account. Each has its kind of account, and a sentence in messages/accounts.py."""
 
     IMPORTS = "start-up", 1
     ONCE = "start-up", 2
@@ -55,7 +55,7 @@ def kind_of(growth: Growth) -> Ruling:
 
 
 def without_a_holder(growth: Growth, size: float) -> Why:
-    """For the bytes that the holder of the rest does not have."""
+    """The reason to give for the bytes of a growth that its measured holders do not have."""
     stage = growth.leaking_stage
     if size < max(th.SOME * growth.rise.bytes + growth.series.error(growth.rise.bytes), th.LEAST_KEPT):
         return Why.ALLOCATOR
@@ -68,8 +68,8 @@ def _has_ended(growth: Growth) -> Ruling | None:
         return None
     if rise.fluctuates:
         return Ruling(Why.COMES_AND_GOES)
-    if not _is_gradual(growth) and not rise.is_repeated and not _may_be_many(growth):
-        return _once(growth)
+    if not _is_gradual(growth) and not rise.is_repeated and not _may_hide_many_rises(growth):
+        return _ruling_for_one_off(growth)
     if growth.series.fills_a_block:
         return Ruling(Why.FILLS_A_BLOCK)
     if growth.has_levelled_off:
@@ -78,19 +78,22 @@ def _has_ended(growth: Growth) -> Ruling | None:
 
 
 def _is_gradual(growth: Growth) -> bool:
-    """A brief stage of a long run has few cells, but its own verdict and its holder's length have more to go by."""
+    """Whether the memory grew bit by bit.
+
+    A brief stage of a long run has few points on its curve, so its own verdict and its holder's length count too.
+    """
     has_many = any(match.entries_added >= th.MANY_RISES for match in growth.holders)
     return growth.rise.is_gradual or has_many or bool(growth.stage and growth.stage.verdict.leaks_memory)
 
 
-def _may_be_many(growth: Growth) -> bool:
+def _may_hide_many_rises(growth: Growth) -> bool:
     """A loop that fills a container can run from start to end between two readings."""
     is_filled = any(not keeper.is_result for keeper in growth.containers)
     return (growth.rise.bytes >= th.CLEAR_GROWTH and growth.repeater is not None and is_filled) or _is_uneven(growth)
 
 
 def _is_uneven(growth: Growth) -> bool:
-    """On a busy machine, two readings can have most of a steady growth. It still rises at the others."""
+    """Whether the growth is steady but was read unevenly. On a busy machine, two readings can show most of it."""
     return growth.repeater is not None and growth.rise.lesser_rises >= th.REPEATS and growth.rise.keeps_pace
 
 
@@ -100,7 +103,7 @@ def _is_early(growth: Growth) -> bool:
     return growth.rise.end <= first + th.WARMUP_SHARE * (last - first)
 
 
-def _once(growth: Growth) -> Ruling:
+def _ruling_for_one_off(growth: Growth) -> Ruling:
     if growth.rise.is_given_back:
         return Ruling(Why.GIVEN_BACK)
     return Ruling(Why.ONCE if _is_early(growth) else Why.LATE_ONCE)
@@ -147,18 +150,21 @@ def _unread_share(match: Match, use: Use) -> float:
 
 
 def _is_used_in_the_source(growth: Growth) -> Ruling | None:
-    """Without a measured holder, a graph or a library could be what keeps the bytes. So this excuses less."""
+    """Excuse growth that the source shows to be read later.
+
+    Without a measured holder, a graph or a library could be what keeps the bytes, so this rule is stricter.
+    """
     if growth.holders or not growth.keepers or not _will_fit(growth):
         return None
     if any(match.gained("opaque") <= 0 for match in growth.matches):
-        return None  # It was measured, and has far less.
+        return None  # The container was measured, and holds far less than the growth.
     found = [growth.use(keeper) for keeper in growth.keepers]
     uses = [use for use in found if use]
     if len(uses) < len(found):
         return None
     why = _why_used(growth, uses)
     if _is_main_work(growth):
-        is_whole = all(use.fields is None or each.field for each, use in zip(growth.keepers, uses, strict=True))
+        is_whole = all(use.fields is None or keeper.field for keeper, use in zip(growth.keepers, uses, strict=True))
         if is_whole and _is_plain_result(growth):
             return Ruling(why)
         return Ruling(Why.NOT_MEASURED if growth.leaking_stage else Why.MAY_KEEP_MORE)
@@ -173,12 +179,15 @@ def _is_used_in_the_source(growth: Growth) -> Ruling | None:
 def _is_main_work(growth: Growth) -> bool:
     if stage := growth.leaking_stage:
         return stage.role == "main" or stage.trains
-    undecided = (s for s in growth.stages if s.role == "main" and s.verdict.label == "inconclusive")
+    undecided = (stage for stage in growth.stages if stage.role == "main" and stage.verdict.label == "inconclusive")
     return any(stage.grows_in(growth.series) for stage in undecided if stage.verdict.growth_bytes)
 
 
 def _is_plain_result(growth: Growth) -> bool:
-    """No variable has a comprehension's list until it is complete, so no snapshot can measure it."""
+    """Whether the growth is a result that the user's own code is building, such as a comprehension's list.
+
+    No variable has that list until it is complete, so no snapshot can measure it.
+    """
     is_result = all(keeper.is_result and not keeper.is_guess for keeper in growth.keepers)
     return is_result and not growth.series.is_in_a_library and not growth.series.is_resident
 
@@ -217,7 +226,7 @@ def _has_a_verdict(growth: Growth) -> Ruling | None:
         if stage.verdict.layer != layers.LIVE:
             return None  # Temporaries hid the memory in use from that verdict, and the stacks see more.
         is_slow = size < th.IN_USE.rate * stage.steps_between(*stage.span)
-        return Ruling(Why.TOO_SLOW if is_slow else Why.COMES_AND_GOES)  # as garbage does
+        return Ruling(Why.TOO_SLOW if is_slow else Why.COMES_AND_GOES)  # Garbage comes and goes like this.
     if stage.verdict.label == "plateau" and growth.ran_until >= stage.span[1] and not growth.series.is_in_a_thread:
         return Ruling(Why.LEVELLED_OFF)
     is_long = stage.steps_between(growth.rise.start, growth.rise.end) >= th.STRAIGHT_STEPS
@@ -228,7 +237,7 @@ def _has_a_verdict(growth: Growth) -> Ruling | None:
     return None
 
 
-def _is_one_call(growth: Growth) -> Ruling | None:
+def _comes_from_one_call(growth: Growth) -> Ruling | None:
     rise = growth.rise
     if growth.builds_an_object or (growth.series.is_compiling and rise.count < 2 * th.MANY_RISES):
         return Ruling(Why.ONCE)
@@ -236,17 +245,17 @@ def _is_one_call(growth: Growth) -> Ruling | None:
         return None
     is_a_line = rise.count >= th.MANY_RISES and rise.is_gradual and rise.keeps_pace and rise.bytes >= th.CLEAR_GROWTH
     is_doubtful = is_a_line and not rise.is_given_back and not growth.series.is_compiling
-    return Ruling(Why.MAY_GO_ON) if is_doubtful else _once(growth)
+    return Ruling(Why.MAY_GO_ON) if is_doubtful else _ruling_for_one_off(growth)
 
 
 def _went_on_to_the_end(growth: Growth) -> Ruling:
-    """It grew for as long as its code ran, and nothing explains it."""
+    """The last rule, for memory that grew for as long as its code ran and that no other rule explains."""
     rise, has_holder = growth.rise, bool(growth.holders or growth.containers)
     if not _is_gradual(growth):
         is_doubtful = rise.bytes >= th.CLEAR_GROWTH and (has_holder or not rise.is_given_back)
         if is_doubtful:
             return Ruling(Why.FEW_JUMPS)
-        return Ruling(Why.MAY_GO_ON) if _is_uneven(growth) and not rise.is_given_back else _once(growth)
+        return Ruling(Why.MAY_GO_ON) if _is_uneven(growth) and not rise.is_given_back else _ruling_for_one_off(growth)
     if not has_holder and rise.is_given_back and (rise.bytes < th.CLEAR_GROWTH or rise.count < th.MANY_RISES):
         return Ruling(Why.GIVEN_BACK)
     if growth.series.is_resident and rise.bytes < th.RESIDENT.sustained:
@@ -258,6 +267,6 @@ def _went_on_to_the_end(growth: Growth) -> Ruling:
 
 
 _RULES: tuple[Callable[[Growth], Ruling | None], ...] = (
-    _has_ended, _is_limited, _is_used_as_measured, _is_used_in_the_source, _has_a_verdict, _is_one_call,
+    _has_ended, _is_limited, _is_used_as_measured, _is_used_in_the_source, _has_a_verdict, _comes_from_one_call,
     _went_on_to_the_end,
 )  # fmt: skip

@@ -1,4 +1,4 @@
-"""Put each series of each process into an entry, and see which stages' leaks those explain."""
+"""Turn each series of each process into entries of the accounts, and see which stages' leaks those explain."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Entry:
     stored_at: Line | None = None
     allocated_at: Line | None = None
     series: Series | None = None
-    stage: Stage | None = None  # whose leak it is a part of
+    stage: Stage | None = None  # the leaking stage that these bytes belong to
 
     @property
     def is_much_unexplained(self) -> bool:
@@ -38,12 +38,15 @@ class Entry:
 
 
 def entries_of(view: ProcessView, stages: Sequence[Stage], program: Program) -> list[Entry]:
-    """Of one process. They add up to its resident memory at the end, and what it had leaked or loaded and freed."""
+    """The entries of one process.
+
+    They add up to its resident memory at the end, plus what it had leaked or loaded and then freed.
+    """
     measurement = view.measurement
     stages = [stage for stage in stages if stage.measurement.pid == measurement.pid]
-    every = series_of(measurement)
+    all_series = series_of(measurement)
     entries, growths = [], []
-    for series in every:
+    for series in all_series:
         if series.origin == "imports":
             entries.append(Entry(Why.IMPORTS, series.final, "imports"))
         elif series.rise.bytes < th.LEAST_STACK_GROWTH and series.origin == "stack":
@@ -52,7 +55,7 @@ def entries_of(view: ProcessView, stages: Sequence[Stage], program: Program) -> 
             growths.append(Growth(series, view, stages, program))
     _match_holders([growth for growth in growths if not growth.series.is_resident], Holders(measurement))
     for growth in growths:
-        entries += _entries_for(growth, _ruling(growth, every))
+        entries += _entries_for(growth, _ruling(growth, all_series))
     leaking = {entry.name: entry.why for entry in entries if entry.why.kind == "leak" and entry.name}
     for entry in entries:
         entry.pid = measurement.pid
@@ -62,35 +65,35 @@ def entries_of(view: ProcessView, stages: Sequence[Stage], program: Program) -> 
 
 
 def _match_holders(growths: list[Growth], holders: Holders) -> None:
-    """A series whose source names the holder gets it first, so that another cannot take it by having the same size."""
+    """Give each growth its holders. Names go first, so that no series takes another's holder by having its size."""
     lasting = [growth for growth in growths if not growth.rise.fluctuates]
     lasting.sort(key=lambda growth: -growth.rise.bytes)
     for growth in lasting:
-        growth.matches = holders.named(growth.rise, [each.name.text.removeprefix(".") for each in growth.keepers])
+        growth.matches = holders.named(growth.rise, [keeper.name.text.removeprefix(".") for keeper in growth.keepers])
     for growth in lasting:
         if not growth.holders:
             growth.matches = holders.by_size(growth.rise) or growth.matches
 
 
-def _ruling(growth: Growth, every: list[Series]) -> Ruling:
+def _ruling(growth: Growth, all_series: list[Series]) -> Ruling:
     series, rise = growth.series, growth.rise
-    recorded = sum(each.rise.between(rise.start, rise.end) for each in every if not each.is_resident)
+    recorded = sum(other.rise.between(rise.start, rise.end) for other in all_series if not other.is_resident)
     # Beside memory in use, an allocator's slack and the errors of sampling grow too.
     if series.origin in ("free", "unseen") and rise.bytes < max(th.LEAST_KEPT, th.SHARP_WEIGHT * recorded):
         return Ruling(Why.ALLOCATOR)
     if series.origin == "free" and not growth.leaking_stage:
         return Ruling(Why.ALLOCATOR)
     ruling = kind_of(growth)
-    if ruling.why.kind in ("leak", "unexplained") and _net_rise(growth, every) < th.MOST * rise.bytes:
+    if ruling.why.kind in ("leak", "unexplained") and _net_rise(growth, all_series) < th.MOST * rise.bytes:
         return ruling if growth.leaking_stage else Ruling(Why.REPLACES)
     return ruling
 
 
-def _net_rise(growth: Growth, every: list[Series]) -> float:
-    """Of all that is in use. New entries may only take the place of old ones that another line had made."""
+def _net_rise(growth: Growth, all_series: list[Series]) -> float:
+    """How much all memory in use rose during this growth. New entries may only replace another line's old ones."""
     times = np.linspace(growth.rise.start, growth.rise.end, th.NOTCHES)
-    counted = (each for each in every if not each.is_resident or each is growth.series)
-    total = np.sum([np.interp(times, each.times, each.levels) for each in counted], axis=0)
+    counted = (other for other in all_series if not other.is_resident or other is growth.series)
+    total = np.sum([np.interp(times, other.times, other.levels) for other in counted], axis=0)
     return float(total[len(times) // 2 :].max() - total[: len(times) // 2].min())
 
 
@@ -124,32 +127,36 @@ def _name_holder(entry: Entry, growth: Growth) -> None:
 
 
 def excuse_of(stage: Stage, entries: Sequence[Entry]) -> Entry | None:
-    """What was loaded or collected, if that is why the stage grew, and nothing leaks beside it."""
+    """The entry of loaded or collected data that explains the stage's growth. None if anything leaks beside it."""
     verdict = stage.verdict
     if verdict.label not in ("leak", "inconclusive") or not verdict.growth_bytes or verdict.other_leak:
         return None
     if stage.measurement.exhausted and stage.role not in ("earlier", "script"):
-        return None  # Whatever it was for, it did not fit.
-    shares = {e: stage.share_in(e.series) for e in entries if e.series and e.pid == stage.measurement.pid}
+        return None  # The run ran out of memory, so no purpose excuses the growth.
+    shares = {
+        entry: stage.share_in(entry.series) for entry in entries if entry.series and entry.pid == stage.measurement.pid
+    }
     if any(entry.why.kind == "leak" and (entry.stage is stage or share > 0) for entry, share in shares.items()):
         return None
     excuses = [entry for entry in shares if entry.why in _EXCUSES and shares[entry] > 0]
     explained = [entry for entry in shares if entry in excuses or entry.why in (*_LIMITS, Why.ALLOCATOR)]
-    if not excuses or _is_uncovered(stage, explained) or _grows_elsewhere(stage):
+    if not excuses or _is_left_unexplained(stage, explained) or _grows_elsewhere(stage):
         return None
     return max(excuses, key=shares.__getitem__)
 
 
-def _is_uncovered(stage: Stage, entries: Sequence[Entry]) -> bool:
+def _is_left_unexplained(stage: Stage, entries: Sequence[Entry]) -> bool:
     growth = stage.verdict.growth_bytes or 0
     is_in_use = stage.verdict.layer in layers.HOST_IN_USE
-    every = {entry.series for entry in entries if entry.series and not (is_in_use and entry.series.origin == "free")}
-    shares = {series: stage.share_in(series) for series in every}
+    explaining = {
+        entry.series for entry in entries if entry.series and not (is_in_use and entry.series.origin == "free")
+    }
+    shares = {series: stage.share_in(series) for series in explaining}
     return sum(share + series.error(share) for series, share in shares.items()) < (1 - th.SOME) * growth
 
 
 def _grows_elsewhere(stage: Stage) -> bool:
-    """In other processes or in shared memory, which the stacks of this one cannot excuse."""
+    """Whether the stage grows in other processes or in shared memory, which this process's stacks cannot excuse."""
     measurement, span = stage.measurement, stage.growth_span
     sizes = (
         measurement.timeline.readings(layers.TREE, by_time=True),
@@ -157,7 +164,7 @@ def _grows_elsewhere(stage: Stage) -> bool:
     )
     if stage.verdict.layer != layers.TREE or not all(seconds for seconds, _ in sizes):
         return False
-    whole, own = (float(np.diff(np.interp(span, *each))[0]) for each in sizes)
+    whole, own = (float(np.diff(np.interp(span, *readings))[0]) for readings in sizes)
     return whole - own >= th.SOME * whole
 
 
@@ -170,18 +177,19 @@ def is_a_small_cache(stage: Stage, entries: Sequence[Entry]) -> bool:
 
 
 def with_every_leak(entries: list[Entry], stages: Sequence[Stage]) -> list[Entry]:
-    """A verdict sees leaks that no series shows, as in ever higher peaks. Each leak gets an entry all the same."""
+    """The entries, plus one for each leak that a verdict sees and no series shows, such as ever higher peaks."""
     for stage in stages:
         if not stage.leaks or excuse_of(stage, entries):
             continue
         if is_a_small_cache(stage, entries):
             for entry in entries:
-                entry.why = Why.MAY_GO_ON if entry.stage is stage and entry.why.kind == "leak" else entry.why
+                if entry.stage is stage and entry.why.kind == "leak":
+                    entry.why = Why.MAY_GO_ON
             continue
-        own = [e for e in entries if e.pid == stage.measurement.pid or stage.verdict.layer == layers.TREE]
+        own = [entry for entry in entries if entry.pid == stage.measurement.pid or stage.verdict.layer == layers.TREE]
         leaks = [entry for entry in own if entry.why.kind == "leak"]
         known = [*leaks, *(entry for entry in own if entry.why in (*_EXCUSES, *_LIMITS))]
-        if leaks and (not _is_uncovered(stage, known) or any(entry.series is None for entry in leaks)):
+        if leaks and (not _is_left_unexplained(stage, known) or any(entry.series is None for entry in leaks)):
             continue
         covered = sum(stage.share_in(entry.series) for entry in known if entry.series) if leaks else 0
         size = (stage.verdict.growth_bytes or 0) - covered
@@ -191,7 +199,7 @@ def with_every_leak(entries: list[Entry], stages: Sequence[Stage]) -> list[Entry
 
 
 def _take_from(entries: list[Entry], size: float) -> None:
-    """Those bytes are in other entries already, and are to count once."""
+    """Take `size` bytes out of these entries, so that the bytes of a new entry are not counted twice."""
     order = {"unexplained": 0, "bounded": 1}
     for entry in sorted(entries, key=lambda entry: (order.get(entry.why.kind, 2), entry.why is Why.IMPORTS)):
         taken = min(entry.bytes, size)

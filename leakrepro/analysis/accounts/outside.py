@@ -58,7 +58,7 @@ def _of_process(process: ProcessCurve, survey: Survey, stages: Sequence[Stage], 
     elif process.pid in survey.python_pids:
         why = Why.ONCE  # Its recorder saw next to nothing, so this is the interpreter and the pages that it copied.
     elif other_generations(process.pid, survey) or (died - born < th.MOST * end and steps < th.STRAIGHT_STEPS):
-        why = Why.GIVEN_BACK  # as a compiler or an archiver does
+        why = Why.GIVEN_BACK  # A short-lived process, such as a compiler or an archiver, frees all as it exits.
     else:
         why = _why(series, stages, died, th.IN_USE.jump)
     entry = _entry(Entry(why, 0, "process", process.pid, process.name), series)
@@ -89,7 +89,7 @@ def _after_start_up(series: Series) -> Rise:
 
 
 def other_generations(pid: int | None, survey: Survey) -> set[int]:
-    """The processes with the same name and parent that ended before it began, or began after it ended."""
+    """The processes with the same name and parent that ended before `pid` began, or began after it ended."""
     own = next((process for process in survey.processes if process.pid == pid), None)
     if own is None:
         return set()

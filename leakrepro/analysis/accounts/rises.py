@@ -12,12 +12,12 @@ Array = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Rise:
-    """Of a curve, up to its highest level. What it had only for a while before that does not count."""
+    """The climb of a curve to its highest level. Memory that was freed again on the way does not count."""
 
     times: Array
-    floor: Array  # It never falls.
-    fall: float  # the largest on the way up
-    left: float  # of its bytes, at the end of the run
+    floor: Array  # the level that the curve stays at or above, so it never falls
+    fall: float  # the largest fall on the way up
+    left: float  # the bytes of the rise that remain at the end of the run
 
     @property
     def bytes(self) -> float:
@@ -28,17 +28,17 @@ class Rise:
         return np.diff(self.floor)
 
     @property
-    def _moments(self) -> Array:
-        """At which it was seen to be higher than before."""
+    def _rise_times(self) -> Array:
+        """The times at which the floor was seen to be higher than before."""
         return self.times[1:][self._gains > self.bytes / (th.NOTCHES * th.MANY_RISES)]
 
     @property
     def count(self) -> int:
-        return len(self._moments)
+        return len(self._rise_times)
 
     @property
     def lesser_rises(self) -> int:
-        """How many it has besides the two largest, of those that are more than noise."""
+        """The number of rises that are more than noise, not counting the two largest."""
         return max(0, int((self._gains > self.bytes / th.NOTCHES).sum()) - 2)
 
     @property
@@ -52,12 +52,12 @@ class Rise:
 
     @property
     def longest_pause(self) -> float:
-        moments = self._moments
-        return float(np.diff(moments[moments <= self.end]).max(initial=0))
+        rise_times = self._rise_times
+        return float(np.diff(rise_times[rise_times <= self.end]).max(initial=0))
 
     @property
     def fluctuates(self) -> bool:
-        """Temporaries, and a list that is emptied at each epoch, come and go."""
+        """Whether most of the memory comes and goes, as temporaries do, or a list that is emptied at each epoch."""
         return self.fall >= th.MOST * self.bytes
 
     @property
@@ -70,13 +70,16 @@ class Rise:
 
     @property
     def is_repeated(self) -> bool:
-        """A jump came again after a pause, as a leak does once an epoch."""
+        """Whether a jump came again after a pause, as a leak does once an epoch."""
         large = np.flatnonzero(self._gains >= th.MOST * self._gains.max(initial=0))
         return len(large) > 1 and large[-1] - large[0] > 1
 
     @property
     def keeps_pace(self) -> bool:
-        """A cache slows down as it fills. A run's last cells are its widest, so half of the time is the finest test."""
+        """Whether the second half still grew by a fair share. A cache slows down as it fills.
+
+        A run's last points are the furthest apart, so nothing finer than halves can be tested.
+        """
         return self.between((self.start + self.end) / 2, self.end) >= th.SOME * self.bytes
 
     def between(self, first: float, last: float) -> float:
@@ -84,7 +87,7 @@ class Rise:
         return float(after - before)
 
     def has_rested_by(self, seconds: float) -> bool:
-        """Whether it has been level for long enough by then to be over."""
+        """Whether, by that time, the curve has been level for long enough to call the growth over."""
         rest = seconds - self.end
         return rest > 0 and rest >= max(th.SOME * (self.end - self.start), th.DOUBTFUL * self.longest_pause)
 
@@ -99,7 +102,10 @@ def rise_of(times: Array, levels: Array) -> Rise:
 
 
 def _end_of_climb(times: Array, highest: Array, fall: float) -> int:
-    """A full cache wobbles, so its highest point comes by chance. It stopped when it first came near that for good."""
+    """The index at which the curve first came near its top and stayed there.
+
+    A full cache wobbles, so the highest point itself comes by chance.
+    """
     began = times[max(0, int((highest > highest[0]).argmax()) - 1)]
     gained, to_come = highest - highest[0], highest[-1] - highest
     is_far_slower = to_come * (times - began) <= th.LITTLE * gained * (times[-1] - times)

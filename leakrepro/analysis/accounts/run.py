@@ -19,7 +19,7 @@ from leakrepro.source.uses import use_of
 
 
 def account_for(survey: Survey, stages: Sequence[Stage], program: Program) -> list[Entry]:
-    """The first stage is a main one."""
+    """The entries of all processes. The first of `stages` must be a main stage."""
     entries = outside_entries(survey, stages, stages[0].measurement.timeline)
     for view in survey.views:
         own = entries_of(view, stages, program)
@@ -49,9 +49,17 @@ def _excuse_generations(entries: list[Entry], survey: Survey) -> None:
 
 
 def loaded_by(stage: Stage, program: Program) -> str | None:
-    """For a GPU's memory, which has no stacks: what a loop fills, if later work uses all that it fills."""
+    """The container that an earlier loop fills, if later work uses all that it fills.
+
+    This is for a GPU's memory, which has no recorded stacks.
+    """
     stack = [Call(line) for line in reversed(stage.lines)]
-    loops = [loop for call in stack for each in program.statements_at(call.line) for loop in program.loops_around(each)]
+    loops = [
+        loop
+        for call in stack
+        for statement in program.statements_at(call.line)
+        for loop in program.loops_around(statement)
+    ]
     if stage.trains or stage.role != "earlier" or not loops:
         return None
     keepers = filled_by(program, [statement for loop in loops for statement in program.with_callees(loop)])
@@ -72,7 +80,7 @@ def during(measurement: Measurement, entry: Entry) -> Measurement:
 
 
 def verdict_of(entry: Entry, measurement: Measurement) -> Verdict:
-    """For a leak in no stage of its own. Its reason is still empty."""
+    """A verdict for a leak that no stage's verdict shows. Its `reason` is left empty."""
     assert entry.series
     rise = entry.series.rise
     start, end = rise.start, max(rise.end, rise.start + 1e-3)

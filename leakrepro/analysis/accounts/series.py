@@ -25,7 +25,7 @@ class Series:
     levels: Array
     frames: Sequence[Frame] = ()  # of its largest stack, the innermost first
     dispersion: float = 0
-    fills_a_block: bool = False  # that was allocated earlier
+    fills_a_block: bool = False  # The growth is the first writing to a block that was allocated earlier.
 
     @cached_property
     def rise(self) -> Rise:
@@ -37,7 +37,7 @@ class Series:
 
     @property
     def is_resident(self) -> bool:
-        """It shows what an allocator holds, which may be far more than is in use."""
+        """Whether the series shows what an allocator holds, which may be far more than is in use."""
         return self.origin not in ("imports", "stack")
 
     def error(self, size: float) -> float:
@@ -66,7 +66,7 @@ class Series:
 
     @property
     def is_in_a_library(self) -> bool:
-        """NumPy does not count, since it keeps nothing of what it allocates."""
+        """Whether a library allocated the memory. NumPy does not count, since it keeps nothing that it allocates."""
         return any(frame.owner in ("library", "framework") and "/numpy/" not in frame.file for frame in self.frames)
 
     @property
@@ -79,11 +79,11 @@ def series_of(measurement: Measurement, with_workers: bool = False) -> list[Seri
     times = np.asarray(measurement.recording.seconds if measurement.recording else [], float)
     found = [_sum_of(group, times) for group in _groups(stacks)]
     recorded = [series for series in found if series.origin != "unseen"]
-    return [*recorded, *_the_rest(measurement, recorded)]
+    return [*recorded, *_unrecorded_series(measurement, recorded)]
 
 
 def _groups(stacks: list[AllocationStack]) -> list[list[AllocationStack]]:
-    """By the user's frames. A small stack joins the largest that has the same innermost line."""
+    """Group the stacks by the user's frames. A small stack joins the largest one with the same innermost line."""
     groups: dict[object, list[AllocationStack]] = {}
     largest_at: dict[object, object] = {}
     for stack in sorted(stacks, key=lambda stack: (stack.kind == "other", -_highest(stack))):
@@ -118,7 +118,11 @@ def _sum_of(stacks: list[AllocationStack], times: Array) -> Series:
         resident = np.append(resident, sum(stack.final_bytes or 0 for stack in stacks))
     written = float(untouched.max() - untouched[untouched.argmax() : len(untouched) - 1].min(initial=untouched.max()))
     fills = not unwritten.is_gradual and written >= th.MOST * resident.max() > 0
-    origin: Origin = "imports" if largest.kind == "import" else "pool" if largest.kind == "pool" else "stack"
+    origin: Origin = "stack"
+    if largest.kind == "import":
+        origin = "imports"
+    elif largest.kind == "pool":
+        origin = "pool"
     series = Series(origin, times, resident, largest.frames, max(stack.dispersion for stack in stacks), fills)
     # The line that reserved a pool says nothing of what fills it later.
     if origin == "pool" and max(stack.extended_seconds or 0 for stack in stacks) < series.rise.start:
@@ -126,8 +130,8 @@ def _sum_of(stacks: list[AllocationStack], times: Array) -> Series:
     return series
 
 
-def _the_rest(measurement: Measurement, recorded: list[Series]) -> list[Series]:
-    times, resident = (np.asarray(each, float) for each in measurement.samples.readings(layers.ANON, by_time=True))
+def _unrecorded_series(measurement: Measurement, recorded: list[Series]) -> list[Series]:
+    times, resident = (np.asarray(column, float) for column in measurement.samples.readings(layers.ANON, by_time=True))
     if not len(times):
         return []
     free_at, free_sizes = measurement.samples.readings(layers.HEAP_FREE, by_time=True)
@@ -138,7 +142,11 @@ def _the_rest(measurement: Measurement, recorded: list[Series]) -> list[Series]:
 
 
 def _most_around(series: Series, times: Array) -> Array:
-    """A cell has its fewest bytes, so one in which a function returns shows nothing of what was there until then."""
+    """The series' highest level around each of these times.
+
+    The recorder keeps the fewest bytes of each cell (interval of time). So the cell in which a function returns shows
+    nothing of what was there until then.
+    """
     before = np.concatenate([series.levels[:1], series.levels[:-1]])
     cells = (np.searchsorted(series.times, times, side="right") - 1).clip(0)
     most: Array = np.maximum(np.interp(times, series.times, series.levels), np.maximum(before, series.levels)[cells])
@@ -146,6 +154,6 @@ def _most_around(series: Series, times: Array) -> Array:
 
 
 def lasting(levels: Array) -> Array:
-    """Each reading is lowered to the least of it and its next two, since a reading can catch a step's temporaries."""
+    """Lower each reading to the least of itself and the next two, since a reading can catch a step's temporaries."""
     padded = np.concatenate([levels, levels[-3:-1][::-1], levels[-1:], levels[-1:]])
     return np.min([padded[ahead : ahead + len(levels)] for ahead in range(3)], axis=0)  # type: ignore[no-any-return]

@@ -46,11 +46,11 @@ class Stage(NamedTuple):
         return float(np.diff(np.interp([first, last], samples.seconds, samples.step))[0]) if self.has_steps else 0.0
 
     def share_in(self, series: Series) -> float:
-        """Of its growth, the bytes that are in that series."""
+        """The bytes of this stage's growth that are in that series."""
         return series.rise.between(*self.growth_span)
 
     def grows_in(self, series: Series) -> bool:
-        """Whether the series takes part in its growth to the end: as a fair share of it, or as a leak of its own."""
+        """Whether the series grows until the stage's growth ends, as a fair share of it or as a leak of its own."""
         (first, last), size = self.growth_span, self.share_in(series)
         is_late = series.rise.between((first + last) / 2, last) >= th.LITTLE * size
         if size < max(th.LEAST_STACK_GROWTH, series.error(size)) or not is_late:

@@ -104,22 +104,22 @@ class Blame(NamedTuple):
 class GuiltyRoute(NamedTuple):
     route: Route | None  # None if the evidence picks none
     basis: Literal["weighed", "handler", "only", "unknown"]
-    bytes_each: float = 0  # of its own requests
+    bytes_each: float = 0  # the growth for each request to that route
 
 
 class Basis(IntEnum):
-    """What a finding rests on, the most direct first. It accounts only for bytes that more direct ones leave."""
+    """What a finding rests on, the most direct first. A finding gets only the bytes that more direct ones leave."""
 
-    LIMIT = auto()  # something else than the growth of memory ends the run first
-    OBJECTS = auto()  # that were seen to pile up during the growth
-    THREADS = auto()  # that were seen to pile up, each with some memory that cannot be weighed
-    INFERENCE = auto()  # from a counter, a line's allocations, or an experiment at the end
-    LAYER = auto()  # only the kind of memory that grew
+    LIMIT = auto()  # Something other than the growth of memory ends the run first.
+    OBJECTS = auto()  # Objects were seen to pile up during the growth.
+    THREADS = auto()  # Threads were seen to pile up, each with some memory that cannot be measured.
+    INFERENCE = auto()  # It is inferred from a counter, a line's allocations, or an experiment at the end.
+    LAYER = auto()  # Only the kind of memory that grew is known.
 
 
 class Finding(NamedTuple):
     cause: Cause
-    bytes: float  # of the growth, that it accounts for
+    bytes: float  # the part of the growth that this finding accounts for
     basis: Basis
     facts: tuple[Fact, ...] = ()
     holder: str | Fact | None = None  # a path, or a description
@@ -129,10 +129,10 @@ class Finding(NamedTuple):
     kept_by: Holder | None = None  # what was seen of the holder
     is_brief: bool = False  # seen during only a small part of the growth, so too little to be a second cause
     created: Site | None = None  # where the holder, or the garbage, is made
-    allocated: Site | None = None  # if not in the stacks that grew most
+    allocated: Site | None = None  # the allocating line, if it is not that of the stacks that grew most
     cell: int | None = None  # of a notebook, where there is no line
     contents: tuple[Content, ...] = ()
-    main_field: Field | None = None  # the one that is nearly all of each entry
+    main_field: Field | None = None  # the field that is nearly all of each entry
     is_wrapper: bool = False  # the holder's entries are small, and keep native memory
     route: GuiltyRoute | None = None  # only for a server
 
@@ -149,7 +149,7 @@ class Doubt(NamedTuple):
     """Why no holder could be named."""
 
     fact: Fact
-    holder: str = ""  # that it is about; it is left out if that one is named after all
+    holder: str = ""  # the path that the doubt is about; the doubt is left out if that path is named after all
 
 
 class Aside(NamedTuple):

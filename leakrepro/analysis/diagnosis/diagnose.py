@@ -39,7 +39,7 @@ def diagnose(evidence: Evidence) -> Conclusion:
     results = [result for rule in asked for result in rule(evidence)]
     asides = [result for result in results if isinstance(result, Aside)]
     chosen = weigh([result for result in results if isinstance(result, Finding)], evidence.size) or [_NOTHING]
-    findings = tuple(_completed(evidence, finding, asides) for finding in chosen)
+    findings = tuple(_with_details(evidence, finding, asides) for finding in chosen)
     named = [finding.holder for finding in findings]
     other_asides = tuple(aside for aside in asides if aside.holder not in named)
     has_searched = evidence.measurement.inspection is not None
@@ -48,7 +48,8 @@ def diagnose(evidence: Evidence) -> Conclusion:
     ruled_out, doubts = [], []
     for result in results:
         if isinstance(result, RuledOut):
-            if found_no_holder if result.is_about_holders else result.cause not in found_causes:
+            applies = found_no_holder if result.is_about_holders else result.cause not in found_causes
+            if applies:
                 ruled_out.append(result.fact)
         elif isinstance(result, Doubt) and found_no_holder and result.holder not in named:
             doubts.append(result.fact)
@@ -56,7 +57,7 @@ def diagnose(evidence: Evidence) -> Conclusion:
 
 
 def precedence(finding: Finding) -> tuple[object, ...]:
-    """The lowest comes first: the most bytes, and among equals the one that is tested, or says most."""
+    """The sort key of a finding: the most bytes first, and among equals the one that is tested or says most."""
     is_measured = finding.blame is not None and not finding.blame.is_guess
     return (
         -round(finding.bytes),
@@ -71,13 +72,13 @@ def precedence(finding: Finding) -> tuple[object, ...]:
 
 
 def weigh(findings: list[Finding], growth: float) -> list[Finding]:
-    """The cause, and then the other leaks. Empty if too little of the growth is accounted for."""
+    """Choose the cause, followed by the other leaks. The list is empty if too little of the growth is accounted for."""
     findings = sorted(findings, key=precedence)
     # A limit ends the run before any growth of memory can.
     reached = [finding for finding in findings if finding.basis is Basis.LIMIT]
     if reached or growth <= 0:
         return (reached or findings)[:1]
-    counted, left = _count(findings, growth)
+    counted, left = _share_out_growth(findings, growth)
     if not counted or counted[0].bytes < th.LEAK_SHARE * growth:
         return []
     first, *rest = counted
@@ -89,8 +90,11 @@ def weigh(findings: list[Finding], growth: float) -> list[Finding]:
     return [first, *(finding for finding in rest if _is_another_leak(finding, first, growth))]
 
 
-def _count(findings: list[Finding], growth: float) -> tuple[list[Finding], float]:
-    """Each with the bytes that more direct findings leave, the largest first; and the bytes that none accounts for."""
+def _share_out_growth(findings: list[Finding], growth: float) -> tuple[list[Finding], float]:
+    """Limit each finding to the bytes that more direct findings leave.
+
+    Return the findings, the largest first, and the bytes that none of them accounts for.
+    """
     counted: list[Finding] = []
     left = growth
     for basis in Basis:
@@ -108,7 +112,7 @@ def _is_another_leak(finding: Finding, first: Finding, growth: float) -> bool:
     return not has_same_holder and first.bytes + finding.bytes <= th.OVERLAP * growth
 
 
-def _completed(evidence: Evidence, finding: Finding, asides: list[Aside]) -> Finding:
+def _with_details(evidence: Evidence, finding: Finding, asides: list[Aside]) -> Finding:
     for detail in DETAILS:
         finding = detail(evidence, finding)
     for aside in asides:

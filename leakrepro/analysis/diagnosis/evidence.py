@@ -47,11 +47,14 @@ class Evidence:
         return freed is not None and th.MOST * self.size <= freed <= th.DWARFS * self.size
 
     def follows(self, counter: str) -> Follows | None:
-        return next((each for each in self.verdict.follows if each.counter == counter), None)
+        return next((follows for follows in self.verdict.follows if follows.counter == counter), None)
 
     @cached_property
     def compile_counter(self) -> Follows | None:
-        """Compiled code lives in caches, so if clearing those freed little, compiling only went on alongside."""
+        """The counter of compilations or traces that rose with the memory.
+
+        Compiled code lives in caches, so if clearing those freed little, compiling is not what grew.
+        """
         freed = self.freed("caches")
         is_partial = any(release.partial for release in self.measurement.releases)
         outlasts_caches = freed is not None and freed < th.LITTLE * self.size and not is_partial
@@ -69,8 +72,8 @@ class Evidence:
 
     @cached_property
     def is_in_shared_memory(self) -> bool:
-        """Of the main process. Beside workers, that has to be seen in its own mappings."""
-        is_own = not self.has_workers or any(each.shared > 0 for each in self.measurement.mappings)
+        """Whether the growth is in the main process's shared memory. With workers, its own mappings must show that."""
+        is_own = not self.has_workers or any(mapping.shared > 0 for mapping in self.measurement.mappings)
         return self.layer == layers.TREE and self.shared_rise >= th.MOST * self.size and is_own
 
     @cached_property
@@ -98,20 +101,22 @@ class Evidence:
 
     @cached_property
     def is_in_use(self) -> bool:
-        """Allocators hold more than is in use, but what is kept is still the thing to fix, unless it is very little."""
+        """Whether memory in use is more than a little of the growth.
+
+        Allocators hold more than is in use, but what the program keeps is then still the thing to fix.
+        """
         return self.in_use(*self.span) >= th.LITTLE * self.size and not self.is_in_workers
 
     @cached_property
     def gain(self) -> Rise:
-        """What objects are weighed against."""
+        """The measured growth that objects' sizes are compared with."""
         return self.in_use if self.is_in_use else self.rise_of(self.layer)
 
     @cached_property
     def suspects(self) -> list[Suspect]:
         is_resident = self.layer in layers.RESIDENT_LAYERS and not self.is_in_use
-        return [
-            each._replace(is_resident=is_resident) for each in find_suspects(self.snapshots(), self.span, self.gain)
-        ]
+        suspects = find_suspects(self.snapshots(), self.span, self.gain)
+        return [suspect._replace(is_resident=is_resident) for suspect in suspects]
 
     @cached_property
     def allocations(self) -> list[AllocationStack]:
@@ -129,7 +134,7 @@ class Evidence:
 
     @cached_property
     def growing_stacks(self) -> list[AllocationStack]:
-        """The largest first. A small leak may have only a few samples, which still show where it is allocated."""
+        """The stacks that grew, the largest first. Even the few samples of a small leak show where it is allocated."""
         stacks = [
             stack
             for stack in (self.allocations if self.size and not self.on_gpu else [])
@@ -141,19 +146,25 @@ class Evidence:
 
     @cached_property
     def has_compared(self) -> bool:
-        """Whether snapshots span enough of the growth for their silence to mean something."""
-        later = [each for each in self.snapshots() if each.since is not None and each.seconds > self.span[0]]
-        spanned = sum(self.gain(each.since or 0, each.seconds) for each in later if each.scope == "script")
+        """Whether snapshots span enough of the growth that finding no holder means something."""
+        later = [
+            snapshot for snapshot in self.snapshots() if snapshot.since is not None and snapshot.seconds > self.span[0]
+        ]
+        spanned = sum(
+            self.gain(snapshot.since or 0, snapshot.seconds) for snapshot in later if snapshot.scope == "script"
+        )
         return bool(later) and spanned >= th.LITTLE * self.gain(*self.span)
 
     @cached_property
     def has_searched_libraries(self) -> bool:
-        """Not once the loop has ended, and what a library kept may have become garbage."""
+        """Whether libraries' variables were searched in time. After the loop, what they kept may be garbage."""
         return any(
-            self.gain(each.since, each.seconds) > 0
-            and (each.seconds <= self.span[1] or (each.garbage and each.garbage.bytes < th.MOST * self.size))
-            for each in self.snapshots()
-            if each.scope == "libraries" and each.since is not None
+            self.gain(snapshot.since, snapshot.seconds) > 0
+            and (
+                snapshot.seconds <= self.span[1] or (snapshot.garbage and snapshot.garbage.bytes < th.MOST * self.size)
+            )
+            for snapshot in self.snapshots()
+            if snapshot.scope == "libraries" and snapshot.since is not None
         )
 
     @cached_property
@@ -182,11 +193,10 @@ class Evidence:
         return next(filter(None, itertools.chain([seen], noted, recorded, at_peak, failed)), "")
 
     def pace(self, suspect: Suspect, amount: float) -> float:
-        """For each step, or each second where there are none."""
+        """Turn an amount that the suspect gained into a rate: per step, or per second where there are no steps."""
         first, last = np.interp([suspect.since, suspect.until], self.clock.seconds, self.clock.step)
-        return amount / float(
-            (self.axis.seconds(last) - self.axis.seconds(first) if self.axis.by_time else last - first) or 1
-        )
+        length = self.axis.seconds(last) - self.axis.seconds(first) if self.axis.by_time else last - first
+        return amount / float(length or 1)
 
     # ---- The peak ----
 

@@ -22,12 +22,12 @@ def held_by(evidence: Evidence, suspects: Sequence[Suspect]) -> Iterator[Finding
     # Compiled code is kept in variables too, so beside it only arrays' data counts.
     total = "buffers" if evidence.compile_counter else None
     for group in _by_leak(evidence, leading(suspects, evidence.on_gpu, total)):
-        share = sum(each.share(evidence.on_gpu, total) for each in group)
+        share = sum(suspect.share(evidence.on_gpu, total) for suspect in group)
         yield _finding_of(evidence, group, share * evidence.size)
 
 
 def _by_leak(evidence: Evidence, suspects: Sequence[Suspect]) -> list[list[Suspect]]:
-    """Paths from one variable are one leak, unless they were seen to grow on different lines."""
+    """Group the suspects by leak. Paths from one variable are one leak, unless they grow on different lines."""
     groups: dict[object, list[Suspect]] = {}
     first_lines: dict[object, object] = {}
     for index, suspect in enumerate(suspects):
@@ -49,7 +49,7 @@ def _share_bytes(one: Holder, other: Holder) -> bool:
 def _finding_of(evidence: Evidence, group: list[Suspect], size: float) -> Finding:
     first, *others = group
     cause, kind_facts = kind_of(evidence, first)
-    rates = [(each.holder.path, evidence.pace(each, each.size(evidence.on_gpu))) for each in group]
+    rates = [(suspect.holder.path, evidence.pace(suspect, suspect.size(evidence.on_gpu))) for suspect in group]
     whole_rate = sum(rate for _, rate in rates)
     prefix = common_prefix(path for path, _ in rates)
     is_spread = bool(prefix) and rates[0][1] < th.TIED * th.MOST * whole_rate
@@ -81,12 +81,13 @@ def _finding_of(evidence: Evidence, group: list[Suspect], size: float) -> Findin
     finding = at_holder(evidence, finding, first)
     if not is_spread:
         return finding
-    parts = [Content(path=each.holder.path, bytes=each.holder.after.size) for each in group[:MOST_CONTENTS]]
+    parts = [Content(path=suspect.holder.path, bytes=suspect.holder.after.size) for suspect in group[:MOST_CONTENTS]]
     return finding._replace(holder=prefix, kept_by=whole, contents=tuple(parts), main_field=None)
 
 
 def gains(evidence: Evidence, suspect: Suspect, kind: str = "gains") -> Fact:
-    entries, size = (evidence.pace(suspect, each) for each in (suspect.gained("length"), suspect.size(evidence.on_gpu)))
+    entries = evidence.pace(suspect, suspect.gained("length"))
+    size = evidence.pace(suspect, suspect.size(evidence.on_gpu))
     return Fact(kind, holder=suspect.holder, entries=entries, size=size, share=suspect.share(evidence.on_gpu))
 
 
@@ -115,7 +116,7 @@ def at_holder(evidence: Evidence, finding: Finding, suspect: Suspect) -> Finding
 
 
 def _largest_fields(holder: Holder) -> list[Field]:
-    """A field that is a dict goes by its key, if one key has nearly all of it."""
+    """The largest fields of the holder's entries. A dict is replaced by its key, if one key has nearly all of it."""
     fields = []
     for field in holder.fields[:MOST_CONTENTS]:
         is_one_key = bool(field.fields) and field.fields[0].bytes >= th.NEARLY_ALL * field.bytes

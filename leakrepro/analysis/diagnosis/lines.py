@@ -1,4 +1,4 @@
-"""What the traces and the recorder's stacks say of a line of the user's. None, unless the evidence picks one."""
+"""Find a line of the user's code from the traces and the recorder's stacks. A weak case gives None."""
 
 import itertools
 import re
@@ -35,7 +35,7 @@ def traced_line(traces: Sequence[Trace], site: Site, *meters: str) -> Blame:
 
 
 def library_line(traces: Sequence[Trace], at: Site | None, *meters: str) -> Site | None:
-    """The one under the user's line that gained most, if that stands out."""
+    """The library's line that gained most under the user's line `at`, if it stands out."""
     gains: Counter[Site] = Counter()
     for gain in (gain for trace in traces for gain in trace.library_lines if gain.what in meters and gain.at == at):
         gains[gain.library] += gain.gain  # type: ignore[assignment]
@@ -57,7 +57,7 @@ def is_given_growth(evidence: Evidence, site: Site, share: float) -> bool:
 
 
 def _reaches(evidence: Evidence, sources: list[Site], site: Site) -> bool:
-    """Whether what one of those lines makes can get to that line."""
+    """Whether a value that is made on one of the `sources` lines can get to `site`."""
     inputs = evidence.inspection.inputs.get(site.file, {}).get(site.line)
     if inputs:
         return any(source.file == site.file and source.line in inputs for source in sources)
@@ -80,15 +80,18 @@ def is_allocated_in_a_thread(evidence: Evidence) -> bool:
 
 
 def line_of_counter(traces: Sequence[Trace], counter: str, field: str = "rises") -> Blame | None:
-    """By how often it moves there, since the first step compiles much that is never compiled again."""
+    """The line on which the counter rose most often.
+
+    How often counts for more than how much, since the first step compiles much that is never compiled again.
+    """
     ranked = (+totals_by_line(traces, counter, field)).most_common(1)
     return traced_line(traces, ranked[0][0], counter) if ranked and ranked[0][1] >= 2 else None
 
 
 def commonest_origin(origins: Sequence[Origin]) -> Origin | None:
-    """By the readings that it was noted at, for the same reason."""
+    """The origin that was noted at the most readings, so that the first step's many compilations do not decide."""
     counts = Counter((origin.at, origin.library, origin.name) for origin in origins)
-    return max(origins, key=lambda each: (counts[each.at, each.library, each.name], each.count), default=None)
+    return max(origins, key=lambda origin: (counts[origin.at, origin.library, origin.name], origin.count), default=None)
 
 
 def change_at(traces: Sequence[Trace], site: Site, compiled: str | None) -> Change | None:
@@ -118,7 +121,10 @@ def allocating_line(evidence: Evidence) -> Blame | None:
 
 
 def with_allocating_line(evidence: Evidence, finding: Finding) -> Finding:
-    """Of several leaks, each gets the line that its own values come from. Failing that, only the largest gets one."""
+    """Add the allocating line to the finding.
+
+    Of several leaks, each gets the line that its own values come from. Failing that, only the largest gets one.
+    """
     if finding.allocated or evidence.allocating is None:
         return finding
     if finding.kept_by and finding.blame and finding.bytes < th.NEARLY_ALL * evidence.size:
@@ -131,23 +137,26 @@ def with_allocating_line(evidence: Evidence, finding: Finding) -> Finding:
 
 
 def _line_in_pool(evidence: Evidence) -> Blame | None:
-    """The recorder does not see into a pool. It takes the allocator's own count, or else the resident memory."""
+    """The line on which a pool grows.
+
+    The recorder cannot see into a pool, so this uses the allocator's own count, or else the resident memory.
+    """
     # A variable that gains arrays or extension objects may keep the pool's pieces. Then its line is the one to change.
-    may_be_kept = any(each.gained("opaque") + each.gained("arrays") > 0 for each in evidence.suspects)
+    may_be_kept = any(suspect.gained("opaque") + suspect.gained("arrays") > 0 for suspect in evidence.suspects)
     touching = None if may_be_kept else _line_with_whole_gain(evidence, layers.ANON)
     return _line_with_whole_gain(evidence, layers.POOLED) or (touching and touching._replace(ground=Ground.TOUCHES))
 
 
 def _line_with_whole_gain(evidence: Evidence, meter: str) -> Blame | None:
     traces = evidence.traces()
-    # One that spans the end of the loop sees the pool emptied.
+    # Use the trace that gained most, since one that spans the end of the loop sees the pool emptied.
     nets = max((totals_by_line([trace], meter, "gain") for trace in traces), key=Counter.total, default=Counter())
     matches = [site for site, net in (+nets).items() if th.MOST * net <= nets.total() <= net / th.MOST]
     return traced_line(traces, matches[0], meter) if len(matches) == 1 else None
 
 
 def line_into_library(evidence: Evidence) -> Blame | None:
-    """For memory that a library keeps. If it calls back into the user's code, the line to change is its caller."""
+    """The user's line that calls the library that keeps the memory, and not a callback that the library runs."""
     blame = allocating_line(evidence)
     frames = evidence.allocating.largest.frames if blame and evidence.allocating else []
     for inner, outer in itertools.pairwise(frames):

@@ -16,7 +16,10 @@ Finder = Callable[[Evidence, Suspect], Iterator[Blame]]
 
 
 def locate(evidence: Evidence, suspect: Suspect, is_what_was_allocated: bool = True) -> Blame | None:
-    """The recorder's stacks say nothing of a holder that keeps a sliver of the growth, or is in another process."""
+    """The best line to blame for the suspect's growth.
+
+    The recorder's stacks are not used for a holder that keeps only a sliver of the growth, or is in another process.
+    """
     if suspect.holder.is_raised_again:  # Its growth shows only on the line that catches it, so traces would mislead.
         return Blame(site, Ground.AGREES) if (site := _only(suspect.holder.changed_at)) else None
     has_stacks = is_what_was_allocated and suspect.pid == evidence.pid
@@ -26,7 +29,7 @@ def locate(evidence: Evidence, suspect: Suspect, is_what_was_allocated: bool = T
 
 
 def creating_line(evidence: Evidence, holder: Holder) -> Site | None:
-    """Where the user's code makes the object of someone else's that has the holder."""
+    """The line where the user's code makes the library object that has the holder."""
     if holder.maker:
         return _only(holder.maker_at)
     return _only(holder.made_at) if holder.is_foreign and not outlasts_its_variable(evidence, holder) else None
@@ -44,12 +47,12 @@ def _only(sites: Sequence[Site]) -> Site | None:
 
 
 def _trace_sets(evidence: Evidence, suspect: Suspect) -> list[list[Trace]]:
-    """Those during the growth come first."""
+    """The sets of traces to try in turn: those during the growth, and then all."""
     return [evidence.traces(suspect.pid), evidence.traces(suspect.pid, during=False)]
 
 
-def _exact(evidence: Evidence, traces: Sequence[Trace]) -> list[Trace]:
-    """What a thread that is not followed adds shows up on whichever line the followed one happens to be running."""
+def _reliable_traces(evidence: Evidence, traces: Sequence[Trace]) -> list[Trace]:
+    """Leave out traces beside a thread that was not followed. What it adds shows up on whichever line is running."""
     is_in_a_thread = lines.is_allocated_in_a_thread(evidence)
     return [trace for trace in traces if trace.in_all_threads or not (trace.threads or is_in_a_thread)]
 
@@ -61,12 +64,13 @@ def _totals(traces: Sequence[Trace], suspect: Suspect, field: str) -> Counter[Si
     return totals
 
 
-def _busiest(traces: Sequence[Trace], suspect: Suspect, is_likely: Callable[[Site], bool]) -> Blame | None:
+def _busiest_line(traces: Sequence[Trace], suspect: Suspect, is_likely: Callable[[Site], bool]) -> Blame | None:
     rises, falls = (_totals(traces, suspect, field) for field in ("rises", "falls"))
     # A chain gets longer where its head is replaced. Other lines only add to what each link has.
-    for field in ("replacements", "gain") if suspect.holder.link else ("gain", "replacements"):
+    fields = ("replacements", "gain") if suspect.holder.link else ("gain", "replacements")
+    for field in fields:
         ranked = (+_totals(traces, suspect, field)).most_common()
-        if field == "gain":  # What is counted under a large object wavers, on lines that do not touch it too.
+        if field == "gain":  # A large object's estimated size wavers, even on lines that do not touch it.
             ranked = [(site, gain) for site, gain in ranked if rises[site] > falls[site]]
         leaders = [site for site, count in ranked if count >= th.TIED * ranked[0][1] and is_likely(site)]
         if leaders:
@@ -75,7 +79,7 @@ def _busiest(traces: Sequence[Trace], suspect: Suspect, is_likely: Callable[[Sit
     return None
 
 
-def _line_that_takes(evidence: Evidence, suspect: Suspect) -> Iterator[Blame]:
+def _line_that_drains(evidence: Evidence, suspect: Suspect) -> Iterator[Blame]:
     holder = suspect.holder
     if not holder.keepers or holder.changed_at or not lines.is_allocated_in_a_thread(evidence):
         return
@@ -88,7 +92,7 @@ def _line_that_takes(evidence: Evidence, suspect: Suspect) -> Iterator[Blame]:
 
 def _line_that_fills(evidence: Evidence, suspect: Suspect) -> Iterator[Blame]:
     """A library may add a small entry on one line, and be given the bulk of it on another."""
-    traces = _exact(evidence, evidence.traces(suspect.pid, during=False))
+    traces = _reliable_traces(evidence, evidence.traces(suspect.pid, during=False))
     for field in suspect.holder.fields[:1]:
         gains = +lines.totals_by_line(traces, field.path, "gain")
         rises = lines.totals_by_line(traces, field.path, "rises")
@@ -99,12 +103,14 @@ def _line_that_fills(evidence: Evidence, suspect: Suspect) -> Iterator[Blame]:
 
 def _line_that_adds(evidence: Evidence, suspect: Suspect) -> Iterator[Blame]:
     for traces in _trace_sets(evidence, suspect):
-        if blame := _busiest(_exact(evidence, traces), suspect, lambda site: not _runs_the_tasks(evidence, site)):
+        if blame := _busiest_line(
+            _reliable_traces(evidence, traces), suspect, lambda site: not _runs_the_tasks(evidence, site)
+        ):
             yield blame
 
 
 def _runs_the_tasks(evidence: Evidence, site: Site) -> bool:
-    """What a library's task adds shows up on the line that started the event loop, whichever line made that task."""
+    """Whether the line only starts the event loop. What a task adds shows up there, whichever line made the task."""
     for frames in (stack.frames for stack in evidence.growing_stacks):
         in_task = list(itertools.takewhile(lambda frame: not frame.file.endswith("/asyncio/events.py"), frames))
         is_users_task = any(frame.owner == "user" for frame in in_task)
@@ -114,12 +120,12 @@ def _runs_the_tasks(evidence: Evidence, site: Site) -> bool:
 
 
 def _line_running_meanwhile(evidence: Evidence, suspect: Suspect) -> Iterator[Blame]:
-    """Beside other threads, a line counts only if its own text adds to the holder."""
+    """When other threads run too, a line counts only if its own text adds to the holder or names it."""
     holder = suspect.holder
     for traces in _trace_sets(evidence, suspect):
-        if blame := _busiest(traces, suspect, lambda site: site in holder.changed_at):
+        if blame := _busiest_line(traces, suspect, lambda site: site in holder.changed_at):
             yield blame._replace(ground=Ground.AGREES)
-        elif blame := _busiest(traces, suspect, lambda site: lines.mentions(evidence, site, holder.names)):
+        elif blame := _busiest_line(traces, suspect, lambda site: lines.mentions(evidence, site, holder.names)):
             yield blame._replace(ground=Ground.MENTIONS)
 
 
@@ -148,7 +154,7 @@ def _line_that_creates(evidence: Evidence, suspect: Suspect) -> Iterator[Blame]:
 
 
 def _line_given_the_growth(evidence: Evidence, suspect: Suspect) -> Iterator[Blame]:
-    """Of the lines of the source that add to the holder, the one whose values come from a growing stack."""
+    """Offer the one source line that adds to the holder with values that come from a growing stack."""
     least = th.LITTLE * min(1, suspect.share(evidence.on_gpu))
     if site := _only([site for site in suspect.holder.changed_at if lines.is_given_growth(evidence, site, least)]):
         yield Blame(site, Ground.AGREES)
@@ -162,7 +168,7 @@ def _line_into_the_keeper(evidence: Evidence, suspect: Suspect) -> Iterator[Blam
     package = owner_module.partition(".")[0]
 
     def is_the_keepers(frame: Frame) -> bool:
-        # Nearly every stack passes through a framework, so there it takes the owner's own module.
+        # Nearly every stack passes through a framework, so a framework's frame must be in the owner's own module.
         return _is_in(frame, package if frame.owner == "library" else owner_module)
 
     sizes: Counter[Site] = Counter()
@@ -178,13 +184,13 @@ def _line_into_the_keeper(evidence: Evidence, suspect: Suspect) -> Iterator[Blam
 
 
 def _users_call(stack: AllocationStack, is_the_keepers: Callable[[Frame], bool]) -> Frame | None:
-    """The first line of the user's outside the keeper's innermost."""
+    """The user's frame that called into the code of the library that has the holder."""
     inner = next((index for index, frame in enumerate(stack.frames) if is_the_keepers(frame)), len(stack.frames))
     return next((frame for frame in stack.frames[inner:] if frame.owner == "user"), None)
 
 
 def _keepers_line(frames: list[Frame], suspect: Suspect, is_the_keepers: Callable[[Frame], bool]) -> Site:
-    """The innermost in the module of a class that has the holder, or else in that package."""
+    """The innermost line in the module of a class that has the holder, or else in that class's package."""
     frames = [frame for frame in frames if is_the_keepers(frame)]
     modules = {holder.owner.rpartition(".")[0] for holder in (*suspect.earlier, *suspect.sightings) if holder.owner}
     return next((frame for frame in frames if any(_is_in(frame, module) for module in modules)), frames[0]).site
@@ -203,7 +209,7 @@ def _line_that_allocates(evidence: Evidence, suspect: Suspect) -> Iterator[Blame
 
 
 FINDERS: tuple[Finder, ...] = (
-    _line_that_takes, _line_that_fills, _line_that_adds, _line_running_meanwhile, _call_of_its_function,
+    _line_that_drains, _line_that_fills, _line_that_adds, _line_running_meanwhile, _call_of_its_function,
     _line_in_the_source, _line_that_creates,
 )  # fmt: skip
 STACK_FINDERS: tuple[Finder, ...] = (_line_given_the_growth, _line_into_the_keeper, _line_that_allocates)

@@ -18,12 +18,13 @@ def steps_of(path: str) -> list[str]:
 
 
 def variable_of(holder: Holder) -> Variable:
-    """The one that its path begins with. Outside the script, the module's name comes before it."""
+    """The variable that the holder's path begins with. Outside the script, its name includes the module's."""
     steps = steps_of(holder.path)
     module = f"/{holder.file}".removesuffix(".py").removesuffix("/__init__")
-    for count in range(len(steps) - 1, 0, -1) if holder.function is None else ():
-        if module.endswith("/" + "".join(steps[:count]).replace(".", "/")):
-            return holder.file, None, "".join(steps[: count + 1])
+    if holder.function is None:
+        for count in range(len(steps) - 1, 0, -1):
+            if module.endswith("/" + "".join(steps[:count]).replace(".", "/")):
+                return holder.file, None, "".join(steps[: count + 1])
     return holder.file, holder.function, "".join(steps[:1])
 
 
@@ -46,12 +47,12 @@ def is_inside(path: str, outer: str) -> bool:
 
 
 def outermost(holders: Sequence[Holder]) -> list[Holder]:
-    """Of one snapshot. A path's totals include those of the paths inside it."""
+    """The holders of one snapshot that are inside no other. A path's totals include the paths inside it."""
     return [holder for holder in holders if not any(is_inside(holder.path, other.path) for other in holders)]
 
 
 def renamed(holder: Holder, prefix: str) -> Holder:
-    """It stands for several under that prefix, so what was only true of its own path is left out."""
+    """A copy of the holder that stands for all paths under the prefix, without what was true only of its own path."""
     if holder.path == prefix:
         return holder
     names = [step.lstrip(".") for step in steps_of(prefix) if not step.startswith("[")][-1:]
@@ -59,7 +60,7 @@ def renamed(holder: Holder, prefix: str) -> Holder:
 
 
 def summed_sightings(by_snapshot: Sequence[Sequence[Holder]], prefix: str) -> list[Holder]:
-    """One for each snapshot, as if each had reported the prefix itself."""
+    """One holder for each snapshot, as if that snapshot had reported the prefix itself."""
     everything = [holder for holders in by_snapshot for holder in holders]
     at_prefix = [holder for holder in everything if holder.path == prefix]
     example = at_prefix[-1] if at_prefix else renamed(max(everything, key=gain_of), prefix)
@@ -79,7 +80,7 @@ def gain_of(holder: Holder) -> int:
 
 
 def _retained(whole: Contents, parts: Sequence[Holder]) -> Contents | None:
-    """Less what the parts share with others. None unless the part that gained most was tested."""
+    """The whole, less what its parts share with other holders. None unless the part that gained most was tested."""
     if max(parts, key=gain_of).retained is None:
         return None
     alone = [part.retained for part in parts if part.retained]
@@ -89,5 +90,7 @@ def _retained(whole: Contents, parts: Sequence[Holder]) -> Contents | None:
 def _sum(plus: Sequence[Contents], minus: Sequence[Contents] = ()) -> Contents:
     totals = asdict(Contents())
     for name in totals:
-        totals[name] = sum(getattr(each, name) for each in plus) - sum(getattr(each, name) for each in minus)
+        totals[name] = sum(getattr(contents, name) for contents in plus) - sum(
+            getattr(contents, name) for contents in minus
+        )
     return Contents(**totals)

@@ -12,7 +12,7 @@ from leakrepro.analysis.diagnosis import prefixes
 from leakrepro.record.inspection import Holder, Snapshot
 from leakrepro.record.model import Curve
 
-_FEWEST_LOOKS = {"script": 2, "libraries": 1}  # a library's variables hold no temporaries of a step
+_FEWEST_SNAPSHOTS = {"script": 2, "libraries": 1}  # a library's variables hold no temporaries of a step
 # Bytes that the measured memory gained between two times.
 Rise = Callable[[float, float], float]
 
@@ -25,13 +25,13 @@ class Suspect(NamedTuple):
     since: float
     until: float
     measured: float  # what the memory gained meanwhile
-    earlier: Sequence[Holder] = ()  # its sightings in the growth before those
+    earlier: Sequence[Holder] = ()  # the path's sightings earlier in the growth, before `sightings`
     is_resident: bool = False  # `measured` is resident memory, which grows when an old array is first written to
-    parts: Sequence[str] = ()  # the paths that snapshots reported, if it is their sum
+    parts: Sequence[str] = ()  # the paths that snapshots reported, if this suspect is their sum
 
     @property
     def paths(self) -> Sequence[str]:
-        """Those whose lines were followed."""
+        """The paths whose lines were traced."""
         return self.parts or [self.holder.path]
 
     @property
@@ -46,18 +46,18 @@ class Suspect(NamedTuple):
 
     @property
     def filled(self) -> float:
-        """What was written to its arrays that had been allocated earlier."""
+        """The bytes that became resident as arrays that were allocated earlier were first written to."""
         return max(0.0, -self.gained("untouched")) if self.is_resident else 0.0
 
     def share(self, on_gpu: bool, total: str | None = None) -> float:
-        """Of the growth that was measured. With `total`, only that part of its size counts."""
+        """The suspect's share of the measured growth. With `total`, only that part of its size counts."""
         return min(self.size(on_gpu), self.gained(total or "size") + self.filled) / self.measured
 
     def retained_share(self, total: str = "size") -> float | None:
-        """How much of what it gained is kept by nothing else. None if that was not tested."""
-        seen = self.sightings if any(each.retained for each in self.sightings) else [*self.earlier, *self.sightings]
+        """The share of the suspect's gain that nothing else keeps. None if that was not tested."""
+        seen = self.sightings if any(holder.retained for holder in self.sightings) else [*self.earlier, *self.sightings]
         start = getattr(seen[0].before, total)
-        tested = [(getattr(each.after, total), getattr(each.retained, total)) for each in seen if each.retained]
+        tested = [(getattr(holder.after, total), getattr(holder.retained, total)) for holder in seen if holder.retained]
         if not tested or tested[-1][0] <= start:
             return None
         (first, first_kept), (last, last_kept) = tested[0], tested[-1]
@@ -73,7 +73,7 @@ class Suspect(NamedTuple):
 
 
 def rise_of(curve: Curve, layer: str, until: float) -> Rise:
-    """Without each step's temporaries, which many readings catch."""
+    """A function that gives the layer's rise between two times, without the temporaries that many readings catch."""
     seconds, values = map(np.asarray, curve.sizes(layer, by_time=True))
     seconds, values = seconds[seconds <= until], values[seconds <= until]
     floor = np.minimum.accumulate(values[::-1])[::-1]
@@ -85,7 +85,7 @@ def rise_of(curve: Curve, layer: str, until: float) -> Rise:
             return by_floor
         rows = rows[:: len(rows) // th.SLOPE_READINGS[1] + 1]
         gaps, gains = np.subtract.outer(seconds[rows], seconds[rows]), np.subtract.outer(values[rows], values[rows])
-        # Pairs that are far apart, since memory that grows in steps is level between near ones.
+        # Use pairs that are far apart, since memory that grows in steps is level between near ones.
         far = gaps >= gaps.max() / 2
         by_slope = float(np.median(gains[far] / gaps[far]) * (min(end, seconds[-1]) - max(start, seconds[0])))
         # Temporaries can lift the floor's last stretch, and steepen the slope if they grow too.
@@ -95,23 +95,25 @@ def rise_of(curve: Curve, layer: str, until: float) -> Rise:
 
 
 def find_suspects(snapshots: Sequence[Snapshot], span: tuple[float, float], rise: Rise) -> list[Suspect]:
-    """In one process's snapshots."""
+    """The paths that kept growing during the span, in one process's snapshots."""
     suspects: list[Suspect] = []
     for scope in ("script", "libraries"):
         during = [snapshot for snapshot in snapshots if snapshot.scope == scope and overlaps(snapshot, span)]
         # A snapshot after the end finds a function's variables gone, so it only counts if there are too few before.
         inside = [snapshot for snapshot in during if snapshot.seconds <= span[1]]
-        covered = rise(inside[0].since or 0, inside[-1].seconds) if len(inside) >= _FEWEST_LOOKS[scope] else 0
+        covered = rise(inside[0].since or 0, inside[-1].seconds) if len(inside) >= _FEWEST_SNAPSHOTS[scope] else 0
         found = _steady(inside, rise) if covered >= th.LITTLE * rise(*span) else []
         for more in (found, _steady(during, rise), list(_intermittent(during, span, rise))):
             known = {path for suspect in suspects for path in (suspect.holder.path, *suspect.parts)}
             suspects += [suspect for suspect in more if known.isdisjoint([suspect.holder.path, *suspect.parts])]
-    # One that gained far more than the memory did was built before the growth, between the same two snapshots.
-    return [each for each in suspects if each.gained("bytes") <= th.DWARFS * max(each.measured, th.CLEAR_GROWTH)]
+    # A path that gained far more than the memory did was built before the growth, between the same two snapshots.
+    return [
+        suspect for suspect in suspects if suspect.gained("bytes") <= th.DWARFS * max(suspect.measured, th.CLEAR_GROWTH)
+    ]
 
 
 def _intermittent(snapshots: list[Snapshot], span: tuple[float, float], rise: Rise) -> Iterator[Suspect]:
-    """A path that some snapshots miss, as when its object is put aside for a moment, but that is ever longer."""
+    """Find paths that keep getting longer, but that some snapshots miss, as when an object is briefly put aside."""
     sightings: dict[tuple[str, str | None], list[tuple[float, Holder]]] = {}
     for snapshot in snapshots:
         for holder in snapshot.holders:
@@ -128,7 +130,7 @@ def _intermittent(snapshots: list[Snapshot], span: tuple[float, float], rise: Ri
 
 
 def leading(suspects: Sequence[Suspect], on_gpu: bool, total: str | None = None) -> list[Suspect]:
-    """Those with a share that is worth counting, the largest first."""
+    """The suspects with a share that is worth counting, the largest first."""
     large = (suspect for suspect in suspects if suspect.share(on_gpu, total) >= th.COUNTED_SHARE)
     return sorted(large, key=lambda suspect: -suspect.share(on_gpu, total))
 
@@ -138,7 +140,7 @@ def overlaps(snapshot: Snapshot, span: tuple[float, float]) -> bool:
 
 
 def _steady(snapshots: list[Snapshot], rise: Rise) -> list[Suspect]:
-    """Judged on the later half of the growth, so that a buffer which filled early is not blamed for the rest."""
+    """The paths that grew steadily in the later half, so that a buffer which filled early is not blamed."""
     if not snapshots:
         return []
     until, whole = snapshots[-1].seconds, rise(snapshots[0].since or 0, snapshots[-1].seconds)
@@ -153,12 +155,13 @@ def _steady(snapshots: list[Snapshot], rise: Rise) -> list[Suspect]:
         for holder in snapshot.holders:
             sightings.setdefault((holder.path, holder.function), []).append(holder)
     before = [holder for snapshot in snapshots[: -len(later)] for holder in snapshot.holders]
-    steady = [
-        Suspect(snapshots[0].pid, seen, since, until, measured, [each for each in before if each.path == seen[0].path])
-        for seen in sightings.values()
-        if measured > 0 and _keeps_growing(seen, snapshots, measured)
-    ]
-    for by_snapshot in _by_variable(later, measured) if measured > 0 else []:
+    steady = []
+    for seen in sightings.values():
+        if measured > 0 and _keeps_growing(seen, snapshots, measured):
+            earlier = [holder for holder in before if holder.path == seen[0].path]
+            steady.append(Suspect(snapshots[0].pid, seen, since, until, measured, earlier))
+    growing_variables = _by_variable(later, measured) if measured > 0 else []
+    for by_snapshot in growing_variables:
         paths = sorted({holder.path for holders in by_snapshot for holder in holders})
         tops = [prefixes.outermost(holders) for holders in by_snapshot]
         if len(paths) > 1 and (prefix := prefixes.common_prefix(paths)):
@@ -176,7 +179,7 @@ def _by_variable(snapshots: list[Snapshot], measured: float) -> list[list[list[H
     for index, snapshot in enumerate(snapshots):
         least = th.LITTLE * rate * (snapshot.seconds - (snapshot.since or 0))
         for holder in snapshot.holders:
-            if prefixes.gain_of(holder) >= least and _has_more_things(holder):
+            if prefixes.gain_of(holder) >= least and _has_gained_contents(holder):
                 found.setdefault(prefixes.variable_of(holder), {}).setdefault(index, []).append(holder)
     by_variable = [list(by_index.values()) for by_index in found.values() if len(by_index) >= min(2, len(snapshots))]
     return [by_snapshot for by_snapshot in by_variable if _never_shrinks(by_snapshot)]
@@ -192,12 +195,17 @@ def _never_shrinks(by_snapshot: list[list[Holder]]) -> bool:
 
 
 def _whole_or_parts(whole: Suspect, suspects: list[Suspect]) -> list[Suspect]:
-    """The innermost paths are the sharper answer, if they have nearly all of it. No byte is counted twice."""
+    """Keep either the sum or its innermost paths, so that no byte is counted twice.
+
+    The innermost paths are the more precise answer, if they have nearly all of the sum.
+    """
     variable = prefixes.variable_of(whole.holder)
     parts = [
-        each for each in suspects if each.holder.path in whole.parts and prefixes.variable_of(each.holder) == variable
+        suspect
+        for suspect in suspects
+        if suspect.holder.path in whole.parts and prefixes.variable_of(suspect.holder) == variable
     ]
-    others = [each for each in suspects if not any(each is part for part in parts)]
+    others = [suspect for suspect in suspects if not any(suspect is part for part in parts)]
     paths = [part.holder.path for part in parts]
     innermost = [part for part in parts if not any(prefixes.is_inside(path, part.holder.path) for path in paths)]
     if sum(part.gained("size") for part in innermost) >= th.NEARLY_ALL * whole.gained("size"):
@@ -206,12 +214,12 @@ def _whole_or_parts(whole: Suspect, suspects: list[Suspect]) -> list[Suspect]:
 
 
 def _keeps_growing(seen: list[Holder], snapshots: list[Snapshot], measured: float) -> bool:
-    """A variable that holds one step's result comes and goes, or is larger only by chance."""
+    """Whether the path really grows. A variable with one step's result comes and goes, or is larger by chance."""
     ever = [holder for snapshot in snapshots for holder in snapshot.holders if holder.path == seen[0].path]
     latest = seen if len(seen) > 1 else ever[-2:]
     if any(later.before.size < th.STAYS * earlier.after.size for earlier, later in pairwise(latest)):
         return False
-    if sum(map(_has_more_things, ever)) >= min(2, len(snapshots)) and _has_more_things(seen[-1]):
+    if sum(map(_has_gained_contents, ever)) >= min(2, len(snapshots)) and _has_gained_contents(seen[-1]):
         return True
     # A collection's entries can fill up while their number stays or falls, as those of a list of futures do.
     gains = [prefixes.gain_of(holder) for holder in ever if holder.before.length > 1]
@@ -222,11 +230,11 @@ def _keeps_growing(seen: list[Holder], snapshots: list[Snapshot], measured: floa
         return True
     recent = snapshots[-th.RECENT_SNAPSHOTS :]
     return len(recent) >= th.REPEATS and all(
-        any(each.path == seen[0].path for each in snapshot.holders) for snapshot in recent
+        any(holder.path == seen[0].path for holder in snapshot.holders) for snapshot in recent
     )
 
 
-def _has_more_things(holder: Holder) -> bool:
+def _has_gained_contents(holder: Holder) -> bool:
     before, after = holder.before, holder.after
     more = after.length > before.length or after.objects > before.objects or after.graph_nodes > before.graph_nodes
     return (more or after.untouched < before.untouched) and before.objects > 0

@@ -18,10 +18,13 @@ _IN_A_STEP = (None, "forward", "backward", "optimizer", "evaluation")
 
 
 def break_down(measurement: Measurement, verdict: Verdict) -> PeakBreakdown | None:
-    """Of the memory that ran out, or else of the GPU if one was used. None if that memory was never read."""
-    devices = {each.device for each in measurement.peak_samples}
+    """Split the peak into parts, or return None if that memory was never read.
+
+    The peak is that of the memory that ran out, or else of the GPU if one was used, or else of the host.
+    """
+    devices = {sample.device for sample in measurement.peak_samples}
     device = measurement.exhausted or ("gpu" if "gpu" in devices else "cpu")
-    samples = {each.method: each for each in measurement.peak_samples if each.device == device}
+    samples = {sample.method: sample for sample in measurement.peak_samples if sample.device == device}
     if "polled" not in samples:
         return None
     polled, has_died = samples["polled"], measurement.exhausted == device
@@ -60,20 +63,24 @@ def break_down(measurement: Measurement, verdict: Verdict) -> PeakBreakdown | No
 
 
 def changed_parts(before: PeakBreakdown | None, after: PeakBreakdown | None) -> dict[str, int]:
-    """By how many bytes, the largest change first."""
+    """The change in bytes of each part that changed noticeably, the largest change first."""
     if before is None or after is None or before.device != after.device:
         return {}
     least = max(th.IN_USE.jump, th.PEAK_LINE * max(before.bytes, after.bytes))
     changes = {part: after.parts.get(part, 0) - before.parts.get(part, 0) for part in PARTS}
-    return dict(sorted((each for each in changes.items() if abs(each[1]) >= least), key=lambda each: -abs(each[1])))
+    large = {part: change for part, change in changes.items() if abs(change) >= least}
+    return dict(sorted(large.items(), key=lambda item: -abs(item[1])))
 
 
 def _is_better(followed: PeakSample | None, polled: PeakSample, measurement: Measurement) -> bool:
-    """The timer also sees inside an operation, so its peak is higher even in the same step."""
+    """Whether the followed step can stand for the peak.
+
+    The timer also sees inside an operation, so the polled peak is higher even in the same step.
+    """
     if followed is None:
         return False
     same = followed.in_use + th.SAME_PEAK * (followed.in_use - followed.details.get("imports", 0))
-    is_compiled = any(measurement.samples.counts("compilations")[1])  # then a whole pass is one operation
+    is_compiled = any(measurement.samples.counts("compilations")[1])  # In compiled code, a whole pass is one operation.
     is_whole = measurement.exhausted != polled.device and not is_compiled and polled.phase in _IN_A_STEP
     return polled.in_use <= same or (is_whole and polled.between_operations <= same)
 
@@ -81,7 +88,10 @@ def _is_better(followed: PeakSample | None, polled: PeakSample, measurement: Mea
 def _parts(
     measurement: Measurement, sample: PeakSample, polled: PeakSample, has_died: bool
 ) -> tuple[dict[str, int], dict[str, int]]:
-    """And what is known of `other`. What was asked for and never written to counts only if the run died of it."""
+    """The bytes of each part, and what is known of the part `other`.
+
+    Memory that was asked for and never written to counts only if the run died of it.
+    """
     parts = {part: max(0, sample.parts.get(part, 0)) for part in PARTS}
     known = {name: sample.details.get(name, 0) for name in ("imports", "compiling", "libraries")}
     if sample.device == "gpu":
@@ -106,7 +116,7 @@ def _parts(
 
 
 def _step_at(measurement: Measurement, sample: PeakSample) -> tuple[int | None, float]:
-    """Its number, and a time by which it had not yet begun."""
+    """The number of the step that the sample is in, and a time by which that step had not yet begun."""
     seconds, steps = measurement.samples.seconds, measurement.samples.step
     if measurement.step_source == "time":
         return (1 if measurement.first_step and measurement.exhausted else None), 0
@@ -114,14 +124,16 @@ def _step_at(measurement: Measurement, sample: PeakSample) -> tuple[int | None, 
     if done == 0:
         return 1, 0
     if done == len(steps):
-        return min(steps[-1] + 1, measurement.steps + bool(measurement.exhausted)), seconds[-1]
+        last_begun = measurement.steps + 1 if measurement.exhausted else measurement.steps
+        return min(steps[-1] + 1, last_begun), seconds[-1]
     share = (sample.seconds - seconds[done - 1]) / (seconds[done] - seconds[done - 1])
-    began = seconds[max(0, done - 2)] if measurement.step_source == "loop" else seconds[done - 1]  # read on a timer
+    # A loop's steps are read on a timer.
+    began = seconds[max(0, done - 2)] if measurement.step_source == "loop" else seconds[done - 1]
     return steps[done - 1] + int(share * (steps[done] - steps[done - 1])) + 1, began
 
 
 def _phase(measurement: Measurement, sample: PeakSample) -> StepPart | None:
-    """Before the loop, it is loading."""
+    """The part of a step that the sample is in. Before the loop has begun, it is "loading" instead."""
     file, _, line = (measurement.step_site or "").rpartition(":")
     is_above_loop = sample.at and line.isdecimal() and sample.at.file.endswith(file) and sample.at.line < int(line)
     is_early = measurement.steps and sample.seconds < next(iter(measurement.samples.seconds), 0)
@@ -130,8 +142,11 @@ def _phase(measurement: Measurement, sample: PeakSample) -> StepPart | None:
 
 
 def _temporaries(measurement: Measurement, sample: PeakSample, began: float) -> list[PeakLine]:
-    """By line. The recorder measures the host's. A step that was followed has the GPU's, and modules and shapes."""
-    followed = {each.at: each for each in reversed(sample.allocations)}
+    """The temporaries at the peak, by line.
+
+    The recorder measures those on the host. A followed step gives those on the GPU, and the modules and shapes.
+    """
+    followed = {allocation.at: allocation for allocation in reversed(sample.allocations)}
 
     def line_at(site: Site, size: int, code: str) -> PeakLine:
         line = PeakLine(file=site.file, line=site.line, bytes=size, code=code, part="activations")
@@ -140,7 +155,9 @@ def _temporaries(measurement: Measurement, sample: PeakSample, began: float) -> 
         return line
 
     if sample.device == "gpu" or not measurement.allocations:
-        sizes = [(each.at, each.bytes) for each in sample.allocations] or [(sample.at, sample.last_rise)]
+        sizes = [(allocation.at, allocation.bytes) for allocation in sample.allocations] or [
+            (sample.at, sample.last_rise)
+        ]
         return [line_at(at, size, sample.code.get(at.file, {}).get(at.line, "")) for at, size in sizes if at]
 
     made = {group.made_at for group in sample.groups if group.part not in ("activations", "gradients")}
@@ -174,17 +191,17 @@ def _lines(sample: PeakSample, temporaries: list[PeakLine], activations: int) ->
         pieces[piece.file, piece.line].append(piece)
     lines = []
     for same_line in pieces.values():
-        largest = max(same_line, key=lambda each: each.bytes)
-        others = sum(each.bytes for each in same_line if each.part != largest.part)
-        largest.bytes = sum(each.bytes for each in same_line)
+        largest = max(same_line, key=lambda piece: piece.bytes)
+        others = sum(piece.bytes for piece in same_line if piece.part != largest.part)
+        largest.bytes = sum(piece.bytes for piece in same_line)
         largest.is_mixed = others > th.PEAK_PART * largest.bytes
         lines.append(largest)
-    lines.sort(key=lambda each: -each.bytes)
-    return [each for each in lines[:MOST_LINES] if each.bytes and each.bytes >= th.PEAK_LINE * lines[0].bytes]
+    lines.sort(key=lambda line: -line.bytes)
+    return [line for line in lines[:MOST_LINES] if line.bytes and line.bytes >= th.PEAK_LINE * lines[0].bytes]
 
 
 def _add_table(found: PeakBreakdown, sample: PeakSample) -> None:
-    """Where one parameter is most of the model, the peak is best told in copies of it."""
+    """Where one parameter is most of the model, also describe the peak as a number of copies of that parameter."""
     table, parts = int(sample.traits.get("largest_parameter", 0)), found.parts
     if table < th.MOST * parts["parameters"] / _replicas(sample) or table < th.PEAK_PART * found.bytes:
         return
@@ -200,7 +217,7 @@ def _add_table(found: PeakBreakdown, sample: PeakSample) -> None:
 
 
 def _replicas(sample: PeakSample) -> int:
-    """How many parameters have the largest one's shape, if that is a few, as under MirroredStrategy."""
+    """Two if a second parameter has the largest one's shape, as under MirroredStrategy, and otherwise one."""
     shape, size = str(sample.traits.get("largest_shape")), int(sample.traits.get("largest_parameter", 0))
     alike = sum(group.shapes.get(shape, 0) for group in sample.groups if group.part == "parameters")
     return 2 if size and round(alike / size) == 2 else 1

@@ -16,49 +16,54 @@ Estimate = tuple[str, float]
 
 
 def find_remedies(found: PeakBreakdown, sample: PeakSample, polled: PeakSample, run: Measurement) -> list[Remedy]:
-    """Those that save a share worth having, the largest first."""
+    """The changes that would save a worthwhile share of the peak, the largest saving first."""
     by_step = _for_a_followed_step(found, sample) if sample.levels else _for_one_moment(found, sample, run)
     estimates = [*by_step, *_for_evaluation(found, sample, polled), *_for_data(sample)]
-    worthwhile = [each for each in estimates if each[1] >= max(th.IN_USE.jump, th.PEAK_PART * found.bytes)]
-    return [Remedy(name=name, bytes=round(size)) for name, size in sorted(worthwhile, key=lambda each: -each[1])]
+    worthwhile = [estimate for estimate in estimates if estimate[1] >= max(th.IN_USE.jump, th.PEAK_PART * found.bytes)]
+    return [
+        Remedy(name=name, bytes=round(size)) for name, size in sorted(worthwhile, key=lambda estimate: -estimate[1])
+    ]
 
 
 def _for_a_followed_step(found: PeakBreakdown, sample: PeakSample) -> Iterator[Estimate]:
     levels, parts = sample.levels, found.parts
-    gradients, most = max(each.gradients for each in levels), max(each.activations for each in levels)
+    gradients, most = max(level.gradients for level in levels), max(level.activations for level in levels)
     largest, tables = (int(sample.traits.get(name, 0)) for name in ("largest_parameter", "dense_tables"))
 
     def saving(changed: Callable[[Level], float], phases: tuple[str | None, ...] = (None, *_PASSES)) -> float:
-        after = max(changed(each) if each.phase in phases else each.activations + each.gradients for each in levels)
-        return max(each.activations + each.gradients for each in levels) - after
+        after = max(
+            changed(level) if level.phase in phases else level.activations + level.gradients for level in levels
+        )
+        return max(level.activations + level.gradients for level in levels) - after
 
     def by_batch(level: Level) -> float:
-        """Less a gradient that has been computed and not yet stored."""
-        return max(0, level.activations - largest * (level.phase == "backward"))
+        """The activations that depend on the batch, so without a gradient that is computed and not yet stored."""
+        unstored_gradient = largest if level.phase == "backward" else 0
+        return max(0, level.activations - unstored_gradient)
 
     if gradients:
-        yield "smaller-batch", saving(lambda each: each.activations - by_batch(each) / 2 + gradients)
+        yield "smaller-batch", saving(lambda level: level.activations - by_batch(level) / 2 + gradients)
     if gradients and _is_float32(sample):
         casts = parts["parameters"] / 2
-        lower = saving(lambda each: each.activations - by_batch(each) * th.MIXED_PRECISION + casts + each.gradients)
+        lower = saving(lambda level: level.activations - by_batch(level) * th.MIXED_PRECISION + casts + level.gradients)
         yield "mixed-precision", lower
     if recomputed := sorted(max(0, block.kept - block.input) for block in sample.blocks):
         share = sum(recomputed[:-1]) / max(1, most)  # one block is computed again at a time
-        yield "checkpointing", saving(lambda each: each.activations * (1 - min(1, share)) + each.gradients)
+        yield "checkpointing", saving(lambda level: level.activations * (1 - min(1, share)) + level.gradients)
     if parts["optimizer"]:
-        yield "smaller-optimizer", parts["optimizer"] + saving(lambda each: each.gradients, ("optimizer",))
+        yield "smaller-optimizer", parts["optimizer"] + saving(lambda level: level.gradients, ("optimizer",))
     if tables:
         everywhere = (None, "optimizer", *_PASSES)
 
         def sparse(level: Level) -> float:
-            computing = tables * (level.phase == "backward" and level.activations >= tables)
+            computing = tables if level.phase == "backward" and level.activations >= tables else 0
             return level.activations - computing + max(0, level.gradients - tables)
 
         yield "sparse-gradients", saving(sparse, everywhere)
 
 
 def _for_one_moment(found: PeakBreakdown, sample: PeakSample, run: Measurement) -> Iterator[Estimate]:
-    """Of a compiled step, only the sum of the temporaries is known."""
+    """Estimate savings without a followed step. In a compiled step, only the sum of the temporaries is known."""
     parts = found.parts
     parameters, state, temporaries = parts["parameters"], parts["optimizer"], parts["activations"]
     if found.phase in ("loading", "compiling"):
@@ -74,7 +79,8 @@ def _for_one_moment(found: PeakBreakdown, sample: PeakSample, run: Measurement) 
     if is_copied and temporaries >= copy:
         yield "donate-arguments", parameters + state
     # Gradients and the update take a few times the parameters, and no batch changes that.
-    by_batch = temporaries - (parameters + state) * (1 + is_copied)
+    copies = 2 if is_copied else 1
+    by_batch = temporaries - (parameters + state) * copies
     if by_batch > th.UPDATE_COPIES * parameters and found.phase != "optimizer":
         yield "smaller-batch", by_batch / 2 - parameters
 
@@ -87,12 +93,12 @@ def _for_evaluation(found: PeakBreakdown, sample: PeakSample, polled: PeakSample
 
 
 def _for_data(sample: PeakSample) -> Iterator[Estimate]:
-    """Only for a few large arrays that the source is seen to read from a file."""
-    whole = (each for each in sample.groups if each.part == "arrays" and each.is_numpy and each.made_at)
-    read = [each for each in whole if each.made_at and "load" in sample.code[each.made_at.file][each.made_at.line]]
-    yield "memory-map", sum(each.bytes for each in read)
+    """Estimate what memory-mapping saves, for large arrays that the source is seen to load from a file."""
+    whole = (group for group in sample.groups if group.part == "arrays" and group.is_numpy and group.made_at)
+    read = [group for group in whole if group.made_at and "load" in sample.code[group.made_at.file][group.made_at.line]]
+    yield "memory-map", sum(group.bytes for group in read)
 
 
 def _is_float32(sample: PeakSample) -> bool:
-    shapes = [shape for each in sample.allocations for shape in each.shapes]
+    shapes = [shape for allocation in sample.allocations for shape in allocation.shapes]
     return bool(shapes) and not any("float16" in shape for shape in shapes) and "float32" in shapes[0]

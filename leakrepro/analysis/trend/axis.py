@@ -13,7 +13,7 @@ TICK_SECONDS = 0.01  # stands in for a step, so that rates too small to matter s
 
 
 class Axis(NamedTuple):
-    """Against time, a position is a tick counted from `origin` seconds."""
+    """The horizontal axis of a curve. With `by_time`, a position is a number of ticks since `origin` seconds."""
 
     by_time: bool
     origin: float = 0.0
@@ -36,7 +36,10 @@ class Axis(NamedTuple):
 
 
 def on_axis(measurement: Measurement) -> tuple[Measurement, Axis]:
-    """Against time, a copy whose steps are ticks of the clock, without start-up and shutdown where they are known."""
+    """The measurement to judge, and its axis.
+
+    Without steps, it is a copy whose steps are ticks of the clock, less start-up and shutdown where they are known.
+    """
     if measurement.step_source != "time":
         return measurement, Axis(
             by_time=False, step_name="request" if measurement.step_source == "requests" else "step"
@@ -57,7 +60,7 @@ def on_axis(measurement: Measurement) -> tuple[Measurement, Axis]:
 
 
 def _before_shutdown(timeline: Curve) -> float:
-    """Memory falls as a program exits, which is not it giving back a leak."""
+    """The time at which the program began to exit. Memory falls then, which does not mean that a leak was freed."""
     seconds, sizes = map(np.asarray, timeline.readings(layers.TREE, by_time=True))
     if not len(seconds):
         return 0.0

@@ -1,4 +1,4 @@
-"""Each GPU on its own, since it is one device that runs out."""
+"""Judge each GPU on its own, since it is one device that runs out."""
 
 from msgspec.structs import replace
 
@@ -7,11 +7,13 @@ from leakrepro.record.model import Curve, Measurement
 
 
 def each_gpu(measurement: Measurement) -> dict[int, Measurement]:
-    """By the framework's number for it. Empty unless the allocator was read on several."""
+    """One measurement for each GPU, by the framework's number. Empty unless the allocator was read on several."""
     samples = measurement.samples
     numbers = sorted({number for _, number in map(layers.split_gpu, samples.layers) if number is not None})
     curves = {number: _only(samples, number) for number in numbers}
-    peaks = {n: max(curve.readings(layers.GPU_ALLOCATED, highs=True)[1], default=0) for n, curve in curves.items()}
+    peaks = {
+        number: max(curve.readings(layers.GPU_ALLOCATED, highs=True)[1], default=0) for number, curve in curves.items()
+    }
     sizes = {gpu.total_bytes for gpu in measurement.machine.gpus}
     # NVML numbers devices in another order, so its size for one is known only if all are alike.
     machine = replace(measurement.machine, gpus=measurement.machine.gpus[:1] if len(sizes) == 1 else [])

@@ -67,7 +67,7 @@ def luck_of_lows(values: Array, blocks: int, slope: float) -> float:
 
 
 def troughs(values: Array, depth: float) -> list[int]:
-    """The lowest point after each fall of at least `depth`."""
+    """The index of the lowest point after each fall of at least `depth`."""
     found: list[int] = []
     high, falling = values[0], False
     for index, value in enumerate(values):

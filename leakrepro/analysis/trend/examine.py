@@ -30,7 +30,7 @@ def judged_layers(measurement: Measurement, device: Device) -> list[str]:
     several = sum((count or 0) > 1 for step, count in counts if step >= 1) >= 3
     shared = max(timeline.readings(layers.TREE_SHARED)[1], default=0) > th.RESIDENT.sustained
     outside_only = not measurement.samples.step
-    # Otherwise the tree is the same memory as the probe reads, only sampled in mid-step.
+    # With one process and little shared memory, the tree is the memory that the probe reads, but sampled in mid-step.
     return [*layers.OWN_HOST, layers.TREE] if several or shared or outside_only else list(layers.OWN_HOST)
 
 
@@ -38,21 +38,21 @@ def examine(measurement: Measurement, device: Device) -> list[LayerTrend]:
     examined = {layer: _examine_layer(measurement, layer) for layer in judged_layers(measurement, device)}
     if not any(examined.values()):
         return []
-    findings = [finding or _rose_unseen(measurement, layer) for layer, finding in examined.items()]
+    findings = [finding or _sparse_rise(measurement, layer) for layer, finding in examined.items()]
     kept = [
-        _rising_floor(measurement, each) if _is_scratch_space(measurement, each) else each
-        for each in filter(None, findings)
+        _rising_floor(measurement, finding) if _is_scratch_space(measurement, finding) else finding
+        for finding in filter(None, findings)
     ]
     sound = list(filter(None, kept))
     is_growing = any(finding.layer == layers.LIVE and finding.shape.trend is Trend.GROWING for finding in sound)
     if device == "cpu" and not is_growing and (teeth := rising_teeth(measurement)):
         sound = [LayerTrend(layers.LIVE, teeth), *(finding for finding in sound if finding.layer != layers.LIVE)]
-    sound = [as_flat(each) if _follows_a_plateau(measurement, each, sound) else each for each in sound]
+    sound = [as_flat(finding) if _follows_a_plateau(measurement, finding, sound) else finding for finding in sound]
     return [_allow_for_start_up(measurement, finding) for finding in sound]
 
 
 def _follows_a_plateau(measurement: Measurement, finding: LayerTrend, findings: list[LayerTrend]) -> bool:
-    """A cache that is full still replaces its entries, and the heap takes a while to settle around that."""
+    """Whether the rise is only the heap settling around a cache that is full and still replaces its entries."""
     if finding.caveat is not Caveat.MAY_SETTLE:
         return False
     full = [other.shape for other in findings if other.sharp and other.shape.trend is Trend.STOPPED]
@@ -60,8 +60,8 @@ def _follows_a_plateau(measurement: Measurement, finding: LayerTrend, findings: 
     return any(size is not None and size <= th.SHARP_WEIGHT * shape.growth for size, shape in later)
 
 
-def _rose_unseen(measurement: Measurement, layer: str) -> LayerTrend | None:
-    """A layer with too few readings for a shape can still forbid calling the run stable."""
+def _sparse_rise(measurement: Measurement, layer: str) -> LayerTrend | None:
+    """A large rise in a layer with too few readings for a shape. It still forbids calling the run stable."""
     rows = [
         row
         for row in zip(*bytes_by_step(measurement, layer), strict=True)
@@ -78,7 +78,10 @@ def _rose_unseen(measurement: Measurement, layer: str) -> LayerTrend | None:
 
 
 def _is_scratch_space(measurement: Measurement, finding: LayerTrend) -> bool:
-    """A timer catches steps half done. A rise within that scatter shows nothing, unless it is a straight line."""
+    """Whether the finding may be only the scatter of a timer that catches steps half done.
+
+    A rise within that scatter shows nothing, unless it is a straight line.
+    """
     shape = finding.shape
     if not read_in_mid_step(measurement, finding.layer):
         return False
@@ -90,7 +93,10 @@ def _is_scratch_space(measurement: Measurement, finding: LayerTrend) -> bool:
 
 
 def _rising_floor(measurement: Measurement, finding: LayerTrend) -> LayerTrend | None:
-    """Scratch space that grows with the leak, as a copy of it does, hides all but the lowest readings."""
+    """Find growth in the lowest readings alone.
+
+    Scratch space that grows with the leak, as a copy of the leaked data does, hides it in all other readings.
+    """
     steps, values = map(np.asarray, bytes_by_step(measurement, finding.layer))
     judged = steps >= th.WARMUP_SHARE * measurement.steps
     steps, values = steps[judged], values[judged]
@@ -105,7 +111,7 @@ def _rising_floor(measurement: Measurement, finding: LayerTrend) -> LayerTrend |
 
 
 def _allow_for_start_up(measurement: Measurement, finding: LayerTrend) -> LayerTrend:
-    """With neither steps nor a loop to go by, nothing marks the end of loading."""
+    """Doubt or drop early growth in a run with neither steps nor a loop, where nothing marks the end of loading."""
     if measurement.step_source != "time" or measurement.step_site:
         return finding
     shape = finding.shape
@@ -153,7 +159,10 @@ def _examine_in_use(
 
 
 def _line_in_small_blocks(measurement: Measurement, whole: Shape, least: th.Sensitivity) -> Shape | None:
-    """Large temporaries that overlap differently in each step can hide a slow leak. The whole must allow for it."""
+    """Find a slow leak in malloc's small blocks, provided that the curve of all blocks allows for its rate.
+
+    Large temporaries that overlap differently in each step can hide such a leak.
+    """
     steps, values = bytes_by_step(measurement, layers.LIVE_SMALL)
     typical = rolling_median(np.asarray(values), th.MEDIAN_OF).tolist()[: -(th.MEDIAN_OF // 2)]
     shape = _plain_line(steps, typical, values[-1], least) if values else None
@@ -161,21 +170,22 @@ def _line_in_small_blocks(measurement: Measurement, whole: Shape, least: th.Sens
 
 
 def _plain_line(steps: list[float], values: list[float], last: float, least: th.Sensitivity) -> Shape | None:
-    """A slow leak can be hidden from the lows by dips, as when a prefetch queue drains, or from the middle by scratch
-    space. The view that is not usually judged counts only if it shows a straight line, which is not given back."""
+    """The shape of a second view of the curve, only if it is a long straight line that is not given back.
+
+    Dips, as when a prefetch queue drains, can hide a slow leak from the lows. Scratch space can hide it from the
+    median.
+    """
     shape = find_shape(steps[: len(values)], values, least)
     if shape is None or shape.trend is not Trend.GROWING or shape.evenness < th.LINE or shape.rate.low <= 0:
         return None
     is_long = shape.end - shape.start >= max(th.STRAIGHT_STEPS, shape.end / 2)
-    return (
-        shape
-        if is_long and last > np.interp(shape.start, steps[: len(values)], values) + th.MOST * shape.growth
-        else None
-    )
+    if is_long and last > np.interp(shape.start, steps[: len(values)], values) + th.MOST * shape.growth:
+        return shape
+    return None
 
 
 def _rows_before_exits(values: list[float]) -> int:
-    """Workers end just before the run does, and what goes with them was not given back."""
+    """The number of rows before the workers exit. Memory that goes with them was not given back by the program."""
     closing = values[-max(3, int(len(values) * th.LAST_STRETCH)) :]
     if not closing or max(closing) - closing[-1] < th.RESIDENT.sustained:
         return len(values)

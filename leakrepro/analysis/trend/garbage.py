@@ -35,20 +35,23 @@ def unless_garbage(measurement: Measurement, finding: LayerTrend) -> LayerTrend:
 
 
 def _tolerated(measurement: Measurement, shape: Shape) -> float:
-    """A full collection waits until the heap has gained a quarter more objects, so a large process has more waiting."""
+    """The bytes of waiting garbage that are still healthy.
+
+    A full collection waits until the heap has gained a quarter more objects, so a large process has more waiting.
+    """
     level = min(bytes_by_step(measurement, layers.ANON)[1], default=0)
-    is_collecting = _has_collected(measurement, shape.start, shape.end)
-    return float(np.clip(th.SOME * level * is_collecting, th.SMALL_GARBAGE, th.MUCH_GARBAGE))
+    waiting = th.SOME * level if _has_collected(measurement, shape.start, shape.end) else 0.0
+    return float(np.clip(waiting, th.SMALL_GARBAGE, th.MUCH_GARBAGE))
 
 
 def _seen_during(measurement: Measurement, finding: LayerTrend) -> float:
     """The share of the growth that snapshots saw to be garbage, if two of them span half of it."""
     samples, shape = measurement.samples, finding.shape
     seen = []
-    for snapshot in measurement.inspection.snapshots if measurement.inspection else []:
-        done = (np.interp(snapshot.seconds, samples.seconds, samples.step) - shape.start) / max(
-            1, shape.end - shape.start
-        )
+    snapshots = measurement.inspection.snapshots if measurement.inspection else []
+    for snapshot in snapshots:
+        step = np.interp(snapshot.seconds, samples.seconds, samples.step)
+        done = (step - shape.start) / max(1, shape.end - shape.start)
         if snapshot.garbage and snapshot.pid == measurement.pid and done < 1:
             in_objects = snapshot.garbage.objects * layers.BYTES_PER_OBJECT
             seen.append((max(0.0, done), in_objects if finding.layer == layers.OBJECTS else snapshot.garbage.bytes))

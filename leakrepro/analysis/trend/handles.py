@@ -27,7 +27,7 @@ def find_thread_leak(measurement: Measurement, axis: Axis) -> ThreadLeak | None:
 
 
 def _piling_up(measurement: Measurement, counter: str) -> tuple[int, float] | None:
-    """How many there are at the end, and their rate."""
+    """The counter's last value and its rate, if it is still growing at the end."""
     rows = [row for row in zip(*measurement.samples.counts(counter), strict=True) if row[0] >= 1]
     if len(rows) < th.MIN_POINTS:
         return None

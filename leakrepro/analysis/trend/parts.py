@@ -11,7 +11,10 @@ from leakrepro.record.model import Curve, Measurement, PartVerdict, ProcessCurve
 
 
 def as_judged(measurement: Measurement, role: Role) -> Measurement:
-    """Only the work that was going on can have run out of memory, and a worker answers only for its own."""
+    """The measurement without what is not this part's own.
+
+    Only the work that was going on can have run out of memory, and a worker answers only for its own memory.
+    """
     if role == "worker":
         return msgspec.structs.replace(measurement, exhausted=None, timeline=Curve())
     if measurement.server and measurement.server.workers > 1:
@@ -20,7 +23,10 @@ def as_judged(measurement: Measurement, role: Role) -> Measurement:
 
 
 def _one_worker(measurement: Measurement, workers: int) -> Measurement:
-    """The others' growth is not its own, but they run the same code, so it has only its share of the room."""
+    """The measurement of one of a server's workers, without the others' growth.
+
+    They all run the same code, so this worker gets only its share of the memory that is left.
+    """
     limit, own, whole = measurement.ceiling_bytes, measurement.samples, measurement.timeline
     if limit and (held := own.readings(layers.ANON)[1]) and (in_all := whole.readings(layers.TREE)[1]):
         limit = round(held[-1] + max(0, limit - max(in_all)) / workers)
@@ -29,11 +35,11 @@ def _one_worker(measurement: Measurement, workers: int) -> Measurement:
 
 
 def deciding_part(parts: Sequence[PartVerdict], measurements: Sequence[Measurement], counted: Sequence[int]) -> int:
-    """The gravest of the `counted` indices. Among equals a main part decides, then one whose own memory grows."""
+    """The index, among `counted`, of the worst verdict. Ties go to a main part, then to one whose own memory grows."""
 
     def gravity(index: int) -> tuple[int, bool, bool, float]:
         part, verdict = parts[index], parts[index].verdict
-        rate = (verdict.bytes_per_step or verdict.bytes_per_second or 0) * verdict.leaks_memory
+        rate = (verdict.bytes_per_step or verdict.bytes_per_second or 0) if verdict.leaks_memory else 0
         is_own = verdict.layer in measurements[index].samples.layers
         # A leak elsewhere is what left the main part too little room.
         rank = len(GRAVITY) if verdict.label == "leak" and has_other_leak else GRAVITY.index(verdict.label)
@@ -44,7 +50,7 @@ def deciding_part(parts: Sequence[PartVerdict], measurements: Sequence[Measureme
 
 
 def counts(part: PartVerdict) -> bool:
-    """Whether its verdict can be the whole command's."""
+    """Whether this part's verdict can be the verdict of the whole command."""
     verdict, growth = part.verdict, part.verdict.growth_bytes or 0
     if part.role == "main" or verdict.other_leak:
         return True
@@ -58,6 +64,6 @@ def counts(part: PartVerdict) -> bool:
 
 
 def process_alone(process: ProcessCurve, whole: Measurement, inside: Measurement | None) -> Measurement:
-    """One with a probe of its own is judged by that too, which sees far smaller leaks."""
+    """The measurement of one process. The readings of its own probe, if any, are included: they show smaller leaks."""
     alone = msgspec.structs.replace(inside or whole, timeline=process.timeline, exhausted=None, processes=[])
     return alone if inside else msgspec.structs.replace(alone, samples=Curve(), releases=[])

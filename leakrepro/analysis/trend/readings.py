@@ -52,9 +52,9 @@ def curve_of(measurement: Measurement, layer: str) -> Curve:
 
 
 def bytes_by_step(measurement: Measurement, layer: str, highs: bool = False) -> tuple[list[float], list[float]]:
-    """Without start-up, which the timer sees as step 0, or what follows the last step."""
+    """The layer's steps and sizes, without start-up (which the timer sees as step 0) or what follows the last step."""
     curve = curve_of(measurement, layer)
-    last = measurement.steps - (curve is measurement.timeline)
+    last = measurement.steps - 1 if curve is measurement.timeline else measurement.steps
     rows = [row for row in zip(*curve.sizes(layer, highs=highs), strict=True) if 1 <= row[0] <= last]
     return [step for step, _ in rows], [value for _, value in rows]
 
@@ -72,7 +72,7 @@ def rise(measurement: Measurement, layer: str, shape: Shape) -> float | None:
 def freed_by(measurement: Measurement, action: str, layer: str) -> float | None:
     column, scale = layers.in_bytes(layer, measurement.samples.layers)
     freed = (release.freed for release in measurement.releases if release.action == action)
-    return next((each[column] * scale for each in freed if column in each), None)
+    return next((by_layer[column] * scale for by_layer in freed if column in by_layer), None)
 
 
 def read_in_mid_step(measurement: Measurement, layer: str) -> bool:

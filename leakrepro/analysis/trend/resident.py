@@ -71,7 +71,7 @@ def _heap_wander(measurement: Measurement, shape: Shape) -> float:
 
 
 def _may_only_pause(measurement: Measurement, shape: Shape) -> bool:
-    """A fragmenting heap grows in bursts, so it takes a longer rest to show that it has stopped."""
+    """Whether the growth may only have paused. A fragmenting heap grows in bursts, so it needs a longer rest."""
     in_use = rise(measurement, layers.LIVE, shape)
     return (
         in_use is not None
@@ -81,7 +81,7 @@ def _may_only_pause(measurement: Measurement, shape: Shape) -> bool:
 
 
 def _after_a_pause(measurement: Measurement, layer: str, shape: Shape) -> Shape:
-    """Kept objects are what fragments a heap, so a brief rest while they still pile up is not the end of it."""
+    """The shape of paused growth. Kept objects fragment a heap, so it is still growing if they still pile up."""
     rest = measurement.steps - shape.end
     at, sizes = map(np.asarray, bytes_by_step(measurement, layer))
     steps, values = even_grid(at, sizes)
@@ -103,24 +103,24 @@ def _is_in_old_mappings(measurement: Measurement, finding: LayerTrend) -> bool:
 
 def _mappings_during(measurement: Measurement, shape: Shape) -> list[MappingGrowth]:
     began = np.interp(shape.start, measurement.samples.step, measurement.samples.seconds)
-    during = [each for each in measurement.mappings if each.seconds > began]
+    during = [mapping for mapping in measurement.mappings if mapping.seconds > began]
     return during[1:] or during  # the first may reach back to before the growth
 
 
 def _unless_reserved(measurement: Measurement, finding: LayerTrend) -> LayerTrend:
-    """Resident memory can grow with no new address space: in an allocator's pool, or in a buffer, which ends."""
+    """Doubt or drop growth that needs no new address space, since it may fill a buffer. Growth in a pool stands."""
     shape = finding.shape
     if not _is_in_old_mappings(measurement, finding):
         return finding
     during = _mappings_during(measurement, shape)
-    pooled, filled = sum(each.pooled for each in during), sum(each.filled for each in during)
+    pooled, filled = sum(mapping.pooled for mapping in during), sum(mapping.filled for mapping in during)
     if shape.growth >= th.RESIDENT.sustained and pooled > max(filled, th.LITTLE * shape.growth):
         return finding
     return as_flat(finding) if shape.growth < th.RESIDENT.jump else finding._replace(caveat=Caveat.FILLS_RESERVED)
 
 
 def _as_filling(measurement: Measurement, finding: LayerTrend) -> LayerTrend | None:
-    """If the growth is in a block from malloc that is still being written to for the first time."""
+    """The finding with the room that is left, if the growth is the first writing to a block from malloc."""
     shape, samples = finding.shape, measurement.samples
     # TensorFlow takes a pool from malloc, which looks the same.
     if shape.trend is Trend.STOPPED or shape.growth < th.IN_USE.jump or "tensorflow" in measurement.versions:
@@ -128,13 +128,13 @@ def _as_filling(measurement: Measurement, finding: LayerTrend) -> LayerTrend | N
     if shape.growth - (rise(measurement, layers.ANON, shape) or 0) >= th.CLEAR_GROWTH and finding.layer != layers.ANON:
         return None  # another process grows too
     during = _mappings_during(measurement, shape) if _is_in_old_mappings(measurement, finding) else []
-    filling = [each for each in during if each.filled > max(0, each.pooled)]
+    filling = [mapping for mapping in during if mapping.filled > max(0, mapping.pooled)]
     is_enough = len(filling) >= th.REPEATS or (filling and shape.growth >= th.RESIDENT.sustained)
-    if not is_enough or sum(each.filled for each in filling) < th.SOME * shape.growth:
+    if not is_enough or sum(mapping.filled for mapping in filling) < th.SOME * shape.growth:
         return None
     seconds, sizes = samples.readings(layers.ANON, by_time=True)
     # After the last step the buffer may have been freed, and a reading then sees only some other mapping.
-    last = next((each for each in reversed(filling) if each.seconds <= seconds[-1]), filling[-1])
+    last = next((mapping for mapping in reversed(filling) if mapping.seconds <= seconds[-1]), filling[-1])
     is_recent = np.interp(last.seconds, samples.seconds, samples.step) >= measurement.steps / 2
     if not is_recent or last.unfilled > max(samples.readings(layers.LIVE)[1], default=0):
         return None

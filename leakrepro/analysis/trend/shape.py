@@ -15,7 +15,7 @@ class Trend(Enum):
     GROWING = auto()
     STOPPED = auto()
     FLAT = auto()
-    # The rest cannot be called either way.
+    # The other trends make a verdict inconclusive.
     SLOWING = auto()
     LATE_RISE = auto()
     JUMPS = auto()
@@ -32,15 +32,15 @@ class Trend(Enum):
 @dataclass(frozen=True)
 class Shape:
     trend: Trend
-    warmup: int  # the step at which it ended
-    start: int  # of the growth; for a flat curve, of what was judged
+    warmup: int  # the step at which warm-up ended
+    start: int  # the step at which the growth began; for a flat curve, the first step that was judged
     end: int
     growth: float
     rate: Rate  # at the end of the run
     swing: float  # the height of a sawtooth, or 0
     evenness: float = 0.0  # the slowest stretch of the growth over the fastest
     peaks_only: bool = False
-    resting: bool = False  # between two bursts
+    resting: bool = False  # The growth is pausing between two bursts.
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class _Tail:
     share: float
     first: int
     rises: Array  # from each block's low to the next
-    rising: int  # how many of them count
+    rising: int  # how many of the rises are large enough to count
     last_rises: bool
     noise: float
     paces: Array  # each rise over the steps between its two readings, which sparse readings make unequal
@@ -71,14 +71,17 @@ class _Tail:
 
     @property
     def keeps_pace(self) -> bool:
-        """Any curve looks straight up close, so a shorter tail has to be straighter."""
+        """Whether the growth is not slowing.
+
+        Any curve looks straight up close, so a shorter tail must be straighter.
+        """
         return bool(self.rises[2:].sum() >= (1 - th.BEND * self.share) * self.rises[:2].sum())
 
 
 def find_shape(
     steps: Sequence[float], values: Sequence[float], sensitivity: th.Sensitivity, highs: Sequence[float] | None = None
 ) -> Shape | None:
-    """None if there are too few readings to have a shape."""
+    """Classify the curve, or return None if it has too few readings to have a shape."""
     if len(set(steps)) < th.MIN_POINTS:
         return None
     at = np.asarray(steps, dtype=float)
@@ -110,7 +113,9 @@ class _Curve:
         self.bump = envelope.largest_bump(self.smooth[self.judged :])
         self.troughs: list[int] = []
         if self.bump >= least.sustained:
-            self.troughs = [self.judged + i for i in envelope.troughs(self.smooth[self.judged :], self.bump / 2)]
+            self.troughs = [
+                self.judged + index for index in envelope.troughs(self.smooth[self.judged :], self.bump / 2)
+            ]
 
     def shape(self) -> Shape:
         tails = [self._tail(share) for share in th.TAIL_SHARES if round(self.size * share) >= th.FEWEST_TAIL_POINTS]
@@ -160,19 +165,19 @@ class _Curve:
                 if shape.rate.low > 0:
                     return shape
                 if shape.growth >= self.least.jump:
-                    # A rate that may be zero will do for a staircase, where it still accounts for the growth.
+                    # A staircase's interval can include zero. Accept it if its rate still accounts for the growth.
                     if shape.rate.value * (shape.end - shape.start) >= th.MOST * shape.growth:
                         return shape
                     doubt = doubt or Trend.SLOWING
         if doubt is None:
             return None
         shape = self._doubt(doubt, self.judged)
-        # A little growth that has slowed to less than counts is over.
+        # Small growth is over once it has slowed to less than the least rate that counts.
         is_over = doubt is Trend.SLOWING and shape.growth < self.least.jump and shape.rate.value < self.least.rate
         return None if is_over else shape
 
     def _pauses(self, first: int) -> tuple[float, float]:
-        """In points: how long since the curve last gained a notch, and the long end of the pauses before that."""
+        """How long ago the curve last gained a notch, and how long its longer earlier pauses were, both in points."""
         floor = self.floor[first:]
         total = floor[-1] - floor[0]
         notch = max(total / th.NOTCHES, th.NOISE_MARGIN * self.bump)
@@ -262,9 +267,8 @@ class _Curve:
         rises = -np.diff(envelope.block_lows(steps, -peaks, th.BLOCKS)[1])
         ceiling = -envelope.rolling_low(-peaks, width)
         fall = float((np.maximum.accumulate(ceiling) - ceiling).max())
-        if rises.min() < th.EVEN_PEAKS * rises.max() or rises.sum() - rises.max() < max(
-            self.least.jump, th.PEAK_MARGIN * fall
-        ):
+        steady_rise = rises.sum() - rises.max()
+        if rises.min() < th.EVEN_PEAKS * rises.max() or steady_rise < max(self.least.jump, th.PEAK_MARGIN * fall):
             return None
         rate = envelope.robust_rate(steps, -peaks, th.BLOCKS)
         rate = Rate(-rate.value, -rate.high, -rate.low)
@@ -272,7 +276,10 @@ class _Curve:
         return Shape(Trend.GROWING, warmup, int(steps[0]), self.last_step, growth, rate, 0.0, peaks_only=True)
 
     def _level(self) -> Shape:
-        """A rise that began during warm-up, and ended soon after it, tilts the rest and would pass for noise."""
+        """The shape of a curve in which no growth was found.
+
+        A rise that began during warm-up, and ended soon after it, tilts the rest. It is a plateau, and not noise.
+        """
         flat = self._flat()
         risen = self._other_growth(max(1, self._warmup(grows_on=True))) if flat.trend is Trend.NOISY else None
         if risen is None or risen.trend is not Trend.STOPPED or risen.end > self.last_step / 2:
@@ -289,17 +296,16 @@ class _Curve:
         return self._shape(Trend.NOISY if noisy else Trend.FLAT, warmup, None, rate)
 
     def _level_rate(self, first: int) -> Rate:
-        """With blocks no shorter than a tooth."""
+        """The rate from that point on, measured over blocks that are no shorter than a tooth of any sawtooth."""
         teeth = sum(trough >= first for trough in self.troughs)
         blocks = min(th.RATE_BLOCKS, max(3, teeth - 1)) if teeth >= 2 else th.RATE_BLOCKS
         return envelope.robust_rate(self.steps[first:], self.values[first:], blocks)
 
     def _doubt(self, trend: Trend, start: int) -> Shape:
-        recent = (
-            self.size - max(th.BLOCKS, int(self.size * th.TAIL_SHARES[-1]))
-            if trend is Trend.SLOWING
-            else min(start, self.size - th.BLOCKS)
-        )
+        if trend is Trend.SLOWING:
+            recent = self.size - max(th.BLOCKS, int(self.size * th.TAIL_SHARES[-1]))
+        else:
+            recent = min(start, self.size - th.BLOCKS)
         return self._shape(trend, start, None, envelope.robust_rate(self.steps[recent:], self.values[recent:]))
 
     def _warmup(self, grows_on: bool) -> int:

@@ -40,9 +40,9 @@ class Ground(Enum):
 
 @dataclass
 class Assessment:
-    """A verdict whose `reason` is still empty, and what that is written from."""
+    """A verdict whose `reason` is still empty, with the facts that the reason will be written from."""
 
-    measurement: Measurement  # on the axis
+    measurement: Measurement  # as `on_axis` returns it
     axis: Axis
     device: Device
     trends: list[LayerTrend]
@@ -56,12 +56,15 @@ class Assessment:
 
 
 def assess(measurement: Measurement, device: Device = "cpu") -> Assessment:
-    """Of the host's memory, or of the GPU's."""
+    """Judge the host's memory, or the GPU's."""
     measurement, axis = on_axis(measurement)
     found = Assessment(
         measurement, axis, device, examine(measurement, device), Verdict(label="inconclusive", reason="")
     )
-    (_judge_trends if found.trends else _judge_short_run)(found)
+    if found.trends:
+        _judge_trends(found)
+    else:
+        _judge_short_run(found)
     has_failed = measurement.outcome == "crashed" or measurement.uncaught
     if has_failed and axis.by_time and found.verdict.label in ("stable", "plateau"):
         found.verdict, found.ground = Verdict(label="inconclusive", reason=""), Ground.FAILED_EARLY
@@ -79,7 +82,10 @@ def assess(measurement: Measurement, device: Device = "cpu") -> Assessment:
 
 
 def _too_large_at_once(found: Assessment) -> Ground | None:
-    """With no steps, a climb is a leak or one step that is too large, and the curve cannot tell which."""
+    """The reason to call a run with no steps oversized, if there is one.
+
+    Its climb may be a leak or one step that is too large, and the curve alone cannot tell which.
+    """
     measurement, trend = found.measurement, found.deciding
     # A library may run a loop of its own within a first pass, so a curve that is long enough to show one stands.
     shows_nothing = trend is None or trend.caveat is Caveat.MAY_BE_START_UP or found.verdict.label == "oversized"
@@ -101,7 +107,7 @@ def _add_other_leaks(found: Assessment) -> None:
 
 
 def set_bound(found: Assessment, bound: float) -> None:
-    """It is no leak, as it stops there. The time left still matters if it will not get that far."""
+    """Make the verdict a plateau that stops at `bound`. It keeps the time left if the bound is above the limit."""
     verdict = found.verdict
     verdict.label, verdict.suggested_steps = "plateau", None
     if found.measurement.exhausted != found.device and not found.axis.by_time:
@@ -117,7 +123,7 @@ def _note_bound(found: Assessment, bound: float) -> None:
 
 
 def _add_known_end(found: Assessment) -> None:
-    """A leak that follows a counter ends with it. It stays a leak, since it keeps what is no longer needed."""
+    """Note the bound of a leak that follows a limited counter. It stays a leak, since it keeps what is not needed."""
     measurement, held = found.measurement, _held_at_the_end(found.measurement, found.device)
     for follows in found.verdict.follows:
         if follows.counter in measurement.counter_limits and held is not None:
@@ -146,7 +152,7 @@ def _judge_trends(found: Assessment) -> None:
 
 
 def _in_seconds(verdict: Verdict, axis: Axis) -> Verdict:
-    """Ticks are not steps, so nothing may be reported as if they were."""
+    """The verdict with its ticks turned into seconds, since nothing may report ticks as if they were steps."""
     rate, interval, growth = verdict.bytes_per_step, verdict.interval, verdict.growth_steps
     return msgspec.structs.replace(
         verdict,
@@ -157,12 +163,14 @@ def _in_seconds(verdict: Verdict, axis: Axis) -> Verdict:
         bytes_per_second=None if rate is None else round(rate / TICK_SECONDS, 1),
         interval=interval and (round(interval[0] / TICK_SECONDS, 1), round(interval[1] / TICK_SECONDS, 1)),
         growth_seconds=growth and (round(axis.seconds(growth[0]), 2), round(axis.seconds(growth[1]), 2)),
-        follows=[msgspec.structs.replace(each, per_step=each.per_step / TICK_SECONDS) for each in verdict.follows],
+        follows=[
+            msgspec.structs.replace(follows, per_step=follows.per_step / TICK_SECONDS) for follows in verdict.follows
+        ],
     )
 
 
 def _weigh(findings: list[LayerTrend]) -> tuple[Label, LayerTrend]:
-    """The label, and the finding that it rests on."""
+    """Choose the label, and the finding that it rests on."""
 
     def pace(finding: LayerTrend) -> float:
         return finding.shape.rate.value * (th.SHARP_WEIGHT if finding.sharp else 1)
@@ -170,20 +178,23 @@ def _weigh(findings: list[LayerTrend]) -> tuple[Label, LayerTrend]:
     def size(finding: LayerTrend) -> float:
         return finding.shape.growth * (th.SHARP_WEIGHT if finding.sharp else 1)
 
-    if leaks := [f for f in findings if f.shape.trend is Trend.GROWING and not f.caveat and f.room is None]:
+    growing = [finding for finding in findings if finding.shape.trend is Trend.GROWING]
+    if leaks := [finding for finding in growing if not finding.caveat and finding.room is None]:
         clearest = max(leaks, key=pace)
         # A small, clean leak can show that a far larger, noisy rise is one too, and then that is the rate to give.
-        masked = [
-            f
-            for f in findings
-            if f.sharp and f.shape.trend is Trend.MASKED and pace(f) > th.MASKED_WEIGHT * pace(clearest)
-        ]
-        return "leak", next((f for f in masked if f.shape.start <= th.SOME * f.shape.end + 1), clearest)
-    if doubts := [f for f in findings if f.shape.trend.unsettled or f.caveat]:
+        for finding in findings:
+            is_masked = finding.sharp and finding.shape.trend is Trend.MASKED
+            began_early = finding.shape.start <= th.SOME * finding.shape.end + 1
+            if is_masked and began_early and pace(finding) > th.MASKED_WEIGHT * pace(clearest):
+                return "leak", finding
+        return "leak", clearest
+    if doubts := [finding for finding in findings if finding.shape.trend.unsettled or finding.caveat]:
         return "inconclusive", max(doubts, key=size)
-    if plateaus := [f for f in findings if f.shape.trend is Trend.STOPPED or f.room is not None]:
-        return "plateau", max(plateaus, key=lambda f: (f.room is not None, size(f)))
-    return "stable", min(findings, key=lambda f: f.layer == layers.OBJECTS)  # which alone would prove little
+    plateaus = [finding for finding in findings if finding.shape.trend is Trend.STOPPED or finding.room is not None]
+    if plateaus:
+        return "plateau", max(plateaus, key=lambda finding: (finding.room is not None, size(finding)))
+    # Prefer any layer to that of small objects, which alone would prove little.
+    return "stable", min(findings, key=lambda finding: finding.layer == layers.OBJECTS)
 
 
 def _peak(measurement: Measurement, device: Device) -> int:
@@ -203,18 +214,18 @@ def _after_exhaustion(found: Assessment, trend: LayerTrend) -> None:
 
 
 def _climbs(measurement: Measurement, finding: LayerTrend) -> bool:
-    """Whether it rose again and again on the way, which one large allocation does not."""
+    """Whether the memory rose again and again before it ran out, which one large allocation does not do."""
     if finding.shape.trend not in (Trend.LATE_RISE, Trend.JUMPS):
         return False
     steps, values = bytes_by_step(measurement, finding.layer)
     floor = np.minimum.accumulate(np.asarray(values)[np.asarray(steps) >= finding.shape.start][::-1])
-    return int((-np.diff(floor) > th.SPENT * finding.shape.growth).sum()) >= 2 + (
-        finding.shape.trend is Trend.LATE_RISE
-    )
+    rises = int((-np.diff(floor) > th.SPENT * finding.shape.growth).sum())
+    needed = 3 if finding.shape.trend is Trend.LATE_RISE else 2
+    return rises >= needed
 
 
 def _judge_short_run(found: Assessment) -> None:
-    """Too few readings for a shape. A leak can still be plain if it exhausts the memory that fast."""
+    """Judge a run with too few readings for a shape. A leak can still be plain if it exhausts the memory that fast."""
     measurement, device, verdict = found.measurement, found.device, found.verdict
     readings = [(layer, *bytes_by_step(measurement, layer)) for layer in judged_layers(measurement, device)]
     readings = [reading for reading in readings if len(set(reading[1])) >= 2]
@@ -247,20 +258,20 @@ def _limit_of(measurement: Measurement, device: Device) -> int | None:
 
 
 def _held_at_the_end(measurement: Measurement, device: Device) -> float | None:
-    """At its highest, since that is where a limit is met."""
+    """The highest reading near the end of the run, since a limit is met at the highest point."""
     on_gpu = [layers.GPU_DEVICE, *reversed(layers.OWN_GPU)]
-    if layers.GPU_LIMIT in measurement.samples.layers:  # the others show what it took in advance
+    if layers.GPU_LIMIT in measurement.samples.layers:  # The other layers include what the allocator took in advance.
         on_gpu = [layers.GPU_ALLOCATED]
     held = on_gpu if device == "gpu" else [layers.TREE, layers.ANON]
     highs = [bytes_by_step(measurement, layer, highs=True)[1] for layer in held]
-    return max((max(each[-max(1, int(len(each) * th.TAIL_SHARES[-1])) :]) for each in highs if each), default=None)
+    return max((max(sizes[-max(1, int(len(sizes) * th.TAIL_SHARES[-1])) :]) for sizes in highs if sizes), default=None)
 
 
 def _add_time_left(measurement: Measurement, device: Device, verdict: Verdict, findings: list[LayerTrend]) -> None:
-    """By the layer that grows fastest."""
+    """Add the steps and seconds until the memory runs out, at the rate of the layer that grows fastest."""
     limit, held = _limit_of(measurement, device), _held_at_the_end(measurement, device)
-    rising = (f for f in findings if f.shape.trend is Trend.GROWING or f.shape.trend.unsettled)
-    rate = max([verdict.bytes_per_step or 0, *(f.shape.rate.low for f in rising if not f.caveat)])
+    rising = (finding for finding in findings if finding.shape.trend is Trend.GROWING or finding.shape.trend.unsettled)
+    rate = max([verdict.bytes_per_step or 0, *(finding.shape.rate.low for finding in rising if not finding.caveat)])
     if limit is None or held is None or rate <= 0:
         return
     verdict.steps_to_limit = round(max(0, limit - held) / rate)
@@ -278,7 +289,9 @@ def _followed_counters(measurement: Measurement, finding: LayerTrend) -> list[Fo
     start = max((step for step in steps if step <= shape.start), default=shape.start)  # a jump follows a reading
     scored = []
     for name, column in measurement.samples.counters.items():
-        rows = [(s, c) for s, c in zip(measurement.samples.step, column, strict=True) if c is not None]
+        rows = [
+            (step, count) for step, count in zip(measurement.samples.step, column, strict=True) if count is not None
+        ]
         rows = [(step, count) for step, count in rows if step >= shape.warmup]
         if len(rows) < 3 or shape.growth <= 0 or name == layers.COLLECTED:
             continue
@@ -293,4 +306,7 @@ def _followed_counters(measurement: Measurement, finding: LayerTrend) -> list[Fo
         if correlation >= th.FOLLOWS_CORRELATION:
             per_step = gained / max(1, shape.end - shape.start)
             scored.append((-round(correlation, 2), name, per_step, shape.growth / gained))
-    return [Follows(counter=name, per_step=per_step, bytes_each=each) for _, name, per_step, each in sorted(scored)]
+    return [
+        Follows(counter=name, per_step=per_step, bytes_each=bytes_each)
+        for _, name, per_step, bytes_each in sorted(scored)
+    ]

@@ -39,43 +39,42 @@ def fragmentation(evidence: Evidence) -> Iterator[Result]:
 def _with_splitting_holder(evidence: Evidence, finding: Finding) -> Finding:
     """Small blocks of malloc's that are kept stop the free space around them from merging."""
     is_clear = evidence.rise_of(layers.LIVE)(*evidence.span) >= th.IN_USE.jump
-    can_weigh = is_clear or not read_in_mid_step(evidence.measurement, layers.LIVE)  # or its readings are too noisy
+    # Readings in mid-step are too noisy.
+    can_weigh = is_clear or not read_in_mid_step(evidence.measurement, layers.LIVE)
     rise = evidence.rise_of(layers.LIVE if can_weigh else evidence.layer)
     suspects = find_suspects(evidence.snapshots(), evidence.span, rise)
-    suspects = [each for each in suspects if sum(map(each.gained, ("arrays", "graph_nodes", "opaque"))) > 0]
-    first = max(suspects, key=lambda each: each.share(False), default=None)
-    if first is None or (can_weigh and sum(each.share(False) for each in suspects) < th.SOME):
+    suspects = [suspect for suspect in suspects if sum(map(suspect.gained, ("arrays", "graph_nodes", "opaque"))) > 0]
+    first = max(suspects, key=lambda suspect: suspect.share(False), default=None)
+    if first is None or (can_weigh and sum(suspect.share(False) for suspect in suspects) < th.SOME):
         return _with_native_splitter(evidence, finding)
     finding = finding._replace(facts=(*finding.facts, gains(evidence, first, "splits-heap")), fix=Fact("keep-numbers"))
-    if first.gained("graph_bytes") >= th.MOST * first.size(False):  # which would pile up in any heap
+    if first.gained("graph_bytes") >= th.MOST * first.size(False):  # A graph would pile up in any heap.
         facts = *finding.facts, Fact("splitters-are-graph")
         finding = finding._replace(cause=causes.RETAINED_GRAPH, facts=facts, fix=None, confirmed=False)
     return at_holder(evidence, finding, first)
 
 
 def _with_native_splitter(evidence: Evidence, finding: Finding) -> Finding:
-    """If memory in use grows too, then what keeps that is the thing to change."""
+    """If memory in use grows too, blame what keeps that memory, since its blocks split the free space."""
     kept = evidence.rise_of(layers.LIVE)(*evidence.span)
     if kept < th.IN_USE.jump:
         return finding
-    if not evidence.has_compared or sum(each.size(False) for each in evidence.suspects) >= th.SOME * kept:
+    if not evidence.has_compared or sum(suspect.size(False) for suspect in evidence.suspects) >= th.SOME * kept:
         return finding._replace(facts=(*finding.facts, Fact("also-kept", size=kept)), confirmed=False)
     facts = Fact("native-splits-heap", size=kept), *finding.facts
     return Finding(causes.NATIVE_MEMORY, finding.bytes, Basis.LAYER, facts, blame=lines.allocating_line(evidence))
 
 
 def outside_malloc(evidence: Evidence) -> Iterator[Result]:
-    heap, mapped = (
-        sum(map(evidence.rise, (layers.HEAP_FREE, *layers.HOST_IN_USE))),
-        evidence.rise(layers.MAPPED),
-    )
+    heap = sum(map(evidence.rise, (layers.HEAP_FREE, *layers.HOST_IN_USE)))
+    mapped = evidence.rise(layers.MAPPED)
     if _is_own_resident(evidence) and heap < th.SOME * evidence.size and mapped >= th.MOST * evidence.size:
         blame = lines.allocating_line(evidence)
         yield Finding(causes.OUTSIDE_MALLOC, mapped, Basis.LAYER, (Fact("mapped"),), blame=blame)
 
 
 def private_pool(evidence: Evidence) -> Iterator[Result]:
-    pooled = sum(each.pooled for each in evidence.measurement.mappings if each.seconds > evidence.span[0])
+    pooled = sum(mapping.pooled for mapping in evidence.measurement.mappings if mapping.seconds > evidence.span[0])
     is_unmapped = evidence.rise(layers.MAPPED) < th.MOST * evidence.size
     if evidence.layer == layers.ANON and not evidence.is_in_use and is_unmapped and pooled >= th.LITTLE * evidence.size:
         blame = lines.allocating_line(evidence)

@@ -14,16 +14,19 @@ _BY_COUNTER = {"compilations": causes.RECOMPILATION, "traces": causes.RETRACING}
 
 
 def compiled_again(evidence: Evidence) -> Iterator[Result]:
-    """Compiled code cannot be weighed, so it is taken to be whatever part of the growth is not arrays."""
+    """Compiled code cannot be measured, so it is taken to be whatever part of the growth is not arrays."""
     follows = evidence.compile_counter
     if follows is None:
         return
     live, freed = evidence.follows("live array bytes"), evidence.freed("caches") or 0
-    arrays = max(1 / live.bytes_each if live else 0, sum(each.share(False, "buffers") for each in evidence.suspects))
+    arrays = max(
+        1 / live.bytes_each if live else 0, sum(suspect.share(False, "buffers") for suspect in evidence.suspects)
+    )
     size, subject = evidence.size * (1 - arrays), evidence.measurement.counter_subjects.get(follows.counter)
     confirmed = freed >= th.MOST * size
     origins = evidence.measurement.origins.get(follows.counter, [])
-    origin = lines.commonest_origin([each for each in origins if evidence.span[0] < each.seconds <= evidence.span[1]])
+    during = [noted for noted in origins if evidence.span[0] < noted.seconds <= evidence.span[1]]
+    origin = lines.commonest_origin(during)
     subject, once = (origin and origin.name) or subject, _only_burst(evidence, follows.counter)
     facts = [once or Fact(follows.counter, function=subject, pace=follows.per_step)]
     if confirmed:
@@ -32,26 +35,33 @@ def compiled_again(evidence: Evidence) -> Iterator[Result]:
     if origin and origin.at and (blame is None or blame.site == origin.at):
         blame = (blame or Blame(origin.at))._replace(library=origin.library)
     change = lines.change_at(evidence.traces(), blame.site, subject) if blame and not once else None
-    function = change.function if change else subject if evidence.measurement.inspection else None
+    if change:
+        function: str | None = change.function
+    else:
+        function = subject if evidence.measurement.inspection else None
     is_made_anew = change is not None and not change.arguments
     changing = list(change.arguments.items())[:3] if change else []
     facts += [Fact("argument-changes", name=name, seen=seen) for name, seen in changing]
     if is_made_anew:
         facts.append(Fact("made-anew"))
     holder = Fact("compiled-versions", function=function) if function else None
-    fix = Fact("compile-once") if is_made_anew else _fix_for(*changing[0]) if changing else None
+    fix = None
+    if is_made_anew:
+        fix = Fact("compile-once")
+    elif changing:
+        fix = _fix_for(*changing[0])
     if size >= th.LEADING_SHARE * evidence.size:
         cause, fix = _BY_COUNTER[follows.counter], Fact("one-off") if once else fix
         yield Finding(cause, size, Basis.OBJECTS, tuple(facts), holder, blame, confirmed, fix)
 
 
 def _fix_for(argument: str, seen: list[str]) -> Fact:
-    """An array is described by its type and shape, and anything else by its value."""
-    return Fact("pad-argument" if any("[" in each for each in seen) else "trace-argument", name=argument)
+    """The fix for an argument that changes. In `seen`, an array appears as its type and [shape], the rest by value."""
+    return Fact("pad-argument" if any("[" in value for value in seen) else "trace-argument", name=argument)
 
 
 def _only_burst(evidence: Evidence, counter: str) -> Fact | None:
-    """If all the compiling after warm-up came at one point, as a first evaluation's does."""
+    """A fact that says so, if all the compiling after warm-up came at one point, as in a first evaluation."""
     steps, counts = map(np.asarray, evidence.measurement.samples.counts(counter))
     seconds = evidence.measurement.samples.counts(counter, by_time=True)[0]
     rises = np.flatnonzero((np.diff(counts) > 0) & (steps[1:] > (evidence.verdict.warmup_steps or 1)))

@@ -35,7 +35,11 @@ def piles_up(evidence: Evidence) -> Iterator[Result]:
 
 
 def ever_higher_teeth(evidence: Evidence) -> Iterator[Result]:
-    """Garbage that is collected now and then does not pile up between two snapshots, but it is what a tooth is."""
+    """Find garbage that makes a sawtooth with ever higher teeth.
+
+    It is collected now and then, so it does not pile up between two snapshots. A snapshot has to show that a tooth is
+    made of garbage.
+    """
     seconds, sizes = evidence.measurement.samples.sizes(layers.LIVE, by_time=True)
     if not seconds or evidence.rise_of(layers.LIVE)(*evidence.span) >= th.NEARLY_ALL * evidence.size:
         return
@@ -52,7 +56,10 @@ def ever_higher_teeth(evidence: Evidence) -> Iterator[Result]:
 
 
 def collected_at_the_end(evidence: Evidence) -> Iterator[Result]:
-    """It is confirmed only if it was garbage during the growth too, or if none of the program ran in between."""
+    """Blame garbage if gc.collect() at the end freed the growth.
+
+    That is confirmed only if it was garbage during the growth too, or if none of the program ran in between.
+    """
     freed, seen = evidence.freed("gc"), _sightings(evidence)
     if not evidence.explains(freed) or _became_garbage_late(evidence, seen):
         return
@@ -61,7 +68,10 @@ def collected_at_the_end(evidence: Evidence) -> Iterator[Result]:
     collected = Fact("collected", freed=freed)
     facts = (collected,) if confirmed else (collected, Fact("may-be-late"))
     finding = Finding(GARBAGE_CYCLES, freed or 0, Basis.INFERENCE, facts, confirmed=confirmed)
-    yield _with_cycle(evidence, finding, (early or [seen[-1][1]])[-1]) if seen else _with_line(evidence, finding)
+    if seen:
+        yield _with_cycle(evidence, finding, early[-1] if early else seen[-1][1])
+    else:
+        yield _with_line(evidence, finding)
 
 
 def _with_line(evidence: Evidence, finding: Finding) -> Finding:
@@ -73,7 +83,7 @@ def _sightings(evidence: Evidence) -> list[tuple[float, Garbage]]:
 
 
 def _became_garbage_late(evidence: Evidence, seen: list[tuple[float, Garbage]]) -> bool:
-    """What a library's loop kept becomes garbage as that returns, which says nothing of the growth."""
+    """Whether the objects became garbage only when a library's loop returned, which says nothing of the growth."""
     start, end = evidence.span
     during = [(evidence.gain(start, seconds), found.bytes) for seconds, found in seen if start < seconds <= end]
     if during and during[-1][1] < th.LITTLE * during[-1][0]:
@@ -106,7 +116,7 @@ def _with_cycle(evidence: Evidence, finding: Finding, garbage: Garbage) -> Findi
 
 
 def _building_line(evidence: Evidence, main: MainGarbage) -> Site | None:
-    """Among several lines that call its class, the one in the largest growing stack."""
+    """The line that builds the garbage. Of several that call its class, it is the one in the largest growing stack."""
     if len(main.built_at) == 1:
         return main.built_at[0]
     sites = (frame.site for stack in evidence.growing_stacks for frame in stack.frames)

@@ -18,32 +18,37 @@ from leakrepro.record import layers
 def holders(evidence: Evidence) -> Iterator[Result]:
     least = th.TINY_HOLDER * max(evidence.gain(*evidence.span), th.LITTLE * evidence.size)
     suspects = [
-        each for each in evidence.suspects if each.holder.after.size >= least and _can_be_weighed(evidence, each)
+        suspect
+        for suspect in evidence.suspects
+        if suspect.holder.after.size >= least and _can_be_weighed(evidence, suspect)
     ]
     steady = list(held_by(evidence, suspects))
     is_enough = sum(finding.bytes for finding in steady) >= th.MOST * evidence.size
-    yield from steady if is_enough else list(_jumped(evidence)) or steady
+    if is_enough:
+        yield from steady
+    else:
+        yield from list(_jumped(evidence)) or steady
     if not evidence.has_compared:
         yield Doubt(Fact("too-few-snapshots"))
-    elif not any(each.gained("opaque") > 0 for each in evidence.suspects):
+    elif not any(suspect.gained("opaque") > 0 for suspect in evidence.suspects):
         yield _what_is_kept(evidence)
 
 
 def _can_be_weighed(evidence: Evidence, suspect: Suspect) -> bool:
-    """What is seen of a TensorFlow graph, or of threads that pile up, is only a side effect of those."""
+    """False for a TensorFlow graph and for threads that pile up, whose visible objects are only a side effect."""
     is_in_threads = any(name.startswith("threading.") for name in suspect.holder.keepers)
     return not suspect.is_tensorflow_graph and not (is_in_threads and evidence.verdict.threads)
 
 
 def _what_is_kept(evidence: Evidence) -> Result:
-    """For when no holder is named. A path that gained much is never ruled out."""
-    largest = max(evidence.suspects, key=lambda each: each.share(evidence.on_gpu), default=None)
+    """What to say of the variables when no holder is named. A path that gained much is never ruled out."""
+    largest = max(evidence.suspects, key=lambda suspect: suspect.share(evidence.on_gpu), default=None)
     size = largest.size(evidence.on_gpu) if largest else 0
     if largest and size >= th.LEAK_SHARE * max(largest.measured, th.SOME * evidence.size):
         return Doubt(Fact("seen-growing", holder=largest.holder, size=size), largest.holder.path)
     if seen := evidence.large_sighting:
         return Doubt(Fact("seen-growing", holder=seen, size=gain_of(seen)), seen.path)
-    if any(_has_returned(evidence, each) for each in evidence.suspects):
+    if any(_has_returned(evidence, suspect) for suspect in evidence.suspects):
         return Doubt(Fact("too-few-snapshots"))
     scope = "all" if evidence.has_searched_libraries else "own"
     if largest is None:
@@ -55,46 +60,52 @@ def _what_is_kept(evidence: Evidence) -> Result:
 
 def _has_returned(evidence: Evidence, suspect: Suspect) -> bool:
     """Whether the snapshot that covers most of the growth came after the suspect's function had let go of it."""
-    last = [each for each in evidence.snapshots() if each.seconds == suspect.until and each.scope == "script"]
-    is_missing = any(suspect.holder not in each.holders for each in last)
+    last = [
+        snapshot
+        for snapshot in evidence.snapshots()
+        if snapshot.seconds == suspect.until and snapshot.scope == "script"
+    ]
+    is_missing = any(suspect.holder not in snapshot.holders for snapshot in last)
     return suspect.holder.function is not None and suspect.until > evidence.span[1] and is_missing
 
 
 def _jumped(evidence: Evidence) -> Iterator[Finding]:
-    """One rise, too brief to be seen going on: an optimizer's state, say, or a second model."""
-    snapshots = [each for each in evidence.snapshots() if each.scope == "script" and each.since is not None]
-    during = [each for each in snapshots if overlaps(each, evidence.span)]
+    """Find the holder of one rise that is too brief to be seen going on, such as an optimizer's state."""
+    snapshots = [
+        snapshot for snapshot in evidence.snapshots() if snapshot.scope == "script" and snapshot.since is not None
+    ]
+    during = [snapshot for snapshot in snapshots if overlaps(snapshot, evidence.span)]
     if evidence.verdict.label != "plateau" or not 0 < len(during) <= th.SNAPSHOTS_AT_A_JUMP or not evidence.is_in_use:
         return
     risen = evidence.size if evidence.layer in (layers.LIVE, layers.GPU_ALLOCATED) else evidence.gain(*evidence.span)
     # A step's temporaries, and second paths to one object, appear at other times too.
-    later = (holder for each in snapshots if each.seconds > during[-1].seconds for holder in each.holders)
-    fickle = {holder.path for holder in later if holder.after.size - holder.before.size > th.LITTLE * risen}
+    later = (holder for snapshot in snapshots if snapshot.seconds > during[-1].seconds for holder in snapshot.holders)
+    rising_again = {holder.path for holder in later if holder.after.size - holder.before.size > th.LITTLE * risen}
     sightings = [
-        Suspect(evidence.pid, [holder], each.since or 0, each.seconds, risen)
-        for each in during
-        for holder in each.holders
-        if holder.path not in fickle and holder.after.size - holder.before.size <= risen / th.MOST
+        Suspect(evidence.pid, [holder], snapshot.since or 0, snapshot.seconds, risen)
+        for snapshot in during
+        for holder in snapshot.holders
+        if holder.path not in rising_again and holder.after.size - holder.before.size <= risen / th.MOST
     ]
     if ranked := leading(sightings, evidence.on_gpu):
         first, cause = ranked[0], kind_of(evidence, ranked[0])[0]
         facts = (Fact("jumped", holder=first.holder, size=first.size(evidence.on_gpu), of=risen),)
-        size = evidence.size * sum(each.share(evidence.on_gpu) for each in ranked)
+        size = evidence.size * sum(suspect.share(evidence.on_gpu) for suspect in ranked)
         yield Finding(cause, size, Basis.OBJECTS, facts, first.holder.path, fix=fix_if_level(evidence, cause))
 
 
 def growing_graph(evidence: Evidence) -> Iterator[Result]:
-    """Most of a TensorFlow graph is native, so it cannot be weighed. It accounts for what other holders do not."""
-    graphs = [each for each in evidence.suspects if each.is_tensorflow_graph]
+    """Most of a TensorFlow graph is native and cannot be measured, so it gets the bytes that other holders leave."""
+    graphs = [suspect for suspect in evidence.suspects if suspect.is_tensorflow_graph]
     if graphs and any(name.startswith("tensorflow") for name in evidence.measurement.versions):
-        graph = max(graphs, key=lambda each: each.share(evidence.on_gpu))
+        graph = max(graphs, key=lambda suspect: suspect.share(evidence.on_gpu))
         facts = (Fact("operations", holder=graph.holder),)
         found = Finding(causes.GROWING_GRAPH, evidence.size, Basis.INFERENCE, facts)
         yield at_holder(evidence, found, graph._replace(parts=_tables_in(evidence, graph)))._replace(created=None)
 
 
 def _tables_in(evidence: Evidence, graph: Suspect) -> list[str]:
-    """Those that gain an entry with each operation. The graph as a whole also changes when a session runs it."""
+    """The graph's tables that gain an entry with each operation. The whole graph also changes when a session runs."""
     sightings = [holder for snapshot in evidence.snapshots() for holder in snapshot.holders]
     inside = [holder for holder in sightings if is_inside(holder.path, graph.holder.path)]
     return sorted({holder.path for holder in inside if holder.after.length > holder.before.length > 0})
@@ -102,8 +113,10 @@ def _tables_in(evidence: Evidence, graph: Suspect) -> list[str]:
 
 def unsized_objects(evidence: Evidence) -> Iterator[Result]:
     """Objects whose size cannot be read are named if they come from the lines that allocate the growth."""
-    unsized = [each for each in evidence.suspects if each.gained("opaque") > 0 and not each.is_tensorflow_graph]
-    unsized.sort(key=lambda each: -each.gained("opaque"))
+    unsized = [
+        suspect for suspect in evidence.suspects if suspect.gained("opaque") > 0 and not suspect.is_tensorflow_graph
+    ]
+    unsized.sort(key=lambda suspect: -suspect.gained("opaque"))
     is_unexplained = evidence.has_searched_libraries and not evidence.compile_counter
     for suspect in unsized:
         cause = causes.RETAINED_GRAPH if suspect.gained("graph_nodes") > 0 else causes.PYTHON_OBJECTS
@@ -125,10 +138,10 @@ def unsized_objects(evidence: Evidence) -> Iterator[Result]:
 
 def inside_extensions(evidence: Evidence) -> Iterator[Result]:
     """An extension's object shows only its Python parts. If those are a fair share, it is taken to keep the rest."""
-    partial = [each for each in evidence.suspects if each.holder.in_extension or each.gained("opaque") > 0]
-    partial = [each for each in partial if not each.is_tensorflow_graph and not evidence.compile_counter]
-    if sum(each.share(evidence.on_gpu) for each in partial) >= th.LEADING_SHARE:
-        first = max(partial, key=lambda each: each.share(evidence.on_gpu))
+    partial = [suspect for suspect in evidence.suspects if suspect.holder.in_extension or suspect.gained("opaque") > 0]
+    partial = [suspect for suspect in partial if not suspect.is_tensorflow_graph and not evidence.compile_counter]
+    if sum(suspect.share(evidence.on_gpu) for suspect in partial) >= th.LEADING_SHARE:
+        first = max(partial, key=lambda suspect: suspect.share(evidence.on_gpu))
         cause, facts = kind_of(evidence, first)[0], (gains(evidence, first), Fact("more-inside"))
         yield at_holder(
             evidence, Finding(cause, evidence.size, Basis.INFERENCE, facts, fix=fix_if_level(evidence, cause)), first

@@ -35,7 +35,7 @@ def open_descriptors(evidence: Evidence) -> Iterator[Result]:
 
 
 def _threads(evidence: Evidence) -> Finding:
-    """Confirmed if most of those that were running were seen to be made on one line."""
+    """The finding for leaked threads. It is confirmed if most running threads were seen to be made on one line."""
     facts = (Fact("threads"), Fact("threads-keep-files")) if evidence.verdict.descriptors else (Fact("threads"),)
     origin = next(reversed(evidence.measurement.origins.get(layers.THREADS, [])), None)
     seconds, counts = evidence.measurement.samples.counts(layers.THREADS, by_time=True)
@@ -48,7 +48,7 @@ def _threads(evidence: Evidence) -> Finding:
 
 
 def _open_descriptors(evidence: Evidence) -> Finding:
-    """A holder is named only if it alone keeps most of those that were open when it was tested."""
+    """The finding for leaked descriptors. It names a holder only if that alone keeps most of the open ones."""
     opened = Fact("descriptors")
     seconds, counts = evidence.measurement.samples.counts(layers.OPEN_DESCRIPTORS, by_time=True)
     for snapshot in reversed(evidence.snapshots()):

@@ -14,11 +14,11 @@ from leakrepro.record import layers
 def shared_mappings(evidence: Evidence) -> Iterator[Result]:
     if not evidence.is_in_shared_memory:
         return
-    count = sum(each.shared for each in evidence.measurement.mappings)
+    count = sum(mapping.shared for mapping in evidence.measurement.mappings)
     grown = Fact("shared-memory", size=evidence.shared_rise)
     facts = (grown, Fact("more-mappings", count=count)) if count > 0 else (grown,)
     found = Finding(causes.SHARED_MAPPINGS, evidence.shared_rise, Basis.LAYER, facts)
-    first = max(evidence.suspects, key=lambda each: each.gained("mapped"), default=None)
+    first = max(evidence.suspects, key=lambda suspect: suspect.gained("mapped"), default=None)
     if first is None or first.gained("mapped") < th.MOST * first.measured:
         yield found
         return
@@ -28,7 +28,7 @@ def shared_mappings(evidence: Evidence) -> Iterator[Result]:
 
 
 def tmpfs_files(evidence: Evidence) -> Iterator[Result]:
-    """The files themselves were weighed, so this outranks what is known only of the layer that they are in."""
+    """The files' sizes were measured, so this finding outranks one that knows only which layer grew."""
     size = evidence.rise(layers.TMPFS)
     if evidence.layer == layers.TREE and size > 0:
         yield Finding(causes.TMPFS_FILES, size, Basis.OBJECTS, (Fact("tmpfs", size=size),))

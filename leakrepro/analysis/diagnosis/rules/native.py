@@ -1,4 +1,4 @@
-"""Growth under no path: in objects that only native code refers to, or in no Python object at all."""
+"""Growth that no variable reaches: in objects that only native code refers to, or in no Python object at all."""
 
 import re
 from collections.abc import Iterator
@@ -18,13 +18,13 @@ from leakrepro.record.inspection import Anchored, Contents, Escape, Site, Snapsh
 
 
 def kept_by_native_code(evidence: Evidence) -> Iterator[Result]:
-    """Objects with more references than referrers. An inference, since a walk can miss a variable that reaches them."""
+    """Find objects with more references than referrers. This is an inference, since a search can miss a variable."""
     escape = _escape(evidence)
     listed = list(_listed_objects(evidence, escape))
     yield from listed
     # The collector does not list strings and the like, so those are only seen as they gain a reference.
     # Beside a large holder, the references may well be that holder's.
-    has_holder = any(each.share(evidence.on_gpu) >= th.SOME for each in evidence.suspects)
+    has_holder = any(suspect.share(evidence.on_gpu) >= th.SOME for suspect in evidence.suspects)
     if escape and not listed and evidence.has_searched_libraries and not has_holder:
         facts = Fact("more-references", name=escape.kind), Fact("escapes", escape=escape)
         blame, fix = Blame(escape.at, Ground.KEEPS), Fact("lost-references")
@@ -37,33 +37,33 @@ def _escape(evidence: Evidence) -> Escape | None:
     for trace in evidence.traces():
         for escape in trace.escapes:
             by_line.setdefault(escape.at, []).append(escape)
-    heaviest = max(by_line.values(), key=lambda escapes: sum(each.bytes for each in escapes), default=[])
-    count, size = sum(each.count for each in heaviest), sum(each.bytes for each in heaviest)
+    heaviest = max(by_line.values(), key=lambda escapes: sum(escape.bytes for escape in escapes), default=[])
+    count, size = sum(escape.count for escape in heaviest), sum(escape.bytes for escape in heaviest)
     if count < th.REPEATS:
         return None
     # Counting references slows the program, so the two are compared by the step where there are steps.
     grown = sum(_growth_during(evidence, trace) for trace in evidence.traces() if trace.escapes)
     if size < th.SOME * grown:
         return None
-    return replace(max(heaviest, key=lambda each: each.bytes), count=count, bytes=size)
+    return replace(max(heaviest, key=lambda escape: escape.bytes), count=count, bytes=size)
 
 
 def _growth_during(evidence: Evidence, trace: Trace) -> float:
-    """While references were counted, which is at its start."""
+    """How much the memory grew while references were being counted, at the start of the trace."""
     counted = trace.since, trace.since + trace.escapes[0].seconds
     first, last = np.interp(counted, evidence.clock.seconds, evidence.clock.step)
     return evidence.size * float(last - first) / max(1.0, evidence.steps[1] - evidence.steps[0])
 
 
 def _listed_objects(evidence: Evidence, escape: Escape | None) -> Iterator[Finding]:
-    snapshots = [each for each in evidence.snapshots() if each.anchored]
+    snapshots = [snapshot for snapshot in evidence.snapshots() if snapshot.anchored]
     if len(snapshots) < 2:
         return
-    first = next((each for each in snapshots[:-1] if each.seconds > evidence.span[0]), snapshots[-2])
+    first = next((snapshot for snapshot in snapshots[:-1] if snapshot.seconds > evidence.span[0]), snapshots[-2])
     later = snapshots[snapshots.index(first) + 1 :]
-    pairs = [(_contents_at(first, later, each), each) for each in snapshots[-1].anchored]
+    pairs = [(_contents_at(first, later, anchored), anchored) for anchored in snapshots[-1].anchored]
     measured = evidence.gain(first.seconds, snapshots[-1].seconds)
-    # They are listed with what keeps others first, so among those that gained enough, the first is the root.
+    # Kinds that keep others are listed first, so among those that gained enough, the first is the root.
     before, kind = max(pairs, key=lambda pair: min(th.MOST * measured, pair[1].contents.size - pair[0].size))
     after = kind.contents
     gained, count = after.size - before.size, after.length - before.length
@@ -94,22 +94,24 @@ def _listed_objects(evidence: Evidence, escape: Escape | None) -> Iterator[Findi
 
 
 def _is_made_by_an_extension(evidence: Evidence) -> bool:
-    """NumPy only makes what it is asked for."""
+    """Whether an extension allocates the growth. NumPy does not count, since it only makes what it is asked for."""
     native = evidence.allocating.largest.native if evidence.allocating else []
-    return any(".cpython-" in frame.library or ".abi3." in frame.library for frame in native) and not any(
-        frame.library.startswith("_multiarray") for frame in native
-    )
+    has_extension = any(".cpython-" in frame.library or ".abi3." in frame.library for frame in native)
+    return has_extension and not any(frame.library.startswith("_multiarray") for frame in native)
 
 
 def _contents_at(first: Snapshot, later: list[Snapshot], kind: Anchored) -> Contents:
-    """A search lists only the kinds that have gained most, so one that it leaves out may be there in numbers."""
+    """The contents of that kind of object at the first snapshot.
+
+    A search lists only the kinds that gained most. A kind that it left out is estimated from a later count.
+    """
 
     def listings(snapshots: list[Snapshot]) -> list[Anchored]:
         return [
-            each
+            anchored
             for snapshot in snapshots
-            for each in snapshot.anchored
-            if (each.file, each.kind) == (kind.file, kind.kind)
+            for anchored in snapshot.anchored
+            if (anchored.file, anchored.kind) == (kind.file, kind.kind)
         ]
 
     if listed := listings([first]):
@@ -125,12 +127,12 @@ def _gains_as_many(evidence: Evidence, count: int, seconds: float) -> Suspect | 
         at_its_pace = suspect.gained("length") / (suspect.until - suspect.since) * seconds
         return any(abs(entries / count - 1) <= th.MOST for entries in (at_its_pace, suspect.holder.after.length))
 
-    alike = [each for each in evidence.suspects if each.gained("opaque") > 0 and is_alike(each)]
-    return max(alike, key=lambda each: each.gained("size"), default=None)
+    alike = [suspect for suspect in evidence.suspects if suspect.gained("opaque") > 0 and is_alike(suspect)]
+    return max(alike, key=lambda suspect: suspect.gained("size"), default=None)
 
 
 def native_memory(evidence: Evidence) -> Iterator[Result]:
-    """Its holder is an object of an extension type, if the line that allocates the growth calls a method of one."""
+    """Blame native memory. If the allocating line calls a method of an extension's object, that is the holder."""
     size = evidence.rise_of(layers.LIVE)(*evidence.span)
     if size < th.MOST * evidence.size or evidence.layer == layers.OBJECTS or not evidence.has_compared:
         return
@@ -141,12 +143,12 @@ def native_memory(evidence: Evidence) -> Iterator[Result]:
     if len(called) == 1:
         facts = (Fact("inside-object", name=called[0], type=kinds[called[0]]),)
         yield Finding(causes.NATIVE_MEMORY, size, Basis.LAYER, facts, called[0], blame)
-    elif evidence.has_searched_libraries and not any(each.gained("opaque") > 0 for each in evidence.suspects):
+    elif evidence.has_searched_libraries and not any(suspect.gained("opaque") > 0 for suspect in evidence.suspects):
         yield Finding(causes.NATIVE_MEMORY, size, Basis.LAYER, (_what_was_seen(evidence),), blame=blame)
 
 
 def _what_was_seen(evidence: Evidence) -> Fact:
-    if evidence.large_sighting or any(each.share(evidence.on_gpu) >= th.LEAK_SHARE for each in evidence.suspects):
+    if evidence.large_sighting or any(suspect.share(evidence.on_gpu) >= th.LEAK_SHARE for suspect in evidence.suspects):
         return Fact("native-rest")
     return Fact("native-cache" if evidence.verdict.label == "plateau" else "native")
 

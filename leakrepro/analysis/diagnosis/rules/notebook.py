@@ -11,7 +11,7 @@ _HOLDERS = {"outputs": "Out", "traceback": "sys.last_traceback", "figures": "ope
 
 
 def traps(evidence: Evidence) -> Iterator[Result]:
-    """Each is worth a word. One that keeps most of what grew can be the cause, though it was not seen to grow."""
+    """Mention every trap. One that keeps most of the growth can be the cause, though it was not seen to grow."""
     for trap in sorted(evidence.measurement.traps, key=lambda trap: -(trap.bytes or 0)):
         holder, size = _HOLDERS.get(trap.kind, trap.name), trap.bytes or 0
         yield Aside(holder, Fact(f"trap-{trap.kind}", trap=trap), Fact(f"trap-{trap.kind}-fix", trap=trap))

@@ -14,7 +14,7 @@ _BY_COUNTER = {"compilations": causes.RECOMPILATION, "traces": causes.RETRACING}
 
 
 def warm_up(evidence: Evidence) -> Iterator[Result]:
-    """A cache that takes longer than the run to fill was not tested, so this names the steps that were."""
+    """Rule out warm-up, naming the steps that were tested. A cache could still take longer than the run to fill."""
     verdict = evidence.verdict
     if verdict.label == "leak" and verdict.growth_steps and verdict.warmup_steps:
         yield RuledOut(Fact("not-warm-up", steps=verdict.warmup_steps))
@@ -32,7 +32,7 @@ def closing_experiments(evidence: Evidence) -> Iterator[Result]:
     for action, cause in _BY_EXPERIMENT.items():
         if action in partial or evidence.freed(action) is None:
             continue
-        # What is freed may stay resident, so the layers in use have a say too.
+        # Freed memory may stay resident, so the layers of memory in use are checked too.
         freed = max(0, *(evidence.freed(action, layer) or 0 for layer in (evidence.layer, *layers.IN_USE)))
         if freed < th.LITTLE * evidence.size:
             yield RuledOut(Fact(f"little-freed-by-{action}", freed=freed, of=evidence.size), cause)

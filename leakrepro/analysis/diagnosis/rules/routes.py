@@ -22,7 +22,7 @@ def with_route(evidence: Evidence, finding: Finding) -> Finding:
 
 
 def _lines_leading_to(evidence: Evidence, finding: Finding) -> list[Site]:
-    """Its line, and those that call it in the growing stacks, since a handler often leaves the work to a helper."""
+    """The finding's line and its callers in the growing stacks, since a handler often calls other functions."""
     if finding.blame is None:
         return []
     sites = [finding.blame.site]
@@ -34,7 +34,7 @@ def _lines_leading_to(evidence: Evidence, finding: Finding) -> list[Site]:
 
 
 def guilty_route(routes: Sequence[Route], rate: float, lines: Sequence[Site], share: float = 1) -> GuiltyRoute | None:
-    """For a leak that has that share of `rate`, which is in bytes for each request to any route."""
+    """The route of a leak that has this share of `rate`, which is in bytes for each request to any route."""
     total = sum(route.requests for route in routes)
     if not total:
         return None
@@ -59,7 +59,7 @@ def _has_line(route: Route, site: Site) -> bool:
 
 
 def _kept_by(route: Route) -> float:
-    """In all of its requests. Zero if too few were weighed."""
+    """The estimated bytes that all of the route's requests keep. Zero if too few requests were measured."""
     return route.gained / route.weighed * route.requests if route.weighed >= FEWEST_WEIGHED else 0
 
 
@@ -68,7 +68,7 @@ def _keeps_about(route: Route, size: float) -> bool:
 
 
 def _heaviest(routes: Sequence[Route], growth: float) -> Route | None:
-    """What it keeps has to match the growth, and no other route may keep or free nearly as much."""
+    """The route that keeps about as much as the growth, provided that no other keeps or frees nearly as much."""
     *others, route = sorted(routes, key=_kept_by)
     is_alone = sum(abs(_kept_by(other)) for other in others) <= th.SOME * _kept_by(route)
     return route if growth > 0 and th.MOST <= _kept_by(route) / growth <= 1 / th.MOST and is_alone else None

@@ -26,7 +26,7 @@ def too_large(evidence: Evidence) -> Iterator[Result]:
 
 
 def _at_largest_line(failure: FailedAllocation, peak: PeakBreakdown | None) -> Finding:
-    """The one that holds most, or the one that asked for more than that."""
+    """Blame the line that holds most at the peak, or the line that asked for more than that."""
     at = failure.at or (peak.at if peak else None)
     asked = failure.asked or (peak.asked_bytes if peak else None) or 0
     facts = [Fact("asked" if asked else "ran-out", size=asked, site=at)] if at else []
@@ -43,7 +43,7 @@ def _at_largest_line(failure: FailedAllocation, peak: PeakBreakdown | None) -> F
 
 
 def _with_allocating_line(evidence: Evidence, finding: Finding) -> Finding:
-    """It is the line to change too, if nothing better is known and it took most of the peak."""
+    """Add the line that allocated most. It is blamed too, if no other line is and it took most of the peak."""
     lines = peak_lines(evidence.as_measured) if evidence.measurement.exhausted == "cpu" else []
     if not lines or lines[0].frame is None or not lines[0].is_known:
         return finding
@@ -56,7 +56,7 @@ def _with_allocating_line(evidence: Evidence, finding: Finding) -> Finding:
 
 
 def _is_fragmented(failure: FailedAllocation) -> bool:
-    """The request would have fitted, if the unused memory were in one piece."""
+    """Whether the request would have fitted, if the unused memory were in one piece."""
     if failure.unused is None or failure.allocated is None or failure.asked is None:
         return False
     return failure.unused >= max(failure.asked, th.GPU_FRAGMENTED * failure.allocated)

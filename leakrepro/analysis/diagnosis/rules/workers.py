@@ -14,26 +14,29 @@ from leakrepro.record.model import ProcessCurve
 
 
 def _workers(evidence: Evidence) -> list[ProcessCurve]:
-    return [each for each in evidence.measurement.processes if each.pid != evidence.pid and evidence.is_in_workers]
+    return [
+        process for process in evidence.measurement.processes if process.pid != evidence.pid and evidence.is_in_workers
+    ]
 
 
 def kept_in_workers(evidence: Evidence) -> Iterator[Result]:
     """Workers run the same code, so the one that grew most and has a holder stands for them all."""
     workers = _workers(evidence)
-    rises = {each.pid: rise_of(each.timeline, layers.TREE, evidence.span[1]) for each in workers}
+    rises = {worker.pid: rise_of(worker.timeline, layers.TREE, evidence.span[1]) for worker in workers}
     for pid in sorted(rises, key=lambda pid: -rises[pid](*evidence.span)):
         found = list(held_by(evidence, find_suspects(evidence.snapshots(pid), evidence.span, rises[pid])))
         if found and rises[pid](*evidence.span) >= th.MOST * evidence.size / len(workers):
-            yield from (each._replace(facts=(Fact("in-workers", pid=pid), *each.facts)) for each in found)
+            yield from (finding._replace(facts=(Fact("in-workers", pid=pid), *finding.facts)) for finding in found)
             return
 
 
 def copied_pages(evidence: Evidence) -> Iterator[Result]:
     """A copied page takes the place of a shared one, so each process's resident size stays as it was."""
     workers, end = _workers(evidence), evidence.span[1]
-    rises = (each.timeline.counter_rise(layers.RESIDENT, evidence.span, by_time=True) for each in workers)
+    rises = (worker.timeline.counter_rise(layers.RESIDENT, evidence.span, by_time=True) for worker in workers)
     gains = [max(0.0, rise) for rise in rises if rise is not None]
-    largest = next((s.largest for s in reversed(evidence.snapshots()) if s.largest and s.seconds <= end), None)
+    snapshots = [snapshot for snapshot in evidence.snapshots() if snapshot.largest and snapshot.seconds <= end]
+    largest = snapshots[-1].largest if snapshots else None
     if largest is None or not gains or sum(gains) >= th.SOME * evidence.size:
         return
     finding = Finding(causes.COPY_ON_WRITE, evidence.size - sum(gains), Basis.INFERENCE, (Fact("copied"),))
