@@ -55,7 +55,8 @@ def describe_accounts(entries: Sequence[Entry], cells: Mapping[str, Cell], main_
             entry = Entry(Why.ONCE, entry.bytes, "small", main_pid)
         account = _account(entry, cells, main_pid)
         known = accounts.setdefault((account.kind, account.where, account.allocated_line), account)
-        known.bytes += 0 if known is account else account.bytes
+        if known is not account:
+            known.bytes += account.bytes
     return sorted(accounts.values(), key=lambda account: -account.bytes)
 
 

@@ -1,4 +1,4 @@
-"""What to change, from the holder, its type and its line. A known keeper gets its library's own remedy."""
+"""Say what to change, from the holder, its type and its line. Libraries in keepers.toml get their own remedy."""
 
 import functools
 from collections.abc import Iterator
@@ -53,7 +53,7 @@ def keepers() -> list[Keeper]:
 def advise(
     finding: Finding, measurement: Measurement, places: Places, library: LibraryLine | None, code: str
 ) -> str | None:
-    """None if the cause's usual fix is all that can be said. `code` is the text of the finding's line."""
+    """Advice for this finding, or None if the cause's usual fix is all there is. `code` is the text of its line."""
     holder = finding.kept_by
     if holder and holder.maker and finding.cause in _KEPT:
         if holder.maker == inspection.CACHE and holder.is_foreign and not finding.created:
@@ -77,12 +77,14 @@ def advise(
 def _known_keepers(
     finding: Finding, measurement: Measurement, library: LibraryLine | None, code: str
 ) -> Iterator[Keeper]:
-    """The innermost class first."""
+    """The entries of keepers.toml that match the finding, the innermost class first."""
     holder = finding.kept_by
     # A library's remedy for an unlimited queue is no help with one that has a limit.
-    for name in holder.keepers if holder and not holder.fill else []:
+    names = holder.keepers if holder and not holder.fill else []
+    for name in names:
         for keeper in keepers():
-            if name.partition(".")[0] in keeper.packages and any(f".{each}." in f"{name}." for each in keeper.classes):
+            is_in_package = name.partition(".")[0] in keeper.packages
+            if is_in_package and any(f".{class_name}." in f"{name}." for class_name in keeper.classes):
                 yield keeper
     threads = [origin.name for origin in measurement.origins.get(layers.THREADS, [])[-1:]]
     site = finding.allocated or (finding.blame.site if finding.blame else None)

@@ -21,7 +21,7 @@ def why_skipped(refusal: Refusal) -> str:
 
 
 def conclude(bisection: Bisection, doubts: list[str]) -> str:
-    """`doubts` are sentences on differences that a second run did not bear out."""
+    """The bisection's conclusion. `doubts` are sentences on differences that a second run did not confirm."""
     if bisection.outcome == "interrupted":
         return f"Interrupted, so no {bisection.over} is named. The same command resumes it."
     sentences = [_on_boundary(bisection, boundary) for boundary in bisection.boundaries] + doubts
@@ -75,7 +75,7 @@ def _on_boundary(bisection: Bisection, boundary: Boundary) -> str:
         event = f"The {subject} {'began' if began else 'was fixed'}"
     evidence = f"{_evidence(bisection, before)}, and {_evidence(bisection, after)}"
     if boundary.caused_by_dependency:
-        suspects = ", ".join(change(each) for each in boundary.dependencies if each.tried)
+        suspects = ", ".join(change(dependency) for dependency in boundary.dependencies if dependency.tried)
         return (
             f"{event} through a dependency, not {bisection.package} itself: {evidence}, but {before.version} behaves "
             f"like {after.version} when given its dependencies ({suspects}). Bisect those next."

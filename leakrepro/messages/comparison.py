@@ -34,24 +34,27 @@ def measure_against(before: Entry, after: Entry) -> Contrast:
 
 
 def conclude(entries: Sequence[Entry], repeatable: bool = False) -> str:
-    """About the declared fixes and today's versions if there are any, and otherwise about everything."""
+    """The conclusion about the declared fixes and today's versions if there are any, or else about every entry."""
     contrasted = [entry for entry in entries if entry.contrast]
     chosen = [entry for entry in contrasted if entry.role in ("fix", "today")] or contrasted
     if not chosen or len(chosen) > MOST_CLAUSES:
         return roll_call(entries)
     sentences = []
     for baseline in entries:
-        against = [(e, e.contrast) for e in chosen if e.contrast and e.contrast.against == baseline.name]
+        contrasts = [(entry, entry.contrast) for entry in chosen if entry.contrast]
+        against = [(entry, found) for entry, found in contrasts if found.against == baseline.name]
         if against:
             clauses = "; ".join(f"{entry.name} {found.phrase}" for entry, found in against)
             sentences.append(f"Against {baseline.name}, which {state(baseline)}, {clauses}.")
-    if any(len(e.labels) == 1 and e.contrast and "seconds_per_step" in e.contrast.changes for e in chosen):
+    if any(
+        len(entry.labels) == 1 and entry.contrast and "seconds_per_step" in entry.contrast.changes for entry in chosen
+    ):
         sentences.append("Each ran once, so the times are rough" + (": add --repeat 3." if repeatable else "."))
     return " ".join(sentences)
 
 
 def roll_call(entries: Sequence[Entry]) -> str:
-    """Each on its own, with the healthy ones counted if they are many."""
+    """Describe each entry on its own. If many are stable, those are only counted."""
     stable = [entry for entry in entries if entry.label == "stable" and not entry.failed]
     counted = stable if len(stable) > 2 else []
     named = "; ".join(f"{entry.name} {state(entry)}" for entry in entries if entry not in counted)
@@ -148,7 +151,7 @@ def _on_time(before: Entry, after: Entry, found: Changes) -> str:
 
 
 def differences(entries: Sequence[Entry]) -> dict[str, dict[str, str]]:
-    """By setting, each entry's value."""
+    """The settings that differ between the entries, each with every entry's value."""
     setups = {entry.name: _setup(entry.record) for entry in entries}
     settings = dict.fromkeys(setting for setup in setups.values() for setting in setup)
     table = {setting: {name: setup.get(setting, UNSET) for name, setup in setups.items()} for setting in settings}
@@ -159,13 +162,13 @@ def differences(entries: Sequence[Entry]) -> dict[str, dict[str, str]]:
         ignored.append("memory limit")  # by default it follows what was free, and it changed nothing
     if comparison.obstacle(entries):
         ignored.append("--")
-    return {
-        setting: row
-        for setting, row in table.items()
-        if len(set(row.values())) > 1
-        and not setting.startswith(tuple(ignored))
-        and not (setting.startswith("version of ") and UNSET in row.values())  # not imported, which is not absent
-    }
+    differing = {}
+    for setting, row in table.items():
+        # A package that one run did not import may still have been installed.
+        is_not_imported = setting.startswith("version of ") and UNSET in row.values()
+        if len(set(row.values())) > 1 and not setting.startswith(tuple(ignored)) and not is_not_imported:
+            differing[setting] = row
+    return differing
 
 
 def _setup(record: Record) -> dict[str, str]:
@@ -194,7 +197,7 @@ def _setup(record: Record) -> dict[str, str]:
 
 
 def _chosen_variables(record: Record) -> dict[str, str]:
-    """Without those that only repeat --seed and --threads."""
+    """The run's environment variables, without those that only repeat --seed and --threads."""
     echoes = {"PYTHONHASHSEED": record.settings.seed, "THREADS": record.settings.threads}
     echoes["PJRT_NPROC"] = record.settings.threads
     return {

@@ -39,7 +39,7 @@ _SHARED = {
     "newest release of the library that this line calls.",
 }
 SENTENCES = _SHARED | {kind: text for rule_set in RULE_SETS for kind, text in rule_set.sentences.items()}
-# What happens on the line, where that is not that a holder grows.
+# The verb for a blamed line, for the causes where no holder grows on it.
 _ON_THE_LINE = {
     "garbage-cycles": "They are made",
     "copy-on-write": "It is built",
@@ -48,7 +48,7 @@ _ON_THE_LINE = {
     **dict.fromkeys(("recompilation", "retracing"), "That happens"),
     **dict.fromkeys(("native-memory", "outside-malloc", "framework-cache"), "It is allocated, and not freed,"),
 }
-# The other grounds go by the cause.
+# The sentence for each ground that has its own. For other grounds, the sentence depends on the cause.
 _BY_GROUND = {
     Ground.DRAINS: "A library's own thread adds to it faster than {site} takes from it.",
     Ground.FILLS: "That is put into its entries at {site}.",
@@ -73,7 +73,7 @@ _RAREST_ENTRIES = 0.005  # a step; a container that gains fewer grows inside its
 def describe_diagnosis(
     conclusion: Conclusion, evidence: Evidence, places: Places, examples: Sequence[Example | None]
 ) -> Diagnosis:
-    """`examples` has one for each finding."""
+    """Put the conclusion into words. `examples` has one item for each finding."""
     words = _Formatter(evidence, places)
     described = zip(conclusion.findings, examples, strict=True)
     first, *others = [_fields_of(finding, example, evidence, words) for finding, example in described]
@@ -204,8 +204,6 @@ class _Formatter(string.Formatter):
 
     def _gained(self, pace: float, one: str, many: str) -> str:
         count = float(f"{pace:.2g}")
-        return (
-            f"{format_number(count)} {many} a {self._unit}"
-            if count >= 1.5
-            else f"1 {one} {how_often(min(1, pace), self._unit)}"
-        )
+        if count >= 1.5:
+            return f"{format_number(count)} {many} a {self._unit}"
+        return f"1 {one} {how_often(min(1, pace), self._unit)}"

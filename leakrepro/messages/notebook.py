@@ -12,7 +12,7 @@ _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 
 
 def in_notebook_terms(record: Record) -> None:
-    """The diagnosis is made in those terms from the start."""
+    """Replace the kernel's file names with cells, in place. The diagnosis has cells from the start."""
     if not record.cells:
         return
     record.step_site = record.step_site and _label_in_cell(record.step_site, record)
@@ -22,9 +22,9 @@ def in_notebook_terms(record: Record) -> None:
         stack.frames = [replace(frame, **asdict(_site_in_cell(frame.site, record))) for frame in stack.frames]
     if peak := record.peak_breakdown:
         peak.at = peak.at and _site_in_cell(peak.at, record)
-        for each in peak.lines:
-            site = _site_in_cell(Site(file=each.file, line=each.line), record)
-            each.file, each.line = site.file, site.line
+        for peak_line in peak.lines:
+            site = _site_in_cell(Site(file=peak_line.file, line=peak_line.line), record)
+            peak_line.file, peak_line.line = site.file, site.line
     record.traceback = _FRAME.sub(lambda found: _frame_in_cell(found, record), record.traceback)
 
 
@@ -34,7 +34,7 @@ def _site_in_cell(site: Site, record: Record) -> Site:
 
 
 def _label_in_cell(label: str, record: Record) -> str:
-    """A loop's place is saved as FILE:LINE, or as FILE alone."""
+    """A loop's place as a cell, if it is in one. `label` is FILE:LINE, or FILE alone."""
     name, _, line = label.partition(":")
     places = Places(record.cells)
     for path in record.cells:

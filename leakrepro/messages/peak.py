@@ -50,12 +50,13 @@ def with_advice(found: PeakBreakdown) -> PeakBreakdown:
 
 
 def when(found: PeakBreakdown) -> str:
-    """Such as "in the backward pass of step 2". Empty if that is not known."""
+    """When the peak came, such as "in the backward pass of step 2". Empty if that is not known."""
     part = _WHEN.get(found.phase or "", "")
     if found.step is None or (found.phase == "loading" and found.step == 1):
         return part
-    joint = " of" if found.phase in ("forward", "backward", "optimizer") else ", near" if part else "in"
-    return f"{part}{joint} step {found.step:,}"
+    if found.phase in ("forward", "backward", "optimizer"):
+        return f"{part} of step {found.step:,}"
+    return f"{part}, near step {found.step:,}" if part else f"in step {found.step:,}"
 
 
 def unlike_the_others(found: PeakBreakdown) -> str:
@@ -65,11 +66,17 @@ def unlike_the_others(found: PeakBreakdown) -> str:
 
 
 def held(line: PeakLine) -> str:
-    """Such as "parameters in `model`: float32[4096, 4096]"."""
+    """What the line holds, such as "parameters in `model`: float32[4096, 4096]"."""
     count = f"{line.arrays:,} arrays" if line.part == "arrays" and (line.arrays or 0) > 1 else ""
     what = count or ("array data" if line.part == "arrays" else PART_NAMES[line.part])
-    where = f" in `{line.variable}`" if line.variable else f", most in `{line.module}`" if line.module else ""
-    return f"{'mostly ' * line.is_mixed}{what}{where}" + (f": {', '.join(line.shapes[:2])}" if line.shapes else "")
+    where = ""
+    if line.variable:
+        where = f" in `{line.variable}`"
+    elif line.module:
+        where = f", most in `{line.module}`"
+    mostly = "mostly " if line.is_mixed else ""
+    shapes = f": {', '.join(line.shapes[:2])}" if line.shapes else ""
+    return f"{mostly}{what}{where}{shapes}"
 
 
 def table_copies(found: PeakBreakdown) -> str:
@@ -78,5 +85,5 @@ def table_copies(found: PeakBreakdown) -> str:
         return _COPIES.get(key) or (f"the optimizer's `{slot}`" if slot else "the optimizer's state")
 
     copies = found.table_copies
-    each = ", ".join(f"{format_number(count)} for {name(key)}" for key, count in copies.items())
-    return f"The peak holds {format_number(round(sum(copies.values()), 1))} times the {found.table} table: {each}."
+    uses = ", ".join(f"{format_number(count)} for {name(key)}" for key, count in copies.items())
+    return f"The peak holds {format_number(round(sum(copies.values()), 1))} times the {found.table} table: {uses}."

@@ -16,7 +16,7 @@ class Place(NamedTuple):
 
 class Places:
     def __init__(self, cells: Mapping[str, Cell], notebook: str | None = None) -> None:
-        # A saved record's stacks are in these terms already.
+        # A saved record's stacks name their files "cell N" already.
         renamed = {f"cell {cell.number}": Cell(number=cell.number) for cell in cells.values()}
         self._cells, self.notebook = {**cells, **renamed}, notebook
 

@@ -7,6 +7,10 @@ from leakrepro.units import format_size
 
 
 def word_refusal(refusal: Refusal, sentences: Mapping[str, str]) -> str:
-    """A fact whose name ends in `bytes` is shown as a size."""
-    sizes = {k: format_size(v) for k, v in refusal.facts.items() if k.endswith("bytes") and isinstance(v, int | float)}
+    """The refusal's sentence, filled in. A fact whose name ends in `bytes` is shown as a size."""
+    sizes = {
+        name: format_size(value)
+        for name, value in refusal.facts.items()
+        if name.endswith("bytes") and isinstance(value, int | float)
+    }
     return sentences[refusal.reason].format_map(refusal.facts | sizes)

@@ -59,7 +59,7 @@ def peak_name(sweep: Sweep) -> str:
 
 
 def _rest(sweep: Sweep) -> str:
-    points = [*sweep.points, *(each.point for each in sweep.verifications)]
+    points = [*sweep.points, *(verification.point for verification in sweep.verifications)]
     sizes = sorted(point.rest_bytes or 0 for point in points if point.measured)
     span = " to ".join(dict.fromkeys(map(format_size, (sizes[0], sizes[-1]))))
     what = "scratch space" if sweep.memory == "gpu" else "Python, libraries and free space in the heap"
@@ -146,7 +146,7 @@ def _heap_caution(sweep: Sweep) -> str | None:
         return None
     least, most = points[0], points[-1]
     predictions = [*sweep.predictions, sweep.budget and sweep.budget.prediction]
-    if not any(each and (each.peak_bytes or 0) > (most.peak_bytes or 0) for each in predictions):
+    if not any(prediction and (prediction.peak_bytes or 0) > (most.peak_bytes or 0) for prediction in predictions):
         return None
     rise = (most.peak_bytes or 0) - (least.peak_bytes or 0)
     free = (most.heap_free_bytes or 0) - (least.heap_free_bytes or 0)

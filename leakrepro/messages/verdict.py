@@ -45,7 +45,7 @@ def _in_first_step(device: Device) -> str:
 
 
 class _Wording:
-    """Each sentence comes without its full stop, as advice may follow."""
+    """The sentences for one assessment. Each comes without its full stop, since advice may follow."""
 
     def __init__(self, found: Assessment) -> None:
         self.found, self.measurement, self.axis = found, found.measurement, found.axis
@@ -56,7 +56,8 @@ class _Wording:
         match found.ground:
             case Ground.TREND if found.deciding:
                 is_fatal = verdict.label == "leak" and self.measurement.exhausted == found.device
-                return self.finding(verdict.label, found.deciding, found.trends) + f", and it {ran_out}" * is_fatal
+                sentence = self.finding(verdict.label, found.deciding, found.trends)
+                return f"{sentence}, and it {ran_out}" if is_fatal else sentence
             case Ground.FILLING if found.deciding:
                 return self.filling(found.deciding)
             case Ground.FLIGHT_RECORDER:
@@ -182,7 +183,11 @@ class _Wording:
         if self.axis.by_time:
             return "No steps were found, and it ran too briefly to judge against time"
         gpu_layers = (layers.GPU_ALLOCATED, layers.GPU_PROCESS)
-        if device == "gpu" and measurement.steps and not any(bytes_by_step(measurement, la)[0] for la in gpu_layers):
+        if (
+            device == "gpu"
+            and measurement.steps
+            and not any(bytes_by_step(measurement, layer)[0] for layer in gpu_layers)
+        ):
             return "Neither the framework nor NVML showed this run's GPU memory"
         if measurement.steps >= th.MIN_POINTS:
             return f"Its {self._span(measurement.steps)} went by too fast for enough readings"

@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from leakrepro.record.inspection import Site
 
-# `pool` is a mapping of an allocator of a library's own. Its frames are of the mapping, and not of what is put in it.
-# `import` has no frames under the user's, and nor has `other`, which is the sum of the small stacks under one line.
+# `pool` is a mapping made by a library's own allocator. Its frames show who mapped it, and not who filled it.
+# `import` and `other` have no frames below the user's line. `other` is the sum of the small stacks under one line.
 Kind = Literal["heap", "mapping", "pool", "import", "other"]
 
 
@@ -31,22 +31,21 @@ class NativeFrame(Struct, kw_only=True, frozen=True):
 class AllocationStack(Struct, kw_only=True):
     frames: list[Frame]  # the innermost first
     growth_bytes: int | None = None
-    peak_bytes: int  # that were resident at the process's peak
+    peak_bytes: int  # the bytes that were resident at the process's peak
     error_bytes: int | None = None  # the standard error of the growth, from sampling
     native: list[NativeFrame] = []  # under the innermost frame, the innermost first
     kind: Kind = "heap"
     in_native_thread: bool = False  # The frames are then those of the Python thread that it worked beside.
     in_workers: bool = False  # It is summed over worker processes.
-    # The fewest bytes that it had from each of the recording's times to the next.
+    # The fewest bytes that the stack held in each interval between the recording's times.
     curve: list[int] = []
     untouched: list[int] = []  # The same for the part of large blocks that was never written to, if there was any.
-    final_bytes: int | None = None  # that were resident when the program ended, if it ended in order
-    unwritten_bytes: int = 0  # That part at the end, if this stack made the last large allocation.
+    final_bytes: int | None = None  # the bytes that were resident when the program ended, if it ended normally
+    unwritten_bytes: int = 0  # the bytes not yet written to at the end, if this stack made the last large allocation
     extended_seconds: float | None = None  # of a pool: when this stack last mapped more
-    is_reserved_earlier: bool = (
-        False  # The pool was not extended here during the growth, so this line may be blameless.
-    )
-    dispersion: int = 0  # An estimate of some bytes has a variance of that many times this.
+    # The pool was not extended here during the growth, so this line may be blameless.
+    is_reserved_earlier: bool = False
+    dispersion: int = 0  # An estimate of N bytes has a variance of N times this.
 
     @property
     def user_frame(self) -> Frame | None:
@@ -60,7 +59,7 @@ class AllocationStack(Struct, kw_only=True):
 
     @property
     def library_frame(self) -> Frame | None:
-        """The innermost under the user's line. A framework's counts only if no other library is involved."""
+        """The innermost library frame under the user's line. A framework's counts only if there is no other."""
         frames = self.under_user
         return next((frame for owner in ("library", "framework") for frame in frames if frame.owner == owner), None)
 

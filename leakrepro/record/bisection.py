@@ -18,8 +18,8 @@ class Trial(Struct, kw_only=True):
     released: str | None = None
     as_of: str | None = None  # the date of its dependencies
     yanked: bool = False
-    affected: bool | None = None  # null if it was skipped, or if no line could be drawn
-    skipped: str | None = None  # why
+    affected: bool | None = None  # null if it was skipped, or if no threshold separates the runs
+    skipped: str | None = None  # why it was skipped
     outcome: Outcome | None = None
     label: Label | None = None
     bytes_per_step: float | None = None
@@ -36,7 +36,7 @@ class DependencyChange(Struct, kw_only=True):
 
 
 class Boundary(Struct, kw_only=True):
-    """Two releases or commits that differ, both times that each was run."""
+    """Two releases or commits that differ, and that differed again when each was run a second time."""
 
     before: str
     after: str

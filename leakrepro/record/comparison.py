@@ -22,7 +22,7 @@ class Spread(Struct, kw_only=True):
 
 
 class Contrast(Struct, kw_only=True):
-    """How an entry stands to the one that it is measured against. The effect is on memory alone."""
+    """How an entry compares with its baseline, which `against` names. `effect` is about memory alone."""
 
     against: str
     effect: Effect
@@ -37,14 +37,14 @@ class Entry(Struct, kw_only=True):
     name: str
     role: Role
     label: Label  # inconclusive if the repeats disagree
-    labels: list[Label]  # one a repeat
+    labels: list[Label]  # one for each repeat
     spreads: dict[Quantity, Spread]
     contrast: Contrast | None = None
     record: Record  # the most typical repeat, or the one that failed
 
     @property
     def rate(self) -> Quantity:
-        """Growth goes by time where there are no steps."""
+        """The quantity that measures growth: per second where there are no steps, and otherwise per step."""
         return "bytes_per_second" if "bytes_per_second" in self.spreads else "bytes_per_step"
 
     @property

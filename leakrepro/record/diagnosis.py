@@ -8,7 +8,7 @@ class Example(Struct, kw_only=True):
 
     scenario: str
     title: str
-    command: str  # runs it beside its fix
+    command: str  # the command that runs the scenario beside its fix
 
 
 class Content(Struct, kw_only=True, frozen=True):
@@ -21,7 +21,7 @@ class Content(Struct, kw_only=True, frozen=True):
 
 class Diagnosis(Struct, kw_only=True, frozen=True):
     cause: str | None = None
-    bytes: int | None = None  # of the growth, that it accounts for
+    bytes: int | None = None  # the part of the growth that this cause accounts for
     holder: str | None = None
     file: str | None = None
     cell: int | None = None  # of a notebook; `line` is then within it
@@ -35,7 +35,7 @@ class Diagnosis(Struct, kw_only=True, frozen=True):
     created_file: str | None = None  # where the user's code makes the object that has the holder, or the garbage
     created_cell: int | None = None
     created_line: int | None = None
-    library: str | None = None  # the package that has the next line
+    library: str | None = None  # the package that `library_file` belongs to
     library_version: str | None = None
     library_file: str | None = None  # the library's line under the user's
     library_line: int | None = None
@@ -47,6 +47,6 @@ class Diagnosis(Struct, kw_only=True, frozen=True):
     route: str | None = None  # of a server
     route_bytes: int | None = None  # for each of its own requests
     route_evidence: str | None = None
-    traps: list[str] = []  # those of a notebook that are not the cause, each with its fix
+    traps: list[str] = []  # a notebook's traps that are not the cause, each with its fix
     example: Example | None = None
     also: "list[Diagnosis]" = []  # other leaks, each with a tenth of the growth or more

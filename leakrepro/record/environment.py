@@ -22,4 +22,4 @@ class CachedEnvironment(Struct, kw_only=True):
     bytes: int
     last_used: datetime
     in_use: bool
-    environment: BuiltEnvironment | None  # null unless it is whole
+    environment: BuiltEnvironment | None  # null unless it was built completely

@@ -37,7 +37,7 @@ class CheckResult(Struct, kw_only=True):
     name: str
     status: Status
     message: str
-    detail: str = ""  # someone else's output, such as a traceback
+    detail: str = ""  # the checked program's own output, such as a traceback
     breaches: list[Breach] = []
     notes: list[str] = []
     suspects: list[str] = []  # what has changed since the baseline
@@ -70,4 +70,4 @@ class Checked(NamedTuple):
     result: CheckResult
     record: Record | None = None  # the run that decided it
     defined_at: Place | None = None
-    command: Sequence[str] = ()  # tells where the secrets in its name are, even if it never ran
+    command: Sequence[str] = ()  # for finding the secrets in the check's name, even if it never ran

@@ -43,8 +43,8 @@ class Contents(Struct, kw_only=True, omit_defaults=True):
     objects: int = 0
     arrays: int = 0
     buffers: int = 0  # bytes of arrays' data
-    shown: int = 0  # how much of that the arrays use
-    untouched: int = 0  # and how much of it has never been written to
+    shown: int = 0  # how much of `buffers` the arrays use; a view uses only a part
+    untouched: int = 0  # how much of `buffers` has never been written to
     graph_nodes: int = 0  # of autograd
     graph_bytes: int = 0
     opaque: int = 0  # objects of extension types, which may keep any amount out of sight
@@ -57,7 +57,7 @@ class Contents(Struct, kw_only=True, omit_defaults=True):
 
 
 class Fill(Struct, kw_only=True):
-    """Of a container whose type enforces a limit."""
+    """How full a container is, if its type enforces a limit."""
 
     entries: int
     capacity: int
@@ -74,10 +74,10 @@ class Field(Struct, kw_only=True, omit_defaults=True):
 
 
 class Maker(NamedTuple):
-    """A function of Python's whose result keeps things by design. So the line to change is the one that calls it."""
+    """A standard function whose result keeps things by design, so the line to change is the one that calls it."""
 
     keeper: str | tuple[str, ...]  # as `Holder.keepers` has it
-    calls: tuple[str, ...]  # its names
+    calls: tuple[str, ...]  # the names by which source code calls it
 
 
 CACHE = Maker("functools._lru_cache_wrapper", ("cache", "lru_cache"))
@@ -96,7 +96,7 @@ class Holder(Struct, kw_only=True, omit_defaults=True):
 
     path: str
     names: list[str]  # its last variable or attribute, and the last that is not a library's
-    function: str | None = None  # whose variable the path begins with; null for a module's
+    function: str | None = None  # the function whose variable begins the path; null for a module's variable
     file: str
     own_files: list[str] = []  # the user's files that define the objects along it
     kind: str
@@ -104,7 +104,7 @@ class Holder(Struct, kw_only=True, omit_defaults=True):
     link: str = ""  # if it heads a chain, the attribute that leads on
     owner: str = ""  # the class that has it, with its module
     is_foreign: bool = False  # it is inside a library's object or module
-    in_extension: bool = False  # and one of an extension type, which may keep more where Python cannot see it
+    in_extension: bool = False  # that object is of an extension type, and may keep more than Python can see
     keepers: list[str] = []  # libraries' classes and attributes along the path, the innermost first
     cached: str = ""  # the function whose cache it is
     fill: Fill | None = None
@@ -120,13 +120,13 @@ class Holder(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def has_futures(self) -> bool:
-        """The user's collection of them does not get longer, but each is given its result."""
+        """Whether the holder is a collection of futures that does not get longer, while each gains its result."""
         is_whole = self.entry_kind == "Future" and self.after.length == self.before.length and not self.is_foreign
         return is_whole or self.keepers == ["concurrent.futures._base.Future._result"]
 
     @property
     def is_raised_again(self) -> bool:
-        """It is an exception whose traceback gets longer."""
+        """Whether the holder is an exception whose traceback gets longer."""
         return self.link == "__traceback__"
 
     @property
@@ -156,7 +156,7 @@ class MainGarbage(Struct, kw_only=True):
 class Garbage(Struct, kw_only=True):
     bytes: int
     objects: int
-    cycle: list[Link]  # that of `main`
+    cycle: list[Link]  # the cycle that `main` is in
     main: MainGarbage | None = None
 
 
@@ -172,10 +172,13 @@ class Anchored(Struct, kw_only=True):
 
 
 class Snapshot(Struct, kw_only=True, omit_defaults=True):
-    """A snapshot. `script` covers what the user's modules and the running functions reach; `libraries`, the rest."""
+    """One search of the heap.
+
+    The scope `script` covers what the user's modules and the running functions reach. `libraries` covers the rest.
+    """
 
     pid: int = 0
-    since: float | None = None  # the snapshot that this one is compared with
+    since: float | None = None  # the time of the snapshot that this one is compared with
     seconds: float = 0.0
     scope: Literal["script", "libraries"]
     resident: int = 0  # the process's anonymous memory, shared pages included
@@ -219,7 +222,7 @@ class Escape(Struct, kw_only=True):
     kind: str  # of the largest
     count: int
     bytes: int
-    seconds: float  # for which references were counted
+    seconds: float  # how long references were counted for
 
 
 class Trace(Struct, kw_only=True):
@@ -231,8 +234,8 @@ class Trace(Struct, kw_only=True):
     lines: list[LineGain]
     library_lines: list[LibraryGain] = []
     calls: list[Call]
-    threads: bool  # others were running the user's code, so a change may not be this thread's
-    in_all_threads: bool = False  # unless they were followed too
+    threads: bool  # other threads were running the user's code, so a change may not be this thread's
+    in_all_threads: bool = False  # those other threads were followed too
     escapes: list[Escape] = []
     outlasting: list[str] = []  # holders that were still there once their variable had been assigned anew
 

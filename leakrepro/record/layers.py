@@ -18,7 +18,7 @@ PINNED = "pinned"
 TREE = "tree"
 TREE_RESIDENT = "tree_resident"
 TREE_SHARED = "tree_shared"
-TMPFS = "tmpfs"  # a part of the three above
+TMPFS = "tmpfs"  # a part of each of the three tree layers
 GPU_PROCESS = "gpu_process"
 GPU_DEVICE = "gpu_device"
 
@@ -26,8 +26,8 @@ GPU_DEVICE = "gpu_device"
 HOST_IN_USE = (LIVE, OBJECTS)
 IN_USE = (*HOST_IN_USE, GPU_ALLOCATED)
 RESIDENT_LAYERS = (ANON, TREE)
-OWN_HOST = (*HOST_IN_USE, ANON)  # read inside one process, the sharpest first
-OWN_GPU = (GPU_ALLOCATED, GPU_RESERVED, GPU_PROCESS)  # the run's own, likewise
+OWN_HOST = (*HOST_IN_USE, ANON)  # read inside one process, the most precise first
+OWN_GPU = (GPU_ALLOCATED, GPU_RESERVED, GPU_PROCESS)  # the run's own GPU memory, the most precise first
 
 # Counters, not layers.
 OPEN_DESCRIPTORS = "open descriptors"
@@ -71,6 +71,6 @@ def in_bytes(layer: str, present: Container[str]) -> tuple[str, int]:
 
 
 def split_gpu(column: str) -> tuple[str, int | None]:
-    """With several GPUs, each also has columns of its own, such as `gpu_allocated:1`."""
+    """A column's layer and GPU number. With several GPUs, each has its own columns, such as `gpu_allocated:1`."""
     layer, _, number = column.partition(":")
     return layer, int(number) if number.isdecimal() else None

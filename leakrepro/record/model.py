@@ -24,7 +24,8 @@ FORMAT = 1
 LOG_LINES = 20
 
 Outcome = Literal["completed", "out-of-memory", "timeout", "crashed", "interrupted"]
-FirstStep = Literal["first-pass", "first-call"]  # of its loops; and within that, one call of a PyTorch model
+# Where a run ended before its first step: in the first pass of its loops, or even in one call of a PyTorch model.
+FirstStep = Literal["first-pass", "first-call"]
 Label = Literal["leak", "plateau", "stable", "oversized", "inconclusive"]
 Device = Literal["cpu", "gpu"]
 StepSource = Literal["probe", "marked", "requests", "keras", "optimizer", "batches", "loop", "time"]
@@ -70,7 +71,7 @@ class Curve(Struct, kw_only=True):
         return self._filled(self.counters.get(counter, []), by_time)
 
     def counter_rise(self, counter: str, span: tuple[float, float], *, by_time: bool = False) -> float | None:
-        """None unless it was read twice within `span`."""
+        """How much the counter rose within `span`. None unless it was read there twice."""
         rows = zip(*self.counts(counter, by_time=by_time), strict=True)
         within = [count for at, count in rows if span[0] <= at <= span[1]]
         return within[-1] - within[0] if len(within) > 1 else None
@@ -174,9 +175,9 @@ class Measurement(Struct, kw_only=True):
     step_source: StepSource = "probe"
     step_site: str | None = None  # the loop that was followed, as FILE:LINE
     step_call: Origin | None = None  # if the loop was a library's, the user's line that called it
-    loop_has_returned: bool = False  # it was a library's, such as fit(), and had ended by the closing experiments
+    loop_has_returned: bool = False  # the loop was a library's, such as fit(), and ended before the closing experiments
     ends_in_loop: bool = False  # the closing experiments came straight after a step, as in a scenario or at --steps
-    first_step: FirstStep | None = None  # set if it ended there, and so no steps were counted
+    first_step: FirstStep | None = None  # set if the run ended in its first step, so that no steps were counted
     planned_steps: Count | None = None  # about how many there will have been when its loop ends, if that is known
     most_steps: Count = 0  # of any one phase or process, which may be more than `steps`
     seconds: float
@@ -206,7 +207,7 @@ class Measurement(Struct, kw_only=True):
     phases: list[Phase] = []
     releases: list[Release] = []
     inspection: Inspection | None = None  # with --explain
-    peak_samples: list[PeakSample] = []  # likewise
+    peak_samples: list[PeakSample] = []  # with --explain
     reference: Reference | None = None
     server: Server | None = None
     cells: dict[str, Cell] = {}  # by the file names that the kernel gave them, which `inspection` uses
@@ -230,7 +231,7 @@ class Measurement(Struct, kw_only=True):
 
     @property
     def last_log_lines(self) -> str:
-        """As many as are shown beside a failure."""
+        """The end of the log, with as many lines as are shown beside a failure."""
         return "\n".join(self.log_tail.strip().splitlines()[-LOG_LINES:])
 
 
@@ -238,7 +239,7 @@ class Follows(Struct, kw_only=True):
     """A counter that rose with the memory."""
 
     counter: str
-    per_step: float  # a second, where there are no steps
+    per_step: float  # per second, where there are no steps
     bytes_each: float
 
 
@@ -252,7 +253,7 @@ class DescriptorLeak(Struct, kw_only=True):
 
     @property
     def left(self) -> float:
-        """Until the limit, in that unit."""
+        """The steps or seconds that are left until the limit."""
         return max(0, self.limit - self.open) / self.rate
 
     @property
@@ -276,12 +277,12 @@ class Verdict(Struct, kw_only=True):
     label: Label
     reason: str
     bytes_per_step: float | None = None
-    bytes_per_second: float | None = None  # in place of that, where there are no steps
+    bytes_per_second: float | None = None  # in place of `bytes_per_step`, where there are no steps
     interval: tuple[float, float] | None = None  # 95%, for whichever rate is set
     layer: str | None = None
     warmup_steps: int | None = None
     growth_steps: tuple[int, int] | None = None
-    growth_seconds: tuple[float, float] | None = None  # in place of that, where there are no steps
+    growth_seconds: tuple[float, float] | None = None  # in place of `growth_steps`, where there are no steps
     growth_bytes: int | None = None
     steps_to_limit: int | None = None
     seconds_to_limit: float | None = None
@@ -295,22 +296,22 @@ class Verdict(Struct, kw_only=True):
 
     @property
     def other_leak(self) -> ThreadLeak | DescriptorLeak | None:
-        """Of something else than memory."""
+        """A leak of something other than memory: threads or file descriptors."""
         return self.threads or self.descriptors
 
     @property
     def only_other_leak(self) -> ThreadLeak | DescriptorLeak | None:
-        """Set if that is all that leaks."""
+        """The leak of threads or descriptors, if memory does not grow as well."""
         return self.other_leak if self.growth_bytes is None else None
 
     @property
     def leaks_memory(self) -> bool:
-        """Unless it does, the rate in bytes is only a slope, and may be noise."""
+        """Whether memory leaks. If it does not, the rate in bytes is only a slope, and may be noise."""
         return self.label == "leak" and not self.only_other_leak
 
     @property
     def pace(self) -> str:
-        """With its unit, which is not always a step."""
+        """The rate as text, with its unit, which is not always a step."""
         if self.only_other_leak:
             return self.only_other_leak.pace
         if self.bytes_per_second is not None:
@@ -396,7 +397,7 @@ class CommandRun(Struct, kw_only=True):
     cwd: str = ""
     attached: bool = False  # it was already running
     script: str | None = None
-    cell: int | None = None  # the execution count of the one that `measure()` was used in
+    cell: int | None = None  # the execution count of the cell that called `measure()`
     script_argv: list[str] = []  # the script's own arguments
     source: str = ""
     source_sha256: str = ""
@@ -431,9 +432,9 @@ class Record(Measurement, kw_only=True):
     command: CommandRun | None = None
     built_environment: BuiltEnvironment | None = None
     commit: CommitRun | None = None  # with --commits
-    verdict: Verdict  # on a GPU, the graver of the next two
+    verdict: Verdict  # on a GPU, the worse of `host_verdict` and `gpu_verdict`
     host_verdict: Verdict | None = None
-    gpu_verdict: Verdict | None = None  # with several GPUs, the gravest
+    gpu_verdict: Verdict | None = None  # with several GPUs, the worst
     process_verdicts: dict[int, Verdict] = {}
     parts: list[PartVerdict] = []  # if there were several
     accounts: list[Account] = []  # the largest first

@@ -16,7 +16,7 @@ class Trap(Struct, kw_only=True):
     """Memory that stays because of how notebooks work."""
 
     kind: Literal["outputs", "traceback", "figures", "run-again"]
-    bytes: int | None = None  # that nothing else keeps
+    bytes: int | None = None  # the bytes that nothing else keeps
     count: int | None = None  # of results, of figures, or of the cell's runs
     cell: int | None = None
     name: str = ""  # of the exception's class, or of the variable

@@ -18,7 +18,7 @@ class ArrayGroup(Struct, kw_only=True, omit_defaults=True):
     bytes: int
     count: int = 1
     name: str  # of the variable
-    file: str = ""  # that has it, if that is the user's
+    file: str = ""  # the file that has the variable, if that is the user's
     function: str = ""
     made_at: Site | None = None  # where the source assigns it
     shapes: dict[str, int] = {}  # bytes by shape, for the largest few
@@ -53,7 +53,7 @@ class Block(Struct, kw_only=True):
 
 
 class PeakSample(Struct, kw_only=True, omit_defaults=True):
-    """The highest moment that was seen in one way, in one memory."""
+    """The highest moment that one method of measuring saw, on one device."""
 
     device: Literal["cpu", "gpu"]
     method: Literal["followed", "polled"]
@@ -62,9 +62,9 @@ class PeakSample(Struct, kw_only=True, omit_defaults=True):
     parts: dict[str, int]  # all but `other`
     details: dict[str, int] = {}  # what is known of `other`
     resident: int = 0  # on the host
-    between_operations: int = 0  # the most that was ever in use while none was running
+    between_operations: int = 0  # the most that was ever in use while no operation was running
     earlier: list[tuple[float, int, StepPart | None]] = []  # each high before it: the time, the bytes and the phase
-    last_rise: int = 0  # on the line that was running
+    last_rise: int = 0  # the last rise in bytes, on the line that was running
     at: Site | None = None
     phase: StepPart | None = None
     module: str = ""
@@ -81,7 +81,7 @@ class PeakLine(Struct, kw_only=True):
     line: int
     bytes: int
     code: str = ""
-    part: Part  # that most of it is
+    part: Part  # the part that most of its bytes belong to
     is_mixed: bool = False  # it holds much of another part too
     variable: str | None = None
     arrays: int | None = None  # how many that variable has
@@ -91,7 +91,7 @@ class PeakLine(Struct, kw_only=True):
 
 class Remedy(Struct, kw_only=True):
     name: str
-    bytes: int  # that it would save in this run, by estimate
+    bytes: int  # an estimate of what the change would save in this run
     advice: str = ""
 
 
@@ -102,15 +102,15 @@ class PeakBreakdown(Struct, kw_only=True):
     phase: StepPart | None = None
     at: Site | None = None  # the user's line that was running
     parts: dict[str, int]  # they add up to `bytes`
-    other: dict[str, int] = {}  # what that part is made of
+    other: dict[str, int] = {}  # what the part `other` is made of
     lines: list[PeakLine] = []  # the largest first
     asked_bytes: int | None = None  # by the allocation that did not fit
     usual_bytes: int | None = None  # the most before this step, if it was unlike the others
     table: str | None = None  # the shape of a parameter that is most of the model
-    table_copies: dict[str, float] = {}  # what else takes as much as that, and how many times
+    table_copies: dict[str, float] = {}  # the size of each part of the peak, as a multiple of that parameter
     remedies: list[Remedy] = []  # the largest saving first
 
     @property
     def tensor_bytes(self) -> int:
-        """Of all arrays that were alive."""
+        """The bytes of all arrays that were alive at the peak."""
         return sum(size for part, size in self.parts.items() if part not in ("python", "other"))

@@ -65,7 +65,7 @@ class Clue(enum.IntEnum):
     """How much a name says that its value is a secret."""
 
     NONE = 0
-    WEAK = 1  # in this field a key or a pass is mostly something else
+    WEAK = 1  # in machine learning, "key" and "pass" mostly mean something else
     TOKEN = 2
     SERVICE_KEY = 3
     PASSWORD = 4
@@ -92,7 +92,7 @@ def is_listed_variable(name: str) -> bool:
 
 
 def is_plain_value(value: str) -> bool:
-    """A small number or a switch."""
+    """Whether the value is a small number or a switch."""
     return bool(_PLAIN_VALUE.fullmatch(value))
 
 
@@ -101,12 +101,12 @@ def is_ordinary_word(word: str) -> bool:
 
 
 def is_distinct(secret: str) -> bool:
-    """Whether it can be replaced wherever it stands. Any other secret is replaced only beside its name."""
+    """Whether the secret is unusual enough to be replaced everywhere. Any other is replaced only beside its name."""
     return len(secret) >= SHORTEST_SECRET and (secret.isdigit() or not is_ordinary_word(secret))
 
 
 def is_generic(text: str) -> bool:
-    """Made of ordinary words and small numbers, as `worker0`, `user_id` and `ResNet50` are."""
+    """Whether the text is made of ordinary words and small numbers, as `worker0`, `user_id` and `ResNet50` are."""
     words = re.findall(r"[a-z]+", text.lower())
     is_known = (len(word) < 3 or {word, word.removesuffix("s")} & _ORDINARY_WORDS for word in words)
     return bool(re.fullmatch(r"([A-Za-z]+\d{0,3}[_-]|\d{1,3}[_-]){0,3}[A-Za-z]*\d{0,3}[a-z]?", text)) and all(is_known)
@@ -114,7 +114,10 @@ def is_generic(text: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def clue_in(name: str) -> Clue:
-    """The telling word may stand anywhere, as in `DB_PASSWORD_PROD` and `password2`."""
+    """How strongly the name suggests a secret.
+
+    The word may stand anywhere, as in `DB_PASSWORD_PROD` and `password2`.
+    """
     words = re.sub(r"(?<=[a-z]{2})\d+|(?<=_)v?\d+", "_", snake_case(name)).strip("_").split("_")
     clues = (_clue("_".join(words[:end]), words[end:]) for end in range(1, len(words) + 1))
     return Clue.WEAK if name == "-p" else max(clues)
@@ -152,7 +155,10 @@ def snake_case(name: str) -> str:
 
 
 def is_secret(name: str, value: str, *, setting: bool = False) -> bool:
-    """The less the name says, the more the value must look the part. A `setting` is a flag, a knob or a variable."""
+    """Whether this value of that name is a secret.
+
+    The less the name suggests one, the more the value must look like one. A `setting` is a flag, a knob or a variable.
+    """
     clue = clue_in(name)
     if not value.strip() or value.lower() in ("true", "false", "none", "null"):
         return False
@@ -180,11 +186,16 @@ def is_secret(name: str, value: str, *, setting: bool = False) -> bool:
         return len(value) >= 4 if has_digit else len(value) >= 6 and not re.fullmatch(r"[a-z]+_[a-z]+", value)
     if " " in value.removeprefix("Bearer "):
         return False
-    return len(value) >= (6 if has_digit else 8 if setting or name.isupper() else 16)
+    if has_digit:
+        return len(value) >= 6
+    return len(value) >= (8 if setting or name.isupper() else 16)
 
 
 def is_public_id(name: str, value: str) -> bool:
-    """A commit, a checksum or a version. The code needs it, and only its shape is that of a key or an address."""
+    """Whether the value is a commit, a checksum or a version. Those only look like a key or an address.
+
+    The code needs them, so they must not be replaced.
+    """
     words = snake_case(name)
     if words.endswith("version"):
         return bool(re.fullmatch(r"\d+(\.\d+){3}", value))
@@ -192,7 +203,7 @@ def is_public_id(name: str, value: str) -> bool:
 
 
 def looks_like_password(text: str) -> bool:
-    """Letters with digits or signs. Many names are that too, so it takes a second clue to replace one."""
+    """Whether the text mixes letters with digits or signs. Many names do too, so replacing it takes a second clue."""
     if not re.fullmatch(r"(?=.*[A-Za-z])(?=.*[\d!$#&*@])[\w!$#%&*@^+?.~=-]{6,128}", text, re.ASCII):
         return False
     if is_generic(text) or is_plain_value(text) or _FILE_NAME.fullmatch(text) or text[0] in "$%-*@":
@@ -207,13 +218,16 @@ def may_be_a_secret(text: str) -> bool:
 
 
 def may_be_a_password(text: str) -> bool:
-    """With no name to go by. Many strings are words that are joined, as in `id2label`, or end in a version."""
+    """Whether text with no name beside it may be a password.
+
+    Joined words, as in `id2label`, and words that end in a version are not.
+    """
     is_name = re.fullmatch(r".*[._].*|[a-z]+\d{1,2}|[a-z]+2[a-z]+", text)
     return len(text) >= 8 and not is_name and looks_like_password(text) and may_be_a_secret(text)
 
 
 def can_only_be_a_password(word: str) -> bool:
-    """Capitals, small letters and digits in one word, which is not the name of a model, a layer or a type."""
+    """Whether the word mixes capitals, small letters and digits, and names no model, layer or type."""
     is_mixed = re.fullmatch(r"(?=.*[a-z]{2})(?=.*[A-Z])(?=.*\d)[A-Za-z\d][A-Za-z\d!$#%&*@^+?~]{7,39}", word)
     is_molecule = re.fullmatch(r"(Br|Cl|[BCNOPSFIHbcnops\d#@+])+", word)
     return bool(is_mixed) and not is_molecule and looks_like_password(word) and not _TECHNICAL.search(word)

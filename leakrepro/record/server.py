@@ -9,14 +9,14 @@ class Route(Struct, kw_only=True):
     pattern: str  # as in `GET /items/{id}`
     requests: int
     weighed: int = 0  # requests that ran alone, and had the memory read before and after them
-    gained: int = 0  # bytes, by those
+    gained: int = 0  # the bytes that those requests gained in all
     handler: Site | None = None  # the first line of the user's function
     last_line: int = 0
 
 
 class Server(Struct, kw_only=True):
     routes: list[Route] = []  # of the process that the record describes
-    workers: int = 1  # that served at the same time
+    workers: int = 1  # the number of workers that served at the same time
 
     @property
     def requests(self) -> int:

@@ -29,7 +29,7 @@ def load_record(path: Path) -> Record:
 
 
 def recall_record(path: Path) -> Record | None:
-    """A run that an unfinished series left, if it was measured. A damaged file is removed, to make way."""
+    """Load a measured run that an unfinished series left. A damaged file is removed, so that it can be run again."""
     try:
         record = load_record(path)
     except BadInputError:
@@ -39,7 +39,7 @@ def recall_record(path: Path) -> Record | None:
 
 
 def read_document(path: Path) -> dict[str, Any]:
-    """Any saved result, in a format that this release reads."""
+    """Parse any saved result, and check that this release reads its format."""
     document = _read_json(path)
     if not isinstance(document, dict) or type(version := document.get("format")) is not int or version < 1:
         raise BadInputError(f"{path} is not a leakrepro record: it has no format number. Give a file saved by `run`.")
@@ -78,7 +78,7 @@ def fresh_name(stem: str) -> str:
 
 
 def choose_destination(out: str | None, name: str) -> Path:
-    """Where the record will go, checked now. Only an earlier record may be replaced."""
+    """Choose the record's path, and check before the run that it is writable. Only a record may be overwritten."""
     if out is None:
         path = state_dir() / "runs" / f"{name}.json"
         require_writable(path, "Give --out PATH, or set LEAKREPRO_HOME to a writable folder.")
@@ -96,7 +96,7 @@ def choose_destination(out: str | None, name: str) -> Path:
 
 
 def choose_log(name: str) -> Path:
-    """Beside the default records, or in the temporary folder where there is no writable home."""
+    """The log's path: beside the default records, or in the temporary folder if there is no writable home."""
     path = state_dir() / "runs" / f"{name}.log"
     try:
         require_writable(path, "")
@@ -110,7 +110,7 @@ class NotSavedError(CannotMeasureError):
 
 
 def save_document(record: object, path: Path) -> None:
-    """If `path` has gone bad since it was checked, the record is rescued to the temporary folder."""
+    """Save a result. If `path` can no longer be written, save it in the temporary folder and raise NotSavedError."""
     try:
         write_atomically(path, encode(record), private=True)
     except OSError as error:
@@ -131,7 +131,7 @@ def note_latest(path: Path) -> None:
 
 
 def latest_document() -> Path:
-    """The result that was saved last."""
+    """The path of the result that was saved last."""
     try:
         return Path(os.fsdecode((state_dir() / "latest").read_bytes()))
     except OSError as error:

@@ -10,7 +10,7 @@ Line = tuple[str, int]
 
 
 class Place(NamedTuple):
-    """Where the thread that does the work was read. Times are seconds on its process's curves."""
+    """A stack that the working thread was seen in, with the first and last time, in seconds on its process's curves."""
 
     lines: Sequence[Line]  # the user's, outermost first
     first: float
@@ -21,7 +21,7 @@ class ProcessView(NamedTuple):
     measurement: Measurement  # Its samples are all of the process's readings, and its allocations only its own.
     places: Sequence[Place] = ()
     last_seen: Mapping[Line, float] = {}  # when each line of the user's was last running, in any thread
-    first_seen: Mapping[Line, float] = {}  # likewise, but only by the probe's readings
+    first_seen: Mapping[Line, float] = {}  # when each line was first running, by the probe's readings only
 
 
 class Survey(NamedTuple):

@@ -16,10 +16,10 @@ class Point(Struct, kw_only=True):
     knobs: Knobs
     outcome: Outcome
     label: Label
-    only_descriptors: bool = False  # are what leaks
+    only_descriptors: bool = False  # Only file descriptors leak, and not memory.
     only_threads: bool = False
     peak_bytes: Count | None  # a lower bound, unless it completed
-    rest_bytes: Count | None = None  # of the whole peak, if `peak_bytes` is only that of live tensors
+    rest_bytes: Count | None = None  # the rest of the peak, if `peak_bytes` counts only live tensors
     reference_bytes: Count | None = None
     heap_free_bytes: Count | None = None  # the most that malloc held unused between steps
     ending: str = ""
@@ -48,12 +48,14 @@ class Law(Struct, kw_only=True):
     times_reference: float | None = None  # how much the peak rises for each byte of the scenario's reference size
 
     def at(self, knobs: Knobs) -> float:
-        parts = (term.bytes * math.prod(knobs[name] ** n for name, n in term.powers.items()) for term in self.terms)
+        parts = (
+            term.bytes * math.prod(knobs[name] ** power for name, power in term.powers.items()) for term in self.terms
+        )
         return self.base_bytes + sum(parts)
 
 
 class Prediction(Struct, kw_only=True):
-    """Either the three sizes or the refusal."""
+    """A predicted peak. It has either the three sizes or a refusal."""
 
     knobs: Knobs
     peak_bytes: int | None = None
@@ -64,7 +66,7 @@ class Prediction(Struct, kw_only=True):
 
 class Budget(Struct, kw_only=True):
     bytes: int
-    largest: Knobs | None = None  # of the first knob, with the second held
+    largest: Knobs | None = None  # the largest value of the first knob that fits, with the second held
     prediction: Prediction | None = None  # for the largest
     cautious: Knobs | None = None  # the largest whose whole range fits
     limited_by: Literal["budget", "knob", "evidence"] | None = None
@@ -102,8 +104,8 @@ class Sweep(Struct, kw_only=True):
     record: Record  # of the largest point that completed
 
     def __post_init__(self) -> None:
-        places = [each.knobs for each in self.points] + [each.knobs for each in self.predictions]
-        places += [each.point.knobs for each in self.verifications]
+        places = [point.knobs for point in self.points] + [prediction.knobs for prediction in self.predictions]
+        places += [verification.point.knobs for verification in self.verifications]
         places += [self.budget.prediction.knobs] if self.budget and self.budget.prediction else []
         powers = {name for term in (self.law.terms if self.law else []) for name in term.powers}
         if any(place.keys() != self.grid.keys() for place in places) or not powers <= self.grid.keys():
@@ -111,7 +113,7 @@ class Sweep(Struct, kw_only=True):
 
 
 def spell(knobs: Knobs) -> str:
-    """As they are typed."""
+    """The knobs as the user would type them."""
     return " ".join(
         f"{name}={value:.15g}" if isinstance(value, float) else f"{name}={value}" for name, value in knobs.items()
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class WorkloadInfo(NamedTuple):
-    """What does not apply to a kind of workload is empty."""
+    """A scenario or a command. Fields that do not apply to its kind are empty."""
 
     name: str  # a scenario's name, or a command's whole line
     label: str  # as titles show it
