@@ -24,11 +24,12 @@ class NeverRanError(CannotMeasureError):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest of `known`, or lists them."""
+    """Return a sentence that offers the nearest of `known`, or lists them."""
     import difflib
 
     choices = list(known)
-    nearest = [c for c in choices if word and word in c] or difflib.get_close_matches(word.lower(), choices, n=1)
+    containing = [choice for choice in choices if word and word in choice]
+    nearest = containing or difflib.get_close_matches(word.lower(), choices, n=1)
     if nearest:
         return f"Did you mean {' or '.join(nearest[:3])}?"
     return f"Choose from: {', '.join(choices)}." if choices else "There are none."

@@ -26,7 +26,7 @@ def read_limited(path: Path, limit: int, advice: str) -> bytes:
 
 
 def decode_as_saved(content: bytes) -> str:
-    """Windows shells and editors add byte-order marks, and PowerShell redirects as UTF-16."""
+    """Decode UTF-8 or UTF-16. Windows shells and editors add byte-order marks, and PowerShell redirects as UTF-16."""
     return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
 
 

@@ -1,4 +1,4 @@
-"""Measure a block of the running program, or open a saved record. `leakrepro` itself has these names."""
+"""Measure a block of the running program, or open a saved record. The `leakrepro` package exports these names."""
 
 import contextlib
 import importlib
@@ -91,7 +91,7 @@ class Measuring:
         try:
             starter.wait()
             self._supervisor = int(self._read_line())
-            self._visit = self._start_probe()
+            self._attachment = self._start_probe()
         except BaseException:
             if self._supervisor and not self._has_answered():
                 with contextlib.suppress(ProcessLookupError):
@@ -101,28 +101,29 @@ class Measuring:
         return self._run
 
     def _start_probe(self) -> Any:
-        visit = _probe_module("entry.attach")
-        self._job, lease = self._read_line(), self._read_line()
+        attach = _probe_module("entry.attach")
+        self._job, liveness_pipe = self._read_line(), self._read_line()
         deadline = time.monotonic() + _START_SECONDS
-        while not visit.linux.has_reader(lease):
+        while not attach.linux.has_reader(liveness_pipe):
             if self._has_answered() or time.monotonic() > deadline:
                 raise self._failure()
             time.sleep(0.002)
-        return visit.begin_here(self._job)
+        return attach.begin_here(self._job)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         """Nothing that goes wrong here may take the place of the program's own exception, or end the program."""
-        visit, self._visit = self._visit, None
+        attachment, self._attachment = self._attachment, None
         if os.getpid() != self._pid:
             return
         try:
             try:
-                visit.leave(error)
+                attachment.leave(error)
             finally:
                 Path(self._job).unlink(missing_ok=True)  # ends the run even if the probe can no longer send
             self._run._record = load_record(Path(self._read_line()))
-            self._answers.read()  # until the supervisor has gone
-            with contextlib.suppress(ChildProcessError):  # a container's first process adopts it
+            self._answers.read()  # This waits until the supervisor has ended.
+            # If this is a container's first process, it has adopted the supervisor and must reap it.
+            with contextlib.suppress(ChildProcessError):
                 os.waitpid(cast(int, self._supervisor), 0)
         except (LeakreproError, OSError) as problem:
             self._run._problem = f"{problem} {getattr(problem, 'detail', '')}".strip()
@@ -132,7 +133,7 @@ class Measuring:
             self._close()
 
     def _has_answered(self) -> bool:
-        """Or has ended."""
+        """Return whether the supervisor has written a line, or has ended."""
         answers = select.poll()
         answers.register(self._answers)
         return bool(answers.poll(0))
@@ -171,7 +172,10 @@ def load(path: str | os.PathLike[str]) -> Run:
 
 
 def _probe_module(name: str) -> Any:
-    """Under the name that `watch` gives it, so that two sessions in one process know of each other."""
+    """Import a module of the probe under the name that `watch` gives it.
+
+    That way, two sessions in one process know of each other.
+    """
     if _PACKAGE not in sys.modules:
         package = sys.modules[_PACKAGE] = types.ModuleType(_PACKAGE)
         package.__path__ = [str(Path(__file__).parent / "probe")]

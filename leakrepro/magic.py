@@ -43,7 +43,7 @@ def _as_shown(run: Any) -> dict[str, str]:
 
 
 def _compile(shell: Any, cell: str) -> tuple[Any, Any]:
-    """Its statements, and the expression at its end, whose value a cell shows."""
+    """Compile the cell's statements, and separately the expression at its end, whose value a cell shows."""
     source = shell.transform_cell(cell)
     name = shell.compile.cache(source, len(shell.history_manager.input_hist_raw) - 1, raw_code=cell)
     tree = shell.transform_ast(shell.compile.ast_parse(source, name))

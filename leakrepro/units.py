@@ -23,7 +23,7 @@ def _split_quantity(text: str) -> tuple[float, str] | None:
 
 
 def parse_size(text: str, name: str) -> int:
-    """Bytes in `4G`, `4 GiB` or `1.5GB`. `name` is the option or key, for the error."""
+    """Return the bytes in `4G`, `4 GiB` or `1.5GB`. `name` is the option or key, for the error."""
     quantity = _split_quantity(text)
     if quantity and not quantity[1]:
         raise BadInputError(f"{name}: {text!r} has no unit. Write it as {text.strip()}MiB or {text.strip()}GiB.")
@@ -40,7 +40,7 @@ def parse_memory_limit(text: str, name: str) -> int:
 
 
 def parse_duration(text: str, name: str) -> float:
-    """Seconds in `90`, `90s`, `5m` or `2h`."""
+    """Return the seconds in `90`, `90s`, `5m` or `2h`."""
     quantity = _split_quantity(text)
     if not quantity or quantity[1] not in _SECONDS_PER_UNIT or quantity[0] == 0:
         raise BadInputError(f"{name}: {text!r} is not a time above zero. Write one like 90, 90s, 5m or 2h.")
@@ -48,7 +48,7 @@ def parse_duration(text: str, name: str) -> float:
 
 
 def format_number(value: float) -> str:
-    """About three significant digits, and never an exponent."""
+    """Format a number with about three significant digits, and never an exponent."""
     if abs(value) >= 100 or value == int(value):
         return f"{round(value):,}"
     return f"{value:.1f}" if abs(value) >= 10 else f"{value:.2f}"
@@ -73,7 +73,7 @@ def plural(count: float, noun: str) -> str:
 
 
 def how_often(pace: float, unit: str) -> str:
-    """From a count for each `unit`: "3 times a step", "every step" or "every 20 steps"."""
+    """Put a count for each `unit` into words: "3 times a step", "every step" or "every 20 steps"."""
     if round(pace, 1) > 1:
         return f"{float(f'{pace:.2g}'):g} times a {unit}"
     return f"every {unit}" if round(1 / pace, 1) <= 1 else f"every {float(f'{1 / pace:.2g}'):g} {unit}s"

@@ -37,7 +37,10 @@ class Conversion(NamedTuple):
 
 
 def scenario_from(script: str, title: str) -> Conversion:
-    """Imports and definitions stay where they are. The rest moves into `run`, and a pass of the last loop is a step."""
+    """Convert a script to a scenario, in which one pass of the last loop is a step.
+
+    Imports and definitions stay where they are. The rest moves into `run`.
+    """
     read_metadata(script)
     script = _without_main_guard(script.rstrip("\n") + "\n")
     tree, lines = ast.parse(script), script.split("\n")[:-1]
@@ -61,7 +64,10 @@ def scenario_from(script: str, title: str) -> Conversion:
 
 
 def _without_main_guard(script: str) -> str:
-    """A scenario is imported, so what the guard protects would not run. No line changes its number."""
+    """Unwrap the `__main__` guard, keeping every line number.
+
+    A scenario is imported, so the guarded code would not run.
+    """
     lines, inside_strings = script.split("\n"), _inside_strings(script)
     for node in ast.parse(script).body:
         if isinstance(node, ast.If) and ast.unparse(node.test) in _MAIN_GUARDS and not node.orelse:
@@ -94,7 +100,10 @@ def _refuse_taken_names(script: str) -> None:
 
 
 def _lines_that_stay(script: str, tree: ast.Module, loop: Loop) -> int:
-    """Up to the last definition before the loop, since workers can only unpickle what a module defines."""
+    """Return how many lines stay at the module's top level.
+
+    They reach to the last definition before the loop, since workers can only unpickle what a module defines.
+    """
     before = [node for node in tree.body if (node.end_lineno or 0) < loop.lineno]
     staying = [node for node in before if isinstance(node, _DEFINITIONS)] or before[: bool(ast.get_docstring(tree))]
     last = max((node.end_lineno or 0 for node in staying), default=0)
@@ -106,7 +115,7 @@ def _lines_that_stay(script: str, tree: ast.Module, loop: Loop) -> int:
 
 
 def _shared_names(head: str, body: str) -> list[str]:
-    """What the moved code assigns and other code looks up, and so has to stay global."""
+    """Return the names that must stay global: the moved code assigns them, and other code reads them."""
     run = symtable.symtable(f"def run():\n{body}", "script", "exec").get_children()[-1]
     assigned = {symbol.get_name() for symbol in run.get_symbols() if symbol.is_local()}
     looked_up = _global_names(symtable.symtable(head, "script", "exec")) | _global_names(run)
@@ -124,7 +133,7 @@ def _passes(loop: Loop) -> int | None:
 
 
 def _with_steps(lines: list[str], loop: Loop) -> list[str]:
-    """Only the loop's header changes."""
+    """Rewrite the loop's header so that it counts steps."""
     margin, first = lines[loop.lineno - 1][: loop.col_offset], loop.body[0]
     start = min(node.lineno for node in [first, *getattr(first, "decorator_list", [])]) - 1
     opening = lines[start].encode()[: first.col_offset].decode()  # the offset is in bytes
@@ -149,7 +158,7 @@ def _with_steps(lines: list[str], loop: Loop) -> list[str]:
 
 
 def _inside_strings(source: str) -> set[int]:
-    """The lines, from 0, whose indentation is part of a string."""
+    """Return the indexes (from 0) of the lines whose indentation is part of a string."""
     strings = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Constant | ast.JoinedStr))
     return {index for node in strings for index in range(node.lineno, node.end_lineno or 0)}
 

@@ -11,7 +11,7 @@ from leakrepro.errors import BadInputError, suggest
 
 Value = bool | int | float | str
 
-# Options of the commands that take knobs.
+# A knob cannot have one of these names, since the commands that take knobs use them as options.
 RESERVED = frozenset(
     {"steps", "device", "seed", "threads", "memory-limit", "timeout", "python", "env", "out", "json", "variant"}
     | {"plot", "explain", "repeat", "predict", "budget", "verify", "config", "force", "help"}
@@ -41,14 +41,14 @@ class Knob(NamedTuple):
 
     @property
     def allowed(self) -> str:
-        """The choices or range in words; empty if anything goes."""
+        """Describe the choices or the range in words. The text is empty if any value is allowed."""
         if self.choices:
             return " or ".join(self.choices)
         bounds = (("at least", self.low), ("at most", self.high))
         return " and ".join(f"{words} {bound:.15g}" for words, bound in bounds if bound is not None)
 
     def check(self, given: object) -> Value:
-        """The value as this knob's type, from a command line's text or a TOML value."""
+        """Convert a command line's text or a TOML value to this knob's type, or raise if it is not allowed."""
         value = self._convert(given)
         if value is None:
             raise BadInputError(f"{self.name} must be {_KIND_WORDS[self.kind]}, not {given!r}.")
@@ -93,7 +93,7 @@ def _comments_by_line(source: str, first: int, last: int) -> dict[int, str]:
             if token.type == tokenize.COMMENT:
                 comments[first + token.start[0] - 1] = token.string.lstrip("#").strip()
     except tokenize.TokenError:
-        pass  # the cut falls inside the body's first statement, after every knob
+        pass  # The text was cut inside the body's first statement, so every knob has been read.
     return comments
 
 

@@ -1,4 +1,4 @@
-"""A scenario's PEP 723 block."""
+"""Read a scenario's PEP 723 block, which lists its requirements and its variants."""
 
 import datetime
 import re
@@ -56,8 +56,9 @@ class Metadata(_Table):
     source: str | None = None
     extra: str | None = None
     frameworks: list[str] = []
-    cause: str | None = None  # of the reported case, as a diagnosis names it
-    signs: list[str] = []  # of its mechanism: a part of a keeper's name or of a library's path, or a kind of fact
+    cause: str | None = None  # The cause of the reported case, as a diagnosis names it.
+    # Signs of its mechanism. Each is a part of a keeper's name or of a library's path, or a kind of fact.
+    signs: list[str] = []
     steps: Steps = 200
     devices: list[Literal["cpu", "gpu"]] = field(default_factory=lambda: ["cpu", "gpu"])
     fidelity: Fidelity | None = None
@@ -74,8 +75,11 @@ class Metadata(_Table):
 
     @property
     def is_fixed_today(self) -> bool:
-        """Whether it takes the reporter's versions to show the problem."""
-        return any(v.expect == "stable" and v.expect_reported not in (None, "stable") for v in self.variants.values())
+        """Return whether the problem shows only on the reporter's versions."""
+        return any(
+            variant.expect == "stable" and variant.expect_reported not in (None, "stable")
+            for variant in self.variants.values()
+        )
 
     def fidelity_of(self, variant: str) -> Fidelity | None:
         return self.variants[variant].fidelity or self.fidelity
@@ -94,7 +98,7 @@ class _Block(Struct):
 
 
 def read_metadata(source: str) -> tuple[list[str], Metadata]:
-    """The requirements and the `[tool.leakrepro]` table. Both are optional."""
+    """Return the requirements and the `[tool.leakrepro]` table. Both are optional."""
     try:
         block = msgspec.convert(read_block(source), _Block)
     except (tomli.TOMLDecodeError, msgspec.ValidationError) as error:
@@ -105,7 +109,7 @@ def read_metadata(source: str) -> tuple[list[str], Metadata]:
 
 
 def block_end(source: str) -> int | None:
-    """Where the block's closing line starts."""
+    """Return the offset at which the block's closing line starts."""
     opening = _OPENING.search(source)
     closing = opening and _CLOSING.search(source, opening.end())
     return closing.start() if closing else None

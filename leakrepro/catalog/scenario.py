@@ -36,7 +36,7 @@ class Scenario(NamedTuple):
 
 def builtin_paths() -> dict[str, Path]:
     package = Path(__file__).parent.parent
-    # Inside the package once installed; beside it in a checkout.
+    # The scenarios are inside the package once it is installed, and beside it in a checkout.
     folder = package / "scenarios" if (package / "scenarios").is_dir() else package.parent / "scenarios"
     return {flag_name(path.stem): path for path in sorted(folder.glob("*.py"))}
 
@@ -46,7 +46,7 @@ def builtin_scenarios() -> list[Scenario]:
 
 
 def find_scenario(name_or_path: str, base: Path | None = None) -> Scenario:
-    """A built-in by name, or a file by its path from `base`."""
+    """Find a built-in scenario by its name, or a scenario file by its path from `base`."""
     builtins = builtin_paths()
     if flag_name(name_or_path) in builtins:
         return _read_scenario(builtins[flag_name(name_or_path)], builtin=True)

@@ -6,23 +6,25 @@ from leakrepro.catalog.scenario import Scenario, builtin_scenarios
 from leakrepro.errors import BadInputError, suggest
 
 _OTHER_NAMES = {"pytorch": "torch", "tf": "tensorflow", "luajit": "lua"}
-# Any other cause can come about in many ways, so there a scenario's signs have to be seen too.
+# Each of these causes has one mechanism. For any other cause, an example must also match by the scenario's `signs`.
 _ONE_MECHANISM = (
     "copy-on-write", "fragmentation", "growing-graph", "pinned-views", "recompilation", "retained-graph", "retracing",
 )  # fmt: skip
 
 
 def search(words: Sequence[str] = (), framework: str | None = None, cause: str | None = None) -> list[Scenario]:
-    """Those that match all that is given."""
+    """Return the built-in scenarios that match every filter that is given."""
     found = everything = builtin_scenarios()
     if framework is not None:
-        name = _known("--framework", framework, (name for each in everything for name in each.metadata.frameworks))
-        found = [each for each in found if name in each.metadata.frameworks]
+        name = _known(
+            "--framework", framework, (name for scenario in everything for name in scenario.metadata.frameworks)
+        )
+        found = [scenario for scenario in found if name in scenario.metadata.frameworks]
     if cause is not None:
-        name = _known("--cause", cause, (name for each in everything for name in each.metadata.causes))
-        found = [each for each in found if name in each.metadata.causes]
+        name = _known("--cause", cause, (name for scenario in everything for name in scenario.metadata.causes))
+        found = [scenario for scenario in found if name in scenario.metadata.causes]
     terms = " ".join(words).casefold().split()
-    return [each for each in found if all(term in _text_of(each) for term in terms)]
+    return [scenario for scenario in found if all(term in _text_of(scenario) for term in terms)]
 
 
 def _known(option: str, given: str, names: Iterable[str]) -> str:
@@ -42,7 +44,10 @@ def _text_of(scenario: Scenario) -> str:
 
 
 def closest_example(cause: str, libraries: Collection[str], signs: Collection[str] = ()) -> Scenario | None:
-    """One with the same mechanism: on the user's own libraries if possible, and then one that shows it today."""
+    """Return a built-in scenario with the same mechanism.
+
+    One that uses the user's libraries is preferred, and then one that still shows the problem today.
+    """
 
     def has_same_mechanism(scenario: Scenario) -> bool:
         about = scenario.metadata

@@ -1,4 +1,4 @@
-"""From a variant's name and the knobs that were given to exactly what will run."""
+"""Work out exactly what will run, from a variant's name and the knobs that were given."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from leakrepro.units import parse_size
 class Selection(NamedTuple):
     scenario: Scenario
     knobs: dict[str, Value]  # every knob
-    variant: str | None  # the one that these settings are, if any
+    variant: str | None  # The variant that has exactly these settings, if any.
     steps: int
     memory_limit: int | None
 
@@ -26,7 +26,12 @@ def select(
 ) -> Selection:
     """Knobs override the variant. Settings that equal a variant's are that variant, however they were spelled."""
     variants = scenario.metadata.variants
-    name = DEFAULT_VARIANT if variant is None else variant if variant in variants else flag_name(variant)
+    if variant is None:
+        name = DEFAULT_VARIANT
+    elif variant in variants:
+        name = variant
+    else:
+        name = flag_name(variant)
     if name not in variants:
         raise BadInputError(f"{scenario.name} has no variant {variant!r}. {suggest(name, variants)}")
     defaults = {knob.name: knob.default for knob in scenario.knobs.values()}
@@ -39,7 +44,7 @@ def select(
     def closeness(candidate: str) -> tuple[int, bool, bool]:
         return len(variants[candidate].knobs), variants[candidate].memory_limit is not None, candidate == name
 
-    # Short of an exact match, the closest variant still knows best how many steps this kind of run needs.
+    # Even without an exact match, the closest variant is the best guide to the number of steps.
     closest = max(filter(fits, variants), key=closeness, default=name)
     exact = fits(closest) and defaults | variants[closest].knobs == values
     steps = variants[closest].steps or variants[name].steps or scenario.metadata.steps

@@ -1,1 +1,1 @@
-"""One thin module a command. Each imports what is heavy only when it runs, so that `list` starts at once."""
+"""Each command has one thin module, which delays its heavy imports so that `list` starts at once."""

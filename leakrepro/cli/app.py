@@ -42,7 +42,7 @@ _COMMANDS = (
 
 
 def _register_commands(arguments: list[str]) -> None:
-    """Only the one that is asked for, if that is known: importing and building them all would slow every start."""
+    """Register only the requested command, if it is known. Importing and building them all would slow every start."""
     for name in [name for name in _COMMANDS if name in arguments[:1]] or _COMMANDS:
         importlib.import_module(f"leakrepro.cli.{'listing' if name == 'list' else name}").register(app)
 
@@ -76,7 +76,7 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(exits.INTERRUPTED)
     finally:
-        gc.freeze()  # or Python spends a tenth of a second collecting the modules as it exits
+        gc.freeze()  # Otherwise Python spends a tenth of a second collecting the modules as it exits.
 
 
 def _fail(error: LeakreproError) -> None:

@@ -54,7 +54,7 @@ def rule_options(
         list[str] | None, _text("HOLDER|FILE:LINE", "Accept the growth of that holder or line. Repeat it for more.")
     ] = None,
 ) -> dict[str, Any]:
-    """The keys of a check that were given as flags."""
+    """Return the keys of a check that were given as flags."""
     given = {name.replace("_", "-"): value for name, value in locals().items() if value not in (None, [], ())}
     from leakrepro.experiments.check.definition import read_keys
 
@@ -93,7 +93,8 @@ def check(
     from leakrepro.experiments.check.gate import run_checks, sum_up
     from leakrepro.experiments.check.plan import choose_baseline, plan_catalog, plan_checks, take_shard
 
-    overrides = _typed_options(context, how) | rules  # both have `rerun` and `explain`, and the flags are the rules
+    # Both have `rerun` and `explain`. The flags for those are in `rules`, so `rules` wins.
+    overrides = _typed_options(context, how) | rules
     if knobs := given_knobs(context):
         overrides["knobs"] = knobs
     if command := given_command(context):
@@ -115,7 +116,7 @@ def check(
 
 
 def _typed_options(context: typer.Context, how: Options) -> dict[str, Any]:
-    """Only those that were typed, so that the rest can come from the configuration."""
+    """Return only the options that were typed, so that the rest can come from the configuration."""
     return {name: getattr(how, name) for name in how.__struct_fields__ if was_typed(context, name)}
 
 

@@ -21,7 +21,7 @@ from leakrepro.views.terminal.gate import show_check, show_tally
 
 
 class Outputs:
-    """Paths are tried here, so that a bad one fails before the runs and not after."""
+    """The outputs of `check`. Their paths are tried first, so that a bad one fails before the runs and not after."""
 
     def __init__(self, out: str | None, junit: str | None, json: bool) -> None:
         self._attachments = state_dir() / "attachments" if out is None else Path(out).expanduser()
@@ -32,7 +32,7 @@ class Outputs:
         self._console = make_console(stderr=json)  # GitHub reads its commands from both streams
         self._on_github = os.environ.get("GITHUB_ACTIONS") == "true"
         self.checks: list[Checked] = []
-        self._public: list[Checked] = []  # every shared output is made from these
+        self._public: list[Checked] = []  # Every output that others may read is made from these redacted copies.
 
     def add(self, checked: Checked) -> None:
         self.checks.append(checked)

@@ -82,7 +82,9 @@ def compare(
     from leakrepro.views.content.comparison import comparison_result
     from leakrepro.views.export import parse_exports
 
-    words, exports, how = what or [], parse_exports(plot), replace(how, explain=explain, sandboxed=not in_place)
+    words = what or []
+    exports = parse_exports(plot)
+    how = replace(how, explain=explain, sandboxed=not in_place)
     path = choose_destination(out, fresh_name("comparison"))
     if before is not None or after is not None:
         if before is None or after is None:
@@ -125,7 +127,7 @@ def _compare_commands(
     require_match(list(commands.values()), list(knobs))
     sides = {side: command_workload(context, argv, how, knobs) for side, argv in commands.items()}
     how = with_sandbox(how, max(sides.values(), key=lambda side: bool(side.why_no_sandbox())))
-    return _compare_two(" and ".join(each.label for each in sides.values()), sides, words, how, repeat)
+    return _compare_two(" and ".join(side.label for side in sides.values()), sides, words, how, repeat)
 
 
 def _compare_workload(
@@ -177,10 +179,11 @@ def _compare_two(
     from leakrepro.experiments.compare import compare_workloads
     from leakrepro.experiments.variants import before_and_after
 
-    for word in (word for word in words if "," in word):
-        raise BadInputError(
-            f"{word} has several values, but this compares {' with '.join(sides)}. Give the knob one value."
-        )
+    for word in words:
+        if "," in word:
+            raise BadInputError(
+                f"{word} has several values, but this compares {' with '.join(sides)}. Give the knob one value."
+            )
     return compare_workloads(title, before_and_after(sides, how), repeat, options.live_display(), series.announce)
 
 

@@ -42,9 +42,11 @@ def prune(
         raise BadInputError(f"There is no environment {unknown[0]!r}. `leakrepro env list` gives their names.")
     chosen = [environment for name, environment in known.items() if not names or name in names]
     if unused_days is not None:
-        chosen = [each for each in chosen if datetime.now(timezone.utc) - each.last_used >= timedelta(days=unused_days)]
-    removed = [each for each in chosen if cache.remove_unless_in_use(cache.folder_for(each.name))]
-    in_use = [each for each in chosen if each not in removed]
+        chosen = [
+            built for built in chosen if datetime.now(timezone.utc) - built.last_used >= timedelta(days=unused_days)
+        ]
+    removed = [built for built in chosen if cache.remove_unless_in_use(cache.folder_for(built.name))]
+    in_use = [built for built in chosen if built not in removed]
     if json:
         options.print_json({"format": FORMAT, "kind": "pruned", "removed": removed, "in_use": in_use})
     else:

@@ -21,7 +21,10 @@ def for_outcome(outcome: str) -> int:
 
 
 def for_command(record: Record) -> int:
-    """Its own status. One that leakrepro ended for --steps or --timeout has none of its own."""
+    """Return the command's own exit status.
+
+    A command that leakrepro ended for --steps or --timeout has no status of its own, so its outcome decides.
+    """
     if record.outcome in ("completed", "timeout") or record.exit_code is None:
         return for_outcome(record.outcome)
     return as_a_shell_gives(record.exit_code)

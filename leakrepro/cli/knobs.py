@@ -25,7 +25,7 @@ def named_scenario(context: typer.Context) -> Scenario:
 
 
 def given_knobs(context: typer.Context) -> dict[str, object]:
-    """Only the knobs that were typed, so that the rest can come from the variant."""
+    """Return only the knobs that were typed, so that the rest can come from the variant."""
     knobs: dict[str, object] = context.meta.get(_KNOBS, {})
     return knobs
 
@@ -34,7 +34,7 @@ class KnobCommand(TyperCommand):
     """A command whose first argument names a scenario."""
 
     def find_scenario(self, argument: str) -> Scenario | None:
-        """None if the argument is something else that the command takes."""
+        """Return the scenario that `argument` names, or None if it is another kind of argument."""
         if "=" in argument and not argument.endswith(".py"):
             raise BadInputError(
                 f"{argument} gives a knob's values, but there is nothing to run. Put a scenario's name before it, "
@@ -43,7 +43,7 @@ class KnobCommand(TyperCommand):
         return find_scenario(argument)
 
     def has_command(self, ctx: Any, args: list[str]) -> bool:
-        """Then the arguments are the command's knobs, and name no scenario."""
+        """Return whether a command to run was given. The arguments are then its knobs, and name no scenario."""
         return False
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -51,7 +51,7 @@ class KnobCommand(TyperCommand):
         scenario = None if argument is None else self.find_scenario(argument)
         if scenario is not None:
             ctx.meta[_SCENARIO] = scenario
-            # A scenario that is older than an option of the same name keeps its knob.
+            # A scenario may be older than an option with the same name as its knob. The knob wins.
             kept = [
                 param for param in self.params if param.opts[0][2:] not in scenario.knobs or param.opts[0][0] != "-"
             ]
@@ -62,7 +62,7 @@ class KnobCommand(TyperCommand):
         return super().parse_args(ctx, args)
 
     def _takes_value(self, ctx: Any) -> dict[str, int]:
-        """By option, how many values follow it."""
+        """Return how many values follow each option."""
         return {
             flag: 0 if getattr(param, "is_flag", False) else param.nargs
             for param in self.get_params(ctx)
@@ -114,7 +114,7 @@ class ScenarioOrCommand(KnobCommand):
 
 
 class WorkloadCommand(ScenarioOrCommand):
-    """Also takes `-- NAME`, where `--` only ends the options."""
+    """Also accepts `-- NAME` for a scenario or a record, where `--` only ends the options."""
 
     def has_command(self, ctx: Any, args: list[str]) -> bool:
         return bool(given_command(ctx))
@@ -143,7 +143,7 @@ def given_command(context: typer.Context) -> list[str]:
 
 
 def _flags_for(scenario: Scenario) -> list[Any]:
-    """Typer builds options only from a function's signature, so give it one."""
+    """Build one option for each knob. Typer builds options only from a function's signature, so this makes one up."""
     if not scenario.knobs:
         return []
 

@@ -25,7 +25,7 @@ def with_notebooks_as_sides(command: TyperCommand, context: Any, words: list[str
 
 
 def watch_notebook(path: str) -> str:
-    """As `watch --explain` does. Gives the path of the record."""
+    """Run a notebook as `watch --explain` does, and return the path of its record."""
     from leakrepro.experiments.run import run_workload
     from leakrepro.workload.command import Command
     from leakrepro.workload.options import Options
@@ -40,13 +40,16 @@ def watch_notebook(path: str) -> str:
 
 
 def _split(command: TyperCommand, context: Any, words: list[str]) -> tuple[list[str], list[str]]:
-    """The notebooks, and the options. There are no notebooks if anything else is an argument, such as `papermill`."""
+    """Split the words into notebooks and options.
+
+    No notebook is returned if there is any other argument, such as `papermill`.
+    """
     options = (param for param in command.get_params(context) if not getattr(param, "is_flag", False))
     values = {flag: param.nargs for param in options for flag in param.opts if flag.startswith("-")}
-    notebooks, rest, owed = [], [], 0
+    notebooks, rest, values_left = [], [], 0
     for word in words:
-        if owed or (word.startswith("-") and word != "--"):
-            owed = owed - 1 if owed else values.get(word, 0)
+        if values_left or (word.startswith("-") and word != "--"):
+            values_left = values_left - 1 if values_left else values.get(word, 0)
             rest.append(word)
         elif word.lower().endswith(".ipynb"):
             notebooks.append(word)

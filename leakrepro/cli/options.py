@@ -86,7 +86,7 @@ def parse_date(text: str | None) -> date | None:
 def environment_options(
     python: Python = None, requirements: With = None, as_of: AsOf = None, isolated: Isolated = False
 ) -> Options:
-    """The group that chooses a workload's environment."""
+    """Read the options that choose a workload's environment."""
     show_progress(make_console(stderr=True))
     return Options(python=python, requirements=requirements or [], as_of=parse_date(as_of), isolated=isolated)
 
@@ -105,7 +105,7 @@ def run_options(
     as_reported: AsReported = False,
     env: Env = None,
 ) -> Options:
-    """The group that every command which runs scenarios takes."""
+    """Read the options that are shared by every command that runs scenarios."""
     return msgspec.structs.replace(
         environment_options(python, requirements, as_of, isolated),
         steps=steps,
@@ -120,7 +120,7 @@ def run_options(
 
 
 def live_display() -> "Display":
-    """On stderr, so that stdout holds the result alone."""
+    """Return a display that draws on stderr, so that stdout holds only the result."""
     import functools
 
     from leakrepro.views.terminal.live import live_view

@@ -72,13 +72,13 @@ def report(
     paths = save_attachment(attachment, folder, force=force)
 
     if json:
-        files = [literal(each).plain for each in paths]
+        files = [literal(written).plain for written in paths]
         review = {"replaced": attachment.replaced, "kept": attachment.kept}
         about = {"title": literal(attachment.title).plain, "files": files, "notes": attachment.notes}
         options.print_json({"format": FORMAT, "kind": "report", **about, **review})
         return
     console = make_console()
-    emit_verbatim(console, "\n".join([f"From {path}:", *(f"  {each}" for each in paths)]))
+    emit_verbatim(console, "\n".join([f"From {path}:", *(f"  {written}" for written in paths)]))
     show_review(console, attachment.replaced, attachment.kept)
     emit(console, "", *(literal(f"Note: {note}", "yellow") for note in attachment.notes))
     emit_verbatim(console, f"Title: {attachment.title}", "bold")

@@ -17,7 +17,7 @@ InPlace = Annotated[bool, typer.Option("--in-place", help="Use no sandbox: the p
 
 
 def with_sandbox(how: Options, workload: "Workload", at_commits: bool = False) -> Options:
-    """The options that can be kept to on this machine. It is called once, before the first run."""
+    """Return the options with the sandbox off if this machine allows none. Call it once, before the first run."""
     from leakrepro.experiments.run import can_sandbox
 
     if how.sandboxed and at_commits:
@@ -29,7 +29,10 @@ def with_sandbox(how: Options, workload: "Workload", at_commits: bool = False) -
 
 
 def require_consent(reason: str | None, risk: str, flag: str, is_given: bool = False) -> None:
-    """For old or altered code. `reason` is why there is no sandbox, and `flag` accepts the risk."""
+    """Ask the user before old or altered code runs without a sandbox.
+
+    `reason` says why there is no sandbox, and `flag` is the option that accepts the risk.
+    """
     from leakrepro.runner.sandbox import has_landlock, why_unavailable
 
     if reason is None:

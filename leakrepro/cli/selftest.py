@@ -35,9 +35,10 @@ def selftest(
     from leakrepro.views.documents.selftest import check_line, selftest_report, tally
 
     require_writable(out, "Give --out a path in a writable folder.")
-    console, names = make_console(stderr=json), [each.value for each in dict.fromkeys(framework or Framework)]
+    console = make_console(stderr=json)
+    names = [choice.value for choice in dict.fromkeys(framework or Framework)]
     result = run_selftest(
-        find_python(python), device.value, names, lambda each: emit_verbatim(console, check_line(each))
+        find_python(python), device.value, names, lambda check: emit_verbatim(console, check_line(check))
     )
     if result.count("skipped") == len(result.checks):
         raise CannotMeasureError("No framework could be checked. Install one, or give --python a Python that has one.")

@@ -21,7 +21,7 @@ _OUTPUT_OPTIONS = ("--out", "--plot")
 
 
 def announce(name: str, place: str, saved: "SavedRun") -> None:
-    """One line a run on stderr, and for a failed one, what it left."""
+    """Print one line about a run on stderr. A failed run also gets its traceback and the end of its log."""
     from leakrepro.views.terminal.result import show_failure
 
     record, console = saved.record, make_console(stderr=True)
@@ -36,7 +36,7 @@ def announce(name: str, place: str, saved: "SavedRun") -> None:
 
 
 def typed_command(context: typer.Context) -> list[str]:
-    """This command's arguments, fit to publish: without where its output went, or any secret."""
+    """Return this command's arguments in a form that can be published: without output paths or secrets."""
     from leakrepro.runner.environment import printable, redact
     from leakrepro.runner.envs.requirements import without_credentials
 
@@ -51,12 +51,12 @@ def typed_command(context: typer.Context) -> list[str]:
             kept += [flag, f"{name}={redact({name: text})[name]}"]
         elif flag not in (*_OUTPUT_OPTIONS, "--json"):
             kept.append(without_credentials(word))
-    command = list(map(printable, given_command(context)))  # whose own --out or --json has to stay
+    command = list(map(printable, given_command(context)))  # The watched command's own --out or --json must stay.
     return [*kept, "--", *command] if command else kept
 
 
 def deliver(result: "Result", path: Path, exports: Sequence["Export"], json: bool) -> None:
-    """Printed first, so that a disk that has filled meanwhile loses nothing."""
+    """Print the result and then save it. In that order, a disk that has filled meanwhile cannot lose the answer."""
     from leakrepro.record.storage import save_document
     from leakrepro.views.terminal.result import show_result
 

@@ -101,7 +101,7 @@ def watch(
 
 
 def _watch_command(workload: "Command", how: Options, out: str | None, exports: list["Export"], json: bool) -> int:
-    """The command's exit status, whatever goes wrong in leakrepro once the command has started."""
+    """Return the command's exit status, even if leakrepro itself fails after the command has started."""
     from leakrepro.experiments.run import run_workload
     from leakrepro.runner.processes.signals import ignore_interrupts
 
@@ -139,7 +139,7 @@ def _warn(record: "Record", path: Path) -> None:
 
 
 def _import_meanwhile() -> None:
-    """What judges and draws the run is slow to import, and need not hold up the command's start or the verdict."""
+    """Import the slow analysis and drawing code in the background, to delay neither the command nor the verdict."""
     modules = (
         "leakrepro.experiments.judging",
         "leakrepro.experiments.retest",

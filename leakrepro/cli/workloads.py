@@ -1,4 +1,4 @@
-"""From a command line to its workload. This is the one place where a command tells the kinds apart."""
+"""Choose the workload for a command line. This is the only place where a command tells the kinds apart."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -20,7 +20,7 @@ def chosen_workload(
     how: Options,
     knobs: Mapping[str, Sequence[str]] | None = None,
 ) -> "Workload":
-    """The scenario that `name` names, or the command after `--`, whose `knobs` fill its placeholders."""
+    """Return the scenario that `name` names, or else the command after `--`, whose placeholders `knobs` fill."""
     command = given_command(context)
     if (name is None) == (not command):
         raise BadInputError("Give either a scenario, or a command after `--`, as in `-- python train.py`.")
