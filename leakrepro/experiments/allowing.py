@@ -11,7 +11,7 @@ _PLACE = re.compile(r"(.+):(\d+)")
 
 
 def allow(record: Record, allowed: Sequence[str]) -> None:
-    """Each of `allowed` is a holder, or FILE:LINE."""
+    """Mark the accounts that match `allowed`, whose items are holders or FILE:LINE."""
     for name in allowed:
         matching = [account for account in record.accounts if _matches(name, account, record)]
         for account in matching:
@@ -22,7 +22,10 @@ def allow(record: Record, allowed: Sequence[str]) -> None:
 
 
 def is_all_allowed(record: Record, allowed: Sequence[str]) -> bool:
-    """Whether what made its verdict a leak or inconclusive was allowed. The accounts are of the host's memory only."""
+    """Return whether all the growth behind a leak or an inconclusive verdict was allowed.
+
+    The accounts cover only the host's memory, so they cannot excuse growth on the GPU.
+    """
     verdict, accounts = record.verdict, record.accounts
     if (
         not allowed
@@ -31,12 +34,15 @@ def is_all_allowed(record: Record, allowed: Sequence[str]) -> bool:
     ):
         return False
     size = sum(account.bytes for account in accounts if account.kind == "allowed")
-    is_explained = size >= th.MOST * (verdict.growth_bytes or 0) > 0 or (size > 0 and verdict.label == "leak")
+    is_most_of_the_growth = size >= th.MOST * (verdict.growth_bytes or 0) > 0
+    is_explained = is_most_of_the_growth or (size > 0 and verdict.label == "leak")
     return is_explained and not any(account.kind == "leak" for account in accounts)
 
 
 def still_unexplained(record: Record) -> Account | None:
-    large = (each for each in record.accounts if each.kind == "unexplained" and each.bytes >= th.MUCH_UNEXPLAINED)
+    large = (
+        account for account in record.accounts if account.kind == "unexplained" and account.bytes >= th.MUCH_UNEXPLAINED
+    )
     return next(large, None)
 
 

@@ -24,7 +24,11 @@ MAX_ALL = 100  # more runs than this would take hours
 
 
 def bisect(history: History, max_peak: int | None, everything: bool) -> Bisection:
-    """An end that cannot be judged raises, unless `everything` is measured. An interrupted bisection is returned."""
+    """Search the history for the change.
+
+    An end of the range that cannot be judged raises an error, unless `everything` is measured. After an interruption,
+    the result so far is returned.
+    """
     count = plural(len(history.versions), history.noun)
     if everything and len(history.versions) > MAX_ALL:
         raise BadInputError(f"--all measures at most {MAX_ALL} {history.noun}s, and this range has {count}. Narrow it.")
@@ -49,14 +53,14 @@ class _Search:
         self.records: dict[str, Record] = {}
         self.affected: dict[str, bool] = {}
         self.skipped: dict[str, str] = {}
-        self.branches: list[list[str]] = []  # merged lines that were searched, each with its merge at the end
+        self.branches: list[list[str]] = []  # The merged branches that were searched. Each ends with its merge commit.
         self.boundaries: list[Boundary] = []
         self.doubts: list[str] = []
 
     def narrow_range(self) -> list[tuple[str, str]]:
-        """The two nearest versions that differ, if the ends do."""
+        """Return the pair of nearest versions that differ, or no pair if the two ends do not differ."""
         versions = self.history.versions
-        for end in (versions[0], versions[-1]):  # before either has cost a download
+        for end in (versions[0], versions[-1]):  # Check both ends before either costs a download.
             if obstacle := self.history.obstacle(end):
                 name = self.history.name(end)
                 raise CannotMeasureError(f"{name} cannot be installed. {obstacle} Choose with --python.")
@@ -67,15 +71,17 @@ class _Search:
             except UninstallableError as error:
                 if not self.history.drop_newest(_why_it_cannot_run(error)):
                     raise
-        self._draw_line()
-        return [] if self.affected.get(versions[0]) == self.affected.get(versions[-1]) else [self._narrow(versions)]
+        self._set_threshold()
+        if self.affected.get(versions[0]) == self.affected.get(versions[-1]):
+            return []
+        return [self._narrow(versions)]
 
     def measure_all(self) -> list[tuple[str, str]]:
-        """Every two neighbours that differ."""
+        """Run every version, and return each pair of neighbours that differ."""
         versions = self.history.versions
         for version in (versions[0], versions[-1], *versions[1:-1]):
             self._try(version)
-        self._draw_line()
+        self._set_threshold()
         pairs = itertools.pairwise(version for version in versions if version in self.affected)
         return [(before, after) for before, after in pairs if self.affected[before] != self.affected[after]]
 
@@ -91,7 +97,7 @@ class _Search:
             )
 
     def _narrow(self, versions: Sequence[str]) -> tuple[str, str]:
-        """The first and the last of `versions` differ."""
+        """Return the two nearest versions that differ. The first and the last of `versions` must differ."""
         low, high = 0, len(versions) - 1
         while untried := [version for version in versions[low + 1 : high] if version not in self.skipped]:
             middle = self.history.next_to_try(untried, versions[high])
@@ -101,7 +107,7 @@ class _Search:
         return versions[low], versions[high]
 
     def follow_merges(self, before: str, after: str) -> tuple[str, str]:
-        """If `after` is a merge that brought the change in, the boundary within the branch that it merged."""
+        """Return the boundary inside the merged branch, if `after` is a merge that brought the change in."""
         for branch in self.history.branches(before, after):
             if all(version in self.skipped for version in branch[1:]):
                 continue
@@ -116,7 +122,7 @@ class _Search:
         return before, after
 
     def confirm(self, before: str, after: str) -> None:
-        """Notes the boundary if a second run of both bears it out, and otherwise a doubt."""
+        """Record the boundary if a second run of both versions agrees with the first. Otherwise record a doubt."""
         old, new = (self._dependencies(self.records[version]) for version in (before, after))
         changed = [name for name in sorted(old | new) if old.get(name) != new.get(name)]
         cleared = [version for version, side in self.affected.items() if side == self.affected[before]]
@@ -127,22 +133,23 @@ class _Search:
             skipped=self.history.between(before, after, cleared),
             dependencies=[DependencyChange(name=name, before=old.get(name), after=new.get(name)) for name in changed],
         )
-        crossed = self._cross(boundary)
-        boundary.caused_by_dependency = crossed == self.affected[after] and any(d.tried for d in boundary.dependencies)
+        crossed = self._try_with_later_dependencies(boundary)
+        any_was_tried = any(change.tried for change in boundary.dependencies)
+        boundary.caused_by_dependency = crossed == self.affected[after] and any_was_tried
         if crossed == self.affected[after] and not boundary.caused_by_dependency:
             self._doubt(before, None)
-        # If it kept its side even with other dependencies, that was its second run.
+        # If `before` behaved the same with the other dependencies, that run counts as its second one.
         elif (crossed == self.affected[before] or self._repeats(before)) and self._repeats(after):
             self.boundaries.append(boundary)
 
-    def _cross(self, boundary: Boundary) -> bool | None:
-        """The side of the earlier release with the later one's dependencies, as far as it accepts them."""
+    def _try_with_later_dependencies(self, boundary: Boundary) -> bool | None:
+        """Return whether the earlier release is affected when it gets all the later dependencies that it accepts."""
         earlier, later = (_as_of(self.records[version]) for version in (boundary.before, boundary.after))
         if not boundary.dependencies or later is None or later == earlier:
             return None
         try:
             record = self._run(boundary.before, again=True, as_of=date.fromisoformat(later))
-            side = self._side(record)
+            side = self._is_affected(record)
         except Refusal:
             return None
         installed = self._dependencies(record)
@@ -153,7 +160,7 @@ class _Search:
     def _repeats(self, version: str) -> bool:
         problem = None
         try:
-            if self._side(self._run(version, again=True)) == self.affected[version]:
+            if self._is_affected(self._run(version, again=True)) == self.affected[version]:
                 return True
         except Refusal as refusal:
             problem = words.why_skipped(refusal)
@@ -164,7 +171,10 @@ class _Search:
         self.doubts.append(words.not_repeated(self.history.name(version), self.history.noun, problem))
 
     def _run(self, version: str, again: bool = False, as_of: date | None = None) -> Record:
-        """What is wrong with one version is a Refusal. What would stop them all is raised as it is."""
+        """Run one version.
+
+        A problem with that version raises Refusal, and one that would stop them all is raised as it is.
+        """
         if obstacle := self.history.obstacle(version):
             raise Refusal("quoted", text=obstacle)
         try:
@@ -176,7 +186,7 @@ class _Search:
             raise Refusal("quoted", text=_why_it_cannot_run(error)) from error
 
     def _try(self, version: str) -> bool | None:
-        """Whether it is affected, if that can be told. It is run only once."""
+        """Return whether the version is affected, or None if that cannot be told. A version is run only once."""
         if version not in self.records and version not in self.skipped:
             try:
                 self.records[version] = self._run(version)
@@ -191,11 +201,11 @@ class _Search:
             if self.line is None:
                 growth_of(self.records[version])
             else:
-                self.affected[version] = self._side(self.records[version])
+                self.affected[version] = self._is_affected(self.records[version])
         except Refusal as refusal:
             self._skip(version, refusal)
 
-    def _side(self, record: Record) -> bool:
+    def _is_affected(self, record: Record) -> bool:
         assert self.line is not None
         return self.line.affected(record)
 
@@ -203,7 +213,7 @@ class _Search:
         self.skipped[version] = words.why_skipped(refusal)
         log.info("%s cannot be judged. %s", self.history.name(version), self.skipped[version])
 
-    def _draw_line(self) -> None:
+    def _set_threshold(self) -> None:
         judged = [version for version in self.records if version not in self.skipped]
         if self.line is None and (line := draw_line(self.records[version] for version in judged)):
             self.line = line
@@ -222,13 +232,14 @@ class _Search:
             trial.outcome, trial.peak_bytes = record.outcome, record.peak_bytes
             if record.outcome in MEASURED_OUTCOMES:
                 trial.label = record.verdict.label
-                if not record.verdict.only_other_leak:  # beside "leak", the memory's slope would pass for its rate
+                # The memory's slope would be misread as the rate of a leak of files or threads.
+                if not record.verdict.only_other_leak:
                     trial.bytes_per_step = record.verdict.bytes_per_step
                     trial.bytes_per_second = record.verdict.bytes_per_second
         return trial
 
     def _searched(self) -> list[str]:
-        """The main line, with each branch just before its merge."""
+        """Return the main line of versions, with each searched branch just before its merge."""
         versions = list(self.history.versions)
         for *branch, merge in self.branches:
             place = versions.index(merge)
@@ -249,7 +260,7 @@ class _Search:
             outcome="interrupted" if interrupted else "completed" if len(judged) >= 2 else "crashed",
             over=history.noun,
             package=history.package,
-            python=history.python or next((r.versions.get("python", "") for r in self.records.values()), ""),
+            python=history.python or next((record.versions.get("python", "") for record in self.records.values()), ""),
             versions=versions,
             max_peak_bytes=self.max_peak,
             trials=[self._trial(version) for version in versions if version in self.records or version in self.skipped],
@@ -260,8 +271,10 @@ class _Search:
         bisection.records = {bisection.short(version): self.records[version] for version in telling}
         if isinstance(self.line, GrowthLine):
             bisection.threshold_bytes, bisection.threshold_per = round(self.line.rate, 1), self.line.per
-        bisection.warnings += dict.fromkeys(w for r in self.records.values() if r.commit for w in r.commit.warnings)
-        if history.package and (undated := [t.version for t in bisection.trials if t.outcome and not t.as_of]):
+        commit_warnings = [warning for run in self.records.values() if run.commit for warning in run.commit.warnings]
+        bisection.warnings += dict.fromkeys(commit_warnings)
+        undated = [trial.version for trial in bisection.trials if trial.outcome and not trial.as_of]
+        if history.package and undated:
             bisection.warnings.append(f"The index gives no date for {', '.join(undated)}, so dependencies are today's.")
         if history.cache.resumed:
             resumed = plural(history.cache.resumed, "run")

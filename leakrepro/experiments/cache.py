@@ -22,7 +22,10 @@ from leakrepro.workload.sources import CODE_SUFFIXES
 
 
 class RunCache:
-    """A `purpose` keeps two runs of the same workload apart, such as a point and its verification."""
+    """The saved runs of one experiment.
+
+    A `purpose` keeps two runs of the same workload apart, such as a sweep's point and its verification.
+    """
 
     def __init__(
         self, folder: str, display: Display = no_display, on_run: OnRun | None = None, resume: bool = True
@@ -34,7 +37,7 @@ class RunCache:
         self.runs = 0
 
     def recall(self, workload: Workload, options: Options, purpose: str = "") -> Record | None:
-        """What an unfinished experiment measured, unless a file of the workload has been edited since."""
+        """Return the record that an unfinished experiment saved, unless a file of the workload was edited since."""
         path = self._path(workload, options, purpose)
         try:
             inputs = json.loads(_inputs_path(path).read_bytes())
@@ -45,7 +48,7 @@ class RunCache:
         return record
 
     def run(self, workload: Workload, options: Options, name: str, count: str = "", purpose: str = "") -> Record:
-        """An interrupted run is returned too, and is never recalled."""
+        """Run the workload and save its record. An interrupted run is returned too, but is never recalled."""
         path = self._path(workload, options, purpose)
         _remove(path)
         before = _stamps(map(str, workload.input_files()))
@@ -63,12 +66,15 @@ class RunCache:
         _remove(self._path(workload, options, purpose))
 
     def forget(self) -> None:
-        """So that the same command measures afresh next time."""
+        """Delete the saved runs, so that the same command measures afresh next time."""
         for path in self._paths:
             _remove(path)
 
     def _path(self, workload: Workload, options: Options, purpose: str) -> Path:
-        """Named after all that could change the result. A longer timeout could not."""
+        """Return a path that is named after everything that could change the result.
+
+        The timeout is left out, since a longer one could not.
+        """
         variables = recorded_variables({}), os.environ.get("PYTHONPATH")
         parts = __version__, sys.executable, variables, replace(options, timeout=None), workload.fingerprint(), purpose
         path = self._folder / f"{hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]}.json"

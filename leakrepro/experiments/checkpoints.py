@@ -13,13 +13,13 @@ from leakrepro.record.storage import encode, note_latest
 from leakrepro.runner.results.phases import Part
 
 FIRST_SECONDS, LONGEST_GAP_SECONDS = 5, 30
-CALM_GAP = 3  # times the run so far
-# Further off than this, the job will probably have ended, and a warning would only be noise.
+CALM_GAP = 3  # After a stable verdict, the next checkpoint waits this many times the length of the run so far.
+# If memory runs out later than this, the job will probably have ended, and a warning would only be noise.
 HORIZON_SECONDS = 14 * 24 * 3600
 
 
 class Checkpoints:
-    """Judging and saving take a thread of their own, so that the supervisor keeps to the memory limit meanwhile."""
+    """Judges and saves in a thread of its own, so that the supervisor can enforce the memory limit meanwhile."""
 
     def __init__(
         self, path: Path, judge: Callable[[list[Part]], Record], warn: Callable[[Record, Path], None] | None
@@ -39,7 +39,7 @@ class Checkpoints:
         self._saving.start()
 
     def finish(self) -> None:
-        """Call it before the final record is saved."""
+        """Wait for the checkpoint that is being saved. Call this before the final record is saved."""
         if self._saving:
             self._saving.join()
 
@@ -51,7 +51,7 @@ class Checkpoints:
         if record.verdict.label == "stable":  # Judging is the supervisor's largest cost, and nothing is at stake yet.
             self._due = time.monotonic() + min(LONGEST_GAP_SECONDS, CALM_GAP * record.seconds)
         left = seconds_left(record)
-        # Loading data looks like a leak for a while, so it has to be seen twice, unless there is no time for that.
+        # Loading data looks like a leak for a while, so wait for a second checkpoint, unless there is no time for one.
         if self._warn and left is not None and (self._was_on_course or left < 2 * record.seconds):
             warn, self._warn = self._warn, None
             with contextlib.suppress(OSError):
@@ -60,7 +60,10 @@ class Checkpoints:
 
 
 def seconds_left(record: Record) -> float | None:
-    """Until memory runs out. None unless that is expected, and before its loop, --steps or --timeout end it."""
+    """Return the seconds until memory runs out.
+
+    It is None if that is not expected, or if the loop, --steps or --timeout will end the run first.
+    """
     verdict, settings = record.verdict, record.settings
     left = verdict.seconds_to_limit
     if left is None or left > HORIZON_SECONDS or not (verdict.leaks_memory or verdict.limit_bytes):

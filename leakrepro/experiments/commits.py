@@ -64,5 +64,5 @@ class Commits(History):
                 yield self._repository.line(base, parent)
 
     def between(self, before: str, after: str, cleared: Collection[str]) -> list[str]:
-        known = [each for each in {before, *cleared} if self._repository.merge_base(each, after) == each]
+        known = [commit for commit in {before, *cleared} if self._repository.merge_base(commit, after) == commit]
         return self._repository.git("rev-list", "--topo-order", "--reverse", after, "--not", *known).split()[:-1]

@@ -29,48 +29,55 @@ def compare_workloads(
     display: Display = no_display,
     on_run: OnRun | None = None,
 ) -> Comparison:
-    """Repeats take turns, so that a machine that gets busier slows them all alike."""
+    """Run and compare the contenders.
+
+    Their repeats take turns, so that a machine that gets busier slows them all alike.
+    """
     _require_few(len(contenders))
-    runs: dict[str, list[Record]] = {each.name: [] for each in contenders}
+    runs: dict[str, list[Record]] = {contender.name: [] for contender in contenders}
     skipped: dict[str, str] = {}
     ending: Outcome = "completed"
-    turns = [each for _ in range(repeat) for each in contenders]
+    turns = [contender for _ in range(repeat) for contender in contenders]
     try:
-        for number, each in enumerate(turns, 1):
-            if each.name in skipped or any(run.outcome in ("crashed", "timeout") for run in runs[each.name]):
+        for number, contender in enumerate(turns, 1):
+            if contender.name in skipped or any(run.outcome in ("crashed", "timeout") for run in runs[contender.name]):
                 continue
             try:
-                out = choose_log(fresh_name(each.workload.name)).with_suffix(".json")
-                saved = run_workload(each.workload, each.options, str(out), display)
+                out = choose_log(fresh_name(contender.workload.name)).with_suffix(".json")
+                saved = run_workload(contender.workload, contender.options, str(out), display)
             except LeakreproError as error:
-                if not each.optional and not any(runs.values()):
+                if not contender.optional and not any(runs.values()):
                     raise
-                skipped[each.name] = " ".join(f"{error} {error.detail}".split())
-                ending = ending if each.optional else "crashed"
+                skipped[contender.name] = " ".join(f"{error} {error.detail}".split())
+                ending = ending if contender.optional else "crashed"
                 continue
-            runs[each.name].append(saved.record)
+            runs[contender.name].append(saved.record)
             if saved.record.outcome == "interrupted":
                 raise KeyboardInterrupt
             if saved.record.outcome in ("crashed", "timeout"):
                 ending = saved.record.outcome
             if on_run:
-                on_run(each.name, f"{number}/{len(turns)}", saved)
+                on_run(contender.name, f"{number}/{len(turns)}", saved)
     except KeyboardInterrupt:
         if not any(runs.values()):
             raise
         ending = "interrupted"
         skipped |= {name: "Interrupted before its turn." for name in runs if not runs[name] and name not in skipped}
-    entries = [summarise(each.name, each.role, runs[each.name]) for each in contenders if runs[each.name]]
+    entries = [
+        summarise(contender.name, contender.role, runs[contender.name])
+        for contender in contenders
+        if runs[contender.name]
+    ]
     if not entries:
         raise CannotMeasureError("None of these variants can run here.", "\n".join(skipped.values()))
-    baselines = {each.name: each.against for each in contenders}
+    baselines = {contender.name: contender.against for contender in contenders}
     comparison = _assemble(title, entries, baselines, repeatable=True)
     comparison.skipped, comparison.outcome = skipped, ending
     return comparison
 
 
 def compare_records(paths: Sequence[Path]) -> Comparison:
-    """Each is measured against the first."""
+    """Compare each saved record with the first."""
     _require_few(len(paths))
     records = [load_record(path) for path in paths]
     if len(records) < 2:
@@ -91,7 +98,10 @@ def _require_few(count: int) -> None:
 
 
 def _names(paths: Sequence[Path], records: Sequence[Record]) -> list[str]:
-    """The shortest that tell them apart. A file name that someone chose says more than a scenario's."""
+    """Return the shortest names that tell the records apart.
+
+    A file name that someone chose is preferred to a scenario's name, since it says more.
+    """
     labels = ["" if record.workload.is_command else record.workload.label for record in records]
     chosen = [
         label if _AUTOMATIC_NAME.fullmatch(path.stem) and 0 < len(label) <= _SHORT_NAME else path.stem

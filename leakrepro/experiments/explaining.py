@@ -1,4 +1,4 @@
-"""From a measurement and its verdict to the diagnosis, and the breakdown of the peak."""
+"""Make the diagnosis and the breakdown of the peak, from a measurement and its verdict."""
 
 from leakrepro.analysis.diagnosis.causes import Finding
 from leakrepro.analysis.diagnosis.diagnose import diagnose
@@ -35,7 +35,7 @@ def _example_of(finding: Finding, measurement: Measurement) -> Example | None:
 
 
 def _signs_of(finding: Finding) -> list[str]:
-    """What shows its mechanism: the classes that keep it, the library's file, and the kinds of fact."""
+    """List the signs of the mechanism: the classes that keep the memory, the library's file, and the kinds of fact."""
     signs = [fact.kind for fact in (*finding.facts, finding.fix) if fact]
     if finding.kept_by:
         signs += finding.kept_by.keepers

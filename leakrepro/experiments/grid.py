@@ -36,12 +36,20 @@ def read_grid(workload: Workload, words: Sequence[str]) -> Grid:
 
 
 def read_targets(workload: Workload, texts: Sequence[str], held: Knobs) -> list[Knobs]:
-    """Each text is a grid of its own, unless each names just one knob. `held` has every swept knob's usual value."""
+    """Read the sizes to predict.
+
+    Each text is a grid of its own, unless every text names just one knob. `held` has every swept knob's usual value.
+    """
     grids = [_read_lists(workload, re.split(r"[\s,]+(?=[\w.-]+=)", text.strip())) for text in texts]
-    for name in (name for grid in grids for name in grid if name not in held):
-        raise BadInputError(f"--predict: {name} is not swept, so its effect is unknown. Use {' or '.join(held)}.")
+    for grid in grids:
+        for name in grid:
+            if name not in held:
+                raise BadInputError(
+                    f"--predict: {name} is not swept, so its effect is unknown. Use {' or '.join(held)}."
+                )
     if grids and all(len(grid) == 1 for grid in grids):
-        grids = [{name: values for name in held if (values := [v for grid in grids for v in grid.get(name, [])])}]
+        merged = {name: [value for grid in grids for value in grid.get(name, [])] for name in held}
+        grids = [{name: values for name, values in merged.items() if values}]
     if sum(math.prod(map(len, grid.values())) for grid in grids) > MAX_PREDICTIONS:
         raise BadInputError(f"--predict takes at most {MAX_PREDICTIONS} sizes. Give fewer.")
     targets = (held | place for grid in grids for place in places(grid))

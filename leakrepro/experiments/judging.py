@@ -1,4 +1,4 @@
-"""From what was measured to a record with its verdict and diagnosis."""
+"""Turn what was measured into a record with its verdict and diagnosis."""
 
 import math
 from datetime import datetime, timezone
@@ -43,11 +43,14 @@ def judge(measurement: Measurement, device: Device = "cpu") -> Verdict:
 
 
 def judge_memories(measurement: Measurement) -> Verdicts:
-    """The run's verdict. On a GPU that is the graver of the next two: the host's and the GPU's."""
+    """Return the verdicts of the run, the host and the GPU.
+
+    On a GPU, the run's is the graver of the other two. Without a GPU, those two are None.
+    """
     host = judge(measurement)
     if measurement.settings.device != "gpu":
         return host, None, None
-    apart = [replace(judge(each, "gpu"), gpu=number) for number, each in each_gpu(measurement).items()]
+    apart = [replace(judge(on_one_gpu, "gpu"), gpu=number) for number, on_one_gpu in each_gpu(measurement).items()]
     gpu = max(apart, key=_urgency) if apart else judge(measurement, "gpu")
     return _graver(gpu, host), host, gpu
 
@@ -61,7 +64,7 @@ def _urgency(verdict: Verdict) -> tuple[int, float]:
 
 
 def make_record(measurement: Measurement, workload: ScenarioRun | CommandRun, role: Role = "main") -> Record:
-    """Of a run with one loop whose steps are marked, as a scenario's are. Its verdict needs no accounts."""
+    """Make the record of a run with one loop of marked steps, such as a scenario. Its verdict needs no accounts."""
     verdicts = judge_memories(as_judged(measurement, role))
     record = _record(measurement, workload, verdicts)
     pids = frozenset(process.pid for process in measurement.processes)
@@ -90,7 +93,7 @@ def _record(measurement: Measurement, workload: ScenarioRun | CommandRun, verdic
 
 
 def gravest_record(parts: list[Part]) -> Record:
-    """The record of the phase, script, rank or worker whose verdict decides, once all the growth is accounted for."""
+    """Account for all the growth, and return the record of the phase, script, rank or worker whose verdict decides."""
     verdicts = [judge_memories(as_judged(part.measurement, part.role)) for part in parts]
     judged = [_as_judged_part(part, found[0]) for part, found in zip(parts, verdicts, strict=True)]
     survey = parts[0].survey or Survey([])
@@ -102,7 +105,8 @@ def gravest_record(parts: list[Part]) -> Record:
 
     counted = [at for at, part in enumerate(judged) if counts(part) and not _is_minor(part, stages[at], entries)]
     index = deciding_part(judged, [part.measurement for part in parts], counted)
-    leak = max((e for e in entries if e.why.kind == "leak" and e.series), key=lambda e: e.bytes, default=None)
+    leaks = (entry for entry in entries if entry.why.kind == "leak" and entry.series)
+    leak = max(leaks, key=lambda entry: entry.bytes, default=None)
     if leak and judged[index].verdict.label not in ("leak", "oversized"):
         index = _stage_of(leak, stages)
         if index == len(parts):
@@ -135,7 +139,7 @@ def _stage(part: Part, judged: PartVerdict, verdicts: Verdicts) -> Stage:
 def _unless_excused(
     stage: Stage, part: PartVerdict, verdicts: Verdicts, entries: list[Entry], program: Program
 ) -> Verdicts:
-    """A stage that only loads or collects has not leaked. This brings `part` up to date too."""
+    """Return the verdicts with a plateau for a stage that only loads or collects data. It updates `part` too."""
     _, host, gpu = verdicts
     if gpu and gpu.label in ("leak", "inconclusive") and (name := loaded_by(stage, program)):
         part.loads = name
@@ -151,11 +155,12 @@ def _unless_excused(
 
 
 def _is_minor(part: PartVerdict, stage: Stage, entries: list[Entry]) -> bool:
-    return part.verdict is stage.verdict and is_a_small_cache(stage, entries)  # unless its GPU's verdict is graver
+    # The first test fails if the GPU's verdict is graver than the host's.
+    return part.verdict is stage.verdict and is_a_small_cache(stage, entries)
 
 
 def _stage_of(leak: Entry, stages: list[Stage]) -> int:
-    """The index of a stage whose own verdict shows that leak, or else their number."""
+    """Return the index of a stage whose own verdict shows the leak, or len(stages) if there is none."""
     for index, stage in enumerate(stages):
         if (
             leak.series
@@ -168,24 +173,27 @@ def _stage_of(leak: Entry, stages: list[Stage]) -> int:
 
 
 def _part_of(leak: Entry, survey: Survey, main: Part) -> tuple[Part, Verdict]:
-    """For a leak that no counted loop is around."""
+    """Make a part and a verdict for a leak that happens outside every counted loop."""
     views = (view.measurement for view in survey.views if view.measurement.pid == leak.pid)
     measurement = during(next(views, main.measurement), leak)
-    for field in ("outcome", "ending", "environment", "cells", "releases"):  # which its workload may have changed
+    # The workload may have changed these fields in the main part.
+    for field in ("outcome", "ending", "environment", "cells", "releases"):
         setattr(measurement, field, getattr(main.measurement, field))
     verdict = verdict_of(leak, measurement)
     verdict.reason = words.leaking(leak, verdict, measurement.cells)
     line = leak.stored_at or leak.allocated_at
     where = f"{line[0].rpartition('/')[2]}:{line[1]}" if line else leak.name
     is_later = (verdict.growth_seconds or (0, 0))[0] > max(main.measurement.samples.seconds, default=0)
-    role: Role = "worker" if measurement.is_worker else "later" if is_later else "earlier"
+    role: Role = "later" if is_later else "earlier"
+    if measurement.is_worker:
+        role = "worker"
     return Part(measurement, main.command, role, where), verdict
 
 
 def _unless_in_doubt(part: Part, verdicts: Verdicts, entries: list[Entry]) -> Verdicts:
-    """A run is healthy only if it was seen whole, and little of its growth is unexplained."""
+    """Make a healthy verdict inconclusive if part of the run was not measured, or much growth is unexplained."""
     (verdict, host, gpu), measurement = verdicts, part.measurement
-    doubt = max((entry for entry in entries if entry.is_much_unexplained), key=lambda e: e.bytes, default=None)
+    doubt = max((entry for entry in entries if entry.is_much_unexplained), key=lambda entry: entry.bytes, default=None)
     if measurement.unmeasured and verdict.label not in ("leak", "oversized"):
         verdict = Verdict(label="inconclusive", reason=measurement.unmeasured)
     elif doubt and verdict.label in ("stable", "plateau") and not verdict.limit_bytes:
@@ -197,7 +205,7 @@ def _unless_in_doubt(part: Part, verdicts: Verdicts, entries: list[Entry]) -> Ve
 
 
 def _add_parts(record: Record, parts: list[Part], judged: list[PartVerdict], deciding: Part) -> None:
-    workers = [(each, part) for each, part in zip(judged, parts, strict=True) if _serves(part)]
+    workers = [(worker, part) for worker, part in zip(judged, parts, strict=True) if _serves(part)]
     for worker, part in workers:
         if worker.verdict.label == "leak":
             worker.diagnosis = explain(part.measurement, worker.verdict, part.command.info)[0]
@@ -205,9 +213,14 @@ def _add_parts(record: Record, parts: list[Part], judged: list[PartVerdict], dec
     record.most_steps = max(part.measurement.steps for part in parts)
     wholes = [*(part for part in parts if part.role in ("main", "worker")), deciding]
     inside = {part.measurement.pid: part.measurement for part in wholes}
-    record.process_verdicts = {p.pid: judge(process_alone(p, record, inside.get(p.pid))) for p in record.processes}
+    record.process_verdicts = {
+        process.pid: judge(process_alone(process, record, inside.get(process.pid))) for process in record.processes
+    }
 
 
 def _serves(part: Part) -> bool:
-    """A process beside the workers, such as their master, is only read against their requests."""
+    """Return whether the part is a server's worker.
+
+    Another process, such as the workers' master, has no requests of its own and is only read against theirs.
+    """
     return part.measurement.step_source == "requests" and part.measurement.server is not None

@@ -1,4 +1,4 @@
-"""The supervisor of `measure()`: a process apart, so that its own memory is not on the curve.
+"""The supervisor of `measure()`. It is a separate process, so that its own memory is not on the curve.
 
 It is started with the program's PID and whether to explain. It prints its own PID first, and the record's path last.
 """
@@ -12,7 +12,8 @@ from leakrepro.workload.attached import LiveBlock
 from leakrepro.workload.options import Options
 
 if __name__ == "__main__":
-    if os.fork():  # it must not be a child of the program, which may wait for all of those, or kill them
+    # The supervisor must not be a child of the program, which may wait for all its children, or kill them.
+    if os.fork():
         os._exit(0)
     print(os.getpid(), flush=True)
     try:

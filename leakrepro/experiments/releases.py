@@ -66,7 +66,7 @@ class Releases(History):
         return self._releases[version].obstacle(self.python)
 
     def next_to_try(self, untried: Sequence[str], newer: str) -> str:
-        """Behaviour mostly changes with a feature release, so those go first, and then the patch just before one."""
+        """Choose feature releases first, since behaviour mostly changes there, and then the patch just before one."""
 
         def opens_series(version: str) -> bool:
             previous = self.versions[self.versions.index(version) - 1]
@@ -108,7 +108,10 @@ def check_request(package: str, options: Options) -> None:
 
 
 def in_range(package: str, releases: Sequence[Release], start: str, end: str | None, pre: bool) -> list[Release]:
-    """In order of version, whichever way round the ends were given. A pre-release can be an end without `pre`."""
+    """Return the releases between the ends in order of version, whichever way round the ends were given.
+
+    A pre-release can be an end even without `pre`.
+    """
     finals = [release for release in releases if not release.version.is_prerelease] or releases
     last = finals[-1].version if end is None else _find(package, releases, end, "--to")
     low, high = sorted([_find(package, releases, start, "--from"), last])

@@ -22,7 +22,7 @@ MeasureAgain = Callable[[Settings], Measurement]
 
 
 def second_test(record: Record) -> str | None:
-    """What a second run would do, if it could tell more."""
+    """Say what a second run would try, or return None if it could tell nothing more."""
     is_testable = record.inspection is not None and record.outcome in MEASURED_OUTCOMES
     return f"try {allocator.AS_TYPED}" if is_testable and record.diagnosis.cause == FRAGMENTATION.name else None
 
@@ -36,7 +36,7 @@ def offer_second_run(record: Record) -> None:
 
 
 def retest(record: Record, settings: Settings, measure_again: MeasureAgain) -> None:
-    """Adds the second run to the record's evidence."""
+    """Run again, and add the second run to the record's evidence."""
     _log.info("Running it again, to %s.", second_test(record))
     if record.outcome == "out-of-memory" and record.steps:
         settings = replace(settings, steps=record.steps)  # without the growth it might run for days
@@ -63,7 +63,7 @@ def _compare_allocators(record: Record, again: Measurement) -> SecondRun:
 
 
 def _diagnose_with(record: Record, second_run: SecondRun) -> None:
-    """A diagnosis is never edited, so new evidence makes a new one."""
+    """Diagnose again with the second run as evidence, since a diagnosis is never edited in place."""
     if record.inspection:
         record.inspection.second_run = second_run
         record.diagnosis = explain(record, record.verdict, record.workload)[0]

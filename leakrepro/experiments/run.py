@@ -28,9 +28,9 @@ class SavedRun(NamedTuple):
     unsaved: str = ""  # why the record is not at `path`
 
 
-# Given a run's name and settings, shows its progress for as long as the context lasts.
+# A display takes a run's name and settings, and shows its progress for as long as the context lasts.
 Display = Callable[[str, Settings], AbstractContextManager[OnProgress | None]]
-# Told of each run of a series as it ends: its name, its place among them all, and the run.
+# This is called as each run of a series ends, with the run's name, its place in the series, and the run.
 OnRun = Callable[[str, str, SavedRun], None]
 
 
@@ -47,7 +47,7 @@ def run_workload(
     keeps_saving: bool = False,
     warn: Callable[[Record, Path], None] | None = None,
 ) -> SavedRun:
-    """An interrupted run is returned like any other, so callers that loop must look at its outcome.
+    """Run the workload once. An interrupted run is returned too, so callers that loop must check its outcome.
 
     With `keeps_saving` its record is saved as it goes, and `warn` is told once if it will run out of memory.
     """
@@ -96,14 +96,17 @@ def run_workload(
 
 
 def _sandbox_for(workload: Workload, options: Options, is_retest: bool) -> Rules | None:
-    """A second run may be cut short, so it must not write over what the first one saved."""
+    """Return the sandbox's rules for a run, or None for no sandbox.
+
+    A second run may be cut short, so it must not write over what the first one saved.
+    """
     if is_retest and not workload.repeatable:
         return Rules() if can_sandbox(workload) else None
     return Rules() if options.sandboxed and not workload.is_builtin else None
 
 
 def can_sandbox(workload: Workload) -> bool:
-    """Says where the workload will write, if it cannot."""
+    """Return whether the workload can run in the sandbox. If it cannot, warn the user where it will write."""
     if reason := workload.why_no_sandbox():
         warning = "%s So %s runs in %s, and what it writes there or elsewhere is real, even if the run is cut short."
         _log.warning(warning, reason, workload.title, Path.cwd())

@@ -25,7 +25,7 @@ from leakrepro.workload.options import Options
 
 log = logging.getLogger(__name__)
 
-# A real run that passes its prediction by both of these is worth one more, to find out why.
+# A real run that exceeds its prediction by both of these margins is run once more, to find out why.
 LARGE_MISS_SHARE = 0.1
 LARGE_MISS = 16 * MIB
 # The steps to try, until memory stops rising. Training peaks once the optimizer has its state, in the first few steps,
@@ -41,7 +41,7 @@ class Questions(NamedTuple):
 
 
 def usual_values(workload: Workload, grid: Grid) -> Knobs:
-    """Where a swept knob is held when a question does not name it."""
+    """Return the value of each swept knob to use when a question does not name that knob."""
     values = {name: workload.knobs[name].check(workload.values[name]) for name in grid}
     return {name: value for name, value in values.items() if not isinstance(value, str)}
 
@@ -54,10 +54,18 @@ class _Points:
         self.records: dict[str, Record] = {}
 
     def measure(self, wanted: Sequence[Knobs]) -> None:
-        """Unless the options give the steps, it starts again with more whenever a point has not reached its peak."""
+        """Run every point.
+
+        Unless the options set the steps, all the points start again with more steps whenever one has not reached its
+        peak.
+        """
         own = self.workload.steps
-        lengths = [steps for steps in LENGTHS if own is None or LEAST_SAVING * steps <= own] + ([own] if own else [])
-        lengths = [self.options.steps] if self.options.steps else lengths
+        if self.options.steps:
+            lengths = [self.options.steps]
+        else:
+            lengths = [steps for steps in LENGTHS if own is None or LEAST_SAVING * steps <= own]
+            if own:
+                lengths.append(own)
         for steps in lengths:
             self.options, self.records, self.cache.resumed = replace(self.options, steps=steps), {}, 0
             for place, record in self._run_all(wanted):
@@ -69,7 +77,10 @@ class _Points:
                 return
 
     def _run_all(self, wanted: Sequence[Knobs], purpose: str = "") -> Iterator[tuple[Knobs, Record]]:
-        """A place comes a second time if its earlier run proves stale. Raises KeyboardInterrupt if interrupted."""
+        """Yield each point with its record, and a second time if its saved run proves stale.
+
+        It raises KeyboardInterrupt if a run is interrupted.
+        """
         found = (
             (place, self.cache.recall(self.workload.with_values(place), self.options, purpose)) for place in wanted
         )
@@ -102,7 +113,11 @@ def run_sweep(
     questions: Questions,
     memory: Memory | None = None,
 ) -> Sweep:
-    """Without `memory`, it fits the GPU's peak if the workload used one. With `explain`, only the live tensors."""
+    """Run the grid and answer the questions.
+
+    Without `memory`, it fits the GPU's peak if the workload used one. With `options.explain`, it fits only the live
+    tensors.
+    """
     _require_answerable(grid, questions)
     runner = _Points(workload, options, cache)
     interrupted = False
@@ -212,7 +227,7 @@ def budget_for(scaling: Scaling, size: int, held: Knobs, span: Span) -> Budget:
 
 
 def _verify(sweep: Sweep, runner: _Points) -> None:
-    """The largest that fits, if there is a budget: a prediction may well be for a size that does not."""
+    """Run the predicted sizes. With a budget, it runs only the largest that fits, since the others may not fit."""
     wanted = sweep.predictions if sweep.budget is None else [sweep.budget.prediction]
     limit = runner.workload.memory_limit or machine.default_memory_limit()
     rest = max(point.rest_bytes or 0 for point in sweep.points)

@@ -24,24 +24,27 @@ class Contender(NamedTuple):
 
 
 def before_and_after(sides: Mapping[str, Workload], options: Options) -> list[Contender]:
-    """Two workloads by name, of which the second is taken for a fix of the first."""
+    """Make contenders of two named workloads. The second is taken to be a fix of the first."""
     (old, before), (new, after) = sides.items()
     return [Contender(old, "other", before, options), Contender(new, "fix", after, options, against=old)]
 
 
 def every_combination(workload: Workload, lists: Mapping[str, Sequence[str]], options: Options) -> list[Contender]:
-    """For knobs that have no default. Each combination of their values is measured against the first."""
+    """Make a contender for each combination of values, each measured against the first.
+
+    This is for a command, whose knobs have no defaults.
+    """
     varied = {name: values for name, values in lists.items() if len(values) > 1}
-    if not varied and (then := _environment_name(options)):
-        today = Contender("today", "today", workload, _today(options), optional=True, against=then)
-        return [Contender(then, "other", workload, options), today]
+    if not varied and (other_versions := _environment_name(options)):
+        today = Contender("today", "today", workload, _today(options), optional=True, against=other_versions)
+        return [Contender(other_versions, "other", workload, options), today]
     if not varied:
         raise BadInputError(
             "One command has nothing to be compared with. Give a knob's values, as in "
             "`compare cache=on,off -- python train.py --cache {cache}`, or --commits A B, or --before and --after."
         )
     combinations = [dict(zip(varied, values, strict=True)) for values in itertools.product(*varied.values())]
-    names = [" ".join(f"{name}={value}" for name, value in each.items()) for each in combinations]
+    names = [" ".join(f"{name}={value}" for name, value in values.items()) for values in combinations]
     return [
         Contender(name, "other", workload.with_values(values), options, against=None if name == names[0] else names[0])
         for name, values in zip(names, combinations, strict=True)
@@ -49,22 +52,22 @@ def every_combination(workload: Workload, lists: Mapping[str, Sequence[str]], op
 
 
 def line_up(workload: Workload, words: Sequence[str], options: Options) -> list[Contender]:
-    """Each word is a variant, or KNOB=VALUE,VALUE with the other knobs at their defaults.
+    """Make a contender of each word: a variant, or KNOB=VALUE,VALUE with the other knobs at their defaults.
 
     If other versions are asked for, everything runs in those. The baselines, or the variants named, run in today's too.
     """
 
     def contenders(names: Sequence[str]) -> list[Contender]:
-        return _distinct([each for word in names for each in _read_word(workload, word, options)])
+        return _distinct([contender for word in names for contender in _read_word(workload, word, options)])
 
     declared = contenders(list(workload.variants))
     chosen = contenders(words) if words else declared
-    then = _environment_name(options)
-    if len(chosen) == 1 and not then:
-        others = [each for each in declared if not _same_run(each, chosen[0])]
+    other_versions = _environment_name(options)
+    if len(chosen) == 1 and not other_versions:
+        others = [contender for contender in declared if not _same_run(contender, chosen[0])]
         partner = _parent(chosen[0], others) or _anchor(others)
         chosen = [partner, *chosen] if partner else chosen
-    if len(chosen) == 1 and not then:
+    if len(chosen) == 1 and not other_versions:
         example = next((f"{knob.name}=A,B" for knob in workload.knobs.values()), "KNOB=A,B")
         raise BadInputError(
             f"{workload.title} has only one variant here, so there is nothing to compare. "
@@ -72,23 +75,36 @@ def line_up(workload: Workload, words: Sequence[str], options: Options) -> list[
         )
     anchor = _anchor(chosen)
     placed = []
-    for each in chosen:
-        baseline = None if each is anchor or each.role == "reported" else _parent(each, chosen) or anchor
-        placed.append(each._replace(against=baseline.name if baseline else None))
-    placed.sort(key=lambda each: each.against is not None)
-    if not then:
+    for contender in chosen:
+        baseline = None if contender is anchor or contender.role == "reported" else _parent(contender, chosen) or anchor
+        placed.append(contender._replace(against=baseline.name if baseline else None))
+    placed.sort(key=lambda contender: contender.against is not None)
+    if not other_versions:
         return placed
-    old = [c._replace(name=f"{c.name} ({then})", against=c.against and f"{c.against} ({then})") for c in placed]
+    old = [
+        contender._replace(
+            name=f"{contender.name} ({other_versions})",
+            against=contender.against and f"{contender.against} ({other_versions})",
+        )
+        for contender in placed
+    ]
     today = _today(options)
     return old + [
-        Contender(f"{each.name} (today)", "today", each.workload, today, optional=True, against=f"{each.name} ({then})")
-        for each in placed
-        if words or each.against is None
+        Contender(
+            f"{contender.name} (today)",
+            "today",
+            contender.workload,
+            today,
+            optional=True,
+            against=f"{contender.name} ({other_versions})",
+        )
+        for contender in placed
+        if words or contender.against is None
     ]
 
 
 def _environment_name(options: Options) -> str:
-    """Empty unless other versions than today's were asked for."""
+    """Name the environment that the options ask for. The name is empty for today's versions."""
     if options.as_reported:
         return "as reported"
     if options.as_of:
@@ -98,7 +114,7 @@ def _environment_name(options: Options) -> str:
 
 
 def _today(options: Options) -> Options:
-    """An old Python was there for the old releases' sake."""
+    """Return the options for today's versions. An old Python is dropped too, as only the old releases needed it."""
     python = None if options.as_reported or options.as_of else options.python
     return msgspec.structs.replace(options, as_reported=False, as_of=None, requirements=[], python=python)
 
@@ -123,19 +139,25 @@ def _read_word(workload: Workload, word: str, options: Options) -> list[Contende
 
 
 def _same_run(one: Contender, other: Contender) -> bool:
-    first, second = ((w.values, one.options.steps or w.steps, w.memory_limit) for w in (one.workload, other.workload))
+    first, second = (
+        (workload.values, one.options.steps or workload.steps, workload.memory_limit)
+        for workload in (one.workload, other.workload)
+    )
     return first == second
 
 
 def _distinct(contenders: list[Contender]) -> list[Contender]:
-    """A knob given to them all can make two variants one. A declared role outranks none."""
+    """Drop contenders that would do the same run, as a knob given to them all can make two variants equal.
+
+    Of two equal ones, the one with a declared role is kept.
+    """
     kept: list[Contender] = []
-    for each in contenders:
-        twin = next((index for index, other in enumerate(kept) if _same_run(each, other)), None)
+    for contender in contenders:
+        twin = next((index for index, other in enumerate(kept) if _same_run(contender, other)), None)
         if twin is None:
-            kept.append(each)
-        elif kept[twin].role == "other" and each.role != "other":
-            kept[twin] = each
+            kept.append(contender)
+        elif kept[twin].role == "other" and contender.role != "other":
+            kept[twin] = contender
     return kept
 
 
@@ -145,12 +167,14 @@ def _changed(contender: Contender) -> set[tuple[str, object]]:
 
 
 def _parent(child: Contender, others: Sequence[Contender]) -> Contender | None:
-    """The nearest variant that `child` only adds to, so that the difference is what it adds."""
+    """Return the nearest variant whose knobs `child` only adds to, so that the comparison shows what it adds."""
     parents = [other for other in others if _changed(other) < _changed(child)]
     return max(reversed(parents), key=lambda other: (len(_changed(other)), other.role == "reported"), default=None)
 
 
 def _anchor(contenders: Sequence[Contender]) -> Contender | None:
-    """The baseline of those that add to no other."""
-    reported = (each for each in contenders if each.role == "reported")
-    return next(reported, None) or next((each for each in contenders if not _parent(each, contenders)), None)
+    """Return the baseline for the contenders that have no parent."""
+    reported = (contender for contender in contenders if contender.role == "reported")
+    return next(reported, None) or next(
+        (contender for contender in contenders if not _parent(contender, contenders)), None
+    )

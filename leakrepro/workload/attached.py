@@ -11,7 +11,7 @@ from leakrepro.workload.options import Options
 
 
 class AttachedJob(Workload):
-    """For `attach`. The job knows nothing of it."""
+    """The workload of `attach`. The job needs no leakrepro code of its own."""
 
     def __init__(self, pid: int) -> None:
         self.pid, self.name = pid, f"attach-{pid}"
@@ -24,14 +24,17 @@ class AttachedJob(Workload):
         injection = Injection(self.pid)
 
         def measure(attempt: Attempt) -> Measured:
-            entrance = Entrance(lambda job, lease: injection.run(job, lease, attempt.signals), injection.owner, False)
-            return _visit(process, entrance, attempt)
+            def enter(job: Path, liveness_pipe: Path) -> None:
+                injection.run(job, liveness_pipe, attempt.signals)
+
+            entrance = Entrance(enter, injection.owner, False)
+            return _measure_attached(process, entrance, attempt)
 
         return nullcontext(Launcher(outside_settings(options, None), measure, can_run_again=False))
 
 
 class LiveBlock(Workload):
-    """For `measure()`, in the process that it starts. It prints the paths that the program's probe needs."""
+    """The workload of `measure()`, in the supervisor process. It prints the paths that the program's probe needs."""
 
     name, label = "measure", "leakrepro.measure()"
 
@@ -41,16 +44,16 @@ class LiveBlock(Workload):
     def prepare(self, options: Options) -> AbstractContextManager[Launcher]:
         process = AttachedProcess(self.pid)
 
-        def invite(job: Path, lease: Path) -> None:
-            print(job, lease, sep="\n", flush=True)
+        def invite(job: Path, liveness_pipe: Path) -> None:
+            print(job, liveness_pipe, sep="\n", flush=True)
 
         def measure(attempt: Attempt) -> Measured:
-            return _visit(process, Entrance(invite, os.geteuid(), is_invited=True), attempt)
+            return _measure_attached(process, Entrance(invite, os.geteuid(), is_invited=True), attempt)
 
         return nullcontext(Launcher(outside_settings(options, None), measure, can_run_again=False))
 
 
-def _visit(process: AttachedProcess, entrance: Entrance, attempt: Attempt) -> Measured:
+def _measure_attached(process: AttachedProcess, entrance: Entrance, attempt: Attempt) -> Measured:
     return measure_visit(
         process, entrance, attempt.settings, attempt.signals, attempt.on_progress, attempt.on_checkpoint
     )

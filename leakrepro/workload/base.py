@@ -1,4 +1,4 @@
-"""All that an experiment knows of the thing that it measures."""
+"""The interface between an experiment and the thing that it measures."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -31,7 +31,7 @@ class Attempt(NamedTuple):
     sandbox: Rules | None = None
 
     def sharing(self, folder: Path) -> "Attempt":
-        """With a folder of leakrepro's own, which the workload can write in from its sandbox."""
+        """Return this attempt with a folder of leakrepro's own that the workload may write in from its sandbox."""
         return self._replace(sandbox=self.sandbox and self.sandbox.sharing(folder))
 
 
@@ -46,14 +46,14 @@ class Launcher(NamedTuple):
 
 
 class Workload(ABC):
-    """A new kind has to give `name`, `label` and `prepare`. The rest is for kinds that can do more."""
+    """Something to measure. A new kind must give `name`, `label` and `prepare`. The rest is optional."""
 
     name: str  # for the names of files
     label: str  # for people
     knobs: Mapping[str, Knob] = {}
     values: Mapping[str, Value] = {}  # of the knobs
     variants: Mapping[str, Variant] = {}
-    steps: int | None = None  # null if it runs to its own end
+    steps: int | None = None  # None if it runs to its own end
     memory_limit: int | None = None
     repeatable = False  # it has no side effects, so it may be run again without asking
     is_builtin = False  # it is leakrepro's own code, which writes none of the user's files
@@ -62,35 +62,35 @@ class Workload(ABC):
     def prepare(self, options: Options) -> AbstractContextManager[Launcher]: ...
 
     def with_values(self, values: Mapping[str, object]) -> "Workload":
-        """With these knobs changed, and nothing else."""
+        """Return the workload with these knobs changed, and nothing else."""
         return self
 
     def as_variant(self, name: str, values: Mapping[str, object]) -> "Workload":
-        """With these knobs set on top of a variant. The result brings its own steps and memory limit."""
+        """Return a variant with these knobs set on top. The result has the variant's steps and memory limit."""
         return self.with_values(values)
 
     def relocated(self, relocate: Relocate) -> "Workload":
-        """The same workload, in a copy of its project."""
+        """Return the same workload, in a copy of its project."""
         raise BadInputError(f"{self.label} cannot be run at another commit. Give a command or a scenario.")
 
     def why_no_sandbox(self) -> str | None:
-        """A sentence, if its writes could not be kept from the user's files."""
+        """Say why its writes could not be kept from the user's files, or return None if they can be."""
         return why_unavailable()
 
     def fingerprint(self) -> object:
-        """Equal for two workloads that do the same work, as long as their `input_files` are unchanged."""
+        """Return a value that is equal for workloads that do the same work, if their `input_files` are unchanged."""
         return self.label
 
     def input_files(self) -> list[Path]:
-        """Saved runs are not reused after one of these is edited."""
+        """Return the files that it depends on. Saved runs are not reused after one of these is edited."""
         return []
 
     def base_python(self, options: Options) -> str | None:
-        """The path or version that an environment is built on. Null for leakrepro's own."""
+        """Return the path or version of the Python to build an environment on. None means leakrepro's own."""
         return options.python
 
     def python(self, options: Options) -> str | None:
-        """The interpreter that it runs in. This builds the environment, if the options ask for one."""
+        """Return the interpreter that it runs in. This builds the environment, if the options ask for one."""
         return options.python
 
     def knob(self, name: str) -> Knob:
@@ -101,12 +101,12 @@ class Workload(ABC):
 
     @property
     def title(self) -> str:
-        """For people, without the values of its knobs."""
+        """Return its name for people, without the values of its knobs."""
         return self.label
 
 
 def outside_settings(options: Options, memory_limit: int | None) -> Settings:
-    """For a program that knows nothing of leakrepro, and so chooses its own seed and threads."""
+    """Make the settings for a program that knows nothing of leakrepro, and so chooses its own seed and threads."""
     return Settings(
         steps=options.steps,
         device=options.device,

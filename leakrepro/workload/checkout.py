@@ -55,7 +55,11 @@ class Checkout:
                     (self.folder.parent / neighbour.name).symlink_to(neighbour)
 
     def _files_in(self, path: Path) -> list[tuple[Path, os.stat_result]]:
-        """A folder with too many files is listed one level deep, or else stands for itself, and so gets a link."""
+        """List the files to copy or link.
+
+        A folder with too many files is listed only one level deep. If that is still too many, the folder itself is
+        returned, and so gets a link.
+        """
         entries = list(itertools.islice(self._walk(path), MAX_FOLDER_FILES + 1))
         if len(entries) > MAX_FOLDER_FILES:
             entries = list(itertools.islice(path.iterdir(), MAX_FOLDER_FILES + 1))
@@ -82,7 +86,7 @@ class Checkout:
                     yield from self._walk(child)
 
     def _free_place(self, path: Path) -> Path | None:
-        """Where `path` belongs in the copy. None if the commit has a file or a link of its own there."""
+        """Return where `path` belongs in the copy, or None if the commit has a file or a link of its own there."""
         target = self.folder / path.relative_to(self.root)
         if os.path.lexists(target) or os.path.realpath(target.parent) != str(target.parent):
             return None
@@ -100,10 +104,11 @@ class Checkout:
             for top in (*reversed(path.parents), path):
                 if (real := Path(os.path.realpath(top))).is_relative_to(self.root):
                     inside = Path(os.path.normpath(real / path.relative_to(top)))
-                    kept = any(inside.is_relative_to(each) for each in [*self.environments, str(self.scratch)])
+                    kept = any(inside.is_relative_to(folder) for folder in [*self.environments, str(self.scratch)])
                     if kept or not inside.is_relative_to(self.root):
                         break
-                    return str(self.folder / inside.relative_to(self.root)) + "/" * match[0].endswith("/")
+                    slash = "/" if match[0].endswith("/") else ""
+                    return str(self.folder / inside.relative_to(self.root)) + slash
             return match[0]
 
         whole = re.fullmatch(r"/.*", text) if os.path.lexists(text) else None  # it may hold spaces
@@ -129,7 +134,8 @@ def _export(repository: Repository, commit: str, folder: Path) -> list[Path]:
     """
     folder.mkdir(parents=True, exist_ok=True)
     copy, data = Repository(folder), folder / ".git"
-    copy.git("init", "--template=", *["--object-format=sha256"] * (len(commit) == _SHA256_DIGITS))
+    object_format = ["--object-format=sha256"] if len(commit) == _SHA256_DIGITS else []
+    copy.git("init", "--template=", *object_format)
     common = repository.root / repository.git("rev-parse", "--git-common-dir")
     (data / "objects" / "info" / "alternates").write_bytes(os.fsencode(common / "objects"))
     (data / "HEAD").write_text(f"{commit}\n")
@@ -137,7 +143,8 @@ def _export(repository: Repository, commit: str, folder: Path) -> list[Path]:
         (data / "packed-refs").write_bytes(os.fsencode(f"{tags}\n"))
     if (common / "shallow").exists():
         shutil.copy(common / "shallow", data)
-    # Through the user's repository, whose settings know its filters, such as LFS. But with the copy's index.
+    # Check out through the user's repository, whose settings know its filters, such as LFS. Use the copy's index, so
+    # that the user's is not changed.
     into_copy = {"GIT_INDEX_FILE": str(data / "index"), "GIT_WORK_TREE": str(folder)}
     repository.git("read-tree", "--no-sparse-checkout", "--no-recurse-submodules", commit, env=into_copy)
     repository.git("checkout-index", "--all", "--index", env=into_copy)

@@ -26,9 +26,9 @@ from leakrepro.workload.base import Attempt, Launcher, Measured, Relocate, Workl
 from leakrepro.workload.options import Options
 from leakrepro.workload.sources import package_folders, source_files
 
-# Outside quotes: an operator, a wildcard, a variable, a home folder, or NAME=VALUE at the start.
+# These need a shell outside quotes: an operator, a wildcard, a variable, a home folder, or NAME=VALUE at the start.
 _NEEDS_A_SHELL = re.compile(r"[|&;<>*?$`\n]|(^|\s)~|^\s*\w+=")
-# These hand the job to a service, whose writes are not this process's.
+# This matches quoted text in which a shell expands nothing.
 _QUOTED = re.compile(r"'[^']*'|\"[^\"$`]*\"")
 
 
@@ -112,14 +112,15 @@ class Command(Workload):
             return environments.note_environment(record, built) if built else record
 
         is_watched = self.output != "log"
-        settings = outside_settings(options, options.memory_limit if is_watched else _guard(options.memory_limit))
+        memory_limit = options.memory_limit if is_watched else _limit_or_default(options.memory_limit)
+        settings = outside_settings(options, memory_limit)
         return nullcontext(Launcher(settings, measure, annotate, foreground=is_watched))
 
     def _note_exit(self, exit_status: Exit) -> None:
         self.exit = self.exit or exit_status  # a second run only tests the diagnosis
 
 
-def _guard(memory_limit: int | None) -> int:
+def _limit_or_default(memory_limit: int | None) -> int:
     return memory_limit or machine.default_memory_limit()
 
 
@@ -131,12 +132,12 @@ def _run(launch: Launch, attempt: Attempt) -> list[Part]:
     launch, settings = launch._replace(sandbox=attempt.sandbox), attempt.settings
     if attempt.is_retest:
         launch = launch._replace(output="log")
-        settings = replace(settings, memory_limit_bytes=_guard(settings.memory_limit_bytes))
+        settings = replace(settings, memory_limit_bytes=_limit_or_default(settings.memory_limit_bytes))
     return measure_command(launch, settings, attempt.log, attempt.signals, attempt.on_progress, attempt.on_checkpoint)
 
 
 def split_command(text: str, flag: str) -> list[str]:
-    """The words of a command that was given as one text. A shell runs it only if it needs one."""
+    """Split a command that was given as one text into words. It is run by a shell only if it needs one."""
     try:
         words = shlex.split(text)
     except ValueError as error:

@@ -39,7 +39,7 @@ class AtCommit(Workload):
         return self.workload.fingerprint(), self.commit
 
     def input_files(self) -> list[Path]:
-        """Tracked files come from the commit, so only the others count."""
+        """Return only the untracked input files, since tracked ones come from the commit."""
         root = self.repository.root
         tracked = {root / name for name in self.repository.paths("ls-tree", "-r", "--name-only", "HEAD")}
         return [path for path in self.workload.input_files() if path.resolve() not in tracked]
@@ -50,7 +50,9 @@ class AtCommit(Workload):
             cwd = Path(checkout.relocate(os.getcwd()))
             cwd.mkdir(parents=True, exist_ok=True)
             if checkout.linked and not options.sandboxed:
-                log.info("Linked, because too large to copy: %s. Writes there reach your files.", _some(checkout))
+                log.info(
+                    "Linked, because too large to copy: %s. Writes there reach your files.", _linked_names(checkout)
+                )
             boot = _install_redirect(checkout)
             try:
                 with self.workload.relocated(checkout.relocate).prepare(options) as launcher:
@@ -73,7 +75,7 @@ class AtCommit(Workload):
                 raise
 
     def _annotate(self, record: Record, checkout: Checkout, boot: Path, options: Options) -> Record:
-        """The copy is about to be removed, so the record names the user's own paths."""
+        """Add the commit to the record, and put the user's own paths in it, since the copy is about to be removed."""
         record.commit = CommitRun(short_hash=short_hash(self.commit))
         for variables in (record.settings.env, record.environment):
             path = variables.pop("PYTHONPATH", "")
@@ -93,7 +95,7 @@ class AtCommit(Workload):
         return msgspec.json.decode(msgspec.json.encode(record).replace(copy, root), type=Record)
 
 
-def _some(checkout: Checkout) -> str:
+def _linked_names(checkout: Checkout) -> str:
     names = [printable(str(path.relative_to(checkout.root))) for path in checkout.linked]
     more = f" and {len(names) - _NAMED_PATHS:,} more" if names[_NAMED_PATHS:] else ""
     return ", ".join(names[:_NAMED_PATHS]) + more
@@ -114,21 +116,23 @@ def _install_redirect(checkout: Checkout) -> Path:
 
 
 def _own_packages(folder: Path) -> dict[str, str]:
-    """The package that installing this project gives, and the folder that holds it.
+    """Return the package that installing this project gives, with the folder that holds it.
 
-    Not every package in the project: a local `datasets` folder must not hide the library of that name.
+    Its other packages are left out, since a local `datasets` folder must not hide the library of that name.
     """
     texts = [path.read_text(errors="replace") for name in _PROJECT_FILES if (path := folder / name).is_file()]
     names = {re.sub(r"[-.]", "_", match[1]).lower() for text in texts if (match := _PROJECT_NAME.search(text))}
     in_src = [path.parent for path in folder.glob("src/*/__init__.py")]
     packages = [path.parent for path in folder.glob("*/__init__.py")] + in_src
     only = in_src if texts and len(in_src) == 1 and not (folder / "src" / "__init__.py").exists() else []
-    return {each.name: str(each.parent) for each in packages if each.name.lower() in names or each in only}
+    return {
+        package.name: str(package.parent) for package in packages if package.name.lower() in names or package in only
+    }
 
 
 @contextlib.contextmanager
 def _inside(checkout: Checkout, cwd: Path) -> Iterator[None]:
-    """The workload inherits this process's folder and variables, so those point at the copy while it runs."""
+    """Point this process's folder and variables at the copy for a while, since the workload inherits them."""
     folder, variables = os.getcwd(), dict(os.environ)
     try:
         os.chdir(cwd)

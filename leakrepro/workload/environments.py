@@ -1,4 +1,4 @@
-"""From the options to the interpreter that a workload runs in, building its environment if need be."""
+"""Choose the interpreter that a workload runs in, and build its environment if the options ask for one."""
 
 import ast
 import contextlib
@@ -47,7 +47,10 @@ def interpreter_for_scenario(selection: Selection, options: Options) -> Interpre
 
 
 def interpreter_for_command(argv: Sequence[str], options: Options, cwd: Path | str | None = None) -> Interpreter:
-    """Unless its `python` is null, that interpreter's folder belongs first on the command's PATH."""
+    """Choose a command's interpreter.
+
+    Unless its `python` is None, that folder must come first on the command's PATH.
+    """
     if options.as_reported:
         raise BadInputError("--as-reported needs a scenario. For a command, use --with, --as-of and --python.")
     if not _builds(options):
@@ -72,12 +75,18 @@ def interpreter_for_command(argv: Sequence[str], options: Options, cwd: Path | s
 
 
 def python_for_command(argv: Sequence[str], options: Options) -> str | None:
-    """The one that its environment is built on: by default, the one that it would run in alone."""
+    """Return the Python to build the command's environment on.
+
+    By default, that is the one that it would run in alone.
+    """
     return options.python or shutil.which(argv[0] if _PYTHON_PROGRAM.fullmatch(argv[0]) else "python")
 
 
 def note_environment(record: Record, built: BuiltEnvironment | None) -> Record:
-    """PYTHONPATH, or a script that activates another environment, can put other releases in front."""
+    """Note the built environment in the record, and warn if the workload saw other releases.
+
+    PYTHONPATH, or a script that activates another environment, can put those in front.
+    """
     record.built_environment = built
     if built and record.outcome == "crashed" and (missing := _MISSING_MODULE.search(record.ending)):
         record.ending = f"{record.ending.rstrip('.')}. The built environment lacks it. {_how_to_add([missing[1]])}"
@@ -121,7 +130,7 @@ def _as_reported(selection: Selection, declared: list[str], options: Options) ->
 
     changed = ", but for the options given" if options.requirements or options.as_of or options.python else ""
     nearest = reported.nearest
-    # Once the nearest is built, the index is not asked again for what it lacked.
+    # Once the nearest environment is built, the index is not asked again for the exact versions that it lacked.
     if nearest is None or _may_exist(reported):
         try:
             exact = recipe_for(reported)
@@ -139,7 +148,10 @@ def _as_reported(selection: Selection, declared: list[str], options: Options) ->
 
 
 def _may_exist(setup: Setup) -> bool:
-    """A report can name something like "2.0 nightly", which no index has."""
+    """Return whether every version is a valid one.
+
+    A report can name something like "2.0 nightly", which no index has.
+    """
     return all(re.fullmatch(VERSION_PATTERN, version, re.VERBOSE | re.I) for version in setup.versions.values())
 
 
@@ -152,7 +164,11 @@ def _described(interpreter: Interpreter, remark: str, nearest: bool) -> Interpre
 
 def _with_flags(interpreter: Interpreter, options: Options) -> Interpreter:
     assert interpreter.built
-    flags = ["--as-reported"] * options.as_reported + ["--isolated"] * options.isolated
+    flags = []
+    if options.as_reported:
+        flags.append("--as-reported")
+    if options.isolated:
+        flags.append("--isolated")
     for requirement in options.requirements:
         flags += ["--with", without_credentials(requirement)]
     if options.as_of:
@@ -171,7 +187,7 @@ def _read_script(script: Path | None) -> str:
 
 
 def _refuse_empty_environment(script: Path, source: str) -> None:
-    """Only for imports that are sure to fail. Any other is explained when it does."""
+    """Raise an error if the script has imports that are sure to fail. Any other import is explained when it fails."""
     try:
         statements = ast.parse(source).body
     except (SyntaxError, ValueError, RecursionError):
@@ -195,7 +211,7 @@ def _refuse_empty_environment(script: Path, source: str) -> None:
 
 @functools.cache
 def _installed_packages() -> Mapping[str, list[str]]:
-    """By the name that is imported, which can differ: sklearn comes from scikit-learn."""
+    """Map each imported name to its distributions, whose names can differ: sklearn comes from scikit-learn."""
     return importlib.metadata.packages_distributions()
 
 
@@ -205,7 +221,10 @@ def _how_to_add(modules: list[str]) -> str:
 
 
 def _refuse_bypass(program: str, folder: str, cwd: Path) -> None:
-    """A program that is tied to another Python would be measured there, under this environment's name."""
+    """Raise an error if the program is tied to another Python.
+
+    It would be measured there, under this environment's name.
+    """
     found = shutil.which(cwd.absolute() / program if os.sep in program else program)
     if found is None or (os.sep not in program and shutil.which(program, path=folder)):
         return

@@ -51,7 +51,7 @@ class Repository(NamedTuple):
         return self.git(arguments[0], "-z", *arguments[1:], env=env).split("\0")[:-1]
 
     def resolve(self, revision: str) -> str:
-        """The full hash of a branch, a tag or any other name for a commit."""
+        """Return the full hash of a branch, a tag or any other name for a commit."""
         if revision.startswith("-"):
             raise BadInputError(f"--commits: {revision} is an option, not a commit. Give the commits first.")
         try:
@@ -73,14 +73,14 @@ class Repository(NamedTuple):
             return None
 
     def line(self, ancestor: str, commit: str) -> list[str]:
-        """From `ancestor` to `commit`, each a parent of the next. It follows first parents where it can."""
+        """List the commits from `ancestor` to `commit`, each a parent of the next. It prefers first parents."""
         rows = map(
             str.split, self.git("rev-list", "--ancestry-path", "--parents", f"{ancestor}..{commit}").splitlines()
         )
         parents = {row[0]: row[1:] for row in rows}
         line = [commit]
         while line[-1] != ancestor:
-            line.append(next(each for each in parents[line[-1]] if each in parents or each == ancestor))
+            line.append(next(parent for parent in parents[line[-1]] if parent in parents or parent == ancestor))
         return line[::-1]
 
     def cautions(self) -> list[str]:
@@ -90,7 +90,7 @@ class Repository(NamedTuple):
 
 
 def find_repository() -> Repository:
-    """The one that holds the current folder."""
+    """Return the repository that holds the current folder."""
     try:
         return Repository(Path(Repository(Path.cwd()).git("rev-parse", "--show-toplevel")).resolve())
     except GitError as error:
@@ -101,5 +101,5 @@ def find_repository() -> Repository:
 
 
 def display_name(revision: str, commit: str) -> str:
-    """As it was typed, unless that was the whole hash."""
+    """Return the revision as it was typed, or the short hash if the whole hash was typed."""
     return short_hash(commit) if revision == commit else printable(revision)

@@ -18,7 +18,8 @@ from leakrepro.runner.results.phases import Part
 from leakrepro.workload.base import Attempt
 from leakrepro.workload.notebook import import_extra, read_notebook, script_of_cells
 
-_QUIET = {"PYDEVD_DISABLE_FILE_VALIDATION": "1"}  # or its debugger, which nothing uses here, prints a warning
+# Without this, the kernel's debugger prints a warning, though nothing here uses it.
+_QUIET = {"PYDEVD_DISABLE_FILE_VALIDATION": "1"}
 _DEFAULT_KERNEL = ("-m", "ipykernel_launcher", "-f", "{connection_file}")
 
 
@@ -38,9 +39,11 @@ class NotebookRun:
             source=source,
             source_sha256=hashlib.sha256(source.encode()).hexdigest(),
         )
-        argv, self._variables = (
-            ([launch.python, *_DEFAULT_KERNEL], {}) if launch.python else _find(notebook.kernel, name)
-        )
+        self._variables: dict[str, str] = {}
+        if launch.python:
+            argv = [launch.python, *_DEFAULT_KERNEL]
+        else:
+            argv, self._variables = _find(notebook.kernel, name)
         self._launch = launch._replace(argv=argv, cwd=path.parent)  # where Jupyter starts it
 
     def measure(self, attempt: Attempt, run: Callable[[Launch, Attempt], list[Part]]) -> list[Part]:
@@ -74,7 +77,7 @@ class NotebookRun:
 
 
 def _find(kernel: str, notebook: str) -> tuple[list[str], dict[str, str]]:
-    """The command that starts it, and its variables."""
+    """Return the command that starts the kernel, and its variables."""
     specs = import_extra("jupyter_client.kernelspec")
     manager = specs.KernelSpecManager()
     try:
@@ -94,7 +97,7 @@ def _find(kernel: str, notebook: str) -> tuple[list[str], dict[str, str]]:
 
 
 def _numbered(measurement: Measurement, progress: Progress) -> Measurement:
-    """The kernel counts only the cells that it is given."""
+    """Give the cells their numbers in the notebook. The kernel counts only the cells that it was given."""
     numbers = progress.numbers
     cells = {path: replace(cell, number=numbers.get(cell.number, 0)) for path, cell in measurement.cells.items()}
     traps = [replace(trap, cell=numbers.get(trap.cell or 0)) for trap in measurement.traps]

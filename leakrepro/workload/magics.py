@@ -17,7 +17,7 @@ _ipython: Any = inputtransformer2
 
 
 def plain_python(cell: str, may_fail: bool = False) -> str:
-    """With `may_fail`, an exception ends only this cell."""
+    """Rewrite one cell as plain Python. With `may_fail`, an exception ends only this cell."""
     first, _, body = cell.strip("\n").partition("\n")
     if first.lstrip().startswith("%%"):
         code = _cell_magic(first.strip(), body)
@@ -35,10 +35,12 @@ def plain_python(cell: str, may_fail: bool = False) -> str:
 
 
 def with_builtins(script: str) -> str:
-    """With what IPython provides and the script uses, and with its `__future__` imports first."""
+    """Define what the script uses of IPython's built-ins, and move its `__future__` imports to the top."""
     futures, script = _FUTURE.findall(script), _FUTURE.sub("", script)
     names = {node.id for node in ast.walk(_parse(script) or ast.Module([], [])) if isinstance(node, ast.Name)}
-    head = "".join([*futures, *["display = print\n"] * ("display" in names)])
+    head = "".join(futures)
+    if "display" in names:
+        head += "display = print\n"
     return f"{head}\n{script}" if head else script
 
 
@@ -61,7 +63,7 @@ def _line(line: str) -> str:
     tree = found and _parse(found["call"])
     match tree.body if tree else None:
         case [ast.Expr(ast.Call(ast.Attribute(ast.Call(), method), arguments))] if found:
-            words = [str(each.value) for each in arguments if isinstance(each, ast.Constant)]
+            words = [str(argument.value) for argument in arguments if isinstance(argument, ast.Constant)]
         case _:
             return line
     is_shell = method in ("system", "getoutput") and len(words) == 1

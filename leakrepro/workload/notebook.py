@@ -88,7 +88,7 @@ def _read_document(path: Path) -> _Document:
 
 
 def script_of_notebook(path: Path) -> str:
-    """Its code cells in order, as a script that needs no IPython. Each begins with a line `# Cell N`."""
+    """Return the code cells in order, as a script that needs no IPython. Each begins with a line `# Cell N`."""
     return script_of_cells(read_notebook(path).cells)
 
 

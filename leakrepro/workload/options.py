@@ -8,7 +8,7 @@ from leakrepro.record.model import Device
 
 
 class Options(Struct, kw_only=True, frozen=True):
-    """Null leaves the choice to the scenario, or to the machine."""
+    """The options of a run. None leaves the choice to the scenario, or to the machine."""
 
     steps: int | None = None
     device: Device = "cpu"

@@ -19,7 +19,7 @@ _SHELLS = ("sh", "bash", "dash", "zsh")
 
 
 def read_values(words: Sequence[str]) -> dict[str, list[str]]:
-    """From words such as `batch=8,16`. The values stay as they were typed."""
+    """Read each knob's values from words such as `batch=8,16`. The values stay as they were typed."""
     lists: dict[str, list[str]] = {}
     for word in words:
         name, equals, text = word.partition("=")
@@ -37,7 +37,10 @@ def read_values(words: Sequence[str]) -> dict[str, list[str]]:
 
 
 def infer_knob(name: str, values: Sequence[str]) -> Knob:
-    """Numeric if every value is a number. A command has no default, so the largest value stands in for one."""
+    """Make a knob, which is numeric if every value is a number.
+
+    A command has no default, so the largest value stands in for one.
+    """
     for kind in (int, float):
         knob = Knob(name, name, kind, 0)
         try:
@@ -48,7 +51,7 @@ def infer_knob(name: str, values: Sequence[str]) -> Knob:
 
 
 def fill(argv: Sequence[str], values: Mapping[str, object]) -> list[str]:
-    """Braces around any other name stay as they are."""
+    """Fill the placeholders with the knobs' values. Braces around any other name stay as they are."""
     texts = {flag_name(name): as_text(value) for name, value in values.items()}
     return [_PLACEHOLDER.sub(lambda match: texts.get(flag_name(match[1]), match[0]), word) for word in argv]
 
@@ -61,16 +64,14 @@ def require_match(commands: Sequence[Sequence[str]], names: Sequence[str]) -> No
     """Every knob must have a placeholder in one of the commands, and every placeholder a knob."""
     used = {flag_name(name): name for argv in commands for word in argv for name in _PLACEHOLDER.findall(word)}
     known = set(map(flag_name, names))
-    for name in (name for name in names if flag_name(name) not in used):
-        others = ", ".join(f"{{{used[other]}}}" for other in used if other not in known)
-        raise BadInputError(
-            f"The knob {name} is not used, because the command has no {{{name}}}. "
-            + (
-                f"It has {others}: use the same name in both places."
-                if others
-                else f"Put {{{name}}} where its value goes."
-            )
-        )
+    for name in names:
+        if flag_name(name) in used:
+            continue
+        if others := ", ".join(f"{{{used[other]}}}" for other in used if other not in known):
+            advice = f"It has {others}: use the same name in both places."
+        else:
+            advice = f"Put {{{name}}} where its value goes."
+        raise BadInputError(f"The knob {name} is not used, because the command has no {{{name}}}. {advice}")
     for argument in (argument for argv in commands for argument in _arguments(argv)):
         for name in _PLACEHOLDER.findall(argument):
             if flag_name(name) in known or name in _AWK_STATEMENTS:
@@ -85,7 +86,10 @@ def require_match(commands: Sequence[Sequence[str]], names: Sequence[str]) -> No
 
 
 def _arguments(argv: Sequence[str]) -> list[str]:
-    """A shell's script holds arguments of its own. Those in quotes belong to another language, such as awk."""
+    """Return a command's arguments, including those inside a shell's script.
+
+    Quoted text in the script is left out, since it belongs to another language, such as awk.
+    """
     if os.path.basename(argv[0]) not in _SHELLS:
         return list(argv)
     return [argument for word in argv for argument in re.sub(r"'[^']*'|\"[^\"]*\"", "''", word).split()]

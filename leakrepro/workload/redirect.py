@@ -70,8 +70,9 @@ def _start() -> None:
     sys.meta_path.insert(0, redirect)
     places = [os.getcwd(), *filter(os.path.isfile, getattr(sys, "argv", [])[:1])]
     escaped = any(redirect.moved(place) != place for place in places)
-    for name in [STARTED_FILE] + [ESCAPED_FILE] * escaped:
-        open(os.path.join(here, name), "w").close()
+    open(os.path.join(here, STARTED_FILE), "w").close()
+    if escaped:
+        open(os.path.join(here, ESCAPED_FILE), "w").close()
     # Hand over to the sitecustomize that this one hides.
     this = sys.modules.pop("sitecustomize")
     try:

@@ -62,9 +62,8 @@ class ScenarioWorkload(Workload):
         return self.scenario.path, self.scenario.source, self.values, self.steps, self.memory_limit
 
     def input_files(self) -> list[Path]:
-        return source_files([] if self.scenario.builtin else [self.scenario.path.parent]) + package_folders(
-            sys.executable
-        )
+        folders = [] if self.scenario.builtin else [self.scenario.path.parent]
+        return source_files(folders) + package_folders(sys.executable)
 
     def python(self, options: Options) -> str | None:
         return interpreter_for_scenario(self.selection, options).python
@@ -110,7 +109,7 @@ def _describe(selection: Selection) -> ScenarioRun:
         link=metadata.source,
         dependencies=scenario.dependencies,
         variant=selection.variant,
-        knobs={name: printable(v) if isinstance(v, str) else v for name, v in selection.knobs.items()},
+        knobs={name: printable(value) if isinstance(value, str) else value for name, value in selection.knobs.items()},
         changed_knobs=[name for name, value in selection.knobs.items() if value != scenario.knobs[name].default],
         expect=variant.expect,
         expect_reported=variant.expect_reported,

@@ -18,15 +18,18 @@ MAX_FOLDER_ENTRIES = 1_000
 
 
 def source_files(folders: Iterable[Path]) -> list[Path]:
-    """In these folders, and in the git repositories that hold them."""
+    """List the code and settings files in these folders, and in the git repositories that hold them."""
     tops = {folder.resolve() for folder in folders}
-    tops |= {next((each for each in top.parents if os.path.exists(each / ".git")), top) for top in tops}
+    tops |= {next((parent for parent in top.parents if os.path.exists(parent / ".git")), top) for top in tops}
     paths = {path for top in tops for path in itertools.islice(_nearest_first(top), MAX_ENTRIES)}
     return sorted(Path(path) for path in paths if path.endswith(CODE_SUFFIXES + _SETTINGS_SUFFIXES))
 
 
 def package_folders(program: str) -> list[Path]:
-    """Those of the environment that holds `program`. Installing a package changes their time."""
+    """Return the site-packages folders of the environment that holds `program`.
+
+    Installing a package changes their modification time.
+    """
     found = shutil.which(program)
     return list(Path(found).absolute().parent.parent.glob("lib/python*/site-packages")) if found else []
 

@@ -1,1 +1,1 @@
-"""The regression gate: define checks, run them until they can be called, and hold them to their limits."""
+"""The regression gate: define checks, run each until its result is clear, and hold it to its limits."""

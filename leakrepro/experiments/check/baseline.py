@@ -1,4 +1,4 @@
-"""What a check measured on a good day, and how far a later run may stray from it."""
+"""The baseline: what each check measured when it passed, and how far a later run may differ from that."""
 
 import re
 import statistics
@@ -23,7 +23,7 @@ from leakrepro.redaction.stand_ins import REDACTED
 from leakrepro.units import MIB, format_size
 
 RUNS = 3
-# The range of three runs understates what a hundred will do.
+# The spread of three runs understates the spread of a hundred, so it is multiplied by this.
 NOISE_FACTOR = 3
 LEAST_PEAK_ALLOWANCE = 8 * MIB
 UNCHANGED_SHARE = 0.01
@@ -44,7 +44,7 @@ class Entry(Struct, kw_only=True, omit_defaults=True):
     gpu_peak: Figure | None = None
     growth_per_step: Figure | None = None  # zero unless it leaks memory
     setup: dict[str, KnobValue]  # runs that differ in any of this are not compared
-    versions: dict[str, str]  # these may differ, and are suspects if they do
+    versions: dict[str, str]  # These may differ between runs. Any that do are listed as suspects.
 
 
 class _File(Struct, kw_only=True):
@@ -65,14 +65,17 @@ def load_baseline(path: Path) -> dict[str, Entry]:
 
 
 def entry_name(check: Check, record: Record | None = None) -> str:
-    """A baseline gets committed, and a check with no name of its own is named after its whole command."""
+    """Return the name of a check's entry, without secrets.
+
+    A baseline gets committed, and a check with no name of its own is named after its whole command.
+    """
     if not check.is_named_after_its_command:
         return check.name
     return name_of({"command": public_command(check.command, [record] if record else [], Use.COMPARED)})
 
 
 def find_entry(entries: Mapping[str, Entry], check: Check) -> Entry | None:
-    """Earlier releases saved the name as it is."""
+    """Find a check's entry by its redacted name, or by its plain name as earlier releases saved it."""
     if check.name in entries or not entries:
         return entries.get(check.name)
     name = entry_name(check)
@@ -86,7 +89,7 @@ def find_entry(entries: Mapping[str, Entry], check: Check) -> Entry | None:
 
 
 def save_baseline(path: Path, check: Check, record: Record | None, entry: Entry) -> None:
-    """Other checks' entries stay, so that one check or one shard can be updated alone."""
+    """Save one check's entry. The other entries stay, so that one check or one shard can be updated alone."""
     saved = load_baseline(path) if path.exists() else {}
     name = entry_name(check, record)
     if name != check.name:
@@ -98,19 +101,23 @@ def save_baseline(path: Path, check: Check, record: Record | None, entry: Entry)
 
 
 def _same(old: Entry, new: Entry) -> bool:
-    """Noise alone should not make a diff."""
+    """Return whether two entries differ only by noise, which should not change the committed file."""
 
-    def close(a: Figure | None, b: Figure | None) -> bool:
-        if a is None or b is None:
-            return a is b
-        return abs(a.bytes - b.bytes) <= max(a.noise, UNCHANGED_SHARE * a.bytes)
+    def close(before: Figure | None, after: Figure | None) -> bool:
+        if before is None or after is None:
+            return before is after
+        return abs(before.bytes - after.bytes) <= max(before.noise, UNCHANGED_SHARE * before.bytes)
 
     figures = ((old.peak, new.peak), (old.gpu_peak, new.gpu_peak), (old.growth_per_step, new.growth_per_step))
     return (old.setup, old.versions) == (new.setup, new.versions) and all(close(*pair) for pair in figures)
 
 
 def make_entry(sized: Sequence[Record], shaped: Sequence[Record]) -> Entry:
-    """Peaks come from runs of the check's own length, and growth from those that were long enough to call."""
+    """Make a baseline's entry.
+
+    Its peaks come from `sized`, the runs of the check's own length. Its growth comes from `shaped`, the runs that were
+    long enough for a verdict.
+    """
     verdicts = [record.verdict for record in shaped]
     return Entry(
         peak=_figure([record.peak_bytes for record in sized]),
@@ -164,7 +171,10 @@ def _setup(record: Record) -> dict[str, KnobValue]:
 
 
 def _versions(record: Record) -> dict[str, str]:
-    """The frameworks and what the workload itself imports: every installed package would swamp the file."""
+    """Return the versions of the frameworks and of what the workload imports.
+
+    Listing every installed package would swamp the file.
+    """
     imported = {name.lower().replace("_", "-") for name in _IMPORTED.findall(record.workload.source)}
     versions = {name: version for name, version in record.packages.items() if name in imported} | record.versions
     if record.machine.libc:
@@ -175,7 +185,10 @@ def _versions(record: Record) -> dict[str, str]:
 
 
 def setup_changes(entry: Entry, record: Record) -> list[str]:
-    """Earlier releases saved each value as it is, so either form matches."""
+    """Describe how the run's setup differs from the entry's.
+
+    A value matches in its redacted form, or in the plain form that earlier releases saved.
+    """
     unchanged = {key: value for key, value in _setup(record).items() if entry.setup.get(key) == value}
     return _changes(entry.setup, _public_setup(record) | unchanged)
 
@@ -186,7 +199,9 @@ def version_changes(entry: Entry, record: Record) -> list[str]:
 
 def _changes(old: Mapping[str, KnobValue], new: Mapping[str, KnobValue]) -> list[str]:
     def shown(value: KnobValue | None) -> str:
-        return "absent" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+        if value is None:
+            return "absent"
+        return str(value).lower() if isinstance(value, bool) else str(value)
 
     keys = [key for key in {**old, **new} if old.get(key) != new.get(key)]
     return [f"{key} was {shown(old.get(key))}, now {shown(new.get(key))}" for key in keys]

@@ -41,11 +41,12 @@ class Config(NamedTuple):
 
 
 def find_config(given: str | None) -> Config | None:
-    """The given file, or else the nearest pyproject.toml from here upward."""
+    """Read the given file, or else the nearest pyproject.toml from here upward."""
     if given is not None:
         return _read_config(Path(given).expanduser())
     here = Path.cwd()
-    nearest = next((path for f in (here, *here.parents) if (path := f / "pyproject.toml").is_file()), None)
+    candidates = (folder / "pyproject.toml" for folder in (here, *here.parents))
+    nearest = next((path for path in candidates if path.is_file()), None)
     return _read_config(Path(os.path.relpath(nearest))) if nearest else None
 
 
@@ -80,10 +81,15 @@ def _read_config(path: Path) -> Config:
 
 
 def _our_section(document: dict[str, Any], path: Path) -> dict[str, Any]:
-    """A file of our own may leave out `tool.leakrepro`."""
+    """Return the table that holds the checks. A file that is only for leakrepro may leave out `tool.leakrepro`."""
     tools = document.get("tool")
     shared = isinstance(tools, dict) or path.name == "pyproject.toml"
-    section = (tools.get("leakrepro", {}) if isinstance(tools, dict) else {}) if shared else document
+    if isinstance(tools, dict):
+        section = tools.get("leakrepro", {})
+    elif shared:
+        section = {}
+    else:
+        section = document
     if not isinstance(section, dict) or (shared and "check" in document):
         raise BadInputError(f"{path}: each check must be a table under tool.leakrepro, like this:", EXAMPLE)
     for key in section:

@@ -48,11 +48,11 @@ class Check(msgspec.Struct, kw_only=True, frozen=True):
 
     @property
     def steps(self) -> int | None:
-        """Null for a command that runs to its own end."""
+        """Return the number of steps, or None for a command that runs to its own end."""
         return self.options.steps or self.workload.steps
 
 
-Reader = Callable[[Any, str], Any]  # from a value and its key
+Reader = Callable[[Any, str], Any]  # A reader takes a value and its key, and returns the checked value.
 
 
 def _typed(kind: Any, wanted: str) -> Reader:
@@ -105,7 +105,10 @@ def _share(value: object, key: str) -> float:
 
 
 def _word(value: object, key: str) -> str:
-    """An argument or a variable's value. TOML would hand over 1.10 as 1.1, and true as True."""
+    """Read an argument or a variable's value.
+
+    Floats and booleans need quotes, since TOML would hand over 1.10 as 1.1, and true as True.
+    """
     if type(value) not in (str, int) and not isinstance(value, os.PathLike):
         raise BadInputError(f"{key}: put {value!r} in quotes, so that it is passed on as written.")
     if "\0" in str(value):
@@ -128,7 +131,7 @@ def _variables(value: object, key: str) -> dict[str, str]:
 
 
 def _texts(value: object, key: str) -> list[str]:
-    return [_text(each, key) for each in (value if isinstance(value, list | tuple) else [value])]
+    return [_text(item, key) for item in (value if isinstance(value, list | tuple) else [value])]
 
 
 def _date(value: object, key: str) -> date:
@@ -147,7 +150,7 @@ _WORKLOAD_KEYS: dict[str, Reader] = {
     "knobs": _typed(dict[str, Any], "a table, such as { batch = 8 }"),
     "command": _command,
 }
-# Named as the fields of Check, and of Options.
+# These keys are named after the fields of Check, and those of _OPTION_KEYS after the fields of Options.
 _RULE_KEYS: dict[str, Reader] = {
     "expect": _choice(*EXPECTATIONS),
     "max-peak": _size,
@@ -177,7 +180,7 @@ _KEYS = _WORKLOAD_KEYS | _RULE_KEYS | _OPTION_KEYS
 
 
 def read_keys(table: Mapping[str, object], prefix: str = "") -> dict[str, Any]:
-    """Checked values, by field name. `prefix` is what errors put before a key, such as `--`."""
+    """Check the values, and return them by field name. `prefix` is what errors put before a key, such as `--`."""
     values: dict[str, Any] = {}
     for spelling, value in table.items():
         key = flag_name(spelling.removesuffix("_"))  # Python code cannot write with=, so it writes with_=
@@ -194,7 +197,7 @@ def _field(key: str) -> str:
 
 
 def overridden(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Knobs, variables, requirements and what is allowed are merged, and the rest replaced."""
+    """Apply the overrides. Knobs, variables, requirements and `allow` are merged, and the other keys are replaced."""
     merged = {**values, **overrides}
     merged |= {key: values[key] | merged[key] for key in ("knobs", "env") if key in values}
     if "allow" in values and "allow" in overrides:
@@ -205,7 +208,7 @@ def overridden(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[
 
 
 def define_check(values: Mapping[str, Any], base: Path, defined_at: Place | None = None) -> Check:
-    """From what `read_keys` gave. Paths start at `base`."""
+    """Make a check from the values that `read_keys` returned. Relative paths start at `base`."""
     # Only snapshots can tell what a command collects from what it leaks, or match a holder's name.
     values = {"explain": "command" in values or bool(values.get("allow")), **values}
     options = Options(**{name: values[name] for name in map(_field, _OPTION_KEYS) if name in values})
@@ -238,10 +241,10 @@ def name_of(values: Mapping[str, Any]) -> str:
 
 
 def names_a_scenario(argument: str) -> bool:
-    """As against a configured check, whose name can be anything."""
+    """Return whether the argument names a scenario, and not a configured check, whose name can be anything."""
     return flag_name(argument) in builtin_paths() or names_a_file(argument)
 
 
 def names_a_file(argument: str) -> bool:
-    """A command's check may be called `python train.py`."""
+    """Return whether the argument is a file's name, and not a check that is called `python train.py`."""
     return argument.endswith(".py") and (" " not in argument or os.path.isfile(argument))

@@ -12,14 +12,14 @@ from leakrepro.experiments.run import Display, no_display
 from leakrepro.files import require_writable
 from leakrepro.record.gate import Checked, CheckResult, Gate, Status
 
-# The first of these that any check has is the gate's, so skipped checks alone do not pass.
+# The gate takes the first of these statuses that any check has. So a gate of only skipped checks does not pass.
 _GRAVEST_FIRST: tuple[Status, ...] = ("invalid", "failed", "unmeasured", "passed", "skipped")
 
 
 def run_checks(
     checks: Sequence[Check], baseline: Path | None = None, update: bool = False, display: Display = no_display
 ) -> Iterator[Checked]:
-    """One result for each check, as soon as it is known. After an interruption, the rest are unmeasured."""
+    """Yield each check's result as soon as it is known. After an interruption, the rest are unmeasured."""
     entries = load_baseline(baseline) if baseline and baseline.exists() else {}
     if baseline and update:
         require_writable(baseline, "Give --baseline a path in a writable folder.")

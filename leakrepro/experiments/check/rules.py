@@ -8,11 +8,13 @@ from leakrepro.record.gate import Breach, Rule
 from leakrepro.record.model import Record, Verdict
 from leakrepro.units import MIB, format_size, plural
 
-# A failure is marginal if it is within this share of its limit, or is a leak of less than this in all.
+# A failure is marginal if it is within MARGIN of its limit, or is a leak of less than CLEAR_LEAK in all.
 MARGIN = 0.25
 CLEAR_LEAK = 16 * MIB
-LEAST_SHARE_OF_STEPS = 0.5  # of those asked for, since a loop that is counted from its variable can miss some
-NEARLY_ALL = 0.8  # of the descriptor limit, since the last reading comes some steps before the end
+# A run may do this share of the steps asked for, since a loop that is counted from its variable can miss some.
+LEAST_SHARE_OF_STEPS = 0.5
+# This share of the descriptor limit counts as running out, since the last reading comes some steps before the end.
+NEARLY_ALL = 0.8
 
 _FITS = (NO_LEAK, ANY, "stable", "plateau")  # expectations that rule out running out of memory
 
@@ -42,7 +44,10 @@ def curve_breaches(check: Check, record: Record) -> Iterator[Breach]:
 
 
 def fails_for_lack_of_files(check: Check, record: Record) -> bool:
-    """This crash is the regression itself, as running out of memory is."""
+    """Return whether the run crashed by running out of descriptors.
+
+    That is a regression, as running out of memory is.
+    """
     leak = record.verdict.descriptors
     ran_out = record.outcome == "crashed" and leak is not None and leak.open >= NEARLY_ALL * leak.limit
     return ran_out and check.expect in _FITS
@@ -67,7 +72,7 @@ def _unexpected(expect: str, record: Record) -> Breach:
 
 
 def _short_of_files(record: Record) -> bool:
-    """Whether a run of twice the length would run out of descriptors, and so crash instead of confirming."""
+    """Return whether a run of twice the length would run out of descriptors, and so crash instead of confirming."""
     leak = record.verdict.descriptors
     return leak is not None and leak.unit == "step" and leak.left < record.steps * (1 + MARGIN)
 
@@ -100,7 +105,7 @@ def _told_apart(observed: float, limit: float) -> tuple[str, str]:
 
 
 def cut_short(first: Record, latest: Record) -> str | None:
-    """A run that did not do its work cannot pass, however level its curve."""
+    """Say how a run fell short of its work, if it did. Such a run cannot pass, however level its curve is."""
     done, asked = max(latest.steps, latest.most_steps), first.settings.steps
     got = f"It got through {plural(done, 'step')}" + (f" of the {asked:,} asked for" if asked else "")
     if latest.outcome != "completed":
@@ -116,7 +121,7 @@ def cut_short(first: Record, latest: Record) -> str | None:
 
 
 def unmeasured_limit(check: Check, sized: Record, shaped: Record) -> str | None:
-    """A limit that nothing was measured for cannot be said to hold."""
+    """Say which limit had no measurement, if any. Such a limit cannot be said to hold."""
     if check.max_growth is not None and shaped.verdict.bytes_per_step is None:
         return "max-growth is a size for each step, and no steps were seen. Mark them with leakrepro.step()."
     if check.max_gpu_peak is not None and sized.gpu_peak_bytes is None:

@@ -55,12 +55,19 @@ def run(probe):
 
 
 def scenario_for(function: Callable[..., object], is_setup: bool, folder: Path, caller: ModuleType | None) -> Path:
-    """The `caller` module's code is sent too, since a test module often cannot be imported by its name."""
+    """Write a scenario that runs the function, and return its path.
+
+    The `caller` module's code is pickled too, since a test module often cannot be imported by its name.
+    """
     if not callable(function):
         raise BadInputError(f"A {type(function).__name__} cannot be called. Pass the function itself, not its result.")
     conftests = [module for name, module in list(sys.modules.items()) if name.rpartition(".")[2] == "conftest"]
     registered = cloudpickle.list_registry_pickle_by_value()
-    by_value = {m for m in (caller, *conftests) if m and m.__name__ in sys.modules and m.__name__ not in registered}
+    by_value = {
+        module
+        for module in (caller, *conftests)
+        if module and module.__name__ in sys.modules and module.__name__ not in registered
+    }
     pickled = folder / "step.pickle"
     for module in by_value:
         cloudpickle.register_pickle_by_value(module)

@@ -1,4 +1,4 @@
-"""Run one check until it can be called: longer if it is inconclusive, and again if it fails narrowly."""
+"""Run one check until its result is clear: longer if it is inconclusive, and again if it fails narrowly."""
 
 from typing import NamedTuple
 
@@ -16,8 +16,9 @@ from leakrepro.record.model import MEASURED_OUTCOMES, Record
 from leakrepro.runner.needs import unmet
 from leakrepro.units import format_duration, format_size, plural
 
-LONGEST = LONGER**2  # times the check's steps, unless it sets max-steps
-LEAST_BOUND = 400  # steps, so that a very short check can still be called
+LONGEST = LONGER**2  # A run may be this many times the check's steps, unless the check sets max-steps.
+# By default a run may be lengthened to at least this many steps, so that a very short check can get a verdict.
+LEAST_BOUND = 400
 
 
 class _Found(NamedTuple):
@@ -26,11 +27,14 @@ class _Found(NamedTuple):
 
 
 class _UnmeasuredError(LeakreproError):
-    """A run that tells nothing."""
+    """The run can neither pass nor fail the check."""
 
 
 class Trial:
-    """Peaks are judged on runs of the check's own length, since a longer run may rightly peak higher."""
+    """The runs of one check.
+
+    Peaks are judged on runs of the check's own length, since a longer run may rightly peak higher.
+    """
 
     def __init__(self, check: Check, entry: baseline.Entry | None = None, display: Display = no_display) -> None:
         self._check = check
@@ -42,7 +46,10 @@ class Trial:
         self.new_entry: baseline.Entry | None = None
 
     def decide(self, make_entry: bool = False) -> Checked:
-        """With `make_entry`, a check that passes is repeated to learn its noise, and `new_entry` is set."""
+        """Run the check.
+
+        With `make_entry`, a check that passes is repeated to learn its noise, and `new_entry` is set.
+        """
         try:
             if reason := self._reason_to_skip():
                 return self._result("skipped", reason, None)
@@ -76,7 +83,7 @@ class Trial:
 
     @property
     def _longest(self) -> SavedRun:
-        """The latest of them."""
+        """Return the latest of the longest runs."""
         return max(reversed(self._runs), key=lambda run: run.record.settings.steps or 0)
 
     @property
@@ -87,7 +94,7 @@ class Trial:
         while True:
             of_peak, of_curve = self._breaches()
             found = of_peak + of_curve
-            if any(map(self._stands, found)):
+            if any(map(self._is_final, found)):
                 return self._fail(found)
             if problem := rules.cut_short(self._runs[0].record, self._runs[-1].record):
                 raise _UnmeasuredError(problem, self._runs[-1].record.traceback)
@@ -97,7 +104,7 @@ class Trial:
                 # Growth that was only slow to settle shows its end in a longer run.
                 steps = self._longest.record.settings.steps
                 leaks = self._longest.record.verdict.label == "leak"
-                self._confirm(of_curve, min(2 * steps, self._bound) if steps and leaks else steps)
+                self._confirm(of_curve, min(2 * steps, self._max_steps) if steps and leaks else steps)
             elif self._longest.record.verdict.label == "inconclusive" and not self._is_all_allowed:
                 self._lengthen()
             else:
@@ -115,7 +122,7 @@ class Trial:
     def _setup_changes(self) -> list[str]:
         return baseline.setup_changes(self._entry, self._runs[0].record) if self._entry else []
 
-    def _stands(self, found: _Found) -> bool:
+    def _is_final(self, found: _Found) -> bool:
         return not found.breach.marginal or not self._check.rerun or self._seen_before(found)
 
     def _seen_before(self, found: _Found) -> bool:
@@ -126,7 +133,7 @@ class Trial:
         self._run(steps)
 
     @property
-    def _bound(self) -> int:
+    def _max_steps(self) -> int:
         return self._check.max_steps or min(MAX_STEPS, max(LEAST_BOUND, LONGEST * (self._check.steps or 0)))
 
     def _lengthen(self) -> None:
@@ -136,10 +143,10 @@ class Trial:
         if steps and suggested and record.steps >= steps:
             if not self._check.rerun:
                 advice = " With rerun, a check does that by itself."
-            elif steps >= self._bound:
-                advice = f" It was lengthened as far as max-steps allows ({self._bound:,})."
+            elif steps >= self._max_steps:
+                advice = f" It was lengthened as far as max-steps allows ({self._max_steps:,})."
             else:
-                longer = min(suggested, self._bound)
+                longer = min(suggested, self._max_steps)
                 self._notes.append(f"{plural(steps, 'step')} were inconclusive, so it ran again with {longer:,}.")
                 self._run(longer)
                 return
@@ -153,7 +160,8 @@ class Trial:
         if not self._check.rerun:
             checked.result.notes.append("Its baseline is from one run, so has no measure of noise. Set rerun for more.")
         sized, longest = [run.record for run in self._own_length], self._longest.record
-        shaped = [longest, *(r for r in sized if r is not longest and r.verdict.label == longest.verdict.label)]
+        alike = [record for record in sized if record is not longest and record.verdict.label == longest.verdict.label]
+        shaped = [longest, *alike]
         self.new_entry = baseline.make_entry(sized, shaped)
         return checked
 
@@ -172,8 +180,8 @@ class Trial:
             self._notes.append("It failed narrowly, and a second run confirmed it.")
         if changes := self._setup_changes():
             self._notes.append(_not_compared(changes))
-        breaches = [each.breach for each in found]
-        within_growth = self._check.max_growth and [b.rule for b in breaches] == ["expect"]
+        breaches = [failure.breach for failure in found]
+        within_growth = self._check.max_growth and [breach.rule for breach in breaches] == ["expect"]
         if self._check.expect == NO_LEAK and within_growth and not found[-1].run.record.verdict.other_leak:
             self._notes.append('It is within max-growth. To allow a leak that small, set expect to "any".')
         return self._result("failed", " ".join(breach.message for breach in breaches), found[-1].run, breaches)
@@ -189,9 +197,9 @@ class Trial:
             message=message,
             detail=detail,
             breaches=breaches or [],
-            notes=[*self._notes, *(f"One run failed, and the next did not confirm it: {each}" for each in doubts)],
-            runs=[_summarise(each) for each in self._runs],
-            seconds=round(sum(each.record.seconds for each in self._runs), 3),
+            notes=[*self._notes, *(f"One run failed, and the next did not confirm it: {doubt}" for doubt in doubts)],
+            runs=[_summarise(saved) for saved in self._runs],
+            seconds=round(sum(saved.record.seconds for saved in self._runs), 3),
         )
         if run is None:
             return Checked(result, None, self._check.defined_at)

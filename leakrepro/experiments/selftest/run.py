@@ -30,7 +30,7 @@ def run_selftest(python: str, device: Device, frameworks: Sequence[str], on_chec
     with tempfile.TemporaryDirectory() as folder:
         shutil.copy(subject.__file__, folder)
         for framework in frameworks:
-            cases = [each for each in CASES if framework in each.frameworks and (device == "gpu" or not each.needs_gpu)]
+            cases = [case for case in CASES if framework in case.frameworks and (device == "gpu" or not case.needs_gpu)]
             for case in cases:
                 left = MOST_SECONDS - (time.monotonic() - began)
                 check = _check(result, python, framework, case, Path(folder), left)
@@ -61,8 +61,11 @@ def _check(result: SelfTest, python: str, framework: str, case: Case, folder: Pa
         check.result, check.details = "skipped", lines[-1:]
         return check
     readings = list(case.read(record, result.device))
-    check.details = [f"{r.what}: {r.found}" + ("" if r.is_right else f", NOT {r.expected}") for r in readings]
-    if all(each.is_right for each in readings):
+    check.details = [
+        f"{reading.what}: {reading.found}" + ("" if reading.is_right else f", NOT {reading.expected}")
+        for reading in readings
+    ]
+    if all(reading.is_right for reading in readings):
         check.result = "passed"
     else:
         check.log_tail = "\n".join(

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-CANNOT_RUN = 77  # the exit status; the last line of output says why
+CANNOT_RUN = 77  # The exit status for a case that cannot run here. The last line of output says why.
 PIECE = 4 << 20  # bytes kept at each step
 SPIKE = 256 << 20
 TOO_LARGE = 1 << 42
@@ -62,7 +62,10 @@ class Jax:
         moments = [numpy.zeros((2, WIDTH, WIDTH)) for _ in range(LAYERS)]
 
         def update(layers: Any, earlier: Any) -> Any:
-            slopes = jax.grad(lambda each: numpy.linalg.multi_dot([numpy.ones((BATCH, WIDTH)), *each]).mean())(layers)
+            def loss(weights: Any) -> Any:
+                return numpy.linalg.multi_dot([numpy.ones((BATCH, WIDTH)), *weights]).mean()
+
+            slopes = jax.grad(loss)(layers)
             later = [0.9 * old + numpy.stack([slope, slope**2]) for old, slope in zip(earlier, slopes)]  # noqa: B905
             return [layer - 1e-3 * moment[0] for layer, moment in zip(layers, later)], later  # noqa: B905
 
