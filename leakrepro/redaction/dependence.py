@@ -9,7 +9,7 @@ from leakrepro.redaction.labels import name_of, parse
 
 MAX_USES = 5
 
-# These need only the value's shape, which its stand-in has.
+# These functions need only the value's shape, which its stand-in has too.
 _ACCEPTS_A_STAND_IN = re.compile(
     r"UUID|fromhex|unhexlify|\w*b64(en|de)code|ip_(address|network|interface)|IPv[46]\w+|url(parse|split)|Path"
     r"|str|bytes|int|len|repr|dict|list|tuple|encode|decode|strip|lower|upper|format|join|loads|safe_load|dedent"
@@ -19,7 +19,10 @@ _ONLY_SHOWS = re.compile(r"print|debug|info|warn|warning|error|exception|\w+Erro
 
 
 def dependence_note(private: str, public: str, script: str) -> str | None:
-    """A sentence for the user. It names lines and functions, and no value. `script` is the name of the public file."""
+    """Return a sentence that tells the user where the script needs a replaced value.
+
+    It names lines and functions, but no value. `script` is the name of the public file.
+    """
     uses = [f"line {line} {use}" for line, use in sorted(set(_uses(private, public)))]
     if not uses:
         return None

@@ -19,7 +19,7 @@ _ELEMENT = re.compile(
     r"(?:<!\[CDATA\[(?P<data>.{0,4000}?)\]\]>|(?P<text>[^<]{1,4000})</)",
     re.DOTALL,
 )
-# As Kubernetes, Hadoop, Spring and property lists write a setting.
+# This is how Kubernetes, Hadoop, Spring and property lists write a setting.
 _NAME_THEN_VALUE = re.compile(
     r"\b(?i:name|key)['\"]? ?[=:>]\s*['\"]?(?P<name>[\w.-]{1,80})['\"]?(?:</\w+>)?[\s,]*"
     r"(?:[<'\"]?(?i:value|string)['\"]? ?[=:>]\s*|>(?=[^<>]+</))"
@@ -43,7 +43,7 @@ _IN_A_LOGIN = re.compile(
 )
 
 _QUOTED = re.compile(r"""[bru]?(?:'((?:[^'\\\n]|\\.|'')*)'|"((?:[^"\\\n]|\\.)*)")|\{([^{}\n]*[^\w{}\n][^{}\n]*)\};""")
-# A sign ends the value only where another setting, or nothing, follows it.
+# The signs & , and ; end a value only where another setting, or nothing, follows them.
 _BARE = re.compile(r"(?![%$][({\w]|[=<{\[(])(?:[^\s'\"`&,;<]|[&,;](?!\s|$|['\"]|[\w .-]{1,40}=)|<(?!/))+")
 _REST_OF_LINE = re.compile(r"(?![%$=<{\[(])(?:(?!\s+#|[\s,;&]+[\w.-]+ ?[=:])[^\n])+")
 _LINE_START = re.compile(r"([ \t]*(?:- |export |ENV |ARG )?)['\"]?")
@@ -61,11 +61,11 @@ class Labelled(NamedTuple):
 
 
 def find_labelled(text: str, long_flags: Mapping[str, str]) -> list[Labelled]:
-    """In order, and the longest first where several start together. No value has a line break."""
+    """Return the labelled values in order, the longest first where several start together. None has a line break."""
     found = [*_settings(text, long_flags), *_markup(text), *_logins(text), *_inserted(text)]
-    values = [_stripped(text, each) for each in found]
-    given = [each for each in values if not _FILLED_IN_LATER.fullmatch(text[each.start : each.end] or "?")]
-    return sorted(given, key=lambda each: (each.start, -each.end))
+    values = [_stripped(text, value) for value in found]
+    given = [value for value in values if not _FILLED_IN_LATER.fullmatch(text[value.start : value.end] or "?")]
+    return sorted(given, key=lambda value: (value.start, -value.end))
 
 
 def _stripped(text: str, found: Labelled) -> Labelled:
@@ -107,7 +107,8 @@ def _assigned(text: str, label: re.Match[str]) -> Iterator[Labelled]:
         is_spaced = text[at - 1] in " \t"
         if line_start and is_spaced and secrets.names_a_password(name) and not _QUOTED.match(text, at):
             rest = _REST_OF_LINE.match(text, at)
-            yield from [Labelled(*rest.span(), name, is_bare=True)] if rest else []
+            if rest:
+                yield Labelled(*rest.span(), name, is_bare=True)
         yield from _value(text, at, name)
 
 
@@ -119,7 +120,7 @@ def _value(text: str, at: int, name: str) -> Iterator[Labelled]:
 
 
 def _block(text: str, at: int, name: str, indent: int, *, is_scalar: bool) -> Iterator[Labelled]:
-    """The lines that YAML, or an INI file, puts under a name."""
+    """Yield the values on the lines that YAML, or an INI file, puts under a name."""
     for line in _BLOCK_LINE.finditer(text, at):
         spaces, dash, key, value = line.groups("")
         if (key or value.strip()) and len(spaces) + len(dash) <= indent:
@@ -140,14 +141,14 @@ def _markup(text: str) -> Iterator[Labelled]:
         if match[0].rstrip().endswith(">") and (end := text.find("<", match.end())) > 0:
             yield Labelled(match.end(), min(end, (text + "\n").index("\n", match.end())), match["name"])
         else:
-            yield from (each._replace(is_bare=False) for each in _value(text, match.end(), match["name"]))
+            yield from (value._replace(is_bare=False) for value in _value(text, match.end(), match["name"]))
     for match in _named(_VALUE_THEN_NAME, text):
         yield Labelled(*match.span("value"), match["name"])
 
 
 def _logins(text: str) -> Iterator[Labelled]:
     for match in _BEFORE_A_PASSWORD.finditer(text):
-        yield from (each._replace(is_bare=False) for each in _value(text, match.end(), "password"))
+        yield from (value._replace(is_bare=False) for value in _value(text, match.end(), "password"))
     for match in _IN_A_LOGIN.finditer(text):
         yield Labelled(*match.span(match.lastindex or 0), "password")
 

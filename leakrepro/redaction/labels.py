@@ -19,12 +19,13 @@ _OPTION = re.compile(r"add_argument|add_option|[oO]ption|DEFINE_\w+")
 _WRAPPER = re.compile(r"str|bytes|Secret\w*|[fF]ield|b64(en|de)code|fromhex")
 _LOGIN = re.compile(r"(^|_)(log_?in|sign_?in|auth|authenticate|creds?|credentials?|account)$|(basic|digest)auth$")
 _CONNECTION = re.compile(r"(connect|connection|client|ftp|ftp_tls|session|driver)$")
-# For a string that has no syntax tree. By assignment, in a dict, or as a variable's or a flag's value.
+# This finds a string's name where there is no syntax tree: in an assignment, in a dict, or as the value of a variable
+# or a flag.
 _NAME_BEFORE = re.compile(
     r"(?:([\w-]+)['\"]?\]?\s*(?::\s*str\s*)?[:=]\s*\(?|['\"]([\w-]+)['\"](?:,(?:[^()]*default=)?|\) or))"
     r"\s*[rbf]?['\"]+$"
 )
-# What makes one line of a longer statement parse.
+# Each pair is text to put before and after one line of a longer statement, so that the line parses.
 _COMPLETIONS = (("", ""), ("", " pass"), ("f(", "\n)"), ("{", "\n}"), ("", "\n)"), ("f(", ""))
 
 
@@ -165,7 +166,10 @@ class Labels:
             self._give(part, label)
 
     def _give_all(self, named: list[tuple[str, ast.expr]]) -> None:
-        """In this field a `user` is mostly a column or a role, but not beside a password."""
+        """Label each value with its name.
+
+        In machine learning a `user` is mostly a column or a role, so it counts as a user's name only beside a password.
+        """
         is_login = any(secrets.names_a_password(name) and _string(value) != name for name, value in named)
         for name, value in named:
             self._give(value, USERNAME if is_login and name.lower() == "user" else name)
@@ -218,7 +222,7 @@ class Labels:
         return self._offset(node.lineno, node.col_offset), self._offset(node.end_lineno or 1, node.end_col_offset or 0)
 
     def _offset(self, line: int, column: int) -> int:
-        """A node's column counts bytes."""
+        """Return the offset in the source of a node's line and column. The column counts bytes, not characters."""
         line = min(line, len(self._lines))
         return self._line_starts[line - 1] + len(self._lines[line - 1].encode()[:column].decode(errors="ignore"))
 
@@ -228,7 +232,10 @@ def _string(node: ast.AST | None) -> str:
 
 
 def _is_public_digest(node: ast.expr) -> bool:
-    """That of a file, or of a text that stands in the source. The digest of anything else may be a password's."""
+    """Return whether the node computes the digest of a file, or of a text that stands in the source.
+
+    The digest of anything else may be a password's.
+    """
     match node:
         case ast.Call(func=ast.Attribute(attr="hexdigest", value=ast.Call(args=[*_, hashed]))):
             if isinstance(hashed, ast.Call) and isinstance(hashed.func, ast.Attribute):
@@ -239,7 +246,7 @@ def _is_public_digest(node: ast.expr) -> bool:
 
 
 def _looked_up(node: ast.expr) -> str:
-    """The name in `os.getenv("NAME")`, `settings["NAME"]` or `args.NAME`."""
+    """Return the name in `os.getenv("NAME")`, `settings["NAME"]` or `args.NAME`."""
     if isinstance(node, ast.Call) and name_of(node.func) in _LOOKUPS and node.args:
         return _string(node.args[0])
     return name_of(node)

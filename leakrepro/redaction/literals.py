@@ -21,7 +21,10 @@ _UNESCAPED = {"n": " \n", "r": "  ", "t": "  ", '"': ' "', "'": " '", "\n": "  "
 
 
 class Literal(NamedTuple):
-    """Without quotes or `#`. An f-string gives one for each stretch of text between its fields."""
+    """The text of a string or a comment, without its quotes or `#`.
+
+    An f-string gives one Literal for each stretch of text between its fields.
+    """
 
     start: int
     end: int
@@ -32,7 +35,7 @@ class Literal(NamedTuple):
 
 
 def find_literals(source: str) -> list[Literal]:
-    """In order. Whatever lies between them is code."""
+    """Return the source's literals in order. Whatever lies between them is code."""
     scanner = _Scanner(source)
     scanner.code(0, nesting=0)
     return scanner.found
@@ -63,12 +66,15 @@ def find_passages(source: str, literals: list[Literal]) -> Iterator[Passage]:
             text, starts = "", {}
         text += joint or ""
         starts[literal], previous = len(text), literal
-        text += literal.text if literal.is_raw else _ESCAPE.sub(lambda m: _UNESCAPED.get(m[1], m[0]), literal.text)
+        if literal.is_raw:
+            text += literal.text
+        else:
+            text += _ESCAPE.sub(lambda escape: _UNESCAPED.get(escape[1], escape[0]), literal.text)
     yield Passage(text, starts)
 
 
 def _joint(source: str, first: Literal, second: Literal) -> str | None:
-    """What the text has between the two, if they belong together."""
+    """Return the text that joins two literals into one passage, or None if they do not belong together."""
     between = source[first.end : second.start]
     if first.is_comment or second.is_comment:
         return "\n" if first.is_comment and _BETWEEN_COMMENTS.fullmatch(between) else None
@@ -85,7 +91,7 @@ class _Scanner:
         self.found: list[Literal] = []
 
     def code(self, at: int, nesting: int) -> int:
-        """To the end of the source, or of the f-string field that it is in."""
+        """Read code up to the end of the source, or of the f-string field that it is in."""
         brackets = 0
         while match := (_IN_FIELD if nesting else _IN_CODE).search(self.source, at):
             at = match.end()

@@ -1,4 +1,4 @@
-"""The one way to a copy that can be shared: of a result, a check, a baseline's entry or a script."""
+"""Make redacted copies of results, checks, baselines and scripts. Everything that is shared goes through here."""
 
 import dataclasses
 import hashlib
@@ -26,7 +26,8 @@ _OUTPUT_FIELDS = ("log_tail", "traceback", "ending", "detail", "uncaught")
 _ARGUMENT_FIELDS = ("argv", "script_argv", "command")
 _VARIABLE_FIELDS = ("env", "environment")
 _VERSION_FIELDS = ("versions", "version", "packages", "reported_versions", "before", "after")
-_PEAK_FIELDS = ("parts", "other", "details")  # whose keys are our own words, which the views look up
+# The keys of these fields are leakrepro's own words. The views look them up, so they are not redacted.
+_PEAK_FIELDS = ("parts", "other", "details")
 _FULL_LOG_TAIL = 8000  # bytes; a tail this long was cut, perhaps through a secret
 _PLACES = {"log_tail": "log", "traceback": "traceback", "code": "quoted code", "knobs": "knobs"}
 _PLACES |= dict.fromkeys(_ARGUMENT_FIELDS, "arguments") | dict.fromkeys(_VARIABLE_FIELDS, "variables")
@@ -40,10 +41,10 @@ class Public(Generic[Value]):
 
 @dataclasses.dataclass
 class Context:
-    """What a value was made from, other than runs. It tells which texts are private, and is not itself published."""
+    """The inputs of a value, other than runs. They tell which texts are private, and are not published themselves."""
 
-    sources: Sequence[str] = ()  # the script's comes first
-    arguments: Sequence[str] = ()  # the script's
+    sources: Sequence[str] = ()  # The script's own source comes first.
+    arguments: Sequence[str] = ()  # The script's arguments.
 
 
 def make_public(value: Value, records: Sequence[Record], use: Use = Use.UNREVIEWED) -> Value:
@@ -55,7 +56,7 @@ def public_command(command: Sequence[str], records: Sequence[Record], use: Use) 
 
 
 def public_script(script: str, context: Context, records: Sequence[Record]) -> Public[str]:
-    """For a script that was made from others. The user reads it, so what only may be private stays."""
+    """Redact a script that was made from others. The user reads it first, so text that only may be private stays."""
     public = make_public_with_review(CommandRun(argv=[], source=script), records, Use.REVIEWED, context=context)
     return Public(public.value.source, public.review)
 
@@ -65,7 +66,11 @@ def public_check(checked: Checked) -> Checked:
 
 
 def check_for_the_log(checked: Checked, public: Checked | None = None) -> Checked:
-    """Others read a CI job's log, so there it shows the public copy. The paths of its files stay, to be found."""
+    """Return the check as it should be printed.
+
+    Others read a CI job's log, so there this is the redacted copy. The paths of the check's files stay, so that they
+    can be found.
+    """
     if not is_unattended():
         return checked
     public = public or public_check(checked)
@@ -74,7 +79,7 @@ def check_for_the_log(checked: Checked, public: Checked | None = None) -> Checke
 
 
 def is_unattended() -> bool:
-    """Whether this is a CI job, where nobody reads an output before it is published."""
+    """Return whether this is a CI job, where nobody reads an output before it is published."""
     return any(os.environ.get(name, "").lower() not in ("", "0", "false") for name in CI_VARIABLES)
 
 
@@ -87,7 +92,10 @@ def make_public_with_review(
     keep: Iterable[str] = (),
     context: Context | None = None,
 ) -> Public[Value]:
-    """Every text in `value` is redacted, so a field that is added later is too. `records` are the runs behind it."""
+    """Redact every text in `value`, so that a field that is added later is safe too.
+
+    `records` are the runs that the value was made from.
+    """
     context = context or Context()
     workloads = [record.workload for record in records]
     folders = [workload.folder for workload in workloads]
@@ -118,12 +126,13 @@ def make_public_with_review(
 
 
 class _Copier:
-    """The name of its field decides how a text is redacted."""
+    """Makes a redacted copy of a value. The name of a text's field decides how that text is redacted."""
 
     def __init__(self, redactor: Redactor) -> None:
         self.redactor = redactor
         self.sources = SourceRedactor(redactor)
-        self._command_lines: dict[str, str] = {}  # as names and titles spell them, with what each becomes
+        # Each command line as names and titles spell it, with its redacted form.
+        self._command_lines: dict[str, str] = {}
 
     def copy(self, value: Any, field: str) -> Any:
         self.redactor.review.place = _PLACES.get(field, "record")
@@ -133,7 +142,7 @@ class _Copier:
             return self._struct(value)
         if isinstance(value, dict):
             entries = {key: self._entry(key, item, field) for key, item in value.items()}
-            # Those given with --env are in the settings too.
+            # Unlisted variables are dropped. Those given with --env are still in the settings.
             listed = [key for key in entries if field != "environment" or is_listed_variable(key)]
             return {key if field in _PEAK_FIELDS else self.copy(key, ""): entries[key] for key in listed}
         if hasattr(value, "_fields"):
@@ -173,7 +182,10 @@ class _Copier:
         return redactor.name(item) if field in _VERSION_FIELDS else redactor.setting(key, item)
 
     def _command(self, arguments: Sequence[str]) -> list[str]:
-        """Once its words are joined, nothing shows where a secret with a space ends. So the line is remembered."""
+        """Redact a command, and remember its joined line for other texts.
+
+        Once the words are joined, nothing shows where a secret with a space in it ends.
+        """
         public = self._arguments(arguments)
         if len(arguments) > 1 and public != list(arguments):
             self._command_lines[" ".join(" ".join(arguments).split())] = " ".join(" ".join(public).split())
@@ -201,4 +213,4 @@ class _Copier:
 
 
 def _is_fixed_word(annotation: object) -> bool:
-    return any(get_origin(each) is Literal for each in (annotation, *get_args(annotation)))
+    return any(get_origin(option) is Literal for option in (annotation, *get_args(annotation)))

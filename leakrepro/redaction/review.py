@@ -47,8 +47,8 @@ class Review:
         return text
 
     def summary(self) -> str:
-        """Where and why texts were replaced, without the texts."""
-        return "; ".join(dict.fromkeys(f"{each.places[0]}, {each.reason}" for each in self.replaced.values()))
+        """Say where and why texts were replaced, without giving the texts."""
+        return "; ".join(dict.fromkeys(f"{entry.places[0]}, {entry.reason}" for entry in self.replaced.values()))
 
     def _add_place(self, entry: Replaced | Kept) -> None:
         if self.place not in entry.places:

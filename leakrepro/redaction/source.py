@@ -18,9 +18,9 @@ from leakrepro.redaction.literals import Literal, find_literals, find_passages, 
 from leakrepro.redaction.stand_ins import HIDDEN, HOST, REDACTED, USER
 from leakrepro.redaction.text import Redactor
 
-SHORTEST_QUOTE = 12  # characters; a shorter line of the source can be in a log by chance
+SHORTEST_QUOTE = 12  # A source line of fewer characters than this can be in a log by chance.
 
-# Inside a string but not its text: escapes other than `\\`, and the fields of `str.format` and `%`.
+# These parts of a string are not its text: escapes other than `\\`, and the fields of `str.format` and `%`.
 _FIELD = r"\{\w+\}|%\(\w+\)"
 _ESCAPE = r"(?<!\\)(?:\\\\)*\\(?:N\{[\w -]+\}|x\w\w|u\w{4}|U[0-9a-fA-F]{8}|[0-7]{1,3}|[abfnrtv\n])"
 _LINE_END = re.compile(r"\r\n?|\n")
@@ -39,7 +39,7 @@ _DOUBTFUL_SHAPES = {
 
 @functools.lru_cache(maxsize=64)
 def _read(source: str) -> tuple[list[Literal], Labels, str]:
-    """The last is the code alone, with its lines in place."""
+    """Return the source's literals, their labels, and the code without the literals' text but with the same lines."""
     literals = find_literals(source)
     code = replace_literals(source, {literal: _line_ends(literal.text) for literal in literals})
     return literals, Labels(source, literals), code
@@ -50,7 +50,7 @@ def _line_ends(text: str) -> str:
 
 
 def _emptied(text: str) -> str:
-    """The placeholder, on as many lines. A backslash continues a line in any kind of string."""
+    """Return the placeholder, on as many lines as `text` has. A backslash continues a line in any kind of string."""
     return REDACTED + "".join(f"\\{end}" for end in _LINE_END.findall(text))
 
 
@@ -76,7 +76,7 @@ class SourceRedactor:
                     self._redactor.remember_secret(value, f"given as {name}")
 
     def source(self, source: str) -> str:
-        """Empty if --redact leaves code that does not compile."""
+        """Redact a whole source. The result is empty if --redact leaves code that does not compile."""
         self.study(source)
         redacted = self._redact(source, numbered=True)
         for old, new in zip(_LINE_END.split(source), _LINE_END.split(redacted), strict=False):
@@ -91,7 +91,7 @@ class SourceRedactor:
         return "" if parse(source) and not parse(redacted) else redacted
 
     def line(self, code: str) -> str:
-        """One stripped line, of this source or of another file. It may be cut short."""
+        """Redact one stripped line, of this source or of another file. The line may have been cut short."""
         if code in self._lines:
             return self._lines[code]
         # What is left of a secret at the cut could not be recognised.
@@ -102,19 +102,20 @@ class SourceRedactor:
         return self._redactor.name(self._redact(code, numbered=False))
 
     def output(self, text: str) -> str:
-        """A log or a traceback, where the lines that quote source are redacted as source."""
+        """Redact a log or a traceback. Its lines that quote source are redacted as source."""
         lines: list[str] = []
         prose: list[str] = []
         frame: re.Match[str] | None = None
         for previous, line in itertools.pairwise(["", *text.split("\n")]):
             indent, code = quoted.groups() if (quoted := _QUOTED_CODE.fullmatch(line)) else ("", "")
             if (frame and len(indent) > len(frame[1])) or (len(code) >= SHORTEST_QUOTE and code in self._lines):
-                lines += [self._prose("\n".join(prose))] if prose else []
+                if prose:
+                    lines.append(self._prose("\n".join(prose)))
                 lines.append(indent + self.line(code))
                 prose = []
             else:
                 frame = _FRAME.match(line)
-                # Under a warning stands its code, or more of its message.
+                # The line under a warning is its code, or more of its message.
                 prose.append(indent + self.line(code) if code and _WARNING.match(previous) else line)
         return "\n".join([*lines, self._prose("\n".join(prose))] if prose else lines)
 
@@ -161,7 +162,10 @@ class SourceRedactor:
         return self._redactor.on_request(redacted)
 
     def _labelled(self, source: str, literals: list[Literal]) -> dict[Literal, list[Labelled]]:
-        """The secrets inside each literal. A secret's name may be on an earlier line, or in the string before."""
+        """Return the secrets inside each literal.
+
+        A secret's name may be on an earlier line, or in the string before.
+        """
         found = collections.defaultdict(list)
         for passage in find_passages(source, literals):
             for secret in self._redactor.secrets_in(passage.text, in_source=True):
@@ -173,7 +177,7 @@ class SourceRedactor:
 
     def _comment(self, text: str, labelled: list[Labelled]) -> str:
         code = text.lstrip("# ")
-        if re.search(r"['\"]", code) and "#" not in code and parse(code):  # commented out
+        if re.search(r"['\"]", code) and "#" not in code and parse(code):  # This is code that was commented out.
             return text.removesuffix(code) + self._redact(code, numbered=False)
         return self._redactor.literal(self._redactor.hide_labelled(text, labelled, in_source=True))
 
@@ -182,7 +186,8 @@ class SourceRedactor:
         for label in labels:
             if redactor.is_secret(label, text, setting=label.startswith("-")):
                 return self._secret(literal, f"given as {label}")
-        if not labelled and text.lstrip("-").replace("-", "_") in redactor.code_names:  # for getattr, or an option
+        # A name from the code stays, since getattr or an option may need it.
+        if not labelled and text.lstrip("-").replace("-", "_") in redactor.code_names:
             return text
         for label in labels:
             if secrets.is_public_id(label, text):
@@ -218,7 +223,7 @@ class SourceRedactor:
         return _emptied(literal.text)
 
     def _doubt(self, text: str, labels: list[str]) -> str | None:
-        """Why a string that is no secret may still be private."""
+        """Say why a string that is not a secret may still be private, or return None."""
         is_stand_in = text in (USER, HOST) or HIDDEN.search(text) or stand_ins.ADDRESS.fullmatch(text)
         if is_stand_in or text in ("0.0.0.0", "127.0.0.1") or self._redactor.is_common(text):
             return None

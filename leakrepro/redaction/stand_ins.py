@@ -48,7 +48,10 @@ class StandIns:
         return REDACTED
 
     def private(self, value: str) -> str:
-        """For a path, a web address or a name. Different ones stay different, as code may use them as keys."""
+        """Return a stand-in for a path, a web address or a name.
+
+        Different values get different stand-ins, since code may use them as keys.
+        """
         name = f"{REDACTED}{self._number('private', value)}"
         url = _URL.fullmatch(value)
         path = url[2] if url else value
@@ -62,7 +65,7 @@ class StandIns:
             return HOST
         if address.version == 6:
             return f"2001:db8::{self._number('IPv6', str(address)):x}"
-        if address.packed[-1] == 0:  # a network's, which is valid only without host bits
+        if address.packed[-1] == 0:  # This is a network's address, which is valid only without host bits.
             return f"198.18.{(self._number('network', str(address)) - 1) % 256}.0"
         number = self._number("IPv4", str(address))
         return str(ipaddress.ip_address("192.0.2.0" if number < 255 else "198.19.0.0") + number)

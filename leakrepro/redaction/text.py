@@ -22,7 +22,7 @@ from leakrepro.redaction.review import Review, Use
 from leakrepro.redaction.stand_ins import HIDDEN, HOST, REDACTED, USER, StandIns
 
 SHORTEST_VARIABLE = 8
-DISTINCT_NAME = 7  # letters; from here on a name is not found inside other words by chance
+DISTINCT_NAME = 7  # A name with this many letters or more is not found inside other words by chance.
 
 _NAMES = {USER: "a user's name", HOST: "a host's name"}
 _RANDOM = "shaped like a key"
@@ -34,7 +34,8 @@ _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _HOME = re.compile(rf"(?:(?<![\w.~-])(?:/[\w.-]+){{0,3}}/(?:home\d*|homes|[Uu]sers)/|\b[A-Z]:\\+Users\\+)({_PART})")
 _ROOT_HOME = re.compile(r"(?<![\w.~/-])/root(?![\w-])")
 _INSTALLED = re.compile(rf"(?<![\w.~/-])[~.]?(?:/{_PART}){{0,20}}?/(?=lib(?:64)?/python\d)")
-# Clusters give each account a folder in these. Only under `scratch` is that sure enough to hide the name elsewhere.
+# Clusters give each account a folder under these. Only under `scratch` is the folder's name so surely a user's that it
+# is hidden in other texts too.
 _PERSONAL_FOLDER = re.compile(
     r"(?<![\w.~/-])((?:/[\w.-]+){0,3}/(?P<sure>[a-z_]*scratch\d*)/|/(?:lustre|gpfs|nfs|beegfs|cephfs|nobackup|people|u)/)"
     r"(?P<name>[A-Za-z][\w.-]*\w)"
@@ -74,7 +75,7 @@ _VARIABLE = re.compile(rf"(?<![\w-])({_VARIABLE_NAME})=(\S*)|(['\"])({_VARIABLE_
 
 
 class Redactor:
-    """Starts out knowing this account, this machine and this process's environment."""
+    """Replaces private text. It starts out knowing this account, this machine and this process's environment."""
 
     def __init__(
         self,
@@ -88,21 +89,23 @@ class Redactor:
         self.review = Review()
         self._use = use
         self._stand_ins = StandIns(keep_shapes=use is not Use.COMPARED)
-        # What the measured source relies on. These are published with it, and replacing one elsewhere would break it.
+        # The measured source relies on these words. They are published with it, so replacing one elsewhere would break
+        # the script.
         self.code_names: set[str] = set()
         self.code_keys: set[str] = set()
         self.long_flags: dict[str, str] = {}
         self.published_strings: set[str] = set()
-        self._whole_strings: dict[str, str] = {}  # replaced where one is a whole string, with the reason for each
+        # These are replaced where one is a whole string. Each maps to its reason.
+        self._whole_strings: dict[str, str] = {}
         self._data: set[str] = set()  # keys and arguments that the probe read from the running program
         self._keep = {word.lower() for word in keep}
         self._requested = set(filter(None, redact))
         self._names: dict[str, str] = {}
         self._common_names: dict[str, str] = {}  # too short or too ordinary to replace wherever they stand
-        self._secrets: dict[str, str] = {}  # with the reason for each
+        self._secrets: dict[str, str] = {}  # Each secret maps to the reason for hiding it.
         self._folders = dict.fromkeys((folder for folder in folders if folder.count("/") > 1), ".")
         self._withheld: dict[str, str] = {}  # values of the run's variables
-        self._inherited: dict[str, str] = {}  # values of this process's
+        self._inherited: dict[str, str] = {}  # values of this process's variables
         if use is not Use.COMPARED:  # that copy has to come out the same on every machine
             self._learn_this_machine()
         for name, value in os.environ.items():
@@ -130,7 +133,7 @@ class Redactor:
         return self._known_names(self._by_pattern(text))
 
     def finding(self, text: str) -> str:
-        """One of leakrepro's own texts, which may quote a holder's path or a function's arguments."""
+        """Redact one of leakrepro's own texts, which may quote a holder's path or a function's arguments."""
         self._data.update(match[match.lastindex or 0] for match in _KEY_IN_A_PATH.finditer(text))
         for value in sorted(self._data, key=len, reverse=True):
             if value in text and not self._may_publish_data(value):
@@ -140,48 +143,55 @@ class Redactor:
         return self.text(text)
 
     def described_argument(self, text: str) -> str:
-        """What the program passed to a compiled function."""
+        """Redact the description of an argument that the program passed to a compiled function."""
         self._data.update(match[match.lastindex or 0] for match in _QUOTED.finditer(text))
         return self.finding(text)
 
     def _may_publish_data(self, value: str) -> bool:
-        """Nothing says what a value from the running program is, so it has to be known to be harmless."""
+        """Return whether a value from the running program is known to be harmless.
+
+        Nothing says what such a value is, so any other is withheld.
+        """
         is_known = value in self.published_strings or value in self.code_names or value.lower() in self._keep
         return is_known or secrets.is_generic(value) or bool(HIDDEN.fullmatch(value))
 
     def _withhold_if_distinct(self, value: str, reason: str) -> None:
-        """A plain word can stand in a log for other reasons."""
+        """Hide the value in all texts, unless it is a plain word, which can stand in a log for other reasons."""
         if secrets.is_distinct(value) and not re.fullmatch(r"[a-z]{1,10}|\d+", value):
             self._withheld.setdefault(value, reason)
 
     def name(self, text: str) -> str:
-        """For a version or a key, which can look like an address or a token and be neither."""
+        """Redact a version or a key.
+
+        Patterns are not used, since it can look like an address or a token and be neither.
+        """
         return self._known_names(self._hide(self._secrets, self.on_request(text)))
 
     def literal(self, text: str) -> str:
-        """The text of a string or a comment in a source."""
+        """Redact the text of a string or a comment in a source."""
         return self._lone_passwords(self._known_names(self._by_pattern(self._hide(self._secrets, text), True)))
 
     def output(self, text: str) -> str:
-        """What a program printed, which may include its environment."""
+        """Redact what a program printed, which may include its environment."""
         text = self._lone_passwords(self.text(text))
-        review, self.review = self.review, Review()  # these values may not be in the text at all
+        # Use a throwaway review, since these values may not be in the text at all.
+        review, self.review = self.review, Review()
         inherited = {self._known_names(self._paths(value)): reason for value, reason in self._inherited.items()}
         self.review = review
         text = self._hide(inherited, text)
         for name, placeholder in self._common_names.items():
-            if len(name) == 2:  # which a log can spare, though a source cannot
+            if len(name) == 2:  # A log can lose a two-letter name without harm, though a source cannot.
                 text = self._replace(rf"(?<![\w.]){re.escape(name)}(?![\w.])", placeholder, _NAMES[placeholder], text)
         return _VARIABLE.sub(self._printed_variable, text)
 
     def on_request(self, text: str) -> str:
-        """What --redact names goes wherever it stands."""
+        """Replace the words given with --redact, wherever they stand."""
         for word in sorted(self._requested, key=len, reverse=True):
             text = self._replace(f"(?i){re.escape(word)}", REDACTED, "given with --redact", text)
         return text
 
     def setting(self, name: str, value: str) -> str:
-        """The value of a knob or a flag."""
+        """Redact the value of a knob or a flag."""
         if self.is_secret(name, value, setting=True):
             return self.learn_secret(value, f"given as {name}")
         if secrets.is_public_id(name, value):
@@ -209,7 +219,7 @@ class Redactor:
             elif re.fullmatch(r"[A-Z][A-Z\d_.]+", previous) and secrets.names_a_password(previous):
                 flag = previous  # as yacs takes a setting
             elif not (flag.endswith("s") and secrets.names_a_password(flag) and previous[:1] != "-"):
-                flag = ""  # only a flag such as --api-keys takes several
+                flag = ""  # Only a flag such as --api-keys takes several values.
             if re.fullmatch(r"-[a-z]?c", previous):  # a shell's line
                 line = self._lone_passwords(self.text(argument))
                 cleaned.append(line if self._use is Use.COMPARED else _VARIABLE.sub(self._printed_variable, line))
@@ -236,25 +246,28 @@ class Redactor:
         return self.is_secret(name, value, setting=True) or secrets.is_public_id(name, value)
 
     def is_secret(self, name: str, value: str, *, setting: bool = False) -> bool:
-        """Only a password's name outweighs the value being one of the code's own words."""
+        """Return whether the named value is a secret. A word of the code itself is one only under a password's name."""
         name = self.long_flags.get(name, name)
         is_code_word = self._is_code_word(value) and not secrets.names_a_password(name)
         return secrets.is_secret(name, value, setting=setting) and not is_code_word
 
     def is_common(self, word: str) -> bool:
-        """Whether it identifies nobody, even as the name of a user or a host."""
+        """Return whether the word identifies nobody, even as the name of a user or a host."""
         return secrets.is_generic(word) or secrets.is_plain_value(word) or self._is_code_word(word)
 
     def is_withheld(self, text: str) -> bool:
         return text in self._withheld
 
     def whole_string(self, text: str) -> str | None:
-        """The stand-in for a string that is equal to one that was replaced."""
+        """Return the stand-in for a string that equals one that was replaced, or None."""
         reason = self._whole_strings.get(text)
         return reason and self.review.replace(text, self._stand_ins.secret(text), reason)
 
     def doubt(self, text: str, reason: str) -> str:
-        """It is no secret, but it may be private."""
+        """Handle a text that is not a secret but may be private.
+
+        It is replaced if nobody reviews the copy. Otherwise it stays, and is listed for the reviewer.
+        """
         if text.lower() in self._keep:
             return text
         if self._use is not Use.UNREVIEWED:
@@ -264,13 +277,13 @@ class Redactor:
         return self.review.replace(text, self._stand_ins.private(text), reason)
 
     def knows(self, word: str) -> bool:
-        """Whether it holds a name that is replaced elsewhere."""
+        """Return whether the word contains a name that is replaced elsewhere."""
         return any(re.search(_name_pattern(name), word) for name in self._names) and not any(
-            each.lower() in word.lower() for each in self._requested
+            requested.lower() in word.lower() for requested in self._requested
         )
 
     def publish(self, text: str, reason: str) -> str:
-        """Keep it everywhere, unless it is known to be a secret."""
+        """Keep the text wherever it stands, unless it is known to be a secret."""
         if self._secrets.get(text, _RANDOM) != _RANDOM:
             return self.learn_secret(text, self._secrets[text])
         if self._confirms_a_secret(text):
@@ -304,37 +317,39 @@ class Redactor:
         return self.review.replace(value, self._stand_ins.secret(value), reason)
 
     def secrets_in(self, text: str, *, in_source: bool) -> list[Labelled]:
-        """The secrets that the text itself gives a name to, in order."""
+        """Return the secrets that the text itself gives a name to, in order."""
         found: list[Labelled] = []
-        for each in find_labelled(text, self.long_flags):
-            value = text[each.start : each.end]
-            if found and each.start < found[-1].end:
+        for labelled in find_labelled(text, self.long_flags):
+            value = text[labelled.start : labelled.end]
+            if found and labelled.start < found[-1].end:
                 continue
-            if each.is_bare and _CODE.match(value):
+            if labelled.is_bare and _CODE.match(value):
                 is_code = re.split(r"[.(\[]", value)[0] in self.code_names
-                is_sentence = text.endswith(": ", 0, each.start) and re.match(r" [a-z]", text[each.end : each.end + 2])
+                is_sentence = text.endswith(": ", 0, labelled.start) and re.match(
+                    r" [a-z]", text[labelled.end : labelled.end + 2]
+                )
                 if is_code or (in_source and is_sentence and _CODE.fullmatch(value)):
                     continue
-            if self.is_secret(each.name, value, setting=each.name.startswith("--")):
-                found.append(each)
+            if self.is_secret(labelled.name, value, setting=labelled.name.startswith("--")):
+                found.append(labelled)
         return found
 
     def hide_labelled(self, text: str, found: Iterable[Labelled], *, in_source: bool) -> str:
         pieces, done = [], 0
-        for each in found:
-            value, reason = text[each.start : each.end], f"given as {each.name}"
-            may_be_code = each.is_bare and _CODE.fullmatch(value) and (not in_source or "." in value)
+        for labelled in found:
+            value, reason = text[labelled.start : labelled.end], f"given as {labelled.name}"
+            may_be_code = labelled.is_bare and _CODE.fullmatch(value) and (not in_source or "." in value)
             if may_be_code and value.lower() not in self._keep:
                 hidden = self.review.replace(value, REDACTED, reason)
             else:
                 hidden = self.learn_secret(value, reason)
-            pieces += [text[done : each.start], hidden]
-            done = each.end
+            pieces += [text[done : labelled.start], hidden]
+            done = labelled.end
         return "".join([*pieces, text[done:]])
 
     def learn_name(self, name: str, placeholder: str, reason: str = "") -> str:
         if name.lower() in self._keep or name == "localhost" or (name[:1].isdigit() and "." in name):
-            return name  # an address is for its own pattern to judge
+            return name  # An IP address is left to the pattern for addresses.
         if name and name not in (USER, HOST):
             (self._common_names if secrets.is_ordinary_word(name) else self._names)[name.lower()] = placeholder
         return self.review.replace(name, placeholder, reason) if reason else placeholder
@@ -348,9 +363,14 @@ class Redactor:
 
     def _hide(self, values: dict[str, str], text: str) -> str:
         lowered = text.lower()
-        for value in sorted((each for each in values if each.lower() in lowered), key=len, reverse=True):
+        for value in sorted((value for value in values if value.lower() in lowered), key=len, reverse=True):
             # A word or a number can be part of a longer one by chance.
-            edge = "[a-z]" if value.isalpha() else r"\d" if value.isdigit() else "(?!)"
+            if value.isalpha():
+                edge = "[a-z]"
+            elif value.isdigit():
+                edge = r"\d"
+            else:
+                edge = "(?!)"  # This never matches, so any neighbour is accepted.
             if not self._is_code_word(value):
                 pattern = rf"(?i)(?<!{edge}){re.escape(value)}(?!{edge})"
                 text = self._replace(pattern, self._stand_ins.secret(value), values[value], text)
@@ -437,7 +457,10 @@ class Redactor:
         return f"{scheme}://{login}{host}"
 
     def _account(self, match: re.Match[str]) -> str:
-        """`inputs@weights` and `recall@k` have this shape too, so it takes a domain, a prompt or a machine's name."""
+        """Replace USER@HOST, if a domain, a prompt or a machine's name shows that it is an account.
+
+        `inputs@weights` and `recall@k` have this shape too.
+        """
         user, host = match.groups()
         if user == "git" or HIDDEN.fullmatch(user) or match[0].lower() in self._keep or _METRIC.search(user):
             return match[0]

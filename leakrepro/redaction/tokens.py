@@ -15,7 +15,7 @@ HEX_KEY = re.compile(
     r"(?:(?<![A-Za-z0-9])(?<!\d\.)|(?<=0x)(?=\w{32}))(?=\d*[a-fA-F])(?=[a-fA-F]*\d)"
     r"(?:[0-9a-f]{16,}|[0-9A-F]{16,})(?![A-Za-z0-9])"
 )
-SHORTEST_RANDOM = 16  # characters; a shorter word cannot be told from an abbreviation
+SHORTEST_RANDOM = 16  # A word of fewer characters than this cannot be told from an abbreviation.
 
 # detect-secrets has no rule for these, and they are the commonest in machine learning.
 _OTHER_FORMATS = re.compile(
@@ -37,7 +37,10 @@ _COMMON_PAIRS = {entry[0] + follower for entry in _FOLLOWERS.split() for followe
 
 @functools.cache
 def _scanner_formats() -> list[re.Pattern[str]]:
-    """Only the scanner's patterns are used. Its own methods can send a secret to the issuer, to verify it."""
+    """Return the patterns of detect-secrets.
+
+    Its own methods are not used, since they can send a secret to the issuer to verify it.
+    """
     from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
 
     detectors: list[type] = list(get_mapping_from_secret_type_to_class().values())
@@ -46,7 +49,7 @@ def _scanner_formats() -> list[re.Pattern[str]]:
 
 
 def issued_tokens(text: str) -> list[str]:
-    """Those in a known format, the longest first."""
+    """Return the tokens that have a known format, the longest first."""
     found = {match[0] for match in PRIVATE_KEY.finditer(text)}
     if _LONG_WORD.search(text):
         for pattern in (_OTHER_FORMATS, *_scanner_formats()):
@@ -55,7 +58,7 @@ def issued_tokens(text: str) -> list[str]:
 
 
 def _token_in(match: re.Match[str]) -> str | None:
-    """A pattern may also match the name before the token, or only the token's start."""
+    """Return the whole token in a match. A pattern may also match the name before it, or only its start."""
     group = max(range(1, match.re.groups + 1), key=lambda index: len(match[index] or ""), default=0)
     if len(match[group] or "") < SHORTEST_RANDOM:
         group = 0
@@ -70,7 +73,7 @@ def _token_in(match: re.Match[str]) -> str | None:
 
 
 def random_words(text: str) -> Iterator[str]:
-    """Each generated word, with any prefix that its issuer gave it. The rest of a path or an address stays."""
+    """Yield each generated word, with any prefix that its issuer gave it, but not the rest of a path or an address."""
     for word in _LONG_WORD.findall(text):
         if is_generated(word):
             yield word
@@ -81,7 +84,7 @@ def random_words(text: str) -> Iterator[str]:
 
 
 def is_generated(text: str) -> bool:
-    """Random base64, whose signs are too few for a path or a model's name."""
+    """Return whether the text is random base64, with too few signs to be a path or a model's name."""
     if not re.fullmatch(r"[\w+/-]+={0,2}", text, re.ASCII) or re.search(r"[_/-][A-Z]?[a-z]{6}|[a-z]{6}[_/-]", text):
         return False
     is_mixed = text not in (text.lower(), text.upper())
@@ -90,7 +93,7 @@ def is_generated(text: str) -> bool:
 
 
 def looks_random(word: str) -> bool:
-    """In a name, most characters follow each other as they do in words. In generated text, few do."""
+    """Return whether few of the word's characters follow each other as they do in words. In a name, most do."""
     if len(word) < SHORTEST_RANDOM or not word.isalnum() or word.isdigit():
         return False
     if re.fullmatch(r"(0x)?[0-9a-f]+|[0-9A-F]+", word):

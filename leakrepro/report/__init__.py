@@ -13,12 +13,12 @@ __all__ = ["build_attachment", "save_attachment", "write_attachment"]
 
 
 def write_attachment(result: Result, folder: Path, *, force: bool = False) -> list[Path]:
-    """It has no test_leak.py: this is for a failed check, whose project's own pytest would collect it."""
+    """Write the attachment of a failed check. It has no test_leak.py, which the project's own pytest would collect."""
     return save_attachment(build_attachment(result, with_test=False), folder, force=force)
 
 
 def save_attachment(attachment: Attachment, folder: Path, *, force: bool = False) -> list[Path]:
-    """Nothing is written unless everything may be."""
+    """Write the attachment's files. Nothing is written unless all of them may be."""
     paths = [folder / name for name in attachment.files]
     taken = [path.name for path in paths if os.path.lexists(path)]
     if taken and not force:
@@ -27,7 +27,7 @@ def save_attachment(attachment: Attachment, folder: Path, *, force: bool = False
         require_writable(path, "Give --out a writable folder.")
     for path in paths:
         write_atomically(path, attachment.files[path.name])
-    # An earlier report's script would pass for this one's.
+    # Remove an earlier report's scripts, which would be mistaken for this report's.
     for script in (folder / "repro.py", folder / "test_leak.py"):
         if force and script not in paths and script.is_file() and SIGNATURE.encode() in script.read_bytes():
             script.unlink()

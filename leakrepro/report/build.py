@@ -19,7 +19,7 @@ from leakrepro.views.content.result import Result
 from leakrepro.views.export import FORMATS
 
 ARCHIVE = "report.zip"
-MAX_ARCHIVE_BYTES = 25 * 10**6  # what GitHub takes
+MAX_ARCHIVE_BYTES = 25 * 10**6  # GitHub's limit for an attachment.
 
 
 class Attachment(NamedTuple):

@@ -13,7 +13,7 @@ from leakrepro.views.content import allocations, peak, summary
 from leakrepro.views.content.result import Result
 from leakrepro.views.content.run import run_result
 
-SHORT_SCRIPT = 50  # lines; one that is shorter, as from `minimize`, is shown in full
+SHORT_SCRIPT = 50  # A script of fewer lines than this, such as one from `minimize`, is shown in full.
 _IN_BACKTICKS = r"`[^`\s][^`\n]*`"
 # What a maintainer needs first, in this order.
 _FINDINGS = (
@@ -39,8 +39,8 @@ class Facts(NamedTuple):
     code: Sequence[str] = ()  # texts that are shown as code wherever they stand, as are those in backticks
 
     def spans(self, text: str) -> list[tuple[str, bool]]:
-        """The text in pieces, each with whether it is code."""
-        known = [rf"(?:^|(?<=: )){re.escape(each)}(?=$|, in a )" for each in self.code]
+        """Split the text into pieces, each with whether it is code."""
+        known = [rf"(?:^|(?<=: )){re.escape(snippet)}(?=$|, in a )" for snippet in self.code]
         pieces = re.split(f"({'|'.join([*known, _IN_BACKTICKS])})", text)
         return [
             (piece[1:-1] if index % 2 and piece not in self.code else piece, index % 2 == 1)
@@ -71,12 +71,12 @@ class Shares(NamedTuple):
 
     @property
     def table(self) -> Table:
-        rows = [[each.name, format_size(each.bytes), f"{each.share:.0%}"] for each in self.segments]
+        rows = [[segment.name, format_size(segment.bytes), f"{segment.share:.0%}"] for segment in self.segments]
         return Table(["Part", "Size", "Share"], rows)
 
 
 class Flames(NamedTuple):
-    """Only a page can draw them."""
+    """The flame graphs of a record. Only report.html can draw them."""
 
     record: Record
 
@@ -101,7 +101,10 @@ class Content(NamedTuple):
 
 
 def describe(result: Result, repro: Repro | None) -> Content:
-    """A result of several runs is followed by the details of the most telling one, which `repro` is for."""
+    """Lay out the report.
+
+    A result of several runs is followed by the details of the most telling one, which `repro` is for.
+    """
     parts: dict[str, list[Block]] = {name: [] for name in TITLES}
     record = result.records[0] if result.records else None
     if result.only_run:
@@ -141,7 +144,8 @@ def _add_details(parts: dict[str, list[Block]], record: Record, repro: Repro) ->
 
 def _findings(record: Record, facts: list[tuple[str, str]]) -> Facts:
     diagnosis = record.diagnosis
-    path = None if (diagnosis.holder or "").startswith("the ") else diagnosis.holder  # that is a description
+    # A holder that starts with "the " is a description, not a path.
+    path = None if (diagnosis.holder or "").startswith("the ") else diagnosis.holder
     rows = [row for label in _FINDINGS for row in facts if row[0] == label]
     return Facts(rows, list(filter(None, [path, diagnosis.code, diagnosis.library_code])))
 
@@ -151,7 +155,11 @@ def _peak(record: Record) -> list[Block]:
         return []
     rows: list[tuple[str, str]] = []
     for label, text in peak.facts(record):
-        rows.append((label, text) if label else (rows[-1][0], f"{rows.pop()[1]}\n{text}"))
+        if label:
+            rows.append((label, text))
+        else:  # A row without a label continues the one before it.
+            previous_label, previous_text = rows.pop()
+            rows.append((previous_label, f"{previous_text}\n{text}"))
     return [Paragraph("", peak.heading(record, found)), Shares(peak.segments(found)), Facts(rows)]
 
 
@@ -159,9 +167,10 @@ def _allocations(record: Record) -> list[Block]:
     section = allocations.section(record)
     if section is None:
         return [Flames(record)] if record.allocations else []
-    lines = [
-        line for each in section.entries for line in (f"{each.size}  {each.place}", *map("    {}".format, each.details))
-    ]
+    lines = []
+    for entry in section.entries:
+        lines.append(f"{entry.size}  {entry.place}")
+        lines += [f"    {detail}" for detail in entry.details]
     return [Paragraph(f"{section.heading}:"), Code("\n".join(lines)), Flames(record)]
 
 

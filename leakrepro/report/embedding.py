@@ -10,7 +10,7 @@ _WIDTH = 112
 
 
 def embed_meter(function: str, last_lines: str) -> str:
-    """The source of a function that has those definitions of meter.py which `last_lines` use, and then those lines.
+    """Return the source of a function that holds the definitions of meter.py that `last_lines` use, then those lines.
 
     Inside a function, the meter's names neither hide the measured script's nor can be replaced by them.
     """
@@ -33,7 +33,10 @@ def _names_in(node: ast.AST) -> set[str]:
 
 
 def _imports(statements: list[ast.stmt], used: set[str]) -> str:
-    """Built-in names are imported too, because a script may have a variable called `sum` or `max`."""
+    """Return the imports for the used names.
+
+    Built-in names are imported too, because a script may have a variable called `sum` or `max`.
+    """
     modules = [alias.name for node in statements if isinstance(node, ast.Import) for alias in node.names]
     sources = {
         node.module: [alias.name for alias in node.names] for node in statements if isinstance(node, ast.ImportFrom)

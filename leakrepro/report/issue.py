@@ -6,7 +6,7 @@ from leakrepro.views.content.result import Result
 from leakrepro.views.documents import markdown
 from leakrepro.views.terminal.result import draw_figure
 
-MAX_BODY = 65_536  # characters; counted here in bytes, which is never fewer
+MAX_BODY = 65_536  # GitHub's limit, in characters. The body is measured in bytes here, which are never fewer.
 ROOM_FOR_THE_REPORTER = 4_000
 CHART_WIDTH = 76
 MAX_CHARTS = 3
@@ -14,7 +14,7 @@ MAX_CHARTS_OF_A_RUN = 2
 
 
 def render_issue(content: Content, template: str | None) -> str:
-    """The longest blocks give way until it fits."""
+    """Render the issue's body, shortening the longest blocks until it fits."""
     allowance = MAX_BODY // 2
     while len((body := _render(content, template, allowance)).encode()) > MAX_BODY - ROOM_FOR_THE_REPORTER:
         allowance //= 2

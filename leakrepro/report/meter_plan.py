@@ -9,8 +9,8 @@ from leakrepro.report.embedding import embed_meter
 from leakrepro.units import MIB, format_size
 from leakrepro.views.content import summary
 
-ROWS = 20  # that the script prints
-READINGS = 200  # that it takes, at least
+ROWS = 20  # The script prints about this many rows.
+READINGS = 200  # The script takes at least this many readings.
 _COLUMNS = {
     layers.LIVE: "malloc",
     layers.OBJECTS: "objects",
@@ -19,7 +19,7 @@ _COLUMNS = {
     layers.GPU_PROCESS: "GPU reserved",
     layers.GPU_ALLOCATED: "GPU",
 }
-# By the way that steps are counted. See steps.py.
+# The meter for each way of counting steps. See steps.py.
 _METERS = {
     "probe": meter.ScenarioMeter,
     "marked": meter.MarkedMeter,
@@ -33,7 +33,7 @@ _GPU_READERS = {"torch": meter.read_torch_gpu, "jax": meter.read_jax_gpu, "tenso
 
 
 def meter_source(record: Record, plan: meter.Plan, counting: str, *, uses_leakrepro: bool) -> str:
-    """The source of `_make_meter()`."""
+    """Return the source of `_make_meter()`."""
     arguments = ["plan"]
     if record.verdict.layer == layers.TREE or record.is_worker or record.processes:
         arguments.append("ProcessTree()")

@@ -13,7 +13,7 @@ from leakrepro.views.terminal.console import literal
 
 
 def render_page(content: Content, picture: bytes) -> str:
-    """`picture` is shown where scripts are off."""
+    """Render the page. `picture` is shown in a browser whose scripts are off."""
     return render_template(
         "page.html",
         title=content.title,
@@ -33,19 +33,20 @@ def _charts(result: Result) -> list[dict[str, object]]:
 
 
 def _charts_of_run(record: Record) -> list[dict[str, object]]:
-    """Every layer that was read, with only the telling ones switched on."""
-    main = [each.layer for each in panels(record) if not each.counts]
+    """Return charts of every layer that was read, with only the telling ones switched on."""
+    main = [curve_panel.layer for curve_panel in panels(record) if not curve_panel.counts]
     # Beside another layer's level, a slow leak would look flat.
     leaking = record.verdict.leaks_memory
     shown = [*(main[:1] if leaking else main), layers.TREE]
-    charts = [_chart(each.figure, [True]) for each in panels(record) if each.counts]
+    charts = [_chart(curve_panel.figure, [True]) for curve_panel in panels(record) if curve_panel.counts]
     for title, curve in (("Read inside the process", record.samples), ("Read from outside", record.timeline)):
         ordered = dict.fromkeys(layer for layer in (*main, *shown, *curve.layers) if layer in curve.layers)
         ordered.pop(layers.OBJECT_BYTES, None)  # it is what `objects` is drawn from
-        if drawn := [each for layer in ordered if (each := panel(record.samples, record.timeline, layer)).x]:
-            figure = Figure(title, drawn[0].x_name, [Series(each.title, each.x, each.y) for each in drawn])
+        curves = [panel(record.samples, record.timeline, layer) for layer in ordered]
+        if drawn := [line for line in curves if line.x]:
+            figure = Figure(title, drawn[0].x_name, [Series(line.title, line.x, line.y) for line in drawn])
             marks = [(phase.step if figure.x_name == "step" else phase.started, phase.name) for phase in record.phases]
-            chart = _chart(figure, [each.layer in shown or each is drawn[0] for each in drawn])
+            chart = _chart(figure, [line.layer in shown or line is drawn[0] for line in drawn])
             charts.append(chart | {"marks": marks, "fromZero": not leaking})
     by_process = [
         Series(f"{process.name} (pid {process.pid})", *process.timeline.readings(layers.TREE, by_time=True))
@@ -58,9 +59,9 @@ def _charts_of_run(record: Record) -> list[dict[str, object]]:
 
 def _chart(figure: Figure, shown: list[bool]) -> dict[str, object]:
     series = [
-        {"name": each.name, "x": list(each.x), "y": list(each.y), "points": each.kind == "points", "shown": on}
-        for each, on in zip(figure.series, shown, strict=True)
-        if each.x
+        {"name": line.name, "x": list(line.x), "y": list(line.y), "points": line.kind == "points", "shown": is_shown}
+        for line, is_shown in zip(figure.series, shown, strict=True)
+        if line.x
     ]
     return {
         "title": figure.title,

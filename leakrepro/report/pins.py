@@ -15,7 +15,7 @@ from leakrepro.record.model import Record
 from leakrepro.report.source import Source, read_source
 
 _NEVER_PINNED = {"leakrepro", "pip", "wheel", "pkg-resources"}
-# Where what is imported and what is installed differ by more than a build's suffix.
+# These modules' distributions differ from the imported name by more than a build's suffix.
 _DISTRIBUTIONS = {
     "absl": ["absl-py"],
     "attr": ["attrs"],
@@ -38,7 +38,8 @@ _BUILD_SUFFIXES = ("", "-cpu", "-gpu", "-nightly")
 
 class Pins(NamedTuple):
     required: list[str]
-    constraints: list[str]  # everything else that was installed, which binds only what gets installed
+    # Everything else that was installed. A constraint applies only if its package gets installed.
+    constraints: list[str]
     unpinned: list[str]  # imports that no package is known to provide
     builds: list[str]  # versions that had to be pinned without their local part, or that an index may lack
 
@@ -71,12 +72,16 @@ def pin(record: Record, source: Source | None) -> Pins:
         required=[required[name] for name in sorted(required)],
         constraints=[f"{name}=={version.public}" for name, version in versions.items() if name not in required],
         unpinned=[name for name in imports if not _distribution(name, required)],
-        builds=[f"{name} {v}" for name, v in versions.items() if name in required and (v.local or v.is_devrelease)],
+        builds=[
+            f"{name} {version}"
+            for name, version in versions.items()
+            if name in required and (version.local or version.is_devrelease)
+        ],
     )
 
 
 def requirements_of(record: Record) -> list[str]:
-    """For the script of a watched command."""
+    """Return the pinned requirements for the script of a watched command."""
     return pin(record, read_source(record.workload.source, drop_main=False)).required
 
 
@@ -97,7 +102,10 @@ def _installable(name: str, version: str) -> Version | None:
 
 
 def _is_own_project(name: str, version: str) -> bool:
-    """Installed here from a folder. An index has nothing of that name, or has a stranger's package."""
+    """Return whether the package was installed here from a folder.
+
+    It is not pinned, since an index has nothing of that name, or has a stranger's package.
+    """
     try:
         installed = importlib.metadata.distribution(name)
         origin = json.loads(installed.read_text("direct_url.json") or "{}")

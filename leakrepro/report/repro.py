@@ -33,7 +33,10 @@ class Repro(NamedTuple):
 
 
 def make_repro(record: Record, private: Record) -> Repro:
-    """`record` is the redacted copy of `private`, which is read only to say what was replaced."""
+    """Make the scripts for a run.
+
+    `record` is the redacted copy of `private`, which is read only to say what was replaced.
+    """
     counting, text = with_steps(record)
     source = read_source(text, drop_main=not record.workload.is_command)
     pins = pin(record, source)
@@ -63,9 +66,8 @@ def _comment(paragraphs: list[str]) -> list[str]:
 def _obstacle(workload: WorkloadInfo, source: Source) -> str | None:
     if "." in source.imports:
         return "the script is part of a package"
-    if not workload.is_command or (workload.script or "").lower().endswith(
-        ".ipynb"
-    ):  # its source is made from its cells
+    # A notebook's source is made from its cells, so how it was launched does not matter.
+    if not workload.is_command or (workload.script or "").lower().endswith(".ipynb"):
         return None
     launch = workload.argv[: len(workload.argv) - len(workload.arguments)]
     options = [word for word in launch[1:-1] if word not in ("-u", "-B", "-m")]
@@ -75,8 +77,10 @@ def _obstacle(workload: WorkloadInfo, source: Source) -> str | None:
 
 
 def _variables(record: Record) -> tuple[dict[str, str], list[str]]:
-    """Those to set, and the names of those whose values were private."""
-    ignored = [*_NOT_FOR_THE_WORKLOAD, *(["CUDA_VISIBLE_DEVICES"] if record.settings.device == "gpu" else [])]
+    """Return the variables to set, and the names of those whose values were private."""
+    ignored = list(_NOT_FOR_THE_WORKLOAD)
+    if record.settings.device == "gpu":
+        ignored.append("CUDA_VISIBLE_DEVICES")
     variables = {name: value for name, value in record.environment.items() if name not in ignored} | record.settings.env
     withheld = [name for name, value in variables.items() if HIDDEN.search(value.upper()) or "~/" in value]
     return {name: value for name, value in variables.items() if name not in withheld}, withheld
@@ -105,7 +109,7 @@ def _caveats(record: Record, private: Record, pins: Pins, withheld: list[str]) -
 
 
 def _values(record: Record, source: Source, pins: Pins, variables: dict[str, str]) -> dict[str, object]:
-    """For the templates."""
+    """Return the values that the templates of both scripts use."""
     workload, settings = record.workload, record.settings
     python = re.match(r"\d+\.\d+", record.versions.get("python", ""))
     seeded = [name for name in ("numpy", "tensorflow", "torch") if name in record.versions]
@@ -124,7 +128,7 @@ def _values(record: Record, source: Source, pins: Pins, variables: dict[str, str
 
 
 def _pack(items: list[str]) -> list[str]:
-    """Lines of a list, with as many items to each as fit."""
+    """Lay the items out as the lines of a list, with as many on each line as fit."""
     lines: list[str] = []
     for item in items:
         if lines and len(lines[-1]) + len(item) < _WIDTH - 12:

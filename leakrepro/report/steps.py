@@ -16,7 +16,7 @@ _WORK = (*_LOOPS, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 def with_steps(record: Record) -> tuple[str, str]:
-    """How the steps are counted, which is a kind of step source, and the source with the call that does so."""
+    """Return how the steps are counted (a kind of step source), and the source with the call that counts them."""
     if not record.workload.is_command:
         return "probe", record.workload.source
     source = re.sub(r"\r\n?", "\n", record.workload.source)
@@ -35,11 +35,11 @@ def with_steps(record: Record) -> tuple[str, str]:
 
 
 def _first_line(node: ast.stmt) -> int:
-    return min(each.lineno for each in (node, *getattr(node, "decorator_list", [])))
+    return min(part.lineno for part in (node, *getattr(node, "decorator_list", [])))
 
 
 def _main_loop(record: Record, tree: ast.Module) -> ast.For | ast.AsyncFor | ast.While | None:
-    """If it is in the script, and not in a library or another module."""
+    """Return the loop whose passes were counted, if it is in the script and not in a library or another module."""
     name, _, line = (record.step_site or "").rpartition(":")
     if record.step_source != "loop" or name != os.path.basename(record.workload.script or ""):
         return None
@@ -47,9 +47,14 @@ def _main_loop(record: Record, tree: ast.Module) -> ast.For | ast.AsyncFor | ast
 
 
 def _end_of_imports(tree: ast.Module) -> int:
-    """The number of lines before the work begins. Importing is not growth, and a library may need settings first."""
+    """Return the number of lines before the work begins, which is where counting starts.
+
+    Importing is not growth, and a library may need settings first.
+    """
     head = list(itertools.takewhile(lambda node: not isinstance(node, _WORK), tree.body))
-    count = max((n for n, node in enumerate(head, 1) if isinstance(node, ast.Import | ast.ImportFrom)), default=0)
+    count = max(
+        (number for number, node in enumerate(head, 1) if isinstance(node, ast.Import | ast.ImportFrom)), default=0
+    )
     count = max(count, ast.get_docstring(tree) is not None)
     for before, node in zip([None, *tree.body][count:], tree.body[count:], strict=False):
         if before is None or node.lineno > (before.end_lineno or 0):  # not after a semicolon

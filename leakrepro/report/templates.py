@@ -20,7 +20,7 @@ def render_template(name: str, /, **values: object) -> str:
 
 
 def _block_string(text: str) -> str:
-    """A Python literal that keeps the lines of `text`, which ends with a newline."""
+    """Return a Python literal that keeps the lines of `text`, which must end with a newline."""
     for quotes in ('"""', "'''"):
         if quotes not in text:
             return f"r{quotes}\n{text}{quotes}"

@@ -1,1 +1,1 @@
-"""One module a format. Views draw results, and run nothing."""
+"""Each output format has its own module. Views draw results, and run nothing."""

@@ -14,7 +14,7 @@ _GRAVEST_FIRST: tuple[Kind, ...] = ("leak", "unexplained", "allowed", "collected
 
 
 def lines(accounts: Sequence[Account]) -> list[str]:
-    """The total of each kind, and then the accounts that a reader may want to question."""
+    """Return a line with the total of each kind, and then the accounts that a reader may want to question."""
     totals: Counter[Kind] = Counter()
     for account in accounts:
         totals[account.kind] += account.bytes
@@ -23,12 +23,15 @@ def lines(accounts: Sequence[Account]) -> list[str]:
     parts = ", ".join(f"{format_size(totals[kind])} {kind}" for kind in _GRAVEST_FIRST if totals[kind])
     shown = [account for account in _by_place(accounts) if _matters(account, totals.total())]
     shown.sort(key=lambda account: _GRAVEST_FIRST.index(account.kind))
-    details = [f"{each.kind.capitalize()}: {format_size(each.bytes)}, {each.where}. {each.reason}" for each in shown]
+    details = [
+        f"{account.kind.capitalize()}: {format_size(account.bytes)}, {account.where}. {account.reason}"
+        for account in shown
+    ]
     return [f"{format_size(totals.total())} in all: {parts}.", *details[:MOST_LINES]]
 
 
 def _by_place(accounts: Sequence[Account]) -> list[Account]:
-    """A holder has an account for each line that allocates its entries."""
+    """Merge the accounts of each holder, which has one for every line that allocates its entries."""
     merged: dict[tuple[Kind, str], Account] = {}
     for account in accounts:
         key = account.kind, account.holder or account.where

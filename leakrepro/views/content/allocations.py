@@ -17,7 +17,8 @@ MOST_FRAMES = 4  # between the user's line and the allocation
 MOST_NATIVE = 3
 CURVE_POINTS = 10
 _EXTENSION = re.compile(r"\.(cpython-[\w-]+|abi3)(?=\.so)")
-_WRAPPERS = ("libc.so", "libstdc++", "libffi")  # They say how it was allocated, and not for whom.
+# These libraries say how the memory was allocated, but not for whom, so their frames are left out.
+_WRAPPERS = ("libc.so", "libstdc++", "libffi")
 
 
 class Entry(NamedTuple):
@@ -33,7 +34,7 @@ class Section(NamedTuple):
 
 
 def section(record: Record) -> Section | None:
-    """Of the growth if there was any, and of the peak if the memory ran out without that."""
+    """List the lines that allocated the growth, or those of the peak if memory ran out without growth."""
     verdict = record.host_verdict or record.verdict
     if verdict.growth_bytes and verdict.label != "oversized":
         lines = [line for line in growing_lines(record.allocations) if _is_worth_showing(record, line)]
@@ -48,7 +49,7 @@ def section(record: Record) -> Section | None:
 
 
 def _is_worth_showing(record: Record, line: AllocatingLine) -> bool:
-    """A fair part of the growth, or a small leak beside it that rises all the way."""
+    """Return whether the line is a fair part of the growth, or a small leak beside it that rises all the way."""
     if line.bytes >= th.LITTLE * ((record.host_verdict or record.verdict).growth_bytes or 0):
         return True
     thirds = np.diff(_curve(record, line)[:: CURVE_POINTS // 3])
@@ -56,7 +57,7 @@ def _is_worth_showing(record: Record, line: AllocatingLine) -> bool:
 
 
 def _curve(record: Record, line: AllocatingLine) -> list[float]:
-    """From the start of the growth to the last reading."""
+    """Return the line's curve from the start of the growth to the last reading, scaled from 0 to 1."""
     span, times = growth_span(record, record.host_verdict or record.verdict), record.recording.seconds  # type: ignore[union-attr]
     start, end = (span or times)[0], max(record.samples.seconds, default=times[-1])
     cells = max(1, int(np.searchsorted(times, end)) - 1)  # The last one lasts until the process ends.
@@ -75,8 +76,11 @@ def _entry(record: Record, line: AllocatingLine, curve: list[float]) -> Entry:
 
 
 def _rounded(size: float, error: float) -> float:
-    """To the digits that the sampling leaves."""
-    return size if error < size / 100 else round(size / 1024, -max(0, int(math.log10(max(1, error / 1024))))) * 1024
+    """Round the size to the digits that the sampling error leaves meaningful."""
+    if error < size / 100:
+        return size
+    noisy_digits = max(0, int(math.log10(max(1, error / 1024))))
+    return round(size / 1024, -noisy_digits) * 1024
 
 
 def place_of(record: Record, frame: Frame) -> str:
@@ -89,7 +93,7 @@ def place_of(record: Record, frame: Frame) -> str:
 
 
 def short_place_of(record: Record, frame: Frame) -> str:
-    """Without the folder of a file that lies outside the working folder."""
+    """Return the frame's place, without the folder if its file lies outside the working folder."""
     place = place_of(record, frame)
     return place.rpartition("/")[2] if place.startswith(("/", "~")) else place
 
@@ -105,17 +109,21 @@ def _callers(record: Record, stack: AllocationStack) -> list[str]:
 
 
 def _frames_under(record: Record, stack: AllocationStack) -> list[str]:
-    """From the user's line inwards. A long way is shortened, but always has the library's line."""
+    """List the frames from the user's line inwards. A long list is shortened, but always has the library's line."""
     frames = stack.under_user[::-1] if stack.user_frame else []
     main = stack.library_frame or (frames[-1] if frames else None)
     shown = frames if len(frames) <= MOST_FRAMES else [frames[0], main, frames[-1]]
     lines, skipped = [], 0
     for frame in frames:
-        if frame in shown:
-            lines += [f"... {skipped} more"] if skipped else []
-            text = with_code(record, frame) if frame == main else f"{place_of(record, frame)} in {frame.function}"
-            lines.append(f"> {text}")
-        shown, skipped = [other for other in shown if other != frame], 0 if frame in shown else skipped + 1
+        if frame not in shown:
+            skipped += 1
+            continue
+        if skipped:
+            lines.append(f"... {skipped} more")
+        text = with_code(record, frame) if frame == main else f"{place_of(record, frame)} in {frame.function}"
+        lines.append(f"> {text}")
+        shown = [other for other in shown if other != frame]
+        skipped = 0
     return lines
 
 

@@ -41,7 +41,10 @@ def answer_of(record: Record) -> Answer:
 
 
 def _is_plain_leak(verdict: Verdict) -> bool:
-    """A buffer that will outgrow the limit has a sentence of its own, which says so."""
+    """Return whether the verdict is a leak of memory, and not a buffer that will outgrow the limit.
+
+    Such a buffer has a sentence of its own, which says so.
+    """
     return verdict.leaks_memory and bool(verdict.pace) and verdict.limit_bytes is None
 
 

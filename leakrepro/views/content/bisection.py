@@ -34,7 +34,7 @@ def _row(bisection: Bisection, trial: Trial) -> list[str]:
 
 
 def _figures(bisection: Bisection) -> list[Figure]:
-    """The curves of the two most telling runs, in the layer that grew."""
+    """Return the curves of the two most telling runs, in the layer that grew."""
     if not bisection.records:
         return []
     grown = next(iter(bisection.records.values())).verdict.layer
@@ -51,13 +51,13 @@ def _facts(bisection: Bisection) -> list[tuple[str, str]]:
         line = f"Growth above {format_size(bisection.threshold_bytes)} a {bisection.threshold_per}."
     python, short = f", on Python {bisection.python}" if bisection.python else "", bisection.short
     tried = f"{len(bisection.trials)} of {plural(len(bisection.versions), bisection.over)}{python}."
-    pairs = [f"{short(each.before)} and {short(each.after)}" for each in bisection.boundaries]
-    with_packages = [each for each in bisection.boundaries if bisection.package or each.dependencies]
+    pairs = [f"{short(boundary.before)} and {short(boundary.after)}" for boundary in bisection.boundaries]
+    with_packages = [boundary for boundary in bisection.boundaries if bisection.package or boundary.dependencies]
     rows = {
         "Tried": [tried],
         "Affected": [line],
         "Confirmed": [f"{pair} were run again, and differed again." for pair in pairs],
-        "Also changed": [sentence for each in with_packages for sentence in _dependencies(bisection, each)],
+        "Also changed": [sentence for boundary in with_packages for sentence in _dependencies(bisection, boundary)],
         "Skipped": [f"{short(trial.version)}: {trial.skipped}" for trial in bisection.trials if trial.skipped],
         "Warning": bisection.warnings,
     }
@@ -67,13 +67,15 @@ def _facts(bisection: Bisection) -> list[tuple[str, str]]:
 def _dependencies(bisection: Bisection, boundary: Boundary) -> list[str]:
     before, after = bisection.short(boundary.before), bisection.short(boundary.after)
     tried, untried = (
-        ", ".join(words.change(each) for each in boundary.dependencies if each.tried is state)
+        ", ".join(words.change(dependency) for dependency in boundary.dependencies if dependency.tried is state)
         for state in (True, False)
     )
     if not boundary.dependencies:
         return [f"No other package, from {before} to {after}."]
     effect = "changes sides" if boundary.caused_by_dependency else "behaves the same"
-    return [
-        *([f"{tried}. With these, {before} {effect}."] if tried else []),
-        *([f"{untried}. These came with {after}, and were not tried apart from it."] if untried else []),
-    ]
+    sentences = []
+    if tried:
+        sentences.append(f"{tried}. With these, {before} {effect}.")
+    if untried:
+        sentences.append(f"{untried}. These came with {after}, and were not tried apart from it.")
+    return sentences

@@ -93,7 +93,7 @@ def _figures(entries: Sequence[Entry]) -> list[Figure]:
 
 
 def _layers_to_draw(entries: Sequence[Entry]) -> list[str]:
-    """The layer that grew, and both sides of a trade between live and resident memory."""
+    """Choose the layer that grew, or both live and resident memory if a variant trades one for the other."""
     records = [entry.record for entry in entries]
     leaks = [record.verdict for record in records if record.verdict.label == "leak"]
     if leaks and not any(verdict.leaks_memory for verdict in leaks):
@@ -112,8 +112,8 @@ def _layers_to_draw(entries: Sequence[Entry]) -> list[str]:
     else:
         wanted = [next(filter(None, leaking + grown), layers.GPU_ALLOCATED if on_gpu else layers.ANON)]
     read = [{*record.samples.layers, *record.timeline.layers} for record in records if record.steps or not stepped]
-    shared = [layer for layer in wanted if all(layer in each for each in read)]
-    return shared or [layers.TREE if all(layers.TREE in each for each in read) else wanted[0]]
+    shared = [layer for layer in wanted if all(layer in available for available in read)]
+    return shared or [layers.TREE if all(layers.TREE in available for available in read) else wanted[0]]
 
 
 def _facts(comparison: Comparison) -> list[tuple[str, str]]:
@@ -124,18 +124,26 @@ def _facts(comparison: Comparison) -> list[tuple[str, str]]:
         if entry.contrast and f"{entry.name} {entry.contrast.phrase}" not in comparison.conclusion
     ]
     rows += [("Peak", parts) for entry in entries if (parts := _changed_parts(entry))]
-    rows += [("Unsure", f"{e.name}: {e.record.verdict.reason}") for e in entries if set(e.labels) == {"inconclusive"}]
     rows += [
-        ("Processes", f"{e.name}: {text}") for e in entries if (text := dict(summary.facts(e.record)).get("Processes"))
+        ("Unsure", f"{entry.name}: {entry.record.verdict.reason}")
+        for entry in entries
+        if set(entry.labels) == {"inconclusive"}
     ]
-    built = {e.name: e.record.built_environment.description for e in entries if e.record.built_environment}
+    rows += [
+        ("Processes", f"{entry.name}: {text}")
+        for entry in entries
+        if (text := dict(summary.facts(entry.record)).get("Processes"))
+    ]
+    built = {
+        entry.name: entry.record.built_environment.description for entry in entries if entry.record.built_environment
+    }
     several = len(set(built.values())) > 1
     rows += dict.fromkeys(("Built", f"{name}: {text}" if several else text) for name, text in built.items())
     if any(_no_longer_reproduces(entry) for entry in entries if entry.role == "reported") and not built:
         rows.append(("Note", "The report does not reproduce on these versions. Add --as-reported to see it."))
     differences = comparison.differences
     knobs = [setting for setting in differences if setting.startswith("--")]
-    if len(knobs) > 1 and len(entries) > 2:  # then they read better by entry than by knob
+    if len(knobs) > 1 and len(entries) > 2:  # With this many, the knobs read better by entry than by knob.
         flags = {entry.name: shlex.join(entry.record.workload.arguments) for entry in entries}
         rows += [("Knobs", f"{name}: {words}") for name, words in flags.items() if words]
         differences = {setting: values for setting, values in differences.items() if setting not in knobs}
@@ -152,11 +160,10 @@ def _changed_parts(entry: Entry) -> str:
     found, changes = entry.record.peak_breakdown, entry.contrast.peak_parts if entry.contrast else {}
     if not (found and entry.contrast and changes):
         return ""
-    parts = (
-        f"{PART_NAMES.get(part, part)} from {format_size(now - change)} to {format_size(now)}"
-        for part, change in changes.items()
-        for now in [found.parts.get(part, 0)]
-    )
+    parts = []
+    for part, change in changes.items():
+        now = found.parts.get(part, 0)
+        parts.append(f"{PART_NAMES.get(part, part)} from {format_size(now - change)} to {format_size(now)}")
     return f"Against {entry.contrast.against}, {entry.name} takes {', '.join(parts)}."
 
 
@@ -180,10 +187,16 @@ def _differences(differences: dict[str, dict[str, str]]) -> list[str]:
 
 
 def _grouped(values: dict[str, str]) -> str:
-    """Each value with those that have it. The commonest is left for last, and goes without names if they are many."""
+    """List each value with the entries that have it.
+
+    If many have the commonest value, it comes last and without their names.
+    """
     names = defaultdict(list)
     for name, value in values.items():
         names[value].append(name)
     commonest = max(names, key=lambda value: len(names[value]))
-    rest = [f"otherwise {commonest}"] if len(names[commonest]) > 2 and names.pop(commonest) else []
+    rest = []
+    if len(names[commonest]) > 2:
+        del names[commonest]
+        rest = [f"otherwise {commonest}"]
     return "; ".join([*(f"{value} in {', '.join(group)}" for value, group in names.items()), *rest])

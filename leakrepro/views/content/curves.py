@@ -21,7 +21,7 @@ class Panel(NamedTuple):
     x_name: str  # "step" or "second"
     x: list[float]
     y: list[float]
-    counts: bool = False  # in place of bytes
+    counts: bool = False  # The values are counts, not bytes.
 
     @property
     def figure(self) -> Figure:
@@ -29,7 +29,10 @@ class Panel(NamedTuple):
 
 
 def panel(samples: Curve, timeline: Curve, layer: str, timer_by_step: bool = False) -> Panel:
-    """The probe's layers go by step, and the timer's by time. Thinned rows give both their low and their high."""
+    """Return one layer's curve.
+
+    The probe's layers go by step, and the timer's by time. A thinned row gives both its low and its high.
+    """
     if layer in _COUNTED:
         return _counted(samples, layer)
     curve = samples if layer in samples.layers else timeline
@@ -44,15 +47,23 @@ def panel(samples: Curve, timeline: Curve, layer: str, timer_by_step: bool = Fal
 
 
 def overlay(records: Mapping[str, Record], layer: str, timer_by_step: bool = False) -> Figure:
-    """One layer of several runs, by name. Those that lack it, or go by another axis than the first, are left out."""
+    """Draw one layer of several runs together.
+
+    A run is left out if it lacks the layer, or has another axis than the first.
+    """
     drawn = {name: panel(record.samples, record.timeline, layer, timer_by_step) for name, record in records.items()}
-    first = next((each for each in drawn.values() if each.x), next(iter(drawn.values())))
-    series = [Series(name, each.x, each.y) for name, each in drawn.items() if each.x and each.x_name == first.x_name]
+    first = next((curve for curve in drawn.values() if curve.x), next(iter(drawn.values())))
+    series = [
+        Series(name, curve.x, curve.y) for name, curve in drawn.items() if curve.x and curve.x_name == first.x_name
+    ]
     return Figure(first.title, first.x_name, series, first.counts)
 
 
 def growth_overlay(records: Mapping[str, Record], layer: str, leak: Verdict) -> Figure:
-    """Each run from its own level at the start of the leak, so that start-up and different levels hide no growth."""
+    """Draw each run from its own level at the start of the leak.
+
+    That way, start-up and different levels hide no growth.
+    """
     trimmed = {
         name: replace(record, timeline=_during_steps(record.timeline, record.steps)) for name, record in records.items()
     }
@@ -72,7 +83,10 @@ def growth_overlay(records: Mapping[str, Record], layer: str, leak: Verdict) -> 
 
 
 def main_layers(samples: Curve, timeline: Curve) -> list[str]:
-    """What is in use and what is held, on the GPU if there is one. Before there are steps, the timer's view."""
+    """Choose the layers for what is in use and what is held, on the GPU too if there is one.
+
+    Before there are steps, only the timer's layers can be chosen.
+    """
     stepped = samples.layers if len(samples.step) >= MIN_STEPS_TO_DRAW else {}
     present = [*stepped, *timeline.layers]
     gpu = [layer for layer in (layers.GPU_ALLOCATED, layers.GPU_PROCESS, layers.GPU_DEVICE) if layer in present]
@@ -90,7 +104,7 @@ def panels(record: Record) -> list[Panel]:
     timeline = record.timeline if record.exhausted else _during_steps(record.timeline, record.steps)
     by_step = timeline is not record.timeline
     drawn = (panel(record.samples, timeline, layer, by_step) for layer in dict.fromkeys(chosen))
-    found = [each for each in drawn if each.x]
+    found = [curve for curve in drawn if curve.x]
     leaks = {layers.OPEN_DESCRIPTORS: record.verdict.descriptors, layers.THREADS: record.verdict.threads}
     for counter in filter(leaks.get, leaks):
         found.insert(int(record.verdict.leaks_memory), _counted(record.samples, counter))
@@ -104,7 +118,7 @@ def _counted(samples: Curve, counter: str) -> Panel:
 
 
 def _during_steps(timeline: Curve, steps: int) -> Curve:
-    """Unchanged if too little would be left."""
+    """Return the part of the timeline during the steps, or the same timeline if too little would be left."""
     rows = [row for row, step in enumerate(timeline.step) if 1 <= step < steps]
     if len(rows) < MIN_ROWS_BY_STEP:
         return timeline

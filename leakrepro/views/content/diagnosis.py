@@ -4,7 +4,7 @@ from leakrepro.record.diagnosis import Diagnosis
 from leakrepro.record.model import Record
 from leakrepro.units import format_size
 
-_SHOWN_PART = 0.01  # of a holder's contents
+_SHOWN_PART = 0.01  # Parts under this share of a holder's contents are not shown.
 _FOR_OTHERS = ("Route", "Holder", "Contents", "Line", "Library", "Created at")
 
 
@@ -18,27 +18,21 @@ def facts(record: Record) -> list[tuple[str, str]]:
 
 
 def _ruled_out(record: Record) -> str:
-    """This helps the reader only if --explain has looked for a holder, and found none."""
+    """Say what was ruled out. That helps the reader only if --explain looked for a holder and found none."""
     return " ".join(record.diagnosis.ruled_out) if record.inspection and not record.diagnosis.holder else ""
 
 
 def _details(record: Record, diagnosis: Diagnosis) -> list[tuple[str, str]]:
+    allocated_at = diagnosis.allocated_file, diagnosis.allocated_cell, diagnosis.allocated_line
+    created_at = diagnosis.created_file, diagnosis.created_cell, diagnosis.created_line
     return [
         ("Route", ". ".join(filter(None, [diagnosis.route, diagnosis.route_evidence]))),
         ("Holder", _holder(diagnosis)),
         ("Contents", _contents(diagnosis)),
         ("Line", _line(record, diagnosis)),
-        (
-            "Allocated at",
-            _other_place(
-                record, diagnosis, diagnosis.allocated_file, diagnosis.allocated_cell, diagnosis.allocated_line
-            ),
-        ),
+        ("Allocated at", _other_place(record, diagnosis, *allocated_at)),
         ("Library", _library(diagnosis)),
-        (
-            "Created at",
-            _other_place(record, diagnosis, diagnosis.created_file, diagnosis.created_cell, diagnosis.created_line),
-        ),
+        ("Created at", _other_place(record, diagnosis, *created_at)),
         ("Usual fix", diagnosis.fix or ""),
     ]
 
@@ -67,7 +61,7 @@ def _holder(diagnosis: Diagnosis) -> str:
 
 
 def place(record: Record, file: str | None, cell: int | None, line: int | None) -> str:
-    """Empty if the line is not known. A cell in a live session has no file."""
+    """Name a line of the user's code, or return "" if it is not known. A cell in a live session has no file."""
     if line is None:
         return ""
     name = record.workload.relative_path(file or "")
@@ -84,7 +78,7 @@ def _line(record: Record, diagnosis: Diagnosis) -> str:
 
 
 def _other_place(record: Record, diagnosis: Diagnosis, file: str | None, cell: int | None, line: int | None) -> str:
-    """Empty if it is the diagnosis's own line."""
+    """Name a line, or return "" if it is the diagnosis's own line."""
     is_same = (file, cell, line) == (diagnosis.file, diagnosis.cell, diagnosis.line)
     return "" if is_same else place(record, file, cell, line)
 

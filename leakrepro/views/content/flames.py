@@ -11,7 +11,7 @@ from leakrepro.units import format_size
 from leakrepro.views.content.allocations import short_place_of
 
 SMALLEST_SHARE = 0.004  # A narrower box could not be pointed at.
-LONGEST_RUN = 5  # of frames that are not the user's; a longer one is shown by its ends
+LONGEST_RUN = 5  # A run of more library frames than this is shown only by its ends.
 MOST_NATIVE = 4
 
 
@@ -34,7 +34,7 @@ class Flame(NamedTuple):
 
 
 def flames_of(record: Record) -> list[Flame]:
-    """The one that answers the verdict comes first."""
+    """Return the flame graphs, starting with the one that explains the verdict."""
     verdict = record.host_verdict or record.verdict
     has_grown = verdict.growth_bytes and verdict.label != "oversized"
     grown = [stack for line in growing_lines(record.allocations) for stack in line.stacks] if has_grown else []
@@ -58,14 +58,17 @@ def _tree(record: Record, stacks: list[AllocationStack], size: Callable[[Allocat
 
 
 def _prune(box: Box, least: float) -> None:
-    kept = sorted((child for child in box.children.items() if child[1].bytes >= least), key=lambda x: -x[1].bytes)
-    box.children = dict(kept)
+    kept = [(key, child) for key, child in box.children.items() if child.bytes >= least]
+    box.children = dict(sorted(kept, key=lambda item: -item[1].bytes))
     for child in box.children.values():
         _prune(child, least)
 
 
 def _path(record: Record, stack: AllocationStack) -> list[Box]:
-    """The outermost first. Imports are set apart, so that they do not hide the program's own work."""
+    """Return a stack's boxes, the outermost first.
+
+    Imports are set apart, so that they do not hide the program's own work.
+    """
     boxes = [Box(note, "", "note") for note, applies in _groups(stack) if applies]
     run: list[Frame] = []
     for frame in (*reversed(stack.frames), None):
@@ -73,14 +76,18 @@ def _path(record: Record, stack: AllocationStack) -> list[Box]:
             run.append(frame)
             continue
         if len(run) > LONGEST_RUN:
-            inner = [each for each in run[1:-2] if each == stack.library_frame][:1]
+            inner = [outside for outside in run[1:-2] if outside == stack.library_frame][:1]
             gap = Box("...", f"{len(run) - 3 - len(inner)} more frames", "python")
-            boxes += [_box(record, run[0]), gap, *(_box(record, each) for each in (*inner, *run[-2:]))]
+            boxes += [_box(record, run[0]), gap, *(_box(record, outside) for outside in (*inner, *run[-2:]))]
         else:
-            boxes += [_box(record, each) for each in run]
-        boxes, run = [*boxes, *([_box(record, frame)] if frame else [])], []
-    native = [Box(frame.library, frame.function or "", "native") for frame in reversed(stack.native[:MOST_NATIVE])]
-    return [*boxes, *native, *([Box("small stacks", "", "python")] if stack.kind == "other" else [])]
+            boxes += [_box(record, outside) for outside in run]
+        if frame:
+            boxes.append(_box(record, frame))
+        run = []
+    boxes += [Box(frame.library, frame.function or "", "native") for frame in reversed(stack.native[:MOST_NATIVE])]
+    if stack.kind == "other":
+        boxes.append(Box("small stacks", "", "python"))
+    return boxes
 
 
 def _groups(stack: AllocationStack) -> list[tuple[str, bool]]:

@@ -16,7 +16,7 @@ from leakrepro.views.content.result import Result
 from leakrepro.views.content.run import run_result
 from leakrepro.views.content.sweep import sweep_result
 
-# By the `kind` key: the saved type, and how to draw it.
+# For each `kind` key, the saved type and the function that makes a `Result` of it.
 _KINDS: dict[str, tuple[type[Any], Callable[[Any], Result]]] = {
     "run": (Record, run_result),
     "comparison": (Comparison, comparison_result),

@@ -23,7 +23,7 @@ class Segment(NamedTuple):
 
 
 def heading(record: Record, found: PeakBreakdown) -> str:
-    """It says what the breakdown covers, where that is not the run's own peak."""
+    """Return the breakdown's heading. It says what the breakdown covers, where that is not the run's own peak."""
     text = f"{'GPU peak' if found.device == 'gpu' else 'Peak'} of {format_size(found.bytes)}"
     if found.device == "cpu" and record.processes:
         text += " in one process alone (without its mapped files)"
@@ -33,7 +33,7 @@ def heading(record: Record, found: PeakBreakdown) -> str:
 
 
 def segments(found: PeakBreakdown) -> list[Segment]:
-    """Without those too small to see."""
+    """Return the parts of the bar, without those that are too small to see."""
     shares = {part: found.parts.get(part, 0) / max(1, found.bytes) for part in PARTS}
     return [
         Segment(part, words.PART_NAMES[part], found.parts[part], share, _COLOURS[part])
@@ -43,7 +43,11 @@ def segments(found: PeakBreakdown) -> list[Segment]:
 
 
 def facts(record: Record) -> list[tuple[str, str]]:
-    """By label, which is empty on the lines that continue a list. A leak's own diagnosis says where it is kept."""
+    """Return labelled lines about the peak.
+
+    The label is empty on a line that continues a list. A leak gets no lines, since its diagnosis says where the memory
+    is kept.
+    """
     found = record.peak_breakdown
     if found is None or record.verdict.leaks_memory:
         return []
@@ -52,16 +56,18 @@ def facts(record: Record) -> list[tuple[str, str]]:
         for line in found.lines[:_MOST_LINES]
         if line.bytes >= th.PEAK_LINE * found.bytes
     ]
-    other = sorted(found.other.items(), key=lambda each: -each[1])
+    other = sorted(found.other.items(), key=lambda item: -item[1])
     rest = [
         f"{words.OTHER_NAMES[name]} {format_size(size)}" for name, size in other if size >= th.PEAK_LINE * found.bytes
     ]
-    is_unusual = found.usual_bytes and record.verdict.label != "oversized"  # or the cause has said so
+    # The cause of an oversized run has said this already.
+    is_unusual = found.usual_bytes and record.verdict.label != "oversized"
+    rest_sentence = f"{'; '.join(rest)}."
     lists = {
-        "Everything else": [f"{'; '.join(rest)}."[:1].upper() + f"{'; '.join(rest)}."[1:]] * bool(rest),
+        "Everything else": [rest_sentence[:1].upper() + rest_sentence[1:]] if rest else [],
         "Held by": lines,
         "Copies": [words.table_copies(found)] if found.table else [],
         "Unusual": [words.unlike_the_others(found)] if is_unusual else [],
-        "To save": [f"About {format_size(each.bytes)}: {each.advice}" for each in found.remedies],
+        "To save": [f"About {format_size(remedy.bytes)}: {remedy.advice}" for remedy in found.remedies],
     }
     return [("" if index else label, text) for label, texts in lists.items() for index, text in enumerate(texts)]

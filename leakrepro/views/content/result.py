@@ -18,11 +18,11 @@ class Figure(NamedTuple):
     title: str
     x_name: str
     series: Sequence[Series]
-    counts: bool = False  # in place of bytes
+    counts: bool = False  # The values are counts, not bytes.
 
 
 class Result(NamedTuple):
-    """All text is plain, and each format escapes it."""
+    """What a format draws. All its text is plain, and each format escapes it."""
 
     document: object  # what is saved: a record, a comparison, a sweep or a bisection
     title: str
@@ -37,5 +37,5 @@ class Result(NamedTuple):
 
     @property
     def only_run(self) -> Record | None:
-        """The record, if the result is a single run. Formats then show its details in place of a table."""
+        """Return the record if the result is a single run. Formats then show its details in place of a table."""
         return self.records[0] if self.records and not self.headings else None

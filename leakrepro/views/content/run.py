@@ -18,7 +18,10 @@ def run_result(record: Record) -> Result:
 
 
 def _command(record: Record) -> list[str]:
-    """Empty for a user's scenario file, because the reader does not have that file."""
+    """Return the arguments that repeat the run.
+
+    There are none for a user's scenario file, because the reader does not have that file.
+    """
     settings, workload = record.settings, record.workload
     options = [f"--steps={settings.steps}"] if settings.steps else []
     if settings.device == "gpu":

@@ -37,21 +37,28 @@ def setup(record: Record) -> str:
 
 
 def seconds_per_step(record: Record) -> float | None:
-    """The mean after warm-up, so that occasional recompiling counts."""
+    """Return the mean time of a step after warm-up. It is a mean so that occasional recompiling counts."""
     samples, warmup = record.samples, record.verdict.warmup_steps or 1
-    times = [t for step, t in zip(samples.step, samples.step_seconds, strict=True) if t is not None and step > warmup]
+    times = [
+        seconds
+        for step, seconds in zip(samples.step, samples.step_seconds, strict=True)
+        if seconds is not None and step > warmup
+    ]
     if times or record.step_source != "loop":
         return statistics.fmean(times) if times else None
     rows = [row for row in zip(samples.step, samples.seconds, strict=True) if row[0] >= warmup]
-    return (rows[-1][1] - rows[0][1]) / (rows[-1][0] - rows[0][0]) if rows and rows[-1][0] > rows[0][0] else None
+    if not rows:
+        return None
+    (first_step, start), (last_step, end) = rows[0], rows[-1]
+    return (end - start) / (last_step - first_step) if last_step > first_step else None
 
 
 def facts(record: Record) -> list[tuple[str, str]]:
-    """Everything beside the verdict's own sentence, by label."""
+    """Return everything to say beside the verdict's own sentence, as labelled rows."""
     died_at_once = record.first_step and record.verdict.label == "oversized"
     rows = [
         ("Ended", record.ending),
-        ("Uncaught", " ".join(f"{each.rstrip('.')}." for each in record.uncaught)),
+        ("Uncaught", " ".join(f"{error.rstrip('.')}." for error in record.uncaught)),
         ("Decided by", _deciding_part(record)),
         *diagnosis.facts(record),
         ("Accounts", "\n".join(accounts.lines(record.accounts))),
@@ -76,7 +83,7 @@ def facts(record: Record) -> list[tuple[str, str]]:
 
 
 def verdicts(record: Record) -> list[tuple[str, Verdict]]:
-    """Each with the name of its memory, where there are two."""
+    """Return the verdicts. Where there are two, each comes with the name of its memory."""
     if record.gpu_verdict and record.host_verdict:
         number = record.gpu_verdict.gpu
         return [("GPU" if number is None else f"GPU {number}", record.gpu_verdict), ("Host", record.host_verdict)]
@@ -87,19 +94,18 @@ def _name_part(part: PartVerdict) -> str:
     steps = f" ({plural(part.steps, 'step')})" if part.steps else ""
     if part.role == "worker":
         return f"the worker process {part.pid}"
-    return (
-        f"the {'script' if part.role == 'script' else f'{part.role} phase'} at {part.where or 'an unknown line'}{steps}"
-    )
+    kind = "script" if part.role == "script" else f"{part.role} phase"
+    return f"the {kind} at {part.where or 'an unknown line'}{steps}"
 
 
 def _deciding_part(record: Record) -> str:
     part = next((part for part in record.parts if part.decides), None)
-    if part is None or (part.role == "main" and all(each.role in ("main", "worker") for each in record.parts)):
+    if part is None or (part.role == "main" and all(other.role in ("main", "worker") for other in record.parts)):
         return ""
-    if record.verdict.label == "oversized" and any(each.role == "later" for each in record.parts):
+    if record.verdict.label == "oversized" and any(other.role == "later" for other in record.parts):
         return ""  # it ran out after that part
-    name, leaking = _name_part(part), [each for each in record.parts if each.verdict.label == "leak"]
-    peers = sum(each.role == "worker" for each in leaking) - 1 if part.role == "worker" else 0
+    name, leaking = _name_part(part), [other for other in record.parts if other.verdict.label == "leak"]
+    peers = sum(other.role == "worker" for other in leaking) - 1 if part.role == "worker" else 0
     return f"{name[0].upper()}{name[1:]}." + (f" The rate is its own, and {peers} more leak too." if peers > 0 else "")
 
 
@@ -117,7 +123,7 @@ def _other_parts(record: Record) -> str:
 
 
 def _workers(record: Record) -> str:
-    """Of a server, a line each."""
+    """Describe a server's workers, one on each line."""
 
     def describe(part: PartVerdict) -> str:
         verdict, found = part.verdict, part.diagnosis or Diagnosis()
@@ -142,7 +148,7 @@ def _followed(record: Record) -> str:
 
 
 def _processes(record: Record) -> str:
-    """Those that grow by name, and the rest by number."""
+    """Name the processes that grow, and count the rest."""
     pids = {process.pid for process in record.processes}
     growing = []
     for process in record.processes:
@@ -156,9 +162,10 @@ def _processes(record: Record) -> str:
     if not record.process_verdicts or (not growing and record.verdict.label == "stable"):
         return f"{len(pids)}, measured together" if pids else ""
     rest = len(pids) - len(growing)
-    return "; ".join(
-        [*growing, *([f"no growth seen in {'the other ' if growing else 'any of the '}{rest}"] if rest else [])]
-    )
+    if not rest:
+        return "; ".join(growing)
+    others = "the other" if growing else "any of the"
+    return "; ".join([*growing, f"no growth seen in {others} {rest}"])
 
 
 def _descriptors(record: Record) -> str:
@@ -180,7 +187,7 @@ def _time_left(record: Record) -> str:
     if record.diagnosis.cause in ("open-descriptors", "threads"):
         return ""
     if verdict.label == "leak" and verdict.bound_bytes and verdict.limit_bytes is None:
-        counter = next(each.counter for each in verdict.follows if each.counter in record.counter_limits)
+        counter = next(follows.counter for follows in verdict.follows if follows.counter in record.counter_limits)
         most = format_number(record.counter_limits[counter])
         return f"It stops at about {format_size(verdict.bound_bytes)}, once there are {most} {counter}."
     steps = None if verdict.steps_to_limit is None else plural(float(f"{verdict.steps_to_limit:.2g}"), "step")
@@ -221,7 +228,7 @@ def pace(record: Record, verdict: Verdict) -> str:
 
 
 def _assumption(record: Record) -> str:
-    """For growth that often has an end of its own."""
+    """Return a caveat for the time left, if this kind of growth often ends by itself."""
     if record.diagnosis.cause in ("recompilation", "retracing"):
         return "That assumes that it never stops compiling. If it has a fixed set of shapes, it stops after the last."
     if record.diagnosis.cause in ("framework-cache", "native-memory") or "<cache>" in (record.diagnosis.holder or ""):
@@ -230,7 +237,7 @@ def _assumption(record: Record) -> str:
 
 
 def expectation(record: Record) -> str:
-    """How the verdict stands to what the scenario expects. Its note is only true if they agree."""
+    """Say how the verdict relates to what the scenario expects. The scenario's note is shown only if they agree."""
     scenario, label = record.scenario, record.verdict.label
     if scenario is None or record.outcome not in MEASURED_OUTCOMES or label == "inconclusive":
         return ""
@@ -254,7 +261,9 @@ def releases(record: Record) -> str:
         sizes = [f"{format_size(freed[key])} {name}" for key, name in _FREED_LAYERS.items() if freed.get(key, 0) >= MIB]
         return ", ".join(sizes) or "under 1 MiB"
 
-    return "; ".join(f"{_ACTIONS.get(r.action, r.action)}: {amounts(r.freed)}" for r in record.releases)
+    return "; ".join(
+        f"{_ACTIONS.get(release.action, release.action)}: {amounts(release.freed)}" for release in record.releases
+    )
 
 
 def _phases(phases: list[Phase]) -> str:
@@ -285,7 +294,10 @@ def _peak(record: Record) -> str:
 
 
 def _host_peak(record: Record, peak: int) -> str:
-    """It says what the figure covers, where another figure on the screen would seem to contradict it."""
+    """Describe the host's peak.
+
+    It says what the figure covers, where another figure on the screen would seem to contradict it.
+    """
     text = f"{format_size(peak)} resident" + (", in all processes together" if record.processes else "")
     limit = record.settings.memory_limit_bytes
     if limit is None or peak <= limit or record.exhausted == "cpu":

@@ -19,7 +19,9 @@ def sweep_result(sweep: Sweep) -> Result:
         rows.append(_point_row(sweep, verification.point, ", to verify"))
         if verification.retest:
             rows.append(_point_row(sweep, verification.retest, ", with malloc's threshold fixed"))
-    peak = "Live tensors" if sweep.tensors_only else "GPU peak" if sweep.memory == "gpu" else "Peak"
+    peak = "GPU peak" if sweep.memory == "gpu" else "Peak"
+    if sweep.tensors_only:
+        peak = "Live tensors"
     return Result(
         document=sweep,
         title=f"Sweep of {sweep.title} over {' and '.join(sweep.grid)}",
@@ -43,7 +45,10 @@ def _values(sweep: Sweep, knobs: Knobs) -> list[str]:
 
 
 def _point_row(sweep: Sweep, point: Point, purpose: str) -> list[str]:
-    peak = "-" if point.peak_bytes is None else ("" if point.measured else "at least ") + format_size(point.peak_bytes)
+    if point.peak_bytes is None:
+        peak = "-"
+    else:
+        peak = format_size(point.peak_bytes) if point.measured else f"at least {format_size(point.peak_bytes)}"
     ending = "leak" if point.label == "leak" else "measured"
     result = ending if point.outcome == "completed" else point.outcome.replace("-", " ")
     rest = "" if point.rest_bytes is None else f"; the rest {format_size(point.rest_bytes)}"
@@ -73,7 +78,7 @@ def _facts(sweep: Sweep) -> list[tuple[str, str]]:
 
 
 def _figure(sweep: Sweep) -> Figure:
-    """Against the product of the knobs if that is the whole law, and otherwise against the first."""
+    """Plot the peak against the product of the knobs if that is the whole law, and otherwise against the first knob."""
     law, (first, *others) = sweep.law, sweep.grid
     by_product = law is not None and law.name == "product" and len(law.terms) == 1
     across = list(sweep.grid) if by_product else [first]
@@ -85,18 +90,19 @@ def _figure(sweep: Sweep) -> Figure:
         drawn = [(position(item.knobs), item.peak_bytes) for item in items if item.peak_bytes is not None]
         return Series(name, [x for x, _ in drawn], [y for _, y in drawn], "points")
 
-    predictions = [each for each in _predictions(sweep) if each.peak_bytes is not None]
+    predictions = [prediction for prediction in _predictions(sweep) if prediction.peak_bytes is not None]
+    ranges = [(prediction.low_bytes or 0, prediction.high_bytes or 0) for prediction in predictions]
     series = [
         dots("measured", (point for point in sweep.points if point.measured)),
-        dots("verified", (each.point for each in sweep.verifications if each.point.measured)),
-        dots("predicted", predictions)._replace(ranges=[(p.low_bytes or 0, p.high_bytes or 0) for p in predictions]),
+        dots("verified", (verification.point for verification in sweep.verifications if verification.point.measured)),
+        dots("predicted", predictions)._replace(ranges=ranges),
         dots("out of memory (at least)", (point for point in sweep.points if point.bounded)),
     ]
-    span = [x for each in series for x in each.x]
+    span = [x for drawn in series for x in drawn.x]
     if law and span and (by_product or not others):
         series.append(_line("law", law, first, dict.fromkeys(others, 1), min(span), max(span)))
     elif law and span:
-        shown = [each.knobs for each in predictions] + [point.knobs for point in reversed(sweep.points)]
+        shown = [prediction.knobs for prediction in predictions] + [point.knobs for point in reversed(sweep.points)]
         for value in sorted(list(dict.fromkeys(knobs[others[0]] for knobs in shown))[:_MOST_LINES]):
             held = {others[0]: value}
             series.append(_line(f"law at {spell(held)}", law, first, held, min(span), max(span)))
@@ -104,7 +110,7 @@ def _figure(sweep: Sweep) -> Figure:
         series.append(Series("budget", [min(span), max(span)], [sweep.budget.bytes] * 2))
     whole = "Peak GPU memory" if sweep.memory == "gpu" else "Peak resident memory"
     title = "Peak of live tensors" if sweep.tensors_only else whole
-    return Figure(title, " x ".join(across), [each for each in series if each.x])
+    return Figure(title, " x ".join(across), [drawn for drawn in series if drawn.x])
 
 
 def _line(name: str, law: Law, knob: str, held: Knobs, start: float, end: float) -> Series:

@@ -13,13 +13,16 @@ from leakrepro.views.documents import markdown
 from leakrepro.views.terminal.console import emit_verbatim, literal
 from leakrepro.views.terminal.gate import STATUS_WORDS, TEXT_WIDTH, draw_curve, evidence, tally
 
-MAX_SUMMARY_BYTES = MIB  # for one step; GitHub drops a larger summary whole
+MAX_SUMMARY_BYTES = MIB  # GitHub's limit for one step. It drops a larger summary whole.
 _CUT = "The rest is too long for a job summary. See the log."
 
 
 @contextlib.contextmanager
 def commands_stopped(console: Console) -> Iterator[None]:
-    """The runner obeys lines such as `::error::` anywhere in a log, a workload's traceback included."""
+    """Turn GitHub's workflow commands off inside the block.
+
+    GitHub obeys lines such as `::error::` anywhere in a log, even in a workload's traceback.
+    """
     token = os.urandom(16).hex()
     emit_verbatim(console, f"::stop-commands::{token}")
     try:
@@ -45,21 +48,25 @@ def _escaped(text: str) -> str:
 
 
 def place_of(checked: Checked, workspace: Path) -> dict[str, str]:
-    """The line to blame if that is known, or else the check's own; only files of the repository can be marked."""
+    """Return where to put the annotation: on the line to blame if that is known, or else on the check's definition.
+
+    Only files of the repository can be marked.
+    """
     diagnosis = checked.result.diagnosis
     blamed = Place(Path(diagnosis.file), diagnosis.line) if diagnosis and diagnosis.file else None
     for file, line in filter(None, (blamed, checked.defined_at)):
         if file.resolve().is_relative_to(workspace.resolve()):
-            return {"file": str(file.resolve().relative_to(workspace.resolve()))} | (
-                {"line": str(line)} if line else {}
-            )
+            place = {"file": str(file.resolve().relative_to(workspace.resolve()))}
+            if line:
+                place["line"] = str(line)
+            return place
     return {}
 
 
 def job_summary(gate: Gate, checks: Sequence[Checked], room: int = MAX_SUMMARY_BYTES) -> str:
-    """Whole blocks, in at most `room` bytes."""
+    """Return the job summary in at most `room` bytes. It is cut only between blocks."""
     results = [checked.result for checked in checks]
-    rows = [(each.name, STATUS_WORDS[each.status], " ".join([each.message, *each.notes])) for each in results]
+    rows = [(result.name, STATUS_WORDS[result.status], " ".join([result.message, *result.notes])) for result in results]
     blocks = [f"## leakrepro: {markdown.inline(tally(gate))}", markdown.table(("Check", "Result", "Finding"), rows)]
     blocks += filter(None, map(_section, checks))
     text = ""

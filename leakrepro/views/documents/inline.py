@@ -13,7 +13,7 @@ from leakrepro.views.documents.plot import render_plot
 from leakrepro.views.terminal.console import MAX_WIDTH, literal
 from leakrepro.views.terminal.result import show_record
 
-# Each has its own background, so it can be read in a light and in a dark theme.
+# Each label has its own background, so it can be read in a light and in a dark theme.
 _COLOURS = {"leak": "#b3261e", "oversized": "#b3261e", "plateau": "#00639b", "stable": "#1b6e2d"}
 _CELL = "text-align:left;vertical-align:top;padding:2px 12px 2px 0;white-space:pre-wrap"
 

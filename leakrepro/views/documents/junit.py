@@ -31,5 +31,5 @@ def junit_xml(checks: Sequence[Checked]) -> bytes:
 
 
 def _xml(text: str) -> str:
-    """XML 1.0 has no way to write most control characters, or these two."""
+    """Escape what XML 1.0 cannot hold: most control characters, U+FFFE and U+FFFF."""
     return re.sub("[\ufffe\uffff]", "\ufffd", literal(text).plain)

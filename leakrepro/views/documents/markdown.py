@@ -1,4 +1,4 @@
-"""Anyone's text as text, in GitHub's Markdown."""
+"""Escape untrusted text for GitHub's Markdown."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -13,18 +13,25 @@ _LIVE_WORD = re.compile(r"@\w|#\d|\bGH-\d|:[\w+-]+:|://|www\.", re.IGNORECASE)
 
 
 def inline(text: object) -> str:
-    """On one line, for a sentence, a heading or a list item."""
+    """Escape the text on one line, for a sentence, a heading or a list item."""
     words = literal(text).plain.split()
     line = " ".join(code(word) if _LIVE_WORD.search(word) else _MARKUP.sub(r"\\\g<0>", word) for word in words)
     return _BLOCK_MARKER.sub(r"\1\\", line)
 
 
 def spans(pieces: Iterable[tuple[str, bool]]) -> str:
-    """One line, from pieces of text that each say whether they are code."""
+    """Join pieces into one line. Each piece is a text, and whether that text is code."""
     line = ""
     for text, is_code in pieces:
-        piece = code(text) if is_code else f"{' ' * text[:1].isspace()}{inline(text)}{' ' * text[-1:].isspace()}"
-        line += " " * (line.endswith("`") and piece.startswith("`")) + piece  # or their backticks would join
+        if is_code:
+            piece = code(text)
+        else:
+            space_before = " " if text[:1].isspace() else ""
+            space_after = " " if text[-1:].isspace() else ""
+            piece = f"{space_before}{inline(text)}{space_after}"
+        if line.endswith("`") and piece.startswith("`"):
+            line += " "  # Otherwise the backticks of two code spans would join.
+        line += piece
     return line
 
 
@@ -50,13 +57,13 @@ def cell(text: object) -> str:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """From plain text."""
+    """Make a table from plain text, which it escapes."""
     lines = [map(cell, headings), ["---"] * len(headings), *(map(cell, row) for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def details(summary: str, markdown: str) -> str:
-    """Folded away. `summary` is our own words, and `markdown` is already escaped."""
+    """Make a block that starts folded. `summary` must be leakrepro's own words, and `markdown` already escaped."""
     return f"<details><summary>{summary}</summary>\n\n{markdown}\n\n</details>"
 
 

@@ -63,7 +63,7 @@ def render_plot(result: Result, image_format: str) -> bytes:
                 )
                 for x, (low, high) in zip(series.x, series.ranges, strict=False):
                     axes.plot([x, x], [low / MIB, high / MIB], "_-", color=colour)
-            # From zero, so that noise does not look like growth, unless that would hide the growth.
+            # The axis starts at zero, so that noise does not look like growth. For a leak, that would hide the growth.
             if not (record and record.verdict.leaks_memory):
                 axes.set_ylim(0, axes.dataLim.y1 * 1.08 if axes.dataLim.y1 > 0 else 1)
             axes.ticklabel_format(useOffset=False, style="plain")

@@ -10,24 +10,22 @@ def check_line(check: Check) -> str:
 
 
 def tally(result: SelfTest) -> str:
-    counts = ", ".join(f"{result.count(each)} {each}" for each in ("passed", "failed", "skipped"))
+    counts = ", ".join(f"{result.count(outcome)} {outcome}" for outcome in ("passed", "failed", "skipped"))
     return f"{counts}, in {format_duration(result.seconds)}."
 
 
 def selftest_report(result: SelfTest) -> str:
     machine = result.machine
-    gpus = (
-        [f"{gpu.name}, {format_size(gpu.total_bytes or 0)}, driver {gpu.driver}" for gpu in machine.gpus]
-        if machine
-        else []
-    )
-    setting = [*([f"{machine.system}, {machine.libc}"] if machine else []), *gpus]
+    setting = []
+    if machine:
+        setting.append(f"{machine.system}, {machine.libc}")
+        setting += [f"{gpu.name}, {format_size(gpu.total_bytes or 0)}, driver {gpu.driver}" for gpu in machine.gpus]
     setting.append(", ".join(map(" ".join, {"leakrepro": result.leakrepro, **result.versions}.items())))
-    rows = [(each.framework, each.case, each.result, "; ".join(each.details)) for each in result.checks]
+    rows = [(check.framework, check.case, check.result, "; ".join(check.details)) for check in result.checks]
     logs = [
-        markdown.details(f"{each.framework}, {each.case}", markdown.fence(each.log_tail))
-        for each in result.checks
-        if each.log_tail
+        markdown.details(f"{check.framework}, {check.case}", markdown.fence(check.log_tail))
+        for check in result.checks
+        if check.log_tail
     ]
     parts = [
         f"# leakrepro selftest on the {result.device.upper()}",

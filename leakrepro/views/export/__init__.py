@@ -24,7 +24,7 @@ class Export(NamedTuple):
     path: Path
 
     def save(self, result: Result) -> str:
-        """Returns the line that tells the user."""
+        """Write the file, and return a line that tells the user so."""
         chosen = FORMATS[self.format]
         content = chosen.render(_public_copy(result) if chosen.is_shared else result)
         try:
@@ -46,7 +46,7 @@ def _public_copy(result: Result) -> Result:
 
 
 def parse_exports(plot: str | None, values: Iterable[str] | None = None) -> list[Export]:
-    """From --plot and --export. They are checked before the run, so that a bad path costs no time."""
+    """Read --plot and --export. They are checked before the run, so that a bad path costs no time."""
     exports = [] if plot is None else [_parse_plot(plot)]
     return exports + [_parse_export(value) for value in values or ()]
 

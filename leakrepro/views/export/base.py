@@ -9,7 +9,8 @@ class Format(NamedTuple):
     render: Callable[[Result], bytes]
     is_own: Callable[[Path], bool]  # Whether a file is an earlier export. --export replaces no other file.
     needs_one_run: bool = False
-    is_shared: bool = False  # It is then made from a redacted copy. If not, only its owner may read the file.
+    # A shared format is made from a redacted copy. For any other, only the file's owner may read it.
+    is_shared: bool = False
 
 
 def has_mark(path: Path, mark: bytes, within: int = 0) -> bool:

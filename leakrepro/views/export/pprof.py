@@ -44,7 +44,10 @@ def _index(table: dict[Item, int], item: Item) -> int:
 
 
 def _lines(stack: AllocationStack) -> list[tuple[str, str, int]]:
-    """Each frame's function, file and line, the innermost first. pprof would drop the brackets of `<module>`."""
+    """Return each frame's function, file and line, the innermost first.
+
+    A name such as `<module>` is rewritten, since pprof would drop its brackets.
+    """
     lines = [(frame.function or frame.library, frame.library, 0) for frame in stack.native]
     for frame in stack.frames:
         is_named = not frame.function.startswith("<")

@@ -14,7 +14,7 @@ _FIRST_COLUMNS = ("run", "name", "source", "step", "seconds", "step_seconds")
 
 
 def render(result: Result) -> bytes:
-    """A reading that was not taken is an empty cell."""
+    """Write the readings as CSV. A reading that was not taken is an empty cell."""
     curves = [
         ([number, _as_text(record.workload.label), source], _columns(curve))
         for number, record in enumerate(result.records, 1)
@@ -53,7 +53,7 @@ def _rows(labels: Sequence[object], columns: list[Sequence[float | None] | None]
 
 
 def _as_text(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Escape a cell's text, since a spreadsheet would run a cell that starts like a formula."""
     line = " ".join(literal(text).plain.split())
     return f"'{line}" if line.startswith(("=", "+", "-", "@")) else line
 

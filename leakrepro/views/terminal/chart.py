@@ -33,7 +33,7 @@ def draw_chart(
     marks: Sequence[float] = (),
     counts: bool = False,
 ) -> Text:
-    """`x_end` keeps room for steps still to come. `marks` are flagged on the horizontal axis.
+    """Draw the lines. `x_end` keeps room for steps still to come. `marks` are flagged on the horizontal axis.
 
     With `counts`, the values are not bytes.
     """
@@ -55,7 +55,9 @@ def draw_chart(
             (column_of(x, 2), round((y - bottom) / (top - bottom) * (height * 4 - 1)))
             for x, y in zip(line.x, line.y, strict=True)
         ]
-        for start, end in set(zip(dots, (line.joined and dots[1:]) or dots, strict=False)):
+        # Each dot is joined to the next. A dot that stands alone is drawn as a line to itself.
+        ends = dots[1:] if line.joined and len(dots) > 1 else dots
+        for start, end in set(zip(dots, ends, strict=False)):
             canvas.line(*start, *end)
         for row, characters in zip(grid, canvas.plot("\n").split("\n"), strict=True):
             for index, character in enumerate(characters):
@@ -67,7 +69,9 @@ def draw_chart(
     for index, row in enumerate(grid):
         labelled = index in (0, height - 1) or (height % 2 and index == height // 2)
         value = top - (top - bottom) * index / (height - 1)
-        label = "" if not labelled else f"{round(value):,}" if counts else _axis_label(value, bottom, top)
+        label = ""
+        if labelled:
+            label = f"{round(value):,}" if counts else _axis_label(value, bottom, top)
         chart.append(f"{label:>{_AXIS_WIDTH - 2}} {tick if labelled else wall}", "dim")
         for column, claims in enumerate(row):
             chart.append(*_share_cell(claims, column))
@@ -80,16 +84,27 @@ def draw_chart(
 
 
 def _share_cell(claims: Sequence[tuple[str, Line]], column: int) -> tuple[str, str]:
-    """Lettered lines that run together take turns, or all but one would vanish. Points stay on top."""
+    """Choose the character and style of a cell that several lines cross.
+
+    Points stay on top. Lettered lines that run together take turns, or all but one would vanish.
+    """
     if not claims:
         return " ", ""
     points = [claim for claim in claims if not claim[1].joined]
-    character, line = points[-1] if points else claims[-1 - column % len(claims) if claims[-1][1].marker else -1]
+    if points:
+        character, line = points[-1]
+    elif claims[-1][1].marker:
+        character, line = claims[-1 - column % len(claims)]
+    else:
+        character, line = claims[-1]
     return character, line.style
 
 
 def _value_range(lines: Sequence[Line]) -> tuple[float, float]:
-    """No narrower than 2% of the level, or a flat curve's noise would fill the chart like a leak."""
+    """Return the bottom and top of the vertical axis.
+
+    They are at least 2% of the level apart, or a flat curve's noise would fill the chart like a leak.
+    """
     low, high = min(min(line.y) for line in lines), max(max(line.y) for line in lines)
     padding = max(0.0, max(0.02 * high, MIB) - (high - low)) / 2
     bottom = max(0.0, low - padding)
@@ -104,4 +119,6 @@ def _axis_label(value: float, bottom: float, top: float) -> str:
 
 def _to_ascii(braille: str) -> str:
     dots = ord(braille) - _BRAILLE
-    return ":" if dots & _UPPER_DOTS and dots & _LOWER_DOTS else "'" if dots & _UPPER_DOTS else "."
+    if not dots & _UPPER_DOTS:
+        return "."
+    return ":" if dots & _LOWER_DOTS else "'"

@@ -27,18 +27,18 @@ def has_unicode(console: Console) -> bool:
 
 
 def literal(text: object, style: str = "") -> Text:
-    """Anyone's text as text: no markup, and no control character that could drive the terminal."""
+    """Make untrusted text safe to print: it gets no markup, and no control character that could drive the terminal."""
     cleaned = _COLOUR_CODES.sub("", str(text)).replace("\r\n", "\n")
     return Text(_CONTROLS.sub(lambda match: ascii(match[0])[1:-1], cleaned), style, overflow="fold")
 
 
 def prose(text: str) -> Text:
-    """Wrapped anew, keeping only paragraph breaks."""
+    """Remove the text's line breaks, but for those between paragraphs, so that it is wrapped anew."""
     return literal("\n\n".join(" ".join(paragraph.split()) for paragraph in text.strip().split("\n\n")))
 
 
 def facts(rows: Iterable[tuple[str, RenderableType | None]]) -> Table:
-    """Labelled lines. Those with nothing to say are left out."""
+    """Make a table of labelled lines. Rows with no content are left out."""
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
@@ -67,5 +67,5 @@ def emit(console: Console, *renderables: RenderableType) -> None:
 
 
 def emit_verbatim(console: Console, text: object, style: str = "") -> None:
-    """Unwrapped, so that a path or command can be copied."""
+    """Print without wrapping, so that a path or a command can be copied."""
     console.print(literal(text, style), soft_wrap=True)

@@ -16,9 +16,9 @@ def show_environments(console: Console, environments: list[CachedEnvironment], f
     table = columns("Name", "Size", "Last used", "Holds")
     for column in table.columns[:3]:
         column.no_wrap = True
-    for each in environments:
-        used = "in use" if each.in_use else f"{each.last_used.astimezone():%Y-%m-%d}"
-        table.add_row(literal(each.name, "cyan"), format_size(each.bytes), used, literal(_contents(each)))
+    for cached in environments:
+        used = "in use" if cached.in_use else f"{cached.last_used.astimezone():%Y-%m-%d}"
+        table.add_row(literal(cached.name, "cyan"), format_size(cached.bytes), used, literal(_contents(cached)))
     emit(console, table, "")
     emit_verbatim(console, f"{_total(environments)} in {folder}")
 
@@ -27,7 +27,7 @@ def show_pruned(console: Console, removed: list[CachedEnvironment], in_use: list
     shared = "uv keeps its own copy of the packages; `uv cache clean` removes that."
     emit(console, f"Removed {_total(removed)}. {shared}" if removed else "Nothing was removed.")
     if in_use:
-        emit(console, literal(f"In use, so kept: {', '.join(each.name for each in in_use)}."))
+        emit(console, literal(f"In use, so kept: {', '.join(environment.name for environment in in_use)}."))
 
 
 def _contents(cached: CachedEnvironment) -> str:
@@ -39,4 +39,4 @@ def _contents(cached: CachedEnvironment) -> str:
 
 
 def _total(environments: list[CachedEnvironment]) -> str:
-    return f"{plural(len(environments), 'environment')} ({format_size(sum(each.bytes for each in environments))})"
+    return f"{plural(len(environments), 'environment')} ({format_size(sum(cached.bytes for cached in environments))})"

@@ -47,18 +47,18 @@ def show_check(console: Console, checked: Checked) -> None:
 
 
 def as_text(checked: Checked) -> str:
-    """What the terminal shows, in ASCII art and without colour."""
+    """Return what the terminal shows, in ASCII art and without colour."""
     file = _Ascii()
     show_check(Console(file=file, width=TEXT_WIDTH, color_system=None, markup=False, highlight=False), checked)
     return file.getvalue().strip()
 
 
 class _Ascii(io.StringIO):
-    encoding = "ascii"  # only asked, to choose the chart's characters
+    encoding = "ascii"  # This is read only to choose the chart's characters.
 
 
 def draw_curve(checked: Checked, width: int, unicode: bool) -> Text | None:
-    """The layer that failed, if the run got far enough to have one."""
+    """Draw the layer that failed, if the run got far enough to have one."""
     record = checked.record
     if record is None or (record.outcome == "crashed" and not record.steps) or not (drawn := panels(record)):
         return None
@@ -72,7 +72,7 @@ def draw_curve(checked: Checked, width: int, unicode: bool) -> Text | None:
 
 
 def _peak_layer(result: CheckResult, record: Record) -> str | None:
-    """Readings between steps miss a peak within one, so a failure of the peak alone shows the timer's curve."""
+    """Return the timer's layer if only a peak failed, since readings between steps miss a peak within a step."""
     rules = [breach.rule for breach in result.breaches]
     if not rules or not all(rule.endswith("peak") for rule in rules):
         return None

@@ -18,7 +18,7 @@ from leakrepro.views.terminal.console import has_unicode, literal
 
 @contextlib.contextmanager
 def live_view(console: Console, name: str, settings: Settings) -> Iterator[OnProgress | None]:
-    """Draws nothing unless the console is a terminal that can redraw."""
+    """Show a run's progress. It draws nothing unless the console is a terminal that can redraw."""
     if not console.is_terminal or console.is_dumb_terminal:
         yield None
         return

@@ -71,15 +71,15 @@ def show_allocations(console: Console, record: Record) -> None:
 
 
 def _draw_bar(segments: list[peak.Segment], width: int) -> Text:
-    """With its legend. Each part has a character of its own, which needs no colour."""
+    """Draw the peak's bar and its legend. Each part has its own character, so it needs no colour."""
     bar, legend, drawn, reached = Text(), Text(), 0, 0.0
-    for each in segments:
-        mark, reached = _PART_MARKS[each.part], reached + each.share
-        bar.append(mark * (round(reached * width) - drawn), each.colour)
+    for segment in segments:
+        mark = _PART_MARKS[segment.part]
+        reached += segment.share
+        bar.append(mark * (round(reached * width) - drawn), segment.colour)
         drawn = round(reached * width)
-        legend.append(f"\n{mark * 2}", each.colour).append(
-            f" {format_size(each.bytes):>9} {each.share:4.0%}  {each.name}"
-        )
+        legend.append(f"\n{mark * 2}", segment.colour)
+        legend.append(f" {format_size(segment.bytes):>9} {segment.share:4.0%}  {segment.name}")
     return bar + legend
 
 
@@ -102,7 +102,7 @@ def show_result(console: Console, result: Result) -> None:
 
 
 def draw_figure(figure: Figure, width: int, unicode: bool) -> Text:
-    """With its legend. Several lines get a letter each, which needs no colour."""
+    """Draw a figure and its legend. Several lines get a letter each, so they need no colour."""
     lines, legend = [], []
     for index, series in enumerate(figure.series):
         style = _LINE_STYLES[index % len(_LINE_STYLES)]
@@ -117,7 +117,7 @@ def draw_figure(figure: Figure, width: int, unicode: bool) -> Text:
 
 
 def show_failure(console: Console, record: Record) -> None:
-    """The end of the framework's log and the workload's own traceback."""
+    """Print the end of the framework's log and the workload's own traceback."""
     if log := record.last_log_lines:
         emit(console, "", literal("The log ends:", "bold"))
         emit_verbatim(console, log)

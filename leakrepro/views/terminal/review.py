@@ -13,7 +13,10 @@ MAX_CHARACTERS = 60
 
 
 def show_review(console: Console, replaced: Sequence[Replaced], kept: Sequence[Kept]) -> None:
-    """What was kept comes last, nearest to the prompt, since that is where a secret could remain."""
+    """Print what was replaced, and then what was kept.
+
+    The latter is nearest to the prompt, since that is where a secret could remain.
+    """
     if replaced:
         table = columns("Replaced", "With", "Why", "Where")
         for entry in replaced:
@@ -21,8 +24,8 @@ def show_review(console: Console, replaced: Sequence[Replaced], kept: Sequence[K
         emit(console, "", table)
     if kept:
         table = columns("Kept, but may be private", "Why", "Where")
-        for each in kept:
-            table.add_row(_short(each.text), literal(each.reason), _places(each.places))
+        for kept_entry in kept:
+            table.add_row(_short(kept_entry.text), literal(kept_entry.reason), _places(kept_entry.places))
         emit(console, "", table)
 
 

@@ -77,10 +77,12 @@ def knob_help(knob: Knob) -> str:
 
 def scenario_as_json(scenario: Scenario) -> dict[str, Any]:
     metadata = msgspec.structs.asdict(scenario.metadata)
-    metadata["variants"] = {name: msgspec.structs.asdict(v) for name, v in scenario.metadata.variants.items()}
+    metadata["variants"] = {
+        name: msgspec.structs.asdict(variant) for name, variant in scenario.metadata.variants.items()
+    }
     knobs = {
-        name: {"type": k.kind.__name__, "default": k.default, "help": k.help}
-        | {"choices": k.choices or None, "min": k.low, "max": k.high}
-        for name, k in scenario.knobs.items()
+        name: {"type": knob.kind.__name__, "default": knob.default, "help": knob.help}
+        | {"choices": knob.choices or None, "min": knob.low, "max": knob.high}
+        for name, knob in scenario.knobs.items()
     }
     return {"name": scenario.name, "dependencies": scenario.dependencies, **metadata, "knobs": knobs}
