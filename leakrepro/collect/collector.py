@@ -11,16 +11,16 @@ from leakrepro.collect import events
 from leakrepro.collect.endings import describe_exception
 from leakrepro.collect.inspector import Inspector
 from leakrepro.collect.mentions import LOOPS, Sources
-from leakrepro.collect.recorder.recordings import Recordings
+from leakrepro.collect.packages import imported_packages, installed_packages
+from leakrepro.collect.recorder.recordings import Recordings, TableAccess
 from leakrepro.collect.streams import ENOUGH_STEPS, HOOKS, USER_FRAMES, Line, LoopInfo, Reporter, Script, Stream
 from leakrepro.errors import BadInputError
 from leakrepro.record.model import Phase, Reference, Release
 from leakrepro.record.notebook import Cell
-from leakrepro.runner.environment import imported_packages, installed_packages
 
 MAX_PHASES = 1000
 MAX_SUBJECTS = 1000
-MAX_ORIGINS = 100  # the latest, for each counter
+MAX_ORIGINS = 100  # The latest ones are kept, for each counter.
 MAX_STREAMS = 24
 MAX_REPORTERS = 256
 MAX_WARNINGS = 50
@@ -29,7 +29,7 @@ _GPU_PEAK = "gpu_peak"
 
 
 class Collector:
-    def __init__(self, started: float) -> None:
+    def __init__(self, started: float, tables: TableAccess) -> None:
         self._started = started
         self.reporters: dict[int, Reporter] = {}
         self.phases: list[Phase] = []
@@ -39,18 +39,18 @@ class Collector:
         self.warnings: list[str] = []
         self.refusal: str | None = None
         self.failure: events.Failed | None = None
-        self.uncaught: list[str] = []  # in any process or thread
+        self.uncaught: list[str] = []  # a sentence for each exception, from any process or thread
         self.first_traceback = ""
         self.finished = False
-        self.stopping_since: float | None = None  # a watched command has reached --steps
-        self.needs_signal = False  # to end, as a server does
-        self.latest: Stream | None = None
+        self.stopping_since: float | None = None  # when a watched command reached --steps
+        self.needs_signal = False  # The command cannot stop by itself, as a server cannot.
+        self.latest: Stream | None = None  # the stream that the progress display follows
         self._stopped_script: Script | None = None
-        self._modules: set[str] = set()  # that any process has imported
+        self._modules: set[str] = set()  # the modules that any process has imported
         self.sources = Sources()
         self._loop_around = functools.lru_cache(4096)(self._find_loop)
         self.inspector = Inspector(started, self.sources)
-        self.recordings = Recordings(started, self.sources)
+        self.recordings = Recordings(started, self.sources, tables)
         self._subjects: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
     @property
@@ -60,7 +60,7 @@ class Collector:
     def take(self, event: events.Event) -> None:
         try:
             self._take(event)
-        except (ValueError, LookupError, ArithmeticError) as error:  # well formed, but senseless
+        except (ValueError, LookupError, ArithmeticError) as error:  # The event has the right form, but bad values.
             self.warn(events.not_understood(error))
 
     def _take(self, event: events.Event) -> None:
@@ -84,7 +84,7 @@ class Collector:
             case events.Script() if reporter.script is None or reporter.script.path != event.path:
                 reporter.script = Script(event.path, event.arguments, _source_of(event.path))
                 if reporter.script != self._stopped_script and not reporter.is_worker:
-                    self.stopping_since = None  # a shell has gone on to its next script
+                    self.stopping_since = None  # A shell has gone on to its next script.
             case events.LoopFound():
                 reporter.loops[event.name] = LoopInfo(
                     event.where, event.depth, event.counted, event.runs_model, event.in_library
@@ -96,18 +96,11 @@ class Collector:
             case events.InFirstStep():
                 reporter.first_step = event.stage
             case events.Origins():
-                noted = reporter.origins.setdefault(event.counter, deque(maxlen=MAX_ORIGINS))
-                for origin in event.origins:
-                    code = self.sources(origin.at.file).text(origin.at.line) if origin.at else ""
-                    noted.append(replace(origin, seconds=round(seconds, 4), code=code))
+                self._take_origins(event, reporter, seconds)
             case events.CounterLimit():
                 self.counter_limits[event.name] = event.most
             case events.Totals():
-                reporter.probe_seconds = event.probe_seconds
-                for name, stream in reporter.streams.items():
-                    stream.steps = max(stream.steps, event.counts.get(name, 0) - stream.skipped)
-                for stream in (each for each in reporter.finished if each.rank == len(HOOKS)):
-                    stream.steps = max(stream.steps, event.counts.get(stream.name, 0) - stream.skipped)
+                self._take_totals(event, reporter)
             case events.PhaseStart():
                 self._open_phase(Phase(name=event.name, step=self.steps, started=round(seconds, 4)))
             case events.PhaseEnd() if self.open_phases:
@@ -127,7 +120,8 @@ class Collector:
             case events.Finished():
                 self.finished = True
             case events.Stopping():
-                self.stopping_since, self._stopped_script = self.stopping_since or seconds, reporter.script
+                self.stopping_since = self.stopping_since or seconds
+                self._stopped_script = reporter.script
                 self.needs_signal |= event.needs_signal
             case events.Served():
                 reporter.routes = event.routes
@@ -142,12 +136,27 @@ class Collector:
             case events.TrapsSeen():
                 reporter.traps = event.traps
 
+    def _take_origins(self, event: events.Origins, reporter: Reporter, seconds: float) -> None:
+        noted = reporter.origins.setdefault(event.counter, deque(maxlen=MAX_ORIGINS))
+        for origin in event.origins:
+            code = self.sources(origin.at.file).text(origin.at.line) if origin.at else ""
+            noted.append(replace(origin, seconds=round(seconds, 4), code=code))
+
+    def _take_totals(self, event: events.Totals, reporter: Reporter) -> None:
+        reporter.probe_seconds = event.probe_seconds
+        finished_loops = [stream for stream in reporter.finished if not stream.is_hook]
+        for stream in (*reporter.streams.values(), *finished_loops):
+            stream.steps = max(stream.steps, event.counts.get(stream.name, 0) - stream.skipped)
+
     def _add_cells_to(self, event: events.Explained) -> None:
-        """A kernel's own module has no file, and any cell can write to its variables."""
-        if isinstance(event, events.SnapshotTaken) and event.pid in self.reporters:
-            cells = list(self.reporters[event.pid].cells)
-            for holder in (holder for holder in event.snapshot.holders if not holder.file or holder.file in cells):
-                holder.own_files = list(dict.fromkeys([*holder.own_files, *(() if holder.function else cells)]))
+        """Count every cell among the files of a notebook's global holder, since any cell can write to it."""
+        if not isinstance(event, events.SnapshotTaken) or event.pid not in self.reporters:
+            return
+        cells = list(self.reporters[event.pid].cells)
+        for holder in event.snapshot.holders:
+            if not holder.file or holder.file in cells:  # A kernel's main module has no file.
+                added = [] if holder.function else cells
+                holder.own_files = list(dict.fromkeys([*holder.own_files, *added]))
 
     def warn(self, message: str) -> None:
         if message not in self.warnings and len(self.warnings) < MAX_WARNINGS:
@@ -155,14 +164,19 @@ class Collector:
 
     def _take_failure(self, event: events.Failed, reporter: Reporter) -> None:
         if not event.in_thread:
-            self.failure = self.failure or event  # later ones are usually its consequences
-        # Libraries run `python -c` to find out whether something works, and expect that it may not.
-        if event.in_thread or reporter.script or reporter.streams:
-            name = "A thread" if event.in_thread else Path(reporter.script.path).name if reporter.script else "Python"
-            self._note_uncaught(f"{name} raised {describe_exception(event)}", event.traceback)
+            self.failure = self.failure or event  # Later failures are usually consequences of the first.
+        if event.in_thread:
+            name = "A thread"
+        elif reporter.script:
+            name = Path(reporter.script.path).name
+        elif reporter.streams:
+            name = "Python"
+        else:  # Libraries run `python -c` to find out whether something works, and expect that it may fail.
+            return
+        self._note_uncaught(f"{name} raised {describe_exception(event)}", event.traceback)
 
     def _note_uncaught(self, sentence: str, traceback: str = "") -> None:
-        """Not once --steps has stopped it, which can break whatever was waiting for the rest."""
+        """Ignore failures after --steps has stopped the command, since that can break whatever waits for the rest."""
         if self.stopping_since is None and sentence not in self.uncaught and len(self.uncaught) < MAX_UNCAUGHT:
             self.uncaught.append(sentence)
             self.first_traceback = self.first_traceback or traceback
@@ -172,13 +186,13 @@ class Collector:
         return (path, statement.lineno) if isinstance(statement, LOOPS) else None
 
     def _add_reporter(self, pid: int) -> Reporter:
-        if len(self.reporters) >= MAX_REPORTERS:  # a command that starts short-lived processes without end
+        if len(self.reporters) >= MAX_REPORTERS:  # A command may start short-lived processes without end.
             del self.reporters[next(pid for pid, reporter in self.reporters.items() if not reporter.streams)]
         self.reporters[pid] = Reporter()
         return self.reporters[pid]
 
     def _take_step(self, event: events.Step, reporter: Reporter, seconds: float) -> None:
-        if _GPU_PEAK in event.layers:  # the program may reset the framework's own figure
+        if _GPU_PEAK in event.layers:  # Keep the highest, as the program may reset the framework's figure.
             reporter.gpu_peak = max(reporter.gpu_peak or 0, event.layers.pop(_GPU_PEAK))
         reporter.is_worker = event.is_worker
         reporter.readings.add(0, seconds, event.layers, event.counters)
@@ -190,34 +204,44 @@ class Collector:
             if event.is_worker and (name == "time" or reporter.loops.get(name, LoopInfo()).in_library):
                 continue
             stream = reporter.streams.get(name) or self._add_stream(event.pid, name, count, seconds)
-            stream.planned_steps = stream.planned_steps if loop_at == stream.loop_at else None
-            stream.lines, stream.loop_at = event.at, loop_at
-            is_hook = stream.rank < len(HOOKS)
-            phase = stream.current_phase(stream.steps, seconds) if is_hook and event.at else None
-            for each in filter(None, (stream, phase)):
-                each.steps, each.last_second, each.readings = count - each.skipped, seconds, each.readings + 1
-                by_pass = not is_hook and reporter.loop(stream).counted
-                each.curve.add(each.steps, seconds, event.layers, event.counters, event.seconds, merge=by_pass)
-            if is_hook and stream.steps >= ENOUGH_STEPS and len(reporter.streams) > 1:
+            self._add_reading(stream, event, reporter, loop_at, seconds)
+            if stream.is_hook and stream.steps >= ENOUGH_STEPS and len(reporter.streams) > 1:
                 reporter.retire_lesser_streams(stream)
-            if not event.is_worker or is_hook:
+            if not event.is_worker or stream.is_hook:
                 self.latest = stream
         for counter, function in event.subjects.items():
             seen = self._subjects[counter]
             if function in seen or len(seen) < MAX_SUBJECTS:
                 seen[function] += 1
 
+    def _add_reading(
+        self, stream: Stream, event: events.Step, reporter: Reporter, loop_at: Line | None, seconds: float
+    ) -> None:
+        """Add a reading to the stream, and to its current phase if it has one."""
+        if loop_at != stream.loop_at:
+            stream.planned_steps = None
+        stream.lines, stream.loop_at = event.at, loop_at
+        phase = stream.current_phase(stream.steps, seconds) if stream.is_hook and event.at else None
+        # A loop is read by the timer, which may fire several times in one pass.
+        one_row_a_pass = not stream.is_hook and reporter.loop(stream).counted
+        for target in filter(None, (stream, phase)):
+            target.steps = event.counts[stream.name] - target.skipped
+            target.last_second = seconds
+            target.readings += 1
+            target.curve.add(target.steps, seconds, event.layers, event.counters, event.seconds, merge=one_row_a_pass)
+
     def _add_stream(self, pid: int, name: str, count: int, seconds: float) -> Stream:
         streams = [stream for reporter in self.reporters.values() for stream in reporter.streams.values()]
         if len(streams) >= MAX_STREAMS:
+            # Drop the least trusted stream. Among equals, drop one that was brief and has long been silent.
             least = max(streams, key=lambda stream: (stream.rank, seconds - stream.last_second - stream.duration))
             del self.reporters[least.pid].streams[least.name]
-            if least.rank < len(HOOKS) and least.name != "requests":  # a server's oldest worker has long been replaced
+            if least.is_hook and least.name != "requests":  # A server's oldest worker has been replaced by now.
                 self.warn(f"Only {MAX_STREAMS} processes are read from inside at a time; the rest, from outside.")
         own = self.reporters[pid].streams
         stream = Stream(pid, name, seconds)
         if any(other.rank < stream.rank and other.steps >= ENOUGH_STEPS for other in own.values()):
-            stream.skipped = max(0, count - 1)
+            stream.skipped = max(0, count - 1)  # Its earlier steps were taken while a better stream was being read.
         own[name] = stream
         return stream
 
@@ -236,7 +260,7 @@ class Collector:
 
 
 def _source_of(path: str) -> str:
-    """Read as the run begins, since a script is often edited while it trains."""
+    """Read the script as the run begins, since people often edit a script while it trains."""
     try:
         return read_source(Path(path)) if Path(path).is_file() else ""
     except BadInputError:

@@ -10,15 +10,19 @@ MAX_ROWS = 2048
 
 @dataclass(slots=True)
 class _Row:
-    """Placed at its first reading, where a rising curve has its low."""
+    """One or more readings. It has the step and time of the first, since a rising curve is lowest there."""
 
     step: int
     seconds: float
-    busy: float | None
+    step_seconds: float | None  # the sum of its steps' durations
     lows: dict[str, int]
     highs: dict[str, int]
     counters: dict[str, float]
     readings: int = 1
+
+    @property
+    def mean_step_seconds(self) -> float | None:
+        return None if self.step_seconds is None else round(self.step_seconds / self.readings, 7)
 
     def absorb(self, later: "_Row") -> None:
         for name, value in later.lows.items():
@@ -29,17 +33,19 @@ class _Row:
                 self.highs[name] = value
         self.counters = later.counters | self.counters
         self.readings += later.readings
-        if self.busy is not None and later.busy is not None:
-            self.busy += later.busy
+        if self.step_seconds is not None and later.step_seconds is not None:
+            self.step_seconds += later.step_seconds
 
 
 class CurveBuilder:
+    """When it is full it merges each pair of rows, and from then on each row takes twice as many readings."""
+
     def __init__(self, max_rows: int = MAX_ROWS) -> None:
         self._max_rows = max_rows
         self._last_step: int | None = None
         self._merged = False
         self._rows: list[_Row] = []
-        self._stride = 1
+        self._stride = 1  # readings for each row
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -54,8 +60,9 @@ class CurveBuilder:
         merge: bool = False,
     ) -> None:
         """With `merge`, readings taken during the same step share a row."""
-        repeats, self._last_step = merge and step == self._last_step, step
-        row = _Row(step, seconds, step_seconds, dict(layers), dict(layers), dict(counters), readings=int(not repeats))
+        repeats = merge and step == self._last_step
+        self._last_step = step
+        row = _Row(step, seconds, step_seconds, dict(layers), dict(layers), dict(counters), 0 if repeats else 1)
         if repeats or (self._rows and self._rows[-1].readings < self._stride):
             self._rows[-1].absorb(row)
             self._merged = True
@@ -75,7 +82,7 @@ class CurveBuilder:
         return Curve(
             step=[row.step for row in rows],
             seconds=[round(row.seconds, 4) for row in rows],
-            step_seconds=[None if row.busy is None else round(row.busy / row.readings, 7) for row in rows],
+            step_seconds=[row.mean_step_seconds for row in rows],
             layers={name: [row.lows.get(name) for row in rows] for name in layers},
             highs={name: [row.highs.get(name) for row in rows] for name in layers} if self._merged else {},
             counters={name: [row.counters.get(name) for row in rows] for name in counters},
@@ -84,7 +91,7 @@ class CurveBuilder:
 
 
 def interpolate(at: Sequence[float], known_at: Sequence[float], known: Sequence[float], **ends: float) -> list[float]:
-    import numpy  # late, so that a watched command can start first
+    import numpy  # This import is late so that a watched command can start first.
 
     values: list[float] = numpy.interp(at, known_at, known, **ends).tolist()
     return values

@@ -1,12 +1,6 @@
-"""The channel from the probe, and the events that come down it."""
+"""The events that a probe sends. The tags and field names are the probe's JSON keys, so change both sides together."""
 
-import contextlib
-import fcntl
-import os
 import re
-import tempfile
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated
 
 import msgspec
@@ -17,12 +11,11 @@ from leakrepro.record.model import Count, FirstStep, KnobValue
 from leakrepro.record.notebook import Trap
 from leakrepro.record.peak import PeakSample
 from leakrepro.record.server import Route
-from leakrepro.units import MIB
 
 
 class _Event(msgspec.Struct, tag_field="event"):
     pid: int
-    time: float
+    time: float  # by the monotonic clock, which all processes share
 
 
 class Step(_Event, tag="step"):
@@ -43,8 +36,8 @@ class LoopProgress(_Event, tag="loop-progress"):
 
 class Versions(_Event, tag="versions"):
     versions: dict[str, str]
-    folders: list[str] = []  # that it imports from
-    modules: list[str] = []  # that it has imported
+    folders: list[str] = []  # the process's import path
+    modules: list[str] = []  # the modules that it has imported
 
 
 class PhaseStart(_Event, tag="phase"):
@@ -84,7 +77,7 @@ class Failed(_Event, tag="failed"):
     message: str
     traceback: str
     missing_module: str | None
-    loading: bool  # before `run` was called
+    loading: bool  # The scenario failed before its `run` was called.
     in_thread: bool = False
 
 
@@ -125,7 +118,7 @@ class Totals(_Event, tag="totals"):
 
 
 class Stopping(_Event, tag="stopping"):
-    needs_signal: bool = False  # it cannot end by itself
+    needs_signal: bool = False  # The program cannot end by itself, as a server cannot.
 
 
 class Served(_Event, tag="served"):
@@ -156,7 +149,7 @@ class Traced(_Event, tag="traced"):
 
 
 class RecordingStarted(_Event, tag="recording"):
-    descriptor: int | None = None  # of its table, in that process; null if the recorder did not start
+    descriptor: int | None = None  # the table's descriptor in that process; null if the recorder did not start
     problem: str | None = None
     folders: Folders = Folders("", "")
     scenarios: list[str] = []
@@ -171,6 +164,7 @@ class PeakSeen(_Event, tag="peak"):
     when: float
 
 
+# The events that only --explain produces.
 Explained = PeakSeen | SnapshotTaken | Traced | Paused
 Event = (
     Step | Versions | PhaseStart | PhaseEnd | ReferenceSize | Released | Warned | Refused | Failed | Finished
@@ -180,56 +174,6 @@ Event = (
 
 
 def not_understood(error: Exception) -> str:
+    """Word the warning for a bad event. The byte offset is left out, so that repeats give only one warning."""
     reason = re.sub(r" \(byte \d+\)", "", str(error))[:200]
     return f"A message from the probe was not understood, and was left out: {reason}."
-
-
-class EventChannel:
-    """A named pipe: unlike a descriptor, its path survives wrapper scripts."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.path = folder / "events"
-        os.mkfifo(self.path, 0o600)
-        # Being a writer too, the supervisor never reads an end of file between two of them.
-        self._descriptor = os.open(self.path, os.O_RDWR | os.O_NONBLOCK)
-        with contextlib.suppress(OSError):
-            fcntl.fcntl(self._descriptor, fcntl.F_SETPIPE_SZ, MIB)
-        self._decoder = msgspec.json.Decoder(Event)
-        self._partial = b""
-        self._pieces: dict[bytes, bytes] = {}
-
-    def receive(self) -> list[Event]:
-        """What has arrived, up to a pipe's worth."""
-        try:
-            *lines, self._partial = (self._partial + os.read(self._descriptor, MIB)).split(b"\n")
-        except BlockingIOError:
-            return []
-        events = []
-        for line in filter(None, map(self._join_pieces, lines)):
-            try:
-                events.append(self._decoder.decode(line))
-            except (ValueError, RecursionError) as error:
-                events.append(Warned(0, 0, not_understood(error)))
-        return events
-
-    def _join_pieces(self, line: bytes) -> bytes | None:
-        """A long event comes as lines of `+SENDER piece`, and a last one of `=SENDER piece`."""
-        if not line.startswith((b"+", b"=")):
-            return line
-        sender, _, piece = line[1:].partition(b" ")
-        self._pieces[sender] = self._pieces.get(sender, b"") + piece
-        return self._pieces.pop(sender) if line.startswith(b"=") else None
-
-    def close(self) -> None:
-        os.close(self._descriptor)
-
-
-@contextlib.contextmanager
-def open_channel() -> Iterator[EventChannel]:
-    """In a scratch folder that lasts as long as the run."""
-    with (
-        tempfile.TemporaryDirectory(prefix="leakrepro-", ignore_cleanup_errors=True) as folder,
-        contextlib.closing(EventChannel(Path(folder))) as channel,
-    ):
-        yield channel

@@ -1,6 +1,7 @@
-"""GPU memory from outside, through NVML."""
+"""Read GPU memory from outside the job, through NVIDIA's management library (NVML)."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from leakrepro.record.model import Gpu
 
 
 class GpuMonitor:
-    """The GPUs that a process with this environment can see. Refuses if there are none."""
+    """Reads the GPUs that a process with this environment can see. Raises CannotMeasureError if there are none."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         import pynvml
@@ -32,18 +33,22 @@ class GpuMonitor:
                 f"No NVIDIA GPU can be used ({error}). Check the driver with nvidia-smi, or use --device cpu."
             ) from error
         if not self._handles:
-            reason = f"CUDA_VISIBLE_DEVICES={visible!r} hides them all" if devices else "the driver lists none"
-            reason = "the driver refuses access to them" if chosen else reason
+            if chosen:
+                reason = "the driver refuses access to them"
+            elif devices:
+                reason = f"CUDA_VISIBLE_DEVICES={visible!r} hides them all"
+            else:
+                reason = "the driver lists none"
             raise CannotMeasureError(f"No NVIDIA GPU can be used: {reason}. Make one visible, or use --device cpu.")
 
     def _handle(self, index: int) -> Any:
-        """None for one that this user may not read, as where a scheduler gives each job only some."""
+        """Return None for a GPU that this user may not read, as when a scheduler gives each job only some."""
         with contextlib.suppress(self._nvml.NVMLError):
             return self._nvml.nvmlDeviceGetHandleByIndex(index)
         return None
 
     def _select(self, devices: list[Any], visible: str) -> list[Any]:
-        """As CUDA does: up to the first entry that names no device."""
+        """Read CUDA_VISIBLE_DEVICES as CUDA does, which stops at the first entry that names no device."""
         chosen = []
         for entry in (part.strip() for part in visible.split(",")):
             matches = devices[int(entry) : int(entry) + 1] if entry.isdecimal() else self._by_uuid(devices, entry)
@@ -56,8 +61,9 @@ class GpuMonitor:
         if entry.startswith("MIG-"):
             with contextlib.suppress(self._nvml.NVMLError):
                 return [self._nvml.nvmlDeviceGetHandleByUUID(entry)]
-        readable = (device for device in devices if device is not None)
-        return [device for device in readable if entry.startswith("GPU-") and self._uuid(device).startswith(entry)]
+        if not entry.startswith("GPU-"):
+            return []
+        return [device for device in devices if device is not None and self._uuid(device).startswith(entry)]
 
     def _uuid(self, handle: Any) -> str:
         return _text(self._nvml.nvmlDeviceGetUUID(handle))
@@ -68,20 +74,30 @@ class GpuMonitor:
         return None
 
     def pinning(self) -> dict[str, str]:
-        """CUDA numbers devices in another order than NVML, so hand it the ones that are watched by UUID."""
+        """Return the variable that gives a job these GPUs. It has UUIDs, as CUDA and NVML number them differently."""
         return {"CUDA_VISIBLE_DEVICES": ",".join(map(self._uuid, self._handles))}
 
     def read(self, pids: Collection[int]) -> dict[str, int]:
-        in_all: list[int] = []
-        own: list[int] = []
+        """Return the layers that could be read: all that is used on the GPUs, and what the processes `pids` use."""
+        readings: Counter[str] = Counter()
         for handle in self._handles:
             with contextlib.suppress(self._nvml.NVMLError):
-                in_all.append(self._nvml.nvmlDeviceGetMemoryInfo(handle).used)
+                readings[layers.GPU_DEVICE] += self._nvml.nvmlDeviceGetMemoryInfo(handle).used
             with contextlib.suppress(self._nvml.NVMLError):
-                # In a container NVML gives the host's PIDs, or ours with 0 or None. All three mean unknown.
-                processes = self._nvml.nvmlDeviceGetComputeRunningProcesses(handle)
-                own += [each.usedGpuMemory for each in processes if each.pid in pids and each.usedGpuMemory]
-        return {layer: sum(sizes) for layer, sizes in ((layers.GPU_DEVICE, in_all), (layers.GPU_PROCESS, own)) if sizes}
+                for process in self._nvml.nvmlDeviceGetComputeRunningProcesses(handle):
+                    # In a container, NVML gives the host's ids, or our ids with 0 or None. All three mean "unknown".
+                    if process.pid in pids and process.usedGpuMemory:
+                        readings[layers.GPU_PROCESS] += process.usedGpuMemory
+        return dict(readings)
+
+
+def find_gpus(environment: Mapping[str, str], required: bool) -> GpuMonitor | None:
+    try:
+        return GpuMonitor(environment)
+    except CannotMeasureError:
+        if required:
+            raise
+        return None
 
 
 def _text(value: str | bytes) -> str:

@@ -1,22 +1,19 @@
-"""The sandbox for experiments: an overlay where the machine allows one, or else as much as Landlock can do."""
+"""The sandbox for experiments. It redirects a command's writes to an overlay, or else refuses as many as it can."""
 
 import contextlib
 import functools
-import json
 import os
 import re
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import NamedTuple
 
 from leakrepro.collect.endings import Ending
 from leakrepro.errors import CannotMeasureError
 from leakrepro.files import state_dir
-from leakrepro.runner.linux import landlock, overlay
+from leakrepro.runner import linux
 from leakrepro.runner.scratch import scratch_folder
 
 PREFIX = "leakrepro-sandbox-"
@@ -28,34 +25,34 @@ _OVERLAY_REFUSALS = ("Value too large for", "Read-only file system", "Invalid cr
 class Rules(NamedTuple):
     shared: tuple[Path, ...] = ()  # folders of leakrepro's own, in which the program's writes are real
     is_trusted: bool = True  # False for code that leakrepro has altered
-    network: bool = True  # and the sockets of other programs
+    network: bool = True  # whether it may reach the network, and the local sockets of other programs
 
     def sharing(self, *folders: Path) -> "Rules":
         return self._replace(shared=(*self.shared, *folders))
 
 
 class InPlace:
-    """Stands for no sandbox."""
+    """No sandbox: the command's writes are real. This also defines the interface of `Sandbox`."""
 
     def wrap(self, argv: Sequence[str], cwd: Path, variables: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
-        """The command and the variables to start in `cwd`."""
+        """Return the command and the variables to start in `cwd`."""
         return list(argv), dict(variables)
 
     def start_error(self) -> str | None:
-        """Why the command could not start, once it has ended. Raises if the sandbox itself could not be made."""
+        """Once the command has ended, return why it could not start. Raise if the sandbox itself could not be made."""
         return None
 
-    def explained(self, ending: Ending, log: str) -> Ending:
-        """With a word on the sandbox, if that may have caused the failure."""
+    def explain_ending(self, ending: Ending, log: str) -> Ending:
+        """Add a note to the ending if the sandbox may have caused the failure."""
         return ending
 
     def changes(self) -> set[tuple[str, int]]:
-        """What has been written outside the shared folders, to be compared with an earlier answer."""
+        """Return a fingerprint of what has been written outside the shared folders, to compare with an earlier one."""
         return set()
 
 
 class Sandbox(InPlace):
-    """For one command. What it wrote is thrown away with `folder`."""
+    """The sandbox of one command. What the command wrote is thrown away with `folder`."""
 
     def __init__(self, rules: Rules, folder: Path, has_overlay: bool) -> None:
         self._rules, self._folder, self._has_overlay = rules, folder, has_overlay
@@ -66,20 +63,22 @@ class Sandbox(InPlace):
         rules, variables = self._rules, {**variables, **self._variables()}
         shared = [os.path.realpath(folder) for folder in (*rules.shared, self._temporary)]
         if not self._has_overlay:
-            return _launch(landlock, {"folders": shared, "network": rules.network}, argv), variables
+            return linux.restricted_command(argv, shared, network=rules.network), variables
         places = _likely_places(argv, cwd, variables)
-        plan = overlay.Plan(str(self._folder), shared, places, rules.network, rules.is_trusted)
-        if not rules.is_trusted:  # Landlock keeps it from sending signals to the user's processes.
-            argv = _launch(landlock, {"folders": None, "network": True}, argv)
-        return _launch(overlay, plan._asdict(), argv), variables
+        command = linux.overlay_command(
+            argv, self._folder, shared, places, network=rules.network, is_trusted=rules.is_trusted
+        )
+        return command, variables
 
     def _variables(self) -> dict[str, str]:
         if self._has_overlay and self._rules.is_trusted:  # The user's own program keeps its usual caches.
             return {}
         variables = dict.fromkeys(("TMPDIR", *_CACHES), str(self._temporary)) | {"PYTHONDONTWRITEBYTECODE": "1"}
-        return variables | ({} if self._rules.network else {"HF_HUB_OFFLINE": "1"})  # or it retries for minutes
+        if not self._rules.network:
+            variables["HF_HUB_OFFLINE"] = "1"  # Otherwise Hugging Face's libraries retry for minutes.
+        return variables
 
-    def explained(self, ending: Ending, log: str) -> Ending:
+    def explain_ending(self, ending: Ending, log: str) -> Ending:
         refusals = _OVERLAY_REFUSALS if self._has_overlay else ("Permission denied",)
         if ending.outcome != "crashed" or not any(refusal in log for refusal in refusals):
             return ending
@@ -90,38 +89,37 @@ class Sandbox(InPlace):
         return ending._replace(sentence=f"{failure}. The sandbox may have refused that write. {advice}")
 
     def start_error(self) -> str | None:
-        setup, start = self._folder / overlay.SETUP_ERROR, self._folder / overlay.START_ERROR
-        if setup.exists():
-            raise CannotMeasureError(f"The sandbox could not be made ({setup.read_text()}), so nothing was run.")
-        return start.read_text() if start.exists() else None
+        errors = linux.overlay_errors(self._folder)
+        if errors.setup is not None:
+            raise CannotMeasureError(f"The sandbox could not be made ({errors.setup}), so nothing was run.")
+        return errors.start
 
     def changes(self) -> set[tuple[str, int]]:
         found = set()
-        for parent, folders, files in os.walk(self._folder / overlay.CHANGES):
+        for parent, folders, files in os.walk(linux.overlay_changes_folder(self._folder)):
             for path in (os.path.join(parent, name) for name in (*folders, *files)):
                 with contextlib.suppress(OSError):
                     found.add((path, os.lstat(path).st_ctime_ns))
         return found
 
 
-def _launch(script: ModuleType, settings: Mapping[str, object], argv: Sequence[str]) -> list[str]:
-    return [sys.executable, "-I", "-S", str(script.__file__), json.dumps(settings), *argv]
-
-
 def _likely_places(argv: Sequence[str], cwd: Path, variables: Mapping[str, str]) -> list[str]:
-    """Looking at a path also makes an automounter mount it, which it cannot do inside the sandbox."""
+    """Guess where the command will write, from its arguments and variables, so that the overlay can prepare there.
+
+    Checking a path also makes an automounter mount it, which could not happen later, inside the sandbox.
+    """
     words = [part for word in argv[1:] for part in (word, *re.split(r"[\s=,:'\"]+", word))]
     words += [value for value in variables.values() if value.startswith("/")]
     places = []
     for path in (cwd, *(cwd / word for word in words), cwd / "..", Path.home(), Path("/var/tmp")):
-        existing = next(each for each in (path, *path.parents) if os.path.exists(each))
+        existing = next(candidate for candidate in (path, *path.parents) if os.path.exists(candidate))
         places.append(os.path.realpath(existing))
-    return [place for place in dict.fromkeys(places) if place != "/" and not overlay.is_inside(place, "/proc")]
+    return list(dict.fromkeys(places))
 
 
 @contextlib.contextmanager
 def open_sandbox(rules: Rules | None) -> Iterator[InPlace]:
-    """Whoever gives rules where `why_unavailable` has a reason must have the user's consent."""
+    """With no rules there is no sandbox. If `why_unavailable` gives a reason, get the user's consent first."""
     if rules is None:
         yield InPlace()
         return
@@ -132,27 +130,22 @@ def open_sandbox(rules: Rules | None) -> Iterator[InPlace]:
 
 
 def why_unavailable() -> str | None:
-    """A sentence, if it is."""
+    """Return a sentence that says why this machine allows no overlay, or None if it allows one."""
     place = _find_place()
     return None if isinstance(place, Path) else f"This machine allows no sandbox ({place})."
 
 
 def has_landlock() -> bool:
-    return landlock.landlock_version() > 0
+    return linux.can_restrict_writes()
 
 
 @functools.cache
 def _find_place() -> Path | str:
-    """A folder that can hold an overlay's writes, or why there is none. One on a disk is best: it takes no memory."""
-    mounts = overlay.list_mounts()
-
-    def is_in_memory(folder: Path) -> bool:
-        around = [mount for mount in reversed(mounts) if overlay.is_inside(str(folder), mount.path)]
-        return bool(around) and max(around, key=lambda mount: len(mount.path)).kind == "tmpfs"
+    """Return a folder that can hold an overlay's writes, or why there is none. A disk is best: it takes no memory."""
 
     folders = [folder.resolve() for folder in (Path(tempfile.gettempdir()), Path("/var/tmp"), state_dir())]
     reasons = []
-    for folder in sorted(folders, key=is_in_memory):
+    for folder in sorted(folders, key=linux.is_in_memory):
         try:
             _try_a_write(folder)
         except (OSError, CannotMeasureError) as error:
@@ -166,7 +159,7 @@ def _try_a_write(parent: Path) -> None:
     with scratch_folder(parent, PREFIX) as folder, scratch_folder(parent, PREFIX) as project:
         command, _ = Sandbox(Rules(network=False), folder, has_overlay=True).wrap(["mkdir", "made"], project, {})
         status = subprocess.run(command, cwd=project, stdin=subprocess.DEVNULL, capture_output=True).returncode
-        if (folder / overlay.SETUP_ERROR).exists():
-            raise CannotMeasureError((folder / overlay.SETUP_ERROR).read_text())
+        if (setup_error := linux.overlay_errors(folder).setup) is not None:
+            raise CannotMeasureError(setup_error)
         if status != 0 or (project / "made").exists():
             raise CannotMeasureError(f"an overlay does not work in {parent}")

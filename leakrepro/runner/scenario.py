@@ -11,17 +11,18 @@ from leakrepro.catalog.scenario import Scenario
 from leakrepro.catalog.selection import Selection
 from leakrepro.collect.collector import Collector
 from leakrepro.collect.endings import Ending, ending_of_exception, ending_of_exit
-from leakrepro.collect.events import EventChannel, open_channel
 from leakrepro.errors import BadInputError, CannotMeasureError
 from leakrepro.files import open_private
 from leakrepro.record.model import Measurement, Settings
 from leakrepro.record.progress import OnProgress
-from leakrepro.runner import environment
 from leakrepro.runner.gpu import GpuMonitor
+from leakrepro.runner.interpreter import find_python, install_command
+from leakrepro.runner.processes.channel import EventChannel, open_channel
 from leakrepro.runner.processes.process import Exit, GuardedProcess
 from leakrepro.runner.processes.supervisor import Supervisor
 from leakrepro.runner.results.assembly import EndedRun, read_log_tail
 from leakrepro.runner.sandbox import Rules, open_sandbox
+from leakrepro.runner.variables import controlled_variables
 
 LAUNCHER = Path(__file__).parent.parent / "probe" / "entry" / "launch.py"
 
@@ -36,12 +37,15 @@ def measure_scenario(
     built: bool = False,
     rules: Rules | None = None,
 ) -> Measurement:
-    """Raises only if nothing could be measured. However a started workload ends, that is a measurement."""
+    """Raise only if nothing could be measured. Once a workload has started, any ending gives a measurement.
+
+    `built` says that leakrepro built the interpreter's environment, which changes the advice for a missing package.
+    """
     scenario = selection.scenario
     if settings.device not in scenario.metadata.devices:
         raise CannotMeasureError(f"{scenario.name} does not run on the {settings.device.upper()}. Change --device.")
-    python = environment.find_python(settings.python)
-    controlled = environment.controlled_variables(settings)
+    python = find_python(settings.python)
+    controlled = controlled_variables(settings)
     gpu = GpuMonitor(os.environ | controlled) if settings.device == "gpu" else None
     if gpu:
         controlled |= gpu.pinning()
@@ -52,7 +56,8 @@ def measure_scenario(
         open_sandbox(rules and rules.sharing(channel.folder)) as sandbox,
     ):
         command = [python, str(LAUNCHER), str(_write_job(selection, settings, channel))]
-        variables = os.environ | {"TMPDIR": str(channel.folder)} | controlled  # a killed workload leaves no files
+        # Temporary files go to the run's own folder, so that a killed workload leaves none behind.
+        variables = os.environ | {"TMPDIR": str(channel.folder)} | controlled
         process = GuardedProcess(*sandbox.wrap(command, Path(), variables), channel.folder, log)
         supervisor = Supervisor(process, channel, settings, gpu)
         stopped, exit_status = supervisor.supervise(interrupts, on_progress)
@@ -61,7 +66,7 @@ def measure_scenario(
     if exit_status.error:
         raise CannotMeasureError(f"Cannot start {python}: {exit_status.error}. Check --python.")
     log_tail = read_log_tail(log_path)
-    ending = sandbox.explained(_ending(supervisor, stopped, exit_status, log_tail, settings), log_tail)
+    ending = sandbox.explain_ending(_ending(supervisor, stopped, exit_status, log_tail, settings), log_tail)
     if ending.outcome == "crashed":
         _raise_if_never_ran(supervisor.collector, scenario, python, built)
     run = EndedRun(supervisor, settings, controlled, ending, exit_status, log_tail)
@@ -108,13 +113,14 @@ def _raise_if_never_ran(collector: Collector, scenario: Scenario, python: str, b
     if failure is None or collector.steps:
         return
     if failure.missing_module and "." not in failure.missing_module:
-        declared = any(re.match(rf"{re.escape(failure.missing_module)}\b", d, re.I) for d in scenario.dependencies)
+        names_module = re.compile(rf"{re.escape(failure.missing_module)}\b", re.IGNORECASE)
+        declared = any(names_module.match(requirement) for requirement in scenario.dependencies)
         wanted = scenario.dependencies if declared else [failure.missing_module]
-        install = environment.install_command(python, wanted)
+        install = install_command(python, wanted)
         if declared and not built:
             advice = "Add --isolated to have an environment built for it, or install it:"
             raise CannotMeasureError(f"{scenario.name} needs {failure.missing_module}. {advice}", install)
-        alternative = "" if built else f", or run: {install}"  # a built environment has no pip
+        alternative = "" if built else f", or run: {install}"  # A built environment has no pip.
         raise CannotMeasureError(
             f"{scenario.name} imports {failure.missing_module}, which is not installed.",
             f"{failure.traceback}\nIf that is the package's name too, add --with {failure.missing_module}{alternative}",

@@ -11,16 +11,16 @@ from pathlib import Path
 
 @contextlib.contextmanager
 def scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
-    """It is locked while in use. An earlier one that is not locked was left by a kill, and is removed."""
+    """Make a folder that is locked while in use. First remove unlocked ones, which a killed leakrepro has left."""
     for other in parent.glob(f"{prefix}*"):
         with contextlib.suppress(OSError), _opened(other) as descriptor:
             if os.fstat(descriptor).st_uid == os.getuid():
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 _remove(other)
-    # It gets its name once it is locked, or another run could take it for an abandoned one.
+    # The folder gets its final name only once it is locked, or another run could remove it as abandoned.
     hidden = Path(tempfile.mkdtemp(prefix=f".{prefix}", dir=parent))
     with _opened(hidden) as descriptor:
-        with contextlib.suppress(OSError):  # NFS cannot lock a folder. There, nothing is taken for abandoned.
+        with contextlib.suppress(OSError):  # NFS cannot lock a folder. So no run removes another's there.
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         folder = hidden.rename(parent / hidden.name[1:])
         try:
@@ -39,7 +39,7 @@ def _opened(folder: Path) -> Iterator[int]:
 
 
 def _remove(folder: Path) -> None:
-    """Overlays and programs leave folders that their owner may not read."""
+    """Overlays and programs leave folders that their owner may not read, so restore the permissions first."""
     for parent, names, _ in os.walk(folder):
         for path in (os.path.join(parent, name) for name in names):
             if not os.path.islink(path):

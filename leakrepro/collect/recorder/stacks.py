@@ -14,7 +14,7 @@ from leakrepro.collect.recorder.table import MAPPED, POOL, UNTOUCHED, Table
 from leakrepro.probe.program.owners import Folders, owner_of
 from leakrepro.record.allocations import AllocationStack, Frame, Kind, NativeFrame
 
-MOST_WHOLE = 16  # stacks, for each of the three ways to be large
+MOST_WHOLE = 16  # This many stacks are kept whole for each of the three `Sizes`.
 MOST_SUMMED = 24
 MOST_WITH_NATIVE = 4  # Reading a large library's symbols takes a tenth of a second.
 LARGE_BYTES = 32 << 20
@@ -23,7 +23,7 @@ LEAST_BYTES = 32 << 10  # This is two samples.
 _KINDS: dict[int, Kind] = {MAPPED: "mapping", POOL: "pool"}
 _GAP = Frame(file="", line=0, function="...")
 _OWNERS = ("python", "user", "probe", "importer", "library", "framework")
-_PYTHON, _USER, _PROBE, _IMPORTER = range(4)
+_PYTHON, _USER, _PROBE, _IMPORTER = range(4)  # indexes into _OWNERS
 
 
 class Key(NamedTuple):
@@ -33,36 +33,52 @@ class Key(NamedTuple):
     in_workers: bool = False
 
 
+class Sizes(NamedTuple):
+    """The three ways in which a stack can be large. Any of them makes it worth keeping."""
+
+    at_peak: float
+    highest: float
+    late_rise: float  # over the second half of the run
+
+
 @dataclass
 class Sum:
-    curves: Any  # of the resident bytes, and of the untouched ones
+    """The bytes of one or more stacks. `AllocationStack` explains the fields that are saved."""
+
+    curves: Any  # a NumPy array with two rows: the resident bytes and the untouched ones
     peak: float = 0
     unwritten: float = 0
-    dispersion: float = 0  # This is weighted by `weight`.
+    dispersion: float = 0  # This is an average, weighted by `weight`.
     weight: float = 0
-    native: Sequence[tuple[str, int]] = ()
+    native: Sequence[tuple[str, int]] = ()  # the library and offset of each native caller
     sampled_time: float = 0
-    latest: float = 0  # resident bytes, when the table was read
+    latest: float = 0  # the resident bytes when the table was read
 
     def plus(self, other: "Sum") -> "Sum":
         weight = self.weight + other.weight
-        dispersion = (self.dispersion * self.weight + other.dispersion * other.weight) / (weight or 1)
-        natives = [each.native for each in sorted((self, other), key=lambda each: -each.weight) if each.native]
-        latest = max(self.sampled_time, other.sampled_time)
-        sizes = self.peak + other.peak, self.unwritten + other.unwritten
-        native = natives[0] if natives else ()
-        return Sum(self.curves + other.curves, *sizes, dispersion, weight, native, latest, self.latest + other.latest)
+        heavier, lighter = (self, other) if self.weight >= other.weight else (other, self)
+        return Sum(
+            curves=self.curves + other.curves,
+            peak=self.peak + other.peak,
+            unwritten=self.unwritten + other.unwritten,
+            dispersion=(self.dispersion * self.weight + other.dispersion * other.weight) / (weight or 1),
+            weight=weight,
+            native=heavier.native or lighter.native,
+            sampled_time=max(self.sampled_time, other.sampled_time),
+            latest=self.latest + other.latest,
+        )
 
     @property
-    def sizes(self) -> tuple[float, float, float]:
-        """At the peak, at its highest, and its rise in the later half. Any of these makes a stack worth keeping."""
-        curve = np.maximum.accumulate(self.curves.sum(axis=0))
-        return self.peak + self.unwritten, curve[-1], curve[-1] - curve[len(curve) // 2]
+    def sizes(self) -> Sizes:
+        highest_so_far = np.maximum.accumulate(self.curves.sum(axis=0))
+        highest = highest_so_far[-1]
+        return Sizes(self.peak + self.unwritten, highest, highest - highest_so_far[len(highest_so_far) // 2])
 
     @property
     def is_worth_naming(self) -> bool:
-        peak, highest, late_rise = self.sizes
-        return bool(self.native) and (max(peak, highest) >= LARGE_BYTES or late_rise >= 4 * LEAST_BYTES)
+        """Whether to look up the names of its native callers."""
+        at_peak, highest, late_rise = self.sizes
+        return bool(self.native) and (max(at_peak, highest) >= LARGE_BYTES or late_rise >= 4 * LEAST_BYTES)
 
 
 Sums = dict[Key, Sum]
@@ -76,8 +92,12 @@ def add_up(entries: Iterable[tuple[Key, Sum]]) -> Sums:
 
 
 def sums_of(table: Table, folders: Folders, own_files: frozenset[str]) -> Sums:
-    """Without what the probe allocated. `own_files` are the user's wherever they are, as a notebook's cells are."""
+    """Add up a table's stacks, leaving out what the probe allocated.
+
+    `own_files` count as the user's wherever they are, as a notebook's cells do.
+    """
     stacks = table.stacks
+    # `sites` and `owners` have a row for each stack and a column for each frame, innermost first.
     sites = np.minimum(stacks["sites"], len(table.sites) - 1)
     files, file_numbers = np.unique(table.sites["file"], return_inverse=True)
     owners_of_files = [_OWNERS.index(_owner(table.name(int(file)), folders, own_files)) for file in files]
@@ -85,10 +105,13 @@ def sums_of(table: Table, folders: Folders, own_files: frozenset[str]) -> Sums:
     owners = np.where(np.arange(sites.shape[1]) < stacks["depth"][:, None], owners_of_sites[sites], _PYTHON)
 
     def innermost(matches: Any) -> Any:
+        """Return each stack's first matching column, or one past the last column if none matches."""
         return np.where(matches.any(axis=1), matches.argmax(axis=1), sites.shape[1])
 
     user = innermost(owners == _USER)
-    is_import = (innermost(owners == _IMPORTER) < user) & (stacks["kind"] != POOL)  # Such a pool is filled later.
+    # A pool that an import reserves is filled by later work, so it does not count as the import's.
+    is_import = (innermost(owners == _IMPORTER) < user) & (stacks["kind"] != POOL)
+    # The probe allocated it if no frame of the user's or of a library's is further in than the probe's.
     is_probes = innermost(owners == _PROBE) < np.minimum(user, innermost(owners > _IMPORTER))
     frames: dict[int, Frame] = {0: _GAP}
 
@@ -99,7 +122,7 @@ def sums_of(table: Table, folders: Folders, own_files: frozenset[str]) -> Sums:
             frames[site] = Frame(file=table.name(file), line=line, function=table.name(function), owner=owner)
         return frames[site]
 
-    # Most stacks are of imports, and those of one line are added up before any is looked at.
+    # Most stacks are of imports. Cut those at the user's line, and group equal stacks before building their frames.
     groups: dict[tuple[bytes, int, bool, bool], list[int]] = {}
     for row in np.flatnonzero(~is_probes).tolist():
         shown = slice(user[row] if is_import[row] else 0, stacks["depth"][row])
@@ -116,7 +139,7 @@ def sums_of(table: Table, folders: Folders, own_files: frozenset[str]) -> Sums:
 
 
 def last_sampled(table: Table, folders: Folders, own_files: frozenset[str]) -> dict[tuple[str, int], float]:
-    """When each line of the user's last allocated anything, itself or through what it called."""
+    """Return when each of the user's lines last allocated anything, itself or through what it called."""
     times, lines = table.sampled_times(), {}
     for file in np.unique(table.sites["file"]).tolist():
         if _owner(path := table.name(file), folders, own_files) == "user":
@@ -135,40 +158,50 @@ def _sum_of(table: Table, rows: list[int], is_untouched: bool, with_native: bool
     stacks, lows = table.stacks[rows], table.lows[rows]
     curve = lows.sum(axis=0, dtype=float)
     if is_untouched:
-        return Sum(np.stack([0 * curve, curve]), unwritten=float(stacks["bytes"][table.is_newest[rows]].sum()))
+        unwritten = float(stacks["bytes"][table.is_newest[rows]].sum())
+        return Sum(curves=np.stack([np.zeros_like(curve), curve]), unwritten=unwritten)
     weights = np.maximum(lows.max(axis=1), 1)
     dispersion = float(np.average(stacks["dispersion"].clip(0), weights=weights))
     largest = stacks[weights.argmax()]
     # The latest block that was unwound may have been a temporary, so it cannot stand for a stack that keeps memory.
-    native = largest["lasting"] if largest["lasting"].any() or curve[-1] > curve[len(curve) // 2] else largest["latest"]
+    is_growing = curve[-1] > curve[len(curve) // 2]
+    native = largest["lasting"] if largest["lasting"].any() or is_growing else largest["latest"]
     callers = [(table.name(int(library)), int(offset)) for library, offset in native if library and with_native]
-    peak = float(table.at_peak[rows].sum())
     return Sum(
-        np.stack([curve, 0 * curve]),
-        peak,
-        0,
-        dispersion,
-        float(weights.sum()),
-        callers,
-        float(stacks["sampled_time"].max()),
-        float(stacks["bytes"].clip(0).sum()),
+        curves=np.stack([curve, np.zeros_like(curve)]),
+        peak=float(table.at_peak[rows].sum()),
+        dispersion=dispersion,
+        weight=float(weights.sum()),
+        native=callers,
+        sampled_time=float(stacks["sampled_time"].max()),
+        latest=float(stacks["bytes"].clip(0).sum()),
     )
 
 
 def _largest(sums: Sums, most: int) -> set[Key]:
-    keys, sizes = list(sums), np.array([amount.sizes for amount in sums.values()]).reshape(-1, 3)
-    ranks = np.argsort(-sizes, axis=0, kind="stable")[:most]
-    return {keys[row] for column, rows in enumerate(ranks.T) for row in rows if sizes[row, column] > LEAST_BYTES}
+    """Return the `most` largest stacks by each of the three sizes."""
+    keys = list(sums)
+    sizes = np.array([amount.sizes for amount in sums.values()]).reshape(-1, len(Sizes._fields))
+    largest = set()
+    for column in sizes.T:
+        for row in np.argsort(-column, kind="stable")[:most]:
+            if column[row] > LEAST_BYTES:
+                largest.add(keys[row])
+    return largest
 
 
 def _users_line(key: Key) -> Key:
+    """Reduce a stack to the user's innermost frame."""
     user = next((index for index, frame in enumerate(key.frames) if frame.owner == "user"), len(key.frames))
     kind: Literal["import", "other"] = "import" if key.kind == "import" else "other"
     return Key(key.frames[user : user + 1], kind, in_workers=key.in_workers)
 
 
 def condensed(sums: Sums) -> Sums:
-    """Few enough to keep, and with the same totals."""
+    """Reduce the stacks to few enough to save, with the same totals.
+
+    The largest stay whole. The rest are added up under the user's line, and the smaller of those lines under no frame.
+    """
     whole = _largest(sums, MOST_WHOLE)
     lines = add_up((_users_line(key), amount) for key, amount in sums.items() if key not in whole)
     kept = _largest(lines, MOST_SUMMED)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+# The layouts of a section header and of a symbol in a 64-bit ELF file.
 _SECTION = np.dtype([
     ("name", "u4"), ("type", "u4"), ("flags", "u8"), ("address", "u8"), ("offset", "u8"), ("size", "u8"),
     ("link", "u4"), ("info", "u4"), ("alignment", "u8"), ("entry_size", "u8"),
@@ -35,16 +36,20 @@ def function_at(library: str, offset: int) -> str | None:
 
 @functools.lru_cache(maxsize=16)
 def _functions_of(library: str) -> tuple[mmap.mmap, Any, Any, int]:
-    """NumPy reads the table, since PyTorch's has 400,000 entries, over which an ELF library takes many seconds."""
+    """Return the mapped file, its functions' sorted addresses, their symbols, and the offset of their names.
+
+    NumPy reads the symbol table, because PyTorch's has 400,000 entries, over which an ELF library takes many seconds.
+    """
     with open(library, "rb") as file:
         image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    offset, count = struct.unpack_from("Q12xH", image, 40)
+    offset, count = struct.unpack_from("Q12xH", image, 40)  # the header's e_shoff and e_shnum
     sections = np.frombuffer(image, _SECTION, count, offset)
-    table = [section for kind in (_FULL_TABLE, _EXPORTED_TABLE) for section in sections[sections["type"] == kind]][:1]
-    symbols = np.frombuffer(image, _SYMBOL, int(table[0]["size"]) // _SYMBOL.itemsize, int(table[0]["offset"]))
+    tables = [*sections[sections["type"] == _FULL_TABLE], *sections[sections["type"] == _EXPORTED_TABLE]]
+    table = tables[0]  # A stripped library has only its exported symbols.
+    symbols = np.frombuffer(image, _SYMBOL, int(table["size"]) // _SYMBOL.itemsize, int(table["offset"]))
     functions = np.flatnonzero((symbols["info"] & 15 == _FUNCTION) & (symbols["size"] > 0))
     symbols = symbols.take(functions[np.argsort(symbols["at"][functions])])
-    return image, symbols["at"].astype(np.int64), symbols, int(sections[table[0]["link"]]["offset"])
+    return image, symbols["at"].astype(np.int64), symbols, int(sections[table["link"]]["offset"])
 
 
 @functools.cache
@@ -63,8 +68,10 @@ def _demangled(name: bytes) -> str:
 
 
 def _shortened(name: str) -> str:
-    """Without its template arguments, parameters and return type."""
+    """Return a function's name without its template arguments, parameters and return type."""
     name = _RUST_HASH.sub("", name).replace("(anonymous namespace)::", "").replace("new[]", "new")
     while (shorter := _INNERMOST_BRACKETS.sub("", name)) != name:
         name = shorter
-    return max(name.replace("operator ", "operator\0").split() or [name], key=len).replace("\0", " ")[:_LONGEST_NAME]
+    # The longest word is the name, and the others are its return type and qualifiers. "operator new" is one word.
+    words = name.replace("operator ", "operator\0").split() or [name]
+    return max(words, key=len).replace("\0", " ")[:_LONGEST_NAME]

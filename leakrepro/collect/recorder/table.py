@@ -26,6 +26,8 @@ _NAMES_AT = _HEADER.itemsize + _MAX_SITES * _SITE.itemsize
 
 
 class Table:
+    """A copy of the table's contents. `stacks`, `at_peak`, `is_newest` and `lows` have a row for each stack."""
+
     def __init__(self, descriptor: int) -> None:
         def read(kind: np.dtype[Any], count: int, offset: int) -> Any:
             return np.frombuffer(os.pread(descriptor, int(count) * kind.itemsize, offset), kind)
@@ -36,7 +38,9 @@ class Table:
         cells = int(header["cell"]) + 1
         self.times, self.peak_time = header["cell_times"][:cells], float(header["peak_time"])
         stacks = read(_STACK, header["stack_count"], _NAMES_AT + _NAME_BYTES)
+        # A stack that has not changed since the latest peak has an older peak number, and still has its bytes of then.
         at_peak = np.where(stacks["peak_number"] == header["peak_number"], stacks["bytes_at_peak"], stacks["bytes"])
+        # This marks the stack that holds the untouched part of the newest large block.
         is_newest = (np.arange(len(stacks)) == header["newest_stack"]) & (stacks["kind"] == UNTOUCHED)
         is_used = (stacks["key"] != 0) | (np.arange(len(stacks)) == 0)
         kept = is_used & ((at_peak > 0) | stacks["lows"][:, :cells].any(axis=1) | is_newest)
@@ -44,18 +48,19 @@ class Table:
         self.stacks, self.at_peak, self.is_newest = stacks[kept], at_peak[kept], is_newest[kept]
         self.lows = self.stacks["lows"][:, :cells].clip(0)
 
-        # These are only added to, so a later count covers all that the stacks refer to.
+        # Sites and names are only ever appended. So counts that are read after the stacks cover all that they refer to.
         (header,) = read(_HEADER, 1, 0)
         self.sites = read(_SITE, header["site_count"], _HEADER.itemsize)
         self._names = os.pread(descriptor, int(header["name_bytes"]), _NAMES_AT)
 
     def sampled_times(self) -> Any:
-        """For each site, when a stack that has it last allocated. That shows which code still runs, in any thread."""
+        """Return, for each site, when a stack through it last allocated. That shows which code still runs."""
         stacks, times = self._all_stacks, np.zeros(len(self.sites))
         rows, columns = np.nonzero(np.arange(_MAX_DEPTH) < stacks["depth"][:, None])
         np.maximum.at(times, np.minimum(stacks["sites"][rows, columns], len(times) - 1), stacks["sampled_time"][rows])
         return times
 
     def name(self, offset: int) -> str:
+        """A name is stored as its size in bytes (2 bytes), the width of its characters (1 byte), and its text."""
         size, width = int.from_bytes(self._names[offset : offset + 2], "little"), self._names[offset + 2]
         return self._names[offset + 3 : offset + 3 + size].decode(_ENCODINGS[width], "replace")

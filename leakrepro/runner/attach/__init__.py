@@ -1,1 +1,1 @@
-"""Put the probe into a job that is already running, and measure that job."""
+"""Measure a job that is already running: from outside, or with a probe that is put into it."""

@@ -1,7 +1,7 @@
-"""Run a script in another process, through memray's injector. Started as `python -m` with a PID and the script.
+"""Run a script in another process, through memray's injector. It runs as a program, with a PID and the script's path.
 
-It is a process apart because the debugger must never be killed: its breakpoints would stay in the job, and crash it.
-It prints why it failed, if it did.
+It is a separate process because the debugger must never be killed: its breakpoints would stay in the job, and crash it.
+If it fails, it prints the reason.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 NO_ANSWER = "no answer"
 CANNOT_CALL = "gdb cannot call a function: "
 # gdb would otherwise swallow a signal that comes while it is there, such as a scheduler's notice to save and stop.
@@ -25,7 +25,10 @@ _PASS_SIGNALS = "set confirm off\nhandle all nostop noprint pass\nhandle SIGINT 
 
 
 def rehearse() -> str | None:
-    """A gdb that does not know all of this processor's registers can crash what it calls into. Try it on `true`."""
+    """Try a function call in `true`, and return why that failed, or None.
+
+    A gdb that does not know all of this processor's registers can crash the process that it calls into.
+    """
     steps = "set startup-with-shell off", "set breakpoint pending on", "break exit", "run", "print (int)getpid()"
     command = ["gdb", "-batch", "-nx", *(f"-ex={step}" for step in steps), "true"]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
@@ -40,29 +43,30 @@ def _listen(stack: contextlib.ExitStack) -> list[socket.socket]:
             second = socket.create_server(("::1", first.getsockname()[1]), family=socket.AF_INET6)
             return [first, stack.enter_context(second)]
         except OSError as error:
-            if error.errno != errno.EADDRINUSE:  # there is no IPv6 here
+            if error.errno != errno.EADDRINUSE:  # This machine has no IPv6.
                 return [first]
 
 
-def _hand_over(listener: socket.socket, job: psutil.Process, script: bytes) -> bool:
-    """Only to the job itself."""
+def _send_script(listener: socket.socket, job: psutil.Process, script: bytes) -> bool:
+    """Accept a connection and send it the script, but only if it comes from the job. Return whether it did."""
     connection, peer = listener.accept()
     with connection:
         ends = tuple(peer[:2]), tuple(listener.getsockname()[:2])
-        if not any((tuple(each.laddr), tuple(each.raddr)) == ends for each in job.net_connections("tcp")):
+        jobs_ends = [(tuple(link.laddr), tuple(link.raddr)) for link in job.net_connections("tcp")]
+        if ends not in jobs_ends:
             return False
         connection.sendall(script)
         connection.shutdown(socket.SHUT_WR)
-        connection.settimeout(PATIENCE_SECONDS)
+        connection.settimeout(TIMEOUT_SECONDS)
         with contextlib.suppress(OSError):
-            connection.recv(4096)  # it closes once the script has run
+            connection.recv(4096)  # The job closes the connection once the script has run.
         return True
 
 
 def inject(pid: int, script: bytes) -> str | None:
     from memray.commands import attach
 
-    job, deadline = psutil.Process(pid), time.monotonic() + PATIENCE_SECONDS
+    job, deadline = psutil.Process(pid), time.monotonic() + TIMEOUT_SECONDS
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(1) as pool:
         listeners = _listen(stack)
         commands = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="leakrepro-")), "attach.gdb")
@@ -70,12 +74,12 @@ def inject(pid: int, script: bytes) -> str | None:
         attach.GDB_SCRIPT = commands
         injecting = pool.submit(attach.debugger_inject, "gdb", pid, listeners[0].getsockname()[1], False)
         while time.monotonic() < deadline and job.is_running():
-            if any(_hand_over(listener, job, script) for listener in select.select(listeners, [], [], 0.05)[0]):
+            if any(_send_script(listener, job, script) for listener in select.select(listeners, [], [], 0.05)[0]):
                 return None
             if injecting.done() and injecting.result():
                 return str(injecting.result())
         for child in psutil.Process().children():
-            child.terminate()  # it takes its breakpoints out, and lets go
+            child.terminate()  # On SIGTERM, gdb removes its breakpoints and detaches.
         return NO_ANSWER
 
 

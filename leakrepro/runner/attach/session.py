@@ -1,4 +1,8 @@
-"""Measure a process that leakrepro did not start, with a probe inside it. It is never signalled or limited."""
+"""Measure a process that leakrepro did not start, with a probe inside it. It is never signalled or limited.
+
+The probe stays only while the supervisor holds a named pipe, the heartbeat, open for reading. The kernel closes that
+pipe if the supervisor dies, so the probe then leaves by itself.
+"""
 
 import contextlib
 import json
@@ -9,77 +13,87 @@ from pathlib import Path
 from typing import NamedTuple
 
 from leakrepro.collect.endings import Ending, ending_of_exception
-from leakrepro.collect.events import open_channel
 from leakrepro.errors import CannotMeasureError
+from leakrepro.files import printable
 from leakrepro.record.model import CommandRun, Settings
 from leakrepro.record.progress import OnProgress
-from leakrepro.runner import environment
-from leakrepro.runner.command import find_gpus, offering, on_its_device
+from leakrepro.runner.gpu import find_gpus
+from leakrepro.runner.processes.channel import open_channel
 from leakrepro.runner.processes.process import AttachedProcess, Exit
 from leakrepro.runner.processes.supervisor import Supervisor
-from leakrepro.runner.results.assembly import EndedRun
-from leakrepro.runner.results.phases import OnCheckpoint, Part, split_run
+from leakrepro.runner.results.assembly import EndedRun, with_device_used
+from leakrepro.runner.results.checkpoints import OnCheckpoint, checkpoint_callback
+from leakrepro.runner.results.phases import Part, split_run
 
-ARRIVING_SECONDS = 60
-LEAVING_SECONDS = 40  # a snapshot that has begun is given up sooner
-
-
-class Entrance(NamedTuple):
-    """How the probe gets in. It is given the paths of its job and its lease, and starts once the lease is read."""
-
-    enter: Callable[[Path, Path], None]
-    owner: int  # the process's user
-    is_invited: bool  # the program starts the probe itself, and says when to stop
+START_SECONDS = 60
+DETACH_SECONDS = 40  # This is longer than the probe may spend on a snapshot that it has begun.
 
 
-def measure_visit(
+class ProbeLoader(NamedTuple):
+    """How the probe gets into the process."""
+
+    # This is given the paths of the job file and the heartbeat. The probe starts once the heartbeat has a reader.
+    load: Callable[[Path, Path], None]
+    owner: int  # the id of the process's user
+    is_self_started: bool  # The program starts and stops the probe itself, with `leakrepro.measure()`.
+
+
+def measure_attached(
     process: AttachedProcess,
-    entrance: Entrance,
+    loader: ProbeLoader,
     settings: Settings,
     signals: list[int],
     on_progress: OnProgress | None,
     on_checkpoint: OnCheckpoint | None,
 ) -> list[Part]:
-    argv = list(map(environment.printable, process.argv))
-    command = CommandRun(argv=argv, cwd=environment.printable(process.cwd), attached=not entrance.is_invited)
+    argv = [printable(word) for word in process.argv]
+    command = CommandRun(argv=argv, cwd=printable(process.cwd), attached=not loader.is_self_started)
 
     def parts(ending: Ending) -> list[Part]:
-        cells = [cell.number for each in supervisor.collector.reporters.values() for cell in each.cells.values()]
-        command.cell = max(cells) if cells and entrance.is_invited else None
-        found = split_run(EndedRun(supervisor, on_its_device(settings, supervisor), {}, ending, Exit()), command)
-        for part in [] if entrance.is_invited else found:
-            part.measurement.environment = {}  # this process's variables are not the job's
+        if loader.is_self_started:
+            command.cell = _latest_cell(supervisor)
+        found = split_run(EndedRun(supervisor, with_device_used(settings, supervisor), {}, ending, Exit()), command)
+        if not loader.is_self_started:
+            for part in found:
+                part.measurement.environment = {}  # This process's variables are not the job's.
         return found
 
-    with open_channel() as channel, contextlib.ExitStack() as leasing:
-        job, lease, refusal = (channel.folder / name for name in ("job.json", "lease", "refusal"))
-        paths = {"channel": str(channel.path), "lease": str(lease)}
+    with open_channel() as channel, contextlib.ExitStack() as beating:
+        job, heartbeat = channel.folder / "job.json", channel.folder / "heartbeat"
+        refusal = channel.folder / "refusal"  # If the probe cannot start, it writes the reason to a file of this name.
+        paths = {"channel": str(channel.path), "lease": str(heartbeat)}
         job.write_text(json.dumps({**paths, "steps": None, "explain": settings.explain, "memory_limit": None}))
-        os.mkfifo(lease)
+        os.mkfifo(heartbeat)
         refusal.touch()
-        _give_to(entrance.owner, channel.folder)
-        gpus = find_gpus(dict(os.environ), required=False)
-        entrance.enter(job, lease)
+        _give_files_to(loader.owner, channel.folder)
+        gpus = find_gpus(os.environ, required=False)
+        loader.load(job, heartbeat)
         supervisor = Supervisor(process, channel, settings, gpus)
         supervisor.tree.forget_earlier_peak()
         collector = supervisor.collector
-        leasing.callback(os.close, os.open(lease, os.O_RDONLY | os.O_NONBLOCK))
-        leasing.callback(lease.unlink)
-        process.has_left = lambda: collector.finished or not job.exists() or refusal.stat().st_size > 0
-        _see_in(process, supervisor, signals)
-        stopped, _ = supervisor.supervise(signals, on_progress, offering(on_checkpoint, parts, supervisor))
-        has_left = collector.finished or not job.exists()
-        leasing.close()
-        _see_out(process, supervisor)
+        # The pipe is removed before it is closed. A pipe left with no reader tells the probe to clear up the folder.
+        beating.callback(os.close, os.open(heartbeat, os.O_RDONLY | os.O_NONBLOCK))
+        beating.callback(heartbeat.unlink)
+        process.has_probe_left = lambda: collector.finished or not job.exists() or refusal.stat().st_size > 0
+        _wait_for_start(process, supervisor, signals)
+        stopped, _ = supervisor.supervise(signals, on_progress, checkpoint_callback(on_checkpoint, parts, supervisor))
+        has_detached = collector.finished or not job.exists()
+        beating.close()
+        _wait_for_detach(process, supervisor)
         if not collector.reporters or refusal.stat().st_size:
             advice = f"`leakrepro watch --pid {process.root_pid}` gives a verdict from outside."
             detail = refusal.read_text(errors="replace")
             raise CannotMeasureError(f"The probe did not start in process {process.root_pid}. {advice}", detail)
-    return parts(_ending(supervisor, stopped, has_left, on_its_device(settings, supervisor)))
+    return parts(_ending(supervisor, stopped, has_detached, with_device_used(settings, supervisor)))
 
 
-def _give_to(owner: int, folder: Path) -> None:
-    """Nobody else can open them. The folder stays this user's, so that no other file can be put in their place."""
+def _latest_cell(supervisor: Supervisor) -> int | None:
+    reporters = supervisor.collector.reporters.values()
+    return max((cell.number for reporter in reporters for cell in reporter.cells.values()), default=None)
+
+
+def _give_files_to(owner: int, folder: Path) -> None:
+    """Let only `owner` open the files. The folder stays this user's, so that nobody can swap them for other files."""
     for path in folder.iterdir():
         path.chmod(0o600)
         os.chown(path, owner, -1)
@@ -87,18 +101,18 @@ def _give_to(owner: int, folder: Path) -> None:
         folder.chmod(0o711)
 
 
-def _see_in(process: AttachedProcess, supervisor: Supervisor, signals: list[int]) -> None:
-    """Beside busy threads the probe takes seconds to load, which are no part of the time to measure."""
+def _wait_for_start(process: AttachedProcess, supervisor: Supervisor, signals: list[int]) -> None:
+    """Beside busy threads the probe takes seconds to load. That time does not count towards the timeout."""
     while not (supervisor.collector.reporters or signals) and process.running():
-        if supervisor.seconds > ARRIVING_SECONDS:
+        if supervisor.seconds > START_SECONDS:
             return
         time.sleep(0.005)
         supervisor.collect()
     supervisor.timeout_from = supervisor.seconds
 
 
-def _see_out(process: AttachedProcess, supervisor: Supervisor) -> None:
-    deadline = time.monotonic() + LEAVING_SECONDS
+def _wait_for_detach(process: AttachedProcess, supervisor: Supervisor) -> None:
+    deadline = time.monotonic() + DETACH_SECONDS
     while supervisor.collector.reporters and process.running():
         if time.monotonic() > deadline:
             supervisor.collector.warn("The probe has not left yet. It will as soon as the job lets its thread run.")
@@ -107,12 +121,13 @@ def _see_out(process: AttachedProcess, supervisor: Supervisor) -> None:
         supervisor.collect()
 
 
-def _ending(supervisor: Supervisor, stopped: Ending | None, has_left: bool, settings: Settings) -> Ending:
+def _ending(supervisor: Supervisor, stopped: Ending | None, has_detached: bool, settings: Settings) -> Ending:
     failure = supervisor.collector.failure
     if stopped:
-        return Ending("completed") if stopped.outcome == "timeout" else stopped  # the timeout is how long to look
+        # Here the timeout says how long to measure, so reaching it is a success.
+        return Ending("completed") if stopped.outcome == "timeout" else stopped
     if failure and "KeyboardInterrupt" in failure.types:
         return Ending("interrupted", "Interrupted by SIGINT.")
     if failure:
         return ending_of_exception(failure, settings.device)
-    return Ending("completed", "" if has_left else "The process ended; how is not visible from outside.")
+    return Ending("completed", "" if has_detached else "The process ended; how is not visible from outside.")

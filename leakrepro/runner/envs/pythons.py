@@ -13,7 +13,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from leakrepro.errors import BadInputError, CannotMeasureError
-from leakrepro.runner.environment import OLDEST_PYTHON, find_python
+from leakrepro.runner.interpreter import OLDEST_PYTHON, find_python
 
 _VERSION = re.compile(r"\d{1,3}(\.\d{1,3}){0,2}", re.ASCII)
 _PROGRAM = re.compile(r"python(\d\.\d+)", re.ASCII)
@@ -37,12 +37,12 @@ class Python(NamedTuple):
 
 
 def is_version(text: str) -> bool:
-    """`3.10` or `>=3.9,<3.12`, as opposed to a path."""
+    """Whether the text is a version, such as `3.10` or `>=3.9,<3.12`, and not a path."""
     return bool(_VERSION.fullmatch(text)) or text.startswith(tuple("<>=!~"))
 
 
 def choose_python(given: str | None) -> Python:
-    """By version or by path. With neither, the one that runs leakrepro."""
+    """Find an interpreter by its version or path. The default is the one that runs leakrepro."""
     if given is not None and is_version(given):
         return _find_version(given)
     python = describe_python(find_python(given))
@@ -52,7 +52,7 @@ def choose_python(given: str | None) -> Python:
 
 
 def describe_python(path: str | Path) -> Python | None:
-    """None if it does not run, like a pyenv shim for a version that is not active."""
+    """Return None if it does not run, like a pyenv shim for a version that is not active."""
     try:
         answer = subprocess.run([path, "-c", _DESCRIBE], input=b"", capture_output=True, timeout=30, check=True)
         return Python(*json.loads(answer.stdout.splitlines()[-1]))
@@ -65,18 +65,21 @@ def _find_version(given: str) -> Python:
         wanted = SpecifierSet(f"=={given}.*" if _VERSION.fullmatch(given) else given)
     except InvalidSpecifier as error:
         raise BadInputError(f"--python: {given!r} is not a version. Write one like 3.10.") from error
-    series = (f"3.{minor}" for minor in _MINORS)
-    fitting = [each for each in series if f"{each}.0" in wanted or f"{each}.99" in wanted or f"{each}." in given]
+    all_series = (f"3.{minor}" for minor in _MINORS)
+    # A series may fit if its first or last release does, or if one of its releases is named, as in 3.10.4.
+    fitting = [
+        series for series in all_series if f"{series}.0" in wanted or f"{series}.99" in wanted or f"{series}." in given
+    ]
     if not fitting:
         raise BadInputError(f"--python: leakrepro cannot measure Python {given}. Use 3.7 or a newer Python 3.")
     running = f"{sys.version_info.major}.{sys.version_info.minor}"
-    installed = [(running, Path(sys.executable)), *sorted(_installed(), key=lambda p: Version(p[0]), reverse=True)]
-    for version, path in installed:
+    newest_first = sorted(_installed(), key=lambda found: Version(found[0]), reverse=True)
+    for version, path in [(running, Path(sys.executable)), *newest_first]:
         if version in fitting and (python := describe_python(path)) and python.version in wanted:
             return python
     example = given if _VERSION.fullmatch(given) else fitting[0]
     ways = [f"pyenv install {example}", f"conda create -n py{example} -c conda-forge python={example}"]
-    if Version(example) >= Version("3.8"):  # uv has nothing older
+    if Version(example) >= Version("3.8"):  # uv has no older Python.
         ways.insert(0, f"uv python install {example}")
     message = f"There is no Python {given} on the PATH, or in pyenv, conda or uv. Get it with one of:"
     raise NoSuchPythonError(message, "\n".join(f"  {way}" for way in ways))
@@ -90,15 +93,18 @@ def _installed() -> Iterator[tuple[str, Path]]:
 
 
 def _folders() -> list[Path]:
-    home, variable = Path.home(), os.environ.get
+    """Return the folders that may hold an interpreter: those on the PATH, then pyenv's, uv's and conda's."""
+    home = Path.home()
     conda_roots = [home / name for name in _CONDA_ROOTS]
-    conda_roots += [Path(root) for name in ("MAMBA_ROOT_PREFIX", "CONDA_PREFIX") if (root := variable(name))]
-    conda_roots += [Path(program).parent.parent for program in filter(None, [variable("CONDA_EXE")])]
+    for name in ("MAMBA_ROOT_PREFIX", "CONDA_PREFIX"):
+        if root := os.environ.get(name):
+            conda_roots.append(Path(root))
+    if conda_program := os.environ.get("CONDA_EXE"):
+        conda_roots.append(Path(conda_program).parent.parent)
+    data_home = Path(os.environ.get("XDG_DATA_HOME") or home / ".local/share")
     collections = [
-        Path(variable("PYENV_ROOT") or home / ".pyenv", "versions"),
-        Path(
-            variable("UV_PYTHON_INSTALL_DIR") or Path(variable("XDG_DATA_HOME") or home / ".local/share", "uv/python")
-        ),
+        Path(os.environ.get("PYENV_ROOT") or home / ".pyenv", "versions"),
+        Path(os.environ.get("UV_PYTHON_INSTALL_DIR") or data_home / "uv/python"),
         *(root / "envs" for root in conda_roots),
     ]
     prefixes = [prefix for folder in collections for prefix in sorted(folder.glob("*"), reverse=True)]

@@ -1,76 +1,55 @@
-"""What this machine is, and how much memory it can spare."""
+"""Facts about the whole machine."""
 
 import contextlib
+import fcntl
 import os
-import platform
 import re
-import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
-from leakrepro.errors import CannotMeasureError
-from leakrepro.record.model import Gpu, Machine
-from leakrepro.units import MIB
-
-SAFE_SHARE = 0.95  # the rest is for leakrepro itself, and for what a leak takes between two looks
-
-# The files for a group's limit and usage, and the keys in memory.stat for cache that the kernel can drop.
-_CGROUP_V2 = ("memory.max", "memory.current", ("inactive_file", "active_file"))
-_CGROUP_V1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", ("total_inactive_file", "total_active_file"))
+from leakrepro.runner.linux import cgroups
+from leakrepro.runner.linux.pseudo_files import read_text
 
 
-def require_linux() -> None:
-    if sys.platform != "linux":
-        raise CannotMeasureError("leakrepro measures on Linux only. Run it in a Linux container, or in WSL 2.")
+def cpu_model() -> str | None:
+    model = re.search(r"^model name\s*: (.*)$", read_text("/proc/cpuinfo"), re.MULTILINE)
+    return model[1] if model else None
 
 
-def describe_machine(gpus: list[Gpu]) -> Machine:
-    """Nothing that identifies the host: records get published."""
-    cpu = re.search(r"^model name\s*: (.*)$", _read(Path("/proc/cpuinfo")), re.MULTILINE)
-    return Machine(
-        system=f"{platform.system()} {platform.release()}",
-        architecture=platform.machine(),
-        libc=" ".join(platform.libc_ver()).strip(),
-        cpu=cpu[1] if cpu else platform.machine(),
-        cores=len(os.sched_getaffinity(0)),
-        memory_bytes=psutil.virtual_memory().total,
-        gpus=gpus,
-    )
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0))
 
 
 def free_memory(root: Path = Path("/")) -> int:
-    """The least that the machine, or any cgroup around this process, has left."""
-    return min([psutil.virtual_memory().available, *_cgroup_headrooms(root)])
-
-
-def default_memory_limit() -> int:
-    return int(free_memory() * SAFE_SHARE) // MIB * MIB
+    """Return the least that the machine, or any cgroup around this process, has left. Tests give a made-up `root`."""
+    headrooms = [group.headroom for group in cgroups.memory_groups(root)]
+    return min([psutil.virtual_memory().available, *headrooms])
 
 
 def kernel_oom_kills() -> int:
-    count = re.search(r"^oom_kill (\d+)$", _read(Path("/proc/vmstat")), re.MULTILINE)
+    """Return how many processes the kernel has killed for lack of memory since the machine started."""
+    count = re.search(r"^oom_kill (\d+)$", read_text("/proc/vmstat"), re.MULTILINE)
     return int(count[1]) if count else 0
 
 
-def _cgroup_headrooms(root: Path) -> Iterator[int]:
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, group = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        limit_file, usage_file, cache_keys = _CGROUP_V1 if controllers else _CGROUP_V2
-        mount = root / "sys/fs/cgroup" / controllers
-        relative = Path(group.lstrip("/"))
-        for folder in (mount / part for part in (relative, *relative.parents)):
-            with contextlib.suppress(ValueError):  # no such file, or "max"
-                limit, usage = int(_read(folder / limit_file)), int(_read(folder / usage_file))
-                stat = dict(row.split() for row in _read(folder / "memory.stat").splitlines())
-                yield max(0, limit - usage + sum(int(stat.get(key, 0)) for key in cache_keys))
+def newest_pid() -> str:
+    """Return a value that changes whenever the machine starts a process or a thread. It is empty if unknown."""
+    fields = read_text("/proc/loadavg").split()
+    return fields[-1] if fields else ""
 
 
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace")
-    except OSError:
-        return ""
+def writable_memory_mounts() -> set[str]:
+    """Return the mount points, such as /dev/shm, whose files are kept in memory and that this user may write to."""
+    mounts = set()
+    for partition in psutil.disk_partitions(all=True):
+        path = partition.mountpoint
+        if partition.fstype == "tmpfs" and os.access(path, os.W_OK) and not path.startswith(("/sys", "/proc")):
+            mounts.add(path)
+    return mounts
+
+
+def enlarge_pipe(descriptor: int, size: int) -> None:
+    """Let a pipe hold `size` bytes, if the machine's limits allow that."""
+    with contextlib.suppress(OSError):
+        fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, size)

@@ -27,14 +27,15 @@ CHANGES = "changes"  # the part of the scratch folder that has what the command 
 SETUP_ERROR, START_ERROR = "setup-error", "start-error"  # files in the scratch folder
 _DEVICES = "null zero full random urandom tty fd std* pts ptmx nvidia* dri kfd dxg accel*"
 
-# Some files cannot be copied on their first write, and are copied beforehand. Past these limits a write to one fails.
+# An overlay cannot copy some files on their first write, so we copy them beforehand. A write to a file that is past
+# these limits fails.
 _LARGEST_COPY = 16 << 20
 _MOST_COPIED_BYTES = 256 << 20
 _MOST_SEARCHED_FILES = 20_000
 
 _NEW_MOUNTS, _NEW_IPC, _NEW_USERS, _NEW_NETWORK = 0x20000, 0x8000000, 0x10000000, 0x40000000
 _READ_ONLY, _REMOUNT, _BIND, _MOVE, _RECURSIVE, _PRIVATE = 0x1, 0x20, 0x1000, 0x2000, 0x4000, 0x40000
-_LOCKED_FLAGS = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC  # A user namespace may not drop these.
+_LOCKED_FLAGS = 0x2 | 0x4 | 0x8  # nosuid, nodev and noexec, which a user namespace may not drop
 _SET_INTERFACE_FLAGS, _INTERFACE_UP = 0x8914, 0x1
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -42,10 +43,10 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 class Plan(NamedTuple):
     scratch: str
-    shared: list[str]  # folders in which its writes are real
-    places: list[str]  # where it is likely to write
-    network: bool  # and the sockets of other programs
-    is_trusted: bool  # it may use every device, and write in /sys
+    shared: list[str]  # folders in which the command's writes are real
+    places: list[str]  # where the command is likely to write
+    network: bool  # whether it may reach the network, and the local sockets of other programs
+    is_trusted: bool  # whether it may use every device, and write in /sys
 
 
 class Mount(NamedTuple):
@@ -55,9 +56,17 @@ class Mount(NamedTuple):
 
 def list_mounts() -> list[Mount]:
     with open("/proc/self/mounts", "rb") as file:
-        rows = [line.split() for line in file]
-    unescaped = [re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), row[1]) for row in rows]
-    return [Mount(os.fsdecode(path), row[2].decode()) for path, row in zip(unescaped, rows, strict=True)]
+        return parse_mounts(file.read())
+
+
+def parse_mounts(text: bytes) -> list[Mount]:
+    mounts = []
+    for line in filter(None, text.split(b"\n")):
+        _, path, kind, *_ = line.split(b" ")
+        # The kernel writes a space or other special byte in a path as an octal escape.
+        path = re.sub(rb"\\([0-7]{3})", lambda escape: bytes([int(escape[1], 8)]), path)
+        mounts.append(Mount(os.fsdecode(path), kind.decode()))
+    return mounts
 
 
 def is_inside(path: str, folder: str) -> bool:
@@ -75,7 +84,7 @@ def _mount(source: str, target: str, flags: int = 0, kind: str = "", options: st
 
 
 def _enter_namespaces(network: bool) -> bool:
-    """Whether this process kept its privileges over the machine's own mounts."""
+    """Return whether this process is privileged. If it is not, it has had to enter a user namespace too."""
     flags = _NEW_MOUNTS if network else _NEW_MOUNTS | _NEW_NETWORK | _NEW_IPC
     user, group = os.geteuid(), os.getegid()
     is_privileged = _libc.unshare(flags) == 0
@@ -84,21 +93,26 @@ def _enter_namespaces(network: bool) -> bool:
         for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
             with open(f"/proc/self/{name}", "w") as file:
                 file.write(text)
-    _mount("none", "/", _RECURSIVE | _PRIVATE)  # No mount that follows is seen outside.
+    _mount("none", "/", _RECURSIVE | _PRIVATE)  # The mounts that follow are not seen outside.
     if not network:
+        # A new network namespace has its loopback interface down, and the command's own processes may need it.
         with socket.socket() as handle:
             fcntl.ioctl(handle, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _INTERFACE_UP))
     return bool(is_privileged)
 
 
 def _list_sockets() -> set[str]:
+    """Return the paths of the machine's Unix sockets."""
     with open("/proc/net/unix", "rb") as file:
         names = {os.fsdecode(line.rstrip(b"\n").split(None, 7)[-1]) for line in file}
     return {os.path.realpath(name) for name in names if name.startswith("/")}
 
 
 def _foreign_paths(places: list[str]) -> Iterator[str]:
-    """Those that this user may change, but whose owner or group is another. A user namespace cannot copy them."""
+    """Yield `places`, and the paths in them that this user may change but that have another owner or group.
+
+    An overlay in a user namespace cannot copy such a path when it is first written to.
+    """
     waiting = collections.deque(places)
     seen: set[str] = set()
     while waiting and len(seen) < _MOST_SEARCHED_FILES:
@@ -121,7 +135,7 @@ def _foreign_paths(places: list[str]) -> Iterator[str]:
 
 
 class View:
-    """The new root. Each path of the machine has its place at `root + path`."""
+    """The command's new root folder. Each path of the machine is mirrored at `root + path`."""
 
     def __init__(self, plan: Plan, is_privileged: bool) -> None:
         self._plan, self._is_privileged = plan, is_privileged
@@ -135,14 +149,14 @@ class View:
         os.mkdir(self.root)
         self._mirror("/")
         for path in sockets:
-            with contextlib.suppress(OSError):  # It has gone, or is not this user's to reach.
+            with contextlib.suppress(OSError):  # The socket has gone, or this user may not reach it.
                 if stat.S_ISSOCK(os.stat(path).st_mode):
                     _mount(path if self._plan.network else os.devnull, self.root + path, _BIND)
         for folder in self._plan.shared:
             _mount(folder, self.root + folder, _BIND)
 
     def _mirror(self, path: str) -> None:
-        """Its place exists already, as an empty folder or file."""
+        """Mount a view of `path` at `root + path`, which exists already as an empty folder or file."""
         try:
             mode = os.stat(path).st_mode
             is_writable = not (os.statvfs(path).f_flag & os.ST_RDONLY or is_inside(path, "/sys"))
@@ -164,7 +178,7 @@ class View:
             self._mirror_mounts_in(path)
 
     def _mounts_in(self, folder: str) -> list[str]:
-        """The nearest ones."""
+        """Return the mount points in `folder`, but not those that are inside another of them."""
         inside = [path for path in self._mounts if path != folder and is_inside(path, folder)]
         return [path for path in inside if not any(path != other and is_inside(path, other) for other in inside)]
 
@@ -177,14 +191,19 @@ class View:
         return folder
 
     def _overlay(self, folder: str, parent: str) -> bool:
+        """Mount an overlay of `folder` that keeps its changes under `parent`. Return whether that worked."""
         upper, work = self._new_folder(parent), self._new_folder(parent)
         shutil.copymode(folder, upper)
         self._copy_foreign(folder, upper)
         # Unlike a path, the number of a descriptor has no comma or colon that the options could trip over.
         descriptors = [os.open(path, os.O_PATH) for path in (folder, upper, work)]
         layers = "lowerdir=/proc/self/fd/{},upperdir=/proc/self/fd/{},workdir=/proc/self/fd/{}".format(*descriptors)
-        # `volatile` spares a flush of the whole disk at the end. `redirect_dir` lets a folder be renamed.
-        for options in [",volatile,redirect_dir=on"] * self._is_privileged + [",volatile,userxattr", ""]:
+        # `volatile` spares a flush of the whole disk at the end. `redirect_dir` lets a folder be renamed, but needs
+        # privileges. An old kernel rejects `volatile`, so the last choice has no options.
+        choices = [",volatile,userxattr", ""]
+        if self._is_privileged:
+            choices.insert(0, ",volatile,redirect_dir=on")
+        for options in choices:
             with contextlib.suppress(OSError):
                 _mount("overlay", self.root + folder, kind="overlay", options=layers + options)
                 return True
@@ -200,7 +219,7 @@ class View:
                 self._copy(path, copy)
 
     def _copy(self, path: str, copy: str) -> bool:
-        """False if it is no plain file, is too large, or cannot be read."""
+        """Return False if `path` is not a plain file, is too large, or cannot be read."""
         if not os.path.isfile(path) or (size := os.path.getsize(path)) > min(_LARGEST_COPY, self._room):
             return False
         with contextlib.suppress(OSError):
@@ -210,6 +229,7 @@ class View:
         return False
 
     def _mirror_entries(self, folder: str) -> None:
+        """Mirror a folder one entry at a time, in a new folder that takes whatever the command adds to it."""
         _mount(self._new_folder(f"{self._plan.scratch}/{CHANGES}"), self.root + folder, _BIND)
         for path in [entry.path for entry in os.scandir(folder)]:
             place = self.root + path
@@ -245,13 +265,14 @@ class View:
                 if os.path.islink(path):
                     os.symlink(os.readlink(path), self.root + path)
                 else:
-                    (os.mkdir if os.path.isdir(path) else os.mknod)(self.root + path)
+                    make_mount_point = os.mkdir if os.path.isdir(path) else os.mknod
+                    make_mount_point(self.root + path)
                     _mount(path, self.root + path, _BIND | _RECURSIVE)
         if os.path.isdir(SHARED_MEMORY):
             self._mirror_shared_memory()
 
     def _mirror_shared_memory(self) -> None:
-        """What is written here has to be in memory, and to run out where the machine's would."""
+        """Writes to /dev/shm must take memory, and must run out of space at the same size as outside the sandbox."""
         os.mkdir(memory := f"{self._plan.scratch}/memory")
         _mount("tmpfs", memory, kind="tmpfs", options=f"size={shutil.disk_usage(SHARED_MEMORY).total}")
         if not self._overlay(SHARED_MEMORY, memory):

@@ -1,11 +1,10 @@
-"""The supervisor's hold on the workload's processes."""
+"""The two kinds of process that the supervisor follows: one that it started, and one that was running already."""
 
 import contextlib
 import os
 import select
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -15,29 +14,31 @@ import msgspec
 import psutil
 
 from leakrepro.errors import BadInputError
-from leakrepro.runner.linux import guardian
+from leakrepro.runner import linux
 from leakrepro.runner.processes.signals import in_main_thread
+
+POLL_SECONDS = 0.02
 
 
 class Exit(msgspec.Struct):
-    """All null if nobody saw the workload end."""
+    """How the workload ended, as its guardian reports it. Every field is null if nobody saw the end."""
 
     exit_code: int | None = None
     peak: int | None = None
     pid: int | None = None
-    cpu_seconds: float | None = None  # with those of the children that it waited for
+    cpu_seconds: float | None = None  # This includes the children that it waited for.
     error: str | None = None  # why the command could not start
 
 
 class Process(Protocol):
     root_pid: int
-    root_is_member: bool
-    is_foreground: bool  # it gets this process's signals, and outlives anything that goes wrong here
+    root_is_member: bool  # False if the root is leakrepro's guardian, whose memory does not count
+    is_foreground: bool  # It is the user's job: it gets our signals, and outlives anything that goes wrong here.
 
     def running(self) -> bool: ...
 
     def wait(self, seconds: float) -> None:
-        """For that long, or less if it ends."""
+        """Wait for that long, or until the workload ends."""
 
     def ask_to_end(self) -> None:
         """Send its first process SIGTERM, as a service manager would."""
@@ -50,7 +51,11 @@ class Process(Protocol):
 
 
 class GuardedProcess:
-    """With a log it is an experiment, apart from the terminal. Without one it is the user's job, on our streams."""
+    """A workload that runs below a guardian process.
+
+    With a `log` it is an experiment, and is cut off from the terminal. Without one it is the user's job, and has our
+    standard streams.
+    """
 
     root_is_member = False
 
@@ -63,24 +68,24 @@ class GuardedProcess:
         *,
         stdout: int | None = None,
         cwd: Path | None = None,
-        patience: float = 0,
+        linger: float = 0,
     ) -> None:
-        """`patience` is how long an experiment's other processes may go on after it, before they are asked to end."""
+        """`linger` is how long an experiment's other processes may go on after it, before they are asked to end."""
         self.is_foreground = log is None
         control, self._control = os.pipe()
         self._report, report = os.pipe()
         for descriptor in (control, report):
             os.set_inheritable(descriptor, True)
-        arguments = [str(control), str(report), str(scratch), guardian.JOB if self.is_foreground else str(patience)]
+        argv = linux.guardian_command(command, control, report, str(scratch), None if self.is_foreground else linger)
         try:
             self._guardian = subprocess.Popen(
-                [sys.executable, "-I", "-S", guardian.__file__, *arguments, *command],
+                argv,
                 env=environment,
                 cwd=cwd,
                 stdin=None if self.is_foreground else subprocess.DEVNULL,
                 stdout=log or stdout,
                 stderr=log,
-                close_fds=False,  # those that the shell opened are the command's
+                close_fds=False,  # Descriptors that the shell opened are meant for the command.
                 start_new_session=not self.is_foreground,
             )
         finally:
@@ -93,14 +98,17 @@ class GuardedProcess:
         self._ignored: set[signal.Signals] = set()
 
     def pass_signals_on(self, caught_already: Iterable[int]) -> None:
-        """Python writes the number of each signal that it catches to its wakeup pipe, however busy it is."""
+        """Send the guardian every signal that this process catches.
+
+        The control pipe becomes Python's wakeup pipe, which gets each signal's number however busy this process is.
+        """
         if in_main_thread():
             os.set_blocking(self._control, False)
             earlier = list(caught_already)
             self._earlier_wakeup = signal.set_wakeup_fd(self._control, warn_on_full_buffer=False)
             self._tell(*earlier)
-            # The job has inherited these as ignored, as under nohup. But it may set a handler for one.
-            ignored = {number for number in guardian.PASSED_SIGNALS if signal.getsignal(number) == signal.SIG_IGN}
+            # The job has inherited these as ignored, as under nohup. It may still set a handler, so pass them on too.
+            ignored = {number for number in linux.PASSED_SIGNALS if signal.getsignal(number) == signal.SIG_IGN}
             self._ignored = ignored - {signal.SIGPIPE, signal.SIGXFSZ}  # Python ignores these two by itself.
             for number in self._ignored:
                 signal.signal(number, lambda *_: None)
@@ -112,12 +120,12 @@ class GuardedProcess:
         self._closing.poll(seconds * 1000)
 
     def ask_to_end(self) -> None:
-        self._tell(guardian.ASK_WORKLOAD)
+        self._tell(linux.Order.TERMINATE_WORKLOAD)
 
     def end(self, at_once: bool) -> None:
         if at_once:
-            self._tell(guardian.KILL_WORKLOAD)
-        self._tell(guardian.END_ALL)
+            self._tell(linux.Order.KILL_WORKLOAD)
+        self._tell(linux.Order.END_ALL)
 
     def _tell(self, *orders: int) -> None:
         with contextlib.suppress(BrokenPipeError, BlockingIOError):
@@ -130,10 +138,10 @@ class GuardedProcess:
             signal.signal(number, signal.SIG_IGN)
         while self._guardian.poll() is None:
             if must_kill():
-                self._tell(guardian.KILL_ALL)
+                self._tell(linux.Order.KILL_ALL)
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self._guardian.wait(guardian.POLL_SECONDS)
-        if self._guardian.returncode != 0 and not self.is_foreground:  # it was killed itself
+                self._guardian.wait(POLL_SECONDS)
+        if self._guardian.returncode != 0 and not self.is_foreground:  # The guardian itself was killed.
             kill(known)
         os.close(self._control)
         with open(self._report, "rb") as report:
@@ -147,13 +155,13 @@ def kill(processes: Iterable[psutil.Process]) -> None:
 
 
 class AttachedProcess:
-    """Someone else's job. It is only ever read."""
+    """A job that leakrepro did not start. It is only ever read."""
 
     root_is_member = True
-    is_foreground = False  # a signal ends the watching, and never reaches the job
+    is_foreground = False  # A signal ends the measuring, and never reaches the job.
 
     def __init__(self, pid: int, option: str = "--pid") -> None:
-        """`option` is what errors call the number."""
+        """`option` is the option or command that gave the number, for error messages."""
         try:
             self._process = psutil.Process(pid)
             self.argv = self._process.cmdline()
@@ -166,11 +174,13 @@ class AttachedProcess:
         self.root_pid, self.cwd = pid, ""
         with contextlib.suppress(psutil.Error):
             self.cwd = self._process.cwd()
-        self.has_left: Callable[[], bool] = bool  # whether a probe that was inside it has
+        self.has_probe_left: Callable[[], bool] = lambda: False  # An attached session sets this, as it ends then.
 
     def running(self) -> bool:
         try:
-            return not self.has_left() and self._process.is_running() and self._process.status() != psutil.STATUS_ZOMBIE
+            if self.has_probe_left():
+                return False
+            return self._process.is_running() and self._process.status() != psutil.STATUS_ZOMBIE
         except psutil.Error:
             return False
 
@@ -178,10 +188,10 @@ class AttachedProcess:
         time.sleep(seconds)
 
     def ask_to_end(self) -> None:
-        """It is not leakrepro's to end."""
+        """Do nothing, because leakrepro never ends a job that it did not start."""
 
     def end(self, at_once: bool) -> None:
-        """It is not leakrepro's to end."""
+        """Do nothing, because leakrepro never ends a job that it did not start."""
 
     def finish(self, known: Iterable[psutil.Process], must_kill: Callable[[], bool]) -> Exit:
         return Exit()

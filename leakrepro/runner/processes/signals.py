@@ -6,24 +6,25 @@ import signal
 import threading
 from collections.abc import Iterable, Iterator
 
-from leakrepro.runner.linux.guardian import PASSED_SIGNALS
+from leakrepro.runner import linux
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+PASSED_SIGNALS = linux.PASSED_SIGNALS  # all that `watch` passes on to the user's job
 
 
 @contextlib.contextmanager
 def catch_interrupts(numbers: Iterable[int] = ENDING_SIGNALS) -> Iterator[list[int]]:
-    """Yields the list that they are noted in."""
+    """Catch these signals while the context lasts. Yield a list that the number of each is appended to."""
     caught: list[int] = []
 
     def note(number: int, _: object) -> None:
         caught.append(number)
-        if number == signal.SIGTSTP:  # after Ctrl-Z, the shell waits for this process to stop
+        if number == signal.SIGTSTP:  # After Ctrl-Z, the shell waits for this process to stop.
             signal.signal(number, signal.SIG_DFL)
             os.kill(os.getpid(), number)
             signal.signal(number, note)
 
-    # One that is ignored, as under nohup, stays so, for this process and for what it starts.
+    # A signal that is ignored, as under nohup, stays ignored for this process and for those that it starts.
     handled = [number for number in numbers if in_main_thread() and signal.getsignal(number) != signal.SIG_IGN]
     previous = {number: signal.signal(number, note) for number in handled}
     try:
@@ -34,7 +35,7 @@ def catch_interrupts(numbers: Iterable[int] = ENDING_SIGNALS) -> Iterator[list[i
 
 
 def ignore_interrupts() -> None:
-    """For good. A signal that comes too late for the job must not change the exit status that it left."""
+    """Ignore them until this process exits. A signal that comes after the job has ended must not change its status."""
     for number in PASSED_SIGNALS - {signal.SIGTSTP}:
         signal.signal(number, signal.SIG_IGN)
 

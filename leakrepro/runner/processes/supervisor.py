@@ -8,30 +8,32 @@ from collections.abc import Callable, Iterator
 from leakrepro.collect.collector import Collector
 from leakrepro.collect.curves import CurveBuilder
 from leakrepro.collect.endings import Ending
-from leakrepro.collect.events import EventChannel
-from leakrepro.collect.members import ProcessCurves
+from leakrepro.collect.recorder.recordings import TableAccess
 from leakrepro.record import layers
 from leakrepro.record.model import Curve, Settings
 from leakrepro.record.progress import OnProgress, Progress
+from leakrepro.runner import linux
 from leakrepro.runner.gpu import GpuMonitor
-from leakrepro.runner.linux import machine
-from leakrepro.runner.linux.mappings import MappingReader
-from leakrepro.runner.linux.tree import ProcessTree, TreeReading
+from leakrepro.runner.processes.channel import EventChannel
 from leakrepro.runner.processes.process import Exit, Process, kill
 from leakrepro.runner.processes.signals import ENDING_SIGNALS
+from leakrepro.runner.readings.mappings import MappingReader
+from leakrepro.runner.readings.process_curves import ProcessCurves
+from leakrepro.runner.readings.tree import ProcessTree, TreeReading
 from leakrepro.units import GIB, MIB, format_duration, format_size
 
-SHORTEST_POLL = 0.004
-USUAL_POLL, LONGEST_POLL = 0.1, 0.25
-FASTEST_FILL = 16 * GIB  # bytes a second; the closer the limit, the sooner the next look
-EARLY_POLL_SHARE = 0.05  # of the run so far. Even a brief process has to be alive while its recorder's table is opened.
-LATE_POLL_SHARE = 0.01  # likewise, once that is more than the usual gap
+# The gap between two polls, in seconds, grows with the age of the run and shrinks near the memory limit.
+SHORTEST_POLL, USUAL_POLL, LONGEST_POLL = 0.004, 0.1, 0.25
+# Early gaps are short, because even a brief process must still be alive when its recorder's table is opened.
+EARLY_POLL_SHARE = 0.05  # of the run so far, until that reaches the usual gap
+LATE_POLL_SHARE = 0.01  # of the run so far, once that exceeds the usual gap
+FASTEST_FILL = 16 * GIB  # bytes a second. A job that grows at this rate must not pass the limit between two polls.
 TIMELINE_SECONDS = 0.1
 PROGRESS_SECONDS = 0.25
-BUSY_CHANNEL = 1000  # events in one read
+BUSY_CHANNEL = 1000  # After a read of more events than this, the next poll follows at once.
 # An experiment that has reached --steps is asked to end after this long, unless it is still saving something.
 EXIT_SECONDS = 30
-SAVING_BYTES = MIB  # written in that time; more than a log takes
+SAVING_BYTES = MIB  # A job that writes this much in that time is saving, since a log takes less.
 
 
 class Supervisor:
@@ -47,16 +49,16 @@ class Supervisor:
         self._next_row = 0.0
         self._exit_due: float | None = None
         self._written = 0
-        self._has_asked = False
-        self.timeout_from = 0.0  # in seconds since the start
-        self._oom_kills = machine.kernel_oom_kills()
+        self._has_sent_sigterm = False
+        self.timeout_from = 0.0  # the second of the run from which the timeout counts
+        self._oom_kills = linux.kernel_oom_kills()
         self.gpu = gpu
-        self.collector = Collector(self._started)
+        self.collector = Collector(self._started, TableAccess(linux.open_memory_file, linux.process_exists))
         self.tree = ProcessTree(workload.root_pid, workload.root_is_member, settings.memory_limit_bytes)
         self.timeline = CurveBuilder()
         self.processes = ProcessCurves()
         self.mappings = MappingReader()
-        free = machine.free_memory()
+        free = linux.free_memory()
         self.available = free + self.tree.held_already()
         if (settings.memory_limit_bytes or 0) > free:
             self.collector.warn(f"The memory limit is above the {format_size(free)} that was free, so it is no guard.")
@@ -67,13 +69,13 @@ class Supervisor:
 
     @property
     def kernel_killed(self) -> bool:
-        """Whether the kernel killed some process for want of memory during the run."""
-        return machine.kernel_oom_kills() > self._oom_kills
+        """Whether the kernel killed some process for lack of memory during the run."""
+        return linux.kernel_oom_kills() > self._oom_kills
 
     def supervise(
         self, signals: list[int], on_progress: OnProgress | None, on_poll: Callable[[], None] | None = None
     ) -> tuple[Ending | None, Exit]:
-        """Returns once the workload is over. The ending is set if the supervisor stopped it."""
+        """Return once the workload is over. The ending is None unless the supervisor stopped it."""
         try:
             ending = self._follow(signals, on_progress, on_poll)
         except BaseException:
@@ -88,25 +90,29 @@ class Supervisor:
         next_progress = 0.0
         while ending is None and self._workload.running():
             backlog = False
-            with self._sparing_the_job():
+            with self._tolerating_faults():
                 backlog = self.collect() > BUSY_CHANNEL
                 self._sample()
             ending = self._check_signals(signals) or self._check_limits() or self._check_stopping()
-            with self._sparing_the_job():
+            with self._tolerating_faults():
                 if on_progress and ending is None and self.seconds >= next_progress:
                     on_progress(self._progress())
                     next_progress = self.seconds + PROGRESS_SECONDS
                 if on_poll and ending is None:
                     on_poll()
             if ending is None and not backlog:
-                by_age = min(self.seconds * EARLY_POLL_SHARE, max(USUAL_POLL, self.seconds * LATE_POLL_SHARE))
-                seconds = min(self._headroom() / FASTEST_FILL, by_age)
-                self._workload.wait(min(LONGEST_POLL, max(SHORTEST_POLL, seconds)))
+                self._workload.wait(self._poll_gap())
         return ending
 
+    def _poll_gap(self) -> float:
+        age = self.seconds
+        by_age = min(age * EARLY_POLL_SHARE, max(USUAL_POLL, age * LATE_POLL_SHARE))
+        by_headroom = self._headroom() / FASTEST_FILL
+        return min(LONGEST_POLL, max(SHORTEST_POLL, min(by_age, by_headroom)))
+
     @contextlib.contextmanager
-    def _sparing_the_job(self) -> Iterator[None]:
-        """A fault in measuring is no reason to end the user's job."""
+    def _tolerating_faults(self) -> Iterator[None]:
+        """Turn a fault in leakrepro into a warning if the workload is the user's job, which must not end for that."""
         try:
             yield
         except Exception as error:
@@ -119,32 +125,34 @@ class Supervisor:
         self._ended = time.monotonic()
         if ending:
             self._workload.end(at_once=ending.outcome == "out-of-memory")
-            self._keep_to_the_limit()
+            self._enforce_memory_limit()
         interrupts = signals.count(signal.SIGINT)
 
         def must_kill() -> bool:
-            with self._sparing_the_job():
+            """Keep reading while the processes end. Another Ctrl-C kills an experiment at once."""
+            with self._tolerating_faults():
                 if self._channel:
-                    self._channel.receive()  # so that no probe waits for room in the pipe
+                    self._channel.receive()  # The pipe is drained, so that no probe waits for room in it.
                 self._latest = self.tree.read()
-                self._keep_to_the_limit()
+                self._enforce_memory_limit()
             return signals.count(signal.SIGINT) > interrupts and not self._workload.is_foreground
 
-        with self._sparing_the_job():
+        with self._tolerating_faults():
             self.collect()
         peak = self.tree.peak
         exit_status = self._workload.finish(self.tree.known, must_kill)
         self.tree.peak = peak
         return exit_status
 
-    def _keep_to_the_limit(self) -> None:
+    def _enforce_memory_limit(self) -> None:
         """As the kernel does, kill the largest process. Small ones that only clean up can then still do so."""
-        # Killing frees no file, and may take the very process that would remove them.
+        # Files in a tmpfs do not count here. A kill frees none, and may hit the very process that would remove them.
         if self._latest and self._headroom() + self._latest.in_files < 0:
             largest = max(self._latest.by_process, key=self._latest.by_process.__getitem__)
             kill(process for process in self.tree.known if process.pid == largest)
 
     def collect(self) -> int:
+        """Pass the events that have arrived to the collector, and return how many there were."""
         events = self._channel.receive() if self._channel else []
         for event in events:
             self.collector.take(event)
@@ -155,8 +163,10 @@ class Supervisor:
         if reading is None:
             return
         self._latest = reading
-        if self.collector.finished or (self.seconds < self._next_row and self._headroom() >= 0):
-            return  # the closing experiments are not part of the curve
+        if self.collector.finished:  # The probe's closing experiments are not part of the curve.
+            return
+        if self.seconds < self._next_row and self._headroom() >= 0:  # A reading over the limit always gets a row.
+            return
         self._next_row = self.seconds + TIMELINE_SECONDS
         row = {layers.TREE: reading.held, layers.TREE_RESIDENT: reading.resident, layers.TREE_SHARED: reading.shared}
         if self.tree.files.bytes:
@@ -164,9 +174,9 @@ class Supervisor:
         if self.gpu:
             row |= self.gpu.read(reading.by_process)
         self.timeline.add(0, self.seconds, row, {"processes": len(reading.by_process)})
-        self.processes.add(self.seconds, reading.by_process, self.tree.statuses)
+        self.processes.add(self.seconds, reading.by_process, self.tree.memories)
         if self._headroom() >= 0:
-            self.mappings.sample(self.seconds, self.tree.statuses)
+            self.mappings.sample(self.seconds, self.tree.memories)
 
     def _headroom(self) -> float:
         limit = self._settings.memory_limit_bytes
@@ -184,9 +194,9 @@ class Supervisor:
         return None
 
     def _check_stopping(self) -> Ending | None:
-        """After --steps, the user's job takes as long to exit as it needs."""
-        if self.collector.needs_signal and not self._has_asked:
-            self._has_asked = True
+        """End an experiment that hangs after --steps has stopped it. The user's job may take as long as it needs."""
+        if self.collector.needs_signal and not self._has_sent_sigterm:
+            self._has_sent_sigterm = True
             self._workload.ask_to_end()
         if self.collector.stopping_since is None or self._workload.is_foreground:
             self._exit_due = None

@@ -1,6 +1,5 @@
 """Put together the measurement of a run that has ended."""
 
-import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -16,8 +15,7 @@ from leakrepro.record import layers
 from leakrepro.record.inspection import Origin, Site
 from leakrepro.record.model import Curve, Measurement, Settings, StepSource
 from leakrepro.record.server import Server
-from leakrepro.runner import environment
-from leakrepro.runner.linux import machine
+from leakrepro.runner import machine, variables
 from leakrepro.runner.processes.process import Exit
 from leakrepro.runner.processes.supervisor import Supervisor
 from leakrepro.units import KIB
@@ -34,9 +32,9 @@ class EndedRun(NamedTuple):
     log_tail: str = ""
 
     def measurement(self, stream: Stream | None, worker: tuple[int, Curve] | None = None) -> Measurement:
-        """As one stream saw the run. With none, only what was seen from outside.
+        """Return the run as one stream saw it. With no stream, return only what was seen from outside.
 
-        A `worker` is another process's id and readings, which take the place of the stream's own.
+        `worker` is another process's id and readings, which take the place of the stream's own.
         """
         supervisor, collector = self.supervisor, self.supervisor.collector
         first = next(iter(collector.reporters.values()), Reporter())
@@ -44,22 +42,21 @@ class EndedRun(NamedTuple):
         source = reporter.source_of(stream) if stream else "time"
         steps = stream.steps if stream and source != "time" else 0
         samples = stream.curve.build() if stream else Curve()
-        timeline = _stamped(supervisor.timeline.build(), samples, steps)
-        # An allocator with a limit of its own may take all of it at the start, so the device shows nothing of the peak.
-        outside = [] if layers.GPU_LIMIT in samples.layers else timeline.readings(layers.GPU_PROCESS, highs=True)[1]
-        gpu_peaks = [reporter.gpu_peak, *outside]
+        timeline, processes = supervisor.timeline.build(), supervisor.processes.build()
+        for curve in (timeline, *(process.timeline for process in processes)):
+            _stamp_with_steps(curve, samples, steps)
+        gpu_peak = _gpu_peak(reporter, samples, timeline)
         gpus = supervisor.gpu.gpus if supervisor.gpu else []
-        variables = self.controlled.copy()
-        if "GPU-" in variables.get("CUDA_VISIBLE_DEVICES", ""):  # a UUID identifies the machine
-            variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(len(gpus))))
-        processes = supervisor.processes.build()
-        for process in processes:
-            _stamped(process.timeline, samples, steps)
-        pid, samples = worker or (stream.pid if stream else None, samples)
+        pid = stream.pid if stream else None
+        if worker:
+            pid, samples = worker
         if source == "time":
             samples.step = [0] * len(samples.step)
-        recorded = pid or next(iter(collector.reporters), 0)
-        recording, allocations = collector.recordings.stacks_of(recorded, collector.reporters, with_workers=not worker)
+        recorded_pid = pid or next(iter(collector.reporters), 0)
+        recording, allocations = collector.recordings.stacks_of(
+            recorded_pid, collector.reporters, with_workers=not worker
+        )
+        origins = collector.reporters.get(pid or 0, first).origins
         has_survived = self.ending.outcome == "completed"
         measurement = Measurement(
             outcome=self.ending.outcome,
@@ -68,7 +65,7 @@ class EndedRun(NamedTuple):
             exit_code=self.exit.exit_code,
             steps=steps,
             step_source=source,
-            step_site=reporter.loop(stream).where or None if stream else None,
+            step_site=(reporter.loop(stream).where or None) if stream else None,
             step_call=self._step_call(stream) if stream else None,
             loop_has_returned=bool(stream and stream.is_in_library) and collector.stopping_since is None,
             first_step=reporter.first_step if source == "time" else None,
@@ -78,10 +75,10 @@ class EndedRun(NamedTuple):
             probe_seconds=reporter.probe_seconds,
             peak_bytes=max(filter(None, [supervisor.tree.peak, self.exit.peak]), default=None),
             available_bytes=supervisor.available,
-            gpu_peak_bytes=max(map(int, filter(None, gpu_peaks)), default=None),
-            settings=msgspec.structs.replace(self.settings, env=environment.redact(self.settings.env)),
+            gpu_peak_bytes=gpu_peak,
+            settings=msgspec.structs.replace(self.settings, env=variables.redact(self.settings.env)),
             machine=machine.describe_machine(gpus),
-            environment=environment.recorded_variables(variables),
+            environment=variables.recorded_variables(_without_gpu_ids(self.controlled, len(gpus))),
             versions=reporter.versions,
             packages=reporter.packages,
             imported=collector.imported(reporter),
@@ -92,10 +89,8 @@ class EndedRun(NamedTuple):
             processes=processes if len(processes) > 1 else [],
             counter_subjects=collector.counter_subjects(),
             counter_limits=collector.counter_limits,
-            origins={
-                counter: list(origins) for counter, origins in collector.reporters.get(pid or 0, first).origins.items()
-            },
-            mappings=[each for each in supervisor.mappings.growth if pid in (None, each.pid)],
+            origins={counter: list(found) for counter, found in origins.items()},
+            mappings=[growth for growth in supervisor.mappings.growth if pid in (None, growth.pid)],
             recording=recording,
             recorder_problem=reporter.recorder_problem,
             allocations=allocations,
@@ -107,35 +102,39 @@ class EndedRun(NamedTuple):
             traps=reporter.traps,
             warnings=[*collector.warnings, *filter(None, [supervisor.tree.files.doubt])],
             uncaught=collector.uncaught if has_survived else [],
-            traceback=collector.failure.traceback if collector.failure else collector.first_traceback * has_survived,
+            traceback=self._traceback(),
             log_tail=self.log_tail,
         )
-        hide = functools.partial(environment.without_secret_values, values=environment.secret_values(self.settings.env))
-        measurement.log_tail, measurement.traceback = hide(measurement.log_tail), hide(measurement.traceback)
-        measurement.ending, measurement.uncaught = hide(measurement.ending), list(map(hide, measurement.uncaught))
+        _hide_secrets(measurement, variables.secret_values(self.settings.env))
         if self.settings.explain:
             measurement = collector.inspector.added_to(measurement)
         measurement.library_lines = describe_lines(_library_sites(measurement), collector.sources)
         return measurement
 
+    def _traceback(self) -> str:
+        """Return the traceback that ended the run, or else the first one that a completed run survived."""
+        collector = self.supervisor.collector
+        if collector.failure:
+            return collector.failure.traceback
+        return collector.first_traceback if self.ending.outcome == "completed" else ""
+
     def _server(self, reporter: Reporter, source: StepSource) -> Server | None:
-        """Also for the process that only starts the workers, if there is nothing else to judge."""
-        servers = {pid: each for pid, each in self.supervisor.collector.reporters.items() if each.routes is not None}
+        """A process that only starts a server's workers counts as a server too, if it has no steps of its own."""
+        servers = [other for other in self.supervisor.collector.reporters.values() if other.routes is not None]
         if reporter.routes is None and not (servers and source == "time"):
             return None
-        streams = [stream for each in servers.values() if (stream := each.streams.get("requests"))]
-        together = (sum(a.first_second <= b.first_second <= a.last_second for a in streams) for b in streams)
-        return Server(routes=reporter.routes or [], workers=max(together, default=1))
+        streams = [server.streams["requests"] for server in servers if "requests" in server.streams]
+        # Workers get replaced, so count the most that served at the same time.
+        workers = max((_count_running(streams, stream.first_second) for stream in streams), default=1)
+        return Server(routes=reporter.routes or [], workers=workers)
 
     def _step_call(self, stream: Stream) -> Origin | None:
+        """Return the user's call that takes all the steps, such as `model.fit`, if their loop is in a library."""
         collector = self.supervisor.collector
         in_library = stream.is_in_library or collector.reporters[stream.pid].loop(stream).in_library
         # A step that the user's own function marks is not a library's, even if no loop is around it.
-        if (
-            not (in_library and stream.lines)
-            or stream.name in ("marked", "probe", "requests")
-            or len(stream.phases) > 1
-        ):
+        is_marked_by_user = stream.name in ("marked", "probe", "requests")
+        if not in_library or not stream.lines or is_marked_by_user or len(stream.phases) > 1:
             return None
         path, line = stream.lines[-1]
         code = collector.sources(path).text(line)
@@ -148,21 +147,59 @@ class EndedRun(NamedTuple):
         )
 
 
+def with_device_used(settings: Settings, supervisor: Supervisor) -> Settings:
+    """A command chooses its own device, so record the GPU as its device if it was seen to use one."""
+    seen_inside = any(reporter.gpu_peak for reporter in supervisor.collector.reporters.values())
+    if seen_inside or layers.GPU_PROCESS in supervisor.timeline.build().layers:
+        return msgspec.structs.replace(settings, device="gpu")
+    return settings
+
+
+def _gpu_peak(reporter: Reporter, samples: Curve, timeline: Curve) -> int | None:
+    peaks: list[float | None] = [reporter.gpu_peak]
+    # An allocator with a limit of its own may take all of that at the start, so the device's figure shows no peak.
+    if layers.GPU_LIMIT not in samples.layers:
+        _, seen_from_outside = timeline.readings(layers.GPU_PROCESS, highs=True)
+        peaks.extend(seen_from_outside)
+    return max((int(peak) for peak in peaks if peak), default=None)
+
+
+def _without_gpu_ids(controlled: dict[str, str], gpu_count: int) -> dict[str, str]:
+    """A GPU's UUID identifies the machine, so a record has plain numbers in its place."""
+    if "GPU-" not in controlled.get("CUDA_VISIBLE_DEVICES", ""):
+        return controlled
+    return controlled | {"CUDA_VISIBLE_DEVICES": ",".join(map(str, range(gpu_count)))}
+
+
+def _hide_secrets(measurement: Measurement, secrets: set[str]) -> None:
+    measurement.log_tail = variables.without_secret_values(measurement.log_tail, secrets)
+    measurement.traceback = variables.without_secret_values(measurement.traceback, secrets)
+    measurement.ending = variables.without_secret_values(measurement.ending, secrets)
+    measurement.uncaught = [variables.without_secret_values(sentence, secrets) for sentence in measurement.uncaught]
+
+
+def _count_running(streams: list[Stream], second: float) -> int:
+    return sum(stream.first_second <= second <= stream.last_second for stream in streams)
+
+
 def _library_sites(measurement: Measurement) -> Iterator[Site]:
-    yield from (origin.library for origins in measurement.origins.values() for origin in origins if origin.library)
-    for trace in measurement.inspection.traces if measurement.inspection else []:
-        yield from (gain.library for gain in trace.library_lines)
-    for stack in measurement.allocations if measurement.inspection else []:
-        yield from [stack.library_frame.site] if stack.library_frame else []
+    """Yield the lines in libraries that a diagnosis may point to."""
+    for origins in measurement.origins.values():
+        yield from (origin.library for origin in origins if origin.library)
+    if measurement.inspection:
+        for trace in measurement.inspection.traces:
+            yield from (gain.library for gain in trace.library_lines)
+        for stack in measurement.allocations:
+            if stack.library_frame:
+                yield stack.library_frame.site
     yield from keeper_sites(measurement)
 
 
-def _stamped(timeline: Curve, samples: Curve, steps: int) -> Curve:
-    """Give each of the timer's rows the number of steps done by then."""
+def _stamp_with_steps(timeline: Curve, samples: Curve, steps: int) -> None:
+    """Give each row of a curve that was read from outside the number of steps that were done by then."""
     if steps and timeline.step:
         done = interpolate(timeline.seconds, samples.seconds, samples.step, left=0, right=steps)
         timeline.step = list(map(int, done))
-    return timeline
 
 
 def read_log_tail(path: Path) -> str:

@@ -8,7 +8,7 @@ from leakrepro.units import MIB
 MOST_VIEWS = 24
 MOST_FILES = 200
 FEWEST_READINGS = 3
-LEAST_IN_A_WORKER = MIB  # One that allocates less is accounted for from outside, which is far cheaper.
+LEAST_IN_A_WORKER = MIB  # A worker that allocates less is accounted for from outside, which is far cheaper.
 
 
 def survey_of(run: EndedRun) -> Survey:
@@ -34,11 +34,16 @@ def _view(run: EndedRun, pid: int, reporter: Reporter) -> ProcessView:
     measurement.is_worker = reporter.is_worker
     clock = collector.inspector.clock_of(pid)
     places = [Place(lines, clock(first), clock(last)) for lines, (first, last) in reporter.places.items()]
-    spans = [*((line, span) for lines, span in reporter.places.items() for line in lines), *reporter.in_threads.items()]
+    spans = [(line, span) for lines, span in reporter.places.items() for line in lines]
+    spans += reporter.in_threads.items()
     first_seen: dict[Line, float] = {}
     last_seen = collector.recordings.last_sampled(pid, collector.reporters)
     for line, (first, last) in spans:
         first_seen[line] = min(first, first_seen.get(line, first))
         last_seen[line] = max(last, last_seen.get(line, last))
-    clocked = ({line: clock(seconds) for line, seconds in times.items()} for times in (last_seen, first_seen))
-    return ProcessView(measurement, places, *clocked)
+    return ProcessView(
+        measurement,
+        places,
+        last_seen={line: clock(seconds) for line, seconds in last_seen.items()},
+        first_seen={line: clock(seconds) for line, seconds in first_seen.items()},
+    )

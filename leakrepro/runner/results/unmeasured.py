@@ -1,4 +1,4 @@
-"""Tell when a command that ended well did not show its job: the job ran elsewhere, or died behind it."""
+"""Detect a command that ended well although its job was not measured: the job ran elsewhere, or died unnoticed."""
 
 import os
 import re
@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Sequence
 
 from leakrepro.record.model import CommandRun, Measurement
+from leakrepro.runner import linux
 from leakrepro.runner.results.assembly import EndedRun
 from leakrepro.units import plural
 
@@ -13,30 +14,30 @@ _LAUNCHER = re.compile(
     r"(?:^|[;&|] *|-c |exec )(?:\S*/)?(srun|sbatch|qsub|bsub|ssh|docker|podman|kubectl|systemd-run|ray job) "
 )
 _PYTHON_COMMAND = re.compile(r"(?<!\S)(?:\S*/)?(?:python[\d.]*t?|torchrun)(?: +-\S+)* +(\S+\.py)(?!\S)")
-IDLE_SHARE = 0.02  # of a core; a launcher that only waits uses less
-SURELY_SEEN_SECONDS = 3  # The tree is listed more often than this.
+IDLE_SHARE = 0.02  # A launcher that only waits uses less than this share of a core.
+SURELY_SEEN_SECONDS = 3  # The tree is listed more often than this, so a process in it that lives this long is seen.
 
 
 def launcher_in(argv: Sequence[str]) -> str | None:
-    """The name of a program in the command that starts its job as someone else's child."""
+    """Return the name of a program in the command that starts its job outside our process tree, as `srun` does."""
     found = _LAUNCHER.search(" ".join(argv))
     return found[1] if found else None
 
 
 def why_unmeasured(run: EndedRun, command: CommandRun, mains: Sequence[Measurement]) -> str | None:
-    if run.ending.outcome != "completed" or run.exit.exit_code is None:  # A job that was joined has no status.
+    if run.ending.outcome != "completed" or run.exit.exit_code is None:  # An attached job has no exit status.
         return None
     if _ran_elsewhere(run, command, mains):
-        return _elsewhere(command.argv)
+        return _describe_ran_elsewhere(command.argv)
     dead = next((main for main in mains if _has_died(run, main)), None)
-    return None if dead is None else _died(run, dead)
+    return None if dead is None else _describe_death(run, dead)
 
 
 def _ran_elsewhere(run: EndedRun, command: CommandRun, mains: Sequence[Measurement]) -> bool:
     supervisor, reporters = run.supervisor, run.supervisor.collector.reporters
     if not reporters:
         is_idle = run.exit.cpu_seconds is not None and run.exit.cpu_seconds < IDLE_SHARE * supervisor.seconds
-        is_python = _PYTHON_COMMAND.match(" ".join(command.argv))  # that took no probe
+        is_python = _PYTHON_COMMAND.match(" ".join(command.argv))  # Python that loaded no probe may be idle.
         return (is_idle and not is_python) or launcher_in(command.argv) is not None
     for main in mains:
         times = main.samples.seconds
@@ -49,7 +50,7 @@ def _ran_elsewhere(run: EndedRun, command: CommandRun, mains: Sequence[Measureme
     return bool(given) and ran.isdisjoint(map(os.path.basename, given)) and not has_steps
 
 
-def _elsewhere(argv: Sequence[str]) -> str:
+def _describe_ran_elsewhere(argv: Sequence[str]) -> str:
     launcher = launcher_in(argv) or os.path.basename(argv[0])
     starts = [index for index in range(1, len(argv)) if _PYTHON_COMMAND.match(" ".join(argv[index:]))]
     if starts and not _PYTHON_COMMAND.match(argv[starts[0]]):
@@ -63,17 +64,20 @@ def _elsewhere(argv: Sequence[str]) -> str:
 
 
 def _has_died(run: EndedRun, main: Measurement) -> bool:
-    """A process that is killed runs no exit handlers. Nor does a worker, and a server is ended on purpose."""
+    """Whether a script below the command was killed, which shows by its probe having sent no totals.
+
+    Workers run no exit handlers in any case, and a server is ended on purpose, so neither counts.
+    """
     collector = run.supervisor.collector
     reporter = collector.reporters.get(main.pid or 0)
-    if reporter is None or reporter.has_said_goodbye or reporter.is_worker or reporter.routes is not None:
+    if reporter is None or reporter.has_sent_totals or reporter.is_worker or reporter.routes is not None:
         return False
     if collector.stopping_since is not None or not reporter.script or main.pid == run.exit.pid:
         return False
-    return not os.path.exists(f"/proc/{main.pid}/fd/0")
+    return not (main.pid and linux.has_standard_input(main.pid))  # Otherwise it is still running.
 
 
-def _died(run: EndedRun, main: Measurement) -> str:
+def _describe_death(run: EndedRun, main: Measurement) -> str:
     script = run.supervisor.collector.reporters[main.pid or 0].script
     name = os.path.basename(script.path) if script else "The script"
     alone = shlex.join(["python", name, *(script.arguments if script else [])])

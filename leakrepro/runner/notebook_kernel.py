@@ -1,7 +1,7 @@
 """Send a notebook's cells to its kernel, which is the process that is measured.
 
 The kernel prints its own output, and no result is fetched or kept, so the notebook's outputs cost no memory here.
-The cells are sent by a process of its own, which runs this file by path. So the notebook outlives leakrepro.
+A separate process, which runs this file by path, sends the cells. So the notebook goes on if leakrepro is killed.
 """
 
 import ast
@@ -26,6 +26,7 @@ KERNEL_OPTIONS = (
     "--IPKernelApp.parent_handle=1", "--IPKernelApp.quiet=False", "--IPKernelApp.capture_fd_output=False",
     "--HistoryManager.hist_file=:memory:",
 )  # fmt: skip
+# The next two are evaluated in the kernel. This one lets the probe conclude while the notebook still has its variables.
 _FINISH = "getattr(__import__('sys').modules.get('_leakrepro_probe.watch.watcher'), 'finish', int)()"
 _TRACEBACK = (
     "''.join(__import__('traceback').format_exception("
@@ -34,7 +35,7 @@ _TRACEBACK = (
 _COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")
 _POLL_SECONDS = 0.1
 _EXIT_SECONDS = 5
-_START_SECONDS = 600  # for a kernel to answer, once nobody else is there to see that it has died
+_START_SECONDS = 600  # If the supervisor has died, the sender waits this long for a kernel's first answer.
 _LONGEST_TRACEBACK = 16000
 
 
@@ -51,19 +52,19 @@ class CellFailure(NamedTuple):
     traceback: str  # Python's own
 
 
-class _Over(Exception):
+class _KernelEnded(Exception):
     """The kernel's process has ended."""
 
 
 class Progress(msgspec.Struct):
     has_started: bool = False
-    running: int | None = None  # the cell that has not ended well
+    running: int | None = None  # the number of the cell that is running, or that failed
     failure: CellFailure | None = None
-    numbers: dict[int, int] = {}  # of the cells, by the kernel's execution count
+    numbers: dict[int, int] = {}  # each cell's number, by the kernel's execution count
 
 
 class KernelDriver:
-    """The supervisor's side. The sender's process saves its progress in `folder`."""
+    """The files that the supervisor and the sending process share. The sender saves its progress there."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -86,8 +87,8 @@ class _Sender:
         self._kernel: psutil.Process | None = None
         self._supervisor, self._began = os.getppid(), time.monotonic()
 
-    def _is_over(self) -> bool:
-        """The supervisor ends this process with the kernel. This is for when it has been killed itself."""
+    def _has_kernel_ended(self) -> bool:
+        """This matters only if the supervisor was killed. Otherwise it ends this process together with the kernel."""
         if os.getppid() == self._supervisor:
             return False
         return not self._kernel.is_running() if self._kernel else time.monotonic() > self._began + _START_SECONDS
@@ -98,9 +99,9 @@ class _Sender:
         client = BlockingKernelClient(connection_file=str(self._driver.connection_file))
         client.load_connection_file()
         client.start_channels(iopub=False, stdin=False, hb=False)
-        with contextlib.suppress(_Over):
+        with contextlib.suppress(_KernelEnded):
             self._reply(client, client.kernel_info())
-            with contextlib.suppress(psutil.Error, ValueError):  # It may be in a container.
+            with contextlib.suppress(psutil.Error, ValueError):  # The kernel may be in a container.
                 self._kernel = psutil.Process(int(self._evaluate(client, "__import__('os').getpid()")))
             self._progress.has_started = True
             self._run_cells(client)
@@ -115,7 +116,10 @@ class _Sender:
         client.context.destroy(linger=1000)
 
     def _terminate_leftovers(self) -> bool:
-        """The processes that hold up the kernel: as for a shutdown request, its descendants in its own group."""
+        """Terminate the kernel's descendants in its own process group, as a shutdown request would.
+
+        They can keep the kernel from exiting. Return whether there were any.
+        """
         kernel, has_any = self._kernel, False
         with contextlib.suppress(psutil.Error, OSError):
             # A pid from inside a container can be another process's here.
@@ -135,11 +139,11 @@ class _Sender:
             reply = self._reply(client, client.execute(cell.source, allow_stdin=False, stop_on_error=False))
             count = reply.get("execution_count", count + 1)
             kind, message = reply.get("ename", "an error"), reply.get("evalue", "")
-            if kind == "SystemExit" and message in ("", "0", "None"):  # as after --steps
+            if kind == "SystemExit" and message in ("", "0", "None"):  # This is a clean exit, as after --steps.
                 break
             if reply["status"] != "ok" and (not cell.may_fail or kind == "KeyboardInterrupt"):
                 shown = _tail(_COLOUR_CODES.sub("", "\n".join(reply.get("traceback", []))))
-                traceback = self._evaluate(client, _TRACEBACK)  # a magic's usage error leaves none
+                traceback = self._evaluate(client, _TRACEBACK)  # A magic's usage error leaves no traceback.
                 progress.failure = CellFailure(
                     kind, _tail(message), shown, _tail(traceback) if kind in traceback else shown
                 )
@@ -147,18 +151,18 @@ class _Sender:
         progress.running = None
 
     def _evaluate(self, client: Any, code: str) -> str:
-        """As an expression: a cell, even a silent one, would be taken for the user's code."""
+        """Evaluate `code` as a user expression. The probe would take a cell, even a silent one, for the user's code."""
         request = client.execute("", silent=True, store_history=False, user_expressions={"text": code})
         answer = self._reply(client, request).get("user_expressions", {}).get("text", {})
         return str(ast.literal_eval(answer["data"]["text/plain"])) if answer.get("status") == "ok" else ""
 
     def _reply(self, client: Any, request: str) -> dict[str, Any]:
-        while not self._is_over():
+        while not self._has_kernel_ended():
             with contextlib.suppress(queue.Empty):
                 message = client.get_shell_msg(timeout=_POLL_SECONDS)
                 if message["parent_header"].get("msg_id") == request:
                     return dict(message["content"])
-        raise _Over
+        raise _KernelEnded
 
 
 def _tail(text: str) -> str:
@@ -167,12 +171,15 @@ def _tail(text: str) -> str:
 
 @contextlib.contextmanager
 def drive_kernel(cells: Sequence[CodeCell]) -> Iterator[KernelDriver]:
-    """Start a kernel with the driver's connection file. It is told to exit after the last cell, or one that fails."""
+    """Start the process that sends the cells. The caller starts a kernel with the driver's connection file.
+
+    The kernel is told to exit after the last cell, or after a cell that fails.
+    """
     from jupyter_client.connect import write_connection_file
 
     with tempfile.TemporaryDirectory(prefix="leakrepro-", ignore_cleanup_errors=True) as folder:
         driver = KernelDriver(Path(folder))
-        # Through sockets in a private folder, so that no port is opened.
+        # The connection uses sockets in a private folder, so that no port is opened.
         key = os.urandom(16).hex().encode()
         write_connection_file(str(driver.connection_file), transport="ipc", ip=f"{folder}/k", key=key)
         driver.cells_file.write_text(json.dumps(cells))
