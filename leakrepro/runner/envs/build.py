@@ -25,14 +25,14 @@ from leakrepro.runner.envs.uv import BuildError, UninstallableError, Unreachable
 
 log = logging.getLogger(__name__)
 
-_THIS_COMMAND = f"{time.time_ns():x}"[:-4]
+_THIS_COMMAND = f"{time.time_ns():x}"[:-4]  # This tells one run of leakrepro from another.
 
 
 class Recipe(NamedTuple):
     python: Python
     requirements: list[str]
     as_of: date | None = None
-    layered: bool = False  # the interpreter's own packages stay visible, behind these
+    layered: bool = False  # The interpreter's own packages stay visible, behind these.
 
     def __str__(self) -> str:
         packages = ", ".join(map(without_credentials, self.requirements)) or "no packages"
@@ -47,19 +47,19 @@ class Interpreter(NamedTuple):
 
 
 def is_cached(recipe: Recipe) -> bool:
-    folder = cache.folder_for(_digest(recipe, configured_indexes()) + _edition(recipe))
+    folder = cache.folder_for(_digest(recipe, configured_indexes()) + _freshness_suffix(recipe))
     return folder.exists() and cache.claim(folder) is not None
 
 
 def ensure_environment(recipe: Recipe) -> Interpreter:
     indexes = configured_indexes()
     digest = _digest(recipe, indexes)
-    folder = cache.folder_for(digest + _edition(recipe))
+    folder = cache.folder_for(digest + _freshness_suffix(recipe))
     earlier = [other for other in cache.folders(digest) if other != folder]
     try:
         built = cache.claim(folder) or _build_once(recipe, folder, indexes)
     except UnreachableError:
-        if not earlier or _by_address(recipe) or not (stale := cache.claim(earlier[-1])):
+        if not earlier or _packages_given_by_url(recipe) or not (stale := cache.claim(earlier[-1])):
             raise
         stale.description += " It is from an earlier day, as the package index cannot be reached."
         return Interpreter(str(cache.python_in(earlier[-1])), stale)
@@ -75,15 +75,20 @@ def _digest(recipe: Recipe, indexes: Indexes) -> str:
     return hashlib.sha256(content).hexdigest()[:10]
 
 
-def _edition(recipe: Recipe) -> str:
-    """The past is built once, the newest releases once a day, and a checkout or a branch for each command."""
+def _freshness_suffix(recipe: Recipe) -> str:
+    """Return the part of a folder's name that decides how often its environment is built again.
+
+    One as of a past date is built once, the newest releases once a day, and a checkout or a branch for each command.
+    """
     today = datetime.now(timezone.utc).date()
-    if _by_address(recipe):
+    if _packages_given_by_url(recipe):
         return f"-{_THIS_COMMAND}"
-    return "" if not recipe.requirements or (recipe.as_of and recipe.as_of < today) else f"-{today:%Y%m%d}"
+    if not recipe.requirements or (recipe.as_of and recipe.as_of < today):
+        return ""
+    return f"-{today:%Y%m%d}"
 
 
-def _by_address(recipe: Recipe) -> list[str]:
+def _packages_given_by_url(recipe: Recipe) -> list[str]:
     return [requirement.name for requirement in map(Requirement, recipe.requirements) if requirement.url]
 
 
@@ -95,7 +100,7 @@ def _build_once(recipe: Recipe, folder: Path, indexes: Indexes) -> BuiltEnvironm
         log.info("Building an environment: %s", recipe)
         try:
             built = _build(recipe, folder, indexes, lock)
-            cache.mark_whole(folder, built)
+            cache.mark_complete(folder, built)
         except BaseException:
             cache.erase(folder)
             raise
@@ -111,16 +116,17 @@ def _build(recipe: Recipe, folder: Path, indexes: Indexes, lock: int) -> BuiltEn
             advice = _advice(recipe, indexes, error.detail)
             raise UninstallableError(f"Cannot install {recipe}. {advice}", error.detail) from error
         if recipe.as_of and not recipe.layered and Version(recipe.python.version) < Version("3.12"):
-            # Every environment had it then, so releases such as torch 1.10 use it without saying so.
+            # Before Python 3.12 every environment had setuptools, so releases such as torch 1.10 use it undeclared.
             with contextlib.suppress(UninstallableError):
                 seed = recipe._replace(requirements=["setuptools"])
                 run_uv(_install_arguments(seed, folder, indexes), indexes.variables, lock)
     site = next(folder.glob("lib/*/site-packages"))
-    packages = {str(canonicalize_name(d.name)): d.version for d in importlib.metadata.distributions(path=[str(site)])}
+    installed = importlib.metadata.distributions(path=[str(site)])
+    packages = {str(canonicalize_name(package.name)): package.version for package in installed}
     _check_installed(recipe, packages)
     if recipe.layered:
         lines = [f"import site; site.addsitedir({path!a})\n" for path in recipe.python.package_folders]
-        (site / "zz-leakrepro.pth").write_text("".join(lines))  # read last, so its folders come last
+        (site / "zz-leakrepro.pth").write_text("".join(lines))  # Its name sorts last, so its folders come last.
     return BuiltEnvironment(
         description=f"Built: {recipe}.",
         requirements=[without_credentials(requirement) for requirement in recipe.requirements],
@@ -140,16 +146,17 @@ def _install_arguments(recipe: Recipe, folder: Path, indexes: Indexes) -> list[s
         # A pin holds whatever its upload date, which can be years after the release.
         pinned = filter(is_pinned, map(Requirement, recipe.requirements))
         arguments += [f"--exclude-newer-package={requirement.name}=false" for requirement in pinned]
-    arguments += [f"--reinstall-package={name}" for name in _by_address(recipe)]
+    arguments += [f"--reinstall-package={name}" for name in _packages_given_by_url(recipe)]
     return [*arguments, "--", *recipe.requirements]
 
 
 def _check_installed(recipe: Recipe, packages: dict[str, str]) -> None:
     """uv's settings can override a requirement, and the run would then be credited to the wrong release."""
     version = recipe.python.version
-    markers = {**default_environment(), "python_full_version": version, "python_version": version.rpartition(".")[0]}
+    markers = {name: str(value) for name, value in default_environment().items()}
+    markers |= {"python_full_version": version, "python_version": version.rpartition(".")[0]}
     for requirement in map(Requirement, recipe.requirements):
-        if requirement.marker and not requirement.marker.evaluate({k: str(v) for k, v in markers.items()}):
+        if requirement.marker and not requirement.marker.evaluate(markers):
             continue
         found = packages.get(canonicalize_name(requirement.name))
         if found is None or not requirement.specifier.contains(found, prereleases=True):

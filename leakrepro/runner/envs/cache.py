@@ -17,9 +17,9 @@ from leakrepro.record.environment import BuiltEnvironment, CachedEnvironment
 log = logging.getLogger(__name__)
 
 _PREFIX = "env-"
-# Written last, so a folder without it is half built. Its time of change is the environment's last use.
+# This file is written last, so a folder without it is half built. Its time of change is the environment's last use.
 _MANIFEST = "leakrepro.json"
-_claims: dict[Path, int] = {}
+_claims: dict[Path, int] = {}  # the lock that this process holds on each folder that it uses
 
 
 def cache_dir() -> Path:
@@ -41,7 +41,7 @@ def python_in(folder: Path) -> Path:
 
 
 def claim(folder: Path) -> BuiltEnvironment | None:
-    """Keep `folder` from being pruned until this process ends. Returns what it holds, if that is whole."""
+    """Keep `folder` from being pruned until this process ends. Return its environment, if that is complete."""
     if folder not in _claims:
         require_writable(folder.parent / "locks" / "any", "Set LEAKREPRO_HOME to a writable folder with free space.")
         _claims[folder] = _open_lock(folder, "use")
@@ -64,12 +64,12 @@ def build_lock(folder: Path) -> Iterator[int]:
         os.close(lock)
 
 
-def mark_whole(folder: Path, built: BuiltEnvironment) -> None:
+def mark_complete(folder: Path, built: BuiltEnvironment) -> None:
     write_atomically(folder / _MANIFEST, msgspec.json.encode(built))
 
 
 def erase(folder: Path) -> None:
-    """The manifest goes first, so that what an interruption leaves is never taken for whole."""
+    """Remove the manifest first, so that what an interruption leaves is never taken for a complete environment."""
     (folder / _MANIFEST).unlink(missing_ok=True)
     if folder.exists():
         shutil.rmtree(folder)
@@ -87,7 +87,7 @@ def describe(folder: Path) -> CachedEnvironment:
     with _unused(folder) as unused:
         in_use = not unused
     changed = 0.0
-    with contextlib.suppress(OSError):  # another run has just removed it
+    with contextlib.suppress(OSError):  # Another run may have just removed it.
         changed = (folder / _MANIFEST if built else folder).stat().st_mtime
     return CachedEnvironment(
         name=folder.name.removeprefix(_PREFIX),
@@ -101,7 +101,7 @@ def describe(folder: Path) -> CachedEnvironment:
 
 def _read_manifest(folder: Path) -> BuiltEnvironment | None:
     try:
-        python_in(folder).stat()  # a link, to an interpreter that may have been uninstalled
+        python_in(folder).stat()  # This is a link to an interpreter that may have been uninstalled.
         return msgspec.json.decode((folder / _MANIFEST).read_bytes(), type=BuiltEnvironment)
     except (OSError, msgspec.DecodeError):
         return None
@@ -109,7 +109,7 @@ def _read_manifest(folder: Path) -> BuiltEnvironment | None:
 
 @contextlib.contextmanager
 def _unused(folder: Path) -> Iterator[bool]:
-    """If true, nobody can claim the folder while the context lasts."""
+    """Yield whether the folder is unused. If it is, nobody can claim it while the context lasts."""
     locks = [_open_lock(folder, purpose) for purpose in ("use", "build")]
     try:
         yield all(map(_try_lock, locks))
@@ -119,7 +119,7 @@ def _unused(folder: Path) -> Iterator[bool]:
 
 
 def _open_lock(folder: Path, purpose: str) -> int:
-    """Never deleted: two runs could then lock different files of one name."""
+    """A lock file is never deleted, because two runs could then lock different files of the same name."""
     (folder.parent / "locks").mkdir(exist_ok=True)
     return os.open(folder.parent / "locks" / f"{folder.name}.{purpose}", os.O_RDWR | os.O_CREAT, 0o666)
 

@@ -33,7 +33,7 @@ class Indexes(NamedTuple):
         return self.variables.get("UV_CONSTRAINT", "").split()
 
     def identity(self) -> list[str]:
-        """What decides which files get installed. A password that is renewed changes nothing."""
+        """Return the settings that decide which files get installed. Passwords are left out, since they get renewed."""
         places = [url.rpartition("@")[2] for url in (*self.urls, *self.find_links)]
         return places + [Path(file).read_text(errors="replace") for file in self.constraints if os.path.isfile(file)]
 
@@ -41,22 +41,32 @@ class Indexes(NamedTuple):
 def configured_indexes() -> Indexes:
     pip, variables = pip_settings(), uv_variables()
     urls, find_links = _known_to_uv(variables)
-    default, _ = _known_to_uv({k: v for k, v in variables.items() if not k.startswith("UV_") or "CACHE" in k}, True)
-    from_pip = {"UV_SYSTEM_CERTS": "1"}  # which pip trusts too
+    from_pip = {"UV_SYSTEM_CERTS": "1"}  # pip trusts the system's certificates too.
     for setting, names in _VARIABLES_FOR_PIP_SETTINGS.items():
-        from_pip |= dict.fromkeys(names, " ".join(pip[setting].split())) if setting in pip else {}
+        if setting in pip:
+            from_pip |= dict.fromkeys(names, " ".join(pip[setting].split()))
     if not find_links:
         find_links = _existing(pip.get("find-links", ""))
-        from_pip |= {"UV_FIND_LINKS": ",".join(find_links)} if find_links else {}
-    if urls == default and pip.get("no-index", "").lower() in ("1", "true", "yes", "on"):
-        urls = []
-    elif urls == default:
-        extra = _existing(pip.get("extra-index-url", ""))
-        urls = [pip.get("index-url") or default[0], *extra]
-        from_pip |= {"UV_DEFAULT_INDEX": urls[0]}
+        if find_links:
+            from_pip["UV_FIND_LINKS"] = ",".join(find_links)
+    if urls != _uv_default_urls(variables):  # The user has given uv its own indexes, so pip's do not apply.
+        return Indexes(urls, find_links, from_pip | variables)
+    if pip.get("no-index", "").lower() in ("1", "true", "yes", "on"):
+        return Indexes([], find_links, from_pip | variables)
+    main = from_pip["UV_DEFAULT_INDEX"] = pip.get("index-url") or urls[0]
+    extra = _existing(pip.get("extra-index-url", ""))
+    if extra:
+        from_pip["UV_INDEX"] = " ".join(extra)
         # pip takes the best release from any index, where uv would stop at the first that has the name.
-        from_pip |= {"UV_INDEX": " ".join(extra), "UV_INDEX_STRATEGY": "unsafe-best-match"} if extra else {}
-    return Indexes(urls, find_links, from_pip | variables)
+        from_pip["UV_INDEX_STRATEGY"] = "unsafe-best-match"
+    return Indexes([main, *extra], find_links, from_pip | variables)
+
+
+def _uv_default_urls(variables: dict[str, str]) -> list[str]:
+    """Return the indexes that uv uses when it has no settings."""
+    plain = {name: value for name, value in variables.items() if not name.startswith("UV_") or "CACHE" in name}
+    urls, _ = _known_to_uv(plain, ignore_files=True)
+    return urls
 
 
 def local_path(location: str) -> Path | None:
@@ -67,21 +77,24 @@ def local_path(location: str) -> Path | None:
 
 
 def _existing(locations: str) -> list[str]:
-    """pip passes over a folder that is not there, and uv would fail."""
-    return [each for each in locations.split() if (path := local_path(each)) is None or path.exists()]
+    """Drop the folders that do not exist. pip skips those, but uv would fail."""
+    return [location for location in locations.split() if (path := local_path(location)) is None or path.exists()]
 
 
 def _known_to_uv(variables: dict[str, str], ignore_files: bool = False) -> tuple[list[str], list[str]]:
-    """Locking no requirements makes uv print its indexes, from wherever it keeps its settings."""
+    """Return uv's indexes and find-links. It prints them when it locks no requirements, wherever it has them from."""
     arguments = ["pip", "compile", "-", "--offline", "--no-header", "--emit-index-url", "--emit-find-links"]
-    answer = ask_uv([*arguments, "--python", sys.executable, *["--no-config"] * ignore_files], variables)
+    arguments += ["--python", sys.executable]
+    if ignore_files:
+        arguments.append("--no-config")
+    answer = ask_uv(arguments, variables)
     rows = [line.partition(" ") for line in answer.splitlines()]
     urls = [value for flag, _, value in rows if flag in ("--index-url", "--extra-index-url")]
     return urls, [value for flag, _, value in rows if flag == "--find-links"]
 
 
 def pip_settings() -> dict[str, str]:
-    """Those that `pip install` would use. pip itself need not be installed."""
+    """Return the settings that `pip install` would use. pip itself need not be installed."""
     parser = configparser.RawConfigParser(strict=False)
     for path in _pip_files():
         try:
@@ -95,11 +108,15 @@ def pip_settings() -> dict[str, str]:
 
 
 def _pip_files() -> list[Path]:
-    """Each overrides those before it."""
+    """Return pip's configuration files, in the order in which each overrides those before it."""
     named = os.environ.get("PIP_CONFIG_FILE", "")
     if named == os.devnull:
         return []
     system = [Path(folder, "pip") for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)]
     user = [Path.home() / ".pip", Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "pip")]
-    folders = [*system, Path("/etc"), *([] if os.path.exists(named) else user), Path(sys.prefix)]
-    return [*(folder / "pip.conf" for folder in folders), *([Path(named)] if named else [])]
+    if os.path.exists(named):  # pip then ignores the user's own files.
+        user = []
+    files = [folder / "pip.conf" for folder in (*system, Path("/etc"), *user, Path(sys.prefix))]
+    if named:
+        files.append(Path(named))
+    return files

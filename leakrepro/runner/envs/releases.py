@@ -1,4 +1,4 @@
-"""A package's releases with their dates, yanked ones and those for other Pythons included."""
+"""List a package's releases with their dates, including yanked ones and those for other Pythons."""
 
 import os
 import ssl
@@ -19,7 +19,7 @@ from leakrepro.runner.envs.indexes import Indexes, configured_indexes, local_pat
 from leakrepro.runner.envs.uv import UnreachableError
 
 _TIMEOUT_SECONDS = 30
-_ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"  # dates are in the JSON
+_ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"  # Only the JSON form has dates.
 
 
 class _File(NamedTuple):
@@ -37,11 +37,14 @@ class Release(NamedTuple):
     wheels: frozenset[tags.Tag]
 
     def obstacle(self, python: str) -> str | None:
-        """Why it is not worth trying on that Python. Compiling a large library would take long, and likely fail."""
+        """Return why this release is not worth trying on that Python, or None.
+
+        A missing wheel is a reason, because compiling a large library would take long and would probably fail.
+        """
         try:
             if self.requires_python and not SpecifierSet(self.requires_python).contains(python, prereleases=True):
                 return f"It needs Python {self.requires_python}, not {python}."
-        except InvalidSpecifier:  # installers ignore these too
+        except InvalidSpecifier:  # Installers ignore a bad specifier too.
             pass
         series = Version(python).release[:2]
         platforms = {*tags.platform_tags(), "any"}
@@ -53,7 +56,7 @@ class Release(NamedTuple):
 
 
 def list_releases(package: str) -> list[Release]:
-    """In order of version."""
+    """Return the releases in order of version, lowest first."""
     by_version: dict[Version, list[tuple[_File, frozenset[tags.Tag]]]] = defaultdict(list)
     for file in _files(canonicalize_name(package), configured_indexes()):
         try:
@@ -73,7 +76,7 @@ def list_releases(package: str) -> list[Release]:
         day = min(filter(None, (file.day for file in files)), default=None)
         later = releases[-1] if releases else None
         if day and later and later.day and later.version.release[:2] == version.release[:2]:
-            day = min(day, later.day)  # files are sometimes uploaded again years later
+            day = min(day, later.day)  # Files are sometimes uploaded again years later.
         requires_python = next(filter(None, (file.requires_python for file in files)), None)
         wheels = frozenset(tag for _, wheel_tags in entries for tag in wheel_tags)
         releases.append(Release(version, day, any(file.yanked for file in files), requires_python, wheels))
@@ -97,7 +100,7 @@ def _describe(file: DistributionPackage) -> _File:
 
 
 def _fetch(package: str, url: str, indexes: Indexes) -> list[DistributionPackage]:
-    """With the same certificates, proxies and trusted hosts as uv is given."""
+    """Fetch a package's page with the same certificates, proxies and trusted hosts as uv is given."""
     setting = indexes.variables.get
     address = url.partition("://")[2].partition("/")[0].rpartition("@")[2]
     trusted = {address, address.partition(":")[0]}.intersection(setting("UV_INSECURE_HOST", "").split())
@@ -122,6 +125,6 @@ def _fetch(package: str, url: str, indexes: Indexes) -> list[DistributionPackage
 
 
 def _own_proxy(scheme: str, indexes: Indexes) -> str | None:
-    """One from pip's settings. requests finds those in the environment by itself, with their exceptions."""
+    """Return the proxy from pip's settings. requests finds one in the environment by itself, and honours NO_PROXY."""
     name = f"{scheme.upper()}_PROXY"
     return None if name in os.environ else indexes.variables.get(name)

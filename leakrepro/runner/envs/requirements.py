@@ -25,7 +25,7 @@ def parse_requirement(text: str) -> Requirement:
 
 
 def combine(*groups: Iterable[str]) -> list[str]:
-    """A later group's word on a package replaces an earlier one's, but keeps its extras."""
+    """A later group's requirement for a package replaces an earlier group's, but keeps its extras."""
     chosen: dict[str, list[Requirement]] = {}
     for group in groups:
         latest: dict[str, list[Requirement]] = {}
@@ -39,14 +39,14 @@ def combine(*groups: Iterable[str]) -> list[str]:
 
 
 def is_pinned(requirement: Requirement) -> bool:
-    return any(each.operator in ("==", "===") and "*" not in each.version for each in requirement.specifier)
+    return any(clause.operator in ("==", "===") and "*" not in clause.version for clause in requirement.specifier)
 
 
 def same_release(seen: str | None, wanted: str) -> bool:
-    """However it is spelled, and whichever build: 2.1+cpu is 2.1.0."""
+    """Compare two versions, ignoring their spelling and their build: 2.1+cpu is the same as 2.1.0."""
     return canonicalize_version((seen or "").partition("+")[0]) == canonicalize_version(wanted.partition("+")[0])
 
 
 def without_credentials(requirement: str) -> str:
-    """For one that names a file or a repository by its address."""
+    """Remove the user, password and query from the address in a requirement, if it has one."""
     return re.sub(r"://(?:[^/\s]*@)?([^?\s]*)\S*", r"://\1", requirement)

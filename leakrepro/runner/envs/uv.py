@@ -26,11 +26,11 @@ _MISLEADING_VARIABLES = ("UV_SYSTEM_PYTHON", "UV_PYTHON", "UV_MANAGED_PYTHON", "
 
 
 class UninstallableError(BadInputError):
-    """The fault is in the releases asked for, so others may do."""
+    """The releases that were asked for cannot be installed. Other releases may work."""
 
 
 class BuildError(CannotMeasureError):
-    """The fault is in the machine or its settings, so no other release would fare better."""
+    """The machine or its settings are at fault, so no other release would install either."""
 
 
 class UnreachableError(BuildError):
@@ -43,7 +43,7 @@ class UnreachableError(BuildError):
 
 
 def without_urls(text: str) -> str:
-    """A token can be in any part of an index's address, so all of it goes."""
+    """Remove whole addresses, because a token can be in any part of an index's address."""
     return _URL.sub("<url>", text)
 
 
@@ -104,15 +104,15 @@ def _failure(lines: list[str]) -> LeakreproError:
     start = next((number for number, line in enumerate(lines) if line.startswith("error")), 0)
     lines = [line for line in lines[start:] if line.strip()]
     text = without_urls("\n".join(lines))
-    # What follows is a build script's output, whose own network trouble says nothing of the index.
-    uv_s_own = re.split(r"\[std(?:out|err)\]", text)[0]
+    # A build script's output follows these markers. A network error in there says nothing about the index.
+    from_uv = re.split(r"\[std(?:out|err)\]", text)[0]
     if len(lines) > _DETAIL_LINES:
         text = without_urls("\n".join([*lines[:5], "...", *lines[5 - _DETAIL_LINES :]]))
     if _DISK_FULL.search("\n".join(lines)):
         advice = "Free some space (`leakrepro env prune`, `uv cache clean`), or set LEAKREPRO_HOME and UV_CACHE_DIR."
         return BuildError(f"The disk is full, so the environment was not built. {advice}", text)
-    if _UNREACHABLE.search(uv_s_own):
+    if _UNREACHABLE.search(from_uv):
         return UnreachableError(text)
-    if _UNINSTALLABLE.search(uv_s_own):
+    if _UNINSTALLABLE.search(from_uv):
         return UninstallableError("These releases cannot be installed.", text)
     return BuildError("uv failed. Check what it says here, and your uv settings:", text)
