@@ -1,0 +1,66 @@
+"""What the supervisor concludes from its readings, on made-up ones."""
+
+from leakrepro.runner import linux
+from leakrepro.runner.linux.memory import Region
+from leakrepro.runner.own_modules import is_module_command, module_command
+from leakrepro.runner.readings.mappings import MappingReader
+from leakrepro.runner.readings.tmpfs import _FileGroup, _judge_rise
+from leakrepro.units import MIB
+
+JOB, OTHER, THIRD = 1, 2, 3
+
+
+def sizes(anonymous, address_space):
+    return linux.ProcessMemory(
+        resident=anonymous, anonymous=anonymous, shared=0, file_backed=0, swapped=0, peak=0, address_space=address_space
+    )
+
+
+def test_growth_inside_old_mappings_is_divided_between_pools_and_the_rest(monkeypatch):
+    reader = MappingReader()
+    for second in (1, 2, 3):
+        block = Region(0, 100 * MIB, resident=2 * second * MIB, is_pool=False)
+        pool = Region(200 * MIB, 300 * MIB, resident=second * MIB, is_pool=True)
+        mappings = linux.Mappings([block, pool], shared_count=0)
+        monkeypatch.setattr(linux, "read_mappings", lambda _, mappings=mappings: mappings)
+        reader.sample(second, {JOB: sizes(3 * second * MIB, address_space=200 * MIB)})
+    (growth,) = reader.growth
+    assert (growth.filled, growth.unfilled, growth.pooled) == (2 * MIB, 94 * MIB, MIB)
+
+
+def test_mappings_are_not_read_while_new_address_space_explains_the_growth(monkeypatch):
+    read = []
+    monkeypatch.setattr(linux, "read_mappings", read.append)
+    reader = MappingReader()
+    for second in (1, 2, 3):
+        reader.sample(second, {JOB: sizes(second * MIB, address_space=second * MIB)})
+    assert read == []
+
+
+def group_after(*rises):
+    """Each rise is of 20 MiB, and is given as the processes that wrote that much meanwhile."""
+    group = _FileGroup(bytes=100 * MIB)
+    for writers in rises:
+        _judge_rise(group, 20 * MIB, {pid: linux.Activity(written=20 * MIB, touched=0) for pid in writers}, [JOB])
+    return group
+
+
+def test_files_are_the_jobs_once_nobody_else_can_have_made_every_rise():
+    assert not group_after([JOB]).is_ours
+    assert group_after([JOB], [JOB]).is_ours
+    assert group_after([JOB, OTHER], [JOB, THIRD]).is_ours
+
+
+def test_files_that_another_process_may_have_made_are_doubtful():
+    group = group_after([JOB, OTHER], [JOB, OTHER])
+    assert (group.is_ours, group.is_doubtful) == (False, True)
+
+
+def test_files_that_grow_while_the_job_writes_nothing_are_not_its_own():
+    group = group_after([JOB, OTHER], [OTHER])
+    assert (group.is_ours, group.is_doubtful) == (False, False)
+
+
+def test_a_process_of_leakrepro_is_told_from_the_job_by_its_command():
+    assert is_module_command(module_command("leakrepro.experiments.live"))
+    assert not is_module_command(["python", "-m", "leakrepro", "watch"])
