@@ -16,7 +16,7 @@ from leakrepro.record.progress import OnProgress
 from leakrepro.runner import linux
 from leakrepro.runner.gpu import find_gpus
 from leakrepro.runner.interpreter import write_alias
-from leakrepro.runner.processes.channel import open_channel
+from leakrepro.runner.processes.channel import EventChannel, open_channel
 from leakrepro.runner.processes.process import Exit, GuardedProcess
 from leakrepro.runner.processes.supervisor import Supervisor, interruption
 from leakrepro.runner.results.assembly import EndedRun, read_log_tail, with_device_used
@@ -65,9 +65,7 @@ def measure_command(
     with contextlib.ExitStack() as stack:
         channel = stack.enter_context(open_channel())
         log = stack.enter_context(open_private(log_path)) if launch.output == "log" else None
-        job = channel.folder / "job.json"
-        explain = {"explain": settings.explain, "memory_limit": settings.memory_limit_bytes or linux.free_memory()}
-        job.write_text(json.dumps({"channel": str(channel.path), "steps": settings.steps, **explain}))
+        job = _write_job(settings, channel)
         sandbox = stack.enter_context(open_sandbox(launch.sandbox and launch.sandbox.sharing(channel.folder)))
         argv, variables = sandbox.wrap(launch.argv, launch.cwd, _with_probe(inherited, job, launch.python))
         stdout = STDERR if launch.output == "stderr" else None
@@ -90,6 +88,19 @@ def measure_command(
     used, log_tail = with_device_used(settings, supervisor), read_log_tail(log_path)
     ending = stopped or _ending(supervisor, exit_status, signals, log_tail, used)
     return parts(sandbox.explain_ending(ending, log_tail), exit_status)
+
+
+def _write_job(settings: Settings, channel: EventChannel) -> Path:
+    """Write the file that tells each probe what to do."""
+    job = {
+        "channel": str(channel.path),
+        "steps": settings.steps,
+        "explain": settings.explain,
+        "memory_limit": settings.memory_limit_bytes or linux.free_memory(),
+    }
+    path = channel.folder / "job.json"
+    path.write_text(json.dumps(job))
+    return path
 
 
 def _with_probe(variables: dict[str, str], job: Path, python: str | None) -> dict[str, str]:

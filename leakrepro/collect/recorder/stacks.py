@@ -18,7 +18,7 @@ MOST_WHOLE = 16  # This many stacks are kept whole for each of the three `Sizes`
 MOST_SUMMED = 24
 MOST_WITH_NATIVE = 4  # Reading a large library's symbols takes a tenth of a second.
 LARGE_BYTES = 32 << 20
-LEAST_BYTES = 32 << 10  # This is two samples.
+LEAST_BYTES = 32 << 10  # This is what two samples stand for. A smaller stack is never kept whole.
 
 _KINDS: dict[int, Kind] = {MAPPED: "mapping", POOL: "pool"}
 _GAP = Frame(file="", line=0, function="...")

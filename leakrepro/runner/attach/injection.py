@@ -79,11 +79,11 @@ class Injection:
             needs = " and ".join(missing)
             raise self._refusal(f"for Python {version[0]}.{version[1]}, leakrepro needs {needs}. The job does not.")
 
-    def run(self, job: Path, heartbeat: Path, signals: list[int]) -> None:
+    def run(self, job: Path, keep_alive: Path, signals: list[int]) -> None:
         """Have the job run the probe's loader. Return once it has begun, which it shows by removing the script."""
         descriptor, script = tempfile.mkstemp(prefix="leakrepro-", suffix=".py")
         with open(descriptor, "w", encoding="utf-8") as file:
-            call = f"enter({str(PROBE)!a}, {str(job)!a}, {str(heartbeat)!a}, {script!a})"
+            call = f"enter({str(PROBE)!a}, {str(job)!a}, {str(keep_alive)!a}, {script!a})"
             file.write(f"{(PROBE / 'entry' / 'loader.py').read_text(encoding='utf-8')}\n{call}\n")
         os.chown(script, self.owner, -1)
         try:
@@ -130,7 +130,7 @@ class Injection:
                 start_new_session=True,  # Ctrl-C must not reach gdb.
             )
             while injector.poll() is None:
-                if signals:  # gdb is left to finish. The job then finds no heartbeat, and does not load the probe.
+                if signals:  # gdb is left to finish. The job then finds no supervisor, and loads no probe.
                     raise KeyboardInterrupt
                 time.sleep(0.01)
             output.seek(0)

@@ -36,7 +36,10 @@ def rehearse() -> str | None:
 
 
 def _listen(stack: contextlib.ExitStack) -> list[socket.socket]:
-    """The job runs whatever answers on either loopback address, so no other user may have that port on either."""
+    """Listen on one port of both loopback addresses.
+
+    The job runs the script from whichever of them answers, so no other user may be able to take either one.
+    """
     while True:
         first = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         try:

@@ -1,6 +1,6 @@
 """Measure a process that leakrepro did not start, with a probe inside it. It is never signalled or limited.
 
-The probe stays only while the supervisor holds a named pipe, the heartbeat, open for reading. The kernel closes that
+The probe stays only while the supervisor holds a named pipe, the keep-alive, open for reading. The kernel closes that
 pipe if the supervisor dies, so the probe then leaves by itself.
 """
 
@@ -32,7 +32,7 @@ DETACH_SECONDS = 40  # This is longer than the probe may spend on a snapshot tha
 class ProbeLoader(NamedTuple):
     """How the probe gets into the process."""
 
-    # This is given the paths of the job file and the heartbeat. The probe starts once the heartbeat has a reader.
+    # This is given the paths of the job file and the keep-alive pipe. The probe starts once the pipe has a reader.
     load: Callable[[Path, Path], None]
     owner: int  # the id of the process's user
     is_self_started: bool  # The program starts and stops the probe itself, with `leakrepro.measure()`.
@@ -58,27 +58,27 @@ def measure_attached(
                 part.measurement.environment = {}  # This process's variables are not the job's.
         return found
 
-    with open_channel() as channel, contextlib.ExitStack() as beating:
-        job, heartbeat = channel.folder / "job.json", channel.folder / "heartbeat"
+    with open_channel() as channel, contextlib.ExitStack() as keeping_alive:
+        job, keep_alive = channel.folder / "job.json", channel.folder / "keep-alive"
         refusal = channel.folder / "refusal"  # If the probe cannot start, it writes the reason to a file of this name.
-        paths = {"channel": str(channel.path), "lease": str(heartbeat)}
+        paths = {"channel": str(channel.path), "lease": str(keep_alive)}
         job.write_text(json.dumps({**paths, "steps": None, "explain": settings.explain, "memory_limit": None}))
-        os.mkfifo(heartbeat)
+        os.mkfifo(keep_alive)
         refusal.touch()
         _give_files_to(loader.owner, channel.folder)
         gpus = find_gpus(os.environ, required=False)
-        loader.load(job, heartbeat)
+        loader.load(job, keep_alive)
         supervisor = Supervisor(process, channel, settings, gpus)
         supervisor.tree.forget_earlier_peak()
         collector = supervisor.collector
         # The pipe is removed before it is closed. A pipe left with no reader tells the probe to clear up the folder.
-        beating.callback(os.close, os.open(heartbeat, os.O_RDONLY | os.O_NONBLOCK))
-        beating.callback(heartbeat.unlink)
+        keeping_alive.callback(os.close, os.open(keep_alive, os.O_RDONLY | os.O_NONBLOCK))
+        keeping_alive.callback(keep_alive.unlink)
         process.has_probe_left = lambda: collector.finished or not job.exists() or refusal.stat().st_size > 0
         _wait_for_start(process, supervisor, signals)
         stopped, _ = supervisor.supervise(signals, on_progress, checkpoint_callback(on_checkpoint, parts, supervisor))
         has_detached = collector.finished or not job.exists()
-        beating.close()
+        keeping_alive.close()
         _wait_for_detach(process, supervisor)
         if not collector.reporters or refusal.stat().st_size:
             advice = f"`leakrepro watch --pid {process.root_pid}` gives a verdict from outside."

@@ -143,7 +143,7 @@ def _install_arguments(recipe: Recipe, folder: Path, indexes: Indexes) -> list[s
         arguments.append("--no-index")
     if recipe.as_of:
         arguments.append(f"--exclude-newer={recipe.as_of}T23:59:59Z")
-        # A pin holds whatever its upload date, which can be years after the release.
+        # A pinned release is exempt from the date, because its files may have been uploaded years after it came out.
         pinned = filter(is_pinned, map(Requirement, recipe.requirements))
         arguments += [f"--exclude-newer-package={requirement.name}=false" for requirement in pinned]
     arguments += [f"--reinstall-package={name}" for name in _packages_given_by_url(recipe)]

@@ -3,8 +3,8 @@
 Code outside writes `from leakrepro.runner import linux`, and uses only the names in `__all__`. To support another
 system, write a folder that provides the same names. What psutil reads portably does not have to be here.
 
-The functions hold no state and decide no policy. A process can end at any moment, so a reading of one that has gone
-is None, False or empty. Only the checks in `tracing.py` raise OSError.
+The functions hold no state, and do not decide when to read. A process can end at any moment, so a reading of one that
+has gone is None, False or empty. Only the checks in `tracing.py` raise OSError.
 
 `leakrepro watch` imports this package before it starts the job, so import nothing slow here. `guardian.py`,
 `overlay.py` and `landlock.py` are also run by path with `python -I -S`, so they import only the standard library.

@@ -238,7 +238,7 @@ def guard(control: int, report: int, scratch: str, kind: str, command: list[str]
     woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     ignored = {number for number in PASSED_SIGNALS if signal.getsignal(number) == signal.SIG_IGN}
-    _catch({signal.SIGCHLD, *PASSED_SIGNALS} - ignored)  # The workload inherits SIG_IGN, but no handler.
+    _catch({signal.SIGCHLD, *PASSED_SIGNALS} - ignored)  # The workload must inherit `ignored` as ignored.
     try:
         workload = subprocess.Popen(command, preexec_fn=None if kind == JOB else _prepare_experiment, close_fds=False)
     except OSError as error:

@@ -44,7 +44,7 @@ class Process(Protocol):
         """Send its first process SIGTERM, as a service manager would."""
 
     def end(self, at_once: bool) -> None:
-        """Begin to end all its processes. `at_once` kills the first one, and still asks the others."""
+        """Begin to end all its processes. `at_once` kills the first one, and sends the others SIGTERM."""
 
     def finish(self, known: Iterable[psutil.Process], must_kill: Callable[[], bool]) -> Exit:
         """Wait for the processes that are being ended. They are killed if `must_kill` says so meanwhile."""

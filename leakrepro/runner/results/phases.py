@@ -112,7 +112,7 @@ def _worker_samples(reporter: Reporter, leader: Stream) -> Curve | None:
     rows = [row for row, at in enumerate(curve.seconds) if leader.first_second <= at <= leader.last_second]
     if len(rows) < ENOUGH_STEPS or curve.seconds[rows[-1]] - curve.seconds[rows[0]] < LASTING_WORKER * leader.duration:
         return None
-    # A worker that waits for its next task has no temporaries, so those readings show far smaller leaks.
+    # A worker that waits for its next task has no temporaries, so far smaller leaks show in those readings.
     depths = curve.counters.pop(USER_FRAMES)
     shallowest = min(depths[row] or 0 for row in rows)
     idle = [row for row in rows if depths[row] == shallowest]
