@@ -64,3 +64,8 @@ def require_writable(path: Path, advice: str) -> None:
     except OSError as error:
         reason = f"{error.filename} is not a folder" if isinstance(error, FileExistsError) else error.strerror
         raise BadInputError(f"Cannot write {path}: {reason}. {advice}") from error
+
+
+def printable(text: str) -> str:
+    """Replace the bytes that are not UTF-8. Paths and arguments can hold those, but JSON cannot."""
+    return text.encode(errors="surrogateescape").decode(errors="replace")

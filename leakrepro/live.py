@@ -17,7 +17,7 @@ from leakrepro.errors import CannotMeasureError, LeakreproError
 from leakrepro.record.diagnosis import Diagnosis
 from leakrepro.record.model import Record, Verdict
 from leakrepro.record.storage import choose_destination, fresh_name, load_record, save_document
-from leakrepro.runner.processes.helpers import module_command
+from leakrepro.runner.own_modules import module_command
 
 _PACKAGE = "_leakrepro_probe"
 _START_SECONDS = 60
@@ -102,9 +102,9 @@ class Measuring:
 
     def _start_probe(self) -> Any:
         attach = _probe_module("entry.attach")
-        self._job, liveness_pipe = self._read_line(), self._read_line()
+        self._job, keep_alive = self._read_line(), self._read_line()
         deadline = time.monotonic() + _START_SECONDS
-        while not attach.linux.has_reader(liveness_pipe):
+        while not attach.linux.has_reader(keep_alive):
             if self._has_answered() or time.monotonic() > deadline:
                 raise self._failure()
             time.sleep(0.002)

@@ -31,7 +31,7 @@ def selftest(
     from leakrepro.experiments.selftest.run import run_selftest
     from leakrepro.files import require_writable, write_atomically
     from leakrepro.redaction.public import make_public
-    from leakrepro.runner.environment import find_python
+    from leakrepro.runner.interpreter import find_python
     from leakrepro.views.documents.selftest import check_line, selftest_report, tally
 
     require_writable(out, "Give --out a path in a writable folder.")

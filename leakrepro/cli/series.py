@@ -37,8 +37,9 @@ def announce(name: str, place: str, saved: "SavedRun") -> None:
 
 def typed_command(context: typer.Context) -> list[str]:
     """Return this command's arguments in a form that can be published: without output paths or secrets."""
-    from leakrepro.runner.environment import printable, redact
+    from leakrepro.files import printable
     from leakrepro.runner.envs.requirements import without_credentials
+    from leakrepro.runner.variables import redact
 
     kept = []
     words = map(printable, [context.info_name or "", *own_arguments(context)])

@@ -15,7 +15,7 @@ from leakrepro.experiments.run import Display, OnRun, no_display, run_workload
 from leakrepro.files import require_writable, state_dir, write_atomically
 from leakrepro.record.model import Record
 from leakrepro.record.storage import recall_record
-from leakrepro.runner.environment import recorded_variables
+from leakrepro.runner.variables import recorded_variables
 from leakrepro.workload.base import Workload
 from leakrepro.workload.options import Options
 from leakrepro.workload.sources import CODE_SUFFIXES

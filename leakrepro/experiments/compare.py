@@ -10,11 +10,11 @@ from leakrepro.analysis.comparison import obstacle, summarise
 from leakrepro.errors import BadInputError, CannotMeasureError, LeakreproError
 from leakrepro.experiments.run import Display, OnRun, no_display, run_workload
 from leakrepro.experiments.variants import Contender
+from leakrepro.files import printable
 from leakrepro.messages import comparison as words
 from leakrepro.record.comparison import Comparison, Entry
 from leakrepro.record.model import FORMAT, Outcome, Record
 from leakrepro.record.storage import MAX_RECORD_BYTES, choose_log, encode, fresh_name, load_record
-from leakrepro.runner.environment import printable
 from leakrepro.units import MIB, format_size
 
 MAX_ENTRIES = 32

@@ -11,9 +11,8 @@ from leakrepro.experiments.checkpoints import Checkpoints
 from leakrepro.record.model import Record, Settings
 from leakrepro.record.progress import OnProgress
 from leakrepro.record.storage import NotSavedError, choose_destination, choose_log, fresh_name, save_document
-from leakrepro.runner.linux import machine
-from leakrepro.runner.linux.guardian import PASSED_SIGNALS
-from leakrepro.runner.processes.signals import ENDING_SIGNALS, catch_interrupts
+from leakrepro.runner import machine
+from leakrepro.runner.processes.signals import ENDING_SIGNALS, PASSED_SIGNALS, catch_interrupts
 from leakrepro.runner.sandbox import Rules
 from leakrepro.workload.base import Attempt, Measured, Workload
 from leakrepro.workload.options import Options

@@ -18,7 +18,7 @@ from leakrepro.messages import sweep as words
 from leakrepro.record import layers
 from leakrepro.record.model import FORMAT, MEASURED_OUTCOMES, Outcome, Record
 from leakrepro.record.sweep import Budget, Knobs, Memory, Point, Prediction, Sweep, Verification, spell
-from leakrepro.runner.linux import machine
+from leakrepro.runner import machine
 from leakrepro.units import MIB, format_size, plural
 from leakrepro.workload.base import Workload
 from leakrepro.workload.options import Options

@@ -4,7 +4,7 @@ import os
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from leakrepro.runner.attach.session import Entrance, measure_visit
+from leakrepro.runner.attach.session import ProbeLoader, measure_attached
 from leakrepro.runner.processes.process import AttachedProcess
 from leakrepro.workload.base import Attempt, Launcher, Measured, Workload, outside_settings
 from leakrepro.workload.options import Options
@@ -24,11 +24,11 @@ class AttachedJob(Workload):
         injection = Injection(self.pid)
 
         def measure(attempt: Attempt) -> Measured:
-            def enter(job: Path, liveness_pipe: Path) -> None:
-                injection.run(job, liveness_pipe, attempt.signals)
+            def enter(job: Path, keep_alive: Path) -> None:
+                injection.run(job, keep_alive, attempt.signals)
 
-            entrance = Entrance(enter, injection.owner, False)
-            return _measure_attached(process, entrance, attempt)
+            loader = ProbeLoader(enter, injection.owner, False)
+            return _measure_attached(process, loader, attempt)
 
         return nullcontext(Launcher(outside_settings(options, None), measure, can_run_again=False))
 
@@ -44,16 +44,16 @@ class LiveBlock(Workload):
     def prepare(self, options: Options) -> AbstractContextManager[Launcher]:
         process = AttachedProcess(self.pid)
 
-        def invite(job: Path, liveness_pipe: Path) -> None:
-            print(job, liveness_pipe, sep="\n", flush=True)
+        def print_paths(job: Path, keep_alive: Path) -> None:
+            print(job, keep_alive, sep="\n", flush=True)
 
         def measure(attempt: Attempt) -> Measured:
-            return _measure_attached(process, Entrance(invite, os.geteuid(), is_invited=True), attempt)
+            return _measure_attached(process, ProbeLoader(print_paths, os.geteuid(), is_self_started=True), attempt)
 
         return nullcontext(Launcher(outside_settings(options, None), measure, can_run_again=False))
 
 
-def _measure_attached(process: AttachedProcess, entrance: Entrance, attempt: Attempt) -> Measured:
-    return measure_visit(
-        process, entrance, attempt.settings, attempt.signals, attempt.on_progress, attempt.on_checkpoint
+def _measure_attached(process: AttachedProcess, loader: ProbeLoader, attempt: Attempt) -> Measured:
+    return measure_attached(
+        process, loader, attempt.settings, attempt.signals, attempt.on_progress, attempt.on_checkpoint
     )

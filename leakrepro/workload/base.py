@@ -11,7 +11,8 @@ from leakrepro.catalog.metadata import Variant
 from leakrepro.errors import BadInputError, suggest
 from leakrepro.record.model import Measurement, Record, ScenarioRun, Settings
 from leakrepro.record.progress import OnProgress
-from leakrepro.runner.results.phases import OnCheckpoint, Part
+from leakrepro.runner.results.checkpoints import OnCheckpoint
+from leakrepro.runner.results.phases import Part
 from leakrepro.runner.sandbox import Rules, why_unavailable
 from leakrepro.workload.options import Options
 

@@ -14,10 +14,10 @@ from msgspec.structs import replace
 
 from leakrepro.catalog.knobs import Value
 from leakrepro.errors import BadInputError
+from leakrepro.files import printable
 from leakrepro.record.model import Record
+from leakrepro.runner import machine
 from leakrepro.runner.command import Launch, measure_command
-from leakrepro.runner.environment import printable
-from leakrepro.runner.linux import machine
 from leakrepro.runner.processes.process import Exit
 from leakrepro.runner.results.phases import Part
 from leakrepro.runner.results.unmeasured import launcher_in

@@ -13,9 +13,9 @@ import msgspec
 from msgspec.structs import replace
 
 from leakrepro.errors import LeakreproError
+from leakrepro.files import printable
 from leakrepro.record.commit import CommitRun, short_hash
 from leakrepro.record.model import Record
-from leakrepro.runner.environment import printable
 from leakrepro.workload import redirect
 from leakrepro.workload.base import Attempt, Launcher, Measured, Workload
 from leakrepro.workload.checkout import Checkout, check_out

@@ -20,11 +20,11 @@ from leakrepro.catalog.selection import Selection
 from leakrepro.errors import BadInputError
 from leakrepro.record.environment import BuiltEnvironment
 from leakrepro.record.model import Record
-from leakrepro.runner.environment import find_python
 from leakrepro.runner.envs.build import Interpreter, Recipe, ensure_environment, is_cached
 from leakrepro.runner.envs.pythons import NoSuchPythonError, Python, choose_python, is_version
 from leakrepro.runner.envs.requirements import combine, same_release, without_credentials
 from leakrepro.runner.envs.uv import UninstallableError
+from leakrepro.runner.interpreter import find_python
 from leakrepro.workload.options import Options
 
 log = logging.getLogger(__name__)

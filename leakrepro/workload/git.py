@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from leakrepro.errors import BadInputError, CannotMeasureError
+from leakrepro.files import printable
 from leakrepro.record.commit import short_hash
-from leakrepro.runner.environment import printable
 
 # Git sets these for hooks and aliases. They would point a command for a copy at the user's own repository.
 LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")

@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager, nullcontext
 
-from leakrepro.runner.command import measure_running_job
+from leakrepro.runner.attach.outside import measure_running_job
 from leakrepro.runner.processes.process import AttachedProcess
 from leakrepro.workload.base import Attempt, Launcher, Measured, Workload, outside_settings
 from leakrepro.workload.options import Options

@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from leakrepro.collect.endings import ending_of_exception
 from leakrepro.collect.events import Failed
 from leakrepro.errors import BadInputError, CannotMeasureError, NeverRanError
+from leakrepro.files import printable
 from leakrepro.record.model import CommandRun, Measurement
 from leakrepro.runner.command import Launch
-from leakrepro.runner.environment import install_command, printable
-from leakrepro.runner.kernel import KERNEL_OPTIONS, Progress, drive_kernel
+from leakrepro.runner.interpreter import install_command
+from leakrepro.runner.notebook_kernel import KERNEL_OPTIONS, Progress, drive_kernel
 from leakrepro.runner.results.phases import Part
 from leakrepro.workload.base import Attempt
 from leakrepro.workload.notebook import import_extra, read_notebook, script_of_cells

@@ -10,7 +10,7 @@ import msgspec
 
 from leakrepro.errors import BadInputError, CannotMeasureError
 from leakrepro.files import decode_as_saved, read_limited
-from leakrepro.runner.kernel import CodeCell
+from leakrepro.runner.notebook_kernel import CodeCell
 from leakrepro.units import GIB
 
 _SAVE_AGAIN = "Open it in Jupyter and save it again."

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from leakrepro.catalog.metadata import Variant
 from leakrepro.catalog.scenario import Scenario, find_scenario
 from leakrepro.catalog.selection import Selection, select
+from leakrepro.files import printable
 from leakrepro.record.model import ScenarioRun, Settings
-from leakrepro.runner.environment import printable
-from leakrepro.runner.linux import machine
+from leakrepro.runner import machine
 from leakrepro.runner.scenario import measure_scenario
 from leakrepro.workload.base import Attempt, Launcher, Measured, Relocate, Workload
 from leakrepro.workload.environments import interpreter_for_scenario, note_environment

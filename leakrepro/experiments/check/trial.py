@@ -13,7 +13,7 @@ from leakrepro.experiments.check.definition import NO_LEAK, Check
 from leakrepro.experiments.run import Display, SavedRun, no_display, run_workload
 from leakrepro.record.gate import Breach, Checked, CheckResult, Rule, RunSummary, Status
 from leakrepro.record.model import MEASURED_OUTCOMES, Record
-from leakrepro.runner.needs import unmet
+from leakrepro.runner.capabilities import unmet_requirement
 from leakrepro.units import format_duration, format_size, plural
 
 LONGEST = LONGER**2  # A run may be this many times the check's steps, unless the check sets max-steps.
@@ -66,7 +66,7 @@ class Trial:
         check = self._check
         if check.skip or check.needs is None:
             return check.skip
-        instead = unmet(check.needs, check.workload.python(check.options))
+        instead = unmet_requirement(check.needs, check.workload.python(check.options))
         return instead and f"It needs {check.needs}, and {instead}."
 
     def _run(self, steps: int | None) -> None:

@@ -35,7 +35,7 @@ from leakrepro.record.model import FORMAT, Record
 from leakrepro.record.storage import choose_destination, fresh_name, save_document
 from leakrepro.redaction.dependence import dependence_note
 from leakrepro.redaction.public import Context, public_script
-from leakrepro.runner.linux import machine
+from leakrepro.runner import machine
 from leakrepro.runner.processes.signals import catch_interrupts
 from leakrepro.units import format_duration, plural
 from leakrepro.workload import environments
