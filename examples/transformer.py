@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--batch-size", type=int, default=32)
+parser.add_argument("--batch-size", type=int, default=64)
 options = parser.parse_args()
 
 torch.manual_seed(0)
@@ -17,8 +17,8 @@ model = nn.TransformerEncoder(layer, num_layers=3)
 optimizer = torch.optim.Adam(model.parameters())
 
 for _ in range(20):
+    optimizer.zero_grad()
     tokens = torch.randn(options.batch_size, 64, 64)
     loss = nn.functional.mse_loss(model(tokens), tokens)
-    optimizer.zero_grad()
     loss.backward()
     optimizer.step()
