@@ -11,19 +11,19 @@ parser.add_argument("--log", choices=["full", "loss"], default="full")
 options = parser.parse_args()
 
 rng = np.random.default_rng(0)
-weights = np.zeros((64, 64))
+weights = np.zeros(64)
 history = []
 
 
 def predict(inputs):
-    return inputs @ weights
+    return inputs * weights
 
 
 for step in range(options.steps):
     inputs = rng.standard_normal((256, 64))
     predictions = predict(inputs)
     error = predictions - inputs
-    weights -= 0.01 * inputs.T @ error / len(inputs)
+    weights -= 0.01 * (inputs * error).mean(axis=0)
     loss = float((error**2).mean())
     history.append((step, loss, predictions if options.log == "full" else None))
     time.sleep(0.005)  # stands for the work of a larger model

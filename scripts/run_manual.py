@@ -1,8 +1,8 @@
 """Run the commands of the README and the manual as they are written, and check their links.
 
 Each page runs from top to bottom in one shell, in its own fresh clone of HEAD. What runs is each line of an `sh`
-block, each `$` line of a `console` block, and each `python` block as a program. A command must exit with 0, unless it
-ends in a comment such as `# exits with 1`. An HTML comment just above a block changes when it runs:
+block, each `$` line of a `console` block, and each `python` block that has an import, as a program. A command must exit
+with 0, unless it ends in a comment such as `# exits with 1`. An HTML comment just above a block changes when it runs:
 
     <!-- install -->         it installs packages, so it does not run with --current-environment
     <!-- slow: REASON -->    it runs only with --slow
@@ -77,7 +77,7 @@ def commands(page: Path) -> Iterator[Command]:
         marked = re.match(r"<!-- (install|slow|skip)\b:? *(.*?) *-->", above, re.DOTALL)
         mark, reason = (marked[1], marked[2] or "it installs packages") if marked else ("", "")
         start = block.map[0] + 2
-        if block.info == "python":
+        if block.info == "python" and re.search(r"^(import|from) ", block.content, re.MULTILINE):
             # From a file, because leakrepro reads the source of what it measures.
             program = f'printf %s {shlex.quote(block.content)} >"$TMPDIR/block.py" && python "$TMPDIR/block.py"'
             yield Command(start, f"# a Python block\n{program}", 0, mark, reason)

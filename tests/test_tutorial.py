@@ -1,15 +1,40 @@
-"""The tutorial's script leaks where the tutorial says, and the tutorial's fix works."""
+"""The tutorial's script leaks where the tutorial says, its fix works, and the manual's links lead somewhere."""
 
 import re
+import runpy
 import sys
 
 import pytest
 
 from tests.support import ROOT
 
-pytestmark = pytest.mark.framework
+MANUAL = runpy.run_path(str(ROOT / "scripts" / "run_manual.py"))
 
 
+def test_every_relative_link_resolves():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+    assert [(page.name, link) for page in pages for link in MANUAL["broken_links"](page)] == []
+
+
+def test_a_missing_page_or_heading_is_a_broken_link(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("# The `run` command\n\n[a](#the-run-command) [b](page.md#other) [c](gone.md)\n")
+    assert list(MANUAL["broken_links"](page)) == ["page.md#other", "gone.md"]
+
+
+def test_a_page_gives_its_commands_with_their_status_and_mark(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        "```sh\n# A comment.\ntrue\n```\n\n"
+        "<!-- skip: it needs a GPU -->\n```console\n$ false  # exits with 1\nits output\n```\n"
+    )
+    assert list(MANUAL["commands"](page)) == [
+        (3, "true", 0, "", ""),
+        (8, "false  # exits with 1", 1, "skip", "it needs a GPU"),
+    ]
+
+
+@pytest.mark.framework
 def test_the_tutorial_names_the_leak_and_fixes_it(cli):
     tutorial = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
     script = (ROOT / "examples" / "tutorial" / "train.py").read_text(encoding="utf-8")
