@@ -203,7 +203,7 @@ def _time_left(record: Record) -> str:
         limit = f"fills the {ceiling} available"
     when = f"{steps} ({time})" if steps and time else steps or time
     if record.planned_steps and record.steps + (verdict.steps_to_limit or 0) > record.planned_steps > 0 and steps:
-        end = f"Its loop ends at about step {record.planned_steps:,}"
+        end = f"Its loop ends at about step {max(record.planned_steps, record.steps):,}"
         return f"{end}, before the process {limit}. That would take another {steps}."
     assumption = "" if verdict.bound_bytes else _assumption(record)
     return f"If it goes on at this rate, the process {limit} in about {when}. {assumption}".strip()
