@@ -1,47 +1,50 @@
 """Follow what a line allocates to the containers that it is stored in."""
 
 import ast
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from leakrepro.source.program import (
-    ADDING,
-    CALLED_BY_LIBRARIES,
+from leakrepro.source.containers import ADDING
+from leakrepro.source.program import CALLED_BY_LIBRARIES, Call, Line, Name, Program
+from leakrepro.source.syntax import (
     COMPREHENSIONS,
     FUNCTIONS,
-    JOINING,
     LOOPS,
-    Call,
-    Line,
-    Name,
-    Program,
+    arguments_in,
+    called_name,
     inner_statements,
     last_name,
     own_expressions,
 )
 
+# These functions return a plain number, which keeps nothing of their argument.
 _NUMBERS = {"float", "int", "bool", "len", "item", "round"}
-# Their result can be, or can contain, what they were given. Any other call is taken to allocate its own.
+# The result of these can be, or can contain, what they were given. Any other call is taken to allocate its own.
 _PASSING_ON = {
     "dict", "list", "tuple", "zip", "sorted", "enumerate", "tqdm", "result", "get", "values", "items", "asarray",
     "ascontiguousarray", "as_tensor", "from_numpy", "frombuffer", "fromarray", "memoryview", "reshape", "view", "ravel",
     "flatten", "squeeze", "unsqueeze", "transpose", "permute", "detach", "cpu", "numpy", "to", "contiguous", "astype",
     "block_until_ready", "head", "tail", "narrow",
 }  # fmt: skip
-# They give back what their callback returned.
+# These functions return what their callback returned.
 _GATHERING = {"map", "imap", "imap_unordered", "starmap", "thread_map", "gather", "result", "apply", "Parallel"}
-_MOST_PASSES = 6  # over the code; each carries a value at least one statement further back
+# These functions make a longer array of shorter ones, so `rows = concat([rows, row])` adds to `rows`.
+_JOINING = {"concatenate", "concat", "cat", "vstack", "hstack", "append"}
+_MOST_PASSES = 6  # Each pass over the code carries a value at least one statement further back.
 
 
 class Keeper(NamedTuple):
+    """A container or a variable that an allocation ends up in."""
+
     name: Name
-    line: Line | None = None  # that stores in it
-    key: str | None = None  # if the container is that entry of a dict
+    line: Line | None = None  # the line that stores the value
+    key: str | None = None  # If this is set, the container is that entry of the dict `name`.
     field: str | None = None  # the key or position that the value has in each entry
-    is_value: bool = False  # It is stored under a key or an index, and is not that key.
+    is_value: bool = False  # The value is stored under a key or an index, and is not itself the key.
     is_guess: bool = False  # The value went through a call that may not pass it on.
-    is_result: bool = False  # It is a variable that is assigned only once the growth is over.
+    is_result: bool = False  # The keeper is a variable that is assigned only once the growth is over.
 
     @property
     def label(self) -> str:
@@ -49,7 +52,9 @@ class Keeper(NamedTuple):
 
 
 class _Value(NamedTuple):
-    field: str | None = None
+    """One way in which an object has the allocation in it."""
+
+    field: str | None = None  # the key or position that it is under, if that is known
 
 
 def keepers_of(program: Program, stack: Sequence[Call]) -> list[Keeper]:
@@ -63,7 +68,7 @@ def keepers_of(program: Program, stack: Sequence[Call]) -> list[Keeper]:
 
 
 def filled_by(program: Program, statements: Iterable[ast.stmt]) -> list[Keeper]:
-    """Every container that they add to. It stands in where the line that allocates is not known."""
+    """Every container that the statements add to. This is the fallback when the line that allocates is not known."""
     flow = _Flow(program, is_guess=True)
     flow.allocating = {node for statement in statements for node in own_expressions(statement)}
     flow.takes_any_value = True
@@ -73,18 +78,19 @@ def filled_by(program: Program, statements: Iterable[ast.stmt]) -> list[Keeper]:
 
 
 def has_limit(program: Program, keeper: Keeper) -> bool:
-    made = _made_as(program, keeper)
-    return bool(made) and all(map(_is_limited, made))
+    """Whether the container is always made with a maximum length."""
+    values = program.assignments(keeper.name)
+    return bool(values) and all(map(_is_limited, values))
 
 
 def is_mapping(program: Program, keeper: Keeper) -> bool:
-    makers = [last_name(getattr(value, "func", value)) or type(value).__name__ for value in _made_as(program, keeper)]
-    return keeper.key is None and any(maker.lower().endswith(("dict", "dictcomp")) for maker in makers)
-
-
-def _made_as(program: Program, keeper: Keeper) -> list[ast.expr]:
-    statements = [node for tree in program.trees.values() for node in ast.walk(tree) if isinstance(node, ast.stmt)]
-    return list(program.assignments(keeper.name, statements))
+    """Whether the container is ever made as a dict."""
+    if keeper.key is not None:
+        return False
+    for value in program.assignments(keeper.name):
+        if isinstance(value, ast.Dict | ast.DictComp) or called_name(value).lower().endswith("dict"):
+            return True
+    return False
 
 
 def _is_limited(value: ast.expr) -> bool:
@@ -95,78 +101,81 @@ def _is_limited(value: ast.expr) -> bool:
 
 
 def _lasting(program: Program, stack: Sequence[Call], keepers: list[Keeper]) -> list[Keeper]:
-    """Without a list that each pass makes anew, if another container outlasts the passes."""
+    """Drop the containers that each pass of the loop makes anew, unless that would leave none."""
     statements = [statement for call in stack for statement in program.statements_at(call.line)]
     loops = [loop for statement in statements for loop in program.loops_around(statement)[:1]]
     passes = [statement for loop in loops for statement in program.with_callees(loop)]
     if (repeater := program.repeater(stack)) and not isinstance(repeater, LOOPS):
         passes += program.with_callees(repeater)
-    return [keeper for keeper in keepers if not any(program.assignments(keeper.name, passes))] or keepers
+    return [keeper for keeper in keepers if not program.assignments(keeper.name, passes)] or keepers
 
 
 class _Flow:
+    """Carries an allocation through assignments, calls and returns, and notes where it is stored."""
+
     def __init__(self, program: Program, is_guess: bool) -> None:
+        """With `is_guess`, every call is taken to pass its arguments on to its result."""
         self._program, self._is_guess = program, is_guess
-        self._held: defaultdict[Name, set[_Value]] = defaultdict(set)
+        self._held: defaultdict[Name | None, set[_Value]] = defaultdict(set)
         self._returned: defaultdict[ast.AST, set[_Value]] = defaultdict(set)  # by function
-        self._scopes: list[ast.AST] = []  # that the value has reached
-        self._calls: dict[ast.AST, set[_Value]] = {}  # on the stack, with what they give back
-        self.allocating: set[ast.AST] = set()
-        self.takes_any_value = False
+        self._scopes: list[ast.AST] = []  # the scopes that the value has reached
+        self._calls: dict[ast.AST, set[_Value]] = {}  # the calls on the stack, with what they return
+        self.allocating: set[ast.AST] = set()  # the nodes on the line that allocates
+        self.takes_any_value = False  # Every expression counts as the allocation.
         self.containers: dict[tuple[Name, str | None], Keeper] = {}
         self.results: list[Keeper] = []
 
     def follow(self, stack: Sequence[Call]) -> None:
+        """Go outwards from the line that allocates, for as long as each function returns the value."""
         program, repeater = self._program, self._program.repeater(stack)
         returned: set[_Value] = set()
-        is_outside = repeater is None  # of the passes, so that a plain variable gets what they all have made
+        # Outside the repeated code, a plain variable gets all that the passes have made.
+        is_outside = repeater is None
         for depth, call in enumerate(stack):
+            is_caller = depth > 0
             statements = program.statements_at(call.line)
-            if not statements or (depth and not returned):
+            if not statements or (is_caller and not returned):
                 return
             nodes = [node for statement in statements for node in own_expressions(statement)]
-            if (
-                depth
-                and _is_handed_to_a_library(program, stack[depth - 1])
-                and _GATHERING.isdisjoint(map(last_name, nodes))
-            ):
-                return  # What a library does with a callback's result is not known.
-            if depth:
+            if is_caller:
+                gathers = not _GATHERING.isdisjoint(map(last_name, nodes))
+                if _is_handed_to_a_library(program, stack[depth - 1]) and not gathers:
+                    return  # What a library does with a callback's result is not known.
                 self._calls.update({node: returned for node in nodes if isinstance(node, ast.Call)})
             else:
                 self.allocating = set(nodes)
             scope = program.scope_of(statements[0])
             self._spread(scope)
-            is_outside = is_outside or (repeater in statements and not isinstance(repeater, LOOPS))
-            if is_outside and not self.results and not (depth and program.loops_around(statements[0])):
+            if repeater in statements and not isinstance(repeater, LOOPS):
+                is_outside = True
+            is_called_in_a_loop = is_caller and bool(program.loops_around(statements[0]))
+            if is_outside and not self.results and not is_called_in_a_loop:
                 self.results = [keeper for statement in statements for keeper in self._results_of(statement)]
-            is_outside = is_outside or repeater is scope or _is_generator(scope)
+            if repeater is scope or _is_generator(scope):
+                is_outside = True
             returned = self._returned[scope]
 
     def _results_of(self, statement: ast.stmt) -> list[Keeper]:
-        """A call whose result is dropped, such as fit(), may fill a list that it is given, or else its own object."""
-        line = self._program.region_of(statement)[:2]
+        """The variables that get the allocation all at once from this statement."""
+        program, line = self._program, self._program.line_of(statement)
+        results = []
         match statement:
             case ast.Assign(targets=[whole, *_]) | ast.AnnAssign(target=whole):
-                roots = [_root(each) for each in getattr(whole, "elts", [whole])]
-                names = [(self._program.name_of(root), key) for root, key in roots]
-                return [
-                    Keeper(name, line, key, self._field_in(name), is_value=True, is_result=True)
-                    for name, key in names
-                    if name and self._held[name]
-                ]
+                for target in getattr(whole, "elts", [whole]):
+                    root, key = _root(target)
+                    if (name := program.name_of(root)) and self._held[name]:
+                        field = _common_field(self._held[name])
+                        results.append(Keeper(name, line, key, field, is_value=True, is_result=True))
             case ast.Expr(value=ast.Call() as call) if call in self.allocating:
-                owner = self._program.name_of(getattr(call.func, "value", call))
-                filled = self._made_empty(call.args, statement) or [owner]
-                variables = [name for name in filled if name and self._program.is_assigned(name)]
-                return [Keeper(name, line, is_guess=True, is_result=True) for name in variables]
-        return []
+                # A call whose result is dropped, such as fit(), may fill a list that it is given, or its own object.
+                owner = program.name_of(getattr(call.func, "value", call))
+                for name in self._containers_among(call.args, statement) or [owner]:
+                    if name and program.is_assigned(name):
+                        results.append(Keeper(name, line, is_guess=True, is_result=True))
+        return results
 
-    def _field_in(self, name: Name) -> str | None:
-        fields = {value.field for value in self._held[name]}
-        return fields.pop() if len(fields) == 1 else None
-
-    def _made_empty(self, arguments: list[ast.expr], statement: ast.stmt) -> list[Name | None]:
+    def _containers_among(self, arguments: list[ast.expr], statement: ast.stmt) -> list[Name | None]:
+        """The arguments that the statement's own scope makes as a list or a dict."""
         statements = list(inner_statements(self._program.scope_of(statement)))
         found: list[Name | None] = []
         for name in filter(None, map(self._program.name_of, arguments)):
@@ -175,6 +184,7 @@ class _Flow:
         return found
 
     def _spread(self, scope: ast.AST) -> None:
+        """Run the scope, and the functions that it gives the value to, until the value reaches no new name."""
         self._scopes = [scope]
         for _ in range(_MOST_PASSES):
             before = sum(map(len, self._held.values()))
@@ -185,6 +195,10 @@ class _Flow:
                 return
 
     def run_statement(self, statement: ast.stmt) -> None:
+        with contextlib.suppress(RecursionError):  # An expression that is hundreds of levels deep is skipped.
+            self._run_statement(statement)
+
+    def _run_statement(self, statement: ast.stmt) -> None:
         for node in own_expressions(statement):
             if isinstance(node, ast.comprehension):
                 self._bind(node.target, self._values(node.iter))
@@ -210,27 +224,31 @@ class _Flow:
         for argument, name, function in parameters:
             if values := self._values(argument):
                 self._held[name] |= values
-                self._scopes += [] if function in self._scopes else [function]
+                if function not in self._scopes:
+                    self._scopes.append(function)
         if isinstance(call.func, ast.Attribute) and call.func.attr in ADDING and not parameters:
-            is_update = call.func.attr == "update"  # which a model and a progress bar have too
-            if not (is_update and self.takes_any_value) and self._program.parents[call] is statement:
+            if call.func.attr == "update" and self.takes_any_value:
+                return  # A model and a progress bar have update() too, so the name alone proves nothing.
+            if self._program.parents[call] is statement:
                 self._store(call.func.value, self._all_values(call.args[-1:]), statement)
 
     def _assign(self, target: ast.expr, value: ast.expr, statement: ast.stmt) -> None:
         values, program = self._values(value), self._program
-        is_read = program.name_of(_root(target)[0]) in map(program.name_of, ast.walk(value))
-        is_joined = last_name(getattr(value, "func", value)) in JOINING or _has_list(value)
+        reads_target = program.name_of(_root(target)[0]) in map(program.name_of, ast.walk(value))
+        is_joined = called_name(value) in _JOINING or _has_list(value)
         if isinstance(target, ast.Subscript) and not isinstance(target.slice, ast.Constant):
-            self._store(target.value, set() if is_read and self.takes_any_value else values, statement)
-        elif is_read and is_joined:
+            # `counts[key] = counts[key] + 1` may only replace an entry, so it needs more than a guess.
+            if not (reads_target and self.takes_any_value):
+                self._store(target.value, values, statement)
+        elif reads_target and is_joined:
             self._store(target, values, statement)
         else:
             self._bind(target, values)
 
     def _bind(self, target: ast.expr, values: set[_Value]) -> None:
         if isinstance(target, ast.Tuple | ast.List):
-            for position, each in enumerate(target.elts):
-                self._bind(each, _field(values, str(position)))
+            for position, part in enumerate(target.elts):
+                self._bind(part, _field(values, str(position)))
         elif name := self._program.name_of(_root(target)[0]):
             self._held[name] |= values
 
@@ -238,12 +256,11 @@ class _Flow:
         root, key = _root(container)
         name = self._program.name_of(root)
         if name and values:
-            fields = {value.field for value in values}
-            field = fields.pop() if len(fields) == 1 else None
-            line = self._program.region_of(statement)[:2]
+            field, line = _common_field(values), self._program.line_of(statement)
             is_value = isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Subscript)
             self.containers.setdefault((name, key), Keeper(name, line, key, field, is_value))
-            # An entry that is read again is a step's temporary. Only a list that is handed on whole carries the value.
+            # A function's own list may be returned or passed on whole, so it carries the value. Any other container
+            # does not: an entry that is read from it again is only a step's temporary.
             if isinstance(name.scope, FUNCTIONS):
                 self._held[name] |= values
 
@@ -263,16 +280,16 @@ class _Flow:
         return {_Value()} if may_allocate and node in self.allocating and not found else found
 
     def _passed_on(self, node: ast.AST) -> set[_Value]:
+        """The values that the expression takes over from its parts."""
         match node:
             case ast.Name():
-                return self._held.get(self._program.name_of(node), set())  # type: ignore[arg-type]
+                return self._held.get(self._program.name_of(node), set())
             case ast.Attribute(value=owner, attr=attribute) if attribute not in ("shape", "size", "dtype", "nbytes"):
-                return self._held.get(self._program.name_of(node), set()) | _whole(self._values(owner))  # type: ignore[arg-type]
+                return self._held.get(self._program.name_of(node), set()) | _whole(self._values(owner))
             case ast.Tuple(elts=parts):
-                return {each._replace(field=str(at)) for at, part in enumerate(parts) for each in self._values(part)}
+                return {_Value(str(position)) for position, part in enumerate(parts) if self._values(part)}
             case ast.Dict(keys=keys, values=parts):
-                pairs = zip(map(_constant, keys), parts, strict=True)
-                return {each._replace(field=key) for key, part in pairs for each in self._values(part)}
+                return {_Value(_constant(key)) for key, part in zip(keys, parts, strict=True) if self._values(part)}
             case ast.List(elts=parts) | ast.Set(elts=parts) | ast.BoolOp(values=parts):
                 return self._all_values(parts)
             case ast.ListComp(elt=part) | ast.GeneratorExp(elt=part) | ast.SetComp(elt=part) | ast.DictComp(value=part):
@@ -292,26 +309,29 @@ class _Flow:
     def _result_of(self, call: ast.Call) -> set[_Value]:
         called = last_name(call.func)
         owner = [call.func.value] if isinstance(call.func, ast.Attribute) else []
-        given = self._all_values([*owner, *call.args, *(keyword.value for keyword in call.keywords)])
+        given = self._all_values([*owner, *arguments_in(call)])
         if called in ("list", "tuple", "sorted", "tqdm"):
             return given
         if fields := self._program.fields_of(called):
-            named = [*zip(fields, call.args, strict=False), *((each.arg, each.value) for each in call.keywords)]
+            keywords = [(keyword.arg, keyword.value) for keyword in call.keywords]
+            named = [*zip(fields, call.args, strict=False), *keywords]
             return {_Value(field) for field, part in named if self._values(part)}
-        if called in _PASSING_ON or called[:1].isupper() or _is_conversion(call) or self._is_guess:
+        is_constructor = called[:1].isupper()
+        if called in _PASSING_ON or is_constructor or _is_conversion(call) or self._is_guess:
             return _whole(given)
         functions = self._program.functions_named(call.func) if given else []
         return {value for function in functions for value in self._returned[function]}
 
 
 def _is_handed_to_a_library(program: Program, call: Call) -> bool:
-    """Not a method such as `forward` or `__getitem__`, whose result the library only passes on."""
+    """Whether a library gets the frame's result, and does more than pass it on as it does that of `forward`."""
     functions = [program.function_of(statement) for statement in program.statements_at(call.line)]
-    return call.is_callback and not any(each and each.name in CALLED_BY_LIBRARIES for each in functions)
+    return call.is_callback and not any(function and function.name in CALLED_BY_LIBRARIES for function in functions)
 
 
 def _is_generator(scope: ast.AST) -> bool:
-    return any(isinstance(node, ast.Yield) for each in inner_statements(scope) for node in own_expressions(each))
+    nodes = (node for statement in inner_statements(scope) for node in own_expressions(statement))
+    return any(isinstance(node, ast.Yield) for node in nodes)
 
 
 def _is_conversion(call: ast.Call) -> bool:
@@ -320,6 +340,7 @@ def _is_conversion(call: ast.Call) -> bool:
 
 
 def _has_list(node: ast.AST) -> bool:
+    """Whether it is an operation on a list, such as `rows + [row]`."""
     return isinstance(node, ast.BinOp) and any(isinstance(side, ast.List) for side in (node.left, node.right))
 
 
@@ -327,11 +348,18 @@ def _constant(node: ast.AST | None) -> str | None:
     return str(node.value) if isinstance(node, ast.Constant) else None
 
 
+def _common_field(values: set[_Value]) -> str | None:
+    fields = {value.field for value in values}
+    return fields.pop() if len(fields) == 1 else None
+
+
 def _whole(values: set[_Value]) -> set[_Value]:
+    """The values, once it is no longer known which field has them."""
     return {value._replace(field=None) for value in values}
 
 
 def _field(values: set[_Value], field: str | None) -> set[_Value]:
+    """What reading that field gives. None is a field that is not known."""
     if field is None:
         return values
     return _whole({value for value in values if value.field in (None, field)})

@@ -1,31 +1,43 @@
-"""An index of the user's code: its scopes, names, functions and loops."""
+"""Follow names and calls across the user's files. Attributes and functions are matched by name alone."""
 
 import ast
+import functools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-LOOPS = (ast.For, ast.AsyncFor, ast.While)
-COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-ADDING = {"append", "appendleft", "extend", "insert", "add", "setdefault", "put", "put_nowait", "push", "update"}
-JOINING = {"concatenate", "concat", "cat", "vstack", "hstack", "append"}
+from leakrepro.source.index import Ancestry, FileIndex, parents_in
+from leakrepro.source.scopes import Binding, bindings_of, outer_names, parameter_names
+from leakrepro.source.syntax import (
+    COMPREHENSIONS,
+    DEFINITIONS,
+    FUNCTIONS,
+    Function,
+    field_names,
+    inner_statements,
+    last_name,
+    own_expressions,
+    targets_of,
+)
+
+# A library calls these methods of the user's, and only passes their results on.
 CALLED_BY_LIBRARIES = ("__getitem__", "__getitems__", "__iter__", "__next__", "__call__", "forward", "call")
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef
-Line = tuple[str, int]
+Line = tuple[str, int]  # a file and a line number
 
 
 class Name(NamedTuple):
-    scope: ast.AST | None  # the function whose variable it is; None for a module's, and for an attribute
-    text: str  # An attribute's begins with a dot, and stands for that attribute of any object.
+    """A variable or an attribute."""
+
+    scope: ast.AST | None  # the function whose variable it is; None for a global variable and for an attribute
+    text: str  # An attribute's text begins with a dot, and stands for that attribute of any object.
 
 
 class Call(NamedTuple):
     """One frame of the user's on a stack."""
 
     line: Line
-    is_callback: bool = False  # A library called its function.
+    is_callback: bool = False  # A library called the frame's function.
 
 
 class Region(NamedTuple):
@@ -37,142 +49,152 @@ class Region(NamedTuple):
         return line[0] == self.file and self.first <= line[1] <= self.last
 
 
-def last_name(node: ast.AST) -> str:
-    return str(getattr(node, "id", None) or getattr(node, "attr", ""))
-
-
-def own_expressions(statement: ast.AST) -> Iterator[ast.AST]:
-    """Of a compound statement, only those of its header."""
-    for child in ast.iter_child_nodes(statement):
-        if isinstance(child, ast.expr | ast.withitem):
-            yield from ast.walk(child)
-
-
-def inner_statements(node: ast.AST) -> Iterator[ast.stmt]:
-    """In the order of the source, without those of the functions and classes that it defines."""
-    pending = list(ast.iter_child_nodes(node))[::-1]
-    while pending:
-        child = pending.pop()
-        if isinstance(child, (*FUNCTIONS, ast.ClassDef, ast.expr)):
-            continue
-        if isinstance(child, ast.stmt):
-            yield child
-        pending += list(ast.iter_child_nodes(child))[::-1]
-
-
-class Program:
+class Program(Ancestry):
     def __init__(self, trees: Mapping[str, ast.Module], cells: Sequence[str] = ()) -> None:
-        """`cells` are those of the files that a notebook ran, in that order."""
+        """`cells` are the files among `trees` that a notebook ran, in the order that it ran them."""
+        super().__init__({child: parent for tree in trees.values() for child, parent in parents_in(tree).items()})
         self.trees, self.cells = trees, list(cells)
-        self.parents: dict[ast.AST, ast.AST] = {}
-        self.definitions: defaultdict[str, list[Function | ast.ClassDef]] = defaultdict(list)
-        self._files = {tree: file for file, tree in trees.items()}
-        self._statements: defaultdict[Line, list[ast.stmt]] = defaultdict(list)
-        self._locals: defaultdict[ast.AST | None, set[str]] = defaultdict(set)
+        self._indexes = {file: FileIndex(tree) for file, tree in trees.items()}
+        self._files: dict[ast.AST, str] = {tree: file for file, tree in trees.items()}
         self._modules = {file.rpartition("/")[2].removesuffix(".py") for file in trees}
-        for file, tree in trees.items():
-            self._index(file, tree)
+        self.definitions: dict[str, list[Function | ast.ClassDef]] = {}  # by name, the least deeply nested first
+        for node in self.parents:
+            if isinstance(node, DEFINITIONS):
+                self.definitions.setdefault(node.name, []).append(node)
+        self._variables: defaultdict[ast.AST | None, set[str]] = defaultdict(set)  # by function; None for globals
+        for index in self._indexes.values():
+            self._add_variables(index)
 
-    def _index(self, file: str, tree: ast.Module) -> None:
-        declared: set[tuple[ast.AST | None, str]] = set()
-        for node in ast.walk(tree):
-            self.parents.update(dict.fromkeys(ast.iter_child_nodes(node), node))
-            if isinstance(node, (*FUNCTIONS, ast.ClassDef)):
-                self.definitions[node.name].append(node)
-            elif isinstance(node, ast.stmt):
-                last = max((getattr(each, "end_lineno", 0) for each in own_expressions(node)), default=node.lineno)
-                for line in range(node.lineno, last + 1):
-                    self._statements[file, line].append(node)
-            if isinstance(node, ast.Global | ast.Nonlocal):
-                declared.update((self.function_of(node), name) for name in node.names)
-            elif isinstance(node, ast.arg):
-                self._locals[self.function_of(node)].add(node.arg)
-            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                self._locals[self.function_of(node)].add(node.id)
-        for scope, name in declared:
-            self._locals[scope].discard(name)
+    def _add_variables(self, index: FileIndex) -> None:
+        """Note the names that can hold data, which those of imports and definitions cannot.
 
-    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
-        while node in self.parents:
-            node = self.parents[node]
-            yield node
+        A Name's scope is only ever a function, so the variables of a class body, a comprehension or a lambda count
+        as those of the function around them.
+        """
+        by_function: defaultdict[Function | None, list[ast.stmt]] = defaultdict(list)
+        for statement in index.statements:
+            function = statement if isinstance(statement, FUNCTIONS) else index.function_of(statement)
+            by_function[function].append(statement)
+        for function, statements in by_function.items():
+            variables = self._variables[function]
+            if function:
+                variables.update(parameter_names(function))
+            for statement in statements:
+                variables.update(name for name, binding in bindings_of(statement) if binding is not Binding.DECLARED)
+            variables -= outer_names(statements)
 
-    def function_of(self, node: ast.AST) -> Function | None:
-        return next((each for each in self.ancestors(node) if isinstance(each, FUNCTIONS)), None)
-
-    def scope_of(self, node: ast.AST) -> ast.AST:
-        return self.function_of(node) or [node, *self.ancestors(node)][-1]
+    # ---- Lines ----
 
     def statements_at(self, line: Line) -> list[ast.stmt]:
-        return self._statements.get(line, [])
+        """The statements that run code on the line, outermost first."""
+        file, number = line
+        return self._indexes[file].statements_at(number) if file in self._indexes else []
 
-    def region_of(self, node: ast.stmt) -> Region:
-        return Region(self._files[list(self.ancestors(node))[-1]], node.lineno, node.end_lineno or node.lineno)  # type: ignore[index]
+    def region_of(self, statement: ast.stmt) -> Region:
+        file = self._files[self.module_of(statement)]
+        return Region(file, statement.lineno, statement.end_lineno or statement.lineno)
 
-    def loops_around(self, statement: ast.stmt) -> list[ast.stmt]:
-        """Within its function, the outermost first. A loop's header counts as inside it."""
-        loops: list[ast.stmt] = []
-        for node in (statement, *self.ancestors(statement)):
-            if isinstance(node, FUNCTIONS):
-                break
-            if isinstance(node, LOOPS):
-                loops.insert(0, node)
-        return loops
+    def line_of(self, statement: ast.stmt) -> Line:
+        return self.region_of(statement).file, statement.lineno
+
+    # ---- Names ----
 
     def name_of(self, node: ast.AST) -> Name | None:
+        """None unless the node is a variable or an attribute."""
         if isinstance(node, ast.Attribute):
-            is_global = isinstance(node.value, ast.Name) and node.value.id in self._modules - self._variables(node)
-            return Name(None, node.attr if is_global else f".{node.attr}")
+            return Name(None, node.attr if self._is_own_module(node.value) else f".{node.attr}")
         if not isinstance(node, ast.Name):
             return None
-        scopes = (each for each in self.ancestors(node) if isinstance(each, FUNCTIONS))
-        return Name(next((scope for scope in scopes if node.id in self._locals[scope]), None), node.id)
+        for outer in self.ancestors(node):
+            if isinstance(outer, FUNCTIONS) and node.id in self._variables[outer]:
+                return Name(outer, node.id)
+        return Name(None, node.id)
+
+    def _is_own_module(self, node: ast.AST) -> bool:
+        """Whether the node names one of the user's files, whose attributes are global variables."""
+        if not isinstance(node, ast.Name) or node.id not in self._modules:
+            return False
+        return node.id not in self._variables[self.function_of(node)] and node.id not in self._variables[None]
 
     def is_assigned(self, name: Name) -> bool:
-        """As against the name of a module."""
-        return name.text.startswith(".") or name.text in self._locals[name.scope]
-
-    def _variables(self, node: ast.AST) -> set[str]:
-        return self._locals[self.function_of(node)] | self._locals[None]
+        """Whether it is a variable or an attribute, and not an imported name."""
+        return name.text.startswith(".") or name.text in self._variables[name.scope]
 
     def variable(self, function: str | None, text: str) -> Name:
-        """A variable, from its name and that of its function."""
-        scopes = (each for each in self.definitions.get(function or "", []) if text in self._locals[each])
-        return Name(next(scopes, None), text)
+        """Find a variable from its name and the name of its function."""
+        for definition in self.definitions.get(function or "", []):
+            if text in self._variables[definition]:
+                return Name(definition, text)
+        return Name(None, text)
+
+    def assignments(self, name: Name, statements: Iterable[ast.stmt] | None = None) -> list[ast.expr]:
+        """The values that give the name a fresh start, in those statements or else anywhere.
+
+        `rows = []` is a fresh start, and `rows = rows + [row]` is not.
+        """
+        values = self._fresh_values.get(name, {})
+        if statements is None:
+            return list(values.values())
+        return [values[statement] for statement in statements if statement in values]
+
+    @functools.cached_property
+    def _fresh_values(self) -> dict[Name | None, dict[ast.stmt, ast.expr]]:
+        found: defaultdict[Name | None, dict[ast.stmt, ast.expr]] = defaultdict(dict)
+        for index in self._indexes.values():
+            for statement in index.statements:
+                if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
+                    assigned = set(map(self.name_of, targets_of(statement)))
+                    for name in assigned.difference(map(self.name_of, ast.walk(statement.value))):
+                        found[name][statement] = statement.value
+        return found
+
+    # ---- Calls ----
 
     def functions_named(self, node: ast.AST) -> list[Function]:
-        """Those that calling the expression may run. A class stands for its constructor."""
+        """The functions that calling the expression may run. A class stands for its constructor."""
         found: list[Function] = []
-        for each in self.definitions.get(last_name(node), []):
-            if isinstance(each, ast.ClassDef):
-                found += [part for part in each.body if isinstance(part, FUNCTIONS) and part.name == "__init__"]
-            elif each.name != "__init__":
-                found.append(each)
+        for definition in self.definitions.get(last_name(node), []):
+            if isinstance(definition, ast.ClassDef):
+                found += [part for part in definition.body if isinstance(part, FUNCTIONS) and part.name == "__init__"]
+            elif definition.name != "__init__":
+                found.append(definition)
         return found
 
     def fields_of(self, name: str) -> list[str]:
-        """Of a data class or a named tuple. Empty for any other class."""
-        for each in self.definitions.get(name, []):
-            if isinstance(each, ast.ClassDef) and not any(isinstance(part, FUNCTIONS) for part in each.body):
-                return [last_name(part.target) for part in each.body if isinstance(part, ast.AnnAssign)]
+        """The fields of a data class or a named tuple. Empty for a class that has methods."""
+        for definition in self.definitions.get(name, []):
+            if not isinstance(definition, ast.ClassDef):
+                continue
+            if not any(isinstance(part, FUNCTIONS) for part in definition.body):
+                return field_names(definition)
         return []
 
     def parameters(self, call: ast.Call) -> Iterator[tuple[ast.expr, Name, Function]]:
-        """Each argument that goes to a function of the user's, with the name that it has there."""
+        """Each argument that goes to a function of the user's, with the name that it has there, and the function."""
         for function in self.functions_named(call.func):
-            names = [each.arg for each in function.args.args if each.arg not in ("self", "cls")]
+            names = [parameter.arg for parameter in function.args.args if parameter.arg not in ("self", "cls")]
             keywords = [(keyword.arg or "", keyword.value) for keyword in call.keywords]
             for name, value in (*zip(names, call.args, strict=False), *keywords):
                 yield value, Name(function, name), function
 
+    def is_called(self, node: ast.AST) -> bool:
+        """Whether the node is the `f` of a call `f()`."""
+        parent = self.parents[node]
+        return isinstance(parent, ast.Call) and parent.func is node
+
     def with_callees(self, start: ast.stmt) -> list[ast.stmt]:
-        """That statement, those inside it, and those of each function that they name."""
-        statements, seen = [start, *inner_statements(start)], set()
-        for statement in statements:
+        """That statement, the statements inside it, and those of each function that they name, and so on."""
+        statements = [start, *inner_statements(start)]
+        followed: set[str] = set()
+        entered: set[Function] = set()
+        for statement in statements:  # The list grows during the loop.
             for node in own_expressions(statement):
+                if last_name(node) in followed:
+                    continue
+                followed.add(last_name(node))
                 for function in self.functions_named(node):
-                    if function not in seen:
-                        seen.add(function)
+                    if function not in entered:
+                        entered.add(function)
                         statements += inner_statements(function)
         return statements
 
@@ -181,32 +203,27 @@ class Program:
 
         None if that line runs only once. The stack has its innermost frame first.
         """
-        inner: Function | None = None
+        callee: Function | None = None
         for call in stack:
-            for statement in self.statements_at(call.line)[-1:]:
-                if self._repeats(statement, inner):
-                    return statement
-                if loops := self.loops_around(statement):
-                    return loops[-1]
-                inner = self.function_of(statement)
-                if inner and call.is_callback:
-                    return inner
+            statements = self.statements_at(call.line)
+            if not statements:
+                continue
+            statement = statements[-1]
+            if self._repeats(statement, callee):
+                return statement
+            if loops := self.loops_around(statement):
+                return loops[-1]
+            callee = self.function_of(statement)
+            if callee and call.is_callback:
+                return callee
         return None
 
-    def _repeats(self, statement: ast.stmt, inner: Function | None) -> bool:
-        """A built-in such as map() leaves no frame, so a function that it calls is known by being passed to it."""
+    def _repeats(self, statement: ast.stmt, callee: Function | None) -> bool:
+        """Whether one statement runs code many times, without being a loop."""
         for node in own_expressions(statement):
-            is_passed = inner and last_name(node) == inner.name and getattr(self.parents[node], "func", 0) is not node
-            if is_passed or isinstance(node, (*COMPREHENSIONS, ast.Lambda)):
+            if isinstance(node, (*COMPREHENSIONS, ast.Lambda)):
+                return True
+            # A built-in such as map() leaves no frame. The only sign of it is that the callee is passed as a value.
+            if callee and last_name(node) == callee.name and not self.is_called(node):
                 return True
         return False
-
-    def assignments(self, name: Name, statements: Sequence[ast.stmt]) -> Iterator[ast.expr]:
-        """The values that give that name a fresh start in those statements."""
-        for statement in statements:
-            if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
-                wholes = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
-                targets = [each for whole in wholes for each in getattr(whole, "elts", [whole])]
-                is_read = name in map(self.name_of, ast.walk(statement.value))
-                if name in map(self.name_of, targets) and not is_read:
-                    yield statement.value
