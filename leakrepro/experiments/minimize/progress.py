@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from leakrepro.experiments.minimize.leak import Leak
-from leakrepro.experiments.minimize.tree import Mark, changed, edited, id_of, mark_of, source_of, statements
+from leakrepro.experiments.minimize.trees.editing import Mark, changed, edited, id_of, mark_of, source_of, statements
 from leakrepro.files import require_writable, state_dir, write_atomically
 
 

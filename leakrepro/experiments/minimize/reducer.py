@@ -10,16 +10,13 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
-from leakrepro.experiments.minimize import edits, loops
-from leakrepro.experiments.minimize.edits import Proposal
+from leakrepro.experiments.minimize.edits import loops, proposals
+from leakrepro.experiments.minimize.edits.proposals import Proposal
+from leakrepro.experiments.minimize.edits.slicing import needed, resliced, settled, sliced
+from leakrepro.experiments.minimize.edits.stand_ins import StandIns
 from leakrepro.experiments.minimize.leak import Leak
-from leakrepro.experiments.minimize.scopes import Dependencies
-from leakrepro.experiments.minimize.settings import loses_a_setting
-from leakrepro.experiments.minimize.slicing import needed, resliced, settled, sliced
-from leakrepro.experiments.minimize.stand_ins import StandIns
-from leakrepro.experiments.minimize.survey import Survey, survey
-from leakrepro.experiments.minimize.tidy import modules_imported, tidied, variables_set
-from leakrepro.experiments.minimize.tree import (
+from leakrepro.experiments.minimize.trees.dependencies import Dependencies
+from leakrepro.experiments.minimize.trees.editing import (
     Change,
     Edit,
     changed,
@@ -34,7 +31,10 @@ from leakrepro.experiments.minimize.tree import (
     statements,
     statements_by_line,
 )
-from leakrepro.experiments.minimize.trials import Trials
+from leakrepro.experiments.minimize.trees.settings import loses_a_setting
+from leakrepro.experiments.minimize.trees.tidy import modules_imported, tidied, variables_set
+from leakrepro.experiments.minimize.trials.runner import Trials
+from leakrepro.experiments.minimize.trials.survey import Survey, survey
 from leakrepro.record.model import Record
 from leakrepro.units import MIB
 
@@ -153,7 +153,7 @@ class Reducer:
         return self._slice(tree and edited(tree, loops.paced(tree, self._survey, steps)))
 
     def _known_values(self) -> list[Edit]:
-        return [*edits.fixed_values(self.tree, self._stand_ins), *edits.never_run(self.tree, self._survey)]
+        return [*proposals.fixed_values(self.tree, self._stand_ins), *proposals.never_run(self.tree, self._survey)]
 
     def _fix_values(self, depth: int) -> None:
         self._try_together(self._known_values(), "fixed values for options", depth)
@@ -172,20 +172,20 @@ class Reducer:
         before = self.tree
         self._look()
         self._fix_values(depth=0)
-        for proposal in edits.loaded_data(self.tree, self._stand_ins):
+        for proposal in proposals.loaded_data(self.tree, self._stand_ins):
             self._try_proposal(proposal, "random data for loaded data", is_thorough, least_gain=None)
         self._try_in_order(self._proposals(), is_thorough, _STATEMENT // 2)
-        self._join(edits.inlinings, "functions inlined")
+        self._join(proposals.inlinings, "functions inlined")
         if self.tree is before:
-            self._join(edits.joined_statements, "statements joined")
+            self._join(proposals.joined_statements, "statements joined")
         if self.tree is not before and self._seconds > 2 * QUICK_SECONDS:
             self._look()
             self._cut_steps()
         return self.tree is not before
 
     def _proposals(self) -> list[Proposal]:
-        found = list(edits.statement_edits(self.tree, self._survey, self._stand_ins, self._leak.holder or ""))
-        return found + list(edits.expression_edits(self.tree, self._stand_ins))
+        found = list(proposals.statement_edits(self.tree, self._survey, self._stand_ins, self._leak.holder or ""))
+        return found + list(proposals.expression_edits(self.tree, self._stand_ins))
 
     def _join(self, propose: Callable[[ast.Module], Iterable[Proposal]], what: str) -> None:
         """These seldom change what the script does, so as many as possible are made before one trial."""
@@ -208,7 +208,7 @@ class Reducer:
         return chain
 
     def _cut_sizes(self) -> None:
-        for edit in edits.smaller_sizes(self.tree):
+        for edit in proposals.smaller_sizes(self.tree):
             if (self._record.verdict.growth_bytes or 0) > MUCH_GROWTH or self._seconds > 2 * QUICK_SECONDS:
                 self._try_smaller(edit)
 
@@ -229,7 +229,7 @@ class Reducer:
         self._look()
         last_trial = self._trials.count + MOST_POLISHING_TRIALS
         self._try_in_order(self._proposals(), True, 5, until=lambda: self._trials.count >= last_trial)
-        self._join(edits.joined_statements, "statements joined")
+        self._join(proposals.joined_statements, "statements joined")
         start_up = [each for each in statements(self.tree) if mark_of(each) == "start-up"]
         for group in [start_up, *([each] for each in start_up[:4])]:
             self._try(self._apply({id_of(each): remove for each in group}), "settings", is_fresh=True)
@@ -237,10 +237,10 @@ class Reducer:
     # ---- Trying edits ----
 
     def _try_in_order(
-        self, proposals: Sequence[Proposal], is_thorough: bool, least_gain: int, until: Callable[[], bool] = bool
+        self, proposed: Sequence[Proposal], is_thorough: bool, least_gain: int, until: Callable[[], bool] = bool
     ) -> None:
         size, gains = size_of(self.tree), []
-        for proposal in (each for each in proposals if each[:2] not in self._tried):
+        for proposal in (each for each in proposed if each[:2] not in self._tried):
             self._check_time()
             if (tree := self._candidate(proposal, is_thorough)) and (gain := size - size_of(tree)) >= least_gain:
                 gains.append((gain, proposal))

@@ -18,17 +18,17 @@ from msgspec.structs import replace
 
 from leakrepro import __version__
 from leakrepro.errors import BadInputError, CannotMeasureError
-from leakrepro.experiments.minimize.bundle import Bundle, bundle
-from leakrepro.experiments.minimize.layout import laid_out, script_block, with_imports_first
+from leakrepro.experiments.minimize.edits.slicing import with_holder_marked
 from leakrepro.experiments.minimize.leak import Leak
 from leakrepro.experiments.minimize.progress import Progress, load_progress, progress_path, save_progress
 from leakrepro.experiments.minimize.reducer import OutOfTime, Reducer, blamed_statement, with_leak_at
-from leakrepro.experiments.minimize.scratch import Scratch
-from leakrepro.experiments.minimize.slicing import with_holder_marked
+from leakrepro.experiments.minimize.script.bundle import Bundle, bundle
+from leakrepro.experiments.minimize.script.layout import laid_out, script_block, with_imports_first
 from leakrepro.experiments.minimize.target import Target
-from leakrepro.experiments.minimize.tidy import normalised
-from leakrepro.experiments.minimize.tree import count_lines, id_of, mark_of, statements
-from leakrepro.experiments.minimize.trials import Interrupted, Trials
+from leakrepro.experiments.minimize.trees.editing import count_lines, id_of, mark_of, statements
+from leakrepro.experiments.minimize.trees.tidy import normalised
+from leakrepro.experiments.minimize.trials.runner import Interrupted, Trials
+from leakrepro.experiments.minimize.trials.scratch import Scratch
 from leakrepro.files import require_writable, write_atomically
 from leakrepro.record.minimization import Minimization, Stop
 from leakrepro.record.model import FORMAT, Record

@@ -5,10 +5,15 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
-from leakrepro.experiments.minimize.scopes import ATTRIBUTE, Dependencies, Usage, local_names, statements_in_scope
-from leakrepro.experiments.minimize.signatures import Callee, arguments_of, callees
-from leakrepro.experiments.minimize.tidy import is_inert
-from leakrepro.experiments.minimize.tree import (
+from leakrepro.experiments.minimize.edits.signatures import Callee, arguments_of, callees
+from leakrepro.experiments.minimize.trees.dependencies import (
+    ATTRIBUTE,
+    Dependencies,
+    Usage,
+    local_names,
+    statements_in_scope,
+)
+from leakrepro.experiments.minimize.trees.editing import (
     DEFINITIONS,
     FUNCTIONS,
     IMPORTS,
@@ -26,6 +31,7 @@ from leakrepro.experiments.minimize.tree import (
     own_nodes,
     remove,
 )
+from leakrepro.experiments.minimize.trees.tidy import is_inert
 
 LONGEST_LINE = 88  # for two statements to be joined
 _DEFERRED = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)

@@ -6,8 +6,8 @@ import os
 import sys
 from typing import Any
 
-from leakrepro.experiments.minimize.scopes import local_names, statements_in_scope
-from leakrepro.experiments.minimize.tree import (
+from leakrepro.experiments.minimize.trees.dependencies import local_names, statements_in_scope
+from leakrepro.experiments.minimize.trees.editing import (
     DEFINITIONS,
     FUNCTIONS,
     IMPORTS,

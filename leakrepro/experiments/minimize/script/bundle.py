@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from leakrepro.catalog.scenario import read_source
-from leakrepro.experiments.minimize.inlining import renaming
-from leakrepro.experiments.minimize.scopes import local_names, statements_in_scope
+from leakrepro.experiments.minimize.edits.inlining import renaming
 from leakrepro.experiments.minimize.target import Target, parse
-from leakrepro.experiments.minimize.tree import (
+from leakrepro.experiments.minimize.trees.dependencies import local_names, statements_in_scope
+from leakrepro.experiments.minimize.trees.editing import (
     IMPORTS,
     Change,
     becomes,

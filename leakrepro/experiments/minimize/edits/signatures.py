@@ -6,7 +6,16 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from leakrepro.experiments.minimize.tree import Change, Edit, changed, edited, id_of, last_name, remove, statements
+from leakrepro.experiments.minimize.trees.editing import (
+    Change,
+    Edit,
+    changed,
+    edited,
+    id_of,
+    last_name,
+    remove,
+    statements,
+)
 
 
 class Callee(NamedTuple):

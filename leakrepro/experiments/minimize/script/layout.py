@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import libcst as cst
 from libcst.metadata import PositionProvider
 
-from leakrepro.experiments.minimize.tree import IMPORTS, changed, mark_of, source_of, statements
+from leakrepro.experiments.minimize.trees.editing import IMPORTS, changed, mark_of, source_of, statements
 
 WIDTH = 110
 _COMMENTS = {"leak": "# the leak", "pause": "# slow enough to be measured"}

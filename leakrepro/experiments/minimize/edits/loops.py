@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 
-from leakrepro.experiments.minimize.scopes import local_names
-from leakrepro.experiments.minimize.stand_ins import StandIns
-from leakrepro.experiments.minimize.survey import Survey
-from leakrepro.experiments.minimize.tree import (
+from leakrepro.experiments.minimize.edits.stand_ins import StandIns
+from leakrepro.experiments.minimize.trees.dependencies import local_names
+from leakrepro.experiments.minimize.trees.editing import (
     Change,
     Edit,
     assignment,
@@ -27,6 +26,7 @@ from leakrepro.experiments.minimize.tree import (
     statement,
     statements,
 )
+from leakrepro.experiments.minimize.trials.survey import Survey
 
 Loop = ast.For | ast.AsyncFor | ast.While
 MEASURABLE_SECONDS = 1.2  # --explain needs about half of this to name a holder

@@ -6,10 +6,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import partial
 
-from leakrepro.experiments.minimize.scopes import ATTRIBUTE, GLOBAL, OWN_ATTRIBUTE, Dependencies, Key, Usage
-from leakrepro.experiments.minimize.settings import setters_for
-from leakrepro.experiments.minimize.signatures import without_unused_parameters
-from leakrepro.experiments.minimize.tree import (
+from leakrepro.experiments.minimize.edits.signatures import without_unused_parameters
+from leakrepro.experiments.minimize.trees.dependencies import ATTRIBUTE, GLOBAL, OWN_ATTRIBUTE, Dependencies, Key, Usage
+from leakrepro.experiments.minimize.trees.editing import (
     DEFINITIONS,
     FUNCTIONS,
     IMPORTS,
@@ -24,6 +23,7 @@ from leakrepro.experiments.minimize.tree import (
     remove,
     root_name,
 )
+from leakrepro.experiments.minimize.trees.settings import setters_for
 
 MOST_ROUNDS = 12
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from leakrepro.experiments.minimize.tree import (
+from leakrepro.experiments.minimize.trees.editing import (
     DEFINITIONS,
     FUNCTIONS,
     blocks_of,

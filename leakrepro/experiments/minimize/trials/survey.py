@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from leakrepro.experiments.minimize.tree import (
+from leakrepro.experiments.minimize.trees.editing import (
     FUNCTIONS,
     IMPORTS,
     LOOPS,
@@ -24,7 +24,7 @@ from leakrepro.experiments.minimize.tree import (
     statements,
     statements_by_line,
 )
-from leakrepro.experiments.minimize.trials import Trials
+from leakrepro.experiments.minimize.trials.runner import Trials
 
 _WATCHED = (
     ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.BinOp, ast.Compare, ast.BoolOp, ast.UnaryOp, ast.IfExp,

@@ -7,8 +7,8 @@ import ast
 import re
 from collections.abc import Iterable, Iterator
 
-from leakrepro.experiments.minimize.scopes import ATTRIBUTE, Dependencies, Key, Usage
-from leakrepro.experiments.minimize.tree import FUNCTIONS, id_of, last_name, own_nodes
+from leakrepro.experiments.minimize.trees.dependencies import ATTRIBUTE, Dependencies, Key, Usage
+from leakrepro.experiments.minimize.trees.editing import FUNCTIONS, id_of, last_name, own_nodes
 
 STORES_DATA = {"append", "appendleft", "add", "extend", "put"}  # What these are given is data, and never a setting.
 _SETS_AN_OPTION = re.compile(r"set|enable|disable|configure")

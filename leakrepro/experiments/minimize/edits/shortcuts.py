@@ -8,11 +8,10 @@ import contextlib
 from collections.abc import Iterator
 from itertools import combinations
 
-from leakrepro.experiments.minimize.loops import repeated
-from leakrepro.experiments.minimize.scopes import local_names
-from leakrepro.experiments.minimize.stand_ins import NoStandIn, StandIns
-from leakrepro.experiments.minimize.survey import Survey
-from leakrepro.experiments.minimize.tree import (
+from leakrepro.experiments.minimize.edits.loops import repeated
+from leakrepro.experiments.minimize.edits.stand_ins import NoStandIn, StandIns
+from leakrepro.experiments.minimize.trees.dependencies import local_names
+from leakrepro.experiments.minimize.trees.editing import (
     FUNCTIONS,
     Change,
     Edit,
@@ -27,6 +26,7 @@ from leakrepro.experiments.minimize.tree import (
     remove,
     root_name,
 )
+from leakrepro.experiments.minimize.trials.survey import Survey
 
 _SIMPLE = (ast.Expr, ast.Assign, ast.AugAssign, ast.Return)
 

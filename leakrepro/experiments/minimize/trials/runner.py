@@ -17,8 +17,8 @@ from msgspec.structs import replace
 from leakrepro.collect.endings import Ending
 from leakrepro.collect.events import EventChannel
 from leakrepro.experiments.judging import gravest_record
-from leakrepro.experiments.minimize.scratch import Scratch
 from leakrepro.experiments.minimize.target import Target
+from leakrepro.experiments.minimize.trials.scratch import Scratch
 from leakrepro.record.model import CommandRun, Record, Settings
 from leakrepro.runner.command import Launch, measure_command
 from leakrepro.runner.environment import THREAD_VARIABLES
@@ -28,7 +28,7 @@ from leakrepro.runner.results.assembly import EndedRun
 from leakrepro.runner.results.phases import split_run
 from leakrepro.runner.sandbox import open_sandbox
 
-FORK_SERVER = Path(__file__).with_name("guests") / "forkserver.py"
+FORK_SERVER = Path(__file__).parents[1] / "guests" / "forkserver.py"
 TRIAL_NAME = "leakrepro_trial.py"
 GRACE_SECONDS = 2  # enough to clean up, since a trial has nothing worth saving
 

@@ -6,15 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from leakrepro.experiments.minimize.inlining import function_edits, variable_edits
-from leakrepro.experiments.minimize.loops import loop_edits
-from leakrepro.experiments.minimize.settings import STORES_DATA
-from leakrepro.experiments.minimize.shortcuts import shortcuts
-from leakrepro.experiments.minimize.signatures import field_edits
-from leakrepro.experiments.minimize.slicing import discarding_result
-from leakrepro.experiments.minimize.stand_ins import StandIns
-from leakrepro.experiments.minimize.survey import Survey
-from leakrepro.experiments.minimize.tree import (
+from leakrepro.experiments.minimize.edits.inlining import function_edits, variable_edits
+from leakrepro.experiments.minimize.edits.loops import loop_edits
+from leakrepro.experiments.minimize.edits.shortcuts import shortcuts
+from leakrepro.experiments.minimize.edits.signatures import field_edits
+from leakrepro.experiments.minimize.edits.slicing import discarding_result
+from leakrepro.experiments.minimize.edits.stand_ins import StandIns
+from leakrepro.experiments.minimize.trees.editing import (
     DEFINITIONS,
     IMPORTS,
     Edit,
@@ -29,6 +27,8 @@ from leakrepro.experiments.minimize.tree import (
     remove,
     statements,
 )
+from leakrepro.experiments.minimize.trees.settings import STORES_DATA
+from leakrepro.experiments.minimize.trials.survey import Survey
 
 LARGE_SIZE = 64
 _READS_A_SETTING = {

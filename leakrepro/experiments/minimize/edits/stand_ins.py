@@ -4,8 +4,8 @@ import ast
 import math
 from collections.abc import Sequence
 
-from leakrepro.experiments.minimize.survey import Sample, Survey
-from leakrepro.experiments.minimize.tree import expression, id_of, marked
+from leakrepro.experiments.minimize.trees.editing import expression, id_of, marked
+from leakrepro.experiments.minimize.trials.survey import Sample, Survey
 
 LONGEST_NUMBER = 10  # characters; a longer one was computed, perhaps from private data
 _DEVICES = ("cpu", "cuda", "mps")

@@ -1,0 +1,1 @@
+"""Syntax trees that can be edited, and what their statements depend on."""

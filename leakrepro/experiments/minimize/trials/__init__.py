@@ -1,0 +1,1 @@
+"""Run candidate scripts in the sandbox, to see whether they leak and what they do."""
