@@ -11,6 +11,7 @@ from leakrepro.source.syntax import (
     FUNCTIONS,
     LOOPS,
     Function,
+    Loop,
     all_statements,
     child_statements,
     line_range,
@@ -45,9 +46,9 @@ class Ancestry:
         """The function around the node, or else its module."""
         return self.function_of(node) or self.module_of(node)
 
-    def loops_around(self, statement: ast.stmt) -> list[ast.stmt]:
+    def loops_around(self, statement: ast.stmt) -> list[Loop]:
         """The loops around a statement within its function, outermost first. A loop counts as inside itself."""
-        loops: list[ast.stmt] = []
+        loops: list[Loop] = []
         for node in (statement, *self.ancestors(statement)):
             if isinstance(node, FUNCTIONS):
                 break
@@ -88,7 +89,7 @@ class FileIndex(Ancestry):
         function = statement if statement is None or isinstance(statement, FUNCTIONS) else self.function_of(statement)
         return function.name if function else None
 
-    def loop_at(self, line: int) -> ast.stmt | None:
+    def loop_at(self, line: int) -> Loop | None:
         """The outermost loop that has the line, within the line's function."""
         statement = self.statement_at(line)
         loops = self.loops_around(statement) if statement else []

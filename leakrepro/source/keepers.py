@@ -220,6 +220,8 @@ class _Flow:
                 self._returned[self._program.scope_of(statement)] |= self._values(value)
 
     def _run_call(self, call: ast.Call, statement: ast.stmt) -> None:
+        if not self._all_values(arguments_in(call)):
+            return  # This saves matching the call to every method of that name.
         parameters = list(self._program.parameters(call))
         for argument, name, function in parameters:
             if values := self._values(argument):

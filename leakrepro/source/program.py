@@ -61,6 +61,7 @@ class Program(Ancestry):
         for node in self.parents:
             if isinstance(node, DEFINITIONS):
                 self.definitions.setdefault(node.name, []).append(node)
+        self._reads: dict[ast.AST, dict[str, list[ast.Name]]] = {}
         self._variables: defaultdict[ast.AST | None, set[str]] = defaultdict(set)  # by function; None for globals
         for index in self._indexes.values():
             self._add_variables(index)
@@ -137,16 +138,31 @@ class Program(Ancestry):
             return list(values.values())
         return [values[statement] for statement in statements if statement in values]
 
+    def names_started_by(self, statement: ast.stmt) -> set[Name | None]:
+        """The names that the statement gives a fresh start."""
+        if not isinstance(statement, ast.Assign | ast.AnnAssign) or not statement.value:
+            return set()
+        assigned = set(map(self.name_of, targets_of(statement)))
+        return assigned.difference(map(self.name_of, ast.walk(statement.value)))
+
     @functools.cached_property
     def _fresh_values(self) -> dict[Name | None, dict[ast.stmt, ast.expr]]:
         found: defaultdict[Name | None, dict[ast.stmt, ast.expr]] = defaultdict(dict)
         for index in self._indexes.values():
             for statement in index.statements:
                 if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
-                    assigned = set(map(self.name_of, targets_of(statement)))
-                    for name in assigned.difference(map(self.name_of, ast.walk(statement.value))):
+                    for name in self.names_started_by(statement):
                         found[name][statement] = statement.value
         return found
+
+    def reads_in(self, block: ast.AST) -> Mapping[str, list[ast.Name]]:
+        """The nodes inside the block that read each variable, by the variable's text."""
+        if block not in self._reads:
+            reads = self._reads[block] = {}
+            for node in ast.walk(block):
+                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+                    reads.setdefault(node.id, []).append(node)
+        return self._reads[block]
 
     # ---- Calls ----
 

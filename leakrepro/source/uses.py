@@ -1,6 +1,7 @@
 """Does the code that runs after a growth use all of the container that grew?"""
 
 import ast
+import bisect
 import contextlib
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -99,7 +100,8 @@ class _Reader:
     """Goes through later code, follows the container from name to name, and notes how much of it is read."""
 
     def __init__(self, program: Program, keeper: Keeper, seen: Seen) -> None:
-        self._program, self._key, self._lines_that_ran = program, keeper.key, seen.ever
+        self._program, self._key = program, keeper.key
+        self._lines_that_ran = None if seen.ever is None else sorted(seen.ever)
         # A long slice such as rows[:800] is how a training set is split off, so it counts as the whole.
         self._least_entries = seen.length // 2 or _FEWEST_ENTRIES
         self._is_in_values = keeper.is_value and is_mapping(program, keeper)
@@ -110,7 +112,9 @@ class _Reader:
         self._returned: dict[ast.AST, int | None] = {}  # the functions that return it, and where in their tuple
         # A function is read again once the container has more names, so each is noted with their number.
         self._entered: set[tuple[ast.AST, int]] = set()
-        self._given_an_entry: set[ast.AST] = set()  # the functions and assignments that an entry was followed into
+        self._followed: set[tuple[str, int, bool]] = set()
+        self._given_an_entry: set[ast.AST] = set()  # the functions that an entry has been followed into
+        self._entry_variables: set[tuple[str, ast.AST]] = set()  # those that have been read, each with its block
         self._call_depth = 0
         self.ran_during_growth: set[ast.AST] = set()  # scopes
         self.fields: set[str] = set()
@@ -155,6 +159,13 @@ class _Reader:
             methods = self._program.definitions.get(name, [])
             self._enter([method for method in methods if method not in self.ran_during_growth], is_work=True)
 
+    def _enter_named(self, node: ast.AST, is_work: bool) -> None:
+        """Many classes can have a method of one name, so each name is followed once and not at each of its calls."""
+        visit = last_name(node), len(self._names), self._is_in_work or is_work
+        if visit not in self._followed:
+            self._followed.add(visit)
+            self._enter(filter(self._may_enter, self._program.functions_named(node)), is_work)
+
     def _enter(self, functions: Iterable[ast.AST], is_work: bool) -> None:
         was_in_work = self._is_in_work
         for function in functions:
@@ -173,14 +184,14 @@ class _Reader:
         """Code that reads much memory allocates, or takes time, so a branch with no sighting was not taken."""
         if self._lines_that_ran is None:
             return True
-        inner: ast.AST = statement
-        for outer in self._program.ancestors(statement):
-            if isinstance(outer, ast.If):
-                branch = outer.body if inner in outer.body else outer.orelse
-                region = self._program.region_of(branch[0])._replace(last=branch[-1].end_lineno or 0)
-                return any(map(region.has, self._lines_that_ran))
-            inner = outer
-        return True
+        outer = next((node for node in self._program.ancestors(statement) if isinstance(node, ast.If)), None)
+        if outer is None:
+            return True
+        is_else = bool(outer.orelse) and statement.lineno >= outer.orelse[0].lineno
+        branch = outer.orelse if is_else else outer.body
+        region = self._program.region_of(branch[0])._replace(last=branch[-1].end_lineno or 0)
+        first_seen = bisect.bisect_left(self._lines_that_ran, (region.file, region.first))
+        return first_seen < len(self._lines_that_ran) and region.has(self._lines_that_ran[first_seen])
 
     def _read(self, statements: Iterable[ast.stmt]) -> None:
         for statement in filter(self._may_have_run, statements):
@@ -190,29 +201,28 @@ class _Reader:
 
     def _read_statement(self, statement: ast.stmt) -> None:
         program = self._program
-        known = list(self._names)
+        reassigned = [name for name in program.names_started_by(statement) if name and name in self._names]
         nodes = [node for node in own_expressions(statement) if not _is_stored(node)]
         for node in nodes:
             if (name := program.name_of(node)) in self._names:
                 self._read_container(node, self._names[name])
             elif self._key and isinstance(node, ast.Subscript) and getattr(node.slice, "value", 0) == self._key:
-                self._read_container(node, None)  # A dict that stages share has another name in each.
+                self._read_container(node, None)  # Stages that share a dict may each have another name for it.
         self._note_work(statement, nodes)
         for node in nodes:
-            if called := program.functions_named(node):
-                self._enter(filter(self._may_enter, called), is_work=bool(program.loops_around(statement)))
+            if last_name(node) in program.definitions:
+                self._enter_named(node, is_work=bool(program.loops_around(statement)))
         for node in nodes:
             self._read_result(node)
         if self._call_depth == 0:
-            for name in known:
-                if program.assignments(name, [statement]):  # The name means something else from here on.
-                    self._names.pop(name, None)
+            for name in reassigned:  # The name means something else from here on.
+                self._names.pop(name, None)
 
     def _note_work(self, statement: ast.stmt, nodes: list[ast.AST]) -> None:
         """Note whether a loop or training reads the container, or something that was made from it."""
         program = self._program
         read = {name for node in nodes if (name := program.name_of(node))}
-        if read.isdisjoint(self._names) and read.isdisjoint(self._derived):
+        if self._names.keys().isdisjoint(read) and read.isdisjoint(self._derived):
             return
         self._derived.update(program.name_of(node) for node in own_expressions(statement) if _is_stored(node))
         trains = any(_TRAINING.match(last_name(node.func)) for node in nodes if isinstance(node, ast.Call))
@@ -231,7 +241,7 @@ class _Reader:
 
     def _read_result(self, node: ast.AST) -> None:
         """Follow the container out of a call that returns it."""
-        if not isinstance(node, ast.Call):
+        if not isinstance(node, ast.Call) or not self._returned:
             return
         for function in self._program.functions_named(node.func):
             if function in self._returned:
@@ -349,18 +359,24 @@ class _Reader:
             block = program.parents[binding]
         else:
             block = binding if isinstance(binding, LOOPS) else program.scope_of(binding)
-        reads = [node for node in ast.walk(block) if isinstance(node, ast.Name) and not _is_stored(node)]
         if isinstance(target, ast.Name):
-            own = [node for node in reads if node.id == target.id]
-            if not own and not target.id.startswith("_"):
-                self.is_whole = True  # The loop ignores its variable, but it still goes through every entry.
-            for node in own:
-                self._read_entry(node)
+            self._read_variable(target.id, block)
             return
+        reads = program.reads_in(block)
         for position, part in enumerate(getattr(target, "elts", [])):
-            names = {node.id for node in ast.walk(part) if isinstance(node, ast.Name)}
-            if any(node.id in names for node in reads):
+            if any(node.id in reads for node in ast.walk(part) if isinstance(node, ast.Name)):
                 self.fields.add(str(position))
+
+    def _read_variable(self, variable: str, block: ast.AST) -> None:
+        """Inside the block, the variable is one entry after another."""
+        if (variable, block) in self._entry_variables:
+            return
+        self._entry_variables.add((variable, block))
+        reads = self._program.reads_in(block).get(variable, [])
+        if not reads and not variable.startswith("_"):
+            self.is_whole = True  # The loop ignores its variable, but it still goes through every entry.
+        for node in reads:
+            self._read_entry(node)
 
     def _read_entry(self, node: ast.AST) -> None:
         """`node` gives each entry in turn. Note which of its fields are read."""
@@ -379,9 +395,7 @@ class _Reader:
             case ast.Attribute(attr=field) if not program.is_called(parent) and field not in program.definitions:
                 self.fields.add(field)
             case ast.Assign(targets=[ast.Name() | ast.Tuple() as target]) if last_name(target) != last_name(node):
-                if parent not in self._given_an_entry:
-                    self._given_an_entry.add(parent)
-                    self._read_entries(target, parent)
+                self._read_entries(target, parent)
             case _:
                 self.is_whole = True
 
