@@ -25,8 +25,8 @@ class Leak(Struct, kw_only=True):
     least_growth: int
     least_steps: int
     compiled: str | None = None  # the function that is compiled or traced again, if that is the cause
-    is_in_script: bool = False  # the holder is reached from the script's own variables
-    is_allocated: bool = False  # it was seen in what is allocated, and not only in what is resident
+    is_in_script: bool = False  # The holder is reached from the script's own variables.
+    is_allocated: bool = False  # The leak was seen in allocated memory, and not only in resident memory.
 
     @classmethod
     def of(cls, record: Record, own_modules: Iterable[str]) -> "Leak":
@@ -36,16 +36,9 @@ class Leak(Struct, kw_only=True):
         snapshots = record.inspection.snapshots if record.inspection else []
         script = record.command and record.command.script
         # A variable can have a module's name.
-        is_variable = any(
-            each.function or each.file == script
-            for snapshot in snapshots
-            for each in snapshot.holders
-            if each.path == holder
-        )
-        for module in [] if is_variable else sorted(own_modules, key=len, reverse=True):
-            if holder and holder.startswith(f"{module}."):
-                holder = holder.removeprefix(f"{module}.")
-                break
+        measured = [found for snapshot in snapshots for found in snapshot.holders if found.path == holder]
+        if holder and not any(found.function or found.file == script for found in measured):
+            holder = _without_module(holder, own_modules)
         return cls(
             cause=diagnosis.cause,
             holder=holder,
@@ -56,16 +49,16 @@ class Leak(Struct, kw_only=True):
             least_steps=min(LEAST_STEPS, record.steps * 3 // 4),
             compiled=_compiled(record),
             is_in_script=any(
-                each.path == diagnosis.holder
+                found.path == diagnosis.holder
                 for snapshot in snapshots
                 if snapshot.scope == "script"
-                for each in snapshot.holders
+                for found in snapshot.holders
             ),
             is_allocated=record.verdict.layer in _ALLOCATED,
         )
 
     def is_in(self, record: Record, is_at_its_line: bool) -> bool:
-        """Without a holder, it is the line that tells one leak from another."""
+        """Whether the record shows this leak. Without a holder, only the line tells one leak from another."""
         diagnosis = record.diagnosis
         libraries = {self.library_file, diagnosis.library_file} - {None}
         if not record.settings.explain:
@@ -78,7 +71,7 @@ class Leak(Struct, kw_only=True):
 
     @property
     def needs_explaining(self) -> bool:
-        """A framework says what it compiles, so those trials can do without --explain, which is slowest there."""
+        """Whether trials need --explain. It is slowest for recompilation, where the framework names the function."""
         return self.compiled is None
 
     def shortfall(self, record: Record) -> float:
@@ -99,11 +92,21 @@ class Leak(Struct, kw_only=True):
         return self.cause + (f", held by {self.holder}" if self.holder else "")
 
 
+def _without_module(holder: str, modules: Iterable[str]) -> str:
+    for module in sorted(modules, key=len, reverse=True):
+        if holder.startswith(f"{module}."):
+            return holder.removeprefix(f"{module}.")
+    return holder
+
+
 def _plain(holder: str | None) -> str | None:
     """A compiled function is `f` if a trace saw its call, and `jit(f)` if only JAX named it."""
     return holder and re.sub(r" \w*jit\((.*)\)$", r" \1", holder)
 
 
 def _compiled(record: Record) -> str | None:
+    """The function that is compiled or traced again and again, if that is the record's cause."""
     counter = _COUNTERS.get(record.diagnosis.cause or "")
-    return record.counter_subjects.get(counter) or None if counter else None
+    if counter is None:
+        return None
+    return record.counter_subjects.get(counter) or None

@@ -8,29 +8,30 @@ from pathlib import Path
 import msgspec
 
 from leakrepro.experiments.minimize.leak import Leak
-from leakrepro.experiments.minimize.trees.editing import Mark, changed, edited, id_of, mark_of, source_of, statements
+from leakrepro.experiments.minimize.trees.editing import Mark, changed, edited, id_of, mark_of, source_of
 from leakrepro.files import require_writable, state_dir, write_atomically
+from leakrepro.source.syntax import all_statements
 
 
 class Progress(msgspec.Struct, kw_only=True):
     leak: Leak
     source: str  # the best script so far
-    marks: list[Mark | None]  # of each of its statements
-    rejected: set[str] = set()
-    saved_sha256: str = ""  # of what was written to --out, which may therefore be replaced
+    marks: list[Mark | None]  # one for each of its statements, in order
+    rejected: set[str] = set()  # the hashes of scripts that did not leak
+    saved_sha256: str = ""  # If --out still has this hash, it is our own file and may be replaced.
 
     @property
     def tree(self) -> ast.Module:
         tree = ast.parse(self.source)
-        pairs = zip(statements(tree), self.marks, strict=True)
-        return edited(tree, {id_of(each): partial(changed, mark=mark) for each, mark in pairs})
+        pairs = zip(all_statements(tree), self.marks, strict=True)
+        return edited(tree, {id_of(statement): partial(changed, mark=mark) for statement, mark in pairs})
 
     def take(self, tree: ast.Module) -> None:
-        self.source, self.marks = source_of(tree), [mark_of(each) for each in statements(tree)]
+        self.source, self.marks = source_of(tree), [mark_of(statement) for statement in all_statements(tree)]
 
 
 def progress_path(*identity: object) -> Path:
-    """Named after all that could change the result."""
+    """The file's name is a hash of `identity`, which has all that could change the result."""
     path = state_dir() / "minimize" / f"{hashlib.sha256(ascii(identity).encode()).hexdigest()[:24]}.json"
     require_writable(path, "Progress is kept there. Set LEAKREPRO_HOME to a writable folder.")
     return path

@@ -28,7 +28,6 @@ from leakrepro.experiments.minimize.trees.editing import (
     mark_of,
     remove,
     source_of,
-    statements,
     statements_by_line,
 )
 from leakrepro.experiments.minimize.trees.settings import loses_a_setting
@@ -36,33 +35,36 @@ from leakrepro.experiments.minimize.trees.tidy import modules_imported, tidied, 
 from leakrepro.experiments.minimize.trials.runner import Trials
 from leakrepro.experiments.minimize.trials.survey import Survey, survey
 from leakrepro.record.model import Record
+from leakrepro.source.syntax import all_statements
 from leakrepro.units import MIB
 
 log = logging.getLogger(__name__)
 
-QUICK_SECONDS = 2.5  # a trial that takes longer has its steps cut
-STEPS_TO_KEEP = (70, 200, 1000)  # tried in turn, as a small leak needs many
-FEWEST_STEPS = 40  # tried before those, where steps are slow
-MUCH_GROWTH = 256 * MIB  # more than a reproduction needs, so its sizes are cut
-SMALLER = 0.6  # of the growth or the time, once a size has been cut to a quarter
+QUICK_SECONDS = 2.5  # A trial that takes longer has its steps cut.
+STEPS_TO_KEEP = (70, 200, 1000)  # These are tried in turn, because a small leak needs many steps.
+FEWEST_STEPS = 40  # This is tried first if steps are slow.
+MUCH_GROWTH = 256 * MIB  # A reproduction does not need to grow more, so its sizes are cut.
+SMALLER = 0.6  # Cutting a size to a quarter must leave at most this share of the growth or of the time.
 MOST_POLISHING_TRIALS = 30  # for edits that shorten a line and remove none
-_STATEMENT = 1000  # counts as this many characters
+_STATEMENT = 1000  # In a script's size, each statement counts as this many characters.
 
 
 class OutOfTime(Exception):
-    pass
+    """The budget is spent, apart from the time that is kept for confirming the result."""
 
 
 def size_of(tree: ast.Module) -> int:
-    return _STATEMENT * sum(not isinstance(each, ast.Pass) for each in statements(tree)) + len(source_of(tree))
+    """What the search makes smaller: first the number of statements, and then the length of the text."""
+    count = sum(not isinstance(statement, ast.Pass) for statement in all_statements(tree))
+    return _STATEMENT * count + len(source_of(tree))
 
 
 def with_leak_at(tree: ast.Module, blamed: ast.stmt | None) -> ast.Module:
+    """Move the leak's mark to the blamed statement, unless that is the pause or acts on the imports."""
     if blamed is None or mark_of(blamed) not in (None, "holder"):
         return tree
-    edit: dict[int, Change] = {
-        id_of(each): partial(changed, mark=None) for each in statements(tree) if mark_of(each) == "leak"
-    }
+    old = [statement for statement in all_statements(tree) if mark_of(statement) == "leak"]
+    edit: dict[int, Change] = {id_of(statement): partial(changed, mark=None) for statement in old}
     return edited(tree, edit | {id_of(blamed): partial(changed, mark="leak")})
 
 
@@ -94,29 +96,29 @@ class Reducer:
 
     @property
     def fresh_seconds(self) -> float:
-        """That a fresh run of the best script is likely to take."""
+        """How long a fresh run of the best script is likely to take."""
         return self._start_up + self._seconds + 1
 
     def warm_up(self) -> bool:
         """Load the libraries once for all trials, and cut the steps. False if no trial shows the leak."""
         seconds, variables = self._timeout + self._start_up, variables_set(self.tree)
         self._trials.preload(modules_imported(self.tree), variables, seconds)
-        self._look(is_first=True)
-        if self._survey.variables:  # they were computed, and a library may have had to see them
+        self._update_survey(is_first=True)
+        if self._survey.variables:  # The script computed them, and a library may read them as it is imported.
             self._trials.forget_preloaded()
         self._trials.preload(self._survey.modules, variables | self._survey.variables, seconds)
-        if self._leap(*next(self._cuts())) or self._cut_steps() or self._leaks(self.tree):
+        if self._try_large_edits(*next(self._cuts())) or self._cut_steps() or self._leaks(self.tree):
             return True
         log.info("The leak did not show after a fork, so each trial will import the libraries itself.")
         self._trials.forget_preloaded()
         self.rejected.clear()
-        self._look(is_first=True)
+        self._update_survey(is_first=True)
         return self._cut_steps() or self._leaks(self.tree)
 
     def reduce(self) -> None:
-        """Until no edit is left to try. Raises OutOfTime before that, if need be."""
+        """Shrink the script until no edit is left to try, or raise OutOfTime."""
         if not has_mark(self.tree, "pause"):
-            self._look()
+            self._update_survey()
             self._fix_values(depth=3)
             self._pace()
             self._slice(self.tree)
@@ -139,15 +141,19 @@ class Reducer:
         affordable = steps * QUICK_SECONDS / 2 / max(self._seconds, 0.1)
         enough = 2 * self._leak.least_growth / (record.verdict.bytes_per_step or math.inf)
         is_slow = affordable < STEPS_TO_KEEP[0] / 4
-        for wanted in (FEWEST_STEPS,) * is_slow + STEPS_TO_KEEP:
+        targets = (FEWEST_STEPS, *STEPS_TO_KEEP) if is_slow else STEPS_TO_KEEP
+        for wanted in targets:
             left = min(steps, max(wanted, enough, min(affordable, STEPS_TO_KEEP[-1])))
-            share = left / planned if record.steps else min(1, wanted / 50 * QUICK_SECONDS / self._seconds)
-            yield round(left) if record.steps else 0, loops.fewer_steps(self.tree, self._survey, share, planned)
+            if record.steps:
+                yield round(left), loops.fewer_steps(self.tree, self._survey, left / planned, planned)
+            else:  # No steps were counted, so the share has to come from the time.
+                share = min(1, wanted / 50 * QUICK_SECONDS / self._seconds)
+                yield 0, loops.fewer_steps(self.tree, self._survey, share, planned)
 
     def _cut_steps(self) -> bool:
         return any(self._try(self._apply(edit), "fewer steps") for _, edit in self._cuts())
 
-    def _leap(self, steps: int, cut: Edit) -> bool:
+    def _try_large_edits(self, steps: int, cut: Edit) -> bool:
         """The whole script is the slowest to run, so try the large edits as one."""
         tree = self._apply(combined([cut, *self._known_values()]), True)
         return self._slice(tree and edited(tree, loops.paced(tree, self._survey, steps)))
@@ -165,12 +171,12 @@ class Reducer:
         if tree is None or not has_mark(tree, "leak"):
             return False
         slices = (tidied(sliced(tree, self._survey.callers, with_methods)) for with_methods in (False, True))
-        return any(self._try(each, "what the leak does not use") for each in slices)
+        return any(self._try(smaller, "what the leak does not use") for smaller in slices)
 
     def _remove_lines(self, is_thorough: bool) -> bool:
-        """One round. Whether it changed anything."""
+        """Make one round of edits, and return whether any was kept."""
         before = self.tree
-        self._look()
+        self._update_survey()
         self._fix_values(depth=0)
         for proposal in proposals.loaded_data(self.tree, self._stand_ins):
             self._try_proposal(proposal, "random data for loaded data", is_thorough, least_gain=None)
@@ -179,7 +185,7 @@ class Reducer:
         if self.tree is before:
             self._join(proposals.joined_statements, "statements joined")
         if self.tree is not before and self._seconds > 2 * QUICK_SECONDS:
-            self._look()
+            self._update_survey()
             self._cut_steps()
         return self.tree is not before
 
@@ -188,23 +194,32 @@ class Reducer:
         return found + list(proposals.expression_edits(self.tree, self._stand_ins))
 
     def _join(self, propose: Callable[[ast.Module], Iterable[Proposal]], what: str) -> None:
-        """These seldom change what the script does, so as many as possible are made before one trial."""
+        """Inlining seldom changes what the script does, so as many edits as possible are made before one trial.
+
+        If that trial fails, a binary search finds the first edit that loses the leak.
+        """
         while chain := self._chain(propose):
-            low, high = 0, len(chain)  # the first `low` are good
-            while low < high:
-                middle = high if low == 0 and high == len(chain) else (low + high + 1) // 2
-                low, high = (middle, high) if self._try(chain[middle - 1][1], what) else (low, middle - 1)
-            self._tried.update(each[:2] for each, _ in chain[: low + 1])
+            good, at_most = 0, len(chain)  # bounds on how many of the first edits keep the leak
+            count = len(chain)
+            while good < at_most:
+                _, tree = chain[count - 1]
+                if self._try(tree, what):
+                    good = count
+                else:
+                    at_most = count - 1
+                count = (good + at_most + 1) // 2
+            self._tried.update(proposal.key for proposal, _ in chain[: good + 1])
 
     def _chain(self, propose: Callable[[ast.Module], Iterable[Proposal]]) -> list[tuple[Proposal, ast.Module]]:
-        """Each with the script after it and those before it."""
+        """Apply one proposal after another. Each comes with the script as it is after that proposal."""
         chain: list[tuple[Proposal, ast.Module]] = []
         tree, used = self.tree, set(self._tried)
-        while proposal := next((each for each in propose(tree) if each[:2] not in used), None):
-            used.add(proposal[:2])
+        while proposal := next((offered for offered in propose(tree) if offered.key not in used), None):
+            used.add(proposal.key)
             after = tidied(edited(tree, proposal.edit))
             if self._is_sound(after) and size_of(after) < size_of(tree) + _STATEMENT // 2:
-                chain.append((proposal, tree := after))
+                tree = after
+                chain.append((proposal, tree))
         return chain
 
     def _cut_sizes(self) -> None:
@@ -217,46 +232,46 @@ class Reducer:
         record, seconds, scripts = self._record, self._seconds, len(self.history)
         if not self._try(self._apply(edit), "smaller sizes"):
             return
-        before, after = (
-            each.verdict.bytes_per_step or each.verdict.growth_bytes or 0 for each in (record, self._record)
-        )
-        if after > SMALLER * before and self._seconds > SMALLER * seconds:
+        if _growth(self._record) > SMALLER * _growth(record) and self._seconds > SMALLER * seconds:
             del self.history[scripts:]
             self._record, self._seconds = record, seconds
             self.on_change()
 
     def _polish(self) -> None:
-        self._look()
+        self._update_survey()
         last_trial = self._trials.count + MOST_POLISHING_TRIALS
-        self._try_in_order(self._proposals(), True, 5, until=lambda: self._trials.count >= last_trial)
+        self._try_in_order(self._proposals(), True, 5, last_trial)
         self._join(proposals.joined_statements, "statements joined")
-        start_up = [each for each in statements(self.tree) if mark_of(each) == "start-up"]
-        for group in [start_up, *([each] for each in start_up[:4])]:
-            self._try(self._apply({id_of(each): remove for each in group}), "settings", is_fresh=True)
+        start_up = [statement for statement in all_statements(self.tree) if mark_of(statement) == "start-up"]
+        for group in [start_up, *([statement] for statement in start_up[:4])]:
+            self._try(self._apply({id_of(statement): remove for statement in group}), "settings", is_fresh=True)
 
     # ---- Trying edits ----
 
     def _try_in_order(
-        self, proposed: Sequence[Proposal], is_thorough: bool, least_gain: int, until: Callable[[], bool] = bool
+        self, proposed: Sequence[Proposal], is_thorough: bool, least_gain: int, last_trial: float = math.inf
     ) -> None:
+        """Try the proposals that gain most first. Those that gain less than `least_gain` are not worth a trial."""
         size, gains = size_of(self.tree), []
-        for proposal in (each for each in proposed if each[:2] not in self._tried):
+        for proposal in proposed:
+            if proposal.key in self._tried:
+                continue
             self._check_time()
             if (tree := self._candidate(proposal, is_thorough)) and (gain := size - size_of(tree)) >= least_gain:
                 gains.append((gain, proposal))
-        for _, proposal in sorted(gains, key=lambda each: -each[0]):
-            if not until():
+        for _, proposal in sorted(gains, key=lambda pair: -pair[0]):
+            if self._trials.count < last_trial:
                 self._try_proposal(proposal, _describe(proposal), is_thorough, least_gain)
 
     def _try_proposal(self, proposal: Proposal, what: str, is_thorough: bool, least_gain: int | None) -> None:
-        tree = None if proposal[:2] in self._tried else self._candidate(proposal, is_thorough)
+        tree = None if proposal.key in self._tried else self._candidate(proposal, is_thorough)
         if tree is None or (least_gain is not None and size_of(tree) + least_gain > size_of(self.tree)):
             return
         if not self._try(tree, what):
-            self._tried.add(proposal[:2])
+            self._tried.add(proposal.key)
 
     def _try_together(self, group: Sequence[Edit], what: str, depth: int) -> None:
-        """All at once, or else each half in the same way."""
+        """Try the edits all at once, or else each half in the same way, down to `depth` halvings."""
         if group and not self._try(self._apply(combined(group), True), what) and depth and len(group) > 1:
             for half in (group[: len(group) // 2], group[len(group) // 2 :]):
                 self._try_together(half, what, depth - 1)
@@ -277,6 +292,7 @@ class Reducer:
         return whole and tidied(whole)
 
     def _is_sound(self, tree: ast.Module) -> bool:
+        """Whether the script is worth a trial: it compiles, and has kept the leak, the pause and its settings."""
         if any(has_mark(self.tree, mark) and not has_mark(tree, mark) for mark in ("leak", "pause")):
             return False
         if loses_a_setting(_analysed(self.tree, self._survey.callers)[0], Dependencies(tree)):
@@ -285,7 +301,7 @@ class Reducer:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 compile(source_of(tree), "trial", "exec", dont_inherit=True)
-        except SyntaxError:  # such as a `break` that has lost its loop
+        except SyntaxError:  # For example, a `break` has lost its loop.
             return False
         return True
 
@@ -304,27 +320,15 @@ class Reducer:
         return True
 
     def _leaks(self, tree: ast.Module, is_fresh: bool = False, may_lengthen: bool = True) -> bool:
-        """If so, it is the best script from now on."""
+        """Run a trial. If it shows the same leak, the tree is the best script from now on."""
         self._check_time()
         source = source_of(tree)
         trials, seconds = self._trials, min(self._timeout, self._seconds_left)
         explain = self._leak.needs_explaining
         record = trials.run_fresh(source, seconds) if is_fresh else trials.run_forked(source, seconds, explain)
-        log.debug(
-            "%s%s",
-            source,
-            record
-            and (
-                record.seconds,
-                record.steps,
-                record.verdict.label,
-                record.verdict.growth_bytes,
-                record.diagnosis.cause,
-                record.diagnosis.holder,
-            ),
-        )
+        _log_trial(source, record)
         if record and record.outcome == "timeout":
-            self._check_time()  # the budget ended it, which says nothing of the script
+            self._check_time()  # If the budget ended the trial, that says nothing about the script.
         if record is None or record.outcome not in ("completed", self._record.outcome):
             return False
         blamed = blamed_statement(tree, source, record)
@@ -338,8 +342,7 @@ class Reducer:
         self.on_change()
         return True
 
-    def _look(self, is_first: bool = False) -> None:
-        """Bring the survey up to date."""
+    def _update_survey(self, is_first: bool = False) -> None:
         if is_first or self._surveyed is not self.tree or not self._survey.is_whole:
             self._check_time()
             seconds = min(self._timeout, self._seconds_left)
@@ -365,6 +368,18 @@ class Reducer:
     @property
     def _seconds_left(self) -> float:
         return self.deadline - min(3 * self.fresh_seconds, self.most_to_confirm) - time.monotonic()
+
+
+def _growth(record: Record) -> float:
+    return record.verdict.bytes_per_step or record.verdict.growth_bytes or 0
+
+
+def _log_trial(source: str, record: Record | None) -> None:
+    summary = None
+    if record:
+        verdict, diagnosis = record.verdict, record.diagnosis
+        summary = record.seconds, record.steps, verdict.label, verdict.growth_bytes, diagnosis.cause, diagnosis.holder
+    log.debug("%s%s", source, summary)
 
 
 @functools.lru_cache(maxsize=1)

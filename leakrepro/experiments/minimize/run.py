@@ -25,7 +25,7 @@ from leakrepro.experiments.minimize.reducer import OutOfTime, Reducer, blamed_st
 from leakrepro.experiments.minimize.script.bundle import Bundle, bundle
 from leakrepro.experiments.minimize.script.layout import laid_out, script_block, with_imports_first
 from leakrepro.experiments.minimize.target import Target
-from leakrepro.experiments.minimize.trees.editing import count_lines, id_of, mark_of, statements
+from leakrepro.experiments.minimize.trees.editing import count_lines, find_statement, mark_of
 from leakrepro.experiments.minimize.trees.tidy import normalised
 from leakrepro.experiments.minimize.trials.runner import Interrupted, Trials
 from leakrepro.experiments.minimize.trials.scratch import Scratch
@@ -37,6 +37,7 @@ from leakrepro.redaction.dependence import dependence_note
 from leakrepro.redaction.public import Context, public_script
 from leakrepro.runner.linux import machine
 from leakrepro.runner.processes.signals import catch_interrupts
+from leakrepro.source.syntax import all_statements
 from leakrepro.units import format_duration, plural
 from leakrepro.workload import environments
 from leakrepro.workload.base import outside_settings
@@ -44,7 +45,7 @@ from leakrepro.workload.options import Options
 
 log = logging.getLogger(__name__)
 
-FIRST_RUN_SECONDS = 60  # unless --timeout says otherwise; a longer script is judged on that much
+FIRST_RUN_SECONDS = 60  # A longer script is judged on this much of its run, unless --timeout is given.
 _NEEDS_NETWORK = re.compile(r"(?i)connect|socket|unreachable|name resolution|offline")
 
 
@@ -110,6 +111,8 @@ def _check_out(request: Request, whole: Bundle, progress: Progress | None) -> No
 
 
 class _Work:
+    """One attempt to minimize, from the first run to the saved script."""
+
     def __init__(self, request: Request, whole: Bundle, trials: Trials, state: Path) -> None:
         self._request, self._whole, self._trials, self._state = request, whole, trials, state
         self._first_seconds = request.options.timeout or FIRST_RUN_SECONDS
@@ -120,7 +123,7 @@ class _Work:
         try:
             first = self._resume(progress) if progress else self._start()
         except Interrupted:
-            raise KeyboardInterrupt from None  # nothing is new, so there is nothing to save
+            raise KeyboardInterrupt from None  # Nothing is new, so there is nothing to save.
         reducer = self._reducer(first, deadline)
         stop: Stop = "finished"
         try:
@@ -129,7 +132,8 @@ class _Work:
                 if not (is_ready or progress) and self._whole.modules:
                     log.info("The leak is not the same with your modules in the script, so they stay apart.")
                     self._begin_with(bundle(self._request.target, with_modules=False), first)
-                    is_ready = (reducer := self._reducer(first, deadline)).warm_up()
+                    reducer = self._reducer(first, deadline)
+                    is_ready = reducer.warm_up()
                 if not is_ready:
                     raise self._lost()
                 reducer.reduce()
@@ -175,7 +179,7 @@ class _Work:
         script, diagnosis = self._request.target.script, record.diagnosis
         is_in_script = record.command and diagnosis.file == record.command.script
         node = whole.places.get((str(script) if is_in_script else diagnosis.file or "", diagnosis.line or 0))
-        blamed = next((each for each in statements(whole.tree) if id_of(each) == node), None)
+        blamed = find_statement(all_statements(whole.tree), node)
         return with_holder_marked(normalised(with_leak_at(whole.tree, blamed)), diagnosis.holder)
 
     def _resume(self, progress: Progress) -> Record:
@@ -192,7 +196,7 @@ class _Work:
             "%s%s", source, (record.outcome, record.verdict.reason, record.diagnosis.cause, record.diagnosis.holder)
         )
         is_same = leak.is_in(record, is_at_its_line=blamed is not None and mark_of(blamed) == "leak")
-        # With some room, or a script that only just passed its trial would often fail here.
+        # A shortfall of up to 2 is allowed, or a script that only just passed its trial would often fail here.
         return is_same and leak.shortfall(record) <= 2 and record.outcome != "crashed"
 
     def _confirm(self, reducer: Reducer) -> tuple[ast.Module, str, Record]:
@@ -201,19 +205,22 @@ class _Work:
         seconds, out = max(self._first_seconds, 2 * reducer.fresh_seconds), self._request.out.absolute()
         run, alone = partial(self._trials.run_fresh, seconds=seconds, as_path=out), True
         for tree in _best_first(reducer.history):
-            first = run(source := laid_out(tree), alone=alone)
+            source = laid_out(tree)
+            first = run(source, alone=alone)
             if alone and first.outcome == "crashed":
-                first = run(source, alone=(alone := False))
+                alone = False  # It needs the project's files.
+                first = run(source, alone=alone)
             # The first run shows what it imports, for the header of the script that the second one runs.
             if self._shows_the_leak(tree, source, first):
-                last = run(source := self._with_header(tree, first), alone=alone)
+                source = self._with_header(tree, first)
+                last = run(source, alone=alone)
                 if self._shows_the_leak(tree, source, last):
                     self._add_notes(last, alone and not _names_a_file(tree))
                     return tree, source, last
         raise self._lost()
 
     def _public(self, source: str, first: Record) -> str:
-        """The small script has lost the names that show which of its strings are secrets. The original has them."""
+        """The script with private text replaced. Only the original has the names that show which text is secret."""
         context = Context(list(self._whole.sources.values()), self._request.target.script_arguments)
         public = public_script(source, context, [first])
         if public.value != source:
@@ -228,7 +235,7 @@ class _Work:
         out = self._request.out
         last = self._trials.run_fresh(public, max(self._first_seconds, 2 * record.seconds), out.absolute())
         # The holder's path may have a replaced key in it, so the line stands for the holder.
-        same = [(each.verdict.label, each.diagnosis.cause, each.diagnosis.line) for each in (record, last)]
+        same = [(run.verdict.label, run.diagnosis.cause, run.diagnosis.line) for run in (record, last)]
         if same[0] == same[1] and last.outcome != "crashed":
             return public, last
         self.notes.append("With those replacements it did not show the leak. It was confirmed with the real values.")
@@ -244,14 +251,15 @@ class _Work:
 
     def _add_notes(self, record: Record, alone: bool) -> None:
         leak = self.progress.leak
-        notes = {
-            "It still needs files or modules from your project, so check what it reads before you share it.": not alone,
-            "No holder or line was found for this leak, so only its cause is known to be the same.": not (
-                leak.holder or leak.has_line
-            ),
-            f"It does not end by itself. {record.ending}": record.outcome != "completed",
-        }
-        self.notes = [note for note, applies in notes.items() if applies]
+        self.notes = []
+        if not alone:
+            self.notes.append(
+                "It still needs files or modules from your project, so check what it reads before you share it."
+            )
+        if not (leak.holder or leak.has_line):
+            self.notes.append("No holder or line was found for this leak, so only its cause is known to be the same.")
+        if record.outcome != "completed":
+            self.notes.append(f"It does not end by itself. {record.ending}")
 
     def _with_header(self, tree: ast.Module, record: Record) -> str:
         python = ".".join(record.versions.get("python", "").split(".")[:2])
@@ -270,11 +278,13 @@ class _Work:
 def _best_first(history: list[ast.Module]) -> Iterator[ast.Module]:
     """A trial can pass by luck, or because it was forked. So earlier scripts follow, ever further back."""
     yield with_imports_first(history[-1])
-    yield from (history[index] for index in dict.fromkeys(max(0, len(history) - back) for back in (1, 2, 4, 10, 10**9)))
+    indexes = [max(0, len(history) - back) for back in (1, 2, 4, 10)]
+    for index in dict.fromkeys([*indexes, 0]):
+        yield history[index]
 
 
 def _names_a_file(tree: ast.Module) -> bool:
-    """By its whole path, so that a run in an empty folder can still read it."""
+    """Whether the script names a file by its whole path, which a run in an empty folder can still read."""
     texts = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and isinstance(node.value, str))
     return any(re.match(r"[/~].*\w", text) and os.path.exists(os.path.expanduser(text)) for text in texts)
 

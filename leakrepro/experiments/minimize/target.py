@@ -1,10 +1,8 @@
-"""From a command line to the one script that is to be shrunk."""
+"""Find the one script that a command line runs, which is the one to shrink."""
 
-import ast
 import os
 import re
 import sys
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -20,12 +18,12 @@ _EXAMPLE = "as in `leakrepro minimize --out small.py -- python train.py`"
 
 class Target(NamedTuple):
     program: str  # the interpreter, as it was typed
-    arguments: list[str]  # the interpreter's; empty for a notebook, which is run as its script
+    arguments: list[str]  # the interpreter's arguments; empty for a notebook, which is converted to a script
     cwd: Path
     script: Path
     script_arguments: list[str]
     source: str
-    package: str = ""  # that the script is in, with -m
+    package: str = ""  # the package that the script is in, if it is run with -m
 
     @property
     def is_notebook(self) -> bool:
@@ -55,6 +53,7 @@ def find_target(argv: Sequence[str], cwd: Path) -> Target:
 
 
 def _module(name: str, cwd: Path) -> tuple[Path, str]:
+    """The script that `python -m` runs for that name, and its package."""
     base = cwd.joinpath(*name.split("."))
     for script, package in ((base / "__main__.py", name), (Path(f"{base}.py"), name.rpartition(".")[0])):
         if os.path.isfile(script):
@@ -63,17 +62,6 @@ def _module(name: str, cwd: Path) -> tuple[Path, str]:
 
 
 def _notebook(path: Path) -> Target:
-    """It runs in its own folder, as in Jupyter."""
+    """A notebook runs in its own folder, as in Jupyter."""
     path = Path(os.path.normpath(path))
     return Target(sys.executable, [], path.parent, path, [], script_of_notebook(path))
-
-
-def parse(source: str, path: Path) -> ast.Module:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError) as error:
-        raise BadInputError(
-            f"Cannot read {path} as Python: {error}. Fix it, or install leakrepro in the Python that it is written for."
-        ) from error

@@ -8,7 +8,6 @@ from functools import partial
 from itertools import pairwise
 
 from leakrepro.experiments.minimize.edits.stand_ins import StandIns
-from leakrepro.experiments.minimize.trees.dependencies import local_names
 from leakrepro.experiments.minimize.trees.editing import (
     Change,
     Edit,
@@ -16,97 +15,103 @@ from leakrepro.experiments.minimize.trees.editing import (
     becomes,
     changed,
     edited,
-    expression,
     id_of,
-    last_name,
     mark_of,
     marked,
-    names_in,
+    parse_expression,
+    parse_statement,
     remove,
-    statement,
-    statements,
 )
 from leakrepro.experiments.minimize.trials.survey import Survey
+from leakrepro.source.scopes import local_names, names_in
+from leakrepro.source.syntax import Loop, all_statements, called_name
 
-Loop = ast.For | ast.AsyncFor | ast.While
-MEASURABLE_SECONDS = 1.2  # --explain needs about half of this to name a holder
-PLENTY_OF_PASSES = 40
+MEASURABLE_SECONDS = 1.2  # --explain needs about half of this to name a holder.
+PLENTY_OF_PASSES = 40  # A loop with this many passes can serve as the steps.
 MOST_STEPS = 2000
+_WORTH_CUTTING = 0.8  # A larger share of the steps saves too little time.
 _STEP_COUNT = re.compile(r"epochs|steps|iter|episodes|trials", re.IGNORECASE)
 
 
 def _counter(tree: ast.Module) -> ast.Name:
+    """A loop variable whose name the script does not use."""
     taken = names_in(tree)
     return ast.Name(next(name for name in ("step", "i", "n", "count", "pass_number") if name not in taken), ast.Store())
 
 
 def _is_range(loop: Loop) -> bool:
-    return isinstance(loop, ast.For) and isinstance(loop.iter, ast.Call) and last_name(loop.iter) == "range"
+    return isinstance(loop, ast.For) and isinstance(loop.iter, ast.Call) and called_name(loop.iter) == "range"
 
 
 def _known_length(loop: Loop, survey: Survey) -> int | None:
     samples = survey.samples.get(id_of(loop.iter), []) if isinstance(loop, ast.For) else []
-    return samples[0].length or len(samples[0].items) or None if samples else None
+    if not samples:
+        return None
+    return samples[0].length or len(samples[0].items) or None
 
 
 def _length(loop: Loop, survey: Survey) -> int:
-    """The passes of one run of the loop. At least that many, if the survey was cut short."""
+    """The passes in one run of the loop. If the survey was cut short, there may be more."""
     return _known_length(loop, survey) or math.ceil(survey.passes(loop) / max(1, survey.runs(loop)))
 
 
 def planned_passes(running: list[Loop], survey: Survey) -> int:
-    """Of the innermost loop that could be the steps."""
+    """The total passes of the outermost loop that has plenty of them, or else of the innermost loop."""
     total = 1
     for loop in running:
-        total *= _length(loop, survey) if total < PLENTY_OF_PASSES else 1
+        if total < PLENTY_OF_PASSES:
+            total *= _length(loop, survey)
     return total
 
 
 def _limited(counter: ast.Name, passes: int, loop: Loop) -> ast.stmt:
+    """The loop, rewritten to make that many passes."""
     if isinstance(loop, ast.While):
-        counted = ast.For(counter, expression(f"range({passes})"), loop.body, loop.orelse, lineno=0)
+        counted = ast.For(counter, parse_expression(f"range({passes})"), loop.body, loop.orelse, lineno=0)
         return changed(counted, node_id=id_of(loop), mark=mark_of(loop))
     if not (_is_range(loop) and isinstance(loop.iter, ast.Call)):
         return changed(loop, iter=_first(passes, loop.iter))
     match loop.iter.args:
         case [_]:
-            return changed(loop, iter=expression(f"range({passes})"))
+            return changed(loop, iter=parse_expression(f"range({passes})"))
         case [ast.Constant(value=int(start)), _]:
-            return changed(loop, iter=expression(f"range({start}, {start + passes})"))
+            return changed(loop, iter=parse_expression(f"range({start}, {start + passes})"))
     return changed(loop, iter=ast.Subscript(loop.iter, ast.Slice(None, ast.Constant(passes)), ast.Load()))
 
 
 def _first(count: int, items: ast.expr) -> ast.expr:
-    """enumerate() stays outermost, where the probe looks for a loop's counter."""
-    if isinstance(items, ast.Call) and items.args and last_name(items) == "enumerate":
+    """Wrap the items in islice(). enumerate() stays outermost, where the probe looks for a loop's counter."""
+    if isinstance(items, ast.Call) and items.args and called_name(items) == "enumerate":
         return changed(items, args=[_first(count, items.args[0]), *items.args[1:]])
-    if isinstance(items, ast.Call) and len(items.args) == 2 and last_name(items) == "islice":
+    if isinstance(items, ast.Call) and len(items.args) == 2 and called_name(items) == "islice":
         items = items.args[0]
-    return ast.Call(expression("islice"), [items, ast.Constant(count)], [])
+    return ast.Call(parse_expression("islice"), [items, ast.Constant(count)], [])
 
 
 def _lengths(running: list[Loop], survey: Survey, steps: int) -> list[int]:
-    """A survey that was cut short has not seen where a loop ends, but the whole run's `steps` tell."""
+    """The length of each loop. A survey that was cut short has not seen one loop end, so `steps` gives its length."""
     lengths = [_length(loop, survey) for loop in running]
     unfinished = [index for index, loop in enumerate(running) if survey.runs(loop) == 1 and not survey.is_whole]
     if unfinished and _known_length(running[index := unfinished[-1]], survey) is None:
-        lengths[index] = max(lengths[index], steps // max(1, math.prod(lengths[:index] + lengths[index + 1 :])))
+        others = math.prod(lengths[:index] + lengths[index + 1 :])
+        lengths[index] = max(lengths[index], steps // max(1, others))
     return lengths
 
 
 def fewer_steps(tree: ast.Module, survey: Survey, share: float, steps: int) -> Edit:
-    """About that share of the steps. Outer loops are cut first, and then a library's, such as fit(epochs=10)."""
+    """Keep about that share of the steps. Outer loops are cut first, and then a library's, such as fit(epochs=10)."""
     edit: dict[int, Change] = {}
     running = survey.loops(tree)
     for loop, length in zip(running, _lengths(running, survey, steps), strict=True):
         passes = _round_up(length * share)
-        if share < 0.8 and (passes < length or isinstance(loop, ast.While)):
+        if share < _WORTH_CUTTING and (passes < length or isinstance(loop, ast.While)):
             edit[id_of(loop)] = partial(_limited, _counter(tree), passes)
             share *= length / passes
     for node in ast.walk(tree):
-        if isinstance(node, ast.keyword) and _STEP_COUNT.search(node.arg or "") and share < 0.8:
-            seen = [getattr(node.value, "value", None), *(s.value for s in survey.samples.get(id_of(node.value), []))]
-            count = next((each for each in seen if type(each) is int), 0)
+        if isinstance(node, ast.keyword) and _STEP_COUNT.search(node.arg or "") and share < _WORTH_CUTTING:
+            values = [getattr(node.value, "value", None)]
+            values += [sample.value for sample in survey.samples.get(id_of(node.value), [])]
+            count = next((value for value in values if type(value) is int), 0)
             if count > (fewer := _round_up(count * share)):
                 edit[id_of(node.value)] = becomes(ast.Constant(fewer))
                 share *= count / fewer
@@ -126,28 +131,32 @@ def paced(tree: ast.Module, survey: Survey, steps: int = 0) -> Edit:
     loops = survey.loops(tree)
     if not loops:
         return {}
-    loop = next((each for each in loops if survey.passes(each) >= PLENTY_OF_PASSES), max(loops, key=survey.passes))
+    long_loops = [loop for loop in loops if survey.passes(loop) >= PLENTY_OF_PASSES]
+    loop = long_loops[0] if long_loops else max(loops, key=survey.passes)
     pause = _pause(tree, steps or survey.passes(loop))
-    edit: dict[int, Change] = {id_of(each): remove for each in statements(tree) if mark_of(each) == "pause"}
+    edit: dict[int, Change] = {id_of(node): remove for node in all_statements(tree) if mark_of(node) == "pause"}
     return edit | {id_of(loop): partial(_with_pause, _counter(tree), steps or _length(loop, survey), pause)}
 
 
 def _pause(tree: ast.Module, steps: int) -> ast.stmt:
+    """A sleep that makes that many steps last long enough to be measured."""
     seconds = float(f"{MEASURABLE_SECONDS / max(PLENTY_OF_PASSES / 2, steps):.1g}")
     is_taken = "time" in local_names(tree) and "import time\n" not in ast.unparse(tree)
-    return marked(statement(f"{'sleep' if is_taken else 'time.sleep'}({seconds})"), "pause")
+    return marked(parse_statement(f"{'sleep' if is_taken else 'time.sleep'}({seconds})"), "pause")
 
 
 def repeated(tree: ast.Module, body: ast.stmt) -> ast.stmt:
     """A plain loop, to take the place of a library's."""
     passes = 2 * PLENTY_OF_PASSES
-    return ast.For(_counter(tree), expression(f"range({passes})"), [body, _pause(tree, passes)], [], lineno=0)
+    return ast.For(_counter(tree), parse_expression(f"range({passes})"), [body, _pause(tree, passes)], [], lineno=0)
 
 
 def more_steps(tree: ast.Module, factor: float) -> Edit:
-    """For a leak that has become too small. The sleep is shared among the steps, so they take no longer."""
-    for loop in (each for each in statements(tree) if isinstance(each, ast.For) and _is_range(each)):
-        pauses = [each for each in loop.body if mark_of(each) == "pause"]
+    """Lengthen the paced loop, for a leak that has become too small. The sleep shrinks, so the run takes no longer."""
+    for loop in all_statements(tree):
+        if not isinstance(loop, ast.For) or not _is_range(loop):
+            continue
+        pauses = [statement for statement in loop.body if mark_of(statement) == "pause"]
         match loop.iter, pauses:
             case ast.Call(args=[*_, ast.Constant(int(length))]), [ast.Expr(ast.Call(args=[seconds]))]:
                 if (passes := 100 * math.ceil(length * factor / 100)) <= MOST_STEPS:
@@ -157,9 +166,9 @@ def more_steps(tree: ast.Module, factor: float) -> Edit:
 
 
 def _has_counter(items: ast.expr) -> bool:
-    if isinstance(items, ast.Call) and items.args and last_name(items) == "tqdm":
+    if isinstance(items, ast.Call) and items.args and called_name(items) == "tqdm":
         return _has_counter(items.args[0])
-    return isinstance(items, ast.Call) and last_name(items) in ("range", "trange", "enumerate", "count")
+    return isinstance(items, ast.Call) and called_name(items) in ("range", "trange", "enumerate", "count")
 
 
 def _with_pause(counter: ast.Name, length: int, pause: ast.stmt, loop: Loop) -> ast.stmt:
@@ -169,23 +178,24 @@ def _with_pause(counter: ast.Name, length: int, pause: ast.stmt, loop: Loop) -> 
     if isinstance(loop, ast.AsyncFor) or _has_counter(loop.iter):
         return loop
     target = ast.Tuple([counter, loop.target], ast.Store())
-    return changed(loop, target=target, iter=ast.Call(expression("enumerate"), [loop.iter], []))
+    return changed(loop, target=target, iter=ast.Call(parse_expression("enumerate"), [loop.iter], []))
 
 
 def _over_range(counter: ast.Name, passes: int, item: ast.expr | None, loop: ast.For) -> ast.stmt:
-    """The loop counts, and makes up its items. Without an `item`, its own variable is the counter."""
+    """Loop over a range, and assign `item` at the top of each pass. With no item, the loop's own variable counts."""
     target = loop.target
     first: list[ast.stmt] = []
     if item is not None:
-        if last_name(loop.iter) == "enumerate" and isinstance(target, ast.Tuple) and isinstance(item, ast.Tuple):
+        if called_name(loop.iter) == "enumerate" and isinstance(target, ast.Tuple) and isinstance(item, ast.Tuple):
             first = [assignment(target.elts[1], item.elts[1])]
             target = target.elts[0]
         else:
             target, first = counter, [assignment(target, item)]
-    return changed(loop, target=target, iter=expression(f"range({passes})"), body=[*first, *loop.body])
+    return changed(loop, target=target, iter=parse_expression(f"range({passes})"), body=[*first, *loop.body])
 
 
 def _counting(tree: ast.Module, loop: ast.For, passes: int, stand_ins: StandIns) -> Iterator[Edit]:
+    """The ways to make the loop go over a range."""
     if stand_ins.kind_of(loop.target) == ("plain", "int"):
         yield {id_of(loop): partial(_over_range, _counter(tree), passes, None)}
     if not _is_range(loop) and (item := stand_ins.like(loop.target) or _if_unused(tree, loop)):
@@ -193,13 +203,13 @@ def _counting(tree: ast.Module, loop: ast.For, passes: int, stand_ins: StandIns)
 
 
 def _if_unused(tree: ast.Module, loop: ast.For) -> ast.expr | None:
-    """Items that nothing reads need no stand-in."""
+    """A None for each of the loop's variables, if its body does not read them. They then need no stand-in."""
     target = loop.target
-    unread = target.elts[1] if last_name(loop.iter) == "enumerate" and isinstance(target, ast.Tuple) else target
-    if any(names_in(unread) & names_in(each) for each in loop.body):
+    unread = target.elts[1] if called_name(loop.iter) == "enumerate" and isinstance(target, ast.Tuple) else target
+    if any(names_in(unread) & names_in(statement) for statement in loop.body):
         return None
-    nothing = {id_of(each): becomes(ast.Constant(None)) for each in ast.walk(target) if isinstance(each, ast.Name)}
-    return expression(ast.unparse(edited(target, nothing)))
+    nothing = {id_of(node): becomes(ast.Constant(None)) for node in ast.walk(target) if isinstance(node, ast.Name)}
+    return parse_expression(ast.unparse(edited(target, nothing)))
 
 
 def _once(item: ast.expr, loop: Loop) -> list[ast.stmt]:
@@ -207,25 +217,27 @@ def _once(item: ast.expr, loop: Loop) -> list[ast.stmt]:
 
 
 def _run_once(loop: Loop, stand_ins: StandIns) -> Edit:
-    """The body in place of the loop."""
+    """Put the body in place of the loop."""
     if not isinstance(loop, ast.For):
         return {id_of(loop): partial(_once, ast.Constant(None))}
     is_number = stand_ins.kind_of(loop.target) == ("plain", "int")
     item = ast.Constant(0) if is_number else stand_ins.like(loop.target)
-    first = ast.Call(expression("next"), [ast.Call(expression("iter"), [loop.iter], [])], [])
+    first = ast.Call(parse_expression("next"), [ast.Call(parse_expression("iter"), [loop.iter], [])], [])
     return {id_of(loop): partial(_once, item or first)}
 
 
 def loop_edits(tree: ast.Module, survey: Survey, stand_ins: StandIns) -> Iterator[tuple[str, int, Edit]]:
-    """Each with its kind and its loop's id."""
+    """Join nested loops, run a loop once, or make it count. Each edit comes with its kind and its loop's id."""
     running = survey.loops(tree)
     for outer, inner in pairwise(running):
         if isinstance(inner, ast.For):
             for index, edit in enumerate(_counting(tree, inner, survey.passes(inner), stand_ins)):
                 yield f"join {index}", id_of(outer), {**edit, **_run_once(outer, stand_ins)}
-    for loop in (each for each in statements(tree) if isinstance(each, ast.For | ast.While)):
-        if survey.passes(loop) and (len(running) > 1 or loop not in running):
+    for loop in all_statements(tree):
+        if not isinstance(loop, ast.For | ast.While) or not survey.passes(loop):
+            continue
+        if len(running) > 1 or loop not in running:
             yield "once", id_of(loop), _run_once(loop, stand_ins)
-        if isinstance(loop, ast.For) and survey.passes(loop):
+        if isinstance(loop, ast.For):
             for index, edit in enumerate(_counting(tree, loop, _length(loop, survey), stand_ins)):
                 yield f"count {index}", id_of(loop), edit

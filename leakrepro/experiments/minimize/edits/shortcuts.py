@@ -10,55 +10,58 @@ from itertools import combinations
 
 from leakrepro.experiments.minimize.edits.loops import repeated
 from leakrepro.experiments.minimize.edits.stand_ins import NoStandIn, StandIns
-from leakrepro.experiments.minimize.trees.dependencies import local_names
 from leakrepro.experiments.minimize.trees.editing import (
-    FUNCTIONS,
     Change,
     Edit,
-    ancestors,
     becomes,
     changed,
     edited,
-    expression,
+    find_statement,
     id_of,
     mark_of,
-    names_in,
+    parse_expression,
     remove,
-    root_name,
 )
 from leakrepro.experiments.minimize.trials.survey import Survey
+from leakrepro.source.index import FileIndex
+from leakrepro.source.scopes import local_names, names_in
+from leakrepro.source.syntax import FUNCTIONS, root_name
 
 _SIMPLE = (ast.Expr, ast.Assign, ast.AugAssign, ast.Return)
 
 
 def shortcuts(tree: ast.Module, survey: Survey, stand_ins: StandIns, holder: str) -> Iterator[tuple[int, int, Edit]]:
-    """Each with the ids of the outer statement and the inner one."""
-    paths = [path for node in survey.stack if (path := ancestors(tree, node))]
+    """Each edit comes with the ids of the outer statement and the inner one."""
+    index = FileIndex(tree)
+    stack = [statement for node in survey.stack if (statement := find_statement(index.statements, node))]
     has_loop = bool(survey.loops(tree))
-    for (start, (*_, outer)), (end, (*around, inner)) in combinations(enumerate(paths), 2):
+    for (start, outer), (end, inner) in combinations(enumerate(stack), 2):
         if not (isinstance(outer, _SIMPLE) and isinstance(inner, _SIMPLE) and isinstance(inner.value, ast.Call)):
             continue
-        own = {name for each in around if isinstance(each, FUNCTIONS) for name in local_names(each)}
+        functions = (node for node in index.ancestors(inner) if isinstance(node, FUNCTIONS))
+        unreachable = {name for function in functions for name in local_names(function)}
         try:
-            call = edited(inner.value, dict(_made_up(inner.value, own, stand_ins, holder)))
+            call = edited(inner.value, dict(_made_up(inner.value, unreachable, stand_ins, holder)))
         except NoStandIn:
             continue
         moved: ast.stmt = changed(ast.Expr(call), node_id=id_of(inner), mark=mark_of(inner))
         if not has_loop:
             moved = repeated(tree, moved)
-        skipped = {id_of(path[-1]): remove for path in paths[start + 1 : end + 1]}
+        skipped = {id_of(statement): remove for statement in stack[start + 1 : end + 1]}
         yield id_of(outer), id_of(inner), {**skipped, id_of(outer): becomes(moved)}
 
 
-def _made_up(node: ast.AST, own: set[str], stand_ins: StandIns, holder: str) -> Iterator[tuple[int, Change]]:
-    """Stand-ins for all that it reads from `own`, the variables that will be out of reach."""
-    for child in (each for each in ast.iter_child_nodes(node) if names_in(each) & own):
-        if root_name(child) in own and (value := _along(holder, child) or stand_ins.like(child)):
+def _made_up(node: ast.AST, unreachable: set[str], stand_ins: StandIns, holder: str) -> Iterator[tuple[int, Change]]:
+    """Stand-ins for all that the node reads from `unreachable`, the variables of the functions that it leaves."""
+    for child in ast.iter_child_nodes(node):
+        if not names_in(child) & unreachable:
+            continue
+        if root_name(child) in unreachable and (value := _along(holder, child) or stand_ins.like(child)):
             yield id_of(child), becomes(value)
         elif isinstance(child, ast.Name):
             raise NoStandIn
         else:
-            yield from _made_up(child, own, stand_ins, holder)
+            yield from _made_up(child, unreachable, stand_ins, holder)
 
 
 def _along(holder: str, node: ast.AST) -> ast.expr | None:
@@ -66,6 +69,6 @@ def _along(holder: str, node: ast.AST) -> ast.expr | None:
     match node:
         case ast.Attribute(value=ast.Name(id="self"), attr=name):
             owner, found, _ = f"{holder}.".partition(f".{name}.")
-            with contextlib.suppress(SyntaxError):  # not every path is an expression
-                return expression(f"{owner}.{name}") if found else None
+            with contextlib.suppress(SyntaxError):  # Not every path is an expression.
+                return parse_expression(f"{owner}.{name}") if found else None
     return None

@@ -6,84 +6,92 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from leakrepro.experiments.minimize.trees.editing import (
-    Change,
-    Edit,
-    changed,
-    edited,
-    id_of,
-    last_name,
-    remove,
-    statements,
-)
+from leakrepro.experiments.minimize.trees.editing import Change, Edit, changed, edited, id_of, remove
+from leakrepro.source.syntax import all_statements, arguments_in, called_name, field_names
+
+_SIMPLE_DECORATORS = {"no_grad", "inference_mode", "jit", "function", "contextmanager"}
 
 
 class Callee(NamedTuple):
     """A function, a method or a constructor, which is only ever called by its name."""
 
     definition: ast.FunctionDef | ast.ClassDef  # a class, if its fields are its parameters
-    is_method: bool  # so that its first parameter is not among the arguments
+    is_method: bool  # Its first parameter is then not among the arguments.
     calls: list[ast.Call]
 
     @property
     def positional(self) -> list[str]:
         if isinstance(self.definition, ast.ClassDef):
-            return [last_name(each.target) for each in self.definition.body if isinstance(each, ast.AnnAssign)]
-        return [each.arg for each in self.definition.args.args[self.is_method :]]
+            return field_names(self.definition)
+        names = [parameter.arg for parameter in self.definition.args.args]
+        return names[1:] if self.is_method else names
 
 
 def callees(tree: ast.Module) -> Iterator[Callee]:
-    calls: dict[tuple[bool, str], list[ast.Call]] = defaultdict(list)  # by whether the name is an attribute's
+    """The definitions whose calls are all known: the name is unique, and is never used except to call it."""
+    # Each key is whether the name is an attribute's, and the name.
+    calls: dict[tuple[bool, str], list[ast.Call]] = defaultdict(list)
     mentions: Counter[tuple[bool, str]] = Counter()
     for node in ast.walk(tree):
         if isinstance(node, ast.Name | ast.Attribute):
-            mentions[isinstance(node, ast.Attribute), last_name(node)] += 1
+            mentions[isinstance(node, ast.Attribute), called_name(node)] += 1
         elif isinstance(node, ast.Call) and not _is_spread(node):
-            calls[isinstance(node.func, ast.Attribute), last_name(node)].append(node)
-    definitions = [each for each in statements(tree) if isinstance(each, ast.FunctionDef | ast.ClassDef)]
-    methods = {id_of(each) for owner in definitions if isinstance(owner, ast.ClassDef) for each in owner.body}
-    names = Counter((id_of(each) in methods, each.name) for each in definitions)
-    for each in definitions:
-        key = is_method, _ = id_of(each) in methods, each.name
-        if names[key] > 1 or not 0 < len(calls[key]) == mentions[key]:
+            calls[isinstance(node.func, ast.Attribute), called_name(node)].append(node)
+    definitions = [node for node in all_statements(tree) if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+    members = {id_of(member) for owner in definitions if isinstance(owner, ast.ClassDef) for member in owner.body}
+    namesakes = Counter((id_of(definition) in members, definition.name) for definition in definitions)
+    for definition in definitions:
+        is_method = id_of(definition) in members
+        key = is_method, definition.name
+        if namesakes[key] > 1 or not calls[key] or len(calls[key]) != mentions[key]:
             continue
-        if isinstance(each, ast.ClassDef):
-            made_by = [inner for inner in each.body if isinstance(inner, ast.FunctionDef) and inner.name == "__init__"]
-            callee = Callee(made_by[0] if made_by else each, True, calls[key])
+        if isinstance(definition, ast.ClassDef):
+            methods = (member for member in definition.body if isinstance(member, ast.FunctionDef))
+            constructor = next((method for method in methods if method.name == "__init__"), None)
+            callee = Callee(constructor or definition, True, calls[key])
         else:
-            callee = Callee(each, is_method, calls[key])
+            callee = Callee(definition, is_method, calls[key])
         if _is_plain(callee.definition):
             yield callee
 
 
 def _is_spread(call: ast.Call) -> bool:
-    return any(isinstance(each, ast.Starred) for each in call.args) or any(not each.arg for each in call.keywords)
+    """Whether the call has `*args` or `**kwargs`."""
+    has_star = any(isinstance(argument, ast.Starred) for argument in call.args)
+    return has_star or any(keyword.arg is None for keyword in call.keywords)
 
 
 def _is_plain(definition: ast.FunctionDef | ast.ClassDef) -> bool:
+    """Whether its parameters can be matched to arguments, and no decorator can depend on them."""
     if isinstance(definition, ast.ClassDef):
         return True
-    given = definition.args
-    decorators = {last_name(each) for each in definition.decorator_list}
-    has_simple_decorators = decorators <= {"no_grad", "inference_mode", "jit", "function", "contextmanager"}
-    has_options = any(isinstance(each, ast.Call) and (each.args or each.keywords) for each in definition.decorator_list)
-    return has_simple_decorators and not (has_options or given.posonlyargs or given.vararg or given.kwarg)
+    for decorator in definition.decorator_list:
+        has_options = isinstance(decorator, ast.Call) and bool(arguments_in(decorator))
+        if has_options or called_name(decorator) not in _SIMPLE_DECORATORS:
+            return False
+    signature = definition.args
+    return not (signature.posonlyargs or signature.vararg or signature.kwarg)
 
 
 def arguments_of(callee: Callee, call: ast.Call) -> dict[str, ast.expr] | None:
-    """By parameter, with the defaults. None if the call does not fit, as when it is another object's method."""
+    """The value of each parameter, defaults included. None if the call does not fit, as when it is another class's."""
     assert isinstance(callee.definition, ast.FunctionDef)
-    given, names = callee.definition.args, callee.positional
-    values = dict(zip(reversed(names), reversed(given.defaults), strict=False))
-    values |= {each.arg: value for each, value in zip(given.kwonlyargs, given.kw_defaults, strict=True) if value}
-    values |= dict(zip(names, call.args, strict=False)) | {each.arg or "": each.value for each in call.keywords}
-    wanted = [*names, *(each.arg for each in given.kwonlyargs)]
+    signature, names = callee.definition.args, callee.positional
+    keyword_only = [parameter.arg for parameter in signature.kwonlyargs]
+    values = dict(zip(reversed(names), reversed(signature.defaults), strict=False))
+    values |= {name: default for name, default in zip(keyword_only, signature.kw_defaults, strict=True) if default}
+    values |= dict(zip(names, call.args, strict=False))
+    values |= {keyword.arg or "": keyword.value for keyword in call.keywords}
+    wanted = names + keyword_only
     fits = len(call.args) <= len(names) and set(values) == set(wanted)
     return {name: values[name] for name in wanted} if fits else None
 
 
 def without_unused_parameters(tree: ast.Module) -> ast.Module:
-    """The same tree if there are none. A field that is given a value stays: a leak is often of what nothing reads."""
+    """Drop the parameters and fields that nothing reads. If there are none, the result is the same object.
+
+    A field that is given a value stays, because what leaks is often something that nothing reads.
+    """
     edit: dict[int, Change] = {}
     for callee in callees(tree):
         definition, names = callee.definition, callee.positional
@@ -91,8 +99,8 @@ def without_unused_parameters(tree: ast.Module) -> ast.Module:
             given = {name for call in callee.calls for name in (*names[: len(call.args)], *_keywords(call))}
             edit |= _without_fields(callee, _unread_fields(tree, callee) - given)
         elif all(arguments_of(callee, call) is not None for call in callee.calls):
-            read = {node.id for each in definition.body for node in ast.walk(each) if isinstance(node, ast.Name)}
-            unused = {*names, *(each.arg for each in definition.args.kwonlyargs)} - read
+            read = {node.id for part in definition.body for node in ast.walk(part) if isinstance(node, ast.Name)}
+            unused = {*names, *(parameter.arg for parameter in definition.args.kwonlyargs)} - read
             # An argument that a compiled function ignores can still be why it is compiled again.
             if unused and not _is_compiled(definition):
                 edit[id_of(definition.args)] = partial(_without_parameters, unused)
@@ -101,20 +109,24 @@ def without_unused_parameters(tree: ast.Module) -> ast.Module:
 
 
 def field_edits(tree: ast.Module, is_data: Callable[[ast.AST], bool]) -> Iterator[tuple[str, int, Edit]]:
-    """Drop the fields that nothing reads, all at once or one by one. Each with its kind and its class's id.
+    """Drop the fields that nothing reads, all at once or one by one. Each edit comes with its kind and its class's id.
 
     A class that holds no data may be settings, which a library reads.
     """
     for callee in callees(tree):
-        given = [value for call in callee.calls for value in (*call.args, *(each.value for each in call.keywords))]
-        holds_data = isinstance(callee.definition, ast.ClassDef) and any(map(is_data, given))
-        unread = sorted(_unread_fields(tree, callee)) if holds_data else []
-        for names in [unread] * (len(unread) > 1) + [[name] for name in unread]:
+        values = (value for call in callee.calls for value in arguments_in(call))
+        if not isinstance(callee.definition, ast.ClassDef) or not any(map(is_data, values)):
+            continue
+        unread = sorted(_unread_fields(tree, callee))
+        groups = [[name] for name in unread]
+        if len(unread) > 1:
+            groups.insert(0, unread)
+        for names in groups:
             yield f"fields {names}", id_of(callee.definition), _without_fields(callee, set(names))
 
 
 def _keywords(call: ast.Call) -> list[str]:
-    return [each.arg for each in call.keywords if each.arg]
+    return [keyword.arg for keyword in call.keywords if keyword.arg]
 
 
 def _unread_fields(tree: ast.Module, callee: Callee) -> set[str]:
@@ -122,24 +134,26 @@ def _unread_fields(tree: ast.Module, callee: Callee) -> set[str]:
 
 
 def _without_fields(callee: Callee, names: set[str]) -> dict[int, Change]:
-    fields = (each for each in callee.definition.body if isinstance(each, ast.AnnAssign))
-    edit: dict[int, Change] = {id_of(each): remove for each in fields if last_name(each.target) in names}
+    fields = (member for member in callee.definition.body if isinstance(member, ast.AnnAssign))
+    edit: dict[int, Change] = {id_of(field): remove for field in fields if called_name(field.target) in names}
     return edit | {id_of(call): partial(_without_arguments, callee.positional, names) for call in callee.calls if names}
 
 
 def _is_compiled(function: ast.FunctionDef) -> bool:
-    return any(last_name(each) in ("jit", "function") for each in function.decorator_list)
+    return any(called_name(decorator) in ("jit", "function") for decorator in function.decorator_list)
 
 
-def _without_parameters(unused: set[str], given: ast.arguments) -> ast.arguments:
-    defaults = [None] * (len(given.args) - len(given.defaults)) + given.defaults
-    positional = [pair for pair in zip(given.args, defaults, strict=True) if pair[0].arg not in unused]
-    by_name = [pair for pair in zip(given.kwonlyargs, given.kw_defaults, strict=True) if pair[0].arg not in unused]
+def _without_parameters(unused: set[str], signature: ast.arguments) -> ast.arguments:
+    defaults = [None] * (len(signature.args) - len(signature.defaults)) + signature.defaults
+    positional = [pair for pair in zip(signature.args, defaults, strict=True) if pair[0].arg not in unused]
+    by_name = [
+        pair for pair in zip(signature.kwonlyargs, signature.kw_defaults, strict=True) if pair[0].arg not in unused
+    ]
     return changed(
-        given,
-        args=[each for each, _ in positional],
+        signature,
+        args=[parameter for parameter, _ in positional],
         defaults=[default for _, default in positional if default],
-        kwonlyargs=[each for each, _ in by_name],
+        kwonlyargs=[parameter for parameter, _ in by_name],
         kw_defaults=[default for _, default in by_name],
     )
 
@@ -148,6 +162,6 @@ def _without_arguments(names: list[str], unused: set[str], call: ast.Call) -> as
     places = {index for index, name in enumerate(names) if name in unused}
     return changed(
         call,
-        args=[each for index, each in enumerate(call.args) if index not in places],
-        keywords=[each for each in call.keywords if each.arg not in unused],
+        args=[argument for index, argument in enumerate(call.args) if index not in places],
+        keywords=[keyword for keyword in call.keywords if keyword.arg not in unused],
     )

@@ -4,15 +4,15 @@ import ast
 import math
 from collections.abc import Sequence
 
-from leakrepro.experiments.minimize.trees.editing import expression, id_of, marked
+from leakrepro.experiments.minimize.trees.editing import id_of, marked, parse_expression
 from leakrepro.experiments.minimize.trials.survey import Sample, Survey
 
-LONGEST_NUMBER = 10  # characters; a longer one was computed, perhaps from private data
+LONGEST_NUMBER = 10  # A number with more characters was computed, perhaps from private data.
 _DEVICES = ("cpu", "cuda", "mps")
 
 
 class NoStandIn(Exception):
-    pass
+    """No expression can stand in for the value."""
 
 
 class StandIns:
@@ -21,20 +21,21 @@ class StandIns:
         self._survey, self._known_text = survey, known_text
 
     def fixed_value(self, node: ast.AST) -> ast.expr | None:
-        """If it was the same plain value every time."""
+        """The literal for an expression that gave the same plain value every time."""
         samples = self._survey.samples.get(id_of(node), [])
         if id_of(node) not in self._survey.constants or not samples:
             return None
-        is_literal = all(each.kind == "plain" and self._is_public(each) for each in samples[0].items or samples[:1])
+        parts = samples[0].items or samples[:1]
+        is_literal = all(part.kind == "plain" and self._is_public(part) for part in parts)
         return self.like(node) if is_literal else None
 
     def like(self, node: ast.AST) -> ast.expr | None:
-        """Only data is made up. A value that may be a setting is repeated exactly, or has no stand-in."""
+        """A stand-in for the node, or None. Only data is made up. A value that may be a setting must be exact."""
         samples = self._survey.samples.get(id_of(node), [])
         if not (self.is_data(node) or self._keeps_its_meaning(samples)):
             return None
         try:
-            return marked(expression(self._source(samples)), "stand-in")
+            return marked(parse_expression(self._source(samples)), "stand-in")
         except NoStandIn:
             return None
 
@@ -45,19 +46,21 @@ class StandIns:
         return any(map(_is_data, self._survey.samples.get(id_of(node), [])))
 
     def kind_of(self, node: ast.AST) -> tuple[str, str] | None:
+        """The kind of the node's first sample, and its library or its type."""
         samples = self._survey.samples.get(id_of(node))
         return (samples[0].kind, samples[0].name or type(samples[0].value).__name__) if samples else None
 
     def _keeps_its_meaning(self, samples: Sequence[Sample]) -> bool:
-        """A number or a text that changes from step to step is data too."""
+        """Whether the value can be repeated exactly, or is a number or a text that changes and so is data too."""
         if len(set(map(_family, samples))) != 1:
             return False
         if samples[0].kind != "plain":
-            return all(map(self._keeps_its_meaning, zip(*(each.items for each in samples), strict=True)))
-        is_fixed = len({each.value for each in samples}) == 1
+            return all(map(self._keeps_its_meaning, zip(*(sample.items for sample in samples), strict=True)))
+        is_fixed = len({sample.value for sample in samples}) == 1
         return self._is_public(samples[0]) if is_fixed else not isinstance(samples[0].value, bool)
 
     def _is_public(self, sample: Sample) -> bool:
+        """Whether the value may be written into a script that will be shared."""
         if isinstance(sample.value, str):
             return sample.value in self._known_text or sample.value in _DEVICES
         return not isinstance(sample.value, float) or len(repr(sample.value)) <= LONGEST_NUMBER
@@ -65,13 +68,13 @@ class StandIns:
     def _source(self, samples: Sequence[Sample]) -> str:
         if not samples:
             raise NoStandIn
-        last = samples[-1]  # the first is often a starting value, such as None
-        alike = [each for each in samples if _family(each) == _family(last)]
+        last = samples[-1]  # The first is often a starting value, such as None.
+        alike = [sample for sample in samples if _family(sample) == _family(last)]
         if last.kind == "plain":
             return self._plain(alike)
         if last.kind == "array":
             return _array(alike)
-        columns = [[each.items[index] for each in alike] for index in range(len(last.items))]
+        columns = [[sample.items[index] for sample in alike] for index in range(len(last.items))]
         if not all(key in self._known_text for key in last.keys):
             # Its keys came from data, or from a library, as those of a model's parameters do.
             if not _elements(last):
@@ -83,9 +86,12 @@ class StandIns:
         if last.kind == "many":
             return f"[{items[0]} for _ in range({last.length})]"
         if last.kind == "dict":
-            return f"{{{', '.join(f'{key!r}: {item}' for key, item in zip(last.keys, items, strict=True))}}}"
-        if last.kind in ("tuple", "list"):
-            return f"[{', '.join(items)}]" if last.kind == "list" else f"({''.join(f'{item}, ' for item in items)})"
+            entries = [f"{key!r}: {item}" for key, item in zip(last.keys, items, strict=True)]
+            return "{" + ", ".join(entries) + "}"
+        if last.kind == "list":
+            return f"[{', '.join(items)}]"
+        if last.kind == "tuple":
+            return _tuple(items)
         raise NoStandIn
 
     def _source_or_none(self, samples: Sequence[Sample]) -> str:
@@ -95,14 +101,16 @@ class StandIns:
             return "None"
 
     def _plain(self, samples: Sequence[Sample]) -> str:
-        values = [each.value for each in samples]
+        values = [sample.value for sample in samples]
         if type(values[0]) is int:
             return _between(values)
+        is_fixed = len(set(values)) == 1
         if type(values[0]) is float:
-            is_fixed = len(set(values)) == 1
-            return "np.random.rand()" if not is_fixed else repr(values[0]) if self._is_public(samples[0]) else "1.0"
-        if type(values[0]) is str and not (len(set(values)) == 1 and self._is_public(samples[0])):
-            return "'text'" if len(set(values)) == 1 else "str(np.random.rand())"
+            if not is_fixed:
+                return "np.random.rand()"
+            return repr(values[0]) if self._is_public(samples[0]) else "1.0"
+        if type(values[0]) is str and not (is_fixed and self._is_public(samples[0])):
+            return "'text'" if is_fixed else "str(np.random.rand())"
         return repr(values[-1])
 
 
@@ -111,11 +119,12 @@ def _is_data(sample: Sample) -> bool:
 
 
 def _elements(sample: Sample) -> int:
-    """Of all the arrays in it."""
+    """The number of elements in all of the sample's arrays."""
     return math.prod(sample.shape) if sample.kind == "array" else sum(map(_elements, sample.items))
 
 
 def _family(sample: Sample) -> object:
+    """Samples of one family differ only in their values and sizes, so one expression can stand for them all."""
     return sample.kind, type(sample.value), sample.name, sample.keys, len(sample.items), len(sample.shape), sample.dtype
 
 
@@ -124,20 +133,25 @@ def _between(values: Sequence[int]) -> str:
 
 
 def _size(values: Sequence[int]) -> str:
-    """A last, shorter batch is not a reason to vary it."""
+    """One dimension of an array. It varies only if it had three sizes or more, since a last batch is often shorter."""
     return str(max(values)) if len(set(values)) <= 2 else _between(values)
+
+
+def _tuple(items: Sequence[str]) -> str:
+    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
 
 
 def _array(samples: Sequence[Sample]) -> str:
     library, dtype = samples[0].name, samples[0].dtype
-    sizes = [_size(values) for values in zip(*(each.shape for each in samples), strict=True)]
-    bare, shape = ", ".join(sizes), f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
-    high, is_float = max(1, *(each.highest for each in samples)) + 1, "float" in dtype
+    sizes = [_size(values) for values in zip(*(sample.shape for sample in samples), strict=True)]
+    bare, shape = ", ".join(sizes), _tuple(sizes)
+    high, is_float = max(1, *(sample.highest for sample in samples)) + 1, "float" in dtype
     if not (is_float or "int" in dtype or dtype == "bool"):
         raise NoStandIn
     if library == "torch":
-        options = f", dtype=torch.{dtype}" * (dtype not in ("float32", "int64"))
-        options += ", requires_grad=True" * samples[-1].has_gradient
+        options = "" if dtype in ("float32", "int64") else f", dtype=torch.{dtype}"
+        if samples[-1].has_gradient:
+            options += ", requires_grad=True"
         return f"torch.randn({bare or '()'}{options})" if is_float else f"torch.randint({high}, {shape}{options})"
     if library == "jax" and dtype == "uint32" and sizes == ["2"]:
         return "jax.random.PRNGKey(0)"
@@ -148,5 +162,6 @@ def _array(samples: Sequence[Sample]) -> str:
     if library == "numpy":
         return array if dtype in ("float64", "int64") else f"{array}.astype({dtype!r})"
     if library == "jax":
-        return f"jax.numpy.asarray({array}{f', {dtype!r}' * (dtype not in ('float32', 'int32'))})"
+        options = "" if dtype in ("float32", "int32") else f", {dtype!r}"
+        return f"jax.numpy.asarray({array}{options})"
     return f"tf.constant({array}, {dtype!r})"

@@ -19,21 +19,22 @@ from typing import Any
 
 PR_SET_CHILD_SUBREAPER = 36
 _HERE = os.path.dirname(os.path.abspath(__file__))
-_status = [1]
+_status = [1]  # the exit status for _leave()
 
 
 def _preload(request: dict[str, Any]) -> None:
-    os.environ.update(request["variables"])  # some are read only as a library is imported
+    os.environ.update(request["variables"])  # A library reads some of them only as it is imported.
     for name in request["modules"]:
-        with contextlib.suppress(BaseException):  # the trial will import it, or fail, by itself
+        with contextlib.suppress(BaseException):  # The trial will import it, or fail, by itself.
             importlib.import_module(name)
     gc.collect()
-    gc.freeze()  # or each trial's collections would copy every page of the libraries' objects
+    gc.freeze()  # Otherwise each trial's collections would copy every page of the libraries' objects.
 
 
 def _serve(descriptor: int) -> dict[str, Any]:
-    """Returns only in a trial's process, with its request."""
-    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # so that a trial's daemons are found and stopped
+    """Answer requests until the socket closes. This returns only in a trial's process, with its request."""
+    # Adopt a trial's daemons, so that they can be found and stopped.
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     with socket.socket(fileno=descriptor) as line, line.makefile("rb") as requests:
         for text in requests:
             request: dict[str, Any] = json.loads(text)
@@ -52,7 +53,7 @@ def _serve(descriptor: int) -> dict[str, Any]:
 
 
 def _leave() -> None:
-    """Taking a framework apart is slow, and the probe has reported by now."""
+    """Exit at once. Shutting a framework down is slow, and the probe has reported by now."""
     with contextlib.suppress(Exception):
         sys.stdout.flush()
         sys.stderr.flush()
@@ -73,7 +74,7 @@ def _prepare(request: dict[str, Any]) -> tuple[types.CodeType, dict[str, Any]]:
     main.__file__ = script
     with open(script, "rb") as file:
         code = compile(file.read(), script, "exec", dont_inherit=True)
-    atexit.register(_leave)  # the first to register runs last
+    atexit.register(_leave)  # It is the first to be registered, so it runs last.
     if request["survey"]:
         importlib.import_module("_leakrepro_guests.recorder").start(request["survey"])
     else:
@@ -92,7 +93,8 @@ if __name__ == "__main__":
     for _name in ("entry.command", "heap.explainer", "peak.watcher"):
         importlib.import_module(f"_leakrepro_probe.{_name}")
     try:
-        exec(*_prepare(_serve(int(sys.argv[1]))))  # not in a function, whose variables --explain would search
+        # This is not in a function, because --explain would search that function's variables.
+        exec(*_prepare(_serve(int(sys.argv[1]))))
         _status[0] = 0
     except SystemExit as error:
         _status[0] = int(bool(error.code))

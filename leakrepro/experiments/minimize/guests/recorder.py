@@ -14,21 +14,21 @@ import threading
 import time
 from typing import Any
 
-MOST_ITEMS = 8  # of a container that is described item by item
+MOST_ITEMS = 8  # A longer container is not described item by item.
 LONGEST_TEXT = 200
-FIRST_SAMPLES = 12  # of one expression; after those, ever fewer are taken
-STACK_STRIDE = 101  # a prime, so that callers that take turns are all seen
+FIRST_SAMPLES = 12  # After this many samples of one expression, ever fewer are taken.
+STACK_STRIDE = 101  # This is a prime, so that callers that take turns are all seen.
 MOST_STACKS = 8
-ENOUGH_HITS, ENOUGH_SECONDS = 12, 3  # of the leaking statement, for a first survey to stop early
+ENOUGH_HITS, ENOUGH_SECONDS = 12, 3  # A first survey stops once the leaking statement has run this often and this long.
 _SCALARS = (bool, int, float, str, type(None))
 _LIBRARIES = {"numpy": "numpy", "torch": "torch", "jax": "jax", "jaxlib": "jax", "tensorflow": "tensorflow"}
-# Their objects are layers, optimizers, loaders and callbacks.
+# The objects of these modules are layers, optimizers, loaders and callbacks.
 _MODEL_MODULES = ("torch.", "jax", "flax.", "optax.", "keras.", "tf_keras.", "tensorflow.", "lightning.", "sklearn.")
 _VARIES = object()
 
 
 def describe(value: Any, depth: int = 0) -> dict[str, Any]:
-    """Only types and shapes, and plain values: never the contents of an array."""
+    """Describe a value by its type and shape, or as itself if it is plain. An array's contents are never kept."""
     kind = type(value)
     library = _LIBRARIES.get(kind.__module__.partition(".")[0])
     if library == "numpy" and getattr(value, "ndim", None) == 0 and value.dtype.kind in "biuf":
@@ -51,7 +51,7 @@ def describe(value: Any, depth: int = 0) -> dict[str, Any]:
 def _describe_array(array: Any, library: str) -> dict[str, Any]:
     dtype, highest = str(getattr(array.dtype, "name", array.dtype)).rpartition(".")[2], 1
     if "int" in dtype:
-        with contextlib.suppress(Exception):  # it is empty, or is being traced and has no values
+        with contextlib.suppress(Exception):  # The array is empty, or is being traced and has no values.
             highest = int((array if library == "torch" else sys.modules["numpy"].asarray(array)).max())
     return {
         "kind": "array",
@@ -82,21 +82,21 @@ class Recorder:
 
     def gave(self, node: int, value: Any) -> Any:
         self._counts[node] += 1
-        is_plain = type(value) in _SCALARS or (type(value) is tuple and all(type(each) in _SCALARS for each in value))
+        is_plain = type(value) in _SCALARS or (type(value) is tuple and all(type(item) in _SCALARS for item in value))
         first = self._constants.setdefault(node, value if is_plain else _VARIES)
-        is_news = first is not _VARIES and not (is_plain and type(first) is type(value) and first == value)
-        if is_news:
+        has_changed = first is not _VARIES and not (is_plain and type(first) is type(value) and first == value)
+        if has_changed:
             self._constants[node] = _VARIES
-        if is_news or self._is_sampled(node):
+        if has_changed or self._is_sampled(node):
             try:
                 self._samples[node].append(describe(value))
-            except Exception:  # such as a shape that is not known yet
+            except Exception:  # For example, its shape is not known yet.
                 self._samples[node].append({"kind": "other"})
         return value
 
     def _is_sampled(self, node: int) -> bool:
         count = self._counts[node]
-        return count <= FIRST_SAMPLES or count & (count - 1) == 0
+        return count <= FIRST_SAMPLES or count & (count - 1) == 0  # a power of two
 
     def _stack(self) -> tuple[int, ...]:
         """The script's lines that are running: the main thread's first, and outermost first."""
@@ -110,6 +110,7 @@ class Recorder:
         return tuple(reversed(lines))
 
     def keep_time(self) -> None:
+        """Sample the stack from another thread, and end the process when the time is up."""
         deadline = time.monotonic() + self._request["seconds"]
         while time.monotonic() < deadline and not self._has_seen_enough():
             time.sleep(0.1)
@@ -140,7 +141,7 @@ class Recorder:
 
 
 def _is_installed(module: Any) -> bool:
-    with contextlib.suppress(Exception):  # a lazy module would load itself for getattr()
+    with contextlib.suppress(Exception):  # getattr() would make a lazy module load itself.
         return "-packages/" in object.__getattribute__(module, "__dict__")["__file__"]
     return False
 
@@ -148,7 +149,7 @@ def _is_installed(module: Any) -> bool:
 def start(request: dict[str, Any]) -> None:
     recorder = Recorder(request)
     for method in (Recorder.ran, Recorder.gave):
-        vars(method)["autograph_info__"] = None  # or tf.function would rewrite it
+        vars(method)["autograph_info__"] = None  # Otherwise tf.function would rewrite it.
     vars(builtins).update(_survey_ran=recorder.ran, _survey_gave=recorder.gave)
     os.environ["TORCHDYNAMO_DISABLE"] = recorder._variables["TORCHDYNAMO_DISABLE"] = "1"
     atexit.register(recorder.save)

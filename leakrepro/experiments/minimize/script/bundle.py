@@ -8,22 +8,23 @@ from pathlib import Path
 from typing import NamedTuple
 
 from leakrepro.catalog.scenario import read_source
-from leakrepro.experiments.minimize.edits.inlining import renaming
-from leakrepro.experiments.minimize.target import Target, parse
-from leakrepro.experiments.minimize.trees.dependencies import local_names, statements_in_scope
+from leakrepro.errors import BadInputError
+from leakrepro.experiments.minimize.target import Target
 from leakrepro.experiments.minimize.trees.editing import (
-    IMPORTS,
     Change,
     becomes,
-    bound_by,
     changed,
     edited,
     free_name,
     id_of,
+    parse_statement,
     remove,
-    statement,
-    statements,
 )
+from leakrepro.experiments.minimize.trees.renaming import renaming
+from leakrepro.source.files import PARSE_ERRORS, parse
+from leakrepro.source.index import FileIndex
+from leakrepro.source.scopes import bound_by, local_names
+from leakrepro.source.syntax import IMPORTS, all_statements, dotted_root, statements_in_scope
 
 
 class Bundle(NamedTuple):
@@ -36,18 +37,24 @@ class Bundle(NamedTuple):
 def bundle(target: Target, with_modules: bool = True) -> Bundle:
     """The arguments are written into the script, so that it needs none."""
     arguments = [_relative(argument, target.cwd) for argument in target.script_arguments]
-    paths = [target.cwd if target.package else target.script.parent]
-    paths += [target.cwd / folder for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder]
-    paths += [target.cwd, target.script.parent.parent, target.cwd / "src"] if "sys.path" in target.source else []
-    bundler = _Bundler([path for path in paths if "-packages" not in str(path)] if with_modules else [])
+    bundler = _Bundler(_search_paths(target) if with_modules else [])
     tree = bundler.add("__main__", target.script, target.source, target.package)
-    first = [statement("import sys"), statement(f"sys.argv[1:] = {arguments!r}")] if arguments else []
+    first = [parse_statement("import sys"), parse_statement(f"sys.argv[1:] = {arguments!r}")] if arguments else []
     tree = changed(tree, body=first + tree.body)
     return Bundle(tree, bundler.sources, [name for name in bundler.exports if name != "__main__"], bundler.places)
 
 
+def _search_paths(target: Target) -> list[Path]:
+    """The folders that the user's own modules may be in."""
+    paths = [target.cwd if target.package else target.script.parent]
+    paths += [target.cwd / folder for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder]
+    if "sys.path" in target.source:  # These are the folders that scripts usually add.
+        paths += [target.cwd, target.script.parent.parent, target.cwd / "src"]
+    return [path for path in paths if "-packages" not in str(path)]
+
+
 def _relative(argument: str, cwd: Path) -> str:
-    """So that a path in the project names the trial's copy of it."""
+    """Make a path in the project relative, so that in a trial it names the copy."""
     option, equals, value = argument.rpartition("=")
     return f"{option}{equals}{Path(value).relative_to(cwd)}" if Path(value).is_relative_to(cwd) else argument
 
@@ -58,62 +65,73 @@ class _Bundler:
         self.sources: dict[Path, str] = {}
         self.places: dict[tuple[str, int], int] = {}
         self.exports: dict[str, dict[str, str]] = {}  # by module: what each of its names is called in the bundle
-        self._meanings: dict[str, str] = {}  # of each name in the bundle
+        self._meanings: dict[str, str] = {}  # for each name in the bundle, the module or the import that it is from
 
     def add(self, name: str, path: Path, source: str, package: str) -> ast.Module:
         """The module's code, with that of each module that it is the first to import."""
         self.sources[path] = source
-        tree = parse(source, path)
-        for each in statements(tree):
-            for line in range(each.lineno, (each.end_lineno or each.lineno) + 1):
-                self.places[str(path), line] = id_of(each)
+        tree = _parse(source, path)
+        index = FileIndex(tree)
+        for line in range(1, source.count("\n") + 2):
+            if statement := index.statement_at(line):
+                self.places[str(path), line] = id_of(statement)
         is_main = name == "__main__"
-        edit: dict[int, Change] = {id_of(each): remove for each in tree.body if _is_left_out(each, is_main)}
+        edit: dict[int, Change] = {id_of(node): remove for node in tree.body if _is_left_out(node, is_main)}
         tree = self._with_own_names(name, edited(tree, edit), package)
         inlined: list[ast.stmt] = []
         for top in tree.body:
-            imports = [each for each in (top, *statements(top)) if isinstance(each, IMPORTS)]
-            for module in (module for each in imports for module in self._own_modules(each, package)):
-                inlined += self._load(module)
+            for statement in (top, *all_statements(top)):
+                if isinstance(statement, IMPORTS):
+                    for module in self._own_modules(statement, package):
+                        inlined += self._load(module)
             inlined.append(top)
         return self._without_own_imports(changed(tree, body=inlined), tree, name, package)
 
     def _with_own_names(self, module: str, tree: ast.Module, package: str) -> ast.Module:
-        """A name that another module has for something else is changed."""
+        """Rename each of the module's names that another module uses for something else."""
         meanings = dict.fromkeys(local_names(tree), module)
-        for each in (each for each in statements_in_scope(tree) if isinstance(each, IMPORTS)):
-            for alias in each.names:
-                is_whole = isinstance(each, ast.Import) and not alias.asname
-                meanings[bound_by(alias)] = (
-                    f"{getattr(each, 'module', '')}:{bound_by(alias) if is_whole else alias.name}"
-                )
-                if list(self._own_modules(changed(each, names=[alias]), package)):
-                    del meanings[bound_by(alias)]  # it will go by the name that it has in its own module
+        for statement in statements_in_scope(tree):
+            if not isinstance(statement, IMPORTS):
+                continue
+            for alias in statement.names:
+                is_whole = isinstance(statement, ast.Import) and not alias.asname
+                imported = bound_by(alias) if is_whole else alias.name
+                meanings[bound_by(alias)] = f"{getattr(statement, 'module', '')}:{imported}"
+                if self._is_own(statement, alias, package):
+                    del meanings[bound_by(alias)]  # It will go by the name that it has in its own module.
         names = self.exports[module] = {}
         for name, meaning in sorted(meanings.items()):
             is_free = self._meanings.get(name, meaning) == meaning
             names[name] = name if is_free else free_name(name, {*self._meanings, *meanings})
             self._meanings[names[name]] = meaning
-            tree = tree if is_free else edited(tree, renaming(tree, name, names[name]))
+            if not is_free:
+                tree = edited(tree, renaming(tree, name, names[name]))
         return tree
 
     def _find(self, module: str) -> Path | None:
-        """Its file, or its folder if it is a package without __init__.py."""
-        for base in (folder.joinpath(*module.split(".")) for folder in self._paths if module):
+        """The module's file, if it is one of the user's."""
+        if not module:
+            return None
+        for folder in self._paths:
+            base = folder.joinpath(*module.split("."))
             for path in (base / "__init__.py", Path(f"{base}.py")):
                 if os.path.isfile(path):
                     return path
         return None
 
     def _own_modules(self, node: ast.Import | ast.ImportFrom, package: str) -> Iterator[str]:
-        """Those that the statement runs, in order."""
+        """The user's modules that the statement runs, in order."""
         base = _base(node, package)
         for alias in node.names:
             parts = [*filter(None, base.split(".")), *alias.name.split(".")]
             modules = (".".join(parts[: count + 1]) for count in range(len(parts)))
             yield from (module for module in modules if self._find(module))
 
+    def _is_own(self, statement: ast.Import | ast.ImportFrom, alias: ast.alias, package: str) -> bool:
+        return any(self._own_modules(changed(statement, names=[alias]), package))
+
     def _load(self, module: str) -> list[ast.stmt]:
+        """The module's code, or nothing if it is in the bundle already."""
         path = self._find(module)
         if module in self.exports or path is None or path in self.sources:
             return []
@@ -121,43 +139,65 @@ class _Bundler:
         return self.add(module, path, read_source(path), package).body
 
     def _without_own_imports(self, whole: ast.Module, own: ast.Module, module: str, package: str) -> ast.Module:
+        """Remove the module's imports of the user's code, and use the bundle's names in place of the imported ones.
+
+        `own` is the module's own code, and `whole` is that with the code of the modules that it imports.
+        """
         edit: dict[int, Change] = {}
-        aliases: dict[str, str] = {}  # what each name that was imported stands for, with dots
-        for each in (each for each in statements(own) if isinstance(each, IMPORTS)):
-            base = _base(each, package)
-            local = [alias for alias in each.names if list(self._own_modules(changed(each, names=[alias]), package))]
-            for alias in local:
-                if alias.name == "*":
-                    aliases |= {name: f"{base}.{name}" for name in self.exports.get(base, {})}
-                else:
-                    aliases[bound_by(alias)] = (
-                        ".".join(filter(None, [base, alias.name])) if base or alias.asname else bound_by(alias)
-                    )
-            if local:
-                others = [alias for alias in each.names if alias not in local]
-                edit[id_of(each)] = partial(changed, names=others) if others else remove
+        aliases: dict[str, str] = {}  # the dotted name that each imported name stands for
+        for statement in all_statements(own):
+            if not isinstance(statement, IMPORTS):
+                continue
+            bundled = [alias for alias in statement.names if self._is_own(statement, alias, package)]
+            for alias in bundled:
+                aliases |= self._dotted_names(alias, _base(statement, package))
+            if bundled:
+                others = [alias for alias in statement.names if alias not in bundled]
+                edit[id_of(statement)] = partial(changed, names=others) if others else remove
         for name, meaning in aliases.items():
             self.exports[module].setdefault(name, self._resolve(meaning) or meaning)
         for name, meaning in aliases.items():
-            hidden = renaming(own, name, "")  # the places where the name means the import
-            for node in ast.walk(own):
-                root = node
-                while isinstance(root, ast.Attribute):
-                    root = root.value
-                if isinstance(root, ast.Name) and id_of(root) in hidden:
-                    new = self._resolve(meaning + ast.unparse(node).removeprefix(name))
-                    edit |= {id_of(node): becomes(ast.Name(new, getattr(node, "ctx", ast.Load())))} if new else {}
+            edit |= self._uses_replaced(own, name, meaning)
         return edited(whole, edit)
 
+    def _dotted_names(self, alias: ast.alias, base: str) -> dict[str, str]:
+        """The names that one alias binds, each with the dotted name that it stands for."""
+        if alias.name == "*":
+            return {name: f"{base}.{name}" for name in self.exports.get(base, {})}
+        if base:
+            return {bound_by(alias): f"{base}.{alias.name}"}
+        return {bound_by(alias): alias.name if alias.asname else bound_by(alias)}
+
+    def _uses_replaced(self, tree: ast.Module, name: str, meaning: str) -> dict[int, Change]:
+        """The edit that turns `utils.cache` or `cache` into the name that this variable has in the bundle."""
+        places = renaming(tree, name, "")  # Its keys are the nodes where the name means the import.
+        edit: dict[int, Change] = {}
+        for node in ast.walk(tree):
+            root = dotted_root(node)
+            if root is None or id_of(root) not in places:
+                continue
+            if new := self._resolve(meaning + ast.unparse(node).removeprefix(name)):
+                edit[id_of(node)] = becomes(ast.Name(new, getattr(node, "ctx", ast.Load())))
+        return edit
+
     def _resolve(self, dotted: str) -> str | None:
-        """The name in the bundle of a module's variable."""
+        """The name in the bundle of a module's variable. None if `dotted` is not such a variable."""
         module, _, name = dotted.rpartition(".")
-        found = self.exports.get(module, {}).get(name)
-        return None if dotted in self.exports and not found else found if found and found.isidentifier() else None
+        found = self.exports.get(module, {}).get(name, "")
+        return found if found.isidentifier() else None
+
+
+def _parse(source: str, path: Path) -> ast.Module:
+    try:
+        return parse(source)
+    except PARSE_ERRORS as error:
+        raise BadInputError(
+            f"Cannot read {path} as Python: {error}. Fix it, or install leakrepro in the Python that it is written for."
+        ) from error
 
 
 def _base(node: ast.Import | ast.ImportFrom, package: str) -> str:
-    """The module that it imports from."""
+    """The absolute name of the module that a `from` statement imports from."""
     if isinstance(node, ast.Import):
         return ""
     above = package.split(".")[: len(package.split(".")) - node.level + 1] if node.level else []
@@ -166,5 +206,5 @@ def _base(node: ast.Import | ast.ImportFrom, package: str) -> str:
 
 def _is_left_out(node: ast.stmt, is_main: bool) -> bool:
     if isinstance(node, ast.ImportFrom) and node.module == "__future__":
-        return True  # it would have to come first, and annotations are removed anyway
+        return True  # It would have to come first, and annotations are removed anyway.
     return not is_main and isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import libcst as cst
 from libcst.metadata import PositionProvider
 
-from leakrepro.experiments.minimize.trees.editing import IMPORTS, changed, mark_of, source_of, statements
+from leakrepro.experiments.minimize.trees.editing import changed, mark_of, source_of
+from leakrepro.source.syntax import IMPORTS, all_statements
 
 WIDTH = 110
 _COMMENTS = {"leak": "# the leak", "pause": "# slow enough to be measured"}
@@ -17,8 +18,8 @@ _INDENT = "    "
 
 
 def with_imports_first(tree: ast.Module) -> ast.Module:
-    """The standard library's first. A setting that an import may read keeps everything in its place."""
-    if any(mark_of(each) == "start-up" for each in statements(tree)):
+    """Sort the imports to the top, the standard library's first. Nothing moves if an import may read a setting."""
+    if any(mark_of(statement) == "start-up" for statement in all_statements(tree)):
         return tree
 
     def order(node: ast.stmt) -> tuple[bool, bool, bool, str]:
@@ -31,14 +32,15 @@ def with_imports_first(tree: ast.Module) -> ast.Module:
 
 
 def laid_out(tree: ast.Module) -> str:
+    """The tree's text, with double quotes, blank lines, broken long lines, and a comment on each marked line."""
     source = source_of(tree)
-    pairs = zip(statements(tree), statements(ast.parse(source)), strict=True)
+    pairs = zip(all_statements(tree), all_statements(ast.parse(source)), strict=True)
     comments = {parsed.lineno: _COMMENTS[mark] for own, parsed in pairs if (mark := mark_of(own)) in _COMMENTS}
     return cst.MetadataWrapper(cst.parse_module(source)).visit(_Layout(comments)).code
 
 
 def script_block(python: str | None, requirements: Sequence[str]) -> str:
-    """As PEP 723 has it."""
+    """The PEP 723 comment that names the script's Python and packages."""
     lines = [f'requires-python = "=={python}.*"'] if python else []
     lines += textwrap.wrap(
         f"dependencies = {json.dumps(list(requirements))}", WIDTH, subsequent_indent="  ", break_on_hyphens=False
@@ -54,7 +56,7 @@ class _Layout(cst.CSTTransformer):
         self._depth = 0
 
     def visit_FormattedString(self, node: cst.FormattedString) -> bool:
-        return False  # its quotes have to differ from those inside it
+        return False  # An f-string's quotes have to differ from those inside it.
 
     def leave_SimpleString(self, original_node: cst.SimpleString, updated_node: cst.SimpleString) -> cst.SimpleString:
         if updated_node.quote != "'" or '"' in updated_node.value:
@@ -87,7 +89,7 @@ class _Layout(cst.CSTTransformer):
 
 
 class _Breaker(cst.CSTTransformer):
-    """Fills lines with the items of the longest bracket that has several."""
+    """Breaks a long line inside its longest pair of brackets whose items each fit on a line."""
 
     def __init__(self, width: int) -> None:
         self._width = width
@@ -132,15 +134,15 @@ def _length(node: cst.CSTNode) -> int:
 
 
 def _spaced(body: Sequence[cst.BaseStatement]) -> list[cst.BaseStatement]:
-    """With a blank line around each definition, and after the imports."""
+    """The block with a blank line around each definition, and after the imports."""
 
     def kind(node: cst.BaseStatement) -> object:
         if isinstance(node, cst.FunctionDef | cst.ClassDef):
             return id(node)
         return isinstance(node, cst.SimpleStatementLine) and isinstance(node.body[0], cst.Import | cst.ImportFrom)
 
-    gaps = [index > 0 and kind(body[index - 1]) != kind(each) for index, each in enumerate(body)]
-    return [
-        each.with_changes(leading_lines=[cst.EmptyLine(indent=False)] * gap)
-        for each, gap in zip(body, gaps, strict=True)
-    ]
+    spaced = []
+    for index, statement in enumerate(body):
+        has_gap = index > 0 and kind(body[index - 1]) != kind(statement)
+        spaced.append(statement.with_changes(leading_lines=[cst.EmptyLine(indent=False)] if has_gap else []))
+    return spaced

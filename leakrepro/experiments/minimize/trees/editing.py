@@ -2,35 +2,38 @@
 
 import ast
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypeVar
 
+from leakrepro.source.index import FileIndex
+from leakrepro.source.syntax import all_statements
+
 Node = TypeVar("Node", bound=ast.AST)
-# Given a copy of a node, whose children have been changed already, gives what takes its place.
+# A change is given a copy of a node, whose children have been edited already. It returns what takes the node's place.
 Change = Callable[[Any], "ast.AST | list[ast.stmt] | None"]
 Edit = Mapping[int, Change]  # by the id of the node
 Mark = Literal[
     "leak",  # the statement that the diagnosis blames
-    "holder",  # it sets an attribute along the holder's path
+    "holder",  # a statement that sets an attribute along the holder's path
     "pause",  # the sleep that makes the loop slow enough to measure
-    "start-up",  # it acts on the imports, which a forked trial has done already, so only a fresh run can test it
+    "start-up",  # a statement that acts on the imports; a forked trial has done those, so only a fresh run tests it
     "stand-in",  # an expression that replaces data
 ]
 
-FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
-LOOPS = (ast.For, ast.AsyncFor, ast.While)
-IMPORTS = (ast.Import, ast.ImportFrom)
-_BLOCKS = ("body", "orelse", "finalbody")
 _ids = itertools.count(1)
 
 
 def id_of(node: ast.AST) -> int:
-    found: int = vars(node).get("node_id") or vars(node).setdefault("node_id", next(_ids))
-    return found
+    """A number that stays the same in every copy of the node. It is given on first use."""
+    attributes = vars(node)
+    if "node_id" not in attributes:
+        attributes["node_id"] = next(_ids)
+    node_id: int = attributes["node_id"]
+    return node_id
 
 
 def marked(node: Node, mark: Mark | None) -> Node:
+    """Mark a node that is not in any tree yet."""
     vars(node)["mark"] = mark
     return node
 
@@ -40,12 +43,12 @@ def mark_of(node: ast.AST) -> Mark | None:
 
 
 def has_mark(node: ast.AST, *marks: Mark) -> bool:
-    """On itself or anywhere inside."""
-    return any(mark_of(each) in marks for each in ast.walk(node))
+    """Whether the node, or any node inside it, has one of the marks."""
+    return any(mark_of(inner) in marks for inner in ast.walk(node))
 
 
 def remove(node: ast.AST) -> None:
-    """The change that deletes."""
+    """The change that deletes a node."""
 
 
 def becomes(replacement: ast.AST | list[ast.stmt]) -> Change:
@@ -58,40 +61,50 @@ def edited(tree: Node, edit: Edit) -> Node:
 
 
 def _rebuild(node: Any, edit: Edit) -> Any:
+    # Operators and contexts such as Load have no fields. Python shares them between trees, so they get no id.
     if not isinstance(node, ast.AST) or not (node._fields or isinstance(node, ast.stmt)):
         return node
-    change, twin = edit.get(id_of(node)), changed(node)
-    for name, old in ast.iter_fields(node):
+    copy = changed(node)
+    for field, old in ast.iter_fields(node):
         if isinstance(old, list):
             new = []
             for item in old:
                 result = _rebuild(item, edit)
-                new += result if isinstance(result, list) else [] if result is None and item is not None else [result]
-            is_needed = old and (name == "body" or (name == "finalbody" and not getattr(node, "handlers", None)))
-            setattr(twin, name, new or ([statement("pass")] if is_needed else []))
+                if isinstance(result, list):
+                    new += result
+                elif result is not None or item is None:  # None is a real item, as the key of `**rest` in a dict.
+                    new.append(result)
+            if old and not new and _needs_a_statement(node, field):
+                new = [parse_statement("pass")]
+            setattr(copy, field, new)
         elif isinstance(old, ast.AST):
-            setattr(twin, name, _rebuild(old, edit))
-    return change(twin) if change else twin
+            setattr(copy, field, _rebuild(old, edit))
+    change = edit.get(id_of(node))
+    return change(copy) if change else copy
+
+
+def _needs_a_statement(node: ast.AST, block: str) -> bool:
+    return block == "body" or (block == "finalbody" and not getattr(node, "handlers", None))
 
 
 def combined(edits: Iterable[Edit]) -> Edit:
-    """Where two change the same node, the first counts."""
+    """One edit that makes all of them. Where two change the same node, the first wins."""
     return {node: change for edit in reversed(list(edits)) for node, change in edit.items()}
 
 
 def changed(node: Node, **fields: object) -> Node:
-    """A copy with the same id."""
-    id_of(node)
-    twin = type(node).__new__(type(node))
-    vars(twin).update(vars(node), **fields)
-    return twin
+    """A copy of the node with those fields replaced."""
+    id_of(node)  # The id must exist before the copy is made, so that both have it.
+    copy = type(node).__new__(type(node))
+    vars(copy).update(vars(node), **fields)
+    return copy
 
 
-def statement(source: str) -> ast.stmt:
+def parse_statement(source: str) -> ast.stmt:
     return ast.parse(source).body[0]
 
 
-def expression(source: str) -> ast.expr:
+def parse_expression(source: str) -> ast.expr:
     return ast.parse(source, mode="eval").body
 
 
@@ -99,78 +112,18 @@ def assignment(target: ast.expr, value: ast.expr) -> ast.stmt:
     return ast.Assign(targets=[target], value=value, lineno=0)
 
 
-def blocks_of(node: ast.AST) -> Iterator[list[ast.stmt]]:
-    """The lists of statements directly inside it."""
-    for part in (node, *getattr(node, "handlers", []), *getattr(node, "cases", [])):
-        yield from (block for name in _BLOCKS if isinstance(block := getattr(part, name, None), list) and block)
-
-
-def statements(node: ast.AST) -> Iterator[ast.stmt]:
-    """All that are inside it, each before its own."""
-    for each in itertools.chain.from_iterable(blocks_of(node)):
-        yield each
-        yield from statements(each)
-
-
-def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
-    """Those of one statement, without the statements inside it."""
-    for child in ast.iter_child_nodes(node):
-        if not isinstance(child, ast.stmt):
-            yield child
-            yield from own_nodes(child)
-
-
-def parents_of(tree: ast.AST) -> dict[int, ast.AST]:
-    return {id_of(child): node for node in ast.walk(tree) for child in ast.iter_child_nodes(node) if child._fields}
-
-
-def ancestors(tree: ast.AST, wanted: int) -> list[ast.stmt]:
-    """The statement with that id and those around it, outermost first. Empty if it has gone."""
-    for each in itertools.chain.from_iterable(blocks_of(tree)):
-        inner = [] if id_of(each) == wanted else ancestors(each, wanted)
-        if inner or id_of(each) == wanted:
-            return [each, *inner]
-    return []
-
-
-def names_in(node: ast.AST) -> set[str]:
-    """Every name that it reads or binds."""
-    names = set()
-    for each in ast.walk(node):
-        if isinstance(each, ast.Name):
-            names.add(each.id)
-        elif isinstance(each, ast.arg):
-            names.add(each.arg)
-        elif isinstance(each, DEFINITIONS):
-            names.add(each.name)
-        elif isinstance(each, ast.alias):
-            names.add(bound_by(each))
-    return names
-
-
-def bound_by(alias: ast.alias) -> str:
-    return alias.asname or alias.name.partition(".")[0]
+def find_statement(statements: Iterable[ast.stmt], wanted: int | None) -> ast.stmt | None:
+    """The first statement with that id. None if an edit has removed it."""
+    return next((statement for statement in statements if id_of(statement) == wanted), None)
 
 
 def free_name(wanted: str, taken: set[str]) -> str:
-    return next(name for n in itertools.count(1) if (name := wanted if n == 1 else f"{wanted}_{n}") not in taken)
-
-
-def root_name(node: ast.AST) -> str | None:
-    """`a`, for `a.b[0].c()`."""
-    while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
-        node = node.func if isinstance(node, ast.Call) else node.value
-    return node.id if isinstance(node, ast.Name) else None
-
-
-def last_name(node: ast.AST) -> str:
-    """`c`, for `a.b.c` and for `a.b.c()`."""
-    node = node.func if isinstance(node, ast.Call) else node
-    return str(getattr(node, "attr", None) or getattr(node, "id", ""))
-
-
-def imported_names(tree: ast.AST) -> set[str]:
-    return {bound_by(alias) for each in statements(tree) if isinstance(each, IMPORTS) for alias in each.names}
+    """The first of `name`, `name_2`, `name_3` and so on that is not taken."""
+    name, number = wanted, 1
+    while name in taken:
+        number += 1
+        name = f"{wanted}_{number}"
+    return name
 
 
 def source_of(tree: ast.Module) -> str:
@@ -178,14 +131,16 @@ def source_of(tree: ast.Module) -> str:
 
 
 def statements_by_line(tree: ast.Module, source: str) -> dict[int, ast.stmt]:
-    """The innermost one at each line of `source`, which is the tree's text in any layout."""
+    """The tree's innermost statement at each line of `source`, which is the tree's text in any layout."""
+    index = FileIndex(ast.parse(source))
+    originals = dict(zip(index.statements, all_statements(tree), strict=True))
     found = {}
-    for own, parsed in zip(statements(tree), statements(ast.parse(source)), strict=True):
-        first = min(each.lineno for each in (parsed, *getattr(parsed, "decorator_list", [])))
-        found.update(dict.fromkeys(range(first, (parsed.end_lineno or first) + 1), own))
+    for line in range(1, source.count("\n") + 2):
+        if parsed := index.statement_at(line, with_decorators=True):
+            found[line] = originals[parsed]
     return found
 
 
 def count_lines(source: str) -> int:
-    """Those that are neither blank nor only a comment."""
+    """Count the lines that are neither blank nor only a comment."""
     return sum(1 for line in source.split("\n") if line.strip() and not line.lstrip().startswith("#"))

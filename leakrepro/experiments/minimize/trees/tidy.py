@@ -4,27 +4,23 @@ import ast
 import itertools
 import os
 import sys
+from functools import partial
 from typing import Any
 
-from leakrepro.experiments.minimize.trees.dependencies import local_names, statements_in_scope
 from leakrepro.experiments.minimize.trees.editing import (
-    DEFINITIONS,
-    FUNCTIONS,
-    IMPORTS,
     Change,
     assignment,
-    bound_by,
     changed,
     edited,
     id_of,
     mark_of,
-    names_in,
+    parse_statement,
     remove,
-    statement,
-    statements,
 )
+from leakrepro.source.scopes import bound_by, local_names, names_in
+from leakrepro.source.syntax import FUNCTIONS, IMPORTS, all_statements, statements_in_scope
 
-# What edits bring in, and the script may not have imported.
+# Edits use these names, which the script may not have imported.
 _IMPORTS = {
     "islice": "from itertools import islice",
     "jax": "import jax",
@@ -39,20 +35,24 @@ _ACTIVE = (ast.Call, ast.Await, ast.Yield, ast.YieldFrom, ast.NamedExpr)
 
 def tidied(tree: ast.Module) -> ast.Module:
     edit: dict[int, Change] = {id_of(node): _simplified for node in ast.walk(tree) if node._fields}
-    edit |= {id_of(each): remove for each in statements_in_scope(tree) if isinstance(each, ast.Global)}
-    return _with_imports(edited(tree, edit))
+    # Inlining can leave a `global` outside any function.
+    edit |= {id_of(node): remove for node in statements_in_scope(tree) if isinstance(node, ast.Global)}
+    return _with_missing_imports(_without_unused_imports(edited(tree, edit)))
 
 
 def is_inert(node: ast.AST) -> bool:
-    """Working it out has no effect."""
-    return not any(isinstance(each, _ACTIVE) for each in ast.walk(node))
+    """Whether evaluating the node has no effect."""
+    return not any(isinstance(inner, _ACTIVE) for inner in ast.walk(node))
 
 
 def _simplified(node: Any) -> Any:
+    """The change that drops spare `pass` statements, folds constant conditions, and removes what does nothing."""
     for name in ("body", "orelse", "finalbody"):
         if isinstance(block := getattr(node, name, None), list) and block:
-            kept = [each for each in block if not isinstance(each, ast.Pass)]
-            setattr(node, name, kept or (block[:1] if name != "orelse" else []))
+            kept = [statement for statement in block if not isinstance(statement, ast.Pass)]
+            if not kept and name != "orelse":
+                kept = block[:1]
+            setattr(node, name, kept)
     if mark_of(node) == "leak":
         return node
     match node:
@@ -77,14 +77,15 @@ def _simplified(node: Any) -> Any:
         case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
             return _split(targets, values) or node
         case ast.Call(args=arguments):
-            return changed(node, args=[each for argument in arguments for each in _spread(argument)])
+            return changed(node, args=[item for argument in arguments for item in _spread(argument)])
         case ast.ClassDef(body=body, bases=bases):
-            kept = [each for each in body if not _is_default_constructor(each, bool(bases))]
-            return changed(node, body=kept or [statement("pass")])
+            kept = [member for member in body if not _is_default_constructor(member, bool(bases))]
+            return changed(node, body=kept or [parse_statement("pass")])
     return node
 
 
 def _spread(argument: ast.expr) -> list[ast.expr]:
+    """`a, b` for `*(a, b)`."""
     if isinstance(argument, ast.Starred) and isinstance(argument.value, ast.Tuple):
         return argument.value.elts
     return [argument]
@@ -97,98 +98,116 @@ def _is_default_constructor(node: ast.stmt, has_base: bool) -> bool:
 
 def _split(targets: list[ast.expr], values: list[ast.expr]) -> list[ast.stmt] | None:
     """`a, b = 1, 2` as two statements, so that each can go by itself."""
-    if len(targets) != len(values) or any(isinstance(each, ast.Starred) for each in (*targets, *values)):
+    if len(targets) != len(values) or any(isinstance(part, ast.Starred) for part in (*targets, *values)):
         return None
     pairs = [pair for pair in zip(targets, values, strict=True) if ast.unparse(pair[0]) != ast.unparse(pair[1])]
     for (target, _), (_, later) in itertools.combinations(pairs, 2):
         if ast.unparse(target) in map(ast.unparse, ast.walk(later)):
-            return None
-    return [assignment(*pair) for pair in pairs] or [statement("pass")]
+            return None  # As in `a, b = b, a`, a later value reads an earlier target.
+    return [assignment(*pair) for pair in pairs] or [parse_statement("pass")]
 
 
-def _with_imports(tree: ast.Module) -> ast.Module:
-    """Those that the script uses, and no others."""
-    names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+def _without_unused_imports(tree: ast.Module) -> ast.Module:
+    names = _variable_names(tree)
     dotted = {ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
-    imports = [each for each in statements(tree) if isinstance(each, IMPORTS) and not mark_of(each)]
-    plain = {alias.name for each in imports if isinstance(each, ast.Import) for alias in each.names if not alias.asname}
-    plain &= names | dotted
-    seen: set[tuple[object, ...]] = set()
+    imports = [node for node in all_statements(tree) if isinstance(node, IMPORTS) and not mark_of(node)]
+    aliases = (alias for node in imports if isinstance(node, ast.Import) for alias in node.names)
+    used_modules = {alias.name for alias in aliases if not alias.asname} & (names | dotted)
+    used_packages = {module.partition(".")[0] for module in used_modules}
+    seen: set[tuple[object, ...]] = set()  # imports at the top level, which make a repeat needless
     edit: dict[int, Change] = {}
-    for each in imports:
+    for statement in imports:
         kept = []
-        for alias in each.names:
-            name, identity = bound_by(alias), (getattr(each, "module", None), alias.name, alias.asname)
-            is_spare = not alias.asname and alias.name not in plain and any(p.partition(".")[0] == name for p in plain)
-            if (name in names or name == "*") and identity not in seen and not (is_spare and "." in alias.name):
+        for alias in statement.names:
+            name, identity = bound_by(alias), (getattr(statement, "module", None), alias.name, alias.asname)
+            # `import a.b` is spare if the script never says `a.b`, and another import gives it `a`.
+            is_submodule = "." in alias.name and not alias.asname
+            is_spare = is_submodule and alias.name not in used_modules and name in used_packages
+            if (name in names or name == "*") and identity not in seen and not is_spare:
                 kept.append(alias)
-                seen.update([identity] if each in tree.body else [])
-        if kept != each.names:
-            edit[id_of(each)] = (lambda node, kept=kept: changed(node, names=kept)) if kept else remove  # type: ignore[misc]
-    tree = edited(tree, edit) if edit else tree
-    bound = local_names(tree) | {
-        name for each in statements(tree) if isinstance(each, FUNCTIONS) for name in local_names(each)
-    }
-    missing = [statement(_IMPORTS[name]) for name in sorted(names & _IMPORTS.keys() - bound)]
-    head = list(itertools.takewhile(lambda each: isinstance(each, IMPORTS) or mark_of(each) == "start-up", tree.body))
+                if statement in tree.body:
+                    seen.add(identity)
+        if kept != statement.names:
+            edit[id_of(statement)] = partial(changed, names=kept) if kept else remove
+    return edited(tree, edit) if edit else tree
+
+
+def _with_missing_imports(tree: ast.Module) -> ast.Module:
+    """Add the imports that edits rely on, after those that the script begins with."""
+    unbound = (_variable_names(tree) & _IMPORTS.keys()) - local_names(tree)
+    for statement in all_statements(tree):
+        if isinstance(statement, FUNCTIONS):
+            unbound -= local_names(statement)
+    missing = [parse_statement(_IMPORTS[name]) for name in sorted(unbound)]
+    head = list(itertools.takewhile(lambda node: isinstance(node, IMPORTS) or mark_of(node) == "start-up", tree.body))
     return changed(tree, body=[*head, *missing, *tree.body[len(head) :]])
 
 
+def _variable_names(tree: ast.Module) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+
+
 def normalised(tree: ast.Module) -> ast.Module:
-    """Without docstrings and annotations, and with what acts on the imports marked."""
-    fields = {id_of(each) for owner in statements(tree) if isinstance(owner, ast.ClassDef) for each in owner.body}
+    """Remove docstrings and annotations, import one module a statement, and mark what acts on the imports."""
+    classes = (statement for statement in all_statements(tree) if isinstance(statement, ast.ClassDef))
+    members = {id_of(member) for owner in classes for member in owner.body}
     edit: dict[int, Change] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.arg):
-            edit[id_of(node)] = lambda node: changed(node, annotation=None)
+            edit[id_of(node)] = partial(changed, annotation=None)
         elif isinstance(node, FUNCTIONS):
-            edit[id_of(node)] = lambda node: changed(node, returns=None)
-        elif isinstance(node, ast.AnnAssign) and id_of(node) not in fields:
-            edit[id_of(node)] = lambda node: (
-                node.value and changed(assignment(node.target, node.value), mark=mark_of(node))
-            )
-    for each in statements(tree):
-        if isinstance(each, ast.Import):
-            edit[id_of(each)] = lambda node: [ast.Import([alias]) for alias in node.names]
-    return tidied(with_start_up_marked(edited(tree, edit)))
+            edit[id_of(node)] = partial(changed, returns=None)
+        elif isinstance(node, ast.AnnAssign) and id_of(node) not in members:  # A data class needs its annotations.
+            edit[id_of(node)] = _without_annotation
+        elif isinstance(node, ast.Import):
+            edit[id_of(node)] = lambda node: [ast.Import([alias]) for alias in node.names]
+    return tidied(_with_start_up_marked(edited(tree, edit)))
 
 
-def with_start_up_marked(tree: ast.Module) -> ast.Module:
-    """Settings that an import may read, and imports that are there only for their effect."""
-    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+def _without_annotation(node: ast.AnnAssign) -> ast.stmt | None:
+    return changed(assignment(node.target, node.value), mark=mark_of(node)) if node.value else None
+
+
+def _with_start_up_marked(tree: ast.Module) -> ast.Module:
+    """Mark the settings that an import may read, and the imports that are there only for their effect."""
+    used = _variable_names(tree)
     edit: dict[int, Change] = {}
-    for each in statements(tree):
-        if isinstance(each, IMPORTS):
-            is_start_up = not used & names_in(each) and "*" not in names_in(each) and _may_register(each)
+    for statement in all_statements(tree):
+        if isinstance(statement, IMPORTS):
+            imported = names_in(statement)
+            is_start_up = used.isdisjoint(imported) and "*" not in imported and _may_register(statement)
         else:
-            text = "" if isinstance(each, DEFINITIONS) or hasattr(each, "body") else ast.unparse(each)
+            text = "" if hasattr(statement, "body") else ast.unparse(statement)
             is_start_up = text.startswith(("os.environ", "environ", "os.putenv", "sys.path"))
         if is_start_up:
-            edit[id_of(each)] = lambda node: changed(node, mark="start-up")
+            edit[id_of(statement)] = partial(changed, mark="start-up")
     return edited(tree, edit)
 
 
 def _may_register(node: ast.Import | ast.ImportFrom) -> bool:
-    module = node.module or "" if isinstance(node, ast.ImportFrom) else node.names[0].name
+    """Importing a library can register a plug-in or a backend. Importing from the standard library does not."""
+    module = (node.module or "") if isinstance(node, ast.ImportFrom) else node.names[0].name
     return module.partition(".")[0] not in sys.stdlib_module_names
 
 
 def modules_imported(tree: ast.Module) -> list[str]:
-    """As the script starts. Some of these names are of a module's contents, and cannot be imported."""
+    """The modules that the script imports at its top level. Some may be only names in a module, and not importable."""
     found = []
-    for each in tree.body:
-        if isinstance(each, ast.Import):
-            found += [alias.name for alias in each.names]
-        elif isinstance(each, ast.ImportFrom) and each.module and not each.level:
-            found += [each.module, *(f"{each.module}.{alias.name}" for alias in each.names)]
+    for statement in tree.body:
+        if isinstance(statement, ast.Import):
+            found += [alias.name for alias in statement.names]
+        elif isinstance(statement, ast.ImportFrom) and statement.module and not statement.level:
+            found += [statement.module, *(f"{statement.module}.{alias.name}" for alias in statement.names)]
     return found
 
 
 def variables_set(tree: ast.Module) -> dict[str, str]:
-    """Those of the environment, that it sets to a fixed text as it starts."""
+    """The environment variables that the script sets to a fixed text at its top level."""
     found = {}
-    for each in (each for each in tree.body if mark_of(each) == "start-up"):
-        match each:
+    for statement in tree.body:
+        if mark_of(statement) != "start-up":
+            continue
+        match statement:
             case ast.Assign([ast.Subscript(slice=ast.Constant(str(name)))], ast.Constant(str(value))):
                 found[name] = value
             case ast.Expr(ast.Call(ast.Attribute(attr="setdefault"), [ast.Constant(str(name)), ast.Constant(value)])):

@@ -3,129 +3,40 @@
 import contextlib
 import json
 import os
-import select
-import socket
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import psutil
 from msgspec.structs import replace
 
 from leakrepro.collect.endings import Ending
 from leakrepro.collect.events import EventChannel
 from leakrepro.experiments.judging import gravest_record
 from leakrepro.experiments.minimize.target import Target
+from leakrepro.experiments.minimize.trials.fork_server import ForkServer
 from leakrepro.experiments.minimize.trials.scratch import Scratch
 from leakrepro.record.model import CommandRun, Record, Settings
 from leakrepro.runner.command import Launch, measure_command
 from leakrepro.runner.environment import THREAD_VARIABLES
-from leakrepro.runner.processes.process import Exit, GuardedProcess, kill
 from leakrepro.runner.processes.supervisor import Supervisor
 from leakrepro.runner.results.assembly import EndedRun
 from leakrepro.runner.results.phases import split_run
-from leakrepro.runner.sandbox import open_sandbox
 
-FORK_SERVER = Path(__file__).parents[1] / "guests" / "forkserver.py"
 TRIAL_NAME = "leakrepro_trial.py"
-GRACE_SECONDS = 2  # enough to clean up, since a trial has nothing worth saving
 
 
 class Interrupted(Exception):
-    """By Ctrl-C or another ending signal."""
-
-
-class ForkServer:
-    """Also the supervisor's hold on the trial that it is running."""
-
-    root_is_member = False
-    is_foreground = False
-
-    def __init__(self, python: str, scratch: Scratch, cwd: Path, variables: dict[str, str]) -> None:
-        self._line, theirs = socket.socketpair()
-        theirs.set_inheritable(True)
-        self._cleanup = contextlib.ExitStack()
-        self._sandbox = self._cleanup.enter_context(open_sandbox(scratch.rules))
-        argv = [python, str(FORK_SERVER), str(theirs.fileno())]
-        command, variables = self._sandbox.wrap(argv, scratch.place(cwd), variables)
-        with theirs, open(os.devnull, "wb") as log:
-            self._guard = GuardedProcess(command, variables, scratch.root, log, cwd=scratch.root)
-        self._status: int | None = None
-        self.root_pid, self.is_alive = self._guard.root_pid, True
-        self.request(modules=[], variables={})
-        self.wait(60)
-        started = psutil.Process(self._guard.root_pid).children() if not self.running() else []
-        self.is_alive = self.is_alive and bool(started)
-        self.root_pid = started[0].pid if started else self.root_pid
-        self.note_files()
-
-    def note_files(self) -> None:
-        """What the libraries wrote as they were imported may stay."""
-        self._changes = self._sandbox.changes()
-
-    @property
-    def is_clean(self) -> bool:
-        """False once a trial has written outside the copy of the project, which the next one must not see."""
-        return self._sandbox.changes() == self._changes
-
-    def request(self, **fields: object) -> None:
-        self._status = None
-        with contextlib.suppress(OSError):  # it has died, which `wait` will find
-            self._line.sendall(json.dumps(fields).encode() + b"\n")
-
-    def running(self) -> bool:
-        return self.is_alive and self._status is None
-
-    def wait(self, seconds: float) -> None:
-        if self.running() and select.select([self._line], [], [], seconds)[0]:
-            try:
-                self._status = int(self._line.recv(64))
-            except (OSError, ValueError):
-                self.is_alive = False
-
-    def ask_to_end(self) -> None:
-        for process in self._trial():
-            with contextlib.suppress(psutil.Error):
-                process.terminate()
-
-    def end(self, at_once: bool) -> None:
-        """`finish` does it, since no process may outlast its trial, however that ended."""
-
-    def finish(self, known: Iterable[psutil.Process], must_kill: Callable[[], bool]) -> Exit:
-        began = time.monotonic()
-        self.ask_to_end()
-        while ((left := self._trial()) or self.running()) and time.monotonic() < began + 5 * GRACE_SECONDS:
-            if must_kill() or time.monotonic() > began + GRACE_SECONDS:
-                kill(left)
-            time.sleep(0.01)
-            self.wait(0)
-        self.is_alive = self.is_alive and not self.running()
-        return Exit(exit_code=self._status)
-
-    def _trial(self) -> list[psutil.Process]:
-        """What is left of it."""
-        found = []
-        with contextlib.suppress(psutil.Error):
-            for process in psutil.Process(self.root_pid).children(recursive=True):
-                with contextlib.suppress(psutil.Error):
-                    if process.status() != psutil.STATUS_ZOMBIE:
-                        found.append(process)
-        return found
-
-    def close(self) -> None:
-        self._line.close()
-        self._guard.end(at_once=True)
-        self._guard.finish([], must_kill=lambda: False)
-        self._cleanup.close()
+    """The user has pressed Ctrl-C, or sent another signal that ends the command."""
 
 
 class Trials:
     def __init__(self, target: Target, python: str, settings: Settings, scratch: Scratch, signals: list[int]) -> None:
         self.settings = settings
         self.count = 0
-        self.search_libraries = True  # for a holder, in forked trials; that takes longer than most of them do
+        # Whether forked trials search the libraries for a holder, which takes longer than most trials do.
+        self.search_libraries = True
         self._target, self._python, self._scratch, self._signals = target, python, scratch, signals
         self._log = scratch.root / "trial.log"
         self._script: Path | None = None
@@ -142,7 +53,7 @@ class Trials:
         return self._run_fresh(list(map(self._scratch.relocate, self._target.arguments)), self._cwd, seconds)
 
     def run_fresh(self, source: str, seconds: float, as_path: Path | None = None, alone: bool = False) -> Record:
-        """`as_path` is where the user will have it, and `alone` is with none of the project's files."""
+        """Run it in a new process. `as_path` is where the user will have it. `alone` hides the project's files."""
         script = self._write(source, as_path, alone)
         cwd = self._scratch.place(self._target.cwd, alone)
         cwd.mkdir(parents=True, exist_ok=True)
@@ -157,7 +68,7 @@ class Trials:
         return msgspec.json.decode(self._scratch.restore(msgspec.json.encode(record).decode()), type=Record)
 
     def run_forked(self, source: str, seconds: float, explain: bool = True) -> Record | None:
-        """None if it failed, which is not worth the time of a verdict."""
+        """None if the script crashed, since that is not worth the time of a verdict."""
         script = self._write(source)
         run = self._fork(script, replace(self._limited(seconds), explain=explain), None)
         if run.ending.outcome == "crashed":
@@ -173,14 +84,14 @@ class Trials:
         return path.read_bytes() if run.ending.outcome == "completed" and path.exists() else None
 
     def preload(self, modules: list[str], variables: dict[str, str], seconds: float) -> None:
-        """Have these imported before each fork. They have been imported under the memory limit once already."""
+        """Import these in the fork server. That is safe, as they have been imported under the memory limit once."""
         earlier = self._preloaded["modules"] if self._preloaded else []
         server = self._warm_server()
         self._preloaded = {"modules": [*earlier, *modules], "variables": variables, "seconds": seconds}
         self._load(server)
 
     def forget_preloaded(self) -> None:
-        """For libraries that do not survive a fork."""
+        """Let each trial import the libraries itself, since some do not survive a fork."""
         self._preloaded = None
         self.close()
 
@@ -232,7 +143,7 @@ class Trials:
 
     def _reset(self) -> None:
         self._scratch.reset(self._script)
-        self._log.unlink(missing_ok=True)  # a trial could have left a link here
+        self._log.unlink(missing_ok=True)  # A trial could have left a link here.
 
     def _write(self, source: str, as_path: Path | None = None, alone: bool = False) -> Path:
         self._reset()

@@ -12,37 +12,37 @@ from leakrepro.runner.sandbox import Rules
 from leakrepro.units import MIB
 from leakrepro.workload.sources import is_environment
 
-# What is over these limits is linked and not copied, and the sandbox takes a trial's writes to it.
+# What is over these limits is linked and not copied. The sandbox keeps a trial's writes away from the original.
 LARGEST_FILE = 8 * MIB
 MOST_BYTES = 64 * MIB
 MOST_ENTRIES = 2000
-LEVELS_ABOVE = 2  # whose other entries are linked, for paths such as ../data
+LEVELS_ABOVE = 2  # The entries of this many parent folders are linked, for paths such as ../data.
 
 
 class Scratch:
     def __init__(self, root: Path, folders: Sequence[Path], network: bool) -> None:
         """`folders` are the project's. Each has the same path under `copy` as it has under /."""
         self.root, self.copy, self.empty = root, root / "copy", root / "empty"
-        self._folders = [each for each in dict.fromkeys(folders) if not set(each.parents) & set(folders)]
+        self._folders = [folder for folder in dict.fromkeys(folders) if set(folder.parents).isdisjoint(folders)]
         self.rules = Rules((root,), is_trusted=False, network=network)
         self._listing: list[tuple[str, int, int]] | None = None
 
     def place(self, path: Path, alone: bool = False) -> Path:
-        """Where the user's `path` is for a trial. `alone` is without the project's files."""
+        """Where the user's `path` is for a trial. With `alone`, the trial has none of the project's files."""
         return (self.empty if alone else self.copy) / path.relative_to(path.anchor)
 
     def relocate(self, argument: str) -> str:
-        """An argument that names a place in the project is to name that place in the copy."""
+        """Point an argument that names a place in the project at that place in the copy."""
         option, equals, value = argument.rpartition("=")
         is_inside = any(Path(value).is_relative_to(folder) for folder in self._folders)
         return f"{option}{equals}{self.copy}{value}" if is_inside else argument
 
     def restore(self, text: str) -> str:
-        """With the user's paths in place of the trial's."""
+        """Put the user's paths in place of the trial's."""
         return text.replace(str(self.copy), "").replace(str(self.empty), "")
 
     def write(self, path: Path, text: str) -> None:
-        """A trial's script. It replaces a link, and is never written through one."""
+        """Write a file for a trial. It replaces a link, and is never written through one."""
         for folder in reversed(path.parents):
             if folder.is_relative_to(self.root) and folder.is_symlink():
                 folder.unlink()
@@ -51,7 +51,7 @@ class Scratch:
         path.write_text(text, encoding="utf-8")
 
     def reset(self, script: Path | None) -> None:
-        """So that no trial depends on what an earlier one wrote. `script` is the last trial's."""
+        """Undo what the last trial wrote, so that no trial depends on another. `script` is that trial's."""
         shutil.rmtree(self.empty, ignore_errors=True)
         if script and script.is_relative_to(self.copy):
             script.unlink(missing_ok=True)
@@ -64,6 +64,7 @@ class Scratch:
             self._listing = self._list()
 
     def _list(self) -> list[tuple[str, int, int]]:
+        """The path, size and time of everything in the copy, which show whether a trial has changed it."""
         listing = []
         for folder, folders, files in os.walk(self.copy):
             listing += [(os.path.join(folder, name), 0, 0) for name in folders]
@@ -77,7 +78,7 @@ class Scratch:
         waiting, entries_left, bytes_left = deque(self._entries(top)), MOST_ENTRIES, MOST_BYTES
         while waiting:
             path = waiting.popleft()
-            with contextlib.suppress(OSError):  # it has gone, or is not ours to read
+            with contextlib.suppress(OSError):  # The path has gone, or is not ours to read.
                 if self._is_own_folder(path) and len(inside := self._entries(path, entries_left + 1)) <= entries_left:
                     self.place(path).mkdir()
                     waiting += inside

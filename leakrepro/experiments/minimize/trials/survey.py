@@ -7,24 +7,21 @@ from typing import Any
 import msgspec
 
 from leakrepro.experiments.minimize.trees.editing import (
-    FUNCTIONS,
-    IMPORTS,
-    LOOPS,
     Change,
-    ancestors,
     changed,
     edited,
-    expression,
+    find_statement,
     id_of,
-    imported_names,
-    last_name,
     mark_of,
+    parse_expression,
+    parse_statement,
     source_of,
-    statement,
-    statements,
     statements_by_line,
 )
 from leakrepro.experiments.minimize.trials.runner import Trials
+from leakrepro.source.index import FileIndex
+from leakrepro.source.scopes import imported_names
+from leakrepro.source.syntax import FUNCTIONS, IMPORTS, LOOPS, Loop, all_statements, called_name, dotted_root
 
 _WATCHED = (
     ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.BinOp, ast.Compare, ast.BoolOp, ast.UnaryOp, ast.IfExp,
@@ -38,27 +35,27 @@ class Sample(msgspec.Struct, frozen=True):
 
     kind: str
     value: Any = None
-    name: str = ""  # of an array's library, or of another object's type
+    name: str = ""  # an array's library, or another object's type
     length: int | None = None
     keys: tuple[str, ...] = ()
     items: "tuple[Sample, ...]" = ()
     shape: tuple[int, ...] = ()
     dtype: str = ""
-    highest: int = 1
+    highest: int = 1  # the largest value in an array of integers
     has_gradient: bool = False
     is_model: bool = False  # an object of a framework, such as a layer
 
 
 class Survey(msgspec.Struct):
-    """By the id of each node. A loop's target stands for the items that it was given."""
+    """What one run saw, by the id of each node. A loop's target stands for the items that it was given."""
 
-    is_whole: bool = False  # the script ran to its end
-    counts: dict[int, int] = {}
-    constants: set[int] = set()
+    is_whole: bool = False  # The script ran to its end.
+    counts: dict[int, int] = {}  # A loop's passes are under the negative of its id.
+    constants: set[int] = set()  # the expressions that always gave the same plain value
     samples: dict[int, list[Sample]] = {}
     stacks: list[list[int]] = []  # the statements that led to the leaking one, outermost first; the usual way is first
-    modules: list[str] = []
-    variables: dict[str, str] = {}  # that the script set
+    modules: list[str] = []  # the installed modules that the script imported
+    variables: dict[str, str] = {}  # the environment variables that the script set
 
     @property
     def stack(self) -> list[int]:
@@ -66,7 +63,7 @@ class Survey(msgspec.Struct):
 
     @property
     def callers(self) -> frozenset[int]:
-        """From every way in, since only a trial can tell which one brings the memory."""
+        """The statements of every stack, since only a trial can tell which stack brings the memory."""
         return frozenset(node for stack in self.stacks for node in stack)
 
     def is_only_way_in(self, node: int) -> bool:
@@ -76,31 +73,31 @@ class Survey(msgspec.Struct):
         return self.counts.get(id_of(node), 0)
 
     def passes(self, loop: ast.stmt) -> int:
-        """Over all the times that the loop ran."""
+        """The loop's passes, summed over all the times that it ran."""
         return self.counts.get(-id_of(loop), 0)
 
-    def loops(self, tree: ast.Module) -> list[ast.For | ast.AsyncFor | ast.While]:
-        """Those that were running at the leak, outermost first."""
-        found = []
+    def loops(self, tree: ast.Module) -> list[Loop]:
+        """The loops that were running at the leak, outermost first."""
+        index = FileIndex(tree)
+        found: list[Loop] = []
         for node in self.stack:
-            around = ancestors(tree, node)
-            start = max((index for index, each in enumerate(around) if isinstance(each, FUNCTIONS)), default=0)
-            found += [each for each in around[start:] if isinstance(each, LOOPS) and each not in found]
+            if statement := find_statement(index.statements, node):
+                found += [loop for loop in index.loops_around(statement) if loop not in found]
         return found
 
 
 def survey(tree: ast.Module, trials: Trials, seconds: float, is_first: bool = False) -> Survey | None:
     """None if the script fails with the instruments in it."""
-    leak = next((id_of(each) for each in statements(tree) if mark_of(each) == "leak"), None)
+    leak = next((id_of(statement) for statement in all_statements(tree) if mark_of(statement) == "leak"), None)
     for is_careful in (False, True):
         instrumented = _instrumented(tree, is_careful)
         source = source_of(instrumented)
         if saved := trials.survey(source, seconds, leak, is_first):
             found = msgspec.json.decode(saved, type=Survey)
-            at = statements_by_line(instrumented, source)
-            known = set(map(id_of, statements(tree)))
-            nodes = {line: id_of(each) for line, each in at.items() if id_of(each) in known}
-            found.stacks = [[nodes[line] for line in stack if line in nodes] for stack in found.stacks]
+            # The recorder's stacks are of line numbers in the instrumented script.
+            known = set(map(id_of, all_statements(tree)))
+            ids = {line: id_of(statement) for line, statement in statements_by_line(instrumented, source).items()}
+            found.stacks = [[ids[line] for line in stack if ids.get(line) in known] for stack in found.stacks]
             return found
     return None
 
@@ -114,6 +111,7 @@ def _instrumented(tree: ast.Module, is_careful: bool) -> ast.Module:
 
 
 def _watched(node: ast.AST, imports: set[str], is_careful: bool) -> Iterator[ast.AST]:
+    """The statements to count, and the expressions to sample."""
     if is_careful and isinstance(node, FUNCTIONS) and (node.decorator_list or node.name == "forward"):
         return
     for field, value in ast.iter_fields(node):
@@ -122,26 +120,27 @@ def _watched(node: ast.AST, imports: set[str], is_careful: bool) -> Iterator[ast
                 continue
             is_value = isinstance(child, _WATCHED) and isinstance(getattr(child, "ctx", ast.Load()), ast.Load)
             is_statement = isinstance(child, ast.stmt) and not isinstance(child, IMPORTS)
-            if is_statement or (is_value and field != "func" and last_name(child) != "super"):
+            if is_statement or (is_value and field != "func" and called_name(child) != "super"):
                 yield child
             yield from _watched(child, imports, is_careful)
 
 
 def _is_library_name(node: ast.AST, imports: set[str]) -> bool:
-    while isinstance(node, ast.Attribute):
-        node = node.value
-    return isinstance(node, ast.Name) and node.id in imports
+    root = dotted_root(node)
+    return root is not None and root.id in imports
 
 
 def _wrapped(node: ast.expr, under: ast.AST | None = None) -> ast.expr:
+    """The expression inside a call that samples its value, under its own id or that of `under`."""
     return ast.Call(ast.Name("_survey_gave", ast.Load()), [ast.Constant(id_of(under or node)), node], [])
 
 
 def _counted(node: ast.stmt) -> list[ast.stmt]:
+    """The statement after a call that counts it. A loop also counts its passes, and samples its items."""
     if isinstance(node, LOOPS):
-        first = [statement(f"_survey_ran({-id_of(node)})")]
+        first = [parse_statement(f"_survey_ran({-id_of(node)})")]
         if not isinstance(node, ast.While):
-            first.append(ast.Expr(_wrapped(expression(f"({ast.unparse(node.target)})"), node.target)))
+            first.append(ast.Expr(_wrapped(parse_expression(f"({ast.unparse(node.target)})"), node.target)))
         node = changed(node, body=[*first, *node.body])
-    # The same id, so that the line of this call stands for the statement.
-    return [changed(statement(f"_survey_ran({id_of(node)})"), node_id=id_of(node)), node]
+    # The call has the statement's id, so that its line stands for the statement.
+    return [changed(parse_statement(f"_survey_ran({id_of(node)})"), node_id=id_of(node)), node]
