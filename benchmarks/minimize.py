@@ -15,7 +15,7 @@ from pathlib import Path
 
 from support import LEAKREPRO, ROOT, leakrepro_json
 
-from leakrepro.experiments.minimize.tree import count_lines
+from leakrepro.experiments.minimize.trees.editing import count_lines
 
 SECONDS, MOST_LINES = 600, 25
 LIMIT = ["--memory-limit", "3GiB"]

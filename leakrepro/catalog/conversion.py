@@ -44,7 +44,7 @@ def scenario_from(script: str, title: str) -> Conversion:
     read_metadata(script)
     script = _without_main_guard(script.rstrip("\n") + "\n")
     tree, lines = ast.parse(script), script.split("\n")[:-1]
-    loop = max(_loops(tree.body), key=lambda each: each.lineno, default=None)
+    loop = max(_loops(tree.body), key=lambda node: node.lineno, default=None)
     if loop is None:
         raise BadInputError(
             "it has no `for` or `while` loop outside its functions, so nothing marks a step. Move its loop there, "

@@ -1,7 +1,6 @@
 """Find a scenario file and read it."""
 
 import ast
-import importlib.util
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,10 +9,8 @@ from typing import NamedTuple
 from leakrepro.catalog.knobs import Knob, Value, flag_name, read_knobs
 from leakrepro.catalog.metadata import Metadata, read_metadata
 from leakrepro.errors import BadInputError, suggest
-from leakrepro.files import read_limited
-from leakrepro.units import MIB, parse_size
-
-MAX_SOURCE_BYTES = MIB
+from leakrepro.source.files import parse_source, read_source
+from leakrepro.units import parse_size
 
 
 class Scenario(NamedTuple):
@@ -75,23 +72,6 @@ def _read_scenario(path: Path, *, builtin: bool) -> Scenario:
     except BadInputError as error:
         raise BadInputError(f"{path}: {error}") from error
     return scenario
-
-
-def read_source(path: Path) -> str:
-    try:
-        return importlib.util.decode_source(read_limited(path, MAX_SOURCE_BYTES, "Move its data to another file."))
-    except (SyntaxError, UnicodeDecodeError) as error:
-        raise BadInputError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
-
-
-def parse_source(source: str, path: Path) -> ast.Module:
-    try:
-        return ast.parse(source, str(path))
-    except (SyntaxError, ValueError, RecursionError) as error:
-        import traceback
-
-        detail = "".join(traceback.format_exception_only(error))
-        raise BadInputError(f"{path} is not valid Python. Fix this and run it again:", detail) from error
 
 
 def _check_variants(scenario: Scenario) -> None:

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from leakrepro.catalog.conversion import Conversion, scenario_from
-from leakrepro.catalog.scenario import parse_source, read_source
 from leakrepro.errors import BadInputError
 from leakrepro.files import require_writable, write_atomically
+from leakrepro.source.files import parse_source, read_source
 from leakrepro.views.terminal.console import emit_verbatim, make_console
 
 TEMPLATE = Path(__file__).with_name("scenario.py.template")

@@ -6,17 +6,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from leakrepro.catalog.scenario import read_source
 from leakrepro.collect import events
 from leakrepro.collect.endings import describe_exception
 from leakrepro.collect.inspector import Inspector
-from leakrepro.collect.mentions import LOOPS, Sources
 from leakrepro.collect.packages import imported_packages, installed_packages
 from leakrepro.collect.recorder.recordings import Recordings, TableAccess
 from leakrepro.collect.streams import ENOUGH_STEPS, HOOKS, USER_FRAMES, Line, LoopInfo, Reporter, Script, Stream
-from leakrepro.errors import BadInputError
 from leakrepro.record.model import Phase, Reference, Release
 from leakrepro.record.notebook import Cell
+from leakrepro.source.files import Sources, read_or_empty
 
 MAX_PHASES = 1000
 MAX_SUBJECTS = 1000
@@ -82,7 +80,8 @@ class Collector:
                 reporter.folders = tuple(event.folders) or reporter.folders
                 self._modules.update(event.modules)
             case events.Script() if reporter.script is None or reporter.script.path != event.path:
-                reporter.script = Script(event.path, event.arguments, _source_of(event.path))
+                # The script is read as the run begins, since people often edit a script while it trains.
+                reporter.script = Script(event.path, event.arguments, read_or_empty(event.path))
                 if reporter.script != self._stopped_script and not reporter.is_worker:
                     self.stopping_since = None  # A shell has gone on to its next script.
             case events.LoopFound():
@@ -182,8 +181,8 @@ class Collector:
             self.first_traceback = self.first_traceback or traceback
 
     def _find_loop(self, path: str, line: int) -> Line | None:
-        statement = self.sources(path).statement_at(line)
-        return (path, statement.lineno) if isinstance(statement, LOOPS) else None
+        loop = self.sources(path).index.loop_at(line)
+        return (path, loop.lineno) if loop else None
 
     def _add_reporter(self, pid: int) -> Reporter:
         if len(self.reporters) >= MAX_REPORTERS:  # A command may start short-lived processes without end.
@@ -257,11 +256,3 @@ class Collector:
 
     def counter_subjects(self) -> dict[str, str]:
         return {counter: seen.most_common(1)[0][0] for counter, seen in self._subjects.items()}
-
-
-def _source_of(path: str) -> str:
-    """Read the script as the run begins, since people often edit a script while it trains."""
-    try:
-        return read_source(Path(path)) if Path(path).is_file() else ""
-    except BadInputError:
-        return ""

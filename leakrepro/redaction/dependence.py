@@ -5,7 +5,9 @@ import collections
 import re
 from collections.abc import Iterator
 
-from leakrepro.redaction.labels import name_of, parse
+from leakrepro.redaction.labels import name_of
+from leakrepro.source.files import try_parse
+from leakrepro.source.index import parents_in
 
 MAX_USES = 5
 
@@ -31,11 +33,11 @@ def dependence_note(private: str, public: str, script: str) -> str | None:
 
 
 def _uses(private: str, public: str) -> Iterator[tuple[int, str]]:
-    before, after = parse(private), parse(public)
+    before, after = try_parse(private), try_parse(public)
     if before is None or after is None:
         return
     nodes = list(ast.walk(after))
-    parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
+    parents = parents_in(after)
     reads: dict[str, list[ast.AST]] = collections.defaultdict(list)
     for node in nodes:
         if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load):

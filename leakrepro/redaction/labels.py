@@ -5,11 +5,11 @@ import bisect
 import collections
 import itertools
 import re
-import warnings
 from typing import NamedTuple
 
 from leakrepro.record import secrets
 from leakrepro.redaction.literals import Literal
+from leakrepro.source.files import try_parse
 
 # Labels for a string whose place tells what it is.
 USERNAME, PASSWORD, TOKEN, CHECKSUM = "username", "password", "access_token", "checksum"
@@ -27,15 +27,6 @@ _NAME_BEFORE = re.compile(
 )
 # Each pair is text to put before and after one line of a longer statement, so that the line parses.
 _COMPLETIONS = (("", ""), ("", " pass"), ("f(", "\n)"), ("{", "\n}"), ("", "\n)"), ("f(", ""))
-
-
-def parse(source: str) -> ast.Module | None:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
 
 
 class Number(NamedTuple):
@@ -66,7 +57,7 @@ class Labels:
 
     def _read(self, before: str, after: str) -> bool:
         text = before + self._source + after
-        tree = parse(text)
+        tree = try_parse(text)
         if tree is None:
             return False
         self._lines = re.split(r"(?<=\n)|(?<=\r)(?!\n)", text)
@@ -83,7 +74,7 @@ class Labels:
 
     def _function(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
         positional = [*node.args.posonlyargs, *node.args.args]
-        self._parameters[node.name] = [each.arg for each in positional if each.arg not in ("self", "cls")]
+        self._parameters[node.name] = [argument.arg for argument in positional if argument.arg not in ("self", "cls")]
         defaults = [
             *zip(reversed(positional), reversed(node.args.defaults), strict=False),
             *zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True),
@@ -105,8 +96,8 @@ class Labels:
             case ast.AnnAssign() | ast.NamedExpr() | ast.AugAssign():
                 self._give(node.value, name_of(node.target))
             case ast.BoolOp(op=ast.Or(), values=[*tried, fallback]):
-                for each in tried:
-                    self._give(fallback, _looked_up(each))
+                for candidate in tried:
+                    self._give(fallback, _looked_up(candidate))
             case ast.IfExp(body=usual, orelse=fallback):
                 self._give(fallback, _looked_up(usual))
             case ast.Compare(left=left, ops=[ast.Eq() | ast.NotEq() | ast.In() | ast.NotIn()], comparators=[right]):
@@ -131,10 +122,10 @@ class Labels:
 
     def _call(self, call: ast.Call) -> None:
         function, strings = name_of(call.func), list(map(_string, call.args))
-        keywords = {each.arg or "": each.value for each in call.keywords}
+        keywords = {keyword.arg or "": keyword.value for keyword in call.keywords}
         self._give_all([*keywords.items(), *zip(self._parameters.get(function, []), call.args, strict=False)])
         if _OPTION.fullmatch(function) and strings:
-            flags = [each for each in strings if each.startswith("-")]
+            flags = [string for string in strings if string.startswith("-")]
             name = _string(keywords.get("dest")) or max(flags or strings[:1], key=len)
             for flag in flags:
                 if len(flag) == 2 or secrets.clue_in(name) > secrets.clue_in(flag):
@@ -208,7 +199,7 @@ class Labels:
                 case ast.Call(func=ast.Attribute(value=text, attr="encode" | "decode" | "strip")):
                     pending.append(text)
                 case ast.Call(func=function, args=arguments, keywords=keywords):
-                    pending += [each.value for each in keywords if each.arg == "default"]
+                    pending += [keyword.value for keyword in keywords if keyword.arg == "default"]
                     if name_of(function) in _LOOKUPS:
                         pending += arguments[1:2]
                     elif _WRAPPER.fullmatch(name_of(function)):

@@ -13,10 +13,11 @@ from collections.abc import Sequence
 from leakrepro.record import secrets
 from leakrepro.redaction import stand_ins, tokens
 from leakrepro.redaction.labelled import Labelled
-from leakrepro.redaction.labels import Labels, parse
+from leakrepro.redaction.labels import Labels
 from leakrepro.redaction.literals import Literal, find_literals, find_passages, replace_literals
 from leakrepro.redaction.stand_ins import HIDDEN, HOST, REDACTED, USER
 from leakrepro.redaction.text import Redactor
+from leakrepro.source.files import try_parse
 
 SHORTEST_QUOTE = 12  # A source line of fewer characters than this can be in a log by chance.
 
@@ -88,7 +89,7 @@ class SourceRedactor:
             for name in re.findall(r"\w+", line):
                 if self._redactor.knows(name):
                     review.keep(name, "a name in the code")
-        return "" if parse(source) and not parse(redacted) else redacted
+        return "" if try_parse(source) and not try_parse(redacted) else redacted
 
     def line(self, code: str) -> str:
         """Redact one stripped line, of this source or of another file. The line may have been cut short."""
@@ -154,7 +155,7 @@ class SourceRedactor:
             if self._redactor.learn_secret(literal.text, f"given as {name}") != literal.text:
                 numbers[literal] = stand_ins.NUMBER
         redacted = replace_literals(source, changes | numbers)
-        if changes and parse(source) and not parse(redacted):  # a replacement cut through an escape
+        if changes and try_parse(source) and not try_parse(redacted):  # a replacement cut through an escape
             blanks = {
                 literal: new if literal.is_comment else _emptied(literal.text) for literal, new in changes.items()
             }
@@ -177,7 +178,7 @@ class SourceRedactor:
 
     def _comment(self, text: str, labelled: list[Labelled]) -> str:
         code = text.lstrip("# ")
-        if re.search(r"['\"]", code) and "#" not in code and parse(code):  # This is code that was commented out.
+        if re.search(r"['\"]", code) and "#" not in code and try_parse(code):  # This is code that was commented out.
             return text.removesuffix(code) + self._redact(code, numbered=False)
         return self._redactor.literal(self._redactor.hide_labelled(text, labelled, in_source=True))
 
@@ -213,7 +214,7 @@ class SourceRedactor:
         stand_in = self._redactor.learn_secret(literal.text, reason)
         if stand_in != REDACTED:
             return stand_in
-        if "\\" in literal.text and not literal.is_raw and (tree := parse(f'"""{literal.text} """')):
+        if "\\" in literal.text and not literal.is_raw and (tree := try_parse(f'"""{literal.text} """')):
             # A log shows the value, without the escapes.
             for node in ast.walk(tree):
                 if isinstance(node, ast.Constant):

@@ -3,9 +3,10 @@
 import ast
 import re
 import sys
-import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
+
+from leakrepro.source.files import try_parse
 
 _SCRIPT_BLOCK = re.compile(r"^# /// script[ \t]*\n(?:#.*\n)*?# ///[ \t]*(?:\n|\Z)", re.MULTILINE)
 # In the standard library of Python 3.7, but not of every Python that runs leakrepro.
@@ -23,7 +24,7 @@ def read_source(text: str, *, drop_main: bool) -> Source | None:
     """Without its PEP 723 block. None if there is no source that this Python can parse."""
     text = _SCRIPT_BLOCK.sub("", re.sub(r"\r\n?", "\n", text), count=1)
     text = re.sub(r"\A#!.*\n", "", text)
-    tree = parse_quietly(text)
+    tree = try_parse(text)
     if tree is None or not tree.body:
         return None
     lines = text.split("\n")
@@ -43,15 +44,6 @@ def read_source(text: str, *, drop_main: bool) -> Source | None:
     )
 
 
-def parse_quietly(text: str) -> ast.Module | None:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
-
-
 def _is_main_guard(node: ast.If) -> bool:
     return not node.orelse and ast.unparse(node.test) in ("__name__ == '__main__'", "'__main__' == __name__")
 
@@ -67,7 +59,7 @@ def _imports(tree: ast.AST) -> Iterator[tuple[str, bool]]:
             names = ["." if node.level else (node.module or "").partition(".")[0]]
         elif isinstance(node, ast.Try):
             optional |= any(
-                each.type and re.search("Import|ModuleNot", ast.unparse(each.type)) for each in node.handlers
+                handler.type and re.search("Import|ModuleNot", ast.unparse(handler.type)) for handler in node.handlers
             )
         elif isinstance(node, ast.If):
             optional |= getattr(node.test, "id", getattr(node.test, "attr", "")) == "TYPE_CHECKING"

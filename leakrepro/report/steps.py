@@ -6,13 +6,13 @@ import os
 import re
 
 from leakrepro.record.model import Record
-from leakrepro.report.source import parse_quietly
+from leakrepro.source.files import try_parse
+from leakrepro.source.syntax import DEFINITIONS, LOOPS
 
 _HOOKS = ("optimizer", "keras", "batches")
 _STEP = "_meter.step()"
 _COUNT_STEPS = 'if __name__ == "__main__":\n    _meter.count_steps()'
-_LOOPS = (ast.For, ast.AsyncFor, ast.While)
-_WORK = (*_LOOPS, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_WORK = (*LOOPS, *DEFINITIONS)
 
 
 def with_steps(record: Record) -> tuple[str, str]:
@@ -20,7 +20,7 @@ def with_steps(record: Record) -> tuple[str, str]:
     if not record.workload.is_command:
         return "probe", record.workload.source
     source = re.sub(r"\r\n?", "\n", record.workload.source)
-    tree, lines = parse_quietly(source), source.split("\n")
+    tree, lines = try_parse(source), source.split("\n")
     if tree is None or not tree.body or record.step_source == "marked":
         return "marked", source
     if loop := _main_loop(record, tree):
@@ -43,7 +43,7 @@ def _main_loop(record: Record, tree: ast.Module) -> ast.For | ast.AsyncFor | ast
     name, _, line = (record.step_site or "").rpartition(":")
     if record.step_source != "loop" or name != os.path.basename(record.workload.script or ""):
         return None
-    return next((node for node in ast.walk(tree) if isinstance(node, _LOOPS) and str(node.lineno) == line), None)
+    return next((node for node in ast.walk(tree) if isinstance(node, LOOPS) and str(node.lineno) == line), None)
 
 
 def _end_of_imports(tree: ast.Module) -> int:

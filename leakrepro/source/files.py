@@ -5,11 +5,13 @@
 
 import ast
 import functools
-import tokenize
+import importlib.util
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from leakrepro.errors import BadInputError
+from leakrepro.files import read_limited
 from leakrepro.units import MIB
 
 if TYPE_CHECKING:
@@ -34,6 +36,24 @@ def try_parse(code: str) -> ast.Module | None:
         return parse(code)
     except PARSE_ERRORS:
         return None
+
+
+def read_source(path: Path) -> str:
+    """Read a file that the user named. Unlike `Sources`, this refuses a file that cannot be read."""
+    try:
+        return importlib.util.decode_source(read_limited(path, MAX_FILE_BYTES, "Move its data to another file."))
+    except (SyntaxError, UnicodeDecodeError) as error:
+        raise BadInputError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
+
+
+def parse_source(source: str, path: Path) -> ast.Module:
+    try:
+        return ast.parse(source, str(path))
+    except PARSE_ERRORS as error:
+        import traceback
+
+        detail = "".join(traceback.format_exception_only(error))
+        raise BadInputError(f"{path} is not valid Python. Fix this and run it again:", detail) from error
 
 
 class Source:
@@ -75,7 +95,7 @@ class Sources:
 
     def __call__(self, path: str) -> Source:
         if path not in self._by_path:
-            self._by_path[path] = Source(_read(path))
+            self._by_path[path] = Source(read_or_empty(path))
         return self._by_path[path]
 
     def add_cell(self, path: str, text: str, code: str) -> None:
@@ -83,12 +103,9 @@ class Sources:
         self._by_path[path] = Source(text, code)
 
 
-def _read(path: str) -> str:
+def read_or_empty(path: str) -> str:
     """A file that cannot be read counts as empty. Then only what was measured can name a line."""
     try:
-        if not Path(path).is_file() or Path(path).stat().st_size >= MAX_FILE_BYTES:
-            return ""
-        with tokenize.open(path) as file:
-            return file.read()
-    except (OSError, SyntaxError, ValueError):
+        return read_source(Path(path)) if Path(path).is_file() else ""
+    except (BadInputError, OSError, ValueError):
         return ""

@@ -15,7 +15,6 @@ from pathlib import Path
 from packaging.version import VERSION_PATTERN
 
 from leakrepro.catalog.metadata import Setup, read_metadata
-from leakrepro.catalog.scenario import MAX_SOURCE_BYTES
 from leakrepro.catalog.selection import Selection
 from leakrepro.errors import BadInputError
 from leakrepro.record.environment import BuiltEnvironment
@@ -25,6 +24,7 @@ from leakrepro.runner.envs.pythons import NoSuchPythonError, Python, choose_pyth
 from leakrepro.runner.envs.requirements import combine, same_release, without_credentials
 from leakrepro.runner.envs.uv import UninstallableError
 from leakrepro.runner.interpreter import find_python
+from leakrepro.source.files import MAX_FILE_BYTES, try_parse
 from leakrepro.workload.options import Options
 
 log = logging.getLogger(__name__)
@@ -183,15 +183,13 @@ def _read_script(script: Path | None) -> str:
     if script is None or not os.path.isfile(script):
         return ""
     with script.open(encoding="utf-8-sig", errors="replace") as file:
-        return file.read(MAX_SOURCE_BYTES)
+        return file.read(MAX_FILE_BYTES)
 
 
 def _refuse_empty_environment(script: Path, source: str) -> None:
     """Raise an error if the script has imports that are sure to fail. Any other import is explained when it fails."""
-    try:
-        statements = ast.parse(source).body
-    except (SyntaxError, ValueError, RecursionError):
-        return
+    tree = try_parse(source)
+    statements = tree.body if tree else []
     names = [alias.name for node in statements if isinstance(node, ast.Import) for alias in node.names]
     names += [node.module or "" for node in statements if isinstance(node, ast.ImportFrom) and not node.level]
     modules = dict.fromkeys(name.partition(".")[0] for name in names)

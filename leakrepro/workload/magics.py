@@ -2,10 +2,11 @@
 
 import ast
 import re
-import warnings
 from typing import Any
 
 from IPython.core import inputtransformer2
+
+from leakrepro.source.files import try_parse
 
 _RUN_THEIR_BODY = ("time", "timeit", "capture", "prun", "leakrepro")
 _MAGIC = re.compile(r"(?P<indent>\s*)(?P<target>[^#]*=\s*)?(?P<call>get_ipython\(\)\.\w+\(.*\))\s*")
@@ -23,7 +24,7 @@ def plain_python(cell: str, may_fail: bool = False) -> str:
         code = _cell_magic(first.strip(), body)
     else:
         code = "\n".join(map(_line, _ipython.TransformerManager().transform_cell(cell).rstrip().split("\n")))
-    tree = _parse(code)
+    tree = try_parse(code)
     if not may_fail or (tree and not tree.body):
         return code
     if tree is None:
@@ -37,7 +38,7 @@ def plain_python(cell: str, may_fail: bool = False) -> str:
 def with_builtins(script: str) -> str:
     """Define what the script uses of IPython's built-ins, and move its `__future__` imports to the top."""
     futures, script = _FUTURE.findall(script), _FUTURE.sub("", script)
-    names = {node.id for node in ast.walk(_parse(script) or ast.Module([], [])) if isinstance(node, ast.Name)}
+    names = {node.id for node in ast.walk(try_parse(script) or ast.Module([], [])) if isinstance(node, ast.Name)}
     head = "".join(futures)
     if "display" in names:
         head += "display = print\n"
@@ -60,7 +61,7 @@ def _cell_magic(first: str, body: str) -> str:
 
 def _line(line: str) -> str:
     found = _MAGIC.fullmatch(line)
-    tree = found and _parse(found["call"])
+    tree = found and try_parse(found["call"])
     match tree.body if tree else None:
         case [ast.Expr(ast.Call(ast.Attribute(ast.Call(), method), arguments))] if found:
             words = [str(argument.value) for argument in arguments if isinstance(argument, ast.Constant)]
@@ -87,7 +88,7 @@ def _shell_line(method: str, command: str) -> str | None:
 def _line_magic(name: str, argument: str) -> str | None:
     if name in _RUN_THEIR_BODY:
         statement = _without_options(argument)
-        return statement if statement and _parse(statement) else None
+        return statement if statement and try_parse(statement) else None
     if _NOT_FOR_A_SCRIPT.search(argument):
         return None
     if name == "cd" and argument and not argument.startswith("-"):
@@ -106,12 +107,3 @@ def _without_options(argument: str) -> str:
 
 def _commented(text: str) -> str:
     return "\n".join(f"# {line}".rstrip() for line in text.split("\n"))
-
-
-def _parse(code: str) -> ast.Module | None:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(code)
-    except (SyntaxError, ValueError, RecursionError):
-        return None

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from leakrepro.collect import events
-from leakrepro.collect.mentions import Sources
 from leakrepro.collect.streams import Line, Reporter
 from leakrepro.record.allocations import AllocationStack, Recording
+from leakrepro.source.files import Sources
 
 if TYPE_CHECKING:
     from leakrepro.collect.recorder.stacks import Sums

@@ -8,11 +8,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from leakrepro.collect.mentions import Sources
 from leakrepro.collect.recorder.symbols import function_at
 from leakrepro.collect.recorder.table import MAPPED, POOL, UNTOUCHED, Table
 from leakrepro.probe.program.owners import Folders, owner_of
 from leakrepro.record.allocations import AllocationStack, Frame, Kind, NativeFrame
+from leakrepro.source.files import Sources
 
 MOST_WHOLE = 16  # This many stacks are kept whole for each of the three `Sizes`.
 MOST_SUMMED = 24

@@ -34,7 +34,7 @@ class Leak(Struct, kw_only=True):
         diagnosis, holder = record.diagnosis, record.diagnosis.holder
         assert diagnosis.cause
         snapshots = record.inspection.snapshots if record.inspection else []
-        script = record.command and record.command.script
+        script = record.workload.script
         # A variable can have a module's name.
         measured = [found for snapshot in snapshots for found in snapshot.holders if found.path == holder]
         if holder and not any(found.function or found.file == script for found in measured):

@@ -70,7 +70,7 @@ def with_leak_at(tree: ast.Module, blamed: ast.stmt | None) -> ast.Module:
 
 def blamed_statement(tree: ast.Module, source: str, record: Record) -> ast.stmt | None:
     """`record` is of a run of `source`, which is the text of `tree`."""
-    is_in_script = record.command and record.diagnosis.file == record.command.script
+    is_in_script = record.diagnosis.file == record.workload.script
     return statements_by_line(tree, source).get(record.diagnosis.line or 0) if is_in_script else None
 
 

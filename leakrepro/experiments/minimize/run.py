@@ -177,7 +177,7 @@ class _Work:
 
     def _marked(self, whole: Bundle, record: Record) -> ast.Module:
         script, diagnosis = self._request.target.script, record.diagnosis
-        is_in_script = record.command and diagnosis.file == record.command.script
+        is_in_script = diagnosis.file == record.workload.script
         node = whole.places.get((str(script) if is_in_script else diagnosis.file or "", diagnosis.line or 0))
         blamed = find_statement(all_statements(whole.tree), node)
         return with_holder_marked(normalised(with_leak_at(whole.tree, blamed)), diagnosis.holder)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from leakrepro.catalog.scenario import read_source
 from leakrepro.errors import BadInputError
+from leakrepro.source.files import read_source
 from leakrepro.workload.notebook import script_of_notebook
 
 _PYTHON = re.compile(r"python[\d.]*")

@@ -8,8 +8,7 @@ import msgspec
 
 from leakrepro.collect.curves import interpolate
 from leakrepro.collect.endings import Ending
-from leakrepro.collect.inspector import keeper_sites
-from leakrepro.collect.libraries import describe_lines
+from leakrepro.collect.libraries import describe_lines, keeper_sites
 from leakrepro.collect.streams import Reporter, Stream
 from leakrepro.record import layers
 from leakrepro.record.inspection import Origin, Site

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from leakrepro.catalog.scenario import read_source
 from leakrepro.errors import BadInputError
 from leakrepro.experiments.minimize.target import Target
 from leakrepro.experiments.minimize.trees.editing import (
@@ -21,7 +20,7 @@ from leakrepro.experiments.minimize.trees.editing import (
     remove,
 )
 from leakrepro.experiments.minimize.trees.renaming import renaming
-from leakrepro.source.files import PARSE_ERRORS, parse
+from leakrepro.source.files import PARSE_ERRORS, parse, read_source
 from leakrepro.source.index import FileIndex
 from leakrepro.source.scopes import bound_by, local_names
 from leakrepro.source.syntax import IMPORTS, all_statements, dotted_root, statements_in_scope

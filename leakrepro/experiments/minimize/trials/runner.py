@@ -12,17 +12,17 @@ import msgspec
 from msgspec.structs import replace
 
 from leakrepro.collect.endings import Ending
-from leakrepro.collect.events import EventChannel
 from leakrepro.experiments.judging import gravest_record
 from leakrepro.experiments.minimize.target import Target
 from leakrepro.experiments.minimize.trials.fork_server import ForkServer
 from leakrepro.experiments.minimize.trials.scratch import Scratch
 from leakrepro.record.model import CommandRun, Record, Settings
 from leakrepro.runner.command import Launch, measure_command
-from leakrepro.runner.environment import THREAD_VARIABLES
+from leakrepro.runner.processes.channel import EventChannel
 from leakrepro.runner.processes.supervisor import Supervisor
 from leakrepro.runner.results.assembly import EndedRun
 from leakrepro.runner.results.phases import split_run
+from leakrepro.runner.variables import THREAD_VARIABLES
 
 TRIAL_NAME = "leakrepro_trial.py"
 
