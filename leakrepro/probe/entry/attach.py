@@ -127,7 +127,7 @@ def attach(job_path: str, threshold: int) -> None:
 
 def _unload() -> None:
     """Only a package that was loaded for `attach`, and only once nothing uses it."""
-    package = __name__.rpartition(".")[0]
+    package = __name__.partition(".")[0]
     if getattr(sys.modules.get(package), "is_temporary", False) and not running_sessions():
         cpython.keep_pending_calls()
         for name in [name for name in list(sys.modules) if name.partition(".")[0] == package]:
