@@ -7,10 +7,13 @@ from typing import Any, NamedTuple, Sequence
 
 from .budget import Budget, due_after
 from .frameworks import undisturbed
-from .interpreter import cpython, tracing
+from .interpreter import tracing
+from .interpreter.gil import pause_threads, resume_threads
+from .interpreter.pending_calls import Hold
+from .interpreter.stacks import THREADING, is_too_deep, other_threads, stack_of
 from .interpreter.unpatched import time
 from .program import files, roots
-from .sampler import Sampler
+from .readings.sampler import Sampler
 
 LONGEST_HOLD_SECONDS = 60  # It must outlast a walk, which refers to the program's objects.
 OVERDUE_SECONDS = 0.5  # for the main thread to answer, before the work is done without it
@@ -61,7 +64,7 @@ class Scheduler:
         self._sampler, self._budget, self._main_thread = sampler, budget, main_thread
         self._due: dict[Task, float] = {}  # when each task is to look next
         self._wanting: list[Task] = []
-        self._hold: cpython.Hold | None = None
+        self._hold: Hold | None = None
         self._asked_at: float | None = None  # if the main thread was asked for that hold, and did not offer it
         self._last: Sequence[FrameType] | None = None  # the pinned frames, once the last pause is asked for
 
@@ -94,16 +97,16 @@ class Scheduler:
         self._wanting = wanting or self._wanting
         return bool(wanting)
 
-    def offer_hold(self) -> cpython.Hold | None:
+    def offer_hold(self) -> Hold | None:
         if self._hold and self._hold.is_waiting:  # another thread
             return None
         self._release()
-        self._hold = cpython.Hold(LONGEST_HOLD_SECONDS)
+        self._hold = Hold(LONGEST_HOLD_SECONDS)
         return self._hold
 
-    def offer_last_hold(self, pinned: Sequence[FrameType]) -> cpython.Hold:
+    def offer_last_hold(self, pinned: Sequence[FrameType]) -> Hold:
         self._release()
-        self._hold, self._last = cpython.Hold(LONGEST_HOLD_SECONDS), pinned
+        self._hold, self._last = Hold(LONGEST_HOLD_SECONDS), pinned
         return self._hold
 
     # ---- In the probe's thread ----
@@ -144,9 +147,9 @@ class Scheduler:
             return False
 
     def _ask_for(self, tasks: list[Task]) -> None:
-        frames = cpython.stack_of(self._main_thread)
-        is_importing, is_deep = files.is_importing(frames), cpython.is_too_deep(frames)
-        waits_for_threads = bool(frames) and frames[-1].f_code.co_filename == cpython.THREADING
+        frames = stack_of(self._main_thread)
+        is_importing, is_deep = files.is_importing(frames), is_too_deep(frames)
+        waits_for_threads = bool(frames) and frames[-1].f_code.co_filename == THREADING
         del frames
         if is_importing:
             return
@@ -156,7 +159,7 @@ class Scheduler:
             self._work(unheld, Pause(self._main_thread, is_held=False))
         elif self._hold is None or self._asked_at is None:  # A thread that offered one may have been interrupted.
             self._release()
-            self._hold, self._asked_at = cpython.Hold(LONGEST_HOLD_SECONDS), time.monotonic()
+            self._hold, self._asked_at = Hold(LONGEST_HOLD_SECONDS), time.monotonic()
             self._hold.request()
         elif time.monotonic() - self._asked_at > OVERDUE_SECONDS and (
             waits_for_threads or roots.has_user_threads(besides=self._main_thread)
@@ -165,12 +168,12 @@ class Scheduler:
         else:
             self._hold.request()  # An earlier request may still have been in the way.
 
-    def _serve(self, hold: cpython.Hold) -> None:
+    def _serve(self, hold: Hold) -> None:
         then = []
         try:
-            stack, is_last = cpython.stack_of(hold.thread), self._last is not None
+            stack, is_last = stack_of(hold.thread), self._last is not None
             is_importing = files.is_importing(stack)
-            may_follow = not (is_last or tracing.is_foreign_tracer(hold.tracer) or cpython.is_too_deep(stack))
+            may_follow = not (is_last or tracing.is_foreign_tracer(hold.tracer) or is_too_deep(stack))
             may_follow = may_follow and tracing.can_be_followed(stack)
             del stack  # A frame that returned while this list had it would keep its variables alive.
             is_at_step, is_traced = self._asked_at is None, tracing.is_own_tracer(hold.tracer)
@@ -187,13 +190,13 @@ class Scheduler:
 
     def _work(self, tasks: list[Task], pause: Pause) -> bool:
         began, worked = time.monotonic(), time.thread_time()
-        has_others = not pause.is_held or len(cpython.other_threads()) > 1
-        if not tasks or (has_others and not cpython.pause_threads()):
+        has_others = not pause.is_held or len(other_threads()) > 1
+        if not tasks or (has_others and not pause_threads()):
             return False
         try:
             with undisturbed():
                 return any([self._guarded(task, task.work, pause._replace(began=worked)) for task in tasks])  # noqa: C419 - all must work
         finally:
-            cpython.resume_threads()
+            resume_threads()
             self._budget.spend(time.thread_time() - worked)
             self._sampler.channel.send("paused", seconds=time.monotonic() - began)

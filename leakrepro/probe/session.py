@@ -9,11 +9,17 @@ from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence
 from . import linux
 from .budget import IDLE_SECONDS, Budget, due_after
 from .channel import Channel
-from .closing import GrowthCheck, measure_releases
-from .interpreter import cpython, tracing
+from .interpreter import tracing
+from .interpreter.collector import end_turn, forget_turn, sleep_unpaused, start_with_turn
+from .interpreter.forks import is_multiprocessing_worker, on_fork
+from .interpreter.gil import resume_threads
+from .interpreter.pending_calls import Hold
 from .interpreter.unpatched import _thread, time
+from .interpreter.warning_filters import WARNS_OF_FORKS, hide_fork_warning, show_fork_warning
 from .program.failure import is_the_programs
-from .sampler import Sampler
+from .readings.closing import measure_releases
+from .readings.growth_check import GrowthCheck
+from .readings.sampler import Sampler
 
 if TYPE_CHECKING:
     from .heap.explainer import Explainer
@@ -74,7 +80,7 @@ class Session:
         if self._outer:
             self.channel.outer = self._outer.channel
             self._outer._stop_explaining()
-        self._forget_forks = cpython.on_fork(self._before_fork, self._after_fork)
+        self._forget_forks = on_fork(self._before_fork, self._after_fork)
         _sessions.append(self)
         self._begin()
 
@@ -117,26 +123,27 @@ class Session:
         self.is_active = True
         self._has_thread = bool(self._polls or self._explainer)
         if self._has_thread:
-            cpython.start_with_turn(self._run_thread)  # unlike a threading.Thread, the program cannot list it
+            start_with_turn(self._run_thread)  # unlike a threading.Thread, the program cannot list it
 
     def _before_fork(self) -> None:
         with contextlib.suppress(Exception):
             now = time.monotonic()
             self._burst, self._forked_at = self._burst + 1 if now - self._forked_at < BURST_SECONDS else 0, now
             if (
-                cpython.WARNS_OF_FORKS
+                WARNS_OF_FORKS
                 and self._has_thread
                 and linux.count_threads() == 1 + sum(each._has_thread for each in _sessions)
             ):
-                cpython.hide_fork_warning()
+                hide_fork_warning()
             if self._explainer:
                 self._explainer.snapshots.has_workers = True
 
     def _after_fork(self) -> None:
         with contextlib.suppress(Exception):
             if self is _sessions[0]:
-                cpython.forget_turn()
-            cpython.show_fork_warning()
+                forget_turn()
+                resume_threads()
+            show_fork_warning()
             self.main_thread = _thread.get_ident()
             self.lock = _thread.allocate_lock()  # The thread that had it may not exist here.
             self._is_attending = False
@@ -161,7 +168,7 @@ class Session:
 
     @property
     def is_worker(self) -> bool:
-        return self.is_forked or cpython.is_multiprocessing_worker()
+        return self.is_forked or is_multiprocessing_worker()
 
     def read(
         self,
@@ -218,7 +225,7 @@ class Session:
             misses = 0 if self._is_attending else misses + 1
         self.lock.release()
 
-    def _wait_for(self, offer: Callable[[], cpython.Hold | None]) -> None:
+    def _wait_for(self, offer: Callable[[], Hold | None]) -> None:
         """Wake the probe's thread, and stand still for its snapshot."""
         with self.lock:
             hold = offer() if self._has_thread else None
@@ -286,7 +293,7 @@ class Session:
             if self.siblings >= CROWD:
                 self._wait_for_activity()
             while self.is_active:
-                cpython.sleep_unpaused(alarm, seconds)
+                sleep_unpaused(alarm, seconds)
                 seconds = self._attend(due)
                 if self.channel.is_broken:  # Nobody is left to measure for.
                     self.stop()
@@ -296,15 +303,15 @@ class Session:
         finally:
             self._has_thread = False
             if self.is_visiting:
-                cpython.show_fork_warning()
+                show_fork_warning()
                 self._end()
-            cpython.end_turn()
+            end_turn()
             self._ended.release()
 
     def _wait_for_activity(self) -> None:
         """A hundred idle workers that each looked around a hundred times a second would take every core."""
         resident, worked = self.sampler.kernel.read().anon, time.process_time()
-        while self.is_active and not cpython.sleep_unpaused(self._bell, IDLE_SECONDS):
+        while self.is_active and not sleep_unpaused(self._bell, IDLE_SECONDS):
             before, worked = worked, time.process_time()
             if self.sampler.kernel.read().anon > resident + IDLE_BYTES or worked - before > IDLE_SHARE * IDLE_SECONDS:
                 break
@@ -314,7 +321,7 @@ class Session:
     def _attend(self, due: list[float]) -> float:
         """Do what is due. Gives the seconds until something more is."""
         self.channel.send_unsent()
-        cpython.show_fork_warning()
+        show_fork_warning()
         if not self.lock.acquire(False):
             if self._scheduler:
                 self._scheduler.on_busy()

@@ -9,11 +9,11 @@ from types import FrameType
 from typing import Any, Iterator, NoReturn
 
 from ..channel import plain_text
-from ..closing import ACTIONS
-from ..interpreter import cpython
+from ..interpreter.stacks import own_stack
 from ..interpreter.unpatched import time
-from ..program.versions import loaded_modules, loaded_versions
+from ..readings.closing import ACTIONS
 from ..session import Session
+from .versions import loaded_modules, loaded_versions
 
 MAX_COUNTERS = 32
 
@@ -83,7 +83,7 @@ class Probe:
 
     def _pin_frames(self, outermost_only: bool) -> None:
         """Keep the scenario's variables alive after it returns, or the closing experiments would free its model."""
-        frames = cpython.own_stack()
+        frames = own_stack()
         names = [frame.f_code.co_name for frame in frames]
         frames = frames[names.index("_call_scenario") + 1 if "_call_scenario" in names else 0 :]
         self._pinned_frames += frames[:1] if outermost_only else frames

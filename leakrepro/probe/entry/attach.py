@@ -8,11 +8,15 @@ import os
 import sys
 
 from .. import linux
-from ..interpreter import cpython, patches
+from ..interpreter import patches
+from ..interpreter.collector import note_thresholds
+from ..interpreter.failure_hooks import ignore_earlier_exception
+from ..interpreter.pending_calls import keep_pending_calls
+from ..interpreter.stacks import find_main_thread, own_stack, stack_of
 from ..interpreter.unpatched import _thread, posix
-from ..observer import MARKER, Observer
 from ..program.failure import report_failure
 from ..session import Session, running_sessions
+from .observer import MARKER, Observer
 
 LEASE_SECONDS = 0.1  # between two looks at whether the supervisor is still there
 
@@ -39,11 +43,11 @@ class Visit:
 
     def _start(self, main_thread: int, is_invited: bool) -> None:
         self._observer = observer = Observer({**self._job, "main_thread": main_thread}, self._introduce, stopping=None)
-        cpython.ignore_earlier_exception()
+        ignore_earlier_exception()
         if is_invited:
-            observer.counter.ignore_loops_in(cpython.own_stack())
+            observer.counter.ignore_loops_in(own_stack())
         else:
-            observer.counter.count_from_now(cpython.stack_of(main_thread))
+            observer.counter.count_from_now(stack_of(main_thread))
         self._introduce()
         observer.session.on_end = self._clear_up
         observer.cells.join(is_between_statements=is_invited)
@@ -117,9 +121,9 @@ def begin_here(job_path: str) -> Visit:
 
 def attach(job_path: str, threshold: int) -> None:
     """From a thread of its own, which has paused the collector. `threshold` is the one to go back to."""
-    cpython.note_thresholds(threshold)
+    note_thresholds(threshold)
     try:
-        Visit(job_path, cpython.main_thread(), is_invited=False)
+        Visit(job_path, find_main_thread(), is_invited=False)
     except BaseException:
         _unload()
         raise
@@ -129,6 +133,6 @@ def _unload() -> None:
     """Only a package that was loaded for `attach`, and only once nothing uses it."""
     package = __name__.partition(".")[0]
     if getattr(sys.modules.get(package), "is_temporary", False) and not running_sessions():
-        cpython.keep_pending_calls()
+        keep_pending_calls()
         for name in [name for name in list(sys.modules) if name.partition(".")[0] == package]:
             del sys.modules[name]

@@ -9,15 +9,16 @@ import os
 import sys
 from typing import Any
 
-from ..closing import ACTIONS
-from ..interpreter import cpython
+from ..interpreter.failure_hooks import uncaught_exception
+from ..interpreter.pending_calls import call_in_main_thread
 from ..interpreter.unpatched import _thread
-from ..notebook import ipython
-from ..observer import Observer
+from ..program import ipython
 from ..program.failure import report_failure, report_uncaught
+from ..readings.closing import ACTIONS
 from ..steps.counter import Stopping
 from ..steps.stopping import exit_after_waiting
 from . import unclosed
+from .observer import Observer
 
 
 def start(job_path: str) -> None:
@@ -74,7 +75,7 @@ class _Command:
         self._stopped = True
         self._conclude(ACTIONS)  # This is done now, while the loop's variables are still in place.
         if _thread.get_ident() != self._session.main_thread:
-            cpython.call_in_main_thread(exit_after_waiting)
+            call_in_main_thread(exit_after_waiting)
         raise SystemExit(0)
 
     def _stop_server(self) -> None:
@@ -88,7 +89,7 @@ class _Command:
         # Once a function has returned its model is garbage, and freeing that would say nothing of the leak.
         in_place = self.counter.has_stepped and not self.counter.runs_in_function
         if not self._concluded:
-            self._conclude(ACTIONS[:1] if in_place and cpython.uncaught_exception() is None else ())
+            self._conclude(ACTIONS[:1] if in_place and uncaught_exception() is None else ())
 
     def _conclude(self, actions: tuple[str, ...]) -> None:
         self._concluded = self.counter.has_ended = True
@@ -106,7 +107,7 @@ class _Command:
         if self._finished:
             return
         self._finished = True
-        session, error = self._session, cpython.uncaught_exception()
+        session, error = self._session, uncaught_exception()
         with contextlib.suppress(Exception):
             self._observer.cells.finish()
         with contextlib.suppress(Exception):

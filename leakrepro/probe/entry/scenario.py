@@ -17,10 +17,10 @@ from ..frameworks.base import Framework
 from ..interpreter.imports import when_imported
 from ..program import files
 from ..program.failure import report_failure, report_uncaught
-from ..program.versions import import_folders, loaded_versions
-from ..sampler import Sampler
+from ..readings.sampler import Sampler
 from ..session import Session
 from .api import Finished, Probe, Refused
+from .versions import import_folders, loaded_versions
 
 METER_SHARE = 0.01
 METER_ALLOWANCE_SECONDS = 0.5

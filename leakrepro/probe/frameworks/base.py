@@ -4,7 +4,7 @@ import collections
 import contextlib
 from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
-from ..interpreter import cpython
+from ..interpreter.stacks import own_stack
 from ..program.files import Origin, is_foundation, origin_of
 
 MAX_ORIGINS = 20  # between two readings
@@ -121,7 +121,7 @@ class Framework:
         self.compiled += 1
         self.last_compiled.append(function.rpartition("(")[2].rstrip(")"))  # JAX says jit(name)
         with contextlib.suppress(RecursionError):
-            at, library = origin_of(cpython.own_stack())
+            at, library = origin_of(own_stack())
             place = Origin(at, None if library is None or is_foundation(library[0]) else library), function
             counts = self.origins.setdefault(counter, {})
             if place in counts or len(counts) < MAX_ORIGINS:

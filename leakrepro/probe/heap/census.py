@@ -12,7 +12,6 @@ from typing import Any, Callable, List, Sequence, Tuple
 from .. import linux
 from ..channel import plain_text
 from ..frameworks.base import Arrays, Buffer
-from ..interpreter import cpython
 from ..interpreter.objects import (
     Edge,
     closure_of,
@@ -24,8 +23,8 @@ from ..interpreter.objects import (
     module_of,
     name_of,
 )
-from ..notebook import ipython
-from ..program import files, roots
+from ..interpreter.references import referents
+from ..program import files, ipython, roots
 from . import arrays
 from .kinds import Kind, classify
 from .nodes import (
@@ -307,12 +306,12 @@ class Census:
             self._unshared |= find_unshared(inside, self.seen)
             return inside, stride
         if role == "function":
-            inside = [*closure_of(thing).values(), *filter(gc.is_tracked, cpython.referents(thing))]
+            inside = [*closure_of(thing).values(), *filter(gc.is_tracked, referents(thing))]
             inside += [thing.__defaults__, thing.__kwdefaults__]
         elif role == "numpy":
             return self._open_numpy(thing, weight)
         else:
-            inside = cpython.referents(thing)
+            inside = referents(thing)
             if collection is dict:
                 # The collector skips keys that are strings. In a library's short dict they are mostly names.
                 inside += () if self._in_libraries and len(inside) < MAX_NAMED_ITEMS else dict.keys(thing)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 from typing import Any, Callable, Container, Dict, Iterable, List, NamedTuple
 
-from ..interpreter import cpython
+from ..interpreter.references import referents
 
 MOST_CANDIDATES = 20  # kinds of object in one cycle
 
@@ -23,7 +23,7 @@ def main_cycle(
 ) -> MainCycle | None:
     """`weigh` counts nothing twice. `rank_of` is 0 for a bare container, and highest for an object of the user's."""
     links = {
-        address: [inner for inner in map(id, cpython.referents(thing)) if inner in garbage]
+        address: [inner for inner in map(id, referents(thing)) if inner in garbage]
         for address, thing in garbage.items()
     }
     # Cycles that are alike reach about as many objects.

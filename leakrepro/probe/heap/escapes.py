@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 from .. import linux
 from ..channel import plain_text
-from ..interpreter import cpython
+from ..interpreter.frames import is_function, variables_of
 from ..interpreter.objects import name_of
+from ..interpreter.references import reference_counts
 from ..interpreter.unpatched import time
 from ..program import files
 from ..program.files import Line, site_of
@@ -56,7 +57,7 @@ class Escapes:
         self._latest = time.monotonic()
         self._began = self._began or self._latest
         objects, seen = self._nearby.walk(_users_variables(frame))
-        references = cpython.reference_counts(objects)
+        references = reference_counts(objects)
         counts = {}
         for thing, total in zip(objects, references):
             count = counts[id(thing)] = _Count(id(type(thing)), total - seen[id(thing)])
@@ -112,8 +113,8 @@ def _users_variables(frame: FrameType | None) -> list[Any]:
     while frame is not None:
         if files.is_user_file(frame.f_code.co_filename):
             modules[id(frame.f_globals)] = frame.f_globals
-            if cpython.is_function(frame):
-                values += cpython.variables_of(frame).values()
+            if is_function(frame):
+                values += variables_of(frame).values()
         frame = frame.f_back
     for variables in modules.values():
         # The latest names are the likeliest to be a step's own.

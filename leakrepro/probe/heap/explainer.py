@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Callable
 
 from ..budget import Budget, calm_gap
-from ..closing import GrowthCheck
-from ..interpreter import cpython
+from ..interpreter.gil import LONGEST_PAUSE_SECONDS, resume_threads
+from ..interpreter.stacks import stack_of, with_awaiting
 from ..interpreter.unpatched import time
 from ..program import files, roots
-from ..sampler import Sampler
+from ..readings.growth_check import GrowthCheck
+from ..readings.sampler import Sampler
 from ..scheduler import Pause, Task
 from .census import Abandoned
 from .following import Following
@@ -20,7 +21,7 @@ POLL_SECONDS, CALM_POLL_SECONDS = 0.02, 0.1
 LONGEST_CALM_PAUSE_SECONDS = 0.07  # until the memory is known to grow
 CALM_REST = 20  # times a snapshot's length, likewise
 LONGEST_SNAPSHOT_SECONDS = 30
-LONGEST_WALK_BESIDE_THREADS = cpython.LONGEST_PAUSE_SECONDS - 0.3  # It has to let go before they run again.
+LONGEST_WALK_BESIDE_THREADS = LONGEST_PAUSE_SECONDS - 0.3  # It has to let go before they run again.
 
 
 class Explainer(Task):
@@ -53,8 +54,8 @@ class Explainer(Task):
 
     def look(self) -> float:
         self._read()
-        stack = cpython.stack_of(self._thread)
-        self._schedule.note_stack(cpython.with_awaiting(stack))
+        stack = stack_of(self._thread)
+        self._schedule.note_stack(with_awaiting(stack))
         is_importing = files.is_importing(stack)
         del stack
         self._following.poll()
@@ -122,7 +123,7 @@ class Explainer(Task):
             if taken < LONGEST_WALK_BESIDE_THREADS:
                 return False
             if is_still:
-                cpython.resume_threads()  # They are only the libraries', which may have a heartbeat to send.
+                resume_threads()  # They are only the libraries', which may have a heartbeat to send.
             return not is_still or taken > LONGEST_SNAPSHOT_SECONDS
 
         running = roots.running_variables(pause.thread, pause.pinned, self._schedule.lasts, self._in_other_threads)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 
 from ..budget import Budget
-from ..closing import GrowthCheck
-from ..interpreter import cpython, listeners, monitoring
+from ..interpreter import listeners, monitoring
+from ..interpreter.gil import can_read_other_threads
 from ..interpreter.objects import spell
+from ..interpreter.stacks import stack_of
 from ..interpreter.unpatched import time
 from ..program import roots
-from ..sampler import Sampler
+from ..readings.growth_check import GrowthCheck
+from ..readings.sampler import Sampler
 from ..scheduler import Pause
 from .escapes import Escapes
 from .lines import LineWatcher
@@ -58,7 +60,7 @@ class Following:
 
     def begin(self, pause: Pause, growth: GrowthCheck) -> bool:
         """Whether the held thread has to start following its lines. From Python 3.12, all are watched without that."""
-        if not cpython.can_read_other_threads() or not (pause.is_held or monitoring.EXISTS):
+        if not can_read_other_threads() or not (pause.is_held or monitoring.EXISTS):
             return False
         suspects = self._suspects()
         is_alone = not roots.has_user_threads(besides=pause.thread)
@@ -84,7 +86,7 @@ class Following:
         self._is_pressing = self._budget.is_pressing and bool(likely)
         if pause.is_held:
             with contextlib.suppress(RuntimeError):
-                watcher.start_in_line(cpython.stack_of(pause.thread))
+                watcher.start_in_line(stack_of(pause.thread))
         if not monitoring.EXISTS:
             listeners.add(watcher)
         elif not monitoring.start(watcher):

@@ -9,7 +9,7 @@ import types
 from typing import Any
 
 from ..channel import plain_text
-from ..interpreter.cpython import CellType, variables_of
+from ..interpreter.frames import CellType, variables_of
 from ..interpreter.objects import collection_base, edges_from, module_of, name_of
 from ..program import roots
 from ..program.files import is_user_file

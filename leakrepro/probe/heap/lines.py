@@ -8,7 +8,9 @@ from types import CodeType, FrameType
 from typing import Callable, Sequence
 
 from ..frameworks import COMPILER_CODE, uncompiled
-from ..interpreter import cpython, listeners, monitoring, tracing
+from ..interpreter import listeners, monitoring, tracing
+from ..interpreter.frames import variables_of
+from ..interpreter.stacks import has_stack_room
 from ..interpreter.unpatched import _thread, time
 from ..program import files, owners
 from ..program.failure import is_the_programs
@@ -109,7 +111,7 @@ class LineWatcher(tracing.LineListener):
             return self.end()
         if position.depth > position.deepest or monitoring.EXISTS:  # which does not tell of every call
             position.deepest = position.depth
-            if not cpython.has_stack_room(tracing.ROOM_TO_FOLLOW):
+            if not has_stack_room(tracing.ROOM_TO_FOLLOW):
                 return self.end()
         return self.follows(code) and self._guarded(self._note_call, frame)
 
@@ -150,7 +152,7 @@ class LineWatcher(tracing.LineListener):
             return
         path = caller.f_code.co_filename
         if any(part in path for part in COMPILER_CODE) and not files.is_user_file(path):
-            values, names = cpython.variables_of(frame), code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+            values, names = variables_of(frame), code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
             described = {name: arrays.describe_argument(values.get(name)) for name in names}
             self.tally.note_call(_users_line(caller), code.co_name[len(_CONVERTED) * is_converted :], described)
 

@@ -13,7 +13,7 @@ from .. import linux
 from ..allocators import pooled_bytes
 from ..frameworks import undisturbed
 from ..frameworks.base import Framework
-from ..interpreter import cpython
+from ..interpreter.frames import variables_of
 from ..interpreter.objects import (
     MISSING,
     Edge,
@@ -27,9 +27,11 @@ from ..interpreter.objects import (
     length_of,
     saved_by_tee,
 )
+from ..interpreter.references import referents
+from ..interpreter.stacks import own_stack, stack_of, with_awaiting
 from ..interpreter.unpatched import _thread
 from ..program import roots
-from ..sampler import Sampler
+from ..readings.sampler import Sampler
 from . import arrays, iterators
 from .growth import Grower
 from .nearby import Nearby
@@ -91,13 +93,13 @@ class HolderMeter(Meter):
             return iterators.known_generators()
         if not self._root.first_line:
             return attributes_of(sys.modules.get(self._root.name))
-        frame = self._find_root(cpython.own_stack())
+        frame = self._find_root(own_stack())
         if frame is None and _thread.get_ident() != self._thread:
-            frame = self._find_root(cpython.stack_of(self._thread))
-        return frame and cpython.variables_of(frame, only=self._edges[0][1])
+            frame = self._find_root(stack_of(self._thread))
+        return frame and variables_of(frame, only=self._edges[0][1])
 
     def _find_root(self, stack: list[types.FrameType]) -> types.FrameType | None:
-        return next(filter(self._is_root, cpython.with_awaiting(stack)), None)
+        return next(filter(self._is_root, with_awaiting(stack)), None)
 
     def _is_root(self, frame: types.FrameType) -> bool:
         code = frame.f_code
@@ -163,10 +165,10 @@ def _entries_under(holder: Any) -> int:
         seen.add(id(thing))
         length = length_of(thing)
         if length is None:
-            length = len(cpython.referents(thing)) if thing is holder else 0
+            length = len(referents(thing)) if thing is holder else 0
         entries += length
         if length <= MAX_WATCHED or thing is holder:
             # Lists are where entries pile up, so going into them would only use up the allowance.
-            inside = cpython.referents(thing) if thing is holder or collection_base(type(thing)) is not list else []
+            inside = referents(thing) if thing is holder or collection_base(type(thing)) is not list else []
             pending.extend(filter(gc.is_tracked, inside[:MAX_WATCHED]))
     return entries

@@ -7,8 +7,8 @@ import types
 from typing import Any, NamedTuple
 
 from ..frameworks import undisturbed
-from ..interpreter import cpython
 from ..interpreter.objects import collection_base, entries_of, is_a
+from ..interpreter.references import referents
 from . import arrays
 from .kinds import Kind, classify
 
@@ -59,7 +59,7 @@ class Nearby:
             return []
         base = collection_base(type(thing))
         if base is None or base.__len__(thing) <= MOST_ENTRIES:
-            return cpython.referents(thing)[: 2 * MOST_ENTRIES]
+            return referents(thing)[: 2 * MOST_ENTRIES]
         return list(entries_of(thing, stop=MOST_ENTRIES))
 
     def _size_of(self, thing: Any) -> int:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Callable, Mapping
 
-from ..interpreter import cpython
+from ..interpreter.references import reference_counts, referents
 
 
 def trial_deletion(
     things: list[Any],
-    inside: Callable[[Any], list[Any]] = cpython.referents,
+    inside: Callable[[Any], list[Any]] = referents,
     counts: Mapping[int, int] | None = None,
     emptied: int = 0,
 ) -> tuple[set[int], list[int]]:
@@ -18,7 +18,7 @@ def trial_deletion(
     Gives the ids of the rest, and of those that have such a reference. `counts` replaces some objects' reference
     counts, by id. The object whose id is `emptied` keeps nothing alive. The caller must hold only the list.
     """
-    outside = {**dict(zip(map(id, things), cpython.reference_counts(things))), **(counts or {})}
+    outside = {**dict(zip(map(id, things), reference_counts(things))), **(counts or {})}
     links = {id(thing): [address for address in map(id, inside(thing)) if address in outside] for thing in things}
     for targets in links.values():
         for address in targets:

@@ -6,8 +6,8 @@ import collections
 import types
 from typing import Any
 
-from ..interpreter import cpython
 from ..interpreter.objects import collection_base, is_a
+from ..interpreter.references import reference_counts, referents
 from ..program import roots
 from . import arrays
 from .census import Census
@@ -55,7 +55,7 @@ def _claim_shared(parts: list[Any], census: Census) -> None:
 
 
 def _inside(thing: Any) -> list[Any]:
-    inside = cpython.referents(thing)
+    inside = referents(thing)
     if not inside and arrays.family_of(type(thing)) is arrays.NUMPY:  # which hides its base from the collector
         inside.append(arrays.numpy_field(thing, "base"))
     return inside
@@ -68,7 +68,7 @@ def _parts_of(holder: Any, census: Census, exact: bool) -> list[Any]:
         base = collection_base(type(part))
         is_sampled = not exact and base is not None and base.__len__(part) > SAMPLE
         inside = sample(part, base)[0] if is_sampled else _inside(part)
-        for inner, count in zip(inside, cpython.reference_counts(inside)):
+        for inner, count in zip(inside, reference_counts(inside)):
             if count == 1 and census.kind_of(inner).role == "atom":
                 continue  # it goes with its one owner, whatever becomes of that
             if id(inner) in known or id(inner) in census.seen or is_a(inner, _SHARED_BY_ALL):

@@ -8,8 +8,8 @@ import itertools
 import types
 from typing import Any, Callable, Container, Iterator
 
-from ..interpreter import cpython
 from ..interpreter.objects import entries_of, is_a, length_of
+from ..interpreter.references import reference_counts, referents
 from .references import trial_deletion
 
 SAMPLE = 400  # of a longer collection, the rest is estimated
@@ -71,7 +71,7 @@ def weighed(things: list[Any], weight: float, unshared: Container[int]) -> list[
         return [(thing, 1.0) for thing in things]
     return [
         (thing, weight if id(thing) in unshared else max(1.0, weight / max(1, count)))
-        for thing, count in zip(things, cpython.reference_counts(things))
+        for thing, count in zip(things, reference_counts(things))
     ]
 
 
@@ -79,7 +79,7 @@ def find_unshared(entries: list[Any], seen: Container[int]) -> set[int]:
     """Entries whose other referrers are their own parts, as with a child's link to its parent; and those parts."""
     unshared: set[int] = set()
     misses = 0
-    for index, count in enumerate(cpython.reference_counts(entries)):
+    for index, count in enumerate(reference_counts(entries)):
         if count > 1 and gc.is_tracked(entries[index]):
             own = _own_parts(entries[index], count - 1, seen)
             unshared |= own
@@ -98,7 +98,7 @@ def _cluster(entry: Any, seen: Container[int]) -> list[Any]:
     """The nearest objects that have not been counted yet."""
     parts, known = [entry], {id(entry)}
     for part in parts:
-        for inner in cpython.referents(part)[:MAX_CLUSTER]:
+        for inner in referents(part)[:MAX_CLUSTER]:
             is_new = id(inner) not in known and id(inner) not in seen and not is_a(inner, (type, types.ModuleType))
             if is_new and len(parts) < MAX_CLUSTER:
                 known.add(id(inner))

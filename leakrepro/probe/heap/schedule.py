@@ -7,11 +7,11 @@ import sys
 from types import CodeType, FrameType
 from typing import Any
 
-from ..interpreter import cpython
+from ..allocators.pymalloc import BYTES_PER_OBJECT, count_objects, object_bytes
 from ..interpreter.unpatched import time
 from ..program.files import is_user_file
+from ..readings.sampler import Sampler
 from ..recorder import Levels
-from ..sampler import BYTES_PER_OBJECT, Sampler
 
 FIRST_GAP_SECONDS = 0.05
 SPREAD = 1.5
@@ -61,7 +61,7 @@ class Gauge:
     def _read_small(self) -> int:
         malloc = self._sampler.malloc
         _, heap, large = (0, {}, 0) if malloc.problem else malloc.read_between(self._sampler.recorder.count_large)
-        return heap.get("live", 0) - large + (cpython.object_bytes() or BYTES_PER_OBJECT * cpython.count_objects())
+        return heap.get("live", 0) - large + (object_bytes() or BYTES_PER_OBJECT * count_objects())
 
     def begin_snapshot(self) -> float:
         """Gives the growth. It is exact, unless it is in an allocator's own pool, where the recorder estimates it."""

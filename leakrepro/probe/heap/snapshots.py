@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any, Callable, NamedTuple
 
 from ..allocators import pooled_bytes
+from ..allocators.pymalloc import count_objects
 from ..budget import Budget
-from ..interpreter import cpython
-from ..interpreter.cpython import count_objects
+from ..interpreter.gil import can_read_other_threads
 from ..interpreter.objects import Edge
 from ..program import roots
 from ..program.files import Line, site_of
-from ..sampler import Sampler
+from ..readings.sampler import Sampler
 from . import iterators
 from .census import MAX_OBJECTS, Census, TooLarge
 from .fields import Fields, fields_of
@@ -111,7 +111,7 @@ class Snapshots:
     def _search_libraries(self, census: Census, occasion: Occasion) -> list[Grower]:
         try:
             found = census.of_libraries()
-            if not self._is_large and cpython.can_read_other_threads():
+            if not self._is_large and can_read_other_threads():
                 occasion.running[iterators.ROOT].update(iterators.unnamed_iterators(census.seen))
                 found.update(census.of_root(iterators.ROOT, occasion.running[iterators.ROOT]))
             # Listing every object would break a tuple that a running thread is still building.

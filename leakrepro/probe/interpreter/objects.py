@@ -10,7 +10,8 @@ import itertools
 import types
 from typing import Any, Iterator, Tuple
 
-from . import cpython
+from .frames import variables_of
+from .references import is_filled, referents
 
 # One move from an object to another: ("attr", name), ("key", key), ("entry", position), ("item", position),
 # ("cell", name), ("local", name) of a generator, ("value", None) of a context variable, ("inner", type name) for a
@@ -66,7 +67,7 @@ def entries_of(collection: Any, start: int = 0, stop: int | None = None, step: i
         length = base.__len__(collection)
         positions = range(length)[start:stop:step]
         is_read_whole = type(collection) is base and len(positions) > 1 and length <= _SHORT
-        if not (is_read_whole and len(cpython.referents(collection)) == length):
+        if not (is_read_whole and len(referents(collection)) == length):
             # By position, which leaves the other entries' pages alone: forked workers share them.
             batches = map(slice, range(0, len(positions), _BATCH), itertools.count(_BATCH, _BATCH))
             read = functools.partial(_entries_at, collection, base)
@@ -77,7 +78,7 @@ def entries_of(collection: Any, start: int = 0, stop: int | None = None, step: i
 
 def _entries_at(sequence: Any, base: Any, positions: range) -> list[Any]:
     try:
-        return [base.__getitem__(sequence, at) if cpython.is_filled(sequence, base, at) else None for at in positions]
+        return [base.__getitem__(sequence, at) if is_filled(sequence, base, at) else None for at in positions]
     except IndexError:  # Another thread has shortened it.
         return []
 
@@ -86,7 +87,7 @@ def saved_by_tee(tee: Any) -> int:
     """About how many items itertools.tee keeps for this copy. The count rises by at least one with each."""
     count, blocks = 0, [tee]
     while blocks:
-        inside = cpython.referents(blocks[-1])  # The next block is the last of them.
+        inside = referents(blocks[-1])  # The next block is the last of them.
         count += len(inside)
         blocks = [thing for thing in inside[-1:] if name_of(type(thing)) == TEE_BLOCK[1]]
     return count
@@ -129,7 +130,7 @@ def closure_of(function: Any) -> dict[str, Any]:
 def locals_of(thing: Any) -> dict[str, Any]:
     """Of a generator. The collector shows them without names, and not at all while it runs."""
     frame = thing.gi_frame if type(thing) is types.GeneratorType else None
-    return cpython.variables_of(frame) if frame else {}
+    return variables_of(frame) if frame else {}
 
 
 def _entries(mapping: Any) -> list[tuple[Any, Any]]:
@@ -182,7 +183,7 @@ def follow(owner: Any, edge: Edge) -> Any:
         return owner.get(MISSING)
     if kind == "inner":
         named = edges_from(owner)
-        unnamed = (each for each in cpython.referents(owner) if id(each) not in named)
+        unnamed = (each for each in referents(owner) if id(each) not in named)
         return next((each for each in unnamed if name_of(type(each)) == key), MISSING)
     return MISSING
 

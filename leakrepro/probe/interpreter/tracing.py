@@ -16,7 +16,7 @@ import sys
 from types import CodeType, FrameType
 from typing import Any, Callable, Dict, Iterator, Tuple
 
-from .cpython import THREADING
+from .stacks import THREADING
 
 _api: Any = ctypes.PyDLL(None)
 

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any
 from ..channel import plain_text
 from ..interpreter import patches
 from ..interpreter.imports import when_imported
-from ..program import files
+from ..program import files, ipython
 from ..session import Session
-from . import ipython
 
 if TYPE_CHECKING:
     from .traps import Traps

@@ -13,9 +13,8 @@ from ..heap.census import Abandoned, Census, TooLarge
 from ..heap.nodes import BYTES, GPU_BYTES, size_of
 from ..interpreter.objects import name_of
 from ..interpreter.unpatched import time
-from ..program import roots
+from ..program import ipython, roots
 from ..session import Session
-from . import ipython
 
 LEAST_KEPT = 8 << 20  # to be worth a word
 LEAST_ADDED = 1 << 20  # by running a cell again

@@ -15,7 +15,7 @@ from ..frameworks import ARRAY_TYPES, ROLES, VARIABLE_TYPES, WITHOUT_ARRAYS, tor
 from ..frameworks.base import Arrays
 from ..heap import arrays
 from ..heap.sampling import stride_for
-from ..interpreter import cpython
+from ..interpreter.frames import is_function, variables_of
 from ..interpreter.objects import (
     attributes_of,
     bases_of,
@@ -27,6 +27,7 @@ from ..interpreter.objects import (
     module_of,
     name_of,
 )
+from ..interpreter.references import reference_counts, referents
 from ..program import files, roots
 
 # An array that is reached in two ways counts as the earlier of these.
@@ -100,12 +101,12 @@ def _variables(stack: Sequence[types.FrameType]) -> Iterator[tuple[Variable, Any
         if root.name == "__main__" or files.is_user_file(root.file):
             named = list(dict.items(variables))
             yield from ((Variable(name, root.file, ""), value) for name, value in named if str(name)[:2] != "__")
-    functions = [frame for frame in stack if cpython.is_function(frame)]
+    functions = [frame for frame in stack if is_function(frame)]
     for frame in sorted(functions, key=lambda frame: not files.is_user_file(frame.f_code.co_filename)):
         path, function = frame.f_code.co_filename, frame.f_code.co_name
         if not files.is_probe_file(path):
             file = path if files.is_user_file(path) else ""
-            yield from ((Variable(name, file, function), value) for name, value in cpython.variables_of(frame).items())
+            yield from ((Variable(name, file, function), value) for name, value in variables_of(frame).items())
 
 
 class _Kind(NamedTuple):
@@ -208,7 +209,7 @@ class _Walk:
         values = list(entries_of(collection, step=stride))
         if stride > 1:
             # An entry that is there many times stands only for itself.
-            for value, references in zip(values, cpython.reference_counts(values)):
+            for value, references in zip(values, reference_counts(values)):
                 self._add(value, route._replace(weight=max(1.0, route.weight * stride / max(1, references))))
             return
         fields = members_of(type(collection)).get("_fields") if base is tuple else None  # a named tuple's
@@ -228,7 +229,7 @@ class _Walk:
         for name, value in attributes.items():
             self._add(value, _through(route, name, is_attribute=kind.is_own and str(name)[:1] != "_"))
         if not attributes and not kind.collection:
-            for value in cpython.referents(thing)[:MOST_ENTRIES]:
+            for value in referents(thing)[:MOST_ENTRIES]:
                 self._add(value, route)
 
     def _visit_array(self, array: Any, family: Arrays, route: _Route) -> None:
@@ -279,7 +280,7 @@ class _Walk:
             and arrays.numpy_field(base, "nbytes") == size
         )
         if owns and not (is_reshaped and route.weight == 1):
-            references = cpython.reference_counts([base])[0] - 1
+            references = reference_counts([base])[0] - 1
             self._add(base, route._replace(weight=max(1.0, route.weight / max(1, references))))
             return
         untouched, shape = arrays.untouched(address, size), arrays.shape_of(array, arrays.NUMPY)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from ..allocators.pymalloc import BYTES_PER_OBJECT, count_objects, object_bytes
 from ..budget import Pacer
-from ..interpreter import cpython
 from ..interpreter.unpatched import time
-from ..sampler import BYTES_PER_OBJECT, Sampler
+from ..readings.sampler import Sampler
 from .account import Reading
 
 OBJECTS_STEP = 4 << 20  # of resident memory that malloc does not explain, before Python's objects are counted again
@@ -27,7 +27,7 @@ class Meter:
         free = heap.get("heap_free", 0)
         outside = resident - heap.get("live", 0) - free
         if exactly or abs(outside - self._counted_at) >= OBJECTS_STEP:
-            self._objects = cpython.object_bytes() or BYTES_PER_OBJECT * cpython.count_objects()
+            self._objects = object_bytes() or BYTES_PER_OBJECT * count_objects()
             self._counted_at = outside
         readings = {"cpu": Reading(heap.get("live", resident - self._objects), self._objects, resident, free)}
         if self._sampler.reads_gpu:

@@ -8,7 +8,7 @@ from types import FrameType
 from typing import NamedTuple, Sequence
 
 from ..frameworks import PHASE_CODE, is_model_code, torch_model
-from ..interpreter import cpython
+from ..interpreter.frames import variable_of
 from ..program.files import Line, is_user_file
 
 IMPORTING, COMPILING = "importing", "compiling"
@@ -49,7 +49,7 @@ def place_of(stack: Sequence[FrameType]) -> Place:
         runs_model = runs_model or is_model_code(path)
         inner = phase_of_code(path, function)
         if inner == "forward" and function == torch_model.MODULE_CALL:
-            modules.append(cpython.variable_of(frame, "self"))
+            modules.append(variable_of(frame, "self"))
         # Checkpointing runs a forward pass inside the backward one, and a compiler runs all of them.
         if inner == IMPORTING or (inner and phase not in (IMPORTING, COMPILING, "backward")):
             phase = inner

@@ -13,7 +13,9 @@ from typing import Any, Callable, Mapping
 from ..frameworks import torch_model, uncompiled, undisturbed
 from ..frameworks.torch_tensors import TENSORS
 from ..heap import arrays
-from ..interpreter import cpython, listeners, tracing
+from ..interpreter import listeners, tracing
+from ..interpreter.frames import variable_of
+from ..interpreter.stacks import has_stack_room
 from ..interpreter.unpatched import _thread, time
 from ..program import files
 from ..program.failure import is_the_programs
@@ -82,7 +84,7 @@ class StepTracer(tracing.LineListener):
         self._depth += 1
         if self._depth > self._deepest:
             self._deepest = self._depth
-            if not cpython.has_stack_room(tracing.ROOM_TO_FOLLOW):
+            if not has_stack_room(tracing.ROOM_TO_FOLLOW):
                 return self.end()
         phase = phase_of_code(code.co_filename, code.co_name)
         if phase in (IMPORTING, COMPILING):  # slow to follow, and the step is taken up again afterwards
@@ -168,7 +170,7 @@ class StepTracer(tracing.LineListener):
 
     def _enter_module(self, frame: FrameType) -> None:
         self._move(frame)
-        self.inputs[self.place.module] = torch_model.size_of_arguments(cpython.variable_of(frame, "args"))
+        self.inputs[self.place.module] = torch_model.size_of_arguments(variable_of(frame, "args"))
         self._entered.append((self.place.module, {name: each.reading.live for name, each in self._accounts.items()}))
 
     def _leave_module(self, frame: FrameType) -> None:
@@ -183,7 +185,7 @@ class StepTracer(tracing.LineListener):
         self._backward_depth += 1
         saved: dict[Any, collections.Counter[str]] = collections.defaultdict(collections.Counter)
         seen: set[Any] = set()
-        for newest in torch_model.graphs_of(cpython.variable_of(frame, frame.f_code.co_varnames[0])):
+        for newest in torch_model.graphs_of(variable_of(frame, frame.f_code.co_varnames[0])):
             for node in TENSORS.nodes_behind(newest, seen, MOST_GRAPH_NODES - len(self._hooks)):
                 self._hooks.append(node.register_hook(self._hook_for(node)))
                 index = bisect.bisect_right(self._marks, TENSORS.number_of(node)) - 1

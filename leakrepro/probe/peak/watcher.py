@@ -10,9 +10,11 @@ import traceback
 from ..budget import Budget, calm_gap
 from ..channel import plain_text
 from ..frameworks import torch_model
-from ..interpreter import cpython, listeners
+from ..interpreter import listeners
+from ..interpreter.failure_hooks import uncaught_exception
+from ..interpreter.stacks import stack_of
 from ..interpreter.unpatched import _thread, time
-from ..sampler import Sampler
+from ..readings.sampler import Sampler
 from ..scheduler import Pause, Task
 from .account import Account, Moment, describe
 from .inventory import take_inventory
@@ -115,7 +117,7 @@ class PeakWatcher(Task):
 
     def _read(self, thread: int, exactly: bool = False) -> None:
         readings = self._meter.read(exactly)
-        self._place = place = place_of(cpython.stack_of(thread))
+        self._place = place = place_of(stack_of(thread))
         for depth, (file, line) in enumerate(place.outer_lines):
             if line > self._furthest.get((depth, file), 0):
                 self._furthest[depth, file] = line
@@ -154,7 +156,7 @@ class PeakWatcher(Task):
             self._is_stale, self._wants_inventory = True, self._budget.has_room() and not is_minor
 
     def work(self, pause: Pause) -> bool:
-        is_busy = place_of(cpython.stack_of(pause.thread)).phase in (IMPORTING, COMPILING)
+        is_busy = place_of(stack_of(pause.thread)).phase in (IMPORTING, COMPILING)
         if self._is_dormant or (is_busy and not pause.is_last):
             return False
         if self._tracer and pause.is_at_step:
@@ -173,13 +175,13 @@ class PeakWatcher(Task):
         return True
 
     def _take_inventory(self, pause: Pause) -> None:
-        error = cpython.uncaught_exception() if pause.is_last else None
+        error = uncaught_exception() if pause.is_last else None
         # An allocation that failed leaves its frames in the traceback, with all that they held.
         failed = [frame for frame, _ in traceback.walk_tb(error.__traceback__)] if error else []
         self._wants_inventory = self._is_stale = False
         self._read(pause.thread, exactly=True)
         try:
-            found = take_inventory(failed or cpython.stack_of(pause.thread))
+            found = take_inventory(failed or stack_of(pause.thread))
         except RuntimeError:  # Another thread changed a collection while it was read.
             return
         self._model, self._inventoried_at = found.model, self._place

@@ -9,7 +9,7 @@ import sys
 import traceback
 
 from ..channel import Channel, plain_text
-from ..interpreter import cpython
+from ..interpreter.failure_hooks import hook_threads, on_worker_failure
 from ..interpreter.imports import when_imported
 from .files import is_probe_file, is_user_file
 from .threads import note_origin
@@ -50,8 +50,8 @@ def report_uncaught(channel: Channel) -> None:
         with contextlib.suppress(Exception):
             channel.send("worker-failed", status=int(status))
 
-    when_imported("threading", lambda module: cpython.hook_threads(module, note_origin, report_thread))
-    when_imported("multiprocessing.process", lambda module: cpython.on_worker_failure(module, report_worker))
+    when_imported("threading", lambda module: hook_threads(module, note_origin, report_thread))
+    when_imported("multiprocessing.process", lambda module: on_worker_failure(module, report_worker))
 
 
 def is_the_programs(error: BaseException) -> bool:

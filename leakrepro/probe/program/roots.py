@@ -8,11 +8,12 @@ import sys
 import types
 from typing import Any, Callable, Dict, Iterator, NamedTuple, Sequence
 
-from ..interpreter import cpython
+from ..interpreter.collector import pause_collector, resume_collector
+from ..interpreter.frames import is_function, variable_of, variables_of
 from ..interpreter.objects import MISSING, attributes_of, entries_named, follow, is_a, module_of, name_of, spell
+from ..interpreter.stacks import THREADING, other_stacks, stack_of, with_awaiting
 from ..interpreter.unpatched import _thread
-from ..notebook import ipython
-from . import files
+from . import files, ipython
 from .files import is_user_file
 
 _FUTURES = os.path.join(os.path.dirname(os.__file__), "concurrent", "futures", "_base.py")
@@ -63,22 +64,22 @@ def running_variables(
 
     Of `thread`'s, only those that last. `in_other_threads` is brought up to date; one that is new there comes last.
     """
-    stack = cpython.with_awaiting(cpython.stack_of(thread))
+    stack = with_awaiting(stack_of(thread))
     own = _by_root([*pinned, *(frame for frame in stack if lasts(frame.f_code))])
-    others = _by_root([frame for each, stack in cpython.other_stacks().items() if each != thread for frame in stack])
+    others = _by_root([frame for each, stack in other_stacks().items() if each != thread for frame in stack])
     passing = set(others) - set(own) - in_other_threads
     in_other_threads.clear()
     in_other_threads.update(others)
     frames = {**own, **{root: frame for root, frame in others.items() if root not in own}}
     ranked = sorted(frames, key=lambda root: (root in passing, not is_user_file(root.file)))
-    return {root: cpython.variables_of(frames[root]) for root in ranked}
+    return {root: variables_of(frames[root]) for root in ranked}
 
 
 def _by_root(frames: list[types.FrameType]) -> dict[Root, types.FrameType]:
     found: dict[Root, types.FrameType] = {}
     for frame in frames:
         code = frame.f_code
-        if cpython.is_function(frame) and not files.is_probe_file(code.co_filename):
+        if is_function(frame) and not files.is_probe_file(code.co_filename):
             found.setdefault(root_of(code), frame)
     return found
 
@@ -86,7 +87,7 @@ def _by_root(frames: list[types.FrameType]) -> dict[Root, types.FrameType]:
 def callers_in(thread: int) -> dict[Root, files.Line]:
     """For each running function of someone else's, the user's line that led to it."""
     callers, line = {}, None
-    for frame in cpython.stack_of(thread):
+    for frame in stack_of(thread):
         code = frame.f_code
         if is_user_file(code.co_filename):
             line = code.co_filename, frame.f_lineno or 0
@@ -97,30 +98,30 @@ def callers_in(thread: int) -> dict[Root, files.Line]:
 
 def has_user_threads(besides: int) -> bool:
     """Whether another thread is in the user's code. One that only waits to join a thread does not count."""
-    stacks = (stack for thread, stack in cpython.other_stacks().items() if thread != besides)
+    stacks = (stack for thread, stack in other_stacks().items() if thread != besides)
     return any(files.runs_user_code(stack) and not _is_joining(stack) for stack in stacks)
 
 
 def is_awaited_by(waiter: int) -> bool:
     """Whether that thread only waits for this one to end, or for a future's result, and no other does any work."""
-    cpython.pause_collector()
+    pause_collector()
     try:
-        others = (stack for thread, stack in cpython.other_stacks().items() if thread != waiter)
+        others = (stack for thread, stack in other_stacks().items() if thread != waiter)
         if any(map(files.runs_user_code, others)):
             return False
-        for frame in cpython.stack_of(waiter)[-2:]:
+        for frame in stack_of(waiter)[-2:]:
             place = frame.f_code.co_filename, frame.f_code.co_name
-            if place == (cpython.THREADING, "join"):
-                return bool(attributes_of(cpython.variable_of(frame, "self")).get("_ident") == _thread.get_ident())
-            if place in ((cpython.THREADING, "_shutdown"), (_FUTURES, "result")):
+            if place == (THREADING, "join"):
+                return bool(attributes_of(variable_of(frame, "self")).get("_ident") == _thread.get_ident())
+            if place in ((THREADING, "_shutdown"), (_FUTURES, "result")):
                 return True
         return False
     finally:
-        cpython.resume_collector()
+        resume_collector()
 
 
 def _is_joining(stack: list[types.FrameType]) -> bool:
-    return any((frame.f_code.co_filename, frame.f_code.co_name) == (cpython.THREADING, "join") for frame in stack[-2:])
+    return any((frame.f_code.co_filename, frame.f_code.co_name) == (THREADING, "join") for frame in stack[-2:])
 
 
 def variables_at(root: Root, running: Running) -> Any:

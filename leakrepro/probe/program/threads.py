@@ -6,7 +6,8 @@ import collections
 import sys
 from typing import Any
 
-from ..interpreter import cpython
+from ..interpreter.failure_hooks import notes_on_threads
+from ..interpreter.stacks import own_stack
 from . import files
 
 FEWEST_THREADS = 8  # from one place, to be worth reporting
@@ -14,14 +15,14 @@ FEWEST_THREADS = 8  # from one place, to be worth reporting
 
 def note_origin() -> files.Origin | None:
     try:
-        return files.origin_of(cpython.own_stack())
+        return files.origin_of(own_stack())
     except RecursionError:
         return None
 
 
 def commonest_origin() -> dict[str, Any] | None:
     """Of the threads that are running now."""
-    counts = collections.Counter(cpython.notes_on_threads(sys.modules.get("threading")))
+    counts = collections.Counter(notes_on_threads(sys.modules.get("threading")))
     for (origin, kind), count in counts.most_common()[:1]:
         if origin and count >= FEWEST_THREADS:
             return {**origin.as_fields(), "count": count, "name": kind}

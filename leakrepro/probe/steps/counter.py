@@ -10,7 +10,9 @@ from typing import Callable, NamedTuple, Sequence
 from ..budget import IDLE_SECONDS, Pacer
 from ..channel import plain_text
 from ..frameworks import FRAMEWORKS, is_model_code
-from ..interpreter import cpython
+from ..interpreter.frames import CAN_READ_VARIABLES, is_function
+from ..interpreter.gil import can_read_other_threads, is_free_threaded
+from ..interpreter.stacks import has_stack_room, other_stacks, own_stack, stack_of, with_awaiting
 from ..interpreter.unpatched import time
 from ..program import files
 from ..session import Session
@@ -79,13 +81,13 @@ class StepCounter:
         """The loops that a worker was forked in are its parent's."""
         if self._stopper:
             self._stopper.cancel()
-        self._reset(cpython.own_stack())
+        self._reset(own_stack())
 
     def ignore_loops_in(self, frames: list[FrameType]) -> None:
         self._finder = LoopFinder(frames)
 
     def count_from_now(self, frames: list[FrameType]) -> None:
-        self._finder = LoopFinder([], joined=cpython.with_awaiting(frames))
+        self._finder = LoopFinder([], joined=with_awaiting(frames))
         self._first_step = None  # it has passed
 
     @property
@@ -150,7 +152,7 @@ class StepCounter:
             hook.read_time += time.perf_counter() - began  # a snapshot is no part of the next step's time
 
     def _read_step(self, source: str, hook: _Hook, now: float, everything: bool) -> None:
-        if not cpython.has_stack_room(STACK_ROOM):
+        if not has_stack_room(STACK_ROOM):
             raise RecursionError
         if self._session.lock.locked():
             return
@@ -160,7 +162,7 @@ class StepCounter:
                 return
             is_timed = hook.read_step and source != "requests"  # a server waits between its steps
             pace = (now - hook.read_time) / (steps - hook.read_step) if is_timed else None
-            self._read({source: steps}, steps, pace, _user_lines(cpython.own_stack()), everything)
+            self._read({source: steps}, steps, pace, _user_lines(own_stack()), everything)
             hook.read_step, hook.read_time = steps, now
 
     def _add_hook(self, source: str) -> _Hook:
@@ -172,7 +174,7 @@ class StepCounter:
         for rank, each in enumerate(ranked):
             each.lesser = ranked[rank + 1 :]
         hook.since_better = QUIET_TICKS if hook is ranked[0] else 0
-        self._begin_work(files.runs_user_code(filter(cpython.is_function, cpython.own_stack())))
+        self._begin_work(files.runs_user_code(filter(is_function, own_stack())))
         return hook
 
     def _begin_work(self, in_function: bool) -> None:
@@ -214,7 +216,7 @@ class StepCounter:
         self._progress_due = now + PROGRESS_SECONDS
         if not self._session.growth.has_grown():
             return
-        frames = cpython.with_awaiting(cpython.stack_of(self._session.main_thread))
+        frames = with_awaiting(stack_of(self._session.main_thread))
         if self._is_between_work(frames):
             return
         unparsed, found = unparsed_scripts(frames), outermost_progress(frames)
@@ -225,11 +227,11 @@ class StepCounter:
             self._session.channel.send("loop-progress", loop_at=(plain_text(path, 400), line), done=done)
 
     def _lines_in_threads(self) -> list[files.Line]:
-        stacks = [stack for thread, stack in cpython.other_stacks().items() if thread != self._session.main_thread]
+        stacks = [stack for thread, stack in other_stacks().items() if thread != self._session.main_thread]
         return list({line for stack in stacks[:MOST_THREADS] for line in _user_lines(stack)})[: 2 * MOST_LINES]
 
     def _follow_loops(self) -> None:
-        frames = cpython.with_awaiting(cpython.stack_of(self._session.main_thread))
+        frames = with_awaiting(stack_of(self._session.main_thread))
         importing = files.is_importing(frames)
         self._polls_in_imports = self._polls_in_imports + 1 if importing else 0
         if importing or self._is_between_work(frames):
@@ -282,14 +284,14 @@ class StepCounter:
 
     def _is_between_work(self, frames: list[FrameType]) -> bool:
         if not frames:
-            return cpython.can_read_other_threads()
+            return can_read_other_threads()
         # In Python 3.11, parsing a file here would make the program's own parsing fail.
         is_parsing = any(frame.f_code.co_filename == ast.__file__ for frame in frames)
         may_be_exiting = not (self._session.is_forked or self._session.is_visiting)
         return is_parsing or (frames[0].f_code.co_name not in _BOTTOM_FRAMES and may_be_exiting)
 
     def _warn_of_blind_spots(self) -> None:
-        if cpython.is_free_threaded() or not cpython.CAN_READ_VARIABLES:
+        if is_free_threaded() or not CAN_READ_VARIABLES:
             self._session.sampler.warn(
                 "This build of Python does not let the probe read a running function's variables safely, so it "
                 "counts no loops in functions and --explain sees less. Mark the steps with leakrepro.step()."

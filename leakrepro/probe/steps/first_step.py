@@ -7,7 +7,7 @@ from types import FrameType
 from typing import Sequence
 
 from ..frameworks import is_model_code
-from ..interpreter import cpython
+from ..interpreter.frames import variable_of
 from .loops import LoopSite, is_script, sites_around
 
 _MOVED = (-1, 0)
@@ -31,7 +31,7 @@ class FirstStep:
     def _has_moved(self, frame: FrameType, site: LoopSite) -> bool:
         """A loop has gone round if it is back at an earlier line, or at the same one with another item."""
         key, name = (frame.f_code.co_filename, site.first_line), site.variable or site.target
-        item = cpython.variable_of(frame, name) if name else None
+        item = variable_of(frame, name) if name else None
         now = frame.f_lineno or 0, id(item)
         line, identity = before = self._seen.get(key, now)
         is_counted_on = type(item) is int and site.start is not None and item != site.start

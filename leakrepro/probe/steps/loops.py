@@ -14,9 +14,10 @@ from types import FrameType
 from typing import Iterator, NamedTuple, Sequence
 
 from .. import linux
-from ..interpreter import cpython
+from ..interpreter.frames import is_function, variable_of
 from ..interpreter.objects import attributes_of, follow
 from ..interpreter.unpatched import time
+from ..interpreter.warning_filters import quiet_compiler
 from ..program.files import cells, is_foundation, is_library_file, is_user_file
 
 MAX_DEPTH = 3
@@ -74,11 +75,11 @@ class Loop:
         return self._value is not None and not is_short and self.restarts <= 1 + self._readings // 5
 
     def observe(self, frame: FrameType) -> None:
-        if not cpython.is_function(frame):
+        if not is_function(frame):
             self.module = str(dict.get(frame.f_globals, "__name__"))
         site = self.site
-        value = cpython.variable_of(frame, site.variable) if site.variable else None
-        stride = cpython.variable_of(frame, site.stride) if isinstance(site.stride, str) else site.stride
+        value = variable_of(frame, site.variable) if site.variable else None
+        stride = variable_of(frame, site.stride) if isinstance(site.stride, str) else site.stride
         if type(value) is int and type(stride) is int and stride > 0:
             self._advance(value // stride, None if site.start is None else site.start // stride)
 
@@ -172,10 +173,10 @@ def outermost_progress(frames: list[FrameType]) -> tuple[str, int, float] | None
         if frame.f_code.co_filename not in _parsed:
             return None
         for site in sites_around(frame)[:1]:
-            end = cpython.variable_of(frame, site.end_names[0]) if site.end_names else site.end
+            end = variable_of(frame, site.end_names[0]) if site.end_names else site.end
             for name in site.end_names[1:]:
                 end = follow(end, ("attr", name))
-            value, start = cpython.variable_of(frame, site.variable) if site.variable else None, site.start
+            value, start = variable_of(frame, site.variable) if site.variable else None, site.start
             if type(end) is int and type(value) is int and start is not None and start < value < end:
                 return frame.f_code.co_filename, site.first_line, (value - start) / (end - start)
             return None
@@ -205,7 +206,7 @@ def _parse(path: str) -> list[LoopSite]:
     try:
         # It is decoded here because the parser would import the codec that the file names.
         source = cells.get(path) or linux.read_file(path).decode("utf-8", "replace").lstrip("\ufeff")
-        with cpython.quiet_compiler() as name:
+        with quiet_compiler() as name:
             tree = ast.parse(source, name)
         sites = list(_find_sites(tree, "<module>"))
     except (OSError, SyntaxError, ValueError, RecursionError):

@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 from types import FrameType
 
+from ..allocators.pymalloc import BYTES_PER_OBJECT, count_objects
 from ..budget import IDLE_SECONDS, Pacer
-from ..interpreter import cpython
+from ..interpreter.collector import end_turn, take_turn
+from ..interpreter.stacks import THREADING, own_stack, stack_of, with_awaiting
 from ..interpreter.unpatched import _thread, time
 from ..program import files
-from ..sampler import BYTES_PER_OBJECT
 from ..session import Session
 from .counter import TIME_SHARE, StepCounter
 from .routes import Route, Routes
@@ -70,7 +71,7 @@ class Requests(Listener):
         if (before is None and not is_due) or self._session.sampler.malloc.problem:
             return
         began = time.thread_time()
-        level = self._session.sampler.malloc.read()["live"] + BYTES_PER_OBJECT * cpython.count_objects()
+        level = self._session.sampler.malloc.read()["live"] + BYTES_PER_OBJECT * count_objects()
         if before is not None and route is not None and route.requests > WARM_UP_REQUESTS:
             route.add_weight(level - before)
         self._level, self._weighed = level if is_due else None, None
@@ -79,19 +80,19 @@ class Requests(Listener):
     def _is_serving_now(self) -> bool:
         """In one of the program's threads, with a request at hand."""
         if _thread.get_ident() == self._session.main_thread:
-            is_serving = not self._counter.has_stepped or runs_a_server(cpython.with_awaiting(cpython.own_stack()))
+            is_serving = not self._counter.has_stepped or runs_a_server(with_awaiting(own_stack()))
         else:
-            cpython.take_turn()
+            take_turn()
             try:
                 is_serving = self._main_thread_serves()
             finally:
-                cpython.end_turn()
+                end_turn()
         if is_serving:
             self._start_serving()
         return is_serving
 
     def _main_thread_serves(self) -> bool:
-        frames = cpython.with_awaiting(cpython.stack_of(self._session.main_thread))
+        frames = with_awaiting(stack_of(self._session.main_thread))
         return runs_a_server(frames) or (_only_waits(frames) and not self._counter.has_stepped)
 
     def _start_serving(self) -> None:
@@ -101,7 +102,7 @@ class Requests(Listener):
     def poll(self) -> float:
         """In the probe's thread."""
         if self._is_expected and not self._routes:
-            frames = cpython.with_awaiting(cpython.stack_of(self._session.main_thread))
+            frames = with_awaiting(stack_of(self._session.main_thread))
             if runs_a_server(frames) and not files.is_importing(frames):
                 self._start_serving()
         self.report()
@@ -116,7 +117,7 @@ class Requests(Listener):
 
 def _only_waits(frames: list[FrameType]) -> bool:
     """For a thread or an event, straight from the user's code or after the script's end."""
-    if any(frame.f_code.co_name == "start" and frame.f_code.co_filename == cpython.THREADING for frame in frames):
+    if any(frame.f_code.co_name == "start" and frame.f_code.co_filename == THREADING for frame in frames):
         return False  # only until a new thread is running
     paths = (frame.f_code.co_filename for frame in reversed(frames))
-    return set(itertools.takewhile(lambda path: not files.is_user_file(path), paths)) == {cpython.THREADING}
+    return set(itertools.takewhile(lambda path: not files.is_user_file(path), paths)) == {THREADING}

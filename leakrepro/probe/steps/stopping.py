@@ -8,7 +8,17 @@ from types import CodeType, FrameType
 from typing import Callable, Sequence
 
 from ..frameworks import uncompiled
-from ..interpreter import cpython, listeners, tracing
+from ..interpreter import listeners, tracing
+from ..interpreter.pending_calls import call_in_main_thread
+from ..interpreter.stacks import (
+    ROOM_TO_WORK,
+    THREADING,
+    has_stack_room,
+    is_too_deep,
+    own_stack,
+    stack_of,
+    with_awaiting,
+)
 from ..interpreter.unpatched import _thread
 from ..program import roots
 from ..session import Session
@@ -54,10 +64,10 @@ def _start_of_pass(code: CodeType, site: LoopSite) -> int | None:
 
 def exit_after_waiting() -> None:
     """In a main thread that had waited for the steps. It must not go on as if they had all been taken."""
-    stack = cpython.own_stack()
+    stack = own_stack()
     if not stack or any(frame.f_code.co_name == "_shutdown" for frame in stack):
         return
-    if stack[-1].f_code.co_filename != cpython.THREADING or tracing.is_foreign_tracer(sys.gettrace()):
+    if stack[-1].f_code.co_filename != THREADING or tracing.is_foreign_tracer(sys.gettrace()):
         raise SystemExit(0)
     listeners.add(_ExitOutsideThreading())
     tracing.start_following()
@@ -67,7 +77,7 @@ class _ExitOutsideThreading(tracing.LineListener):
     """An exception inside `Thread.join` can leave a lock held, for which Python then waits for ever as it exits."""
 
     def on_line(self, frame: FrameType) -> bool:
-        if frame.f_code.co_filename == cpython.THREADING:
+        if frame.f_code.co_filename == THREADING:
             return False
         listeners.remove(self)
         raise SystemExit(0)
@@ -96,11 +106,11 @@ class Stopper(tracing.LineListener):
         """In the thread that took a step. One that `is_fetching` has ended by asking for the next batch."""
         if self._went_round is not None and self._heads:
             self._stepping_depth = max(self._stepping_depth, self._went_round)
-        if not cpython.has_stack_room(cpython.ROOM_TO_WORK):
+        if not has_stack_room(ROOM_TO_WORK):
             self._warn("the program is close to Python's recursion limit")
             return
         with uncompiled():
-            frames = [frame for frame in cpython.own_stack() if _OPTIMIZER_CODE not in frame.f_code.co_filename]
+            frames = [frame for frame in own_stack() if _OPTIMIZER_CODE not in frame.f_code.co_filename]
             self._follow(frames, [(frame, site) for frame in frames for site in sites_around(frame)], is_due)
             del frames
         is_at_head = any(not head.was_in_body and head.site.is_for for head in self._heads[: self._stepping_depth + 1])
@@ -111,14 +121,14 @@ class Stopper(tracing.LineListener):
         """In the probe's thread: stop the main thread at the head of that loop."""
         if self._is_requested or self._heads:
             return
-        if cpython.is_too_deep(cpython.stack_of(self._session.main_thread)):
+        if is_too_deep(stack_of(self._session.main_thread)):
             self._warn("the program is close to Python's recursion limit")
             return
 
         def follow_loop() -> None:
             try:
                 with uncompiled():
-                    frames = cpython.with_awaiting(cpython.own_stack())
+                    frames = with_awaiting(own_stack())
                     in_file = [frame for frame in frames if frame.f_code.co_filename == path]
                     loops = [(frame, site) for frame in in_file if site in sites_around(frame)]
                     if loops and self._session.is_active:
@@ -129,7 +139,7 @@ class Stopper(tracing.LineListener):
                 self._is_requested = False
 
         self._is_requested = True
-        cpython.call_in_main_thread(follow_loop)
+        call_in_main_thread(follow_loop)
 
     def cancel(self) -> bool:
         self._heads = []

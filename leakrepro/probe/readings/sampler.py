@@ -6,18 +6,18 @@ import collections
 import operator
 from typing import Any, Callable, Mapping, NamedTuple
 
-from .allocators import Allocators
-from .budget import LEAST_DENSITY, Pacer
-from .channel import Channel, plain_text
-from .frameworks.base import Framework
-from .interpreter import cpython
-from .interpreter.unpatched import time
-from .linux import MemoryReader, count_threads, read_descriptors, sleep_with_gil
-from .program.failure import is_the_programs
-from .program.threads import commonest_origin
-from .recorder import Recorder
+from ..allocators import Allocators
+from ..allocators.pymalloc import count_objects, object_bytes
+from ..budget import LEAST_DENSITY, Pacer
+from ..channel import Channel, plain_text
+from ..frameworks.base import Framework
+from ..interpreter.collector import count_collected
+from ..interpreter.unpatched import time
+from ..linux import MemoryReader, count_threads, read_descriptors, sleep_with_gil
+from ..program.failure import is_the_programs
+from ..program.threads import commonest_origin
+from ..recorder import Recorder
 
-BYTES_PER_OBJECT = 64  # where their sizes cannot be read
 # Compiling can leave malloc so many free blocks that reading it takes milliseconds. Then it is read less often,
 # for as long as each reading is within this much of the recent median.
 SLOW_READING_SECONDS, CALM_DENSITY, CALM_BYTES = 0.001, 1.25, 32 << 10
@@ -131,7 +131,7 @@ class Sampler:
             meter.pacer.charge(now, progress, cost)
             self.spent += cost
         self.on_gpu = layers.get("gpu_allocated", self.on_gpu)
-        counters["collected objects"] = cpython.count_collected()
+        counters["collected objects"] = count_collected()
         layers.update((name, size) for name, size in self.kernel.read()._asdict().items() if size)
         return layers, counters
 
@@ -166,5 +166,5 @@ class Sampler:
 
 
 def _read_objects() -> dict[str, int]:
-    readings = {"objects": cpython.count_objects(), "object_bytes": cpython.object_bytes()}
+    readings = {"objects": count_objects(), "object_bytes": object_bytes()}
     return {layer: value for layer, value in readings.items() if value}

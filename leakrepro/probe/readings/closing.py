@@ -10,84 +10,18 @@ import itertools
 import sys
 import types
 import weakref
-from typing import Any, Iterator, Mapping, NamedTuple, Sequence
+from typing import Any, Iterator, Sequence
 
-from .interpreter import cpython
-from .interpreter.objects import attributes_of, bases_of, members_of
-from .program.files import is_user_file, runs_user_code
-from .sampler import BYTES_PER_OBJECT, Sampler
+from ..interpreter.collector import pause_collector, resume_collector
+from ..interpreter.frames import is_function, variables_of
+from ..interpreter.objects import attributes_of, bases_of, members_of
+from ..interpreter.references import referents
+from ..interpreter.stacks import other_stacks, own_stack
+from ..program.files import is_user_file, runs_user_code
+from .sampler import Sampler
 
 ACTIONS = ("gc", "caches", "malloc_trim")
-
-
-class _Least(NamedTuple):
-    """The growth that is worth explaining. It has to stay below what a verdict needs, in analysis/thresholds.py."""
-
-    total: int
-    each_step: int  # of the recent ones
-    stopped: int  # for growth that may have stopped
-    warms_up: bool = False  # the layer also grows while an allocator warms up
-
-
-_IN_USE, _RESIDENT = _Least(64 << 10, 384, 2 << 20), _Least(1 << 19, 3 << 10, 64 << 20, warms_up=True)
-_LEAST_GROWTH = {
-    "live": _IN_USE, "objects": _IN_USE, "object_bytes": _IN_USE, "anon": _RESIDENT, "gpu_reserved": _RESIDENT,
-    "gpu_allocated": _Least(16 << 10, 150, 2 << 20), "open descriptors": _Least(8, 0, 8), "threads": _Least(16, 0, 16),
-}  # fmt: skip
-_EARLIEST_JUMP, _LATEST_WARM_UP = 4, 8  # as numbers of bits in the step count
 _SUSPENDED = {types.GeneratorType: "gi_frame", types.CoroutineType: "cr_frame", types.AsyncGeneratorType: "ag_frame"}
-
-
-class GrowthCheck:
-    """Whether there is anything to explain. A healthy run should not pay for experiments or searches."""
-
-    def __init__(self) -> None:
-        self._progress = 0
-        self._lows: dict[str, dict[int, float]] = {}  # by layer, for each doubling of the steps
-        self._latest: dict[str, tuple[float, ...]] = {}
-
-    def note(self, progress: float, layers: Mapping[str, float]) -> None:
-        self._progress = int(progress)
-        doubling = self._progress.bit_length()
-        for layer in _LEAST_GROWTH.keys() & layers.keys():
-            size = layers[layer] * (BYTES_PER_OBJECT if layer == "objects" else 1)
-            lows = self._lows.setdefault(layer, {})
-            lows[doubling] = min(size, lows.get(doubling, size))
-            self._latest[layer] = (*self._latest.get(layer, ())[-2:], size)
-
-    @property
-    def has_steps(self) -> bool:
-        return self._progress > 0
-
-    def has_grown(self, clearly: bool = False) -> bool:
-        """True also if no steps were seen. With `clearly`, not for what an allocator may gain as it warms up."""
-        return not self._lows or bool(self.growing(clearly))
-
-    def growing(self, clearly: bool = False) -> list[str]:
-        """The layers and counters that have grown."""
-        doubling = self._progress.bit_length()
-        recent_steps = self._progress - (1 << max(0, doubling - 2))
-
-        def gain(layer: str, since: int) -> float:
-            lows = self._lows[layer]
-            return min(self._latest[layer]) - min(low for at, low in lows.items() if at >= min(since, max(lows)))
-
-        def keeps_rising(layer: str, least: _Least, times: int) -> bool:
-            lows = sorted(self._lows[layer].items())[-times - 1 :]
-            rises = [later - low > least.each_step * 2 ** (at - 1) for (at, low), (_, later) in zip(lows, lows[1:])]
-            return len(rises) == times and all(rises)
-
-        def has_grown(layer: str, least: _Least) -> bool:
-            is_growing = gain(layer, doubling - 1) >= max(least.total, least.each_step * recent_steps)
-            since = min(_LATEST_WARM_UP, doubling - 3)
-            if not clearly:
-                return is_growing or gain(layer, since) >= least.stopped
-            # A framework takes its pools in its first steps, and a little more at the first few epochs.
-            has_jumped = doubling >= _EARLIEST_JUMP and gain(layer, max(_EARLIEST_JUMP, since)) >= least.stopped
-            is_steady = keeps_rising(layer, least, 2 if gain(layer, doubling - 1) >= least.stopped else 3)
-            return has_jumped or (is_growing and is_steady and not least.warms_up)
-
-        return [layer for layer in self._lows if has_grown(layer, _LEAST_GROWTH[layer])]
 
 
 def measure_releases(sampler: Sampler, actions: Sequence[str], still_to_run: str) -> None:
@@ -133,11 +67,11 @@ def measure_releases(sampler: Sampler, actions: Sequence[str], still_to_run: str
 
 
 def _has_working_threads() -> bool:
-    cpython.pause_collector()
+    pause_collector()
     try:
-        return any(map(runs_user_code, cpython.other_stacks().values()))
+        return any(map(runs_user_code, other_stacks().values()))
     finally:
-        cpython.resume_collector()
+        resume_collector()
 
 
 def _are_reachable(addresses: set[int]) -> bool:
@@ -145,10 +79,10 @@ def _are_reachable(addresses: set[int]) -> bool:
     sought = set(addresses)
     namespaces = list(map(attributes_of, list(sys.modules.values())))
     level: list[Any] = [each for each in namespaces if is_user_file(str(each.get("__file__", "")))]
-    level += [attributes_of(sys.modules.get("__main__")), *map(cpython.variables_of, _running_functions())]
+    level += [attributes_of(sys.modules.get("__main__")), *map(variables_of, _running_functions())]
     seen: set[int] = set()
     while level and sought:
-        found = cpython.referents(*level)
+        found = referents(*level)
         new = dict(zip(map(id, found), found))
         level = [new[address] for address in new.keys() - seen]
         seen.update(new)
@@ -157,7 +91,7 @@ def _are_reachable(addresses: set[int]) -> bool:
 
 
 def _running_functions() -> list[types.FrameType]:
-    return [frame for frame in cpython.own_stack() if cpython.is_function(frame) and runs_user_code([frame])]
+    return [frame for frame in own_stack() if is_function(frame) and runs_user_code([frame])]
 
 
 def _with_finalizers() -> Iterator[Any]:

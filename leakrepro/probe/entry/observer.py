@@ -7,14 +7,14 @@ import sys
 import types
 from typing import Any, Callable, Mapping
 
-from .channel import plain_text
-from .frameworks import attach_frameworks, hook_steps
-from .interpreter import patches
-from .notebook.cells import Cells
-from .program.versions import import_folders, loaded_modules, loaded_versions
-from .session import Session
-from .steps.counter import TIME_SHARE, StepCounter, Stopping
-from .steps.requests import Requests
+from ..channel import plain_text
+from ..frameworks import attach_frameworks, hook_steps
+from ..interpreter import patches
+from ..notebook.cells import Cells
+from ..session import Session
+from ..steps.counter import TIME_SHARE, StepCounter, Stopping
+from ..steps.requests import Requests
+from .versions import import_folders, loaded_modules, loaded_versions
 
 # leakrepro.step() of every release looks for this name, and the program's release may not be the supervisor's.
 MARKER = "_leakrepro_probe.watch.watcher"

@@ -1,0 +1,105 @@
+"""Pause the garbage collector while the probe works.
+
+A collection must not start in the probe's thread. It would run the program's finalizers in the wrong thread, and on
+Python 3.11 it can free a frame that is being read. The pause raises the collector's thresholds, so that gc.disable()
+and gc.enable() stay the program's own.
+
+Nested sessions each have a thread, and one must not resume the collector while another works. So they take turns: a
+thread that has the *turn* holds one shared lock, and has the collector paused.
+"""
+
+from __future__ import annotations
+
+import gc
+import itertools
+import sys
+from typing import Any, Callable, Iterator
+
+from .unpatched import _thread
+
+_NEVER = 2**30 - 7  # No program would choose this threshold. entry/loader.py has a copy of it and of `_PAUSED`.
+# Since Python 3.12, a collection that became due before a pause can start during it, and takes any generation that is
+# over its threshold. So there the thresholds of all three are raised.
+_PAUSED = (_NEVER,) * (3 if sys.version_info >= (3, 12) else 1)
+_thresholds = list(gc.get_threshold())  # the program's own
+_turn = _thread.allocate_lock()
+
+
+def note_thresholds(*thresholds: int) -> None:
+    """Remember the program's thresholds, to restore them after a pause."""
+    for generation, threshold in enumerate(thresholds):
+        if threshold != _NEVER:  # The program may have read that value during a pause, and put it back later.
+            _thresholds[generation] = threshold
+
+
+def _thresholds_to_restore() -> list[int]:
+    """The list is empty if the collector is not paused. A threshold that the program has set meanwhile stays."""
+    current = gc.get_threshold()[: len(_PAUSED)]
+    note_thresholds(*current)
+    return _thresholds[: len(_PAUSED)] if _NEVER in current else []
+
+
+def pause_collector() -> None:
+    note_thresholds(*gc.get_threshold())
+    gc.set_threshold(*_PAUSED)
+
+
+def resume_collector() -> None:
+    thresholds = _thresholds_to_restore()
+    if thresholds:
+        gc.set_threshold(*thresholds)
+
+
+def _calls_that_take_turn() -> Iterator[Any]:
+    """Return an iterator that takes the lock, reads the thresholds and raises them, and yields those three results.
+
+    No bytecode runs between the calls, so no collection can start there.
+    """
+    call = itertools.starmap
+    return itertools.chain(call(_turn.acquire, [()]), call(gc.get_threshold, [()]), call(gc.set_threshold, [_PAUSED]))
+
+
+def take_turn() -> None:
+    _, thresholds, _ = _calls_that_take_turn()
+    note_thresholds(*thresholds)
+
+
+def end_turn() -> None:
+    resume_collector()
+    _turn.release()
+
+
+def start_with_turn(function: Callable[[], None]) -> None:
+    """Run `function` in a new thread, which has the turn before its first bytecode. It must call `end_turn`."""
+
+    def run() -> None:
+        note_thresholds(*results[1])
+        function()
+
+    results: list[Any] = []
+    _thread.start_new_thread(results.extend, (itertools.chain(_calls_that_take_turn(), itertools.starmap(run, [()])),))
+
+
+def sleep_unpaused(lock: Any, seconds: float) -> bool:
+    """Give up the turn, wait for `lock`, and take the turn again. Return whether the lock was acquired.
+
+    It is all one chain of C calls, so this thread runs no bytecode while the collector is running.
+    """
+    call, thresholds = itertools.starmap, _thresholds_to_restore()
+    resume = call(gc.set_threshold, [thresholds] if thresholds else [])
+    wait = itertools.chain(call(_turn.release, [()]), call(lock.acquire, [(True, seconds)]))
+    results: list[Any] = list(itertools.chain(resume, wait, _calls_that_take_turn()))
+    has_lock, _, latest_thresholds, _ = results[-4:]
+    note_thresholds(*latest_thresholds)
+    return bool(has_lock)
+
+
+def forget_turn() -> None:
+    """Call this in a forked child, where the thread that had the turn does not exist."""
+    global _turn
+    _turn = _thread.allocate_lock()
+    resume_collector()
+
+
+def count_collected() -> int:
+    return sum([generation["collected"] for generation in gc.get_stats()])
