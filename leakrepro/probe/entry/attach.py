@@ -119,9 +119,9 @@ def begin_here(job_path: str) -> Visit:
     return Visit(job_path, _thread.get_ident(), is_invited=True)
 
 
-def attach(job_path: str, threshold: int) -> None:
-    """From a thread of its own, which has paused the collector. `threshold` is the one to go back to."""
-    note_thresholds(threshold)
+def attach(job_path: str, thresholds: tuple[int, ...]) -> None:
+    """The loader calls this in its own thread, with the collector paused. `thresholds` are the job's own."""
+    note_thresholds(*thresholds)
     try:
         Visit(job_path, find_main_thread(), is_invited=False)
     except BaseException:

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 PACKAGE = "_leakrepro_probe"
-NEVER = 2**30 - 7  # the threshold by which cpython.py pauses the collector
+# These are the thresholds by which interpreter/collector.py pauses the collector. That file says why they differ.
+NEVER = 2**30 - 7
+PAUSED = (NEVER,) * (3 if sys.version_info >= (3, 12) else 1)
 WAIT_SECONDS = 30
 
 
@@ -54,22 +56,27 @@ def enter(probe: str, job: str, lease: str, script: str) -> None:
 
 
 def _visit(probe: str, job: str, lease: str, script: str) -> None:
-    threshold, loader = gc.get_threshold()[0], this_thread()
+    loader = this_thread()
     in_children: list[Any] = []
     try:
         os.unlink(script)  # which tells the supervisor that this has begun
         if _is_awaited(lease):
-            threshold = gc.get_threshold()[0]
-            in_children.append(lambda: _repair_child(threshold, loader))
+            thresholds = gc.get_threshold()[: len(PAUSED)]
+            in_children.append(lambda: _repair_child(thresholds, loader))
             _call_in_children(in_children)
-            gc.set_threshold(NEVER)  # or the job's finalizers could run in this thread
-            _start(probe, job, threshold)
+            gc.set_threshold(*PAUSED)  # or the job's finalizers could run in this thread
+            _start(probe, job, thresholds)
     except BaseException as error:
-        if in_children and gc.get_threshold()[0] == NEVER:
-            gc.set_threshold(threshold)
+        if in_children:
+            _resume_collector(thresholds)
         _refuse(job, error)
     finally:
         in_children.clear()
+
+
+def _resume_collector(thresholds: "tuple[int, ...]") -> None:
+    """A threshold that the job has set meanwhile stays."""
+    gc.set_threshold(*[before if now == NEVER else now for before, now in zip(thresholds, gc.get_threshold())])
 
 
 def _call_in_children(calls: "list[Any]") -> None:
@@ -78,9 +85,9 @@ def _call_in_children(calls: "list[Any]") -> None:
     os.register_at_fork(after_in_child=bind(list, map(type(enter).__call__, calls)))
 
 
-def _repair_child(threshold: int, loader: int) -> None:
+def _repair_child(thresholds: "tuple[int, ...]", loader: int) -> None:
     """A worker that is forked while the probe loads must still collect, and not wait for the loader's imports."""
-    gc.set_threshold(threshold)
+    _resume_collector(thresholds)
     locks = sys.modules["_frozen_importlib"]._module_locks
     for name, reference in list(locks.items()):
         if getattr(reference(), "owner", None) == loader:
@@ -99,7 +106,7 @@ def _is_awaited(lease: str) -> bool:
     return False
 
 
-def _start(probe: str, job: str, threshold: int) -> None:
+def _start(probe: str, job: str, thresholds: "tuple[int, ...]") -> None:
     if PACKAGE not in sys.modules:  # under `watch`, its probe is shared
         package = sys.modules[PACKAGE] = type(sys)(PACKAGE)
         package.__path__ = [probe]
@@ -107,7 +114,7 @@ def _start(probe: str, job: str, threshold: int) -> None:
     finder = StandardFirst()
     sys.meta_path = [finder, *sys.meta_path]  # type: ignore[list-item]  # another thread may be going through the old list
     try:
-        __import__(PACKAGE + ".entry.attach", fromlist=["attach"]).attach(job, threshold)
+        __import__(PACKAGE + ".entry.attach", fromlist=["attach"]).attach(job, thresholds)
     finally:
         sys.meta_path = [each for each in sys.meta_path if each is not finder]  # type: ignore[comparison-overlap]
         for name in finder.hiding:
