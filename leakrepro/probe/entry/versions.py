@@ -6,6 +6,7 @@ import os
 import sys
 
 from ..channel import plain_text
+from ..frameworks import FRAMEWORKS
 from ..interpreter.objects import attributes_of
 
 _NOTABLE = (
@@ -16,7 +17,7 @@ _NOTABLE = (
 
 def loaded_versions() -> dict[str, str]:
     versions = {"python": ".".join(map(str, sys.version_info[:3]))}
-    for name in _NOTABLE:
+    for name in dict.fromkeys([*_NOTABLE, *FRAMEWORKS]):
         version = getattr(sys.modules.get(name), "__version__", None)
         if version:
             versions[name] = str(version)

@@ -102,6 +102,8 @@ class Framework:
     model_code: tuple[str, ...] = ()  # parts of the paths whose code shows that a loop runs a model
     compiler_code: tuple[str, ...] = ()  # and of those whose code calls the user's functions to trace them
     phase_code: tuple[tuple[str, str, str], ...] = ()  # part of a path, a function or "" for any, and what it does
+    optimizer_code: tuple[str, ...] = ()  # Loops in these paths go round within one step, so --steps ignores them.
+    converted_prefixes: tuple[str, ...] = ()  # Its compiler puts these before the names of functions that it rewrites.
     roles: Mapping[tuple[str, str], str] = {}  # what the arrays in a class are, by its package and its name or ""
     without_arrays: tuple[str, ...] = ()  # modules whose many objects need not be searched for arrays
     step_hooks: Mapping[str, StepHook] = {}  # by module
@@ -142,7 +144,7 @@ class Framework:
         return {}
 
     def has_gpu(self) -> bool:
-        raise NotImplementedError
+        return False
 
     def uses_gpu(self) -> bool:
         """Asked after the first step. Most frameworks take a GPU if they can."""
@@ -153,7 +155,7 @@ class Framework:
 
         Empty until a GPU is in use.
         """
-        raise NotImplementedError
+        return []
 
     def gpu_layers(self) -> dict[str, int]:
         """Their sums. With several devices, each that is in use has its own too."""
@@ -166,7 +168,8 @@ class Framework:
         return dict(layers)
 
     def has_caches(self) -> bool:
-        raise NotImplementedError
+        return False
 
     def clear_caches(self) -> None:
+        """This is called only if `has_caches` returns True."""
         raise NotImplementedError

@@ -9,6 +9,7 @@ from .base import StepHook, Tick
 
 MODEL_CODE = ("keras/",)
 COMPILER_CODE = ("/keras/",)
+LOOP_CODE = "/keras/"  # The names of the functions in here tell training from evaluation.
 PHASE_CODE = (("/keras/src/optimizers/", "", "optimizer"), ("/keras/src/layers/layer.py", "__call__", "forward"))
 ROLES = {
     ("keras", "Variable"): "parameters",

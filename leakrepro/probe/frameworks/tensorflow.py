@@ -33,6 +33,7 @@ class TensorFlow(Framework):
     variable_types = (Variables(),)
     model_code = ("tensorflow/python/eager/",)
     compiler_code = ("/tensorflow/",)
+    converted_prefixes = ("tf__",)  # AutoGraph's
     phase_code = (
         ("/tensorflow/python/framework/func_graph.py", "func_graph_from_py_func", "compiling"),
         ("/tensorflow/python/eager/imperative_grad.py", "", "backward"),

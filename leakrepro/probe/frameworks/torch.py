@@ -69,6 +69,7 @@ class Torch(Framework):
     name = "PyTorch"
     array_types = (TENSORS,)
     model_code = ("torch/nn/", "torch/autograd/")
+    optimizer_code = ("/torch/optim/",)  # It loops over the step hooks.
     phase_code = (
         ("/torch/_dynamo/convert_frame.py", "", "compiling"),
         ("/torch/_inductor/compile_fx.py", "", "compiling"),

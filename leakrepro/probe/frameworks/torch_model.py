@@ -10,6 +10,7 @@ from typing import Any, Iterable, Iterator, Mapping
 from ..interpreter.objects import attributes_of, is_a, name_of
 from .torch_tensors import TENSORS, field_of, local_shard
 
+CODE = "/torch/"  # This is in the path of each of PyTorch's files.
 MODULE_CALL = "_call_impl"
 FOLLOWED_CODE = ("/torch/optim/", "/torch/nn/functional.py", "/torch/nn/modules/transformer.py")  # line by line
 _FEWEST_BLOCKS = 2

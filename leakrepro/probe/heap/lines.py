@@ -7,7 +7,7 @@ import sys
 from types import CodeType, FrameType
 from typing import Callable, Sequence
 
-from ..frameworks import COMPILER_CODE, uncompiled
+from ..frameworks import COMPILER_CODE, CONVERTED_PREFIXES, uncompiled
 from ..interpreter import listeners, monitoring, tracing
 from ..interpreter.frames import variables_of
 from ..interpreter.stacks import has_stack_room
@@ -22,7 +22,6 @@ from .tally import Change, Tally
 
 MOST_SECONDS = 0.25  # on the user's lines, and as much again on a library's
 _GENERATOR = 0x20  # a code flag
-_CONVERTED = "tf__"  # AutoGraph puts this before the name of a function.
 
 
 class _Position:
@@ -101,7 +100,7 @@ class LineWatcher(tracing.LineListener):
         return is_followed
 
     def _may_be_compiled(self, code: CodeType) -> bool:
-        return code.co_name in self.compiled or code.co_name.startswith(_CONVERTED)
+        return code.co_name in self.compiled or code.co_name.startswith(CONVERTED_PREFIXES)
 
     def on_call(self, frame: FrameType) -> bool:
         code, position = frame.f_code, self._positions[_thread.get_ident()]
@@ -145,7 +144,7 @@ class LineWatcher(tracing.LineListener):
     def _note_call(self, frame: FrameType) -> None:
         """The arguments of a function that a framework calls. For a compiled one, that is when it is traced again."""
         code, caller = frame.f_code, frame.f_back
-        is_converted = code.co_name.startswith(_CONVERTED) and owners.is_generated(code.co_filename)
+        is_converted = code.co_name.startswith(CONVERTED_PREFIXES) and owners.is_generated(code.co_filename)
         is_librarys = code.co_name in self.compiled and not files.is_foundation(code.co_filename)
         is_wanted = files.is_user_file(code.co_filename) or is_converted or is_librarys
         if not (is_wanted and caller and self.tally.wants_calls) or code.co_flags & _GENERATOR:
@@ -154,7 +153,8 @@ class LineWatcher(tracing.LineListener):
         if any(part in path for part in COMPILER_CODE) and not files.is_user_file(path):
             values, names = variables_of(frame), code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
             described = {name: arrays.describe_argument(values.get(name)) for name in names}
-            self.tally.note_call(_users_line(caller), code.co_name[len(_CONVERTED) * is_converted :], described)
+            function = _unconverted(code.co_name) if is_converted else code.co_name
+            self.tally.note_call(_users_line(caller), function, described)
 
     def _move(self, frame: FrameType | None) -> None:
         """Put what has changed down to the line that has just run. `frame` is the one that runs next."""
@@ -192,6 +192,14 @@ class LineWatcher(tracing.LineListener):
                 if now != before:
                     changes.append(Change(meter.name, now[0] - before[0], now[1] != before[1]))
         return changes
+
+
+def _unconverted(name: str) -> str:
+    """Return the name that a function had before a framework's compiler rewrote it."""
+    for prefix in CONVERTED_PREFIXES:
+        if name.startswith(prefix):
+            return name[len(prefix) :]
+    return name
 
 
 def _users_line(frame: FrameType | None) -> Line | None:

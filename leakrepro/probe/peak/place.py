@@ -7,7 +7,7 @@ import re
 from types import FrameType
 from typing import NamedTuple, Sequence
 
-from ..frameworks import PHASE_CODE, is_model_code, torch_model
+from ..frameworks import PHASE_CODE, is_model_code, keras, torch_model
 from ..interpreter.frames import variable_of
 from ..program.files import Line, is_user_file
 
@@ -61,4 +61,6 @@ def place_of(stack: Sequence[FrameType]) -> Place:
 
 @functools.lru_cache(maxsize=4096)
 def _says_what_runs(path: str, function: str) -> bool:
-    return (is_user_file(path) or "/keras/" in path) and ("train" in function or bool(_EVALUATING.search(function)))
+    return (is_user_file(path) or keras.LOOP_CODE in path) and (
+        "train" in function or bool(_EVALUATING.search(function))
+    )

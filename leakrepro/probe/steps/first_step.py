@@ -6,7 +6,7 @@ import itertools
 from types import FrameType
 from typing import Sequence
 
-from ..frameworks import is_model_code
+from ..frameworks import is_model_code, torch_model
 from ..interpreter.frames import variable_of
 from .loops import LoopSite, is_script, sites_around
 
@@ -25,7 +25,7 @@ class FirstStep:
         if any(moved) or not (moved or len(outer) < len(frames)):
             return None
         last = max((index for index, frame in enumerate(outer) if is_script(frame)), default=len(frames))
-        calls_torch = any("/torch/" in frame.f_code.co_filename for frame in frames[last + 1 : last + 2])
+        calls_torch = any(torch_model.CODE in frame.f_code.co_filename for frame in frames[last + 1 : last + 2])
         return "first-call" if moved and calls_torch and len(outer) < len(frames) else "first-pass"
 
     def _has_moved(self, frame: FrameType, site: LoopSite) -> bool:

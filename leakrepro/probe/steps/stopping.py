@@ -7,7 +7,7 @@ import sys
 from types import CodeType, FrameType
 from typing import Callable, Sequence
 
-from ..frameworks import uncompiled
+from ..frameworks import OPTIMIZER_CODE, uncompiled
 from ..interpreter import listeners, tracing
 from ..interpreter.pending_calls import call_in_main_thread
 from ..interpreter.stacks import (
@@ -30,7 +30,6 @@ STEPS_FOLLOWED = 2
 _MOST_ATTEMPTS = 20  # to follow the lines, before the user is told that it does not work
 # A loop on one line is seen only as it jumps back. From Python 3.12, an exception there can skip `finally` blocks.
 _CAN_RAISE_AT_A_JUMP = sys.version_info < (3, 12)
-_OPTIMIZER_CODE = "/torch/optim/"  # Its loop over the hooks goes round within a step.
 
 
 class _Head:
@@ -60,6 +59,10 @@ def _start_of_pass(code: CodeType, site: LoopSite) -> int | None:
         if instruction.opcode in (*dis.hasjabs, *dis.hasjrel) and instruction.argval <= instruction.offset:
             targets.append(instruction.argval)
     return min((target for target in targets if site.first_line <= lines[target] <= site.body_line), default=None)
+
+
+def _is_optimizer(frame: FrameType) -> bool:
+    return any(map(frame.f_code.co_filename.__contains__, OPTIMIZER_CODE))
 
 
 def exit_after_waiting() -> None:
@@ -110,7 +113,7 @@ class Stopper(tracing.LineListener):
             self._warn("the program is close to Python's recursion limit")
             return
         with uncompiled():
-            frames = [frame for frame in own_stack() if _OPTIMIZER_CODE not in frame.f_code.co_filename]
+            frames = [frame for frame in own_stack() if not _is_optimizer(frame)]
             self._follow(frames, [(frame, site) for frame in frames for site in sites_around(frame)], is_due)
             del frames
         is_at_head = any(not head.was_in_body and head.site.is_for for head in self._heads[: self._stepping_depth + 1])
