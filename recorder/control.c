@@ -11,18 +11,22 @@
 #include "recorder.h"
 
 #define SPINS 200
-#define MOST_NAPS 20000 /* This is at least two seconds. A signal handler may have jumped out while it had the lock. */
+/* A thread waits at least two seconds for the lock. A signal handler may have jumped out while it had the lock. */
+#define MOST_NAPS 20000
 
 /* Linux has had these since 4.14, but older C libraries do not name them. */
 #define WIPE_ON_FORK 18
 #define MEMFD_CLOEXEC 1
 
 struct state state;
-/* Only a fork clears this. A thread that came late may hold it while the recorder stops and starts again. */
+/* The lock is outside `state`, so that only a fork clears it. A slow thread may hold it while the recorder stops and
+ * starts again.
+ */
 static struct {
     _Atomic bool is_locked;
 } __attribute__((aligned(65536))) mutex;
-__thread struct thread thread __attribute__((tls_model("initial-exec"))); /* Any other model calls malloc. */
+/* Any other model of thread-local storage calls malloc. */
+__thread struct thread thread __attribute__((tls_model("initial-exec")));
 
 double seconds_by(clockid_t clock)
 {
@@ -41,7 +45,7 @@ static bool is_on(void)
     return atomic_load_explicit(&state.is_on, memory_order_acquire);
 }
 
-/* False if the recorder is off, or if this is a signal handler that has interrupted it. */
+/* Returns false if the recorder is off, or if this is a signal handler that has interrupted the recorder. */
 bool lock(void)
 {
     if (thread.is_inside || !is_on())
@@ -58,7 +62,7 @@ bool lock(void)
             state.is_on = false;
         } else if (tries > SPINS) {
             int error = errno;
-            syscall(SYS_nanosleep, &(struct timespec){0, 100000}, NULL); /* The library's is a cancellation point. */
+            syscall(SYS_nanosleep, &(struct timespec){0, 100000}, NULL); /* libc's nanosleep is a cancellation point. */
             errno = error;
         }
     }
@@ -92,7 +96,7 @@ static void prepare_for_forks(void)
         pthread_atfork(NULL, NULL, after_fork);
 }
 
-/* Gives the descriptor of the table, or an error number as a negative. A table in memory cannot fill a disk. */
+/* Returns the table's descriptor, or a negative error number. The table is in memory, so it cannot fill a disk. */
 EXPORT int recorder_start(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -123,7 +127,7 @@ EXPORT int recorder_start(void)
     return file;
 }
 
-/* The table stays as it is, for whoever has it open. */
+/* The table keeps its contents, so that the supervisor can still read it. */
 EXPORT void recorder_stop(void)
 {
     unhook_objects();
@@ -138,7 +142,9 @@ EXPORT void recorder_stop(void)
     wipe_state();
 }
 
-/* The probe calls this at each of its readings, so the cells follow the record's own curves. False if it has stalled. */
+/* The probe calls this at each reading, so that the cells line up with the record's curves. Returns false if the
+ * recorder has stalled.
+ */
 EXPORT bool recorder_tick(void)
 {
     if (lock()) {
@@ -154,7 +160,7 @@ EXPORT bool recorder_tick(void)
     return !state.has_stalled;
 }
 
-/* The lows are those since the last call. */
+/* Copies out the current levels, and the lowest since the last call. */
 EXPORT void recorder_take_levels(struct levels *levels)
 {
     if (lock()) {

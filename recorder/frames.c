@@ -21,7 +21,7 @@ enum line_format { LINES_3_7, LINES_3_10, LINES_3_11 };
 struct range interpreter;
 static uintptr_t (*own_thread_state)(void), code_type;
 static int (*is_finalizing)(void);
-static bool is_foreign; /* The lock guards this. */
+static bool is_foreign; /* This is true while frames are read through the kernel. The lock guards it. */
 
 void find_interpreter(void)
 {
@@ -32,7 +32,7 @@ void find_interpreter(void)
     interpreter = object_around(dlsym(RTLD_DEFAULT, "PyMem_SetAllocator"));
 }
 
-/* Gives a place where those bytes can be read, or null. `copy` must have room for them. */
+/* Returns a place where those bytes can be read, or null. `copy` must have room for them. */
 static const unsigned char *view(uintptr_t address, size_t size, void *copy)
 {
     if (!is_foreign || !address)
@@ -60,7 +60,7 @@ static uintptr_t read_word(uintptr_t object, ptrdiff_t offset)
     return bytes ? word_at(bytes) : 0;
 }
 
-/* A long name loses its start, since a path says most at its end. */
+/* Interns a Python string. A long one loses its start, since the end of a path says most. */
 static uint32_t read_name(uintptr_t text)
 {
     const struct layout *layout = &state.layout;
@@ -80,7 +80,7 @@ struct reader {
     const unsigned char *at, *limit;
 };
 
-/* Gives -1 at the end. */
+/* Returns -1 at the end. */
 static int next_byte(struct reader *reader)
 {
     if (reader->at == reader->limit) {
@@ -102,7 +102,9 @@ static int next_signed_varint(struct reader *reader)
     return value & 1 ? -(int)(value >> 1) : (int)(value >> 1);
 }
 
-/* `offset` is in bytes of bytecode. An instruction that has no line gets that of the one before. */
+/* Decodes a code object's line table. `offset` is in bytes of bytecode. An instruction that has no line gets that of
+ * the one before.
+ */
 static uint32_t line_at(uintptr_t lines, uint32_t line, ptrdiff_t offset)
 {
     const struct layout *layout = &state.layout;
@@ -135,7 +137,7 @@ static ptrdiff_t offset_in(const unsigned char *frame, uintptr_t code)
     return (ptrdiff_t)(word_at(frame + layout->frame_instruction) - first);
 }
 
-/* Gives false for a frame that the interpreter made for itself. */
+/* Returns false for a frame that the interpreter made for itself. */
 static bool read_site(const unsigned char *frame, uint32_t *site)
 {
     const struct layout *layout = &state.layout;
@@ -162,6 +164,7 @@ static bool read_site(const unsigned char *frame, uint32_t *site)
     return true;
 }
 
+/* Fills `sites`, innermost first, and returns the depth. A stack that is too deep loses its middle. */
 static int walk(uintptr_t thread_state, uint32_t *sites)
 {
     const struct layout *layout = &state.layout;
@@ -186,7 +189,7 @@ static int walk(uintptr_t thread_state, uint32_t *sites)
     return depth - dropped;
 }
 
-/* A majority vote, so that a heartbeat thread does not take the place of the one that does the work. */
+/* Chooses the busiest thread by a majority vote, so that a heartbeat thread does not replace the one that works. */
 static void vote_for(uintptr_t thread_state)
 {
     if (thread_state == state.busiest_thread)
@@ -197,7 +200,7 @@ static void vote_for(uintptr_t thread_state)
         state.busiest_thread = thread_state;
 }
 
-/* A thread with no frames gets those of the Python thread that has lately allocated most. Gives the depth. */
+/* Returns the depth. A native thread gets the frames of the Python thread that has lately allocated most. */
 int read_stack(uint32_t *sites, bool *in_native_thread)
 {
     *in_native_thread = false;
@@ -214,7 +217,8 @@ int read_stack(uint32_t *sites, bool *in_native_thread)
     return walk(state.busiest_thread, sites);
 }
 
-/* Use that layout if it finds, in the caller's innermost frames, these lines and lengths of function names. */
+/* Tests a layout, and uses it if the caller's innermost frames have the expected lines and lengths of function names.
+ */
 EXPORT bool recorder_try_layout(const struct layout *layout, const uint32_t (*expected)[2], int count)
 {
     if (!own_thread_state || !is_finalizing || !lock())

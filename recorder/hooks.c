@@ -23,7 +23,7 @@ static void *(*real_mmap64)(void *, size_t, int, int, int, off_t);
 static void *(*real_mremap)(void *, size_t, size_t, int, void *);
 static int (*real_munmap)(void *, size_t);
 
-/* An allocator's own `operator new` may call its malloc, and has been counted already. */
+/* An allocator's own `operator new` may call its malloc. That block has been counted already, so it is skipped. */
 static void *note_block(void *block, size_t size, const void *caller)
 {
     bool is_nested = allocator_has_new && (contains(allocator, caller) || contains(recorder, caller));
@@ -60,7 +60,7 @@ static int hook_posix_memalign(void **block, size_t alignment, size_t size)
     return error;
 }
 
-/* These pass on three arguments, which is as many as any of them takes. */
+/* These hooks pass on three arguments, which is as many as any of the hooked functions takes. */
 #define ALLOCATES(name, size) \
     static void *(*real_##name)(size_t, size_t, size_t); \
     static void *hook_##name(size_t first, size_t second, size_t third) \
@@ -98,7 +98,7 @@ ALLOCATES(memalign, second)
 OTHER_ALLOCATORS(ALLOCATES_FIRST)
 OTHER_FREES(FREES)
 
-/* Gives whether a sampled mapping was there. */
+/* Returns whether a sampled mapping was there. */
 static bool note_unmapping(void *start, size_t size, bool is_moving)
 {
     bool was_sampled = false;

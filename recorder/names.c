@@ -5,7 +5,7 @@
 
 #define VALUE_BITS 24
 
-/* An entry is the top of a hash, and a value. Gives the entry for this hash, or the empty one where it belongs. */
+/* An entry packs the top of a hash with a value. Returns this hash's entry, or the empty one where it belongs. */
 static uint64_t *find_entry(uint64_t hash)
 {
     size_t index = hash % COUNT(state.interned);
@@ -23,7 +23,7 @@ static bool claim(uint64_t *entry, uint64_t hash, uint32_t value)
     return true;
 }
 
-/* Both of these give zero once the table is full. */
+/* This function and the next return zero once the table is full. */
 uint32_t intern_name(const void *characters, size_t size, int width)
 {
     uint64_t hash = mix(size, (uint64_t)width << 32);

@@ -1,5 +1,7 @@
-/* The native callers of a stack's blocks. Unwinding is slow, so it is done for one block of a stack at a time. That block
- * stands for the stack's growth only once it has outlived a cell, since one line often makes temporaries too.
+/* Find the native callers of a stack's blocks.
+ *
+ * Unwinding is slow, so it is done for one block of a stack at a time. That block stands for the stack's growth only
+ * once it has outlived a cell, since one line often makes temporaries too.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -70,8 +72,9 @@ void consider_unwinding(uint16_t number, uintptr_t address, size_t size)
     state.unwinding_due = began + (seconds < 100e-6 ? seconds : 100e-6) / TIME_SHARE;
 }
 
-/* A stack that has only temporaries is tried ever more rarely, which leaves the time to those that grow. One of those
- * skips a random few, or it could meet the same temporary in every step.
+/* If the unwound block is freed, it was a temporary. A stack that does not grow is then tried ever more rarely, which
+ * leaves the time to those that do. A stack that grows skips a random number of blocks, or it could meet the same
+ * temporary in every step.
  */
 void note_unwound_free(uint16_t number, uintptr_t address)
 {
@@ -83,6 +86,7 @@ void note_unwound_free(uint16_t number, uintptr_t address)
     }
 }
 
+/* Called as each cell opens. An unwound block that has outlived a whole cell gives the stack its lasting callers. */
 void note_unwound_age(uint16_t number, bool is_growing)
 {
     struct stack *stack = &state.table->stacks[number];

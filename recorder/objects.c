@@ -62,6 +62,7 @@ static struct allocator hooks[OBJECTS + 1] = {
     [OBJECTS] = {NULL, malloc_OBJECTS, calloc_OBJECTS, realloc_OBJECTS, free_OBJECTS},
 };
 
+/* Whether this allocator passes a block of that size to malloc, whose hook would then move the countdown. */
 static bool goes_to_malloc(const struct allocator *allocator, size_t size)
 {
     int64_t countdown = thread.countdown;
@@ -89,7 +90,7 @@ void hook_objects(void)
     }
 }
 
-/* A hook that tracemalloc has wrapped since has to stay. */
+/* Returns whether the hook was removed. If tracemalloc has wrapped it since, it has to stay. */
 static bool take_out(int domain)
 {
     struct allocator current = {0};

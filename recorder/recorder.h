@@ -1,5 +1,8 @@
 /* The recorder samples allocations by bytes, and adds up the live bytes of each Python stack. See docs/architecture.md.
  *
+ * A *site* is a line of Python. A *cell* is a span of time, for which each stack keeps its lowest size. A *region* is a
+ * mapping or a large block, which counts only as far as it is resident.
+ *
  * Nothing that a hook reaches may allocate, take the GIL or the loader's lock, or be a cancellation point.
  */
 #pragma once
@@ -17,7 +20,8 @@
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
 #define LARGE_BLOCK (4 << 20) /* From this size, a block is always sampled, and counts only as far as it is resident. */
-#define MEDIUM_BLOCK (32 << 10) /* From this size, a block is chosen by itself, and is counted even if it is not. */
+/* From this size, each block gets its own random draw, and its size is counted even if it is not sampled. */
+#define MEDIUM_BLOCK (32 << 10)
 #define MAX_SAMPLES (1 << 17)
 #define MAX_REGIONS 16384
 #define FILTER_BITS (1 << 20)
@@ -49,17 +53,18 @@ struct region {
     float scale;               /* One sampled mapping stands for this many. */
     uint16_t stack, untouched; /* A block has a second stack, for its untouched part. */
     bool is_block;
-    uint8_t early_measurements; /* So many more are made whatever they cost, since it may be a brief temporary. */
+    /* It is measured this many more times whatever that costs, since it may be a brief temporary. */
+    uint8_t early_measurements;
 };
 
-/* What is known of a stack, and the supervisor does not need. */
+/* The recorder's own notes on a stack, which the supervisor does not need. */
 struct stack_state {
     uint32_t users;
     uint16_t next;
     uint16_t skipped_unwinds;
     uint8_t failed_unwinds, cells_survived;
     bool is_growing;
-    uintptr_t unwound; /* The address of the block that `latest` is of, while that is alive. */
+    uintptr_t unwound; /* This is the block whose callers are in `latest`, while it is alive. */
 };
 
 /* The sampling interval doubles while sampling takes more than its share of the time. */
@@ -80,7 +85,9 @@ struct state {
     _Atomic uint32_t region_count;
     struct table *table;
     struct levels levels;
-    /* By whether the thread is native, and by whether the block is medium. Dear samples then thin out only their kind. */
+    /* The indexes say whether the thread is native and whether the block is medium. So costly samples slow down the
+     * sampling of only their own kind.
+     */
     struct pace paces[2][2];
     double now, regions_due, unwinding_due;
     uint64_t ticks, ticks_per_cell;
@@ -172,7 +179,7 @@ void update_paces(void);
 void *note_allocation(void *address, size_t size, enum source source);
 void note_free(const void *address, bool is_moving);
 
-/* regions.c. These and the rest need the lock. */
+/* regions.c. The caller of these, and of all that follow apart from find_interpreter, must hold the lock. */
 void add_region(struct region region);
 bool remove_mappings(uintptr_t start, uintptr_t end, bool is_moving);
 int64_t remove_block_region(uintptr_t start, int64_t size, bool is_moving);

@@ -65,7 +65,7 @@ static struct object open_object(const struct dl_phdr_info *info)
     return object;
 }
 
-/* Other threads go on meanwhile, so the page keeps every right that it has. */
+/* Writes one word of a library. Other threads keep running, so the page never loses a permission meanwhile. */
 static int overwrite(const struct dl_phdr_info *info, uintptr_t *place, uintptr_t value)
 {
     uintptr_t page_size = (uintptr_t)getpagesize(), page = (uintptr_t)place & -page_size;
@@ -150,7 +150,7 @@ static int redirect_references(struct dl_phdr_info *info, size_t size, void *dat
     return job->error;
 }
 
-/* Gives an error number, or zero. With `only_in`, only the library around that address is searched for the functions. */
+/* Returns an error number, or zero. With `only_in`, only the library at that address is searched for the functions. */
 int redirect(const struct symbol *symbols, size_t count, const void *only_in)
 {
     struct job job = {symbols, count, only_in, 0};

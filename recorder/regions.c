@@ -6,10 +6,11 @@
 #include "recorder.h"
 
 #define TIME_SHARE 0.002
-#define MOST_CALLS 1024 /* of mincore, for one region. A larger one is estimated from evenly spaced parts. */
+/* One region gets this many calls of mincore. A larger one is estimated from evenly spaced parts. */
+#define MOST_CALLS 1024
 #define EARLY_MEASUREMENTS 4
 
-/* Gives -1 if it cannot be told. */
+/* Returns -1 if the kernel cannot tell. */
 static int64_t resident_bytes(uintptr_t start, uintptr_t end)
 {
     uintptr_t page = (uintptr_t)getpagesize(), first = start & -page, window = sizeof state.scratch * page;
@@ -34,7 +35,7 @@ static void set_resident(struct region *region, int64_t resident, bool is_moving
         book(region->untouched, -gain, false);
 }
 
-/* The last region takes its place. */
+/* Removes a region. The last one in the array takes its place. */
 static void drop(struct region *region)
 {
     state.stacks[region->is_block ? region->untouched : region->stack].users--;
@@ -84,7 +85,9 @@ static struct region *find_block(uintptr_t start)
     return NULL;
 }
 
-/* Gives the bytes that the block's own stack has of it. The moment before a large free is a likely peak. */
+/* Returns the bytes of the block that are booked to its own stack. The regions are measured first, since the moment
+ * before a large free is a likely peak.
+ */
 int64_t remove_block_region(uintptr_t start, int64_t size, bool is_moving)
 {
     struct region *region = find_block(start);
@@ -99,7 +102,7 @@ int64_t remove_block_region(uintptr_t start, int64_t size, bool is_moving)
     return resident;
 }
 
-/* Allocators unmap parts of their mappings, so a region can lose an end or be split. Gives whether any was there. */
+/* Allocators unmap parts of their mappings, so a region can lose an end or be split. Returns whether any was there. */
 bool remove_mappings(uintptr_t start, uintptr_t end, bool is_moving)
 {
     bool has_found = false;

@@ -10,16 +10,17 @@
 
 #define LEAST_INTERVAL_BITS 14
 #define MOST_DOUBLINGS 10
-#define SAMPLES_PER_DOUBLING 8192 /* of the interval, which is what keeps the live samples within their table */
+/* The interval doubles with each so many live samples, which keeps them within their table. */
+#define SAMPLES_PER_DOUBLING 8192
 #define MAX_COUNTED 16384
-#define TIME_SHARE 0.004 /* for each of the paces */
+#define TIME_SHARE 0.004 /* Each pace may take this share of the time. */
 #define PACING_SECONDS 0.02
 #define LONGEST_SAMPLE_SECONDS 100e-6 /* A thread that took longer was descheduled. */
-#define USUAL_SAMPLE_SECONDS 20e-6    /* It is taken to cost this much if there was none to time. */
+#define USUAL_SAMPLE_SECONDS 20e-6    /* A sample is taken to cost this much if there was none to time. */
 #define IDLE_COUNTDOWN (64 << 10)
 #define LONGEST_COUNTDOWN (128 << 10) /* A longer one is drawn again, so that a thread soon sees a shorter interval. */
 
-/* Between 0 and 1, and never either. */
+/* Returns a random number between 0 and 1, and never either of those. */
 static double draw(void)
 {
     if (!thread.random)
@@ -52,7 +53,7 @@ static double chance_of(size_t size, int bits)
     return size >= LARGE_BLOCK || intervals > 20 ? 1 : -expm1(-intervals);
 }
 
-/* Gives the block's weight, or zero if it is not sampled. A small one has been taken from the countdown already. */
+/* Returns the block's weight, or zero if it is not sampled. A small block is off the countdown already. */
 static int64_t choose(size_t size)
 {
     if (size >= MEDIUM_BLOCK) {
@@ -195,7 +196,7 @@ void *note_allocation(void *address, size_t size, enum source source)
     return address;
 }
 
-/* A block that `is_moving` is about to be allocated again, so the dip does not count as a low. */
+/* A block that `is_moving` is being reallocated, so the brief dip does not count as a low. */
 void note_free(const void *address, bool is_moving)
 {
     int error = errno;

@@ -44,7 +44,7 @@ static void sweep(void)
     state.stacks_until_sweep = FIRST_LIMIT;
 }
 
-/* Gives zero if the table is full. Slot zero has no frames, and takes all that has no slot of its own. */
+/* Returns zero if the table is full. Slot zero has no frames, and takes all that has no slot of its own. */
 static uint16_t take_slot(void)
 {
     struct header *header = &state.table->header;
@@ -60,7 +60,7 @@ static uint16_t take_slot(void)
     return number;
 }
 
-/* The caller becomes one of its `users`. */
+/* Finds or adds the stack, and counts the caller as one of its `users`. */
 uint16_t use_stack(const uint32_t *sites, int depth, enum kind kind, bool in_native_thread)
 {
     uint64_t key = mix(1 + kind, (uint64_t)in_native_thread << 8);
@@ -82,6 +82,7 @@ uint16_t use_stack(const uint32_t *sites, int depth, enum kind kind, bool in_nat
     return number;
 }
 
+/* Adds bytes to a stack, or takes them away, and updates the lows and the peak. */
 void book(uint16_t number, int64_t bytes, bool is_moving)
 {
     struct header *header = &state.table->header;
@@ -104,7 +105,7 @@ void book(uint16_t number, int64_t bytes, bool is_moving)
     }
 }
 
-/* When the cells run out, they are merged in pairs. */
+/* Starts the next cell. When the cells run out, they are merged in pairs. */
 void open_cell(void)
 {
     struct header *header = &state.table->header;

@@ -15,7 +15,7 @@ enum kind {
     KIND_HEAP,      /* Blocks from malloc, and Python's objects. */
     KIND_UNTOUCHED, /* The part of large blocks that is not resident. */
     KIND_MAPPED,    /* The resident part of anonymous mappings. */
-    KIND_POOL,      /* The same, of those that were only reserved, as allocators do with their pools. */
+    KIND_POOL,      /* The resident part of mappings that were only reserved, as allocators do with their pools. */
 };
 
 /* A line of Python. `file` and `function` are offsets into `names`. Site 0 stands for frames that were left out. */
