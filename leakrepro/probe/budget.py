@@ -9,23 +9,26 @@ from .interpreter.unpatched import time
 # Whatever it costs, a reading is taken each time the run has got this much further. That gives even a short run a
 # curve, at a cost that grows only with the logarithm of its length.
 LEAST_DENSITY = 1.04
-IDLE_SECONDS = 0.25  # the longest that a timer sleeps
-CALM_SHARE = 0.025
+IDLE_SECONDS = 0.25  # A timer never sleeps for longer than this.
+BACKOFF_SHARE = 0.025  # A timer sleeps for this share of the time for which it has seen nothing new.
 
 
-def calm_gap(least: float, calm_seconds: float) -> float:
-    """Waking takes the GIL and meets cold caches, so a timer slows down for as long as it sees nothing new."""
-    return min(IDLE_SECONDS, max(least, CALM_SHARE * calm_seconds))
+def backoff_seconds(least: float, calm_seconds: float) -> float:
+    """Return how long a timer should sleep. Waking takes the GIL, so it slows down while it sees nothing new."""
+    return min(IDLE_SECONDS, max(least, BACKOFF_SHARE * calm_seconds))
 
 
 def due_after(seconds: float) -> float:
-    """Timers that are idle fall on one beat, so that the thread wakes once for all of them."""
+    """Return when a timer is next due. Idle timers are aligned, so that the thread wakes once for all of them."""
     now = time.monotonic()
     return now + seconds - (now % IDLE_SECONDS if seconds >= IDLE_SECONDS else 0)
 
 
 class Pacer:
-    """Says when something is due that may take `allowance` seconds, plus `share` of the time."""
+    """Limits how often costly work is done: it may take `allowance` seconds, plus `share` of the time.
+
+    Whatever it costs, the work is also due each time the run's progress has grown by the factor `density`.
+    """
 
     def __init__(self, share: float, allowance: float, density: float = LEAST_DENSITY) -> None:
         self._share = share
@@ -44,8 +47,8 @@ class Pacer:
         self._affordable_at = now + cost / self._share if self._allowance <= 0 else 0.0
 
 
-class _Pot:
-    """It starts full, and refills by `share` of the time that passes."""
+class _TokenBucket:
+    """Seconds to spend. The bucket starts full, and refills by `share` of the time that passes."""
 
     def __init__(self, seconds: float, share: float) -> None:
         self.left, self._size, self._share = seconds, seconds, share
@@ -55,23 +58,23 @@ class _Pot:
 
 
 class Budget:
-    """For all that --explain does. Work may start while there is time left, and a debt is waited out."""
+    """The time for all that --explain does. Work may start while time is left, and any overrun delays the next."""
 
     USUAL = 1.5, 0.02  # the seconds that can be saved up, and the share of the time
     RESERVE = 15.0, 0.15  # This is spent only while the memory plainly grows, so a healthy run never pays it.
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock, self._refilled = clock, clock()
-        self._usual, self._reserve = _Pot(*self.USUAL), _Pot(*self.RESERVE)
-        self.is_pressing = False
+        self._usual, self._reserve = _TokenBucket(*self.USUAL), _TokenBucket(*self.RESERVE)
+        self.is_pressing = False  # While this is true, time is taken from the reserve.
 
     def has_room(self) -> bool:
-        return self._pot().left > 0
+        return self._bucket().left > 0
 
     def spend(self, seconds: float) -> None:
-        self._pot().left -= seconds
+        self._bucket().left -= seconds
 
-    def _pot(self) -> _Pot:
+    def _bucket(self) -> _TokenBucket:
         now = self._clock()
         elapsed, self._refilled = now - self._refilled, now
         self._usual.refill(elapsed)

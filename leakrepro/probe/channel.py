@@ -1,4 +1,4 @@
-"""Events leave at once, a JSON line each, so that a killed process still leaves its curve."""
+"""Send events to the supervisor at once, one JSON line each, so that a killed process still leaves its curve."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Channel:
     def __init__(self, path: str, may_block: bool) -> None:
         """A user's job must not wait for a supervisor that has been stopped, so only a scenario `may_block`."""
         self._pipe = Descriptor.open(path, os.O_WRONLY if may_block else os.O_WRONLY | os.O_NONBLOCK)
-        self.outer: Channel | None = None  # of a session whose snapshots this one takes for it
+        self.outer: Channel | None = None  # An enclosing session's channel gets this session's snapshots too.
         self.is_broken = False
         self._unsent: collections.deque[bytes] = collections.deque()
         self._encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -42,7 +42,7 @@ class Channel:
                 self._unsent.append(line)
 
     def flush(self) -> None:
-        """Before the end, wait for what is unsent, but only while the supervisor keeps reading."""
+        """Wait until all events are sent, but only while the supervisor keeps reading. Call this before the end."""
         while self._unsent:
             before = len(self._unsent)
             time.sleep(_FLUSH_SECONDS)
@@ -64,7 +64,7 @@ class Channel:
                 return
 
     def _write(self, line: bytes) -> bool:
-        """False if the line has to wait for room in the pipe."""
+        """Return False if the line has to wait for room in the pipe."""
         outcome = self._pipe.write(line)
         if outcome == "broken":
             self.is_broken = True
@@ -75,6 +75,7 @@ class Channel:
 
 
 def _lines_of(text: str) -> list[bytes]:
+    """Split a long event into pieces. Each begins with `+`, or with `=` if it is the last, and names its sender."""
     if len(text) <= _PIECE:
         return [f"{text}\n".encode()]
     sender, lines = f"{posix.getpid()}.{_thread.get_ident()}", []
@@ -85,5 +86,5 @@ def _lines_of(text: str) -> list[bytes]:
 
 
 def plain_text(text: object, limit: int) -> str:
-    """The end of `text`, without the lone surrogates that JSON readers refuse."""
+    """Return the last `limit` characters, without the lone surrogates that JSON readers refuse."""
     return str(text)[-limit:].encode("utf-8", "backslashreplace").decode()

@@ -1,7 +1,7 @@
 """Every read of /proc, and the probe's other system calls.
 
-They keep the GIL, unlike those of `os`. So the program never runs in the middle of a reading, and the probe's thread
-does not have to interrupt it again to get the GIL back.
+These calls keep the GIL, unlike those of `os`. So the program never runs in the middle of a reading, and the probe's
+thread does not have to interrupt it again to get the GIL back.
 """
 
 from __future__ import annotations
@@ -27,9 +27,11 @@ _libc.PyMemoryView_FromMemory.restype = ctypes.py_object
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _CHUNK = 4096
 _Buffer = ctypes.c_char * _CHUNK
-_MOST_PAGES = 1 << 22  # of one buffer, that are asked about one by one
-_FIRST_DESCRIPTOR = 200  # so that the program's own files get the numbers that they get alone
-_MARK = 41  # a signal number, which is never sent; it tells the probe's descriptor from a later one of that number
+_MOST_PAGES = 1 << 22  # A buffer with more pages than this is sampled.
+_FIRST_DESCRIPTOR = 200  # The probe's descriptors start here, so that the program's files get their usual numbers.
+# F_SETSIG stores this signal number on each of the probe's descriptors, to tell it from a later one with the same
+# number. The signal is never sent.
+_MARK = 41
 _SignalSet = ctypes.c_ulong * 16
 _ONLY_SIGPIPE = _SignalSet(1 << (signal.SIGPIPE - 1))
 _NO_WAIT = (ctypes.c_long * 2)()
@@ -83,7 +85,7 @@ class MemoryReader:
         return Memory((int(pages[1]) - int(pages[2])) * _PAGE, int(pages[5]) * _PAGE or _mapped_by_status())
 
     def resident(self) -> int:
-        """With shared memory and files."""
+        """Return all resident memory, including shared memory and mapped files."""
         return int(self._file.read_from_start().split()[1]) * _PAGE
 
     def close(self) -> None:
@@ -91,13 +93,16 @@ class MemoryReader:
 
 
 class Descriptor:
-    """A file that stays open. A program may close it and open another under its number, which is then left alone."""
+    """A file that the probe keeps open.
+
+    The program may close it and open another under the same number. That other file is left alone.
+    """
 
     def __init__(self, opened: int) -> None:
         self.number = opened
         fcntl.fcntl(opened, fcntl.F_SETSIG, _MARK)
         moved = _libc.fcntl(opened, getattr(fcntl, "F_DUPFD_CLOEXEC", 1030), _FIRST_DESCRIPTOR)
-        if moved >= 0:  # or else the limit on open files is lower
+        if moved >= 0:  # The move fails if the limit on open files is lower.
             self.number = moved
             _libc.close(opened)
 
@@ -145,14 +150,14 @@ class Descriptor:
     def close(self) -> None:
         if self._is_open():
             _libc.close(self.number)
-        self.number = -1  # a later descriptor of the probe's may get that number
+        self.number = -1  # Another of the probe's descriptors may get the old number, and would have the same mark.
 
 
 class Pages:
     """Zeroed memory that malloc does not count. Python's `mmap` would let other threads run as it comes and goes."""
 
     def __init__(self, size: int) -> None:
-        self._unmap: Callable[[], object] = int
+        self._unmap: Callable[[], object] = int  # `int` does nothing, for the case that the mapping fails.
         length = ctypes.c_size_t(size)
         address = _libc.mmap(None, length, _READ_AND_WRITE, _PRIVATE_PAGES, -1, ctypes.c_long(0))
         if address == -1:
@@ -168,7 +173,7 @@ class Pages:
 def has_reader(pipe: str) -> bool:
     descriptor = _libc.open(os.fsencode(pipe), os.O_WRONLY | os.O_CLOEXEC | os.O_NONBLOCK)
     if descriptor < 0:
-        return ctypes.get_errno() in (errno.EMFILE, errno.ENFILE)  # then there is no telling
+        return ctypes.get_errno() in (errno.EMFILE, errno.ENFILE)  # With no descriptor to spare, assume that it has.
     _libc.close(descriptor)
     return True
 
@@ -178,7 +183,7 @@ def _count_entries(folder: bytes) -> int | None:
     if not stream:
         return None
     try:
-        return sum(1 for _ in iter(lambda: _libc.readdir(stream), None)) - 2  # less . and ..
+        return sum(1 for _ in iter(lambda: _libc.readdir(stream), None)) - 2  # `.` and `..` do not count.
     finally:
         _libc.closedir(stream)
 
@@ -196,7 +201,7 @@ def count_threads() -> int:
 
 
 def untouched_bytes(address: int, size: int) -> int:
-    """How much of a buffer is not in memory, as nothing has written to it yet. A long one is sampled."""
+    """Return how much of a buffer is not resident, because nothing has written to it yet. A long one is sampled."""
     first, pages = -(-address // _PAGE), size // _PAGE - 1
     width = min(pages, 1 if pages > _MOST_PAGES else _CHUNK)
     stride = pages // _CHUNK if pages > _MOST_PAGES else _CHUNK
@@ -210,7 +215,7 @@ def untouched_bytes(address: int, size: int) -> int:
 
 
 def read_own_memory(addresses: list[int], size: int) -> dict[int, bytes]:
-    """Through the kernel, so an address that is no longer mapped is left out, and does not crash the program."""
+    """Read `size` bytes at each address. The kernel does it, so an unmapped address is left out, and is no crash."""
     found, chunk = {}, _Buffer()
     descriptor = _libc.open(b"/proc/self/mem", os.O_RDONLY | os.O_CLOEXEC) if addresses else -1
     if descriptor >= 0:
@@ -227,7 +232,7 @@ def sleep_with_gil(seconds: float) -> None:
 
 
 def block_signals() -> None:
-    """In this thread. They are for the program's threads."""
+    """Block all signals in this thread, so that the kernel delivers them to the program's threads."""
     every = _SignalSet()
     _libc.sigfillset(every)
     _libc.pthread_sigmask(_BLOCK, every, None)

@@ -15,36 +15,40 @@ from .interpreter.unpatched import time
 from .program import files, roots
 from .readings.sampler import Sampler
 
-LONGEST_HOLD_SECONDS = 60  # It must outlast a walk, which refers to the program's objects.
-OVERDUE_SECONDS = 0.5  # for the main thread to answer, before the work is done without it
-WAITING_SECONDS = 0.02  # between two looks at whether it has
+LONGEST_HOLD_SECONDS = 60  # A hold must outlast a walk, which refers to the program's objects.
+OVERDUE_SECONDS = 0.5  # If the main thread does not stop within this time, the work may be done without a hold.
+WAITING_SECONDS = 0.02  # This is how often to check whether it has stopped.
 
 
 class Pause(NamedTuple):
-    thread: int  # that does the program's work
+    """What a task is told about the pause that it works in."""
+
+    thread: int  # This thread does the program's work.
     is_held: bool  # If not, it is blocked in a call, or too deep in its stack to be asked.
     is_at_step: bool = False
     is_last: bool = False
     pinned: Sequence[FrameType] = ()  # frames that have returned, whose variables still count
     may_follow: bool = False  # No debugger traces the thread, and it has stack room for being followed.
-    is_traced: bool = False  # It is following its lines.
-    began: float = 0.0  # by the processor time of the probe's thread
+    is_traced: bool = False  # The probe is following the thread's lines already.
+    began: float = 0.0  # This is in processor time of the probe's thread.
 
 
 class Task:
-    purpose = ""  # as in "--explain stopped ..."
-    needs_hold = True
+    """Work that needs the program to be paused."""
+
+    purpose = ""  # This completes the warning "--explain stopped ...".
+    needs_hold = True  # If false, it can also work while the main thread is blocked in a call.
 
     def note_step(self) -> bool:
-        """In the program's thread. Whether it wants a pause at the end of this step."""
+        """Return whether it wants a pause at the end of this step. This runs in the program's thread."""
         raise NotImplementedError
 
-    def look(self) -> float:
-        """On the timer. Gives the seconds until it is wanted again."""
+    def poll(self) -> float:
+        """Check on the program, on the timer. Return the seconds until the next poll."""
         raise NotImplementedError
 
     def wants_pause(self) -> bool:
-        """Without waiting for the end of a step."""
+        """Whether it wants a pause now, without waiting for the end of a step."""
         raise NotImplementedError
 
     def would_join(self) -> bool:
@@ -52,20 +56,21 @@ class Task:
         return False
 
     def work(self, pause: Pause) -> bool:
-        """With every other thread stopped. Whether the held thread should follow its lines afterwards."""
+        """Work while every other thread is stopped. Return whether to follow the held thread's lines afterwards."""
         raise NotImplementedError
 
     def stop(self) -> None:
-        """From any thread."""
+        """End the task. Any thread may call this."""
 
 
 class Scheduler:
     def __init__(self, sampler: Sampler, budget: Budget, main_thread: int) -> None:
         self._sampler, self._budget, self._main_thread = sampler, budget, main_thread
-        self._due: dict[Task, float] = {}  # when each task is to look next
+        self._due: dict[Task, float] = {}  # This is when each task is to be polled next.
         self._wanting: list[Task] = []
         self._hold: Hold | None = None
-        self._asked_at: float | None = None  # if the main thread was asked for that hold, and did not offer it
+        # This is set if the main thread was asked for that hold, and did not offer it.
+        self._asked_at: float | None = None
         self._last: Sequence[FrameType] | None = None  # the pinned frames, once the last pause is asked for
 
     @property
@@ -98,7 +103,7 @@ class Scheduler:
         return bool(wanting)
 
     def offer_hold(self) -> Hold | None:
-        if self._hold and self._hold.is_waiting:  # another thread
+        if self._hold and self._hold.is_waiting:  # Another thread is being held already.
             return None
         self._release()
         self._hold = Hold(LONGEST_HOLD_SECONDS)
@@ -112,27 +117,27 @@ class Scheduler:
     # ---- In the probe's thread ----
 
     def awaited(self) -> Any:
-        """The lock to sleep on, if a thread is on its way to a hold."""
+        """Return the lock for the probe's thread to sleep on, if a thread is on its way to a hold."""
         hold = self._hold
         return hold.arrived if hold and not hold.is_waiting else None
 
     def on_busy(self) -> None:
-        """The session's lock is taken. If the main thread was stopped while it had it, it has to go on."""
+        """Called when the session's lock is taken. The held main thread may be the one that has it, so release it."""
         if self._hold and self._asked_at is not None and self._hold.is_waiting:
             self._release()
 
     def poll(self) -> float:
-        """Gives the seconds until it is wanted again."""
+        """Serve a waiting hold, and poll the tasks that are due. Return the seconds until the next poll."""
         if self._hold and self._hold.is_waiting:
             self._serve(self._hold)
         elif self._hold and self._hold.has_left:
             self._release()
-        looking = [task for task, due in list(self._due.items()) if time.monotonic() >= due]
-        for task in looking:
-            seconds = self._guarded(task, task.look)
+        polled = [task for task, due in list(self._due.items()) if time.monotonic() >= due]
+        for task in polled:
+            seconds = self._guarded(task, task.poll)
             if task in self._due:
                 self._due[task] = due_after(seconds)
-        wanting = [task for task in list(self._due) if looking and self._last is None and task.wants_pause()]
+        wanting = [task for task in list(self._due) if polled and self._last is None and task.wants_pause()]
         if wanting:
             self._ask_for(wanting)
         wait = min(self._due.values(), default=time.monotonic() + 1) - time.monotonic()
@@ -147,6 +152,7 @@ class Scheduler:
             return False
 
     def _ask_for(self, tasks: list[Task]) -> None:
+        """Ask the main thread for a hold. If it cannot give one, run the tasks that need none."""
         frames = stack_of(self._main_thread)
         is_importing, is_deep = files.is_importing(frames), is_too_deep(frames)
         waits_for_threads = bool(frames) and frames[-1].f_code.co_filename == THREADING
@@ -169,6 +175,7 @@ class Scheduler:
             self._hold.request()  # An earlier request may still have been in the way.
 
     def _serve(self, hold: Hold) -> None:
+        """Run the tasks while a thread waits in that hold, and then release it."""
         then = []
         try:
             stack, is_last = stack_of(hold.thread), self._last is not None
@@ -178,9 +185,12 @@ class Scheduler:
             del stack  # A frame that returned while this list had it would keep its variables alive.
             is_at_step, is_traced = self._asked_at is None, tracing.is_own_tracer(hold.tracer)
             pause = Pause(hold.thread, True, is_at_step, is_last, self._last or (), may_follow, is_traced)
-            wanting = [] if is_importing else [*self._wanting, *(task for task in list(self._due) if task.would_join())]
+            wanting = []
+            if not is_importing:
+                wanting = [*self._wanting, *(task for task in list(self._due) if task.would_join())]
             tasks = [task for task in list(self._due) if is_last or task in wanting]
-            if hold.context.run(self._work, tasks, pause) and hold.is_waiting:  # That context has its variables.
+            # The tasks run in a copy of the held thread's context, so that they see its context variables.
+            if hold.context.run(self._work, tasks, pause) and hold.is_waiting:
                 then.append(tracing.start_following)
         finally:
             if self._last is not None:
@@ -195,7 +205,8 @@ class Scheduler:
             return False
         try:
             with undisturbed():
-                return any([self._guarded(task, task.work, pause._replace(began=worked)) for task in tasks])  # noqa: C419 - all must work
+                want_following = [self._guarded(task, task.work, pause._replace(began=worked)) for task in tasks]
+                return any(want_following)
         finally:
             resume_threads()
             self._budget.spend(time.thread_time() - worked)

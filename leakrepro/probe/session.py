@@ -16,7 +16,7 @@ from .interpreter.gil import resume_threads
 from .interpreter.pending_calls import Hold
 from .interpreter.unpatched import _thread, time
 from .interpreter.warning_filters import WARNS_OF_FORKS, hide_fork_warning, show_fork_warning
-from .program.failure import is_the_programs
+from .program.failure import is_program_exception
 from .readings.closing import measure_releases
 from .readings.growth_check import GrowthCheck
 from .readings.sampler import Sampler
@@ -26,15 +26,15 @@ if TYPE_CHECKING:
     from .peak.watcher import PeakWatcher
     from .scheduler import Scheduler
 
-# Called now and then in the probe's thread, with the lock held. Gives the seconds until it is wanted again.
+# A poll runs in the probe's thread, with the lock held. It returns the seconds until it is due again.
 Poll = Callable[[], float]
 
-BURST_SECONDS = 0.5  # between two forks of one pool
-CROWD = 8  # A pool's workers after this many are left alone while they are idle and do not grow.
-IDLE_SHARE, IDLE_BYTES = 0.1, 512 << 10  # of a core, and of growth
-LEAVING_SECONDS = 60  # for the probe's thread to end; a snapshot that has begun is given up sooner
-LONGEST_READING_SECONDS = 2  # for which one of the program's threads may have the lock
-_sessions: list[Session] = []  # oldest first; measure() and attach can start one inside another
+BURST_SECONDS = 0.5  # Forks that come within this time of each other are taken to start one pool.
+MOST_EAGER_WORKERS = 8  # A pool's workers after this many are left alone while they are idle and do not grow.
+IDLE_SHARE, IDLE_BYTES = 0.1, 512 << 10  # A worker is idle while it uses less of a core, and grows less.
+LONGEST_STOP_SECONDS = 60  # The probe's thread gets this long to end. A snapshot that has begun is given up sooner.
+LONGEST_READING_SECONDS = 2  # None of the program's threads should need the lock for longer.
+_sessions: list[Session] = []  # The oldest is first. measure() and attach can start one inside another.
 
 
 def running_sessions() -> list[Session]:
@@ -42,29 +42,32 @@ def running_sessions() -> list[Session]:
 
 
 class Session:
-    """Readings are taken in the thread that ends a step, or else in the probe's own thread, as snapshots always are.
+    """One measurement of this process, with one lock and at most one thread of its own.
 
-    Whoever reads or sends holds the one lock. The program's threads skip a reading rather than wait for it. They
-    take it only by `with`, since a signal handler can raise between any other two lines.
+    A reading is taken in the thread that ends a step, or else in the probe's thread. Snapshots are always taken in the
+    probe's thread.
+
+    Whoever reads or sends holds the lock. The program's threads skip a reading rather than wait for it. They take it
+    only by `with`, since a signal handler can raise between any other two lines.
     """
 
     def __init__(self, job: Mapping[str, Any], share: float, allowance: float, wait: bool) -> None:
-        """The last three are the Sampler's. Only a scenario may be made to `wait`."""
+        """`share`, `allowance` and `wait` are passed to the Sampler. Only a scenario may be made to `wait`."""
         self._job = job
-        self.is_visiting = "lease" in job  # the program goes on after it
-        self.on_end: Callable[[], None] | None = None  # of a visit
+        self.is_attached = "lease" in job  # The program goes on after an attached session has ended.
+        self.on_end: Callable[[], None] | None = None  # An attached session calls this as it ends.
         self.main_thread: int = job.get("main_thread") or _thread.get_ident()
         self.channel = Channel(job["channel"], may_block=wait)
         self.lock = _thread.allocate_lock()
-        self._is_attending = False  # The probe's thread has the lock.
-        self._outer: Session | None = None  # whose snapshots this one takes meanwhile
+        self._thread_has_lock = False  # The probe's thread has the lock.
+        self._outer: Session | None = None  # While this session runs, it takes the snapshots of that enclosing one.
         self._forget_forks: Callable[[], object] = int
         self.sampler = Sampler(self.channel, share, allowance, wait)
         self.is_active = False
         self.is_forked = False
-        self.siblings = 0  # of a forked process: how many were forked just before it
+        self.siblings = 0  # In a forked process, this many others were forked just before it.
         self._burst, self._forked_at = 0, 0.0
-        self.ran_out_of_stack = False  # set where there is no room left even to call `warn`
+        self.ran_out_of_stack = False  # This is set where the stack has no room left even to call `warn`.
         self._polls: list[Poll] = []
         self.budget = Budget()
         self._scheduler: Scheduler | None = None
@@ -76,7 +79,7 @@ class Session:
         self.sampler.recorder.start()
         if self._job.get("explain"):
             self._prepare_explaining()
-            self._outer = next((each for each in reversed(_sessions) if each._explainer), None)
+            self._outer = next((outer for outer in reversed(_sessions) if outer._explainer), None)
         if self._outer:
             self.channel.outer = self._outer.channel
             self._outer._stop_explaining()
@@ -89,8 +92,8 @@ class Session:
         from .scheduler import Scheduler
 
         self._scheduler = Scheduler(self.sampler, self.budget, self.main_thread)
-        is_attached = self.main_thread != _thread.get_ident()  # to a job whose peak has passed
-        if self._job.get("peak", True) and not is_attached:
+        is_injected = self.main_thread != _thread.get_ident()  # `attach` joins a job whose peak has passed.
+        if self._job.get("peak", True) and not is_injected:
             self._peak = PeakWatcher(self.sampler, self.budget, is_dormant=self.is_forked)
             self._scheduler.add(self._peak)
         self._start_explaining()
@@ -115,26 +118,26 @@ class Session:
             self._explainer.snapshots.shares_pages = False
 
     def _begin(self) -> None:
-        self._bell, self._ended = _thread.allocate_lock(), _thread.allocate_lock()
-        self._bell.acquire()
+        # The probe's thread sleeps on the first lock, and releases the second as it ends.
+        self._wakeup, self._ended = _thread.allocate_lock(), _thread.allocate_lock()
+        self._wakeup.acquire()
         self._ended.acquire()
-        self.spent = 0.0  # on readings, in seconds
+        self.spent = 0.0  # Readings have taken this many seconds.
         self.growth = GrowthCheck()
         self.is_active = True
         self._has_thread = bool(self._polls or self._explainer)
         if self._has_thread:
-            start_with_turn(self._run_thread)  # unlike a threading.Thread, the program cannot list it
+            start_with_turn(self._run_thread)  # Unlike a threading.Thread, the program cannot list this thread.
 
     def _before_fork(self) -> None:
         with contextlib.suppress(Exception):
             now = time.monotonic()
-            self._burst, self._forked_at = self._burst + 1 if now - self._forked_at < BURST_SECONDS else 0, now
-            if (
-                WARNS_OF_FORKS
-                and self._has_thread
-                and linux.count_threads() == 1 + sum(each._has_thread for each in _sessions)
-            ):
-                hide_fork_warning()
+            self._burst = self._burst + 1 if now - self._forked_at < BURST_SECONDS else 0
+            self._forked_at = now
+            if WARNS_OF_FORKS and self._has_thread:
+                probe_threads = sum(session._has_thread for session in _sessions)
+                if linux.count_threads() == 1 + probe_threads:  # Without the probe, Python would not warn.
+                    hide_fork_warning()
             if self._explainer:
                 self._explainer.snapshots.has_workers = True
 
@@ -146,10 +149,10 @@ class Session:
             show_fork_warning()
             self.main_thread = _thread.get_ident()
             self.lock = _thread.allocate_lock()  # The thread that had it may not exist here.
-            self._is_attending = False
+            self._thread_has_lock = False
             self.channel.after_fork()
             self.sampler.recorder.after_fork()
-            if self.is_visiting:  # which is to the parent alone
+            if self.is_attached:  # An attached session measures only the parent.
                 self._outer, self._has_thread = None, False
                 self.stop()
                 self._end()
@@ -159,7 +162,7 @@ class Session:
             self.stop()
             if was_active:
                 self.sampler.after_fork()
-                if self.siblings < CROWD:
+                if self.siblings < MOST_EAGER_WORKERS:
                     self.sampler.recorder.start()
                 self.budget = Budget()
                 if self._scheduler:
@@ -205,32 +208,35 @@ class Session:
         )
 
     def step(self) -> None:
-        """A step has ended."""
+        """Note that a step has ended, and wait for a snapshot if one is due."""
         if self._scheduler and self._scheduler.note_step() and not self.lock.locked():
             self._wait_for(self._scheduler.offer_hold)
 
     def take_last_snapshot(self, pinned: Sequence[FrameType] = ()) -> None:
-        """Once the work is over. `pinned` are frames that have returned, whose variables still count."""
+        """Call this once the work is over. `pinned` are frames that have returned, whose variables still count."""
         self._recover_lock()
         scheduler = self._scheduler
         if scheduler and scheduler.has_tasks:
             self._wait_for(lambda: scheduler.offer_last_hold(pinned))
 
     def _recover_lock(self) -> None:
-        """A signal's exception can come just as a `with` takes it. Then nothing releases it, and the job would hang."""
+        """Release the lock if it was left locked, which would hang the job.
+
+        A signal's exception can come just as a `with` takes the lock, and then nothing releases it.
+        """
         misses = 0
         while misses < 2:
             if self.lock.acquire(True, LONGEST_READING_SECONDS):
                 break
-            misses = 0 if self._is_attending else misses + 1
+            misses = 0 if self._thread_has_lock else misses + 1
         self.lock.release()
 
     def _wait_for(self, offer: Callable[[], Hold | None]) -> None:
-        """Wake the probe's thread, and stand still for its snapshot."""
+        """Wake the probe's thread, and wait while it takes its snapshot."""
         with self.lock:
             hold = offer() if self._has_thread else None
-            if hold and self._bell.locked():
-                self._bell.release()
+            if hold and self._wakeup.locked():
+                self._wakeup.release()
         if hold:
             hold.wait()
 
@@ -247,17 +253,17 @@ class Session:
         tracing.stop_following()
 
     def stop_and_wait(self) -> None:
-        """Until the probe's thread has ended, and has called `on_end`."""
+        """Stop, and wait until the probe's thread has called `on_end` and has ended."""
         self.stop()
         with self.lock:
-            if self._bell.locked():
-                self._bell.release()
-        self._ended.acquire(True, LEAVING_SECONDS)
+            if self._wakeup.locked():
+                self._wakeup.release()
+        self._ended.acquire(True, LONGEST_STOP_SECONDS)
 
     def _end(self) -> None:
-        """Of a visit: it gives way to the session around it."""
+        """End an attached session and resume the enclosing one."""
         with contextlib.suppress(Exception):
-            self.stop()  # again, as a trace may have begun while another thread stopped it
+            self.stop()  # Stop again, since a trace may have begun while another thread was stopping the session.
             self._forget_forks()
             _sessions.remove(self)
             if self._outer and self._outer.is_active:
@@ -274,8 +280,8 @@ class Session:
         self.sampler.kernel.close()
 
     def fail(self, error: Exception) -> None:
-        """For an exception that was caught in the probe's code, in one of the program's threads."""
-        if is_the_programs(error):
+        """Stop after an exception in the probe's code, in a program's thread. The program's own is raised again."""
+        if is_program_exception(error):
             raise error
         self._give_up(error)
 
@@ -286,52 +292,52 @@ class Session:
 
     def _run_thread(self) -> None:
         due = [0.0] * len(self._polls)
-        alarm, seconds = self._bell, 0.01
+        wakeup, seconds = self._wakeup, 0.01
         try:
             linux.block_signals()
             self.sampler.recorder.ignore_this_thread()
-            if self.siblings >= CROWD:
+            if self.siblings >= MOST_EAGER_WORKERS:
                 self._wait_for_activity()
             while self.is_active:
-                sleep_unpaused(alarm, seconds)
-                seconds = self._attend(due)
+                sleep_unpaused(wakeup, seconds)
+                seconds = self._run_due_work(due)
                 if self.channel.is_broken:  # Nobody is left to measure for.
                     self.stop()
-                alarm = (self._scheduler and self._scheduler.awaited()) or self._bell
+                wakeup = (self._scheduler and self._scheduler.awaited()) or self._wakeup
         except Exception as error:
             self._give_up(error)
         finally:
             self._has_thread = False
-            if self.is_visiting:
+            if self.is_attached:
                 show_fork_warning()
                 self._end()
             end_turn()
             self._ended.release()
 
     def _wait_for_activity(self) -> None:
-        """A hundred idle workers that each looked around a hundred times a second would take every core."""
+        """Sleep until this worker works or grows. A hundred idle workers that all polled would take every core."""
         resident, worked = self.sampler.kernel.read().anon, time.process_time()
-        while self.is_active and not sleep_unpaused(self._bell, IDLE_SECONDS):
+        while self.is_active and not sleep_unpaused(self._wakeup, IDLE_SECONDS):
             before, worked = worked, time.process_time()
             if self.sampler.kernel.read().anon > resident + IDLE_BYTES or worked - before > IDLE_SHARE * IDLE_SECONDS:
                 break
         if self.is_active:
             self.sampler.recorder.start()
 
-    def _attend(self, due: list[float]) -> float:
-        """Do what is due. Gives the seconds until something more is."""
+    def _run_due_work(self, due: list[float]) -> float:
+        """Run the polls and the scheduler. Return the seconds until something is due again."""
         self.channel.send_unsent()
         show_fork_warning()
         if not self.lock.acquire(False):
             if self._scheduler:
                 self._scheduler.on_busy()
             return 0.001 if self._scheduler else 0.01
-        self._is_attending = True
+        self._thread_has_lock = True
         try:
             if self.ran_out_of_stack:
                 self.ran_out_of_stack = False
                 self.sampler.warn("Some steps were not read, as the program was close to Python's recursion limit.")
-            began = time.thread_time()  # waiting for the GIL costs the program nothing
+            began = time.thread_time()  # Waiting for the GIL costs the program nothing.
             for index, poll in enumerate(self._polls):
                 if self.is_active and time.monotonic() >= due[index]:
                     due[index] = due_after(poll())
@@ -342,4 +348,4 @@ class Session:
             return max(0.001, min(waits, default=0.0))
         finally:
             self.lock.release()
-            self._is_attending = False
+            self._thread_has_lock = False

@@ -13,17 +13,17 @@ from .glibc import Glibc
 from .jemalloc import Jemalloc
 from .tcmalloc import Tcmalloc
 
-MALLOCS = (Jemalloc, Tcmalloc, Glibc)  # glibc's comes last, since the others may imitate its functions
+MALLOCS = (Jemalloc, Tcmalloc, Glibc)  # glibc is last, since the others may imitate its functions.
 BESIDE_MALLOC = (arrow.allocated_beside_malloc,)
 
 
 def pooled_bytes() -> int:
-    """In the allocators that libraries bring, as far as they keep a count."""
+    """Return the bytes in the allocators that libraries bring, as far as those keep a count."""
     return sum([allocated() for allocated in BESIDE_MALLOC])
 
 
 class Allocators:
-    """Those of this process. `problem` says why they cannot be read, if they cannot."""
+    """The allocators of this process. If malloc cannot be read, `problem` says why."""
 
     def __init__(self) -> None:
         loaded = (kind() for kind in MALLOCS if hasattr(symbols, kind.symbol))

@@ -1,3 +1,5 @@
+"""The GNU C library's malloc."""
+
 from __future__ import annotations
 
 import ctypes
@@ -25,7 +27,7 @@ class Glibc(Malloc):
         return self.read_between(int)[1]
 
     def read_between(self, mark: Callable[[], int]) -> tuple[int, dict[str, int], int]:
-        """It can take long enough for another thread to ask for the GIL, so all three calls are made from C."""
+        """mallinfo2 can take long enough for another thread to ask for the GIL, so all three calls are made from C."""
         before, info, after = map(operator.methodcaller("__call__"), (mark, symbols.mallinfo2, mark))
         return before, {"live": info.uordblks + info.hblkhd, "heap_free": info.fordblks}, after
 

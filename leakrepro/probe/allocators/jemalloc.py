@@ -1,3 +1,5 @@
+"""jemalloc, when it replaces malloc."""
+
 from __future__ import annotations
 
 import ctypes

@@ -1,3 +1,5 @@
+"""The tcmalloc of gperftools, when it replaces malloc."""
+
 from __future__ import annotations
 
 import ctypes
@@ -6,8 +8,6 @@ from .base import Malloc, symbols
 
 
 class Tcmalloc(Malloc):
-    """The one in gperftools."""
-
     symbol = "MallocExtension_GetNumericProperty"
 
     def read(self) -> dict[str, int]:

@@ -50,7 +50,7 @@ class Probe:
         """Mark the end of a step, from a callback."""
         ended = time.perf_counter()
         if self._session.is_forked:
-            return  # a forked worker's steps are not this curve's
+            return  # A forked worker's steps are not part of this curve.
         if self._done >= self.total_steps:
             raise Finished
         self._done += 1
@@ -70,11 +70,11 @@ class Probe:
         self._step_began = time.perf_counter()
 
     def close(self) -> None:
-        """Once `run` has returned. The process ends right after this, so none of the scenario's code is left to run."""
+        """Run the closing experiments, once `run` has returned. None of the scenario's code runs after this."""
         self._session.take_last_snapshot(self._pinned_frames)
         self._session.stop()
         self._session.measure_releases(ACTIONS, still_to_run="nothing")
-        self._pinned_frames.clear()  # so that its files are closed
+        self._pinned_frames.clear()  # This lets Python close the scenario's files.
 
     def _require_device(self) -> None:
         frameworks = self._session.sampler.frameworks

@@ -18,22 +18,25 @@ from ..program.failure import report_failure
 from ..session import Session, running_sessions
 from .observer import MARKER, Observer
 
-LEASE_SECONDS = 0.1  # between two looks at whether the supervisor is still there
+KEEP_ALIVE_SECONDS = 0.1  # This is how often to check that the supervisor is still there.
 
 
-class Visit:
-    """It leaves by itself as soon as nobody reads the lease, so also if the supervisor is killed."""
+class AttachedSession:
+    """The supervisor holds a *keep-alive* pipe open for reading.
 
-    def __init__(self, job_path: str, main_thread: int, is_invited: bool) -> None:
-        """One that `is_invited` is started by the program, which measures only what it does from then on."""
+    The session ends by itself as soon as that pipe has no reader, so it also ends if the supervisor is killed.
+    """
+
+    def __init__(self, job_path: str, main_thread: int, by_program: bool) -> None:
+        """`by_program` is true for measure(), which counts only the loops that the program enters from then on."""
         with open(job_path, encoding="utf-8") as file:
             self._job = json.load(file)
         self._patches, self._pid = patches.Patches(), posix.getpid()
         self._observer: Observer | None = None
-        self._is_introduced = False
+        self._has_sent_folders = False
         try:
             with patches.recording(self._patches):
-                self._start(main_thread, is_invited)
+                self._start(main_thread, by_program)
         except BaseException:
             if self._observer:
                 self._observer.session.stop()
@@ -41,31 +44,33 @@ class Visit:
             self._patches.undo()
             raise
 
-    def _start(self, main_thread: int, is_invited: bool) -> None:
-        self._observer = observer = Observer({**self._job, "main_thread": main_thread}, self._introduce, stopping=None)
+    def _start(self, main_thread: int, by_program: bool) -> None:
+        self._observer = observer = Observer(
+            {**self._job, "main_thread": main_thread}, self._describe_program, stopping=None
+        )
         ignore_earlier_exception()
-        if is_invited:
+        if by_program:
             observer.counter.ignore_loops_in(own_stack())
         else:
             observer.counter.count_from_now(stack_of(main_thread))
-        self._introduce()
-        observer.session.on_end = self._clear_up
-        observer.cells.join(is_between_statements=is_invited)
-        observer.session.start(observer.counter.poll, observer.requests.poll, self._check_lease)
+        self._describe_program()
+        observer.session.on_end = self._clean_up
+        observer.cells.join(is_between_statements=by_program)
+        observer.session.start(observer.counter.poll, observer.requests.poll, self._check_supervisor)
 
-    def _introduce(self) -> None:
+    def _describe_program(self) -> None:
         if self._observer:
-            self._observer.introduce(with_folders=not self._is_introduced)
-            self._is_introduced = True
+            self._observer.describe_program(with_folders=not self._has_sent_folders)
+            self._has_sent_folders = True
 
-    def _check_lease(self) -> float:
+    def _check_supervisor(self) -> float:
         if self._observer and not linux.has_reader(self._job["lease"]):
             self._observer.send_totals(ended_well=False)
             self._observer.session.stop()
-        return LEASE_SECONDS
+        return KEEP_ALIVE_SECONDS
 
     def leave(self, error: BaseException | None) -> None:
-        """In the thread that invited it. `error` is the exception that ends the measured code, if one does."""
+        """End the session, in the thread that began it. `error` is the exception that ends the measured code."""
         observer = self._observer
         if observer is None:
             return
@@ -78,8 +83,8 @@ class Visit:
         finally:
             session.stop_and_wait()
 
-    def _clear_up(self) -> None:
-        """As the probe's thread ends, or in a forked child, which has no such thread."""
+    def _clean_up(self) -> None:
+        """Undo the patches and unload. This runs as the probe's thread ends, or in a forked child."""
         observer, self._observer = self._observer, None
         self._patches.undo()
         if not running_sessions():
@@ -94,10 +99,10 @@ class Visit:
         observer.session.close()
 
     def _remove_abandoned_folder(self) -> None:
-        """A supervisor that ends well takes the lease away before it closes it."""
-        lease = self._job["lease"]
-        if os.path.exists(lease) and not linux.has_reader(lease):
-            folder = os.path.dirname(lease)
+        """Clean up after a killed supervisor. One that ends normally deletes the keep-alive pipe before closing it."""
+        keep_alive = self._job["lease"]
+        if os.path.exists(keep_alive) and not linux.has_reader(keep_alive):
+            folder = os.path.dirname(keep_alive)
             with contextlib.suppress(OSError):
                 for name in os.listdir(folder):
                     os.unlink(os.path.join(folder, name))
@@ -105,7 +110,7 @@ class Visit:
 
 
 def _conclude(observer: Observer, session: Session, error: BaseException | None) -> None:
-    observer.introduce(with_folders=False)
+    observer.describe_program(with_folders=False)
     observer.cells.finish()
     observer.send_totals(ended_well=error is None)
     if error is not None and not isinstance(error, (SystemExit, GeneratorExit)):
@@ -115,22 +120,22 @@ def _conclude(observer: Observer, session: Session, error: BaseException | None)
         session.measure_releases(("gc",), still_to_run="anything")
 
 
-def begin_here(job_path: str) -> Visit:
-    return Visit(job_path, _thread.get_ident(), is_invited=True)
+def begin_here(job_path: str) -> AttachedSession:
+    return AttachedSession(job_path, _thread.get_ident(), by_program=True)
 
 
 def attach(job_path: str, thresholds: tuple[int, ...]) -> None:
     """The loader calls this in its own thread, with the collector paused. `thresholds` are the job's own."""
     note_thresholds(*thresholds)
     try:
-        Visit(job_path, find_main_thread(), is_invited=False)
+        AttachedSession(job_path, find_main_thread(), by_program=False)
     except BaseException:
         _unload()
         raise
 
 
 def _unload() -> None:
-    """Only a package that was loaded for `attach`, and only once nothing uses it."""
+    """Remove the probe from sys.modules, if it was loaded for `attach` and no session uses it any more."""
     package = __name__.partition(".")[0]
     if getattr(sys.modules.get(package), "is_temporary", False) and not running_sessions():
         keep_pending_calls()

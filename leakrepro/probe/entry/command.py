@@ -29,19 +29,20 @@ def start(job_path: str) -> None:
 class _Command:
     def __init__(self, job: dict[str, Any]) -> None:
         stopping = None if job["steps"] is None else Stopping(job["steps"], self._stop_loop, self._stop_server)
-        self._observer = observer = Observer(job, self._introduce, stopping)
+        self._observer = observer = Observer(job, self._describe_program, stopping)
         self._session, self.counter = observer.session, observer.counter
         self._reset()
         report_uncaught(self._session.channel)
-        observer.marker.finish = self._finish  # for after a notebook's last cell, while it still has its variables
+        # This is called after a notebook's last cell, while it still has its variables.
+        observer.marker.finish = self._finish
         if unclosed.CAN_LOSE_DATA:
             atexit.register(unclosed.close_files_last)
-        atexit.register(self._finish)  # the first to register runs last
+        atexit.register(self._finish)  # The first handler to be registered runs last.
         os.register_at_fork(after_in_child=self._after_fork)
         self._session.start(self._poll, observer.requests.poll)
 
     def _reset(self) -> None:
-        self._modules = 0  # how many were loaded at the last introduction
+        self._modules = 0  # This many modules were loaded when `_conclude_at_exit` was last registered.
         self._concluded = self._stopped = self._has_grown = self._finished = False
 
     def _after_fork(self) -> None:
@@ -56,14 +57,17 @@ class _Command:
         return seconds
 
     def _get_ahead_of_exit_handlers(self) -> None:
-        """A library's exit handler can let go of what it kept, which would then pass for garbage."""
+        """Register again after each import, so as to conclude before any library's exit handler runs.
+
+        Such a handler can let go of what the library kept, which would then look like garbage.
+        """
         self._modules = len(sys.modules)
         if not self._concluded:
-            atexit.register(self._conclude_at_exit)  # the last to register runs first
+            atexit.register(self._conclude_at_exit)  # The last handler to be registered runs first.
 
-    def _introduce(self) -> None:
-        """As each piece of work begins. At start-up, sys.argv and __main__ are not yet the script's."""
-        self._observer.introduce(with_folders=not self._modules)
+    def _describe_program(self) -> None:
+        """Called as each piece of work begins, since at start-up sys.argv and __main__ are not yet the script's."""
+        self._observer.describe_program(with_folders=not self._modules)
         self._get_ahead_of_exit_handlers()
 
     def _stop_loop(self) -> None:
@@ -112,9 +116,10 @@ class _Command:
             self._observer.cells.finish()
         with contextlib.suppress(Exception):
             self._conclude_at_exit()
-            self._introduce()
+            self._describe_program()
             self._observer.send_totals(ended_well=not self._stopped and error is None)
-            if ipython.running_shell() is not None:  # its last exception was caught, and its kernel is still at work
+            # IPython caught its last exception, and the kernel is still at work.
+            if ipython.running_shell() is not None:
                 return
             if error is not None:
                 report_failure(session.channel, error)

@@ -1,4 +1,4 @@
-"""Run by path, in an interpreter where leakrepro need not be installed."""
+"""Start a scenario. This file is run by path, in an interpreter where leakrepro need not be installed."""
 
 import os
 import sys
@@ -18,7 +18,7 @@ def launch() -> None:
     status = importlib.import_module(PACKAGE + ".entry.scenario").main(sys.argv[1])
     sys.stdout.flush()
     sys.stderr.flush()
-    os._exit(status)  # a framework's shutdown can take seconds, hang on a thread, or crash
+    os._exit(status)  # A framework's shutdown can take seconds, hang on a thread, or crash.
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ MARKER = "_leakrepro_probe.watch.watcher"
 
 class Observer:
     def __init__(self, job: Mapping[str, Any], on_new_work: Callable[[], None], stopping: Stopping | None) -> None:
-        """The last two are the StepCounter's."""
+        """`on_new_work` and `stopping` are passed to the StepCounter."""
         self.session = session = Session(job, TIME_SHARE, allowance=0, wait=False)
         self.counter = StepCounter(session, on_new_work, stopping)
         attach_frameworks(session.sampler.attach, session.sampler.warn)
@@ -33,7 +33,7 @@ class Observer:
         patches.replace(self.marker, "mark_step", self._marking(getattr(self.marker, "mark_step", None)))
 
     def _marking(self, outer: Callable[[], None] | None) -> Callable[[], None]:
-        """A step counts for a session around this one too."""
+        """Return the function that leakrepro.step() calls. A step counts for an enclosing session too."""
         if outer is None:
             return self.counter.mark_step
 
@@ -47,7 +47,8 @@ class Observer:
         self.counter.after_fork()
         self.requests.after_fork()
 
-    def introduce(self, with_folders: bool) -> None:
+    def describe_program(self, with_folders: bool) -> None:
+        """Tell the supervisor which packages are loaded, and which script is running."""
         channel, script = self.session.channel, getattr(sys.modules.get("__main__"), "__file__", None)
         folders = import_folders() if with_folders else []
         channel.send("versions", versions=loaded_versions(), folders=folders, modules=loaded_modules())

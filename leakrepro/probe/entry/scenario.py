@@ -56,14 +56,14 @@ def main(job_path: str) -> int:
 
 
 def _load(job: dict[str, Any]) -> types.ModuleType:
-    """From the source that goes in the record, so that the two cannot differ."""
+    """Load the scenario from the source that goes in the record, so that the two cannot differ."""
     path, source = job["path"], job["source"]
     name = "leakrepro_scenario"
     if job["beside_script"]:
         sys.path.insert(0, os.path.dirname(path))
         stem = os.path.splitext(os.path.basename(path))[0]
         if stem not in sys.modules and "." not in stem:
-            name = stem  # spawned workers import what they unpickle by this name
+            name = stem  # Spawned workers import what they unpickle by this name.
     sys.argv = [path]
     linecache.cache[path] = (len(source), None, source.splitlines(True), path)
     module = sys.modules[name] = types.ModuleType(name)
@@ -75,15 +75,16 @@ def _load(job: dict[str, Any]) -> types.ModuleType:
 
 
 def _control_frameworks(job: dict[str, Any], sampler: Sampler) -> None:
-    """After the scenario's imports, as seeding TensorFlow 1 any earlier stops it from turning eager."""
+    """Seed and attach them. This comes after the scenario's imports, or TensorFlow 1 could not turn eager."""
 
     def attach(framework: Framework) -> None:
         framework.control(job["seed"], job["threads"])
         sampler.attach(framework)
 
     attach_frameworks(attach, sampler.warn)
-    random.seed(job["seed"])  # imports draw from it
-    if job["device"] == "gpu" and sampler.frameworks and not any(each.has_gpu() for each in sampler.frameworks):
+    random.seed(job["seed"])  # The imports may have drawn random numbers.
+    wants_gpu = job["device"] == "gpu"
+    if wants_gpu and sampler.frameworks and not any(framework.has_gpu() for framework in sampler.frameworks):
         names = " or ".join(framework.name for framework in sampler.frameworks)
         raise Refused(f"The machine has a GPU, but {names} cannot use it. Install its CUDA build, or use --device cpu.")
 

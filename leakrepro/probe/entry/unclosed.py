@@ -20,14 +20,20 @@ _BUFFERS = {id(io.BufferedWriter), id(io.BufferedRandom)}  # Hashing a class cou
 
 
 def close_files_last() -> None:
-    """Python empties `sys` after the program's modules, and then closes each file from the outside in."""
+    """Keep the open files alive in `sys`, which Python empties after the program's modules.
+
+    Each file is then closed from the outside in: the text layer, the buffer, and the descriptor.
+    """
     kinds = {id(io.TextIOWrapper), *_BUFFERS}
-    vars(sys)["_leakrepro_files"] = [each for each in gc.get_objects() if id(type(each)) in kinds and _is_plain(each)]
+    vars(sys)["_leakrepro_files"] = [file for file in gc.get_objects() if id(type(file)) in kinds and _is_plain(file)]
 
 
 def _is_plain(file: Any) -> bool:
-    """A subclass would keep the program's modules alive, and a finalizer may wait for a pipe to close."""
-    with contextlib.suppress(OSError, ValueError):  # such as one that is closed
+    """Whether it is a regular file, with built-in classes only.
+
+    Keeping a subclass would keep the program's modules alive, and a finalizer may wait for a pipe to close.
+    """
+    with contextlib.suppress(OSError, ValueError):  # A closed file raises.
         buffer = file.buffer if type(file) is io.TextIOWrapper else file
         if id(type(buffer)) in _BUFFERS and type(buffer.raw) is io.FileIO:
             return stat.S_ISREG(os.fstat(buffer.fileno()).st_mode)

@@ -25,12 +25,12 @@ def loaded_versions() -> dict[str, str]:
 
 
 def import_folders() -> list[str]:
-    """Where the supervisor finds what is installed."""
+    """Return the folders in which the supervisor can find the installed packages."""
     return [plain_text(os.path.abspath(folder), 2000) for folder in sys.path if type(folder) is str]
 
 
 def loaded_modules() -> list[str]:
-    """Top-level names, and the next level of a namespace such as `google`, which several packages share."""
+    """Return the top-level names, and the next level of a namespace that several packages share, such as `google`."""
     names = set()
     modules = sys.modules.copy()
     for name, module in modules.items():

@@ -1,4 +1,7 @@
-"""All that is known of a framework is in its one file. None of them imports the framework."""
+"""The registry of frameworks. To add one, subclass `base.Framework` in a new file, and list it in FRAMEWORKS.
+
+No file here imports its framework. Each is handed the module once the program has imported it.
+"""
 
 from __future__ import annotations
 
@@ -14,15 +17,18 @@ from .tensorflow import TensorFlow
 from .torch import Torch
 
 FRAMEWORKS: dict[str, type[Framework]] = {"jax": Jax, "tensorflow": TensorFlow, "torch": Torch}  # by module
-_MODEL_CODE = [*keras.MODEL_CODE, *(part for each in FRAMEWORKS.values() for part in each.model_code)]
-COMPILER_CODE = [*keras.COMPILER_CODE, *(part for each in FRAMEWORKS.values() for part in each.compiler_code)]
-PHASE_CODE = [*keras.PHASE_CODE, *(entry for each in FRAMEWORKS.values() for entry in each.phase_code)]
-OPTIMIZER_CODE = [part for each in FRAMEWORKS.values() for part in each.optimizer_code]
-CONVERTED_PREFIXES = tuple(prefix for each in FRAMEWORKS.values() for prefix in each.converted_prefixes)
-ROLES = {**keras.ROLES, **{kind: role for each in FRAMEWORKS.values() for kind, role in each.roles.items()}}
-WITHOUT_ARRAYS = ("logging", "typing", *(name for each in FRAMEWORKS.values() for name in each.without_arrays))
-ARRAY_TYPES = [arrays for each in FRAMEWORKS.values() for arrays in each.array_types]
-VARIABLE_TYPES = [arrays for each in FRAMEWORKS.values() for arrays in each.variable_types]
+
+# The rest of the probe asks these tables, which gather what all frameworks say. `Framework` describes each of them.
+_ALL = list(FRAMEWORKS.values())
+_MODEL_CODE = [*keras.MODEL_CODE, *(part for framework in _ALL for part in framework.model_code)]
+COMPILER_CODE = [*keras.COMPILER_CODE, *(part for framework in _ALL for part in framework.compiler_code)]
+PHASE_CODE = [*keras.PHASE_CODE, *(entry for framework in _ALL for entry in framework.phase_code)]
+OPTIMIZER_CODE = [part for framework in _ALL for part in framework.optimizer_code]
+CONVERTED_PREFIXES = tuple(prefix for framework in _ALL for prefix in framework.converted_prefixes)
+ROLES = {**keras.ROLES, **{kind: role for framework in _ALL for kind, role in framework.roles.items()}}
+WITHOUT_ARRAYS = ("logging", "typing", *(name for framework in _ALL for name in framework.without_arrays))
+ARRAY_TYPES = [arrays for framework in _ALL for arrays in framework.array_types]
+VARIABLE_TYPES = [arrays for framework in _ALL for arrays in framework.variable_types]
 
 # Only PyTorch can see the probe's code: its subclasses and modes see reads, and its compiler sees every frame.
 undisturbed, uncompiled = torch.undisturbed, torch.WithoutDynamo
@@ -34,7 +40,7 @@ def is_model_code(path: str) -> bool:
 
 
 def attach_frameworks(attach: Callable[[Framework], None], warn: Callable[[str], None]) -> None:
-    """Each as soon as the program has imported it."""
+    """Call `attach` with each framework, as soon as the program has imported it."""
 
     def set_up(name: str, module: Any) -> None:
         try:
@@ -53,6 +59,6 @@ def hook_steps(tick: Tick, warn: Callable[[str], None]) -> None:
         except Exception as error:
             warn(f"Steps cannot be counted in this release of {name}: {error!r}.")
 
-    for hooks in (keras.STEP_HOOKS, *(each.step_hooks for each in FRAMEWORKS.values())):
+    for hooks in (keras.STEP_HOOKS, *(framework.step_hooks for framework in FRAMEWORKS.values())):
         for name, hook in hooks.items():
             when_imported(name, functools.partial(install, name, hook))

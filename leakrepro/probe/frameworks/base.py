@@ -1,3 +1,5 @@
+"""The interface that a framework's file fills in. Only `name`, `class_name` and `buffer_of` have no default."""
+
 from __future__ import annotations
 
 import collections
@@ -5,21 +7,21 @@ import contextlib
 from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
 from ..interpreter.stacks import own_stack
-from ..program.files import Origin, is_foundation, origin_of
+from ..program.files import Origin, is_framework_file, origin_of
 
 MAX_ORIGINS = 20  # between two readings
 
-Tick = Callable[[str], None]  # told what kind of step has ended
-StepHook = Callable[[Any, Tick], None]  # given a module as soon as it is imported
+Tick = Callable[[str], None]  # It is given the kind of step that has ended: one of HOOKS in steps/counter.py.
+StepHook = Callable[[Any, Tick], None]  # It is given a module as soon as that is imported.
 
 
 class Buffer(NamedTuple):
     """An array's data, which Python does not count."""
 
-    address: int  # 0 if the array is its only owner
+    address: int  # This identifies data that arrays share. It is 0 if the array is its only owner.
     size: int
-    shown: int  # the bytes that this array uses of it
-    sharers: int
+    shown: int  # This array uses so many bytes of the buffer.
+    sharers: int  # This many arrays share the buffer.
     on_gpu: bool
     keeps_file_open: bool = False
     data: int = 0  # where its bytes are, if that is in the process's own memory
@@ -29,39 +31,39 @@ class Arrays:
     """What a walk of the heap asks about one type of array. No answer may run code of the program's."""
 
     class_name = ("", "")  # its package and its name
-    part = "arrays"  # of the peak, unless its type or its variable says more
+    part = "arrays"  # The peak counts them under this part, unless their type or their variable says more.
     is_told_by_name = True  # Only a variable's name shows which of them are parameters, gradients or state.
-    is_listed = False  # `live_buffers` gives all that are alive.
+    is_listed = False  # This is true if `live_buffers` returns all that are alive.
 
     def buffer_of(self, array: Any) -> Buffer:
-        """Raises if it cannot be told, as for a sparse array."""
+        """Return the array's data. It may raise if that cannot be told, as for a sparse array."""
         raise NotImplementedError
 
     def field_of(self, array: Any, name: str) -> Any:
         return getattr(array, name)
 
     def data_address(self, array: Any) -> int:
-        """The same as that of a NumPy array whose data it shares. Zero if unknown."""
+        """Return the address of its data, as a NumPy array that shares the data would give it. Zero means unknown."""
         return 0
 
     def version_of(self, array: Any) -> Any:
-        """It changes when the array's graph is extended in place."""
+        """Return a value that changes when the array's graph is extended in place."""
         return None
 
     def gradient_of(self, array: Any) -> list[Any] | None:
-        """The dense arrays that it is made of. None unless the array is known to be a parameter."""
+        """Return the dense arrays that make up its gradient, or None unless it is known to be a parameter."""
         return None
 
     def donated_buffer(self, array: Any) -> Buffer | None:
-        """The one that it had, if it has given that to a computation."""
+        """Return the buffer that the array had, if it has donated that to a computation."""
         return None
 
     def live_buffers(self) -> list[Buffer]:
-        """Of every array that is alive and has its data, if they are listed."""
+        """Return the buffer of every live array that has its data, if the framework lists them."""
         return []
 
     def graph_of(self, array: Any) -> Any:
-        """The newest node of the graph that it keeps for a backward pass, if any."""
+        """Return the newest node of the graph that the array keeps for a backward pass, if any."""
         return None
 
     def nodes_before(self, node: Any) -> Iterator[Any]:
@@ -71,19 +73,19 @@ class Arrays:
         raise NotImplementedError
 
     def kept_gradient(self, array: Any) -> list[Any]:
-        """The dense arrays that it keeps, out of Python's sight, as its gradient."""
+        """Return the dense arrays that it keeps as its gradient, which Python's collector cannot see."""
         return []
 
     def leaves_of(self, node: Any) -> list[Any]:
-        """The inputs that it keeps in order to give them their gradient."""
+        """Return the inputs that the node keeps in order to give them their gradient."""
         return []
 
     def number_of(self, node: Any) -> int:
-        """Nodes are numbered as they are made. Zero if that cannot be read."""
+        """Return the node's number in the order of creation, or zero if that cannot be read."""
         return 0
 
     def nodes_behind(self, newest: Any, seen: set[Any], most: int) -> Iterator[Any]:
-        """Those that are not in `seen`, until that has `most`."""
+        """Yield the nodes of the graph that are not in `seen`, and add them to it, until it has `most`."""
         pending = collections.deque([newest])
         while pending and len(seen) < most:
             node = pending.popleft()
@@ -94,71 +96,74 @@ class Arrays:
 
 
 class Framework:
-    """No reading may start a backend that the program has not started."""
+    """What is known of one framework. No reading may start a backend that the program has not started."""
 
     name = ""
     array_types: tuple[Arrays, ...] = ()
     variable_types: tuple[Arrays, ...] = ()  # These are arrays for the peak, and plain objects in a search for a leak.
-    model_code: tuple[str, ...] = ()  # parts of the paths whose code shows that a loop runs a model
-    compiler_code: tuple[str, ...] = ()  # and of those whose code calls the user's functions to trace them
-    phase_code: tuple[tuple[str, str, str], ...] = ()  # part of a path, a function or "" for any, and what it does
+    model_code: tuple[str, ...] = ()  # Code with one of these in its path shows that a loop runs a model.
+    compiler_code: tuple[str, ...] = ()  # Code with one of these in its path calls the user's functions to trace them.
+    # Each entry is a part of a path, a function's name or "" for any, and the phase of the step that it runs.
+    phase_code: tuple[tuple[str, str, str], ...] = ()
     optimizer_code: tuple[str, ...] = ()  # Loops in these paths go round within one step, so --steps ignores them.
     converted_prefixes: tuple[str, ...] = ()  # Its compiler puts these before the names of functions that it rewrites.
-    roles: Mapping[tuple[str, str], str] = {}  # what the arrays in a class are, by its package and its name or ""
+    # This says what the arrays in an object are for. The key is its package, and its class's name or "" for any.
+    roles: Mapping[tuple[str, str], str] = {}
     without_arrays: tuple[str, ...] = ()  # modules whose many objects need not be searched for arrays
     step_hooks: Mapping[str, StepHook] = {}  # by module
-    clears_everything = True  # whether clear_caches() frees all that compiling kept
-    clears_harmlessly = True  # whether the program works as before afterwards
+    clears_everything = True  # Whether clear_caches() frees all that compiling kept.
+    clears_harmlessly = True  # Whether the program works as before after clear_caches().
 
     def __init__(self, module: Any) -> None:
         self.module = module
-        self.subjects: dict[str, str] = {}  # counter -> the function that last moved it
-        self.compiled = 0  # times
+        self.subjects: dict[str, str] = {}  # For each counter, this is the function that last moved it.
+        self.compiled = 0  # It has compiled this many times.
         self.last_compiled: collections.deque[str] = collections.deque(maxlen=8)
-        self.origins: dict[str, dict[tuple[Origin, str], int]] = {}  # and how often it moved at each place
+        # This is how often each counter moved at each place.
+        self.origins: dict[str, dict[tuple[Origin, str], int]] = {}
 
     def note_compiling(self, counter: str, function: str) -> None:
-        """In the thread that compiles. The framework's own lines are not where to look."""
+        """Note a compilation, in the thread that compiles. The framework's own lines are not kept as its origin."""
         self.subjects[counter] = function
         self.compiled += 1
-        self.last_compiled.append(function.rpartition("(")[2].rstrip(")"))  # JAX says jit(name)
+        self.last_compiled.append(function.rpartition("(")[2].rstrip(")"))  # JAX calls it jit(name).
         with contextlib.suppress(RecursionError):
             at, library = origin_of(own_stack())
-            place = Origin(at, None if library is None or is_foundation(library[0]) else library), function
+            place = Origin(at, None if library is None or is_framework_file(library[0]) else library), function
             counts = self.origins.setdefault(counter, {})
             if place in counts or len(counts) < MAX_ORIGINS:
                 counts[place] = counts.get(place, 0) + 1
 
     def control(self, seed: int, threads: int) -> None:
-        """Set what environment variables cannot."""
+        """Set a scenario's seed and threads, as far as environment variables cannot."""
 
     def buffers(self) -> dict[str, float]:
-        """The entries in each native buffer that has a limit, and that limit."""
+        """Return the number of entries in each native buffer that has a limit, and that limit."""
         return {}
 
     def counters(self) -> dict[str, float]:
         return {}
 
     def arrays(self, wait: bool) -> dict[str, float]:
-        """Counters that take time in proportion to the number of arrays."""
+        """Return the counters that take time in proportion to the number of arrays."""
         return {}
 
     def has_gpu(self) -> bool:
         return False
 
     def uses_gpu(self) -> bool:
-        """Asked after the first step. Most frameworks take a GPU if they can."""
+        """This is asked after the first step. Most frameworks take a GPU if they can."""
         return self.has_gpu()
 
     def gpu_readings(self) -> list[dict[str, int]]:
-        """For each device, `gpu_allocated` and `gpu_peak`, and perhaps `gpu_reserved` and `gpu_limit`.
+        """Return each device's `gpu_allocated` and `gpu_peak`, and perhaps `gpu_reserved` and `gpu_limit`.
 
-        Empty until a GPU is in use.
+        The list is empty until a GPU is in use.
         """
         return []
 
     def gpu_layers(self) -> dict[str, int]:
-        """Their sums. With several devices, each that is in use has its own too."""
+        """Return the sums over all devices. With several devices, each that is in use also gets its own layers."""
         readings = self.gpu_readings()
         layers: collections.Counter[str] = collections.Counter()
         for number, reading in enumerate(readings):

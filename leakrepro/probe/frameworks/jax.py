@@ -1,3 +1,5 @@
+"""JAX: its arrays, its compilations and its GPU memory."""
+
 from __future__ import annotations
 
 import functools
@@ -12,7 +14,7 @@ _COUNTED_EVENTS = {
     "/jax/core/compile/backend_compile_duration": "compilations",
     "/jax/core/compile/jaxpr_trace_duration": "traces",
 }
-_MOST_ARRAYS = 5000  # the newest come first
+_MOST_ARRAYS = 5000  # JAX lists the newest first.
 _GPU_STATISTICS = {
     "gpu_allocated": "bytes_in_use",
     "gpu_peak": "peak_bytes_in_use",
@@ -22,7 +24,7 @@ _GPU_STATISTICS = {
 
 
 def size_of(array: Any) -> int:
-    """On this process's devices. One that is replicated has a copy on each."""
+    """Return its bytes on this process's devices. A replicated array has a copy on each."""
     sharding = getattr(array, "sharding", None)
     if sharding is None or len(sharding.device_set) == 1:
         return int(array.nbytes)
@@ -103,7 +105,7 @@ class Jax(Framework):
         for array in self.module.live_arrays():
             if not array.is_deleted():
                 if wait:
-                    array.block_until_ready()  # or the reading would catch a computation's scratch space
+                    array.block_until_ready()  # Otherwise the reading would catch a computation's scratch space.
                 count += 1
                 size += size_of(array)
         return {"live arrays": count, "live array bytes": size}
@@ -111,13 +113,13 @@ class Jax(Framework):
     def has_gpu(self) -> bool:
         try:
             return bool(self.module.devices("gpu"))
-        except (RuntimeError, AssertionError):  # the second when JAX_PLATFORMS names no working backend
+        except (RuntimeError, AssertionError):  # AssertionError comes when JAX_PLATFORMS names no working backend.
             return False
 
     def gpu_readings(self) -> list[dict[str, int]]:
         devices = self.module.local_devices() if _has_started() else []
         stats = filter(None, (device.memory_stats() for device in devices if device.platform != "cpu"))
-        return [{layer: each[key] for layer, key in _GPU_STATISTICS.items() if key in each} for each in stats]
+        return [{layer: device[key] for layer, key in _GPU_STATISTICS.items() if key in device} for device in stats]
 
     def has_caches(self) -> bool:
         return _has_started() and hasattr(self.module, "clear_caches")  # since 0.4.9

@@ -1,4 +1,4 @@
-"""Keras runs on any of the other frameworks, which have the memory. It has only the steps."""
+"""Keras runs on any of the other frameworks, and they have the memory. So it is no `Framework`, but marks steps."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _CALLBACK_MODULES = (
 def _hook_batches(module: Any, tick: Tick) -> None:
     callbacks = vars(module).get("CallbackList")
     if callbacks is None or callbacks.__module__ != module.__name__:
-        return  # only re-exported here
+        return  # The class is only re-exported here.
     notify = callbacks.on_train_batch_end
 
     @functools.wraps(notify)

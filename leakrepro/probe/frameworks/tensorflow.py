@@ -1,3 +1,5 @@
+"""TensorFlow: its tensors and variables, its traces and its GPU memory."""
+
 from __future__ import annotations
 
 import functools
@@ -21,7 +23,7 @@ class Variables(Arrays):
     part = "parameters"
 
     def buffer_of(self, array: Any) -> Buffer:
-        """Without reading it, which would run an operation."""
+        """The variable's value is not read, since that would run an operation."""
         attributes = attributes_of(array)
         size, handle = attributes["_shape"].num_elements() * attributes["_dtype"].size, attributes["_handle"]
         return Buffer(id(handle), size, size, 1, "GPU" in handle.device)
@@ -43,7 +45,7 @@ class TensorFlow(Framework):
         "tensorflow.python.framework.func_graph",
         "tensorflow.python.framework.ops",
     )
-    clears_harmlessly = False  # it resets the default graph and Keras's settings
+    clears_harmlessly = False  # Clearing resets the default graph and Keras's settings.
 
     def __init__(self, module: Any) -> None:
         super().__init__(module)
@@ -65,7 +67,7 @@ class TensorFlow(Framework):
 
         @functools.wraps(trace)
         def counted(name: str, *args: Any, **kwargs: Any) -> Any:
-            if self._tracing:  # a loop body or a nested function
+            if self._tracing:  # This is a loop body or a nested function.
                 return trace(name, *args, **kwargs)
             self._counts["traces"] += 1
             self.note_compiling("traces", name)
@@ -103,7 +105,7 @@ class TensorFlow(Framework):
         ]
 
     def allocator_limits(self, kind: str) -> dict[str, int]:
-        """By device. The public way to list them would create them a second time."""
+        """Return each device's limit. The public way to list the devices would create them a second time."""
         eager, session = self._internal("pywrap_tfe"), self._internal("client._pywrap_tf_session")
         devices = eager.TFE_ContextListDevices(self._internal("eager.context")._context._context_handle)
         try:

@@ -1,3 +1,5 @@
+"""PyTorch: its steps, its compilations and its GPU memory, and how the probe stays out of its sight."""
+
 from __future__ import annotations
 
 import contextlib
@@ -20,7 +22,10 @@ _FLIGHT_RECORDER_ENTRIES = 2000  # by default
 
 
 def _current_pass() -> object:
-    """Differs once the model has run again. With an optimizer for each parameter, many of them step in one pass."""
+    """Return a value that changes once the model has run again.
+
+    With an optimizer for each parameter, many optimizers step in one pass.
+    """
     core: Any = sys.modules["torch._C"]
     backward = core._current_graph_task_id() if hasattr(core, "_current_graph_task_id") else -1
     count_nodes = getattr(core._autograd, "_get_sequence_nr", object)  # since 2.1
@@ -31,6 +36,7 @@ def _hook_optimizers(module: Any, tick: Tick) -> None:
     """Count one optimizer only, so that a GAN's step is one step and is always read at the same point."""
     if not hasattr(module, "register_optimizer_step_post_hook"):  # since 2.0
         return
+    # This is a weak reference to the counted optimizer. At first it returns None.
     leader: Callable[[], Any] = type(None)
     passed_over: list[object] = []
 
@@ -58,7 +64,7 @@ def _hook_data_loaders(module: Any, tick: Tick) -> None:
 
     @functools.wraps(fetch)
     def fetch_next(self: Any) -> Any:
-        if getattr(self, "_num_yielded", 0):  # asking for a batch ends the step on the one before
+        if getattr(self, "_num_yielded", 0):  # Asking for a batch ends the step on the one before.
             tick("batches")
         return fetch(self)
 
@@ -127,13 +133,13 @@ class Torch(Framework):
             "gpu_peak": "allocated_bytes.all.peak",
             "gpu_reserved": "reserved_bytes.all.current",
         }
-        return [{layer: each.get(key, 0) for layer, key in keys.items()} for each in stats]
+        return [{layer: device.get(key, 0) for layer, key in keys.items()} for device in stats]
 
     def gpu_layers(self) -> dict[str, int]:
         layers = super().gpu_layers()
         if layers and hasattr(self.module._C, "_cuda_hostMemoryStats"):  # since 2.7
             stats = self.module.cuda.host_memory_stats()
-            # With the blocks that it has cached, which earlier releases call reserved.
+            # This includes cached blocks, which earlier releases call reserved.
             layers["pinned"] = max(stats.get("allocated_bytes.current", 0), stats.get("reserved_bytes.current", 0))
         return layers
 
@@ -148,7 +154,7 @@ class Torch(Framework):
 
 
 def undisturbed() -> ContextManager[Any]:
-    """Keeps subclasses and modes of PyTorch from seeing the probe's reads."""
+    """Return a context in which PyTorch's tensor subclasses and modes do not see the probe's reads."""
     guard = getattr(sys.modules.get("torch._C"), "DisableTorchFunction", contextlib.nullcontext)
     return guard()
 
@@ -165,7 +171,7 @@ def _hide_probe_from_dynamo(eval_frame: Any) -> None:
 def _code_in(things: Any, module: str) -> Iterator[types.CodeType]:
     for thing in things:
         if not (callable(thing) or isinstance(thing, (property, staticmethod, types.CodeType))):
-            continue  # a library that ctypes has loaded would look these names up
+            continue  # A ctypes library would look the names below up as symbols.
         inner = getattr(thing, "__wrapped__", None) or getattr(thing, "fget", None) or thing
         code = getattr(getattr(inner, "__func__", inner), "__code__", inner)
         if type(code) is types.CodeType and is_probe_file(code.co_filename):
@@ -176,7 +182,10 @@ def _code_in(things: Any, module: str) -> Iterator[types.CodeType]:
 
 
 class WithoutDynamo:
-    """For the code of others that the probe calls. Not made with contextlib, whose own frames would be seen."""
+    """Keeps torch.compile away from other people's code that the probe calls.
+
+    It is not made with contextlib, whose own frames the compiler would see.
+    """
 
     def __enter__(self) -> None:
         self._switch = getattr(sys.modules.get("torch._C._dynamo.eval_frame"), "set_eval_frame", None)

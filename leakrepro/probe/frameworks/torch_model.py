@@ -17,7 +17,7 @@ _FEWEST_BLOCKS = 2
 
 
 def _class(module: str, name: str) -> Any:
-    """Nothing is an instance of the empty tuple that this gives before the import."""
+    """Before the module is imported, this returns an empty tuple, of which nothing is an instance."""
     return attributes_of(sys.modules.get(module)).get(name, ())
 
 
@@ -42,7 +42,7 @@ def can_be_followed() -> bool:
 
 
 def count_nodes() -> int:
-    """That this thread has made."""
+    """Return how many autograd nodes this thread has made."""
     return int(sys.modules["torch._C"]._autograd._get_sequence_nr())
 
 
@@ -52,16 +52,19 @@ def _size(tensor: Any) -> int:
 
 
 def size_of_arguments(arguments: Any) -> int:
-    return sum(_size(each) for each in arguments if _is_tensor(each)) if type(arguments) in (tuple, list) else 0
+    if type(arguments) not in (tuple, list):
+        return 0
+    return sum(_size(argument) for argument in arguments if _is_tensor(argument))
 
 
 def graphs_of(outputs: Any) -> list[Any]:
     tensors = outputs if type(outputs) in (tuple, list) else [outputs]
-    return [node for node in (TENSORS.graph_of(each) for each in tensors if _is_tensor(each)) if node is not None]
+    nodes = [TENSORS.graph_of(tensor) for tensor in tensors if _is_tensor(tensor)]
+    return [node for node in nodes if node is not None]
 
 
 def saved_activations(node: Any) -> Iterator[Any]:
-    """Not the parameters that it has saved, nor views of them."""
+    """Yield the tensors that the node has saved, apart from parameters and views of them."""
     for tensor in TENSORS.saved_by(node):
         base = field_of(tensor, "_base")
         if not is_a(tensor if base is None else base, _class("torch.nn.parameter", "Parameter")):
@@ -69,30 +72,38 @@ def saved_activations(node: Any) -> Iterator[Any]:
 
 
 def new_gradient(node: Any) -> tuple[str, int] | None:
-    """The device and the size of the gradient that this node will give a parameter that has none."""
+    """Return the device and size of the gradient that this node will give a parameter that has none."""
     if name_of(type(node)) != "AccumulateGrad" or field_of(node.variable, "grad") is not None:
         return None
     return "cpu" if field_of(node.variable, "device").type == "cpu" else "gpu", _size(node.variable)
 
 
 def dense_tables(modules: Iterable[Any]) -> int:
-    """The bytes of embedding tables that get a dense gradient."""
+    """Return the bytes of the embedding tables that get a dense gradient."""
     kinds = _class("torch.nn.modules.sparse", "Embedding"), _class("torch.nn.modules.sparse", "EmbeddingBag")
-    dense = (attributes_of(each) for each in modules if is_a(each, kinds) and not attributes_of(each).get("sparse"))
-    weights = {id(weight): weight for each in dense for weight in each["_parameters"].values() if weight is not None}
+    weights = {}
+    for module in modules:
+        if is_a(module, kinds) and not attributes_of(module).get("sparse"):
+            parameters = attributes_of(module)["_parameters"].values()
+            weights.update({id(weight): weight for weight in parameters if weight is not None})
     return sum(_size(weight) for weight in weights.values() if field_of(weight, "requires_grad"))
 
 
 def _children(module: Any) -> list[tuple[str, Any]]:
     children = attributes_of(module).get("_modules")
-    return [each for each in list(dict.items(children)) if each[1] is not None] if is_a(children, dict) else []
+    if not is_a(children, dict):
+        return []
+    return [(name, child) for name, child in list(dict.items(children)) if child is not None]
 
 
 class Model:
-    """It keeps nothing alive, and has no weak reference to a tensor, which torch.utils.swap_tensors would refuse."""
+    """The modules and optimizers that an inventory found. It keeps none of them alive.
+
+    It has no weak reference to a tensor, since torch.utils.swap_tensors would refuse such a tensor.
+    """
 
     def __init__(self, modules: Mapping[int, tuple[Any, str]], optimizers: list[Any]) -> None:
-        """`modules` has, by id, each one and the variable that led to it."""
+        """`modules` maps each module's id to the module and the name of the variable that led to it."""
         self._modules = [weakref.ref(module) for module, _ in modules.values()]
         self._optimizers = list(map(weakref.ref, optimizers))
         self.exists = bool(modules or optimizers)
@@ -107,26 +118,26 @@ class Model:
             kinds = collections.Counter(name_of(type(child)) for key, child in children if _children(child))
             for key, child in children:
                 is_block = not is_in_block and kinds[name_of(type(child))] >= _FEWEST_BLOCKS and key.isdigit()
-                self.blocks += [id(child)] * is_block
+                if is_block:
+                    self.blocks.append(id(child))
                 pending.append((child, f"{name}[{key}]" if key.isdigit() else f"{name}.{key}", is_in_block or is_block))
 
     def sizes(self, on_gpu: bool) -> dict[str, int]:
-        """Of the gradients and the optimizers' state, now."""
-        optimizers = [attributes_of(each()) for each in self._optimizers]
-        tables = [attributes_of(each()).get("_parameters", {}).values() for each in self._modules]
-        tables += [group["params"] for each in optimizers for group in each.get("param_groups", ())]
-        leaves = {
-            id(each): each for table in tables for each in table if _is_tensor(each) and TENSORS.graph_of(each) is None
-        }
-        states = [
-            each for optimizer in optimizers for each in optimizer.get("state", {}).values() if type(each) is dict
-        ]
-        tensors = {
-            "gradients": [piece for each in leaves.values() for piece in TENSORS.gradient_of(each) or ()],
-            "optimizer": [each for state in states for each in state.values() if _is_tensor(each)],
-        }
-        buffers = {part: [TENSORS.buffer_of(each) for each in found] for part, found in tensors.items()}
-        return {
-            part: sum({each.address: each.size for each in found if each.on_gpu == on_gpu}.values())
-            for part, found in buffers.items()
-        }
+        """Return the current bytes of the gradients and of the optimizers' state."""
+        optimizers = [attributes_of(reference()) for reference in self._optimizers]
+        tables = [attributes_of(reference()).get("_parameters", {}).values() for reference in self._modules]
+        states = []
+        for optimizer in optimizers:
+            tables += [group["params"] for group in optimizer.get("param_groups", ())]
+            states += [state for state in optimizer.get("state", {}).values() if type(state) is dict]
+        parameters = {id(tensor): tensor for table in tables for tensor in table if _is_tensor(tensor)}
+        leaves = [tensor for tensor in parameters.values() if TENSORS.graph_of(tensor) is None]
+        gradients = [piece for leaf in leaves for piece in TENSORS.gradient_of(leaf) or ()]
+        state_tensors = [value for state in states for value in state.values() if _is_tensor(value)]
+        return {"gradients": _storage_bytes(gradients, on_gpu), "optimizer": _storage_bytes(state_tensors, on_gpu)}
+
+
+def _storage_bytes(tensors: list[Any], on_gpu: bool) -> int:
+    """A storage that several tensors share counts once."""
+    buffers = [TENSORS.buffer_of(tensor) for tensor in tensors]
+    return sum({buffer.address: buffer.size for buffer in buffers if buffer.on_gpu == on_gpu}.values())

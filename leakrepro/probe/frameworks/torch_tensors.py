@@ -18,7 +18,7 @@ def local_shard(tensor: Any) -> Any:
 
 
 def field_of(tensor: Any, name: str) -> Any:
-    """Through the base class, which a subclass's overrides cannot reach."""
+    """Read the field through the base class, so that no override in a subclass runs."""
     return getattr(sys.modules["torch"].Tensor, name).__get__(tensor)
 
 
@@ -41,7 +41,7 @@ class Tensors(Arrays):
         size = storage.nbytes() if hasattr(storage, "nbytes") else storage.size() * storage.element_size()
         device = field_of(array, "device").type
         users = torch._C._storage_Use_Count(storage._cdata) if hasattr(torch._C, "_storage_Use_Count") else 2
-        sharers = users - 1 - field_of(array, "_is_view")()  # not `storage` itself, nor the view's base
+        sharers = users - 1 - field_of(array, "_is_view")()  # Neither `storage` itself nor a view's base counts.
         in_file = device == "cpu" and storage.is_shared()
         # Unlike data_ptr(), this does not copy a storage that is shared lazily. One from a file is not resizable.
         is_own = device == "cpu" and hasattr(torch._C, "_data_address") and not in_file and storage.resizable()
@@ -68,7 +68,7 @@ class Tensors(Arrays):
         return [] if gradient is None else [gradient]
 
     def graph_of(self, array: Any) -> Any:
-        with contextlib.suppress(RuntimeError, TypeError):  # raised for a view that was changed in place
+        with contextlib.suppress(RuntimeError, TypeError):  # A view that was changed in place raises.
             return field_of(array, "grad_fn")
         return None
 
@@ -76,10 +76,10 @@ class Tensors(Arrays):
         return (earlier for earlier, _ in node.next_functions if earlier is not None)
 
     def saved_by(self, node: Any) -> Iterator[Any]:
-        """The raw ones, since unpacking would run hooks, such as checkpointing's second forward pass."""
+        """Yield the raw saved tensors. Unpacking would run hooks, such as checkpointing's second forward pass."""
         kind: Any = type(node)
         for name in _saved_names(kind):
-            with contextlib.suppress(Exception):  # freed by backward(), or a release that does not show them
+            with contextlib.suppress(Exception):  # backward() has freed it, or this release does not show it.
                 saved = getattr(node, name)
                 for slot in saved if isinstance(saved, tuple) else (saved,):
                     data = slot.data

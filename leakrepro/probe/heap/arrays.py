@@ -18,7 +18,7 @@ from ..interpreter.objects import bases_of, is_a, module_of, name_of
 # What a framework allocates besides the data. Rough, but it is all that a scalar or an emptied graph costs.
 TENSOR_BYTES = 400
 GRAPH_NODE_BYTES = 650
-SMALLEST_RESERVED = 1 << 20  # a smaller array is not asked how much of it has been written to
+SMALLEST_RESERVED = 1 << 20  # A smaller array is not checked for pages that were never written to.
 FILES = (io.FileIO, _socket.socket)
 
 
@@ -27,7 +27,7 @@ def numpy_field(array: Any, name: str) -> Any:
 
 
 class _NumPy(Arrays):
-    """The walks follow its views to their base, so it gives no buffer."""
+    """It has no `buffer_of`, since the walks follow a NumPy view to its base themselves."""
 
     class_name = ("numpy", "ndarray")
 
@@ -50,6 +50,7 @@ _PACKAGES = {*FRAMEWORKS, *(package for package, _ in _FAMILIES if package)}
 
 
 def family_of(kind: type, others: Sequence[Arrays] = ()) -> Arrays | None:
+    """Return what is known of that type of array, or None if it is no array."""
     families = {**_FAMILIES, **{family.class_name: family for family in others}} if others else _FAMILIES
     for base in bases_of(kind):
         name = name_of(base)
@@ -60,7 +61,7 @@ def family_of(kind: type, others: Sequence[Arrays] = ()) -> Arrays | None:
 
 
 def buffer_of(array: Any, family: Arrays) -> Buffer | None:
-    """None if it cannot be told, as for a sparse array."""
+    """Return None if the buffer cannot be told, as for a sparse array."""
     try:
         return family.buffer_of(array)
     except Exception:
@@ -80,7 +81,7 @@ def mapped_size(mapping: Any) -> int:
 
 
 def shape_of(array: Any, family: Arrays) -> str:
-    """Such as float32[8, 64]."""
+    """Return text such as `float32[8, 64]`."""
     field = family.field_of
     try:
         dtype = field(array, "dtype")
@@ -90,19 +91,20 @@ def shape_of(array: Any, family: Arrays) -> str:
 
 
 def is_open(file: Any) -> bool:
-    """For one of FILES."""
+    """`file` is an instance of one of FILES."""
     return not vars(io.FileIO)["closed"].__get__(file) if is_a(file, io.FileIO) else _socket.socket.fileno(file) >= 0
 
 
 def describe_argument(value: Any) -> str:
-    """What a compiler would key on."""
+    """Describe what a compiler's cache would use as its key: a plain value, or an array's type and shape."""
     kind = type(value)
     if value is None or any(kind is plain for plain in (bool, int, float, str)):
         return repr(value)[:40]
     if kind is tuple or kind is list or kind is dict:
         parts = list(value.values() if kind is dict else value)
         inside = ", ".join(describe_argument(part) if part is not value else "..." for part in parts[:8])
-        return f"({inside}{f', ... {len(parts)} in all' if len(parts) > 8 else ''})"
+        more = f", ... {len(parts)} in all" if len(parts) > 8 else ""
+        return f"({inside}{more})"
     if module_of(kind).partition(".")[0] in _PACKAGES:
         with contextlib.suppress(Exception):
             sizes = [math.nan if size is None else int(size) for size in value.shape]

@@ -1,4 +1,9 @@
-"""Walk the live objects, and total what lies under each path. An object counts once, for the first path to reach it."""
+"""Walk the live objects, and total what lies under each path.
+
+An object counts once, for the first path that *claims* it. In a sample of a long collection, each object has a
+*weight*: the number of objects that it stands for. The walk compares reference counts, so an extra variable that refers
+to one of the program's objects can change the result.
+"""
 
 from __future__ import annotations
 
@@ -44,21 +49,22 @@ from .nodes import (
     Node,
     summed,
 )
-from .sampling import SAMPLE, WIDEST, find_unshared, sample, thinned, weighed
+from .sampling import SAMPLE, WIDEST, find_unshared, sample, thinned, with_weights
 
 MAX_DEPTH = 48
 MAX_NAMED_ITEMS = 32
-MOST_UNSAMPLED = 2 * SAMPLE  # references of an object that is not a collection, which may each be unlike the others
-MOST_EXAMINED = 8  # entries of a longer collection, whose parts stand for those of all
-MAX_GRAPH_NODES = 30_000  # behind one tensor; the more have been walked, the fewer behind the next
+MOST_UNSAMPLED = 2 * SAMPLE  # An object that is no collection may have this many references, all unlike each other.
+MOST_EXAMINED = 8  # The parts of this many entries of a longer collection stand for those of all.
+MAX_GRAPH_NODES = 30_000  # This is the limit behind one tensor. It falls as more nodes have been walked in all.
 FEWEST_GRAPH_NODES = 1000
-MAX_OWN_OBJECTS, MAX_OBJECTS = 1_000_000, 4_000_000  # to visit, without the libraries' and with them
-WIDEST_VISIT = 500  # in a large heap: paths of one length that are told apart
-LONGEST_CHAIN = 100_000  # and links that are followed, since a chain cannot be sampled
+# The first limit is for the script, and the second includes the libraries.
+MAX_OWN_OBJECTS, MAX_OBJECTS = 1_000_000, 4_000_000
+WIDEST_VISIT = 500  # In a large heap, this many paths of one length are told apart.
+LONGEST_CHAIN = 100_000  # In a large heap, this many links are followed, since a chain cannot be sampled.
 MAX_EXTENSIONS = 20
-_VISITS_BETWEEN_CHECKS = 2000  # of the time
-SMALLEST_OWN, SMALLEST_LIBRARY = 1024, 16 * 1024  # paths that hold less are not remembered
-MOST_PATHS = 2000  # under one variable; after each so many, only paths that hold twice as much are remembered
+_VISITS_BETWEEN_CHECKS = 2000  # The deadline is checked this often.
+SMALLEST_OWN, SMALLEST_LIBRARY = 1024, 16 * 1024  # Paths that hold fewer bytes are not remembered.
+MOST_PATHS = 2000  # After each so many paths under one variable, a path has to hold twice as much to be remembered.
 _ALIGNMENT = 16
 
 Variables = List[Tuple[str, Any]]
@@ -73,13 +79,16 @@ class Abandoned(Exception):
 
 
 class Seen:
-    """A byte for each 32 of address space, in pages of its own: a set of ids would swell and scatter malloc's heap."""
+    """The addresses that have been claimed, as one byte for each 32 bytes of address space.
+
+    It uses pages of its own, since a set of ids would swell and fragment malloc's heap.
+    """
 
     def __init__(self) -> None:
         self._regions: dict[int, linux.Pages] = {}
 
     def claim(self, address: int) -> bool:
-        """Whether it is new."""
+        """Mark the address, and return whether it is new."""
         region = self._regions.get(address >> 22)
         if region is None:
             region = self._regions[address >> 22] = linux.Pages(1 << 17)
@@ -95,7 +104,7 @@ class Seen:
 
 
 def _home_of(thing: Any) -> str:
-    """The module that defines a class or a function."""
+    """Return the name of the module that defines a class or a function."""
     home = thing.__module__ if type(thing) is types.FunctionType else module_of(thing) if is_a(thing, type) else ""
     return home if type(home) is str else ""
 
@@ -107,17 +116,19 @@ class Census:
         """In a heap that `is_large`, wide structures are sampled too, and not only long collections."""
         self._is_late, self.is_large = is_late, is_large
         self.has_cut_chain = False
-        self.shapes: collections.Counter[str] | None = None  # of the arrays that it meets, if set
+        # If this is set, it counts the shapes of the arrays that are met.
+        self.shapes: collections.Counter[str] | None = None
         self.seen = Seen()
         self.extensions: dict[str, str] = {}  # the user's variables that are of an extension type, and that type
         self.totals = [0.0] * len(TOTALS)
         self._kinds: dict[int, Kind] = {}
         self._own_classes: dict[str, bool] = {}
-        self._graph_nodes: set[Any] = set()  # their wrappers are made on demand, so ids alone would repeat
+        # Their wrappers are made on demand, so they are kept, or their ids would repeat.
+        self._graph_nodes: set[Any] = set()
         self._unshared: set[int] = set()
         self._visits = self._next_check = 0
         self._smallest = SMALLEST_OWN
-        self._paths = 0  # that are remembered under the variable that is being visited
+        self._paths = 0  # This many are remembered under the current variable.
         self._in_libraries = False
         self._modules = modules
         for _, variables in self._modules:
@@ -126,20 +137,20 @@ class Census:
             self.seen.claim(id(thing))
 
     def fresh(self) -> Census:
-        """One that has seen nothing yet."""
+        """Return a census with the same settings that has seen nothing yet."""
         return Census(self._is_late, self._modules, self.is_large)
 
     def of_script(self, running: roots.Running) -> dict[Any, Node]:
-        """What the user's modules and the running functions reach. Older variables come first, and get the blame."""
+        """Walk from the user's modules and the running functions. Older variables come first, and get the blame."""
         own = [(root, variables) for root, variables in self._modules if roots.is_own_module(root.name)]
         own.sort(key=lambda module: module[0].name != "__main__")
-        spaces = [*own, *running.items()]
-        return dict(
-            filter(None, (self._of_variables(root, self._claim_variables(root, each)) for root, each in spaces))
-        )
+        found = {}
+        for root, variables in [*own, *running.items()]:
+            found.update(self.of_root(root, variables))
+        return found
 
     def of_libraries(self) -> dict[Any, Node]:
-        """Whatever else modules reach. Call it after `of_script`."""
+        """Walk whatever else the modules reach. Call it after `of_script`."""
         self._in_libraries, self._smallest = True, SMALLEST_LIBRARY
         modules = [module for module in self._modules if not files.is_probe_file(module[0].file)]
         # Every variable is claimed before any is entered, so that a path begins at the nearest one. A class or a
@@ -150,7 +161,7 @@ class Census:
         return dict(filter(None, found))
 
     def of_root(self, root: roots.Root, variables: dict[str, Any]) -> dict[Any, Node]:
-        """What only these variables reach."""
+        """Walk what these variables reach and nothing has claimed yet."""
         found = self._of_variables(root, self._claim_variables(root, variables))
         return dict([found]) if found else {}
 
@@ -160,7 +171,7 @@ class Census:
         return self._since(before)
 
     def total_under(self, holder: Any) -> tuple[float, ...]:
-        """For one that has been claimed already."""
+        """Like `total`, for one object that has been claimed already."""
         before = tuple(self.totals)
         self.kind_of(holder)
         self._sweep([(holder, 1.0)])
@@ -173,7 +184,7 @@ class Census:
 
     def _note_extensions(self, named: Variables) -> None:
         for name, value in named:
-            is_io = module_of(type(value)) == "_io"  # which passes on what it is given
+            is_io = module_of(type(value)) == "_io"  # A file passes on what it is given, and keeps little.
             if self._kinds[id(type(value))].opaque and not is_io and len(self.extensions) < MAX_EXTENSIONS:
                 self.extensions[plain_text(name, 100)] = plain_text(name_of(type(value)), 100)
 
@@ -196,6 +207,7 @@ class Census:
         return tuple([now - then for now, then in zip(self.totals, before)])
 
     def _claimed(self, things: Sequence[Any]) -> list[Any]:
+        """Claim and return those that are new and worth entering. Every object passes here, so it is kept fast."""
         claimed, kinds, claim = [], self._kinds, self.seen.claim
         for thing in things:
             kind = kinds.get(id(type(thing)))
@@ -227,10 +239,10 @@ class Census:
 
     def _least_to_remember(self) -> int:
         """A path for each node of a large tree would take several times the memory of the tree itself."""
-        return self._smallest << self._paths // MOST_PATHS
+        return self._smallest << (self._paths // MOST_PATHS)
 
     def _visit(self, thing: Any, depth: int, breadth: int) -> Node | None:
-        """None if too little lies under it to remember. `breadth` is about how many paths are as long as this."""
+        """Return its node, or None if too little lies under it. `breadth` is about how many paths are this long."""
         totals = self.totals
         before = tuple(totals)
         inside, stride = self._open(thing, 1.0)
@@ -238,12 +250,12 @@ class Census:
         children: dict[Edge, Node] = {}
         if inside:
             kind = self._kinds[id(type(thing))]
-            most = 0 if kind.role == "numpy" else MOST_UNSAMPLED if kind.collection in (None, dict) else MAX_NAMED_ITEMS
+            most = MOST_UNSAMPLED if kind.collection in (None, dict) else MAX_NAMED_ITEMS  # Only so many get a path.
             wider = breadth * (length_of(thing) or 1) if self.is_large else breadth
-            if depth >= MAX_DEPTH or not most or (kind.collection is None and stride * len(inside) > most):
-                self._sweep(weighed(inside, stride, self._unshared), breadth)
+            if depth >= MAX_DEPTH or kind.role == "numpy" or (kind.collection is None and stride * len(inside) > most):
+                self._sweep(with_weights(inside, stride, self._unshared), breadth)
             elif stride > 1 or len(inside) > most or wider > max(breadth, WIDEST_VISIT):
-                children = self._visit_many(weighed(inside, stride, self._unshared), depth, breadth)
+                children = self._visit_many(with_weights(inside, stride, self._unshared), depth, breadth)
             else:
                 for child in inside:
                     node = self._visit(child, depth + 1, wider)
@@ -256,7 +268,7 @@ class Census:
         for child, node in nodes:
             edge = edges.get(id(child)) or ("inner", node[2])
             if edge[0] == "attrs":
-                children.update({("attr", key): each for (how, key), each in node[3].items() if how == "key"})
+                children.update({("attr", key): value for (how, key), value in node[3].items() if how == "key"})
             else:
                 children.setdefault(edge, node)
         return self._since(before), length_of(thing) or 0, name_of(type(thing)), children
@@ -278,21 +290,21 @@ class Census:
         return {("each", name_of(kind)): summed(nodes, whole / MOST_EXAMINED)} if nodes else {}
 
     def _sweep(self, pending: list[tuple[Any, float]], breadth: int = 1) -> None:
-        """Level by level, so that a level can be sampled."""
+        """Count all that these reach, without keeping paths. It goes level by level, so that a level can be sampled."""
         levels = 0
         while pending:
             level, pending = thinned(pending, WIDEST // breadth) if self.is_large else pending, []
             for thing, weight in level:
                 inside, stride = self._open(thing, weight)
                 if inside:
-                    pending += weighed(inside, weight * stride, self._unshared)
+                    pending += with_weights(inside, weight * stride, self._unshared)
             levels += 1
             if self.is_large and levels > LONGEST_CHAIN:
                 self.has_cut_chain = True
                 return
 
     def _open(self, thing: Any, weight: float) -> tuple[list[Any], float]:
-        """Count it. Returns what it newly leads to, and how many each of those stands for."""
+        """Count the object. Return the new objects that it leads to, and how many each of those stands for."""
         role, size, header, collection, opaque, family = self._kinds[id(type(thing))]
         totals = self.totals
         totals[OBJECTS] += weight
@@ -314,20 +326,24 @@ class Census:
             inside = referents(thing)
             if collection is dict:
                 # The collector skips keys that are strings. In a library's short dict they are mostly names.
-                inside += () if self._in_libraries and len(inside) < MAX_NAMED_ITEMS else dict.keys(thing)
-            elif type(thing) is contextvars.ContextVar:  # the thread keeps its value
+                if not self._in_libraries or len(inside) >= MAX_NAMED_ITEMS:
+                    inside += dict.keys(thing)
+            # The thread keeps its value, so the collector does not show that here.
+            elif type(thing) is contextvars.ContextVar:
                 inside.append(thing.get(None))
             elif type(thing) is types.GeneratorType:
                 inside[:0] = locals_of(thing).values()
             elif role == "class":
-                inside = list((members_of(thing) or {}).values())  # an extension may never have finished making it
+                # An extension may never have finished making the class.
+                inside = list((members_of(thing) or {}).values())
             elif role == "file":
                 totals[DESCRIPTORS] += weight * arrays.is_open(thing)
             elif role == "mmap":
                 totals[MAPPED] += weight * arrays.mapped_size(thing)
             elif family:
                 self._count_array(thing, family, weight)
-            elif opaque and len(inside) > MOST_UNSAMPLED:  # an extension's own collection, such as an XML element
+            # This is an extension's own collection, such as an XML element.
+            elif opaque and len(inside) > MOST_UNSAMPLED:
                 picked, stride = sample(inside, list)
                 del inside  # It would count as a referrer of each.
                 return self._claimed(picked), stride
@@ -341,9 +357,9 @@ class Census:
             self.shapes[arrays.shape_of(array, arrays.NUMPY)] += 1
         if base is not None:
             inside = self._claimed([base])
-            if inside and self._kinds[id(type(base))].role == "numpy":  # reached only through this view
-                del base
-                share = weighed(inside, weight, self._unshared)[0][1]
+            if inside and self._kinds[id(type(base))].role == "numpy":  # The base is reached only through this view.
+                del base  # The variable would count as a reference to it.
+                share = with_weights(inside, weight, self._unshared)[0][1]
                 totals[ARRAYS] -= share
                 totals[SHOWN] -= share * arrays.numpy_field(inside[0], "nbytes")
             return inside, 1

@@ -7,21 +7,24 @@ from typing import Any, Callable, Container, Dict, Iterable, List, NamedTuple
 
 from ..interpreter.references import referents
 
-MOST_CANDIDATES = 20  # kinds of object in one cycle
+MOST_CANDIDATES = 20  # This many types in one cycle are considered as its centre.
 
 Links = Dict[int, List[int]]  # by id
 
 
 class MainCycle(NamedTuple):
-    objects: list[Any]  # the one that it is built around first
-    copies: int  # of such cycles
-    bytes: float  # that they keep together
+    objects: list[Any]  # The object that the cycle is built around comes first.
+    copies: int  # There are this many such cycles.
+    bytes: float  # They keep this much together.
 
 
 def main_cycle(
     garbage: dict[int, Any], weigh: Callable[[Any], float], rank_of: Callable[[Any], int]
 ) -> MainCycle | None:
-    """`weigh` counts nothing twice. `rank_of` is 0 for a bare container, and highest for an object of the user's."""
+    """Return the kind of cycle that keeps most.
+
+    `weigh` must count nothing twice. `rank_of` is 0 for a bare container, and highest for an object of the user's.
+    """
     links = {
         address: [inner for inner in map(id, referents(thing)) if inner in garbage]
         for address, thing in garbage.items()
@@ -45,7 +48,7 @@ def main_cycle(
 
 
 def _reach(start: Iterable[int], links: Links, seen: set[int], walls: Container[int] = ()) -> list[int]:
-    """Adds to `seen`, and does not enter what is there already."""
+    """Return what `start` reaches without entering `seen` or `walls`, and add that to `seen`."""
     reached = [address for address in start if address not in seen]
     seen.update(reached)
     for address in reached:
@@ -57,7 +60,7 @@ def _reach(start: Iterable[int], links: Links, seen: set[int], walls: Container[
 
 
 def _tops(links: Links) -> list[tuple[int, int]]:
-    """One object of each cycle that no other garbage keeps, with the number of objects that it reaches."""
+    """Return one object of each cycle that no other garbage keeps, with the number of objects that it reaches."""
     seen: set[int] = set()
     starts = [address for address in links if _reach([address], links, seen)]
     # A start can only be reached from a later one, or it would have been seen already.
@@ -75,7 +78,7 @@ def _reversed(links: Links) -> Links:
 
 
 def _centre(ranks: dict[int, int], links: Links, garbage: dict[int, Any]) -> int:
-    """Of the members with the highest rank, the one that reaches most without passing through another."""
+    """Among the members with the highest rank, return the one that reaches most without passing through another."""
     highest = max(ranks.values())
     named = {address for address, rank in ranks.items() if rank == highest}
     one_of_each_type = {id(type(garbage[address])): address for address in sorted(named)}

@@ -20,10 +20,10 @@ from ..program import files
 from ..program.files import Line, site_of
 from .nearby import Nearby
 
-MOST_SECONDS = 0.4  # in one trace
+MOST_SECONDS = 0.4  # The search may take this long in one trace.
 MOST_REMEMBERED = 5000
 MOST_REPORTED = 8
-_HEADER = struct.Struct("nP")  # of any object: its count of references, and its type
+_HEADER = struct.Struct("nP")  # Every object begins with its reference count and its type.
 _MOST_REFERENCES = 1 << 16
 
 
@@ -40,11 +40,11 @@ class _Escape(NamedTuple):
 
 
 class Escapes:
-    """It keeps only the ids of the program's objects."""
+    """Finds the lines on which objects gain unseen references. It keeps only the ids of the program's objects."""
 
     def __init__(self) -> None:
         self._nearby = Nearby()
-        self._counts: dict[int, _Count] = {}  # of the objects that were in view after the last line
+        self._counts: dict[int, _Count] = {}  # These objects were in view after the last line.
         self._escapes: dict[int, _Escape] = {}
         self._began = self._latest = 0.0
         self.cost = 0.0
@@ -76,9 +76,9 @@ class Escapes:
             self._escapes[id(thing)] = _Escape(line, before, name_of(type(thing)), self._nearby.weigh(thing))
 
     def as_fields(self) -> list[dict[str, Any]]:
-        """By line, the most bytes first. An object that is still in view may yet be given back."""
+        """Return the escapes by line, the most bytes first. An object that is still in view may yet be given back."""
         by_line: dict[Line, list[_Escape]] = {}
-        escapes = {address: each for address, each in list(self._escapes.items()) if address not in self._counts}
+        escapes = {address: escape for address, escape in list(self._escapes.items()) if address not in self._counts}
         for address, header in linux.read_own_memory(list(escapes), _HEADER.size).items():
             escape = escapes[address]
             if _is_alive(header, escape.before.kind):
@@ -107,7 +107,7 @@ def _has_gained(before: _Count, now: _Count) -> bool:
 
 
 def _users_variables(frame: FrameType | None) -> list[Any]:
-    """The innermost function's first, and those of its module last."""
+    """Return their values: those of the innermost function first, and those of the modules last."""
     values: list[Any] = []
     modules = {}
     while frame is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Callable
 
-from ..budget import Budget, calm_gap
+from ..budget import Budget, backoff_seconds
 from ..interpreter.gil import LONGEST_PAUSE_SECONDS, resume_threads
 from ..interpreter.stacks import stack_of, with_awaiting
 from ..interpreter.unpatched import time
@@ -15,13 +15,14 @@ from ..scheduler import Pause, Task
 from .census import Abandoned
 from .following import Following
 from .schedule import LOADING_SECONDS, Gauge, Schedule
-from .snapshots import Occasion, Snapshots
+from .snapshots import SnapshotContext, Snapshots
 
 POLL_SECONDS, CALM_POLL_SECONDS = 0.02, 0.1
-LONGEST_CALM_PAUSE_SECONDS = 0.07  # until the memory is known to grow
-CALM_REST = 20  # times a snapshot's length, likewise
+LONGEST_CALM_PAUSE_SECONDS = 0.07  # This is the limit until the memory is known to grow.
+CALM_REST = 20  # Until then, the wait after a snapshot is this many times its length.
 LONGEST_SNAPSHOT_SECONDS = 30
-LONGEST_WALK_BESIDE_THREADS = LONGEST_PAUSE_SECONDS - 0.3  # It has to let go before they run again.
+# A walk has to drop the objects before the other threads run again.
+LONGEST_WALK_BESIDE_THREADS = LONGEST_PAUSE_SECONDS - 0.3
 
 
 class Explainer(Task):
@@ -34,13 +35,13 @@ class Explainer(Task):
         self._sampler, self._budget, self._growth, self._thread = sampler, budget, growth, thread
         self._is_active = True
         self._is_heap_large = False  # A snapshot took too long for a program that may be healthy.
-        self._rested = 0.0  # when such a program may have its next snapshot
+        self._rested = 0.0  # Such a program may have its next snapshot at this time.
         self._gauge = Gauge(sampler)
         self._schedule = Schedule(limit)
         self.snapshots = Snapshots(sampler, budget, self._gauge, self._schedule)
         self._following = Following(sampler, budget, self.snapshots, self._schedule)
         self._in_other_threads: set[roots.Root] = set()  # at the last snapshot
-        self._has_grown = self._is_known_to_grow = False  # as of the last look
+        self._has_grown = self._is_known_to_grow = False  # These are as of the last poll.
 
     def stop(self) -> None:
         self._is_active = False
@@ -52,7 +53,7 @@ class Explainer(Task):
             self._read()
         return self._is_due()
 
-    def look(self) -> float:
+    def poll(self) -> float:
         self._read()
         stack = stack_of(self._thread)
         self._schedule.note_stack(with_awaiting(stack))
@@ -60,7 +61,9 @@ class Explainer(Task):
         del stack
         self._following.poll()
         is_eventful = self._is_worth_walking() or self._schedule.age < LOADING_SECONDS
-        return POLL_SECONDS if is_eventful and not is_importing else calm_gap(CALM_POLL_SECONDS, self._schedule.age)
+        return (
+            POLL_SECONDS if is_eventful and not is_importing else backoff_seconds(CALM_POLL_SECONDS, self._schedule.age)
+        )
 
     def _read(self) -> None:
         self._gauge.read()
@@ -96,7 +99,8 @@ class Explainer(Task):
         try:
             has_counted = self._take_snapshot(pause, may_take_long)
         except Abandoned:
-            self._is_heap_large = time.thread_time() - began > began - pause.began  # unless the peak took the time
+            # It is not the heap's fault if the task for the peak took most of the time.
+            self._is_heap_large = time.thread_time() - began > began - pause.began
             if may_take_long:
                 self._sampler.warn("--explain gave up a snapshot that took too long, so it may have missed the holder.")
             return False
@@ -112,19 +116,20 @@ class Explainer(Task):
         return is_wanted and self._following.begin(pause, growth)
 
     def _take_snapshot(self, pause: Pause, may_take_long: bool) -> bool:
-        """Only this call refers to the program's objects, so they are let go before any thread runs again."""
+        """Only this call refers to the program's objects, so they are dropped before any other thread runs again."""
         began, calm_end = time.monotonic(), pause.began + LONGEST_CALM_PAUSE_SECONDS
-        is_still = pause.is_held and not roots.has_user_threads(besides=pause.thread)
+        is_quiescent = pause.is_held and not roots.has_user_threads(besides=pause.thread)
 
         def is_late() -> bool:
             taken = time.monotonic() - began
-            if not self._is_active or not (may_take_long or time.thread_time() < calm_end):
+            is_over_calm_limit = not may_take_long and time.thread_time() >= calm_end
+            if not self._is_active or is_over_calm_limit:
                 return True
             if taken < LONGEST_WALK_BESIDE_THREADS:
                 return False
-            if is_still:
-                resume_threads()  # They are only the libraries', which may have a heartbeat to send.
-            return not is_still or taken > LONGEST_SNAPSHOT_SECONDS
+            if is_quiescent:
+                resume_threads()  # Only libraries have other threads, and they may have a heartbeat to send.
+            return not is_quiescent or taken > LONGEST_SNAPSHOT_SECONDS
 
         running = roots.running_variables(pause.thread, pause.pinned, self._schedule.lasts, self._in_other_threads)
         if self._schedule.has_gone_further:
@@ -132,5 +137,5 @@ class Explainer(Task):
         growth = self._growth()
         may_search = may_take_long and growth.has_grown(clearly=True)
         callers = roots.callers_in(pause.thread)
-        occasion = Occasion(running, callers, is_late, is_still, pause.is_last, may_search, growth.has_steps)
-        return self.snapshots.take(occasion)
+        context = SnapshotContext(running, callers, is_late, is_quiescent, pause.is_last, may_search, growth.has_steps)
+        return self.snapshots.take(context)

@@ -26,7 +26,8 @@ from .census import Census, TooLarge
 from .growth import MOST
 from .nodes import BYTES, GPU_BYTES
 
-RUNS, RUN_LENGTH = 6, 5  # of neighbouring entries, which share as much with each other as all do
+# Entries are sampled in runs of neighbours, which share as much with each other as all entries do.
+RUNS, RUN_LENGTH = 6, 5
 MOST_PARTS = 64  # An entry with more is a collection itself, and not a record.
 MOST_FIELDS = 16
 
@@ -37,12 +38,12 @@ class _Part(NamedTuple):
 
 
 class _Sum:
-    """Of one field, over the entries that were weighed."""
+    """The totals of one field, over the entries that were weighed."""
 
     def __init__(self) -> None:
         self.bytes = 0.0
         self.shapes: collections.Counter[str] = collections.Counter()
-        self.keys: dict[Edge, _Sum] = collections.defaultdict(_Sum)  # if it is a dict of named values
+        self.keys: dict[Edge, _Sum] = collections.defaultdict(_Sum)  # A field that is a dict has totals by key.
 
 
 class Fields(NamedTuple):
@@ -76,7 +77,7 @@ def fields_of(holders: list[Any], path: str, most_bytes: float, census: Census) 
 
 
 def _runs_in(holder: Any, count: int) -> Iterator[list[Any]]:
-    """Evenly spread, with the newest entries in the last. A short collection is one run."""
+    """Yield evenly spread runs of entries, with the newest in the last. A short collection is one run."""
     length = length_of(holder) or 0
     if length <= count * RUN_LENGTH:
         yield list(entries_of(holder))
@@ -118,7 +119,7 @@ def _weigh(value: Any, census: Census) -> tuple[float, collections.Counter[str]]
 
 
 def _parts_of(entry: Any, census: Census) -> list[_Part]:
-    """Attributes come first, as an object that is also a dict is mostly read through them."""
+    """Return an entry's fields. Attributes come first, as an object that is also a dict is mostly read through them."""
     base = collection_base(type(entry))
     if census.kind_of(entry).role != "plain" or (length_of(entry) or 0) > MOST_PARTS:
         return []
@@ -139,7 +140,7 @@ def _parts_of(entry: Any, census: Census) -> list[_Part]:
 
 
 def _positions_in(entry: Any) -> list[Edge]:
-    """A named tuple's go by their names."""
+    """Return an edge for each position in a tuple. A named tuple's positions go by their names."""
     length = tuple.__len__(entry)
     for kind in bases_of(type(entry)):
         names = members_of(kind).get("_fields")
@@ -149,7 +150,7 @@ def _positions_in(entry: Any) -> list[Edge]:
 
 
 def _commonest(shapes: collections.Counter[str]) -> str:
-    """Among equally common ones, as a layer's weight and its bias are, the one with the most elements."""
+    """Return the commonest shape. In a tie, as between a layer's weight and its bias, the largest wins."""
 
     def elements(shape: str) -> int:
         return functools.reduce(operator.mul, map(int, re.findall(r"\d+", shape.partition("[")[2])), 1)

@@ -21,23 +21,24 @@ from .nodes import ARRAYS, MAPPED
 from .schedule import NOTICEABLE, WORTH_SEARCHING, Schedule
 from .snapshots import Snapshots, Suspect
 
-SLOW_STEP_PATIENCE = 8
-HOLDS_UP_SNAPSHOTS = 2  # times a watch's usual length
+SLOW_STEP_PATIENCE = 8  # A trace that has seen nothing grow may last this many times its usual length.
+HOLDS_UP_SNAPSHOTS = 2  # A trace may delay a snapshot by this many times its usual length.
 MOST_MINOR_HOLDERS = 3  # Each makes every line slower.
-_ESCAPES = "escapes"  # stands among the suspects' paths
+_ESCAPES = "escapes"  # This is a key of `_placed`, beside the suspects' paths.
 
 
 class Following:
-    """It works in the probe's thread."""
+    """Starts and ends the traces that find the line on which a holder grows. It works in the probe's thread."""
 
     def __init__(self, sampler: Sampler, budget: Budget, snapshots: Snapshots, schedule: Schedule) -> None:
         self._sampler, self._budget, self._snapshots, self._schedule = sampler, budget, snapshots, schedule
         self._watcher: LineWatcher | None = None
         self._is_pressing = False  # The memory grows, and has a likely holder.
-        self._placed: dict[str, float] = {}  # when each suspect was last seen on a line, or found too small to be
+        # This is when each suspect was last seen to grow on a line, or was found too small for that.
+        self._placed: dict[str, float] = {}
 
     def stop(self) -> None:
-        """From any thread."""
+        """Any thread may call this."""
         watcher, self._watcher = self._watcher, None
         if watcher:
             watcher.end()
@@ -49,36 +50,39 @@ class Following:
         return [*self._snapshots.suspects["script"][:6], *self._snapshots.suspects["libraries"][:4]]
 
     def is_wanted(self, growth: GrowthCheck, has_grown: bool, has_counted: bool) -> bool:
-        """A holder can go on to grow on another line, so each is watched again whenever the run has tripled."""
-        maps_more = any(each.grower.gained(MAPPED) >= WORTH_SEARCHING for each in self._suspects())  # in no layer
-        names = [*(each.path for each in self._suspects()), *growing_counters(growth.growing())]
+        """Whether to start a trace. A holder can move on to another line, so it is traced again as the run triples."""
+        suspects = self._suspects()
+        # Mapped files show in no layer, so `has_grown` does not cover them.
+        maps_more = any(suspect.grower.gained(MAPPED) >= WORTH_SEARCHING for suspect in suspects)
+        names = [*(suspect.path for suspect in suspects), *growing_counters(growth.growing())]
         if self._snapshots.lacks_holder:
             names.append(_ESCAPES)
         is_unplaced = any(self._schedule.age >= 3 * self._placed.get(name, 0) for name in names)
-        has_suspect = not growth.has_steps and any(each.grower.is_worth_testing for each in self._suspects())
+        has_suspect = not growth.has_steps and any(suspect.grower.is_worth_testing for suspect in suspects)
         return (has_grown or has_suspect or maps_more) and (has_counted or is_unplaced) and self._budget.has_room()
 
     def begin(self, pause: Pause, growth: GrowthCheck) -> bool:
-        """Whether the held thread has to start following its lines. From Python 3.12, all are watched without that."""
+        """Start a trace. Return whether the held thread has to start following its lines, as before Python 3.12."""
         if not can_read_other_threads() or not (pause.is_held or monitoring.EXISTS):
             return False
         suspects = self._suspects()
         is_alone = not roots.has_user_threads(besides=pause.thread)
         if not is_alone:
             # A meter would refer to such an array in one thread, while another may be resizing it.
-            suspects = [each for each in suspects if each.grower.lengthens or not each.grower.after[0][ARRAYS]]
-        likely = [each for each in suspects if each.grower.is_worth_testing]
-        minor = [each for each in suspects if not each.grower.is_worth_testing][:MOST_MINOR_HOLDERS]
-        meters = [HolderMeter(each.path, each.grower, pause.thread) for each in (*likely, *minor)]
-        for each in likely[:2]:
-            if each.main_field and is_alone:
-                meters.append(
-                    FieldMeter(each.path + "[*]" + spell(each.main_field), each.grower, each.main_field, pause.thread)
-                )
+            suspects = [
+                suspect for suspect in suspects if suspect.grower.lengthens or not suspect.grower.after[0][ARRAYS]
+            ]
+        likely = [suspect for suspect in suspects if suspect.grower.is_worth_testing]
+        minor = [suspect for suspect in suspects if not suspect.grower.is_worth_testing][:MOST_MINOR_HOLDERS]
+        meters = [HolderMeter(suspect.path, suspect.grower, pause.thread) for suspect in (*likely, *minor)]
+        for suspect in likely[:2]:
+            if suspect.main_field and is_alone:
+                path = suspect.path + "[*]" + spell(suspect.main_field)
+                meters.append(FieldMeter(path, suspect.grower, suspect.main_field, pause.thread))
         watcher = self._watcher = LineWatcher(
             meters,
             counter_meters(self._sampler, growth.growing()),
-            {path for each in likely[:2] for path in each.library_files},
+            {path for suspect in likely[:2] for path in suspect.library_files},
             {name for framework in self._sampler.frameworks for name in framework.last_compiled},
             pause.thread,
             Escapes() if self._snapshots.lacks_holder and is_alone else None,
@@ -95,13 +99,13 @@ class Following:
 
     @property
     def needs_longer(self) -> bool:
-        """Whether a snapshot should wait, as it would cut short a watch that has yet to find a likely holder's line."""
+        """Whether a snapshot should wait, as it would cut short a trace that has yet to find a likely holder's line."""
         watcher, longest = self._watcher, HOLDS_UP_SNAPSHOTS * self._schedule.trace_seconds
         if watcher is None or watcher.ended or time.monotonic() - watcher.began > longest:
             return False
         if self._schedule.has_taken_many_steps():  # Then it grows where no line is followed, as in another thread.
             return False
-        if self._schedule.has_gone_further:  # to other work, which may fill another holder
+        if self._schedule.has_gone_further:  # The script is doing other work now, which may fill another holder.
             return False
         return self._is_pressing and watcher.has_started and not watcher.tally.seen_growing()
 
@@ -123,7 +127,7 @@ class Following:
         self.stop()
         self._budget.spend(watcher.cost)
         seen = watcher.tally.seen_growing()
-        small = [each.path for each in self._suspects() if seen and each.grower.size < NOTICEABLE]
+        small = [suspect.path for suspect in self._suspects() if seen and suspect.grower.size < NOTICEABLE]
         self._placed.update(dict.fromkeys([*seen, *small], self._schedule.age))
         escapes = watcher.escapes.as_fields() if watcher.escapes else []
         if watcher.escapes and watcher.escapes.cost:

@@ -24,23 +24,27 @@ _KINDS, _WEIGHED, _SHAPES = 16, 100, 3
 
 
 class Unreached:
-    """Remembers, from one search to the next, how many of each kind there were."""
+    """Sorts the objects that no variable reaches. It remembers how many of each kind the last search found."""
 
     def __init__(self) -> None:
         self._counts: dict[tuple[str, str], int] = {}
 
     def sort(self, census: Census) -> dict[str, Any]:
-        """Call it once the census has been through every module. Empty if too much is left to sort through."""
+        """Call this once the census has been through every module. The result is empty if too much is left."""
         everything = gc.get_objects()
         unreached: list[Any] = []
-        while everything:  # shrinking it first leaves malloc's threshold for mapping where it was
+        # Freeing the list at its full size would move malloc's mmap threshold, so it is shrunk first.
+        while everything:
             if id(everything[-1]) not in census.seen:
                 unreached.append(everything[-1])
             everything.pop()
         return {} if len(unreached) > MAX_CANDIDATES else self._describe(unreached, census)
 
     def _describe(self, unreached: list[Any], census: Census) -> dict[str, Any]:
-        """Called after the listing: its own closure cells would be in the list, and keep all of it in a cycle."""
+        """This is a method of its own because it has closure cells.
+
+        If they existed during the listing, they would be in the list, and would keep all of it in a cycle.
+        """
         unreferenced, alive = trial_deletion(unreached)
         by_id = dict(zip(map(id, unreached), unreached))
         garbage = {address: thing for address, thing in by_id.items() if address in unreferenced}
@@ -51,7 +55,7 @@ class Unreached:
         return {"garbage": described, "anchored": kinds}
 
     def _by_kind(self, anchored: list[Any], census: Census) -> list[dict[str, Any]]:
-        """The kinds that have become most numerous, each weighed by a sample."""
+        """Describe the kinds whose numbers have risen most. Each is weighed by a sample."""
         groups = collections.defaultdict(list)
         for thing in anchored:
             known_by = _known_by(thing)
@@ -66,7 +70,7 @@ class Unreached:
         for key in (*callbacks, *sorted(others, key=lambda key: family_of(type(groups[key][0])) is not None)):
             group, (path, name) = groups[key], key
             middle = max(0, len(group) - _WEIGHED) // 2
-            sample = group[middle : middle + _WEIGHED]  # neighbours, which share as much with each other as all do
+            sample = group[middle : middle + _WEIGHED]  # Neighbours share as much with each other as all do.
             shapes: collections.Counter[str] = collections.Counter()
             census.shapes = shapes
             totals = [total * len(group) / len(sample) for total in census.total(sample)]
@@ -88,7 +92,7 @@ def _is_callback(thing: Any) -> bool:
 
 
 def _known_by(thing: Any) -> Any:
-    """A table with one callback in it, such as a tensor's hooks, goes by that callback."""
+    """Return what to name it after. A dict with one callback in it, such as a tensor's hooks, goes by that callback."""
     if collection_base(type(thing)) is dict and dict.__len__(thing) == 1:
         thing = next((value for value in dict.values(thing) if callable(value)), thing)
     return thing.__func__ if type(thing) is types.MethodType else thing
@@ -136,7 +140,7 @@ def _rank_of(thing: Any) -> int:
 
 
 def _links(cycle: list[Any]) -> list[dict[str, str]]:
-    """Each object that is not a bare container, and the attribute or variable by which it leads on."""
+    """Describe each object that is not a bare container, and the attribute or variable by which it leads on."""
     links = []
     for index, thing in enumerate(cycle):
         path = _file_of(thing)

@@ -13,10 +13,12 @@ MAX_GROWERS = 8
 # Growth belongs to a path's children if those with a fair share of it have most of it between them.
 FAIR_SHARE = 0.15
 MOST = 0.6
-DEEPEST_NESTING = 4  # of objects of one kind, as of pipelines in a pipeline; any more are a chain
+DEEPEST_NESTING = 4  # Objects of one kind may nest this deep, as pipelines do. Any deeper nesting is a chain.
 
 
 class Grower(NamedTuple):
+    """One path, with its node in the earlier census and in the later one."""
+
     root: Root
     edges: tuple[Edge, ...]
     before: Node
@@ -49,31 +51,35 @@ class Grower(NamedTuple):
 
     @property
     def accumulates(self) -> bool:
-        """It had something and now has more things, unlike a variable that holds one step's result."""
+        """Whether it had something and now has more things, unlike a variable that holds one step's result."""
         more = self.lengthens or self.gained(OBJECTS) > 0 or self.gained(GRAPH_NODES) > 0 or self.filled > 0
         return more and not self.is_new
 
 
 def find_growers(before: dict[Any, Node], after: dict[Any, Node]) -> list[Grower]:
-    """The likeliest first."""
-    growers = [
-        grower
-        for root, namespace in after.items()
-        for edge, node in namespace[3].items()
-        for grower in _narrow(Grower(Root(*root), (edge,), before.get(root, EMPTY)[3].get(edge, EMPTY), node))
-    ]
-    growers = [grower for grower in growers if grower.size >= 1]  # estimates are not whole numbers
+    """Return the paths that grew, with the likeliest holder first."""
+    growers: list[Grower] = []
+    for root, namespace in after.items():
+        earlier = before.get(root, EMPTY)[3]
+        for edge, node in namespace[3].items():
+            growers += _narrow(Grower(Root(*root), (edge,), earlier.get(edge, EMPTY), node))
+    growers = [grower for grower in growers if grower.size >= 1]  # Estimates are not whole numbers.
     growers.sort(key=lambda grower: -grower.size)
     # Large temporaries must not crowd out what is small but steady, or what only looks small.
     steady = [grower for grower in growers if grower.accumulates]
-    hidden = {grower[:2]: grower.gained(OPAQUE) + grower.gained(DESCRIPTORS) for grower in steady}
-    opaque = sorted((grower for grower in steady if hidden[grower[:2]] > 0), key=lambda g: -hidden[g[:2]])
-    chosen = {(g.root, g.edges): g for g in [*steady[: MAX_GROWERS // 2], *opaque[:2], *growers]}
-    return list(chosen.values())[:MAX_GROWERS]
+    hidden = {(grower.root, grower.edges): grower.gained(OPAQUE) + grower.gained(DESCRIPTORS) for grower in steady}
+    opaque = [grower for grower in steady if hidden[grower.root, grower.edges] > 0]
+    opaque.sort(key=lambda grower: -hidden[grower.root, grower.edges])
+    ranked = [*steady[: MAX_GROWERS // 2], *opaque[:2], *growers]
+    by_path = {(grower.root, grower.edges): grower for grower in ranked}
+    return list(by_path.values())[:MAX_GROWERS]
 
 
 def without_parts(grower: Grower) -> Grower:
-    """To keep until the next snapshot. With a node for each entry, the probe would grow as the holder does."""
+    """Drop its children, so that it can be kept.
+
+    With a node for each entry, the probe would grow as the holder does.
+    """
     before, after = (node if node is EMPTY else (*node[:3], {}) for node in (grower.before, grower.after))
     return grower._replace(before=before, after=after)
 
@@ -81,11 +87,14 @@ def without_parts(grower: Grower) -> Grower:
 def _narrow(grower: Grower) -> Iterator[Grower]:
     """Go down the path for as long as that makes the answer sharper."""
     before, after = grower.before, grower.after
-    inner = [Grower(grower.root, (*grower.edges, e), before[3].get(e, EMPTY), node) for e, node in after[3].items()]
-    if after[1] > before[1]:  # new entries are this collection's growth
+    inner = [
+        Grower(grower.root, (*grower.edges, edge), before[3].get(edge, EMPTY), node) for edge, node in after[3].items()
+    ]
+    if after[1] > before[1]:  # New entries are this collection's own growth.
         inner = [child for child in inner if child.accumulates and child.edges[-1][0] != "each"]
-    # The few entries that stand for all may not be typical.
-    inner = _with_siblings_summed([c for c in inner if c.edges[-1][0] != "each" or MOST * c.size <= grower.size])
+    # The few entries that stand for all may not be typical, so drop an estimate that is far above the whole.
+    inner = [child for child in inner if child.edges[-1][0] != "each" or MOST * child.size <= grower.size]
+    inner = _with_siblings_summed(inner)
     growing = [child for child in inner if child.size > 0 and child.size >= FAIR_SHARE * grower.size]
     if any(_is_link(child) for child in growing):
         yield grower
@@ -112,7 +121,8 @@ def _with_siblings_summed(children: list[Grower]) -> list[Grower]:
         sizes = [size for size in sizes if size >= least]
         # Two names are worth more than one pattern.
         is_named = any(type(child.edges[-1][1]) is str and not child.edges[-1][1].isdigit() for child in group)
-        if len(sizes) >= 2 + is_named and max(sizes) <= MOST * sum(sizes):
+        fewest = 3 if is_named else 2
+        if len(sizes) >= fewest and max(sizes) <= MOST * sum(sizes):
             before, after = summed([child.before for child in group]), summed([child.after for child in group])
             members = {child.edges for child in group}
             children = [child for child in children if child.edges not in members]
@@ -121,7 +131,7 @@ def _with_siblings_summed(children: list[Grower]) -> list[Grower]:
 
 
 def link_of(grower: Grower) -> str:
-    """The attribute by which each object of a chain leads to the next, if that is what grows."""
+    """Return the attribute by which each object of a chain leads to the next, if a chain is what grows."""
     for edge, node in grower.after[3].items():
         child = Grower(grower.root, (*grower.edges, edge), grower.before[3].get(edge, EMPTY), node)
         if edge[0] == "attr" and child.size >= MOST * grower.size > 0 and _is_link(child):
@@ -132,7 +142,7 @@ def link_of(grower: Grower) -> str:
 
 
 def _is_link(grower: Grower) -> bool:
-    """In a chain of objects, each keeping the one before, the holder is the head."""
+    """Whether it is a link in a chain of objects that each keep the one before. The holder is then the head."""
     edge, link = grower.edges[-1], grower.after
     if edge == TEE_BLOCK:  # The tee itself is the holder, unless what grows is the iterator that it reads.
         return all(part.edges[-1] == TEE_BLOCK for part in _narrow(grower) if part.size >= FAIR_SHARE * grower.size)
@@ -157,7 +167,7 @@ def _next_link(link: Node, edge: Edge) -> Node | None:
 
 
 def largest_collection(census: dict[Any, Node]) -> Grower | None:
-    """The one with the most Python objects, whose pages a forked worker copies by reading them."""
+    """Return the path with the most Python objects. A forked worker copies their pages just by reading them."""
 
     def descend(root: Root, edges: tuple[Edge, ...], node: Node) -> Grower:
         for edge, child in node[3].items():

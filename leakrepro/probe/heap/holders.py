@@ -21,7 +21,7 @@ from ..interpreter.objects import (
     name_of,
 )
 from ..program import roots
-from ..program.files import FOLDERS, is_foundation, is_library_file, is_user_file
+from ..program.files import FOLDERS, is_framework_file, is_library_file, is_user_file
 from .arrays import family_of
 from .growth import Grower, link_of
 from .kinds import classify
@@ -31,14 +31,14 @@ _maxlen_of = vars(collections.deque)["maxlen"].__get__
 _QUEUES = {("queue", "Queue"): "maxsize", ("asyncio.queues", "Queue"): "_maxsize"}
 MOST_SIBLINGS = 1000
 MOST_KEEPERS = 24
-_SAY_NOTHING = ("builtins", "abc", "collections.abc", "typing")  # the modules of bases that many classes have
+_COMMON_BASE_MODULES = ("builtins", "abc", "collections.abc", "typing")  # Many classes have a base from these modules.
 _WRAPPERS = ("functools", "itertools")  # Their objects are not to blame for what grows inside something that they wrap.
 
 
 def describe(grower: Grower, running: roots.Running) -> dict[str, Any]:
     root, edges = grower.root, grower.edges
-    trails = roots.trails(roots.variables_at(root, running), edges, MOST_SIBLINGS)
-    things = trails[0] if trails else []
+    resolved = roots.resolve_path(roots.variables_at(root, running), edges, MOST_SIBLINGS)
+    things = resolved[0] if resolved else []
     named = [index for index, edge in enumerate(edges) if index == 0 or edge[0] in ("attr", "cell", "local")]
     owners = [_code_file(thing) or roots.file_of(module_of(type(thing))) for thing in things[:-1]]
     own = [index for index in named if index == 0 or (owners and is_user_file(owners[index - 1]))]
@@ -58,23 +58,23 @@ def describe(grower: Grower, running: roots.Running) -> dict[str, Any]:
         "owner": plain_text(_owner(things, is_foreign), 200),
         "cached": plain_text(_cached_function(things), 100),
         "keepers": [plain_text(name, 200) for name in keepers[:MOST_KEEPERS]],
-        "fill": _fill(trails),
+        "fill": _fill(resolved),
         "before": totals_of(*grower.before[:2]),
         "after": totals_of(*grower.after[:2]),
     }
 
 
 def library_files_of(grower: Grower, running: roots.Running) -> list[str]:
-    """Where a library may add to the holder: in its own module, or in the classes of the objects nearest to it."""
-    trails = roots.trails(roots.variables_at(grower.root, running), grower.edges, 1)
-    kinds = [_class_of(thing) for thing in (trails[0] if trails else []) if family_of(type(thing)) is None]
+    """Return the files where a library may add to the holder: its module, and those of the nearest classes."""
+    resolved = roots.resolve_path(roots.variables_at(grower.root, running), grower.edges, 1)
+    kinds = [_class_of(thing) for thing in (resolved[0] if resolved else []) if family_of(type(thing)) is None]
     homes = [[roots.file_of(module_of(base)) for base in bases_of(kind)] for kind in kinds]
     nearest = [paths for paths in [[grower.root.file], *homes] if any(map(is_library_file, paths))][-2:]
     return [path for paths in nearest for path in paths if is_library_file(path)]
 
 
 def _cached_function(things: Sequence[Any]) -> str:
-    """Its name, if the holder is the cache around one."""
+    """Return the function's name, if the holder is the cache around a function."""
     caches = [thing for thing in things if type(thing) is LruCache]
     name = attributes_of(caches[-1]).get("__name__") if caches else ""
     return name if type(name) is str else ""
@@ -107,17 +107,19 @@ def _is_foreign(root: roots.Root, edges: Sequence[Edge], things: Sequence[Any]) 
 
 
 def _owner(things: Sequence[Any], is_foreign: bool) -> str:
-    """The innermost class on the path that is the user's or a library's; failing that, a framework's or Python's."""
+    """Name the innermost class on the path that is the user's or a library's, or else a framework's or Python's."""
     kinds = [_class_of(thing) for thing in reversed(things) if family_of(type(thing)) is None]
     homes = [(kind, roots.file_of(module_of(kind))) for kind in kinds if not module_of(kind).startswith("collections")]
     if is_foreign:
         homes = list(itertools.takewhile(lambda pair: not is_user_file(pair[1]), homes))
-    best = [kind for kind, home in homes if is_user_file(home) or (is_library_file(home) and not is_foundation(home))]
+    best = [
+        kind for kind, home in homes if is_user_file(home) or (is_library_file(home) and not is_framework_file(home))
+    ]
     return next(map(_full_name, (*best, *(kind for kind, home in homes if home))), "")
 
 
 def _keepers(root: roots.Root, edges: Sequence[Edge], things: Sequence[Any]) -> list[str]:
-    """The names that advice is looked up by, innermost first: `module.Class.attribute`, or else `module.Class`."""
+    """Return the names that advice is looked up by, innermost first: `module.Class.attribute` or `module.Class`."""
     names = []
     for index in reversed(range(len(things))):
         attribute = f".{edges[index + 1][1]}" if index + 1 < len(edges) and edges[index + 1][0] == "attr" else ""
@@ -126,7 +128,7 @@ def _keepers(root: roots.Root, edges: Sequence[Edge], things: Sequence[Any]) -> 
         if is_far_from_holder and module_of(type(things[index])) in _WRAPPERS:
             continue
         for base in bases_of(_class_of(things[index])):
-            if module_of(base) not in _SAY_NOTHING and not roots.is_own_module(module_of(base)):
+            if module_of(base) not in _COMMON_BASE_MODULES and not roots.is_own_module(module_of(base)):
                 names.append(_full_name(base) + attribute)
     if root.name and not is_user_file(root.file):
         names.append(f"{_module_at(root.file) if root.first_line else root.name}.{edges[0][1]}")
@@ -134,7 +136,7 @@ def _keepers(root: roots.Root, edges: Sequence[Edge], things: Sequence[Any]) -> 
 
 
 def _makers_of(thing: Any) -> list[str]:
-    """For a generator that is not the user's, the function that returned it, such as `Executor.map`."""
+    """For a generator that is not the user's, name the function that returned it, such as `Executor.map`."""
     path = _code_file(thing)
     if not path or is_user_file(path):
         return []
@@ -146,9 +148,9 @@ def _module_at(path: str) -> str:
     return inside[: -len(".py")].replace("/", ".")
 
 
-def _fill(trails: Sequence[Sequence[Any]]) -> dict[str, int] | None:
-    """How many entries it has and can have, if its type enforces a limit."""
-    fills = [_fill_of(things) for things in trails]
+def _fill(resolved: Sequence[Sequence[Any]]) -> dict[str, int] | None:
+    """Return how many entries the holder has and can have, if its type enforces a limit."""
+    fills = [_fill_of(things) for things in resolved]
     if not fills or None in fills:
         return None
     entries, capacity = map(sum, zip(*filter(None, fills)))

@@ -15,7 +15,7 @@ from ..program.roots import Root, Running, root_of
 
 ROOT = Root("", "", -1)  # Its variables are these iterators.
 _KEEPING = frozenset(map(id, (types.GeneratorType, itertools.cycle)))
-_generators: dict[str, weakref.ref[Any]] = {}  # that a search has found
+_generators: dict[str, weakref.ref[Any]] = {}  # A search has found these.
 
 
 def known_generators() -> dict[str, Any]:
@@ -24,7 +24,7 @@ def known_generators() -> dict[str, Any]:
 
 
 def add_known_generators(running: Running) -> None:
-    """Each takes the place of its own frame, so that its variables have one path whether it runs or waits."""
+    """Put each generator in place of its own frame, so that its variables have one path whether it runs or waits."""
     running[ROOT] = known_generators()
     for generator in running[ROOT].values():
         if generator.gi_running:
@@ -32,7 +32,10 @@ def add_known_generators(running: Running) -> None:
 
 
 def unnamed_iterators(seen: Container[int]) -> dict[str, Any]:
-    """By a name such as `<cycle>`. A name that several have could not be followed from one snapshot to the next."""
+    """Return them by a name such as `<cycle>`.
+
+    Iterators that share a name are left out, since they could not be told apart in the next snapshot.
+    """
     by_name = collections.defaultdict(list)
     for iterator in _live_iterators():
         is_generator = type(iterator) is types.GeneratorType
@@ -40,18 +43,22 @@ def unnamed_iterators(seen: Container[int]) -> dict[str, Any]:
             name = iterator.gi_code.co_name if is_generator else name_of(type(iterator))
             by_name[f"<{name.strip('<>')}>"].append(iterator)
     only = {name: found[0] for name, found in by_name.items() if len(found) == 1}
-    _generators.update({name: weakref.ref(each) for name, each in only.items() if _is_waiting(each)})
+    _generators.update({name: weakref.ref(iterator) for name, iterator in only.items() if _is_waiting(iterator)})
     return only
 
 
 def _is_waiting(iterator: Any) -> bool:
-    """One that runs may be being freed, and Python would never clear a weak reference that was made then."""
+    """A running generator may be being freed, and Python would never clear a weak reference that was made then."""
     return type(iterator) is types.GeneratorType and not iterator.gi_running and iterator.gi_frame is not None
 
 
 def _live_iterators() -> list[Any]:
-    """It all happens in C, in the last call. A thread that ran meanwhile could not finish a tuple that is listed."""
-    box: list[list[Any]] = []  # for the listing, which the lazy iterators below find there
+    """List all objects, pick the iterators, and empty the listing, all in the one C call on the last line.
+
+    No other thread may run while the listing exists. A tuple that such a thread is still building would have one
+    reference too many, and could not be finished.
+    """
+    box: list[list[Any]] = []  # The listing is put in here, where the lazy iterators below find it.
     flatten = itertools.chain.from_iterable
     listing = map(box.append, itertools.starmap(gc.get_objects, [()]))
     is_wanted = map(_KEEPING.__contains__, map(id, map(type, flatten(box))))
@@ -62,5 +69,5 @@ def _live_iterators() -> list[Any]:
 
 
 def _for_its_effect(iterator: Iterator[Any]) -> Iterator[Any]:
-    """It yields nothing."""
+    """Return an iterator that runs through this one, and yields nothing."""
     return itertools.compress(iterator, itertools.repeat(False))

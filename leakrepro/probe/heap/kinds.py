@@ -28,7 +28,7 @@ class Kind(NamedTuple):
     size: Callable[[Any], int]
     header: int  # the bytes that `size` leaves out
     collection: Any = None
-    opaque: bool = False
+    opaque: bool = False  # It may keep memory that the walk cannot see.
     family: Arrays | None = None
 
 
@@ -59,7 +59,7 @@ def _hides_memory(kind: type) -> bool:
     if package == "builtins" and not flags_of(kind) & _MADE_AT_RUN_TIME:
         return not flags_of(kind) & _COLLECTED and not any(kind is atom for atom in _ATOMS) and kind is not type(...)
     members = members_of(kind)
-    if type(members.get("__del__")) is types.FunctionType and _is_added(kind):
+    if type(members.get("__del__")) is types.FunctionType and _is_users_or_installed(kind):
         return True  # It has something to give back, such as the memory behind a pointer.
     native = type(members.get("__new__")) is types.BuiltinFunctionType or any(
         is_a(member, _NATIVE_METHODS) and member.__objclass__ is kind for member in list(members.values())
@@ -67,7 +67,7 @@ def _hides_memory(kind: type) -> bool:
     return native and package not in _TRANSPARENT
 
 
-def _is_added(kind: type) -> bool:
-    """By the user or a library. Python's own finalizers close files and warn."""
+def _is_users_or_installed(kind: type) -> bool:
+    """Whether the user or a library defines it. Python's own finalizers close files and warn."""
     path = roots.file_of(module_of(kind))
     return files.is_user_file(path) or files.is_library_file(path)

@@ -13,29 +13,32 @@ from ..interpreter.frames import variables_of
 from ..interpreter.stacks import has_stack_room
 from ..interpreter.unpatched import _thread, time
 from ..program import files, owners
-from ..program.failure import is_the_programs
+from ..program.failure import is_program_exception
 from ..program.files import Line
 from . import arrays
 from .escapes import Escapes
 from .meters import GONE, HolderMeter, Meter, Reading
 from .tally import Change, Tally
 
-MOST_SECONDS = 0.25  # on the user's lines, and as much again on a library's
+MOST_SECONDS = 0.25  # A trace may spend this on the user's lines, and as much again on a library's.
 _GENERATOR = 0x20  # a code flag
 
 
 class _Position:
-    """Of one thread."""
+    """Where one thread is."""
 
     def __init__(self) -> None:
         self.line: Line | None = None  # the user's line that is running, or that called what is
         self.library_line: Line | None = None  # the line under it, in a file that defines a holder's owner
         self.depth = 0
-        self.deepest = -sys.maxsize  # at which there was stack room
+        self.deepest = -sys.maxsize  # The stack is known to have room down to this depth.
 
 
 class LineWatcher(tracing.LineListener):
-    """Before Python 3.12 it is told of every call, line and return of one thread, so a library's must cost little."""
+    """One trace.
+
+    Before Python 3.12 it is told of every call, line and return of one thread, so a library's must cost little.
+    """
 
     def __init__(
         self,
@@ -55,14 +58,14 @@ class LineWatcher(tracing.LineListener):
         self._readings: dict[str, Reading] = {}
         self._gone: dict[str, Reading] = {}  # the last reading of each path that leads nowhere for now
         self.escapes = escapes
-        self._seconds = {False: 0.0, True: 0.0}  # by whether they went on a library's lines
+        self._seconds = {False: 0.0, True: 0.0}  # The key is whether they were spent on a library's lines.
         self._events = 0
         self.tally = Tally()
         self.began = time.monotonic()
         self.ended: float | None = None
 
     def end(self) -> bool:
-        """From any thread. A traced one stops at its next line."""
+        """Any thread may call this. A traced thread stops being traced at its next line."""
         if self.ended is None:
             self.ended = time.monotonic()
         monitoring.stop(self)
@@ -75,16 +78,16 @@ class LineWatcher(tracing.LineListener):
 
     @property
     def cost(self) -> float:
-        """In seconds, roughly."""
+        """Return roughly how many seconds the trace has cost."""
         return sum(self._seconds.values()) + tracing.EVENT_SECONDS * self._events
 
     def start_in_line(self, stack: list[FrameType]) -> None:
-        """In the probe's thread, while the watched one is held. A slow line may outlast the whole watch."""
+        """Take the first readings, in the probe's thread, during a hold. A slow line may outlast the whole trace."""
         self._changes(self._holders)
         self._positions[self.thread].line = _users_line(stack[-1] if stack else None)
 
     def end_in_line(self) -> None:
-        """Likewise, what the holders have gained on the line that is still running."""
+        """Charge what the holders have gained to the line that is still running. This too is done during a hold."""
         if self.ended is None:
             self._charge(self._positions[self.thread], self._holders)
 
@@ -106,9 +109,11 @@ class LineWatcher(tracing.LineListener):
         code, position = frame.f_code, self._positions[_thread.get_ident()]
         self._events += 1
         position.depth += 1
-        if tracing.sees_tracing(code) and not files.is_probe_file(code.co_filename):  # A pause asks for the tracer.
+        # The probe's own holds ask for the tracer.
+        if tracing.sees_tracing(code) and not files.is_probe_file(code.co_filename):
             return self.end()
-        if position.depth > position.deepest or monitoring.EXISTS:  # which does not tell of every call
+        # sys.monitoring skips some calls, so there the depth is not known.
+        if position.depth > position.deepest or monitoring.EXISTS:
             position.deepest = position.depth
             if not has_stack_room(tracing.ROOM_TO_FOLLOW):
                 return self.end()
@@ -117,9 +122,9 @@ class LineWatcher(tracing.LineListener):
     def on_line(self, frame: FrameType) -> bool:
         self._events += 1
         path = frame.f_code.co_filename
-        return (
-            self._is_followed.get(path) is not False and self._follows_file(path) and self._guarded(self._move, frame)
-        )
+        if self._is_followed.get(path) is False:  # Most lines are a library's, and must not cost another call.
+            return False
+        return self._follows_file(path) and self._guarded(self._move, frame)
 
     def on_return(self, frame: FrameType) -> bool:
         self._events += 1
@@ -127,26 +132,28 @@ class LineWatcher(tracing.LineListener):
         return self._is_followed.get(frame.f_code.co_filename, False) and self._guarded(self._leave, frame)
 
     def _guarded(self, note: Callable[[FrameType], None], frame: FrameType) -> bool:
-        began, is_librarys = time.thread_time(), frame.f_code.co_filename in self._library_files
+        began, is_in_library = time.thread_time(), frame.f_code.co_filename in self._library_files
         try:
             with uncompiled():
                 note(frame)
         except Exception as error:
             self.end()
-            if not isinstance(error, RecursionError) and is_the_programs(error):
+            if not isinstance(error, RecursionError) and is_program_exception(error):
                 raise
-        self._seconds[is_librarys] += time.thread_time() - began
+        self._seconds[is_in_library] += time.thread_time() - began
         if self._seconds[True] > MOST_SECONDS:
             self._is_followed.update(dict.fromkeys(self._library_files, False))
-        on_lines = self._seconds[False] - (self.escapes.cost if self.escapes else 0)  # which has its own limit
-        return (on_lines > MOST_SECONDS or self.ended is not None) and self.end()
+        on_lines = self._seconds[False] - (self.escapes.cost if self.escapes else 0)  # Escapes has its own limit.
+        if on_lines > MOST_SECONDS or self.ended is not None:
+            return self.end()
+        return False
 
     def _note_call(self, frame: FrameType) -> None:
-        """The arguments of a function that a framework calls. For a compiled one, that is when it is traced again."""
+        """Note the arguments of a function that a framework calls. A compiled one is called when it is traced again."""
         code, caller = frame.f_code, frame.f_back
         is_converted = code.co_name.startswith(CONVERTED_PREFIXES) and owners.is_generated(code.co_filename)
-        is_librarys = code.co_name in self.compiled and not files.is_foundation(code.co_filename)
-        is_wanted = files.is_user_file(code.co_filename) or is_converted or is_librarys
+        is_in_library = code.co_name in self.compiled and not files.is_framework_file(code.co_filename)
+        is_wanted = files.is_user_file(code.co_filename) or is_converted or is_in_library
         if not (is_wanted and caller and self.tally.wants_calls) or code.co_flags & _GENERATOR:
             return
         path = caller.f_code.co_filename
@@ -157,14 +164,14 @@ class LineWatcher(tracing.LineListener):
             self.tally.note_call(_users_line(caller), function, described)
 
     def _move(self, frame: FrameType | None) -> None:
-        """Put what has changed down to the line that has just run. `frame` is the one that runs next."""
+        """Charge what has changed to the line that has just run. `frame` is the one that runs next."""
         position, path = self._positions[_thread.get_ident()], frame.f_code.co_filename if frame else ""
-        is_librarys = path in self._library_files and self._is_followed[path]
-        self._charge(position, self._holders[:2] if is_librarys else self._meters)
-        if self.escapes and not is_librarys and _thread.get_ident() == self.thread:
+        is_in_library = path in self._library_files and self._is_followed[path]
+        self._charge(position, self._holders[:2] if is_in_library else self._meters)
+        if self.escapes and not is_in_library and _thread.get_ident() == self.thread:
             self.escapes.note_line(position.line, frame)
         position.line = _users_line(frame)
-        position.library_line = (path, frame.f_lineno or 0) if frame and is_librarys else None
+        position.library_line = (path, frame.f_lineno or 0) if frame and is_in_library else None
         if frame and position.line and position.line[0] == path:
             self.tally.note_caller(position.line, _users_line(frame.f_back))
 
@@ -177,7 +184,7 @@ class LineWatcher(tracing.LineListener):
         self.tally.charge(position.line, library_line if is_followed else None, self._changes(meters))
 
     def _changes(self, meters: Sequence[Meter]) -> list[Change]:
-        """Since any thread last read them."""
+        """Return how the meters have changed since any thread last read them."""
         changes = []
         for meter in meters:
             now = meter.read()

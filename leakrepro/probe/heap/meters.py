@@ -36,8 +36,9 @@ from . import arrays, iterators
 from .growth import Grower
 from .nearby import Nearby
 
-MAX_WATCHED = 300  # objects under a holder that has no length of its own, or whose entries are what grows
-MOST_SIBLINGS = 4  # that stand for all of a path with [*] in it
+# This many objects are read under a holder that has no length of its own, or whose entries are what grows.
+MAX_WATCHED = 300
+MOST_SIBLINGS = 4  # This many objects stand for all of a path with [*] in it.
 _LEFT_ALONE = (type, types.ModuleType, types.FrameType, types.FunctionType)
 
 # An amount, and something that changes when the thing is replaced or updated in place.
@@ -50,12 +51,15 @@ class Meter:
         self.name, self._count = name, count
 
     def read(self) -> Reading | None:
-        """None if it cannot be read just now."""
+        """Return None if it cannot be read just now."""
         return self._count(), None
 
 
 def growing_counters(growing: Container[str]) -> list[str]:
-    """Of those that are slow to read, or of use only then. Resident memory shows the lines that fill a private pool."""
+    """Return the counters to trace because they grow. Otherwise they are too slow to read, or of no use.
+
+    Resident memory is traced if malloc does not explain it, since it shows the lines that fill a private pool.
+    """
     is_in_pool = "anon" in growing and "live" not in growing
     return [name for name in ("threads", "open descriptors") if name in growing] + (["anon"] if is_in_pool else [])
 
@@ -109,8 +113,8 @@ class HolderMeter(Meter):
         variables = self._variables()
         if variables is None:
             return None
-        trails = roots.trails(variables, self._edges, MOST_SIBLINGS)
-        readings = [self._measure(things[-1]) for things in trails if things[-1] is not None]
+        resolved = roots.resolve_path(variables, self._edges, MOST_SIBLINGS)
+        readings = [self._measure(things[-1]) for things in resolved if things[-1] is not None]
         if not readings:
             return GONE
         return sum(amount for amount, _ in readings), [identity for _, identity in readings]

@@ -20,7 +20,8 @@ _SMALL = frozenset(map(id, (int, float, bool, type(None))))
 
 class Walk(NamedTuple):
     objects: list[Any]
-    references: collections.Counter[int]  # to each, by id, from the starting list and from the others
+    # This counts the references to each object, by id, from the starting list and from the other objects.
+    references: collections.Counter[int]
 
 
 class Nearby:
@@ -35,7 +36,7 @@ class Nearby:
         return found
 
     def weigh(self, thing: Any) -> int:
-        """The bytes of it and of the objects nearest to it."""
+        """Return the bytes of the object and of those nearest to it."""
         return sum(map(self._size_of, self.walk([thing]).objects))
 
     def _meet(self, things: list[Any], found: Walk) -> None:

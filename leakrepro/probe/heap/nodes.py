@@ -17,7 +17,7 @@ TOTALS = (
     BYTES, GPU_BYTES, OBJECTS, ARRAYS, BUFFERS, SHOWN, UNTOUCHED, GRAPH_NODES, GRAPH_BYTES, OPAQUE, DESCRIPTORS, MAPPED
 ) = range(len(TOTALS))  # fmt: skip
 
-# Totals, length, type name, and the larger children.
+# A node is (totals, length, type name, the larger children by edge).
 Node = Tuple[Tuple[float, ...], int, str, Dict[Edge, Any]]
 EMPTY: Node = ((0.0,) * len(TOTALS), 0, "", {})
 
@@ -27,7 +27,7 @@ def size_of(node: Node) -> float:
 
 
 def summed(siblings: Sequence[Node], scale: float = 1.0) -> Node:
-    """As one node, whose children are summed likewise."""
+    """Return their sum as one node, whose children are summed in the same way."""
     children: dict[Edge, list[Node]] = {}
     for sibling in siblings:
         for edge, child in sibling[3].items():
@@ -38,5 +38,5 @@ def summed(siblings: Sequence[Node], scale: float = 1.0) -> Node:
 
 
 def totals_of(totals: Sequence[float], length: int = 0) -> dict[str, int]:
-    """As the record has them."""
+    """Return the totals by name, as the record has them."""
     return dict(zip(TOTALS, map(round, totals)), length=length)

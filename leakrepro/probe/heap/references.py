@@ -13,10 +13,13 @@ def trial_deletion(
     counts: Mapping[int, int] | None = None,
     emptied: int = 0,
 ) -> tuple[set[int], list[int]]:
-    """As the collector does: what has more references than these objects hold is alive, with all that it reaches.
+    """Find what only these objects keep alive, as the collector does.
 
-    Gives the ids of the rest, and of those that have such a reference. `counts` replaces some objects' reference
-    counts, by id. The object whose id is `emptied` keeps nothing alive. The caller must hold only the list.
+    An object with more references than the list's objects account for is *anchored*, and keeps alive all that it
+    reaches. Return the ids of the objects that are not kept alive, and the ids of the anchored ones.
+
+    `counts` replaces some objects' reference counts, by id. The object whose id is `emptied` keeps nothing alive. The
+    caller must refer to the objects only through the list.
     """
     outside = {**dict(zip(map(id, things), reference_counts(things))), **(counts or {})}
     links = {id(thing): [address for address in map(id, inside(thing)) if address in outside] for thing in things}

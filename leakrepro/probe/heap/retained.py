@@ -15,7 +15,7 @@ from .nodes import GRAPH_NODES, OBJECTS, Node
 from .references import trial_deletion
 from .sampling import SAMPLE, sample
 
-MOST_FOR_EXACT = 10_000  # objects under a holder; past that, its long collections are sampled
+MOST_FOR_EXACT = 10_000  # If a holder has more objects under it, its long collections are sampled.
 MAX_PARTS = 40_000
 MOST_TESTED = 12
 _SHARED_BY_ALL = (type, types.ModuleType, types.CodeType, types.BuiltinFunctionType)
@@ -35,13 +35,15 @@ def retained_by(holders: list[Any], seen_as: Node, census: Census, running: root
     totals = []
     for holder in tested:
         _claim_shared(_parts_of(holder, census, exact=seen_as[0][OBJECTS] <= MOST_FOR_EXACT), census)
-        totals.append(census.total_under(holder))  # which goes by reference counts too, so the parts have to be gone
+        # This reads reference counts too, so the list of parts has to be gone by now.
+        totals.append(census.total_under(holder))
     return tuple([sum(column) * len(holders) / len(tested) for column in zip(*totals)])
 
 
 def _claim_shared(parts: list[Any], census: Census) -> None:
+    """Claim the parts and the tensors' storages that something else keeps too, so that they are not counted."""
     own, _ = trial_deletion(parts, _inside, emptied=id(parts[0]))
-    other_users: collections.Counter[int] = collections.Counter()  # of each tensor's storage
+    other_users: collections.Counter[int] = collections.Counter()  # by the address of a tensor's storage
     for part in parts:
         family = census.kind_of(part).family
         if id(part) not in own:
@@ -50,19 +52,19 @@ def _claim_shared(parts: list[Any], census: Census) -> None:
             buffer = arrays.buffer_of(part, family)
             if buffer is not None and buffer.address:
                 other_users[buffer.address] = other_users.get(buffer.address, buffer.sharers) - 1
-    for address in +other_users:
+    for address in +other_users:  # The plus sign keeps only the positive counts.
         census.seen.claim(address)
 
 
 def _inside(thing: Any) -> list[Any]:
     inside = referents(thing)
-    if not inside and arrays.family_of(type(thing)) is arrays.NUMPY:  # which hides its base from the collector
+    if not inside and arrays.family_of(type(thing)) is arrays.NUMPY:  # NumPy hides an array's base from the collector.
         inside.append(arrays.numpy_field(thing, "base"))
     return inside
 
 
 def _parts_of(holder: Any, census: Census, exact: bool) -> list[Any]:
-    """The nearest objects that it reaches. Those just beyond are claimed, so that they count as shared."""
+    """Return the nearest objects that it reaches. Those just beyond are claimed, so that they count as shared."""
     parts, known = [holder], {id(holder)}
     for part in parts:
         base = collection_base(type(part))
@@ -70,7 +72,7 @@ def _parts_of(holder: Any, census: Census, exact: bool) -> list[Any]:
         inside = sample(part, base)[0] if is_sampled else _inside(part)
         for inner, count in zip(inside, reference_counts(inside)):
             if count == 1 and census.kind_of(inner).role == "atom":
-                continue  # it goes with its one owner, whatever becomes of that
+                continue  # It has one owner, and is freed or kept with that.
             if id(inner) in known or id(inner) in census.seen or is_a(inner, _SHARED_BY_ALL):
                 continue
             if len(parts) < MAX_PARTS:

@@ -12,34 +12,38 @@ from ..interpreter.objects import entries_of, is_a, length_of
 from ..interpreter.references import reference_counts, referents
 from .references import trial_deletion
 
-SAMPLE = 400  # of a longer collection, the rest is estimated
-WIDEST = 10_000  # in a large heap: objects to visit under those of one type, at one distance from a variable
+SAMPLE = 400  # This many entries of a longer collection are walked, and the rest is estimated.
+# In a large heap, this many objects are visited under those of one type, at one distance from a variable.
+WIDEST = 10_000
 FEWEST_KEPT = 5
 MAX_CLUSTER = 100
-_TRIES = 3  # before a collection's entries are taken to be truly shared
-_PERIODS, _RUN = (2, 3, 5), 30  # at which the kind of item may repeat, and a multiple of them all
+_TRIES = 3  # After this many misses, a collection's entries are taken to be truly shared.
+_PERIODS, _RUN = (2, 3, 5), 30  # The kind of item may repeat at these periods. The run is a multiple of them all.
 
 
 def stride_for(count: int, wanted: int) -> int:
     stride = count // wanted + 1
     while any(stride % factor == 0 and stride > factor for factor in _PERIODS):
-        stride += 1  # or items that alternate in kind would be sampled as one kind
+        stride += 1  # Otherwise items that alternate in kind would be sampled as one kind.
     return stride
 
 
 def _one_in(entries: Callable[..., Iterator[Any]], stride: int) -> list[Any]:
-    """Not at a fixed stride, if that could be the items' own period. `entries` takes a start, a stop and a step."""
+    """Pick one entry in `stride`, but not at a fixed stride if that could be the items' own period.
+
+    `entries` takes a start, a stop and a step.
+    """
     if stride not in _PERIODS:
         return list(entries(0, None, stride))
     if stride == 2:
         picks = [True] * _RUN + [False] * _RUN
-    else:  # Each place in turn. Runs would be so far apart that they miscount a stretch of large entries.
+    else:  # Take each place in turn. Runs would be so far apart that they miscount a stretch of large entries.
         picks = [place == turn for turn in range(stride) for place in range(stride)]
     return list(itertools.compress(entries(0, None, 1), itertools.cycle(picks)))
 
 
 def thinned(level: list[tuple[Any, float]], widest: int) -> list[tuple[Any, float]]:
-    """Some of each type, with larger weights, so that about `widest` objects lie directly under each type's."""
+    """Keep some of each type, with larger weights, so that about `widest` objects lie directly under each type's."""
     if len(level) <= FEWEST_KEPT:
         return level
     groups: dict[int, list[tuple[Any, float]]] = {}
@@ -56,6 +60,7 @@ def thinned(level: list[tuple[Any, float]], widest: int) -> list[tuple[Any, floa
 
 
 def sample(collection: Any, base: Any) -> tuple[list[Any], float]:
+    """Return some entries, with as many keys for a dict, and the number that each stands for."""
     length = base.__len__(collection)
     stride = stride_for(length, SAMPLE)
     picked = _one_in(functools.partial(entries_of, collection), stride)
@@ -65,8 +70,8 @@ def sample(collection: Any, base: Any) -> tuple[list[Any], float]:
     return picked, weight
 
 
-def weighed(things: list[Any], weight: float, unshared: Container[int]) -> list[tuple[Any, float]]:
-    """In a sample, an object with many referrers is that much likelier to turn up, so it stands for fewer."""
+def with_weights(things: list[Any], weight: float, unshared: Container[int]) -> list[tuple[Any, float]]:
+    """Pair each object with its weight. One with many referrers is likelier to be sampled, so it stands for fewer."""
     if weight == 1:
         return [(thing, 1.0) for thing in things]
     return [
@@ -76,7 +81,10 @@ def weighed(things: list[Any], weight: float, unshared: Container[int]) -> list[
 
 
 def find_unshared(entries: list[Any], seen: Container[int]) -> set[int]:
-    """Entries whose other referrers are their own parts, as with a child's link to its parent; and those parts."""
+    """Return the ids of the entries whose other referrers are their own parts, and the ids of those parts.
+
+    An example is a parent whose child links back to it.
+    """
     unshared: set[int] = set()
     misses = 0
     for index, count in enumerate(reference_counts(entries)):
@@ -95,7 +103,7 @@ def _own_parts(entry: Any, other_referrers: int, seen: Container[int]) -> set[in
 
 
 def _cluster(entry: Any, seen: Container[int]) -> list[Any]:
-    """The nearest objects that have not been counted yet."""
+    """Return the nearest objects that have not been counted yet."""
     parts, known = [entry], {id(entry)}
     for part in parts:
         for inner in referents(part)[:MAX_CLUSTER]:

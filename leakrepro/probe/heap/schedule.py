@@ -16,12 +16,12 @@ from ..recorder import Levels
 FIRST_GAP_SECONDS = 0.05
 SPREAD = 1.5
 LONGEST_GAP_SECONDS = 600
-LASTING_SHARE = 0.7  # of the time, for a running function's variables to be worth following
-# Take one whatever it costs each time this share of the room under the limit has gone.
+LASTING_SHARE = 0.7  # A function has to be running for this share of the time for its variables to be walked.
+# A snapshot is taken, whatever it costs, each time this share of the room under the limit has gone.
 URGENT_SHARE = 0.2
 URGENT_BYTES = 8 << 20
-NOTICEABLE = 16 << 10  # between two snapshots
-WORTH_SEARCHING = 256 << 10  # of growth that the user's variables do not explain
+NOTICEABLE = 16 << 10  # Less growth between two snapshots is ignored.
+WORTH_SEARCHING = 256 << 10  # The libraries are searched for this much growth that the user's variables do not explain.
 WORTH_WALKING = 64 << 10  # This is a few of the recorder's samples.
 LOADING_SECONDS = 2
 SHORTEST_TRACE_SECONDS = 1.0
@@ -37,15 +37,16 @@ class Gauge:
     def __init__(self, sampler: Sampler) -> None:
         self._sampler, self._trough = sampler, sampler.recorder.new_trough()
         self._lowest = self._lowest_at_snapshot = Levels(0, 0)  # between the last two readings
-        self._floor = self._last_floor = _NO_FLOOR  # since the last snapshot, and before it
-        self._small: int | None = None  # what the recorder only samples, as the last snapshot left it
+        self._floor = self._last_floor = _NO_FLOOR  # the lowest levels since the last snapshot, and before it
+        # These are the bytes in small blocks after the last snapshot. The recorder only samples those.
+        self._small: int | None = None
         self._whole = self._whole_at_snapshot = 0
         self.resident = self.on_gpu = 0
 
     def read(self) -> None:
         sampler = self._sampler
         self.resident, self._whole, self.on_gpu = sampler.kernel.read().anon, sampler.kernel.resident(), sampler.on_gpu
-        sampler.recorder.look()
+        sampler.recorder.update_troughs()
         lowest = self._trough.lowest if sampler.recorder.is_on else Levels(self.resident, 0)
         self._trough.restart()
         self._lowest = Levels(lowest.resident + self.on_gpu, lowest.exact + self.on_gpu)
@@ -64,7 +65,7 @@ class Gauge:
         return heap.get("live", 0) - large + (object_bytes() or BYTES_PER_OBJECT * count_objects())
 
     def begin_snapshot(self) -> float:
-        """Gives the growth. It is exact, unless it is in an allocator's own pool, where the recorder estimates it."""
+        """Return the growth. It is exact, unless it is in an allocator's own pool, where the recorder estimates it."""
         self.read()
         sampled, exact = (now - before for now, before in zip(self._floor, self._last_floor))
         exact += 0 if self._small is None else self._read_small() - self._small
@@ -73,7 +74,7 @@ class Gauge:
         return max(0, sampled if is_in_a_pool else exact)
 
     def end_snapshot(self) -> None:
-        """What the walk itself has left behind is not the program's growth."""
+        """Take new baselines, since what the walk itself has left behind is not the program's growth."""
         self._small, self._lowest_at_snapshot = self._read_small(), self._lowest
         self.resident, self._whole_at_snapshot = self._sampler.kernel.read().anon, self._sampler.kernel.resident()
 
@@ -83,8 +84,8 @@ class Unexplained:
 
     def __init__(self) -> None:
         self._gains: list[float] = []
-        self._in_start_up = 0  # how many of them came too soon after the program began this work
-        self._searched = 0  # and how many before the last search of the libraries
+        self._in_start_up = 0  # This many of them came too soon after the program began this work.
+        self._searched = 0  # This many of them came before the last search of the libraries.
 
     @property
     def total(self) -> float:
@@ -95,7 +96,7 @@ class Unexplained:
         return self._searched > 0
 
     def has_gained(self, times: float, least: float = 0) -> bool:
-        """Since the last search: that many times as much as between start-up and that search."""
+        """Whether the growth since the last search is `times` that between start-up and the search, and `least`."""
         before, since = sum(self._gains[self._in_start_up : self._searched]), sum(self._gains[self._searched :])
         return since >= max(least, times * before)
 
@@ -108,7 +109,7 @@ class Unexplained:
 
     @property
     def lasting(self) -> float:
-        """Building a model and its first step are each one large rise, which does not go on. Nor does a later jump."""
+        """Return the growth without its largest rises: building a model, its first step, or one later jump."""
         return max(sum(sorted(self._gains)[:-2]), sum(sorted(self._gains[self._in_start_up :])[:-1]))
 
     def is_worth_searching(self, urgent: bool) -> bool:
@@ -120,7 +121,7 @@ class Schedule:
         self.limit = limit
         self._gap = FIRST_GAP_SECONDS
         self._taken = self._began = time.monotonic()
-        self.has_gone_further = False  # down the script, since the last snapshot
+        self.has_gone_further = False  # The script has reached a new line since the last snapshot.
         self._resident: int | None = None
         self._on_gpu = 0
         self._steps = self._steps_at_last = 0
@@ -128,7 +129,8 @@ class Schedule:
         self._modules = len(sys.modules)
         self._furthest: dict[Any, int] = {}
         self._pace = 0.0  # seconds a step
-        self._sightings: dict[int, int] = {}  # of each function on the stack, since the last snapshot
+        # This is how often each function was on the stack since the last snapshot.
+        self._sightings: dict[int, int] = {}
         self._stacks = 0
 
     def note_stack(self, frames: list[FrameType]) -> None:
@@ -138,22 +140,20 @@ class Schedule:
                 self._sightings[function] = self._sightings.get(function, 0) + 1
         # A line further down than any before means that the script has gone on to other work.
         for frame in [frame for frame in frames if is_user_file(frame.f_code.co_filename)][:2]:
-            key, line = (
-                (frame.f_code.co_filename, frame.f_code.co_firstlineno, frame.f_code.co_name),
-                frame.f_lineno or 0,
-            )
+            code, line = frame.f_code, frame.f_lineno or 0
+            key = code.co_filename, code.co_firstlineno, code.co_name
             if line > self._furthest.get(key, 0):
                 self._furthest[key] = line
                 self.has_gone_further, self._began = True, time.monotonic()
                 self._gap = FIRST_GAP_SECONDS
 
     def lasts(self, code: CodeType) -> bool:
-        """A function that is only passing through would give what it touches a different path at each snapshot."""
+        """Whether to walk that function's variables. A brief call would give objects a new path at each snapshot."""
         return self.steps_are_coming() or self._sightings.get(id(code), 0) >= LASTING_SHARE * self._stacks
 
     @property
     def age(self) -> float:
-        """Of the work that the script is doing now, in seconds."""
+        """Return the seconds since the script began the work that it is doing now."""
         return time.monotonic() - self._began
 
     @property
@@ -185,7 +185,7 @@ class Schedule:
         return by_steps or time.monotonic() - self._taken >= self._gap
 
     def has_taken_many_steps(self) -> bool:
-        """Since the last snapshot."""
+        """Whether far more steps have passed since the last snapshot than would make the next one due."""
         return self._steps >= 2 * self._steps_at_last + MANY_STEPS
 
     def is_urgent(self, gauge: Gauge) -> bool:
@@ -198,7 +198,10 @@ class Schedule:
         return gauge.resident - self._resident > max(URGENT_BYTES, URGENT_SHARE * room)
 
     def has_climbed(self, resident: int) -> bool:
-        """Since the last snapshot. It stands in for a trend where no steps are known."""
+        """Whether the memory has risen much since the last snapshot.
+
+        That stands in for a trend if no steps are known.
+        """
         return self.age >= LOADING_SECONDS and self._resident is not None and resident - self._resident > URGENT_BYTES
 
     def note_snapshot(self, gauge: Gauge) -> None:

@@ -26,20 +26,23 @@ from .store import Store
 # Going through the libraries writes to pages that forked workers share, so it waits for growth that dwarfs them.
 WORTH_UNSHARING = 128 << 20
 ROOM_FOR_LIBRARIES = 32 << 20
-PLAIN_GROWTH = 4 << 20  # in several intervals; so much is searched for at once, as the run may be short
+PLAIN_GROWTH = 4 << 20  # This much growth over several intervals is searched for at once, as the run may be short.
 START_UP_SECONDS = 0.3
-WAIT_FOR_EACH_OBJECT = 1e-6  # seconds: about half of what a search takes, so that it is not spent on start-up
+# These seconds are about half of what a search takes. Waiting for them keeps a search out of start-up.
+WAIT_FOR_EACH_OBJECT = 1e-6
 WAIT_BEFORE_STEPS = 4e-6  # Until the first step, what grows may well be the model or its compiler.
-QUICKLY_SEARCHED = 300_000  # objects; so few are not waited for, as a short run needs two searches too
-MOST_TESTED = 3  # holders in one snapshot, besides those with a large part of its growth
+QUICKLY_SEARCHED = 300_000  # With so few objects a search does not wait, as a short run needs two searches too.
+MOST_TESTED = 3  # This many holders are tested in one snapshot, besides those with a large part of its growth.
 LARGE_PART = 0.08
 
 
-class Occasion(NamedTuple):
+class SnapshotContext(NamedTuple):
+    """The state of the paused program, and what this snapshot may do."""
+
     running: roots.Running
     callers: dict[roots.Root, Line]
-    is_late: Callable[[], bool]  # whether to abandon it
-    is_still: bool  # none of the user's code runs meanwhile
+    is_late: Callable[[], bool]  # It returns True once the snapshot should be abandoned.
+    is_quiescent: bool  # None of the user's code runs meanwhile.
     is_last: bool
     may_search: bool  # The memory has grown clearly enough to be worth a search of the libraries.
     has_steps: bool
@@ -48,16 +51,16 @@ class Occasion(NamedTuple):
 class Suspect(NamedTuple):
     path: str
     grower: Grower
-    library_files: list[str]  # that define its owner
-    main_field: Edge | None  # of its entries, if it is a library's
+    library_files: list[str]  # These files define the holder's owner.
+    main_field: Edge | None  # If the holder is a library's, this field of its entries has most of the bytes.
 
 
 class Snapshots:
     def __init__(self, sampler: Sampler, budget: Budget, gauge: Gauge, schedule: Schedule) -> None:
         self._sampler, self._budget, self._gauge, self._schedule = sampler, budget, gauge, schedule
-        self.shares_pages = False  # with the process that it was forked from
+        self.shares_pages = False  # A forked worker shares pages with its parent, and a search would copy them.
         self.has_workers = False
-        self.may_search = True  # the libraries
+        self.may_search = True  # The libraries may be searched.
         self._stores = {"script": Store(), "libraries": Store()}
         self.suspects: dict[str, list[Suspect]] = {"script": [], "libraries": []}
         self._unreached = Unreached()
@@ -67,12 +70,12 @@ class Snapshots:
         self._unexplained = Unexplained()
         self._counters: dict[str, float] = {}
 
-    def take(self, occasion: Occasion) -> bool:
-        """Whether a counter has risen whose line is worth watching for."""
+    def take(self, context: SnapshotContext) -> bool:
+        """Take a snapshot. Return whether a counter has risen whose line is worth tracing."""
         urgent, gained = self._schedule.is_urgent(self._gauge), self._gauge.begin_snapshot()
-        iterators.add_known_generators(occasion.running)
-        census, found = self._walk_script(occasion)
-        growers = self._report("script", found, census, occasion, {"extensions": census.extensions})
+        iterators.add_known_generators(context.running)
+        census, found = self._walk_script(context)
+        growers = self._report("script", found, census, context, {"extensions": census.extensions})
         counters = (counter for framework in self._sampler.frameworks for counter in framework.counters().items())
         before, self._counters = self._counters, dict(counters)
         compiling = any(count > before.get(name, 0) for name, count in self._counters.items())
@@ -80,52 +83,52 @@ class Snapshots:
         starting = self._schedule.age < START_UP_SECONDS
         seen = sum(grower.size for grower in growers if starting or not grower.is_new)
         # The gauge lags by one interval, and the last interval is cut short.
-        explained = seen > gained / (3 if occasion.is_last else 2) or compiling
+        explained = seen > gained / (3 if context.is_last else 2) or compiling
         if explained:
             self.lacks_holder = False
         if not (gained < NOTICEABLE or explained or self._schedule.has_moved_on):
             self._unexplained.add(gained, starting)
-        elif not occasion.is_last and (gained >= NOTICEABLE or not self._budget.is_pressing):
+        elif not context.is_last and (gained >= NOTICEABLE or not self._budget.is_pressing):
             self._unexplained = Unexplained()
-        may_search = occasion.may_search or (occasion.is_last and self._unexplained.was_searched)
-        if may_search and self._should_search(urgent, occasion.is_last, occasion.has_steps):
+        may_search = context.may_search or (context.is_last and self._unexplained.was_searched)
+        if may_search and self._should_search(urgent, context.is_last, context.has_steps):
             self._unexplained.note_search()
-            found_there = self._search_libraries(census, occasion)
+            found_there = self._search_libraries(census, context)
             self.lacks_holder = not explained and sum(grower.size for grower in found_there) < gained / 2
         pooled, self._pooled = self._pooled, pooled_bytes()
         return compiling or self._pooled > pooled + WORTH_SEARCHING
 
-    def _walk_script(self, occasion: Occasion) -> tuple[Census, dict[Any, Node]]:
+    def _walk_script(self, context: SnapshotContext) -> tuple[Census, dict[Any, Node]]:
         if not self._is_large and count_objects() > MAX_OBJECTS:
             self._sample_from_now_on()
-        census = Census(occasion.is_late, list(roots.modules()), self._is_large)
+        census = Census(context.is_late, list(roots.modules()), self._is_large)
         try:
-            found = census.of_script(occasion.running)
+            found = census.of_script(context.running)
         except TooLarge:
             self._sample_from_now_on()
-            return self._walk_script(occasion)
+            return self._walk_script(context)
         if census.has_cut_chain:
             self._sampler.warn("--explain followed only the start of a very long chain of objects, which may grow.")
         return census, found
 
-    def _search_libraries(self, census: Census, occasion: Occasion) -> list[Grower]:
+    def _search_libraries(self, census: Census, context: SnapshotContext) -> list[Grower]:
         try:
             found = census.of_libraries()
             if not self._is_large and can_read_other_threads():
-                occasion.running[iterators.ROOT].update(iterators.unnamed_iterators(census.seen))
-                found.update(census.of_root(iterators.ROOT, occasion.running[iterators.ROOT]))
+                context.running[iterators.ROOT].update(iterators.unnamed_iterators(census.seen))
+                found.update(census.of_root(iterators.ROOT, context.running[iterators.ROOT]))
             # Listing every object would break a tuple that a running thread is still building.
-            unreached = self._unreached.sort(census) if occasion.is_still and not self._is_large else {}
+            unreached = self._unreached.sort(census) if context.is_quiescent and not self._is_large else {}
         except TooLarge:
             self._sample_from_now_on()
             return []
-        return self._report("libraries", found, census, occasion, unreached)
+        return self._report("libraries", found, census, context, unreached)
 
     def _sample_from_now_on(self) -> None:
         if self._is_large:
             raise TooLarge
         self._is_large = True
-        self._stores = {scope: Store() for scope in self._stores}  # estimates cannot be compared with counts
+        self._stores = {scope: Store() for scope in self._stores}  # Estimates cannot be compared with counts.
 
     def _should_search(self, urgent: bool, is_last: bool, has_steps: bool) -> bool:
         """Going through the libraries takes seconds, so it waits for growth that nothing else explains."""
@@ -146,13 +149,13 @@ class Snapshots:
         return is_last or urgent or is_due or is_owed
 
     def _report(
-        self, scope: str, found: dict[Any, Node], census: Census, occasion: Occasion, extras: dict[str, Any]
+        self, scope: str, found: dict[Any, Node], census: Census, context: SnapshotContext, extras: dict[str, Any]
     ) -> list[Grower]:
         before, since = self._stores[scope].swap(found)
         growers = [] if before is None else find_growers(before, found)
         described, self.suspects[scope] = [], []
         for grower, is_tested in zip(growers, _choose_tested(growers)):
-            description, suspect = _examine(grower, is_tested, census, occasion)
+            description, suspect = _examine(grower, is_tested, census, context)
             described.append(description)
             if grower.root != iterators.ROOT or scope == "script":  # A meter can only find a known generator.
                 self.suspects[scope].append(suspect)
@@ -162,7 +165,7 @@ class Snapshots:
             "resident": self._gauge.resident,
             "holders": described,
             **extras,
-            "largest": largest and describe(largest, occasion.running),
+            "largest": largest and describe(largest, context.running),
         }
         self._sampler.channel.send("snapshot", snapshot=snapshot, since=None if before is None else since)
         return growers
@@ -172,14 +175,16 @@ def _choose_tested(growers: list[Grower]) -> list[bool]:
     worth = [grower for grower in growers if grower.is_worth_testing]
     least = LARGE_PART * sum(grower.size for grower in worth)
     tested = [*worth[:MOST_TESTED], *(grower for grower in worth if grower.accumulates and grower.size >= least)]
-    return [any(grower is each for each in tested) for grower in growers]
+    return [any(grower is chosen for chosen in tested) for grower in growers]
 
 
-def _examine(grower: Grower, is_tested: bool, census: Census, occasion: Occasion) -> tuple[dict[str, Any], Suspect]:
-    running, fields = occasion.running, Fields()
+def _examine(
+    grower: Grower, is_tested: bool, census: Census, context: SnapshotContext
+) -> tuple[dict[str, Any], Suspect]:
+    running, fields = context.running, Fields()
     description = describe(grower, running)
     path = description["path"]
-    description["called_at"] = site_of(occasion.callers.get(grower.root))
+    description["called_at"] = site_of(context.callers.get(grower.root))
     if grower.accumulates and grower.after[1]:
         fields = fields_of(_objects_at(grower, running), path, size_of(grower.after), census.fresh())
         description["fields"] = fields.described
@@ -193,7 +198,7 @@ def _examine(grower: Grower, is_tested: bool, census: Census, occasion: Occasion
 
 def _objects_at(grower: Grower, running: roots.Running) -> list[Any]:
     variables = roots.variables_at(grower.root, running)
-    return [things[-1] for things in roots.trails(variables, grower.edges, MOST_SIBLINGS)]
+    return [things[-1] for things in roots.resolve_path(variables, grower.edges, MOST_SIBLINGS)]
 
 
 def _retained(grower: Grower, census: Census, running: roots.Running) -> dict[str, int] | None:

@@ -18,7 +18,7 @@ class Store:
         self._time = 0.0
 
     def swap(self, census: dict[Any, Node]) -> tuple[dict[Any, Node] | None, float]:
-        """The one before, and when it was taken."""
+        """Store this census. Return the one before, and when that was taken."""
         before = (marshal.loads(self._pages.view) if self._pages else None), self._time
         data = marshal.dumps(census)
         self._pages, self._time = Pages(len(data)), time.monotonic()

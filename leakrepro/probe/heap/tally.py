@@ -22,7 +22,7 @@ class Change(NamedTuple):
 
 
 class Gain(NamedTuple):
-    gain: float = 0  # net
+    gain: float = 0  # This is the net gain.
     rises: int = 0
     falls: int = 0
     replacements: int = 0
@@ -37,7 +37,7 @@ class Tally:
         self._library_gains: dict[tuple[str, Line | None, Line], Gain] = {}
         self._callers: dict[Line, Line | None] = {}
         self._calls: list[tuple[Line | None, str, dict[str, str]]] = []
-        self.outlasting: set[str] = set()  # holders that were still there once their variable had been assigned anew
+        self.outlasting: set[str] = set()  # These holders were still there after their variable was assigned again.
 
     def charge(self, line: Line | None, library_line: Line | None, changes: Iterable[Change]) -> None:
         """`line` is the user's that led to the library's, if one did."""
@@ -46,7 +46,9 @@ class Tally:
                 self._gains[meter, line] = self._gains.get((meter, line), Gain()).plus(gain, is_replaced)
             if library_line:
                 key = meter, line, library_line
-                self._library_gains[key] = self._library_gains.get(key, Gain()).plus(gain or 1)  # or it was replaced
+                self._library_gains[key] = self._library_gains.get(key, Gain()).plus(
+                    gain or 1
+                )  # A replacement is a rise.
 
     def note_caller(self, line: Line, caller: Line | None) -> None:
         if len(self._callers) < MAX_LINES:
@@ -63,7 +65,7 @@ class Tally:
         return {line: gain for (name, line), gain in list(self._gains.items()) if name == meter}
 
     def seen_growing(self) -> set[str]:
-        """The meters that some line has raised or replaced a few times."""
+        """Return the meters that some line has raised or replaced a few times."""
         gains = [(spot[0], gain) for spot, gain in list(self._gains.items())]
         gains += [(spot[0], gain) for spot, gain in list(self._library_gains.items())]
         return {meter for meter, gain in gains if max(gain.rises, gain.replacements) >= REPEATS}
@@ -89,7 +91,7 @@ class Tally:
         ]
 
     def calls(self, compiled: Container[str]) -> list[dict[str, Any]]:
-        """The first few that each compiling line made. `compiled` names the functions that have been compiled."""
+        """Return the first few calls that each compiling line made. `compiled` names the compiled functions."""
         compiling: set[Line | None] = {*self._gains_of("compilations"), *self._gains_of("traces")}
         compiling |= {line for line, function, _ in self._calls if function in compiled}
         kept: collections.Counter[Any] = collections.Counter()

@@ -9,6 +9,8 @@ from . import patches
 
 
 class _ImportWatcher:
+    """An import finder that finds nothing itself. It wraps the loader of each module that is waited for."""
+
     def __init__(self) -> None:
         self.waiting: dict[str, list[Callable[[Any], None]]] = {}
 
@@ -38,10 +40,11 @@ class _ImportWatcher:
         loader.exec_module = exec_module
 
     def forget(self, name: str, callback: Callable[[Any], None]) -> None:
-        others = [each for each in self.waiting.pop(name, []) if each is not callback]
+        others = [other for other in self.waiting.pop(name, []) if other is not callback]
         if others:
             self.waiting[name] = others
-        if not self.waiting:  # a new list, since an import in another thread may be going through the old one
+        # This makes a new list, since an import in another thread may be going through the old one.
+        if not self.waiting:
             sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
 
 
@@ -51,7 +54,7 @@ def _usual_method(loader: Any) -> Any:
 
 
 _watcher = _ImportWatcher()
-# This runs in every import of the program's. The `trace` module passes over a module that has no file.
+# This module's code runs in each of the program's imports. Without `__file__`, the `trace` module leaves it out.
 globals().pop("__file__", None)
 
 
@@ -70,4 +73,4 @@ def when_imported(name: str, callback: Callable[[Any], None]) -> None:
     if _watcher not in sys.meta_path:
         sys.meta_path.insert(0, _watcher)
     _watcher.waiting.setdefault(name, []).append(call_back)
-    patches.on_leaving(lambda: _watcher.forget(name, call_back))
+    patches.on_undo(lambda: _watcher.forget(name, call_back))

@@ -36,8 +36,11 @@ def add(listener: tracing.LineListener) -> None:
 
 
 def remove(listener: tracing.LineListener) -> bool:
-    """From any thread. Once none is left, a traced thread stops at its next line. Gives False, as a listener does."""
-    _listening[:] = [each for each in _listening if each is not listener]
+    """Any thread may call this. Once no listener is left, a traced thread stops being traced at its next line.
+
+    It returns False, so that a listener's `on_` method can return its result.
+    """
+    _listening[:] = [other for other in _listening if other is not listener]
     _update()
     return not _listening and tracing.stop_following()
 

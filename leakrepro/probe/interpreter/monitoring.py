@@ -16,7 +16,10 @@ _listening: list[tracing.LineListener] = []
 
 
 def start(listener: tracing.LineListener) -> bool:
-    """False beside a debugger, a profiler or a coverage tool, whose disabled events would be turned on again too."""
+    """Return False if a debugger, a profiler or a coverage tool is active.
+
+    Starting would turn the events that such a tool has disabled on again.
+    """
     if any(map(_api.get_tool, _ALL_TOOLS)):
         return False
 
@@ -38,7 +41,7 @@ def start(listener: tracing.LineListener) -> bool:
 
 
 def stop(listener: tracing.LineListener) -> None:
-    """From any thread."""
+    """Any thread may call this."""
     try:
         _listening.remove(listener)
     except ValueError:

@@ -24,9 +24,10 @@ LruCache: Any = type(functools.lru_cache(maxsize=1)(len))
 Tee: Any = type(itertools.tee(())[0])
 TEE_BLOCK: Edge = ("inner", "_tee_dataobject")  # from a tee to its first block of saved items, and on to each next one
 _LONGEST_KEY = 60
-_SHORT = 400  # A list or a tuple of up to this length is checked whole for empty slots,
-_BATCH = 32  # and a longer one this many slots at a time.
+_SHORT = 400  # A list or a tuple of up to this length is checked for empty slots all at once.
+_BATCH = 32  # A longer one is checked this many slots at a time.
 
+# These use the descriptors of `type` itself, which a metaclass cannot override.
 _mro_of = type.__dict__["__mro__"].__get__
 name_of = type.__dict__["__name__"].__get__
 flags_of = type.__dict__["__flags__"].__get__
@@ -34,12 +35,12 @@ members_of = type.__dict__["__dict__"].__get__
 
 
 def bases_of(kind: type) -> Any:
-    """Empty if an extension never finished making the type."""
+    """Return the method resolution order. It is empty if an extension never finished making the type."""
     return _mro_of(kind) or ()
 
 
 def is_a(thing: Any, kind: Any) -> bool:
-    """isinstance would ask the object for its __class__."""
+    """Like isinstance, which cannot be used since it would ask the object for its __class__."""
     return issubclass(type(thing), kind)
 
 
@@ -61,18 +62,21 @@ def length_of(thing: Any) -> int | None:
 
 
 def entries_of(collection: Any, start: int = 0, stop: int | None = None, step: int = 1) -> Iterator[Any]:
-    """A dict gives its values, an empty slot gives None, and what is no collection gives nothing."""
+    """Iterate over a slice of it. A dict gives its values, an empty slot gives None, and other objects give nothing."""
     base = collection_base(type(collection))
     if base is list or base is tuple:
         length = base.__len__(collection)
         positions = range(length)[start:stop:step]
         is_read_whole = type(collection) is base and len(positions) > 1 and length <= _SHORT
         if not (is_read_whole and len(referents(collection)) == length):
-            # By position, which leaves the other entries' pages alone: forked workers share them.
+            # Reading by position leaves the other entries' pages alone, which matters since forked workers share them.
+            # The batches are read lazily, by built-in iterators.
             batches = map(slice, range(0, len(positions), _BATCH), itertools.count(_BATCH, _BATCH))
             read = functools.partial(_entries_at, collection, base)
             return itertools.chain.from_iterable(map(read, map(positions.__getitem__, batches)))
-    entries = () if base is None else dict.values(collection) if base is dict else base.__iter__(collection)
+    if base is None:
+        return iter(())
+    entries = dict.values(collection) if base is dict else base.__iter__(collection)
     return itertools.islice(entries, start, stop, step)
 
 
@@ -94,7 +98,7 @@ def saved_by_tee(tee: Any) -> int:
 
 
 def attributes_of(thing: Any) -> Any:
-    """The mapping that holds its attributes; an empty one if it has none."""
+    """Return the mapping that holds its attributes, or an empty one."""
     if is_a(thing, type):
         return members_of(thing)
     for base in bases_of(type(thing)):
@@ -107,7 +111,7 @@ def attributes_of(thing: Any) -> Any:
 
 
 def slots_of(thing: Any) -> dict[str, Any]:
-    """Slots, and the like in built-in types."""
+    """Return the values of its slots, and of the similar fields that built-in types have."""
     fields = {}
     for base in bases_of(type(thing)):
         for name, descriptor in list(members_of(base).items()):
@@ -122,13 +126,13 @@ def slots_of(thing: Any) -> dict[str, Any]:
 def closure_of(function: Any) -> dict[str, Any]:
     variables = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-        with contextlib.suppress(ValueError):  # not assigned yet
+        with contextlib.suppress(ValueError):  # The variable is not assigned yet.
             variables[name] = cell.cell_contents
     return variables
 
 
 def locals_of(thing: Any) -> dict[str, Any]:
-    """Of a generator. The collector shows them without names, and not at all while it runs."""
+    """Return a generator's variables. The collector shows them without names, and not at all while it runs."""
     frame = thing.gi_frame if type(thing) is types.GeneratorType else None
     return variables_of(frame) if frame else {}
 
@@ -138,7 +142,7 @@ def _entries(mapping: Any) -> list[tuple[Any, Any]]:
 
 
 def edges_from(owner: Any) -> dict[int, Edge]:
-    """By the id of what each leads to. The instance's own dict is ("attrs", None)."""
+    """Return its named edges, by the id of the object that each leads to. Its own __dict__ is ("attrs", None)."""
     edges: dict[int, Edge] = {}
     base = collection_base(type(owner))
     if base is dict:
@@ -162,7 +166,7 @@ def edges_from(owner: Any) -> dict[int, Edge]:
 
 
 def follow(owner: Any, edge: Edge) -> Any:
-    """MISSING if the edge is gone."""
+    """Return the object that the edge leads to, or MISSING if the edge is gone."""
     kind, key = edge
     base = collection_base(type(owner))
     if kind == "attr":
@@ -183,8 +187,8 @@ def follow(owner: Any, edge: Edge) -> Any:
         return owner.get(MISSING)
     if kind == "inner":
         named = edges_from(owner)
-        unnamed = (each for each in referents(owner) if id(each) not in named)
-        return next((each for each in unnamed if name_of(type(each)) == key), MISSING)
+        unnamed = (inner for inner in referents(owner) if id(inner) not in named)
+        return next((inner for inner in unnamed if name_of(type(inner)) == key), MISSING)
     return MISSING
 
 
@@ -193,6 +197,7 @@ def entries_named(collection: Any, type_name: str) -> Iterator[Any]:
 
 
 def spell(edge: Edge) -> str:
+    """Return the edge as it is written in a path, such as `.name` or `[3]`."""
     kind, key = edge
     if kind in ("key", "item"):
         return f"[{key!r}]"

@@ -1,4 +1,4 @@
-"""The probe's changes to the program's libraries. A session that ends before the program does takes its own back."""
+"""The probe's changes to the program's libraries. A session that ends before the program does undoes its own."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _recording: dict[int, Patches] = {}  # by thread
 
 
 class Patches:
-    """Notes the changes that are made while it is `recording`. Any others last as long as the process."""
+    """A list of changes to undo. Only those made inside `recording` are noted, and others last until the exit."""
 
     def __init__(self) -> None:
         self.undoing: list[Callable[[], object]] = []
@@ -45,14 +45,14 @@ def _record_in(patches: Patches | None) -> None:
         _recording[_thread.get_ident()] = patches
 
 
-def on_leaving(undo: Callable[[], object]) -> None:
+def on_undo(undo: Callable[[], object]) -> None:
     patches = current()
     if patches is not None:
         patches.undoing.append(undo)
 
 
 def replace(owner: Any, name: str, new: Any) -> None:
-    """Set an attribute of a class or a module. If something else has wrapped it since, it stays."""
+    """Set an attribute of a class or a module. Undoing leaves it alone if something else has replaced it since."""
     before = {key: value for key, value in vars(owner).items() if key == name}
 
     def undo() -> None:
@@ -64,4 +64,4 @@ def replace(owner: Any, name: str, new: Any) -> None:
             delattr(owner, name)
 
     setattr(owner, name, new)
-    on_leaving(undo)
+    on_undo(undo)

@@ -31,7 +31,7 @@ _SEES_TRACING = frozenset(
 
 
 class LineListener:
-    """Its `on_` methods return False."""
+    """Its `on_` methods must return False, which reaches Python as zero: a trace function's sign of success."""
 
     def follows(self, code: CodeType) -> bool:
         """Whether it wants to hear of that function. It may be told of others too."""
@@ -46,6 +46,7 @@ class LineListener:
 # Python closes a dropped generator in a finalizer, and ignores any exception there. If a listener ran then, so could a
 # signal's handler, and a Ctrl-C would be lost. So a generator's call is announced late: when it runs a line, or enters
 # another generator. Until then its events are handled by built-in functions alone, during which no signal is handled.
+# That is why the handlers below are chosen by chains of iterators, and not by `if`.
 
 Handler = Callable[[FrameType], object]
 Handlers = Dict[Tuple[bool, bool], Handler]  # by whether the frame is a generator's, and by one more condition
@@ -57,12 +58,13 @@ _on_call: Handlers = {}
 _on_line: Handlers = {}
 _on_return: Handlers = {}
 
-# These two handlers give None, and leave the frame unused as the default of `next`.
+# These two handlers run no bytecode. `next` makes one call and returns None. The frame is only its unused default.
 _note_entry = functools.partial(next, map(_just_entered.append, itertools.repeat(True)))
 _note_exit = functools.partial(next, map(list.clear, itertools.repeat(_just_entered)))
 
 
 def _traced_frames() -> Iterator[FrameType]:
+    """Yield the running frame each time. No Python frame is added, so that is the frame that is being traced."""
     return itertools.starmap(sys._getframe, itertools.repeat(()))
 
 
@@ -71,6 +73,7 @@ def _is_announced() -> Iterator[bool]:
 
 
 def _chosen_from(handlers: Handlers, condition: Iterator[bool]) -> property:
+    """Return a property that gives the handler for the traced frame. Python then calls that with the frame."""
     flags = map(operator.attrgetter("f_code.co_flags"), _traced_frames())
     is_generator = map(bool, map(_RESUMABLE.__and__, flags))
     return property(functools.partial(next, map(handlers.__getitem__, zip(is_generator, condition))))
@@ -80,14 +83,15 @@ class _Follower:
     """Singleton. CPython calls it without holding a reference, so never free it."""
 
     __slots__ = ()
+    # The four operators stand for a call, an exception, a line and a return, in that order.
     __lt__ = _chosen_from(_on_call, map(bool, itertools.repeat(_just_entered)))
-    __le__ = staticmethod(operator.not_)  # an exception; a frame is true, so this gives False
+    __le__ = staticmethod(operator.not_)  # A frame is true, so this returns False.
     __eq__ = _chosen_from(_on_line, _is_announced())
     __ne__ = _chosen_from(_on_return, _is_announced())
     __hash__ = object.__hash__
 
     def __call__(self, *_: object) -> None:
-        """Reached only if a program saved this with gettrace and gave it to settrace."""
+        """This is reached only if the program saved the follower with gettrace, and gave it to settrace."""
         sys.settrace(None)
 
 
@@ -96,7 +100,7 @@ start_following = functools.partial(_api.PyEval_SetTrace, _api.PyObject_RichComp
 
 
 def set_listener(listener: LineListener) -> None:
-    """It hears of each line of a thread once that calls `start_following`. A plain LineListener ends that."""
+    """The listener hears from a thread once that has called `start_following`. A plain LineListener ends the trace."""
 
     def announce(frame: FrameType) -> bool:
         _just_entered.clear()
@@ -139,7 +143,7 @@ def stop_following() -> bool:
 
 
 def sees_tracing(code: CodeType) -> bool:
-    """Such a function must not run while lines are followed."""
+    """Whether the function could notice that it is traced. It must not run while lines are followed."""
     if _TRACING_BINDS_METHODS and "resize" in code.co_names and "numpy" in sys.modules and _resizes_in_place(code):
         return True
     return not _SEES_TRACING.isdisjoint(code.co_names)
@@ -147,7 +151,10 @@ def sees_tracing(code: CodeType) -> bool:
 
 @functools.lru_cache(maxsize=64)
 def _resizes_in_place(code: CodeType) -> bool:
-    """NumPy's `resize` returns nothing. Those of Pillow and OpenCV, which are harmless, have their results used."""
+    """Whether the code may call NumPy's `resize`, which returns nothing.
+
+    The `resize` of Pillow and of OpenCV is harmless. It is told apart by the fact that its result is used.
+    """
     instructions = list(dis.get_instructions(code))
     is_installed = "-packages/" in code.co_filename
     for index, instruction in enumerate(instructions):
@@ -159,8 +166,8 @@ def _resizes_in_place(code: CodeType) -> bool:
 
 
 def _use_of_result(instructions: list[dis.Instruction]) -> str | None:
-    """The operation that follows the call of a method that has just been loaded. None if that cannot be told."""
-    depth = 2
+    """Return the operation that follows the call of a method that has just been loaded, or None if unknown."""
+    depth = 2  # LOAD_METHOD has put two values on the stack, and the call leaves one.
     for instruction, following in zip(instructions, instructions[1:]):
         if "JUMP" in instruction.opname:
             return None

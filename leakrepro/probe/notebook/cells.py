@@ -15,7 +15,7 @@ from ..program import files, ipython
 from ..session import Session
 
 if TYPE_CHECKING:
-    from .traps import Traps
+    from .retention import RetentionCheck
 
 MOST_EARLIER_CELLS = 300
 LONGEST_CELL = 50_000
@@ -25,8 +25,8 @@ _TIMED = "<timed exec>"
 class Cells:
     def __init__(self, session: Session, explain: bool) -> None:
         self._session, self._explain = session, explain
-        self._traps: Traps | None = None
-        self._count = 0  # of the cell that is running
+        self._retention: RetentionCheck | None = None
+        self._count = 0  # This is the execution count of the running cell.
         self._numbers: dict[str, int] = {}  # by file name
         when_imported("IPython.core.compilerop", self._hook_compiler)
 
@@ -42,7 +42,7 @@ class Cells:
         patches.replace(module.CachingCompiler, "__call__", note_and_compile)
 
     def _note_compiling(self, path: str) -> str:
-        """Gives the name to compile it under. IPython uses one for all `%%time` cells, so each gets its own."""
+        """Return the file name to compile under. IPython uses one name for all `%%time` cells, so each gets its own."""
         shell = ipython.running_shell()
         typed = ipython.inputs(shell)
         count = len(typed) - 1
@@ -50,7 +50,7 @@ class Cells:
         if self._session.is_forked or not (is_first or has_body):
             return path
         if is_first:
-            if not (self._count or self._session.is_visiting):
+            if not (self._count or self._session.is_attached):
                 shell.events.register("post_run_cell", self._after_cell)
             self._begin_cell(typed)
         path = f"<timed exec {count}>" if path == _TIMED and has_body else path
@@ -59,16 +59,19 @@ class Cells:
         return path
 
     def join(self, is_between_statements: bool) -> None:
-        """For a session that starts in the middle of a cell. Its variables can be walked only while it stands still."""
+        """Catch up, in a session that starts in the middle of a cell.
+
+        The notebook's variables can be walked only if the cell is waiting for this call: `is_between_statements`.
+        """
         shell = ipython.running_shell()
         if shell is None:
             return
         typed = ipython.inputs(shell)
         for path, count in list(ipython.compiled_cells(shell).items())[-MOST_EARLIER_CELLS:]:
             # Some releases have counted the next cell already, when a magic compiles its body.
-            near = (each for each in (count, count - 1) if 0 < each < len(typed))
+            near = (number for number in (count, count - 1) if 0 < number < len(typed))
             lines = [line.strip() for line in linecache.getlines(path) if line.strip() and "get_ipython()" not in line]
-            count = next((each for each in near if all(line in typed[each] for line in lines)), 0)
+            count = next((number for number in near if all(line in typed[number] for line in lines)), 0)
             if count:
                 self._send(shell, path, count, typed)
         self._explain = self._explain and is_between_statements
@@ -97,18 +100,18 @@ class Cells:
 
     def _begin_cell(self, typed: list[str]) -> None:
         self._count = len(typed) - 1
-        if self._explain and self._traps is None:
-            from .traps import Traps
+        if self._explain and self._retention is None:
+            from .retention import RetentionCheck
 
-            self._traps = Traps(self._session, self._numbers)
-        if self._traps:
-            self._traps.before_cell(self._count, runs=typed.count(typed[-1]))
+            self._retention = RetentionCheck(self._session, self._numbers)
+        if self._retention:
+            self._retention.before_cell(self._count, runs=typed.count(typed[-1]))
 
     def _after_cell(self, *_: object) -> None:
         with contextlib.suppress(Exception):
-            if self._traps and self._session.is_active:
-                self._traps.after_cell(is_last=False)
+            if self._retention and self._session.is_active:
+                self._retention.after_cell(is_last=False)
 
     def finish(self) -> None:
-        if self._traps and not self._session.is_forked:
-            self._traps.after_cell(is_last=True)
+        if self._retention and not self._session.is_forked:
+            self._retention.after_cell(is_last=True)

@@ -1,4 +1,4 @@
-"""The books of one memory, the host's or the GPU's: its level, what is known to be in it, and its highest moments.
+"""The account of one memory, the host's or the GPU's: its level, what is known to be in it, and its highest moments.
 
 Activations and temporaries are what is left of the level once all that lasts is taken away. That finds the ones
 that no variable reaches, such as those inside a compiled step.
@@ -15,7 +15,7 @@ from ..program.files import site_of
 from .inventory import Inventory
 from .place import COMPILING, IMPORTING, Place
 
-CLOSE = 0.03  # two levels within this share of each other are the same peak
+CLOSE = 0.03  # Two levels within this share of each other are the same peak.
 LEAST_CHANGE = 32 << 10
 LEAST_RISE = 1 << 20
 MOST_ALLOCATIONS = 40
@@ -29,7 +29,7 @@ class Reading(NamedTuple):
 
     @property
     def in_use(self) -> int:
-        """Not what was allocated and never written to."""
+        """This leaves out what was allocated and never written to."""
         return min(self.live + self.objects, self.resident or math.inf)  # type: ignore[return-value]
 
 
@@ -40,7 +40,7 @@ class Moment(NamedTuple):
     parts: Mapping[str, int]
     details: Mapping[str, int]
     inventory: Inventory
-    taken: Mapping[Place, int]  # In a step that is followed: the net change of the level at each place.
+    taken: Mapping[Place, int]  # In a step that is followed, this is the net change of the level at each place.
     last_rise: int
 
 
@@ -48,14 +48,17 @@ class Account:
     def __init__(self, device: str) -> None:
         self.device = device
         self.inventory = Inventory()
-        self.counted: dict[str, int] = {}  # parts that have been counted since, in a step that is followed
+        # In a step that is followed, these parts have been counted since the inventory.
+        self.counted: dict[str, int] = {}
         self.reading, self._place = Reading(0), Place()
         self._booked = 0
         self._last_rise = 0
         self._imported, self._compiled = Reading(0), Reading(0)
-        # What lasts and is no array, such as a library's caches: by the last inventory, and at its least lately.
+        # The base is what lasts and is no array, such as a library's caches. These are its size at the last inventory,
+        # and its least size in each of the last two periods.
         self.base, self._least_bases = 0, [math.inf, math.inf]
-        self.at_inventory = self.between_operations = 0  # the bytes in use at the last one, and the most at any
+        # These are the bytes in use at the last inventory, and the most at any.
+        self.at_inventory = self.between_operations = 0
 
     def note(self, reading: Reading, place: Place) -> None:
         before, earlier, self.reading, self._place = self.reading, self._place, reading, place
@@ -81,18 +84,22 @@ class Account:
         return sum(parts.values()) - passing + self.inventory.untouched
 
     def take(self, inventory: Inventory) -> None:
-        """Of the moment that was last noted."""
+        """Use this inventory, which must be of the moment that was last noted."""
         self.inventory, self.counted, self.at_inventory = inventory, {}, self.reading.in_use
         self.between_operations = max(self.between_operations, self.at_inventory)
         base = self._level - sum(inventory.parts.values()) - inventory.untouched
-        made_by_compiler = min(max(0, -base), max(0, self._compiled.live))  # as Keras makes an optimizer's variables
+        # Keras, for example, makes an optimizer's variables while it compiles.
+        made_by_compiler = min(max(0, -base), max(0, self._compiled.live))
         self._compiled = self._compiled._replace(live=self._compiled.live - made_by_compiler)
         self._booked += made_by_compiler
         self.base = base + made_by_compiler
         self._least_bases[-1] = min(self._least_bases[-1], self.base)
 
     def begin_period(self) -> None:
-        """A step has ended, or the script has gone on to other work. What outlives two of those lasts."""
+        """A step has ended, or the script has gone on to other work.
+
+        What outlives two such periods counts as lasting.
+        """
         self._least_bases = [self._least_bases[-1], self._level - self._lasting(gradients=False)]
 
     @property
@@ -105,10 +112,10 @@ class Account:
         return self._level < self._lasting(gradients=False) + min(0, self.base) - self.margin
 
     def activations(self, base: float | None = None) -> int:
-        """`base` is exact in a step that is followed. Otherwise the least of late is taken."""
+        """`base` is exact in a step that is followed. Without it, the least base of the last two periods is used."""
         if base is None:
             base = max(min(0, self.base), min(self._least_bases))
-            if abs(self.reading.in_use - self.at_inventory) <= self.margin:  # the inventory saw what this level holds
+            if abs(self.reading.in_use - self.at_inventory) <= self.margin:  # The inventory saw what this level holds.
                 base = min(base, self.base)
         return int(max(0, self._level - base - self._lasting()))
 
@@ -122,7 +129,7 @@ class Account:
         return Moment(time.monotonic(), reading, self._place, parts, details, self.inventory, taken, self._last_rise)
 
     def revised(self, moment: Moment) -> Moment:
-        """An earlier moment with the lasting arrays of the newest inventory, as far as it has room for them."""
+        """Return an earlier moment with the lasting arrays of the newest inventory, as far as it has room for them."""
         parts, details = dict(moment.parts), dict(moment.details)
         for part in ("parameters", "optimizer", "arrays"):
             for sizes, name in ((details, "libraries"), (parts, "activations"), (details, "compiling")):
@@ -132,8 +139,9 @@ class Account:
 
 
 def describe(moment: Moment, modules: Mapping[int, str], shapes: Mapping[Any, Sequence[str]]) -> dict[str, Any]:
-    """As the fields of a sample. `modules` has their names, and `shapes` what was saved at each place."""
-    taken = sorted((each for each in moment.taken.items() if each[1] >= LEAST_CHANGE), key=lambda each: -each[1])
+    """Return the fields of a sample. `modules` has the modules' names, and `shapes` what was saved at each place."""
+    taken = [(place, size) for place, size in moment.taken.items() if size >= LEAST_CHANGE]
+    taken.sort(key=lambda pair: -pair[1])
 
     def fields(place: Place) -> dict[str, Any]:
         phase = "loading" if place.phase == IMPORTING else place.phase

@@ -33,10 +33,11 @@ from ..program import files, roots
 # An array that is reached in two ways counts as the earlier of these.
 PRECEDENCE = ("parameters", "gradients", "optimizer", "arrays", "activations")
 MOST_OBJECTS = 60_000
-MOST_ENTRIES, SAMPLE = 2000, 100  # of a longer collection, that many stand for all
+# In a collection with more entries than the first number, the second number stand for all.
+MOST_ENTRIES, SAMPLE = 2000, 100
 MOST_GRAPH_NODES = 3000
 MOST_GROUPS, MOST_SHAPES, LONGEST_PATH = 16, 3, 3
-SMALL_OBJECT = 512  # bytes; up to this, Python's own allocator has it
+SMALL_OBJECT = 512  # Python's own allocator has the objects of up to this many bytes.
 _NO_DATA = (types.ModuleType, type, types.CodeType, types.FrameType, types.BuiltinFunctionType, int, float, type(None))
 # JAX and TensorFlow have no type for these, so the name of the variable, attribute or key has to tell.
 _BY_NAME = (
@@ -53,11 +54,13 @@ class Variable(NamedTuple):
 
 
 class _Route(NamedTuple):
+    """How the walk reached an object, and what that says about the arrays under it."""
+
     variable: Variable
     path: tuple[str, ...] = ()  # attributes
     role: str | None = None
     by_name: bool = False  # the role rests only on a name
-    slot: str = ""  # of an optimizer
+    slot: str = ""  # This is the kind of optimizer state, such as `momentum`.
     weight: float = 1.0
 
 
@@ -72,10 +75,10 @@ class _Array(NamedTuple):
 
 
 class Inventory(NamedTuple):
-    """Of one memory. It refers to none of the program's objects."""
+    """The arrays in one memory, the host's or the GPU's. It refers to none of the program's objects."""
 
     parts: dict[str, int] = {}  # noqa: RUF012 - never changed
-    untouched: int = 0  # of the arrays: allocated, but never written to. Not in `parts`
+    untouched: int = 0  # These bytes of the arrays were allocated but never written to. They are not in `parts`.
     groups: Sequence[dict[str, Any]] = ()
     traits: dict[str, Any] = {}  # noqa: RUF012
 
@@ -96,7 +99,7 @@ def take_inventory(stack: Sequence[types.FrameType]) -> Findings:
 
 
 def _variables(stack: Sequence[types.FrameType]) -> Iterator[tuple[Variable, Any]]:
-    """The user's come first, so that an array is known by a name of theirs."""
+    """Yield the variables to walk from. The user's come first, so that an array is known by a name of theirs."""
     for root, variables in roots.modules():
         if root.name == "__main__" or files.is_user_file(root.file):
             named = list(dict.items(variables))
@@ -131,6 +134,7 @@ def _role_by_name(name: str) -> str | None:
 
 
 def _through(route: _Route, name: Any, is_attribute: bool = False) -> _Route:
+    """Return the route after one more step, through a variable, an attribute or a key of that name."""
     if type(name) is not str:
         return route
     if route.role is None:
@@ -144,7 +148,7 @@ def _through(route: _Route, name: Any, is_attribute: bool = False) -> _Route:
 class _Walk:
     def __init__(self) -> None:
         self._kinds: dict[int, _Kind] = {}
-        self._seen: dict[tuple[int, str | None], Any] = {}  # kept alive, so that no id is used twice
+        self._seen: dict[tuple[int, str | None], Any] = {}  # The objects are kept alive, so that no id is used twice.
         self._pending: collections.deque[tuple[Any, _Route]] = collections.deque()
         self._arrays: dict[int, _Array] = {}
         self._graphs: list[tuple[Any, Arrays, _Route]] = []
@@ -154,10 +158,10 @@ class _Walk:
         self.optimizers: list[Any] = []
         self._optimizer_class = ""
         self._donated: dict[int, _Array] = {}
-        self._users_parts = {"arrays"}  # that the user's own variables reach
+        self._users_parts = {"arrays"}  # The user's own variables reach these parts.
 
     def run(self, variables: Iterator[tuple[Variable, Any]]) -> None:
-        for _, of_scope in itertools.groupby(variables, key=lambda each: bool(each[0].file)):
+        for _, of_scope in itertools.groupby(variables, key=lambda pair: bool(pair[0].file)):
             for variable, value in of_scope:
                 self._add(value, _through(_Route(variable), variable.name))
             while self._pending:
@@ -188,10 +192,11 @@ class _Walk:
         if kind.family:
             self._visit_array(thing, kind.family, route)
             return
-        base: Any = next((each for each in (bytes, str, bytearray) if type(thing) is each), kind.collection)
+        base: Any = next((text for text in (bytes, str, bytearray) if type(thing) is text), kind.collection)
         if base is not None and (route.role is None or (id(thing), None) not in self._seen):
             size = base.__sizeof__(thing)
-            self._python += size * route.weight * (size > SMALL_OBJECT)
+            if size > SMALL_OBJECT:
+                self._python += size * route.weight
         if len(self._seen) >= MOST_OBJECTS:
             return
         if kind.collection:
@@ -221,9 +226,11 @@ class _Walk:
         attributes = dict(dict.items(attributes_of(thing)))
         if kind.role == "optimizer":
             self._optimizer_class = self._optimizer_class or name_of(type(thing))
-            self.optimizers += [thing] * torch_model.is_optimizer(thing)
+            if torch_model.is_optimizer(thing):
+                self.optimizers.append(thing)
         elif kind.role == "parameters" and route.role == "optimizer" and type(attributes.get("name")) is str:
-            route = route._replace(slot=attributes["name"].rpartition("_")[2])  # Keras says dense_kernel_momentum
+            # Keras names it like dense_kernel_momentum.
+            route = route._replace(slot=attributes["name"].rpartition("_")[2])
         elif torch_model.is_module(thing):
             self.modules.setdefault(id(thing), (thing, ".".join([route.variable.name, *route.path])))
         for name, value in attributes.items():
@@ -262,7 +269,7 @@ class _Walk:
 
     def _count_donated(self) -> None:
         """If all of a part has been donated to the running step, its memory is that step's results."""
-        present = {"arrays", *(each.part for each in self._arrays.values())}
+        present = {"arrays", *(array.part for array in self._arrays.values())}
         for key, array in self._donated.items():
             if array.part not in present:
                 self._unreached[array.on_gpu] -= array.size
@@ -289,7 +296,7 @@ class _Walk:
 
     def _count(self, array: Any, family: Arrays, part: str, route: _Route) -> None:
         buffer = arrays.buffer_of(array, family)
-        if buffer is None or buffer.keeps_file_open:  # shared memory is not malloc's
+        if buffer is None or buffer.keeps_file_open:  # Shared memory is not malloc's.
             return
         key = family.data_address(array) or buffer.address or id(array)
         copies = max(1.0, route.weight / buffer.sharers)
@@ -305,25 +312,27 @@ class _Walk:
             self._arrays[key] = array
 
     def inventory(self, on_gpu: bool, dense_tables: int) -> Inventory:
-        found = [each for each in self._arrays.values() if each.on_gpu == on_gpu]
+        found = [array for array in self._arrays.values() if array.on_gpu == on_gpu]
         parts = dict.fromkeys(PRECEDENCE, 0.0)
         by_group = collections.defaultdict(list)
-        for each in found:
-            parts[each.part] += each.size - each.untouched
-            path = each.route.path if each.part == "arrays" else ()
-            by_group[each.part, each.route.variable, path].append(each)
-        groups = sorted((_group(*key, members) for key, members in by_group.items()), key=lambda each: -each["bytes"])
+        for array in found:
+            parts[array.part] += array.size - array.untouched
+            path = array.route.path if array.part == "arrays" else ()
+            by_group[array.part, array.route.variable, path].append(array)
+        groups = sorted((_group(*key, members) for key, members in by_group.items()), key=lambda group: -group["bytes"])
         traits: dict[str, Any] = {"optimizer": self._optimizer_class, "dense_tables": dense_tables}
-        largest = max((each for each in found if each.part == "parameters"), key=lambda each: each.size, default=None)
+        largest = max(
+            (array for array in found if array.part == "parameters"), key=lambda array: array.size, default=None
+        )
         if largest:
             traits.update(largest_parameter=round(largest.size), largest_shape=largest.shape)
-        saved = [each.size for each in found if each.part == "activations"]
+        saved = [array.size for array in found if array.part == "activations"]
         traits.update(builds_graph=int(bool(saved)), largest_activation=round(max(saved, default=0)))
         traits["results"] = round(max(0, self._unreached[on_gpu]))
         parts["activations"] += traits["results"]
         sizes = {part: round(size) for part, size in parts.items()}
         sizes["python"] = 0 if on_gpu else round(self._python)
-        return Inventory(sizes, round(sum(each.untouched for each in found)), groups[:MOST_GROUPS], traits)
+        return Inventory(sizes, round(sum(array.untouched for array in found)), groups[:MOST_GROUPS], traits)
 
 
 def _rank(array: _Array) -> tuple[int, bool]:
@@ -334,18 +343,18 @@ def _rank(array: _Array) -> tuple[int, bool]:
 def _group(part: str, variable: Variable, path: tuple[str, ...], members: list[_Array]) -> dict[str, Any]:
     shapes: collections.Counter[str] = collections.Counter()
     slots: collections.Counter[str] = collections.Counter()
-    for each in members:
-        shapes[each.shape] += round(each.size - each.untouched)
+    for array in members:
+        shapes[array.shape] += round(array.size - array.untouched)
         if part == "optimizer":
-            slots[plain_text(each.route.slot, 60)] += round(each.size)
+            slots[plain_text(array.route.slot, 60)] += round(array.size)
     return {
         "part": part,
         "bytes": sum(shapes.values()),
-        "count": round(sum(each.route.weight for each in members)),
+        "count": round(sum(array.route.weight for array in members)),
         "name": plain_text(".".join([str(variable.name), *path]), 200),
         "file": plain_text(variable.file, 1000),
         "function": plain_text(variable.function, 200),
         "shapes": dict(shapes.most_common()[:MOST_SHAPES]),
         "slots": dict(slots.most_common()[:MOST_SHAPES]),
-        "is_numpy": all(each.is_numpy for each in members),
+        "is_numpy": all(array.is_numpy for array in members),
     }

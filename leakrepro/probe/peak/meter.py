@@ -8,7 +8,8 @@ from ..interpreter.unpatched import time
 from ..readings.sampler import Sampler
 from .account import Reading
 
-OBJECTS_STEP = 4 << 20  # of resident memory that malloc does not explain, before Python's objects are counted again
+# Python's objects are counted again once the resident memory that malloc does not explain has moved this much.
+OBJECTS_STEP = 4 << 20
 
 
 class Meter:
@@ -21,7 +22,7 @@ class Meter:
         return self._sampler.kernel.read().anon
 
     def read(self, exactly: bool = False) -> dict[str, Reading]:
-        """By device."""
+        """Return a reading for each device."""
         began, resident = time.thread_time(), self.resident()
         heap = {} if self._sampler.malloc.problem else self._sampler.malloc.read()
         free = heap.get("heap_free", 0)
@@ -31,9 +32,8 @@ class Meter:
             self._counted_at = outside
         readings = {"cpu": Reading(heap.get("live", resident - self._objects), self._objects, resident, free)}
         if self._sampler.reads_gpu:
-            on_gpu = sum(
-                gpu.get("gpu_allocated", 0) for each in self._sampler.frameworks for gpu in each.gpu_readings()
-            )
+            gpus = [gpu for framework in self._sampler.frameworks for gpu in framework.gpu_readings()]
+            on_gpu = sum(gpu.get("gpu_allocated", 0) for gpu in gpus)
             if on_gpu:
                 readings["gpu"], self._sampler.on_gpu = Reading(on_gpu), on_gpu
         self.pacer.charge(time.perf_counter(), 0, time.thread_time() - began)

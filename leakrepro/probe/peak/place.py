@@ -19,9 +19,9 @@ _EVALUATING = re.compile(r"(^|_)(eval|evaluate|evaluation|validate|validation|pr
 class Place(NamedTuple):
     line: Line | None = None
     phase: str | None = None
-    module: int = 0  # the id of the innermost one of PyTorch's that is running
+    module: int = 0  # This is the id of the innermost PyTorch module that is running.
     runs_model: bool = False
-    outer_lines: tuple[Line, ...] = ()  # of the script and of the function that it calls
+    outer_lines: tuple[Line, ...] = ()  # These are the lines of the script and of the function that it calls.
 
 
 @functools.lru_cache(maxsize=4096)
@@ -44,7 +44,7 @@ def place_of(stack: Sequence[FrameType]) -> Place:
         path, function = frame.f_code.co_filename, frame.f_code.co_name
         if is_user_file(path):
             lines.append((path, frame.f_lineno or 0))
-            phase = None if phase == IMPORTING else phase  # the user's own module may do anything as it loads
+            phase = None if phase == IMPORTING else phase  # The user's own module may do anything as it loads.
         evaluator = function if _says_what_runs(path, function) else evaluator
         runs_model = runs_model or is_model_code(path)
         inner = phase_of_code(path, function)

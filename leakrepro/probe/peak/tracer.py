@@ -18,20 +18,20 @@ from ..interpreter.frames import variable_of
 from ..interpreter.stacks import has_stack_room
 from ..interpreter.unpatched import _thread, time
 from ..program import files
-from ..program.failure import is_the_programs
+from ..program.failure import is_program_exception
 from .account import Account, Moment
 from .inventory import MOST_GRAPH_NODES, MOST_SHAPES
 from .meter import Meter
 from .place import COMPILING, IMPORTING, Place, phase_of_code, place_of
 
-MOST_SECONDS = 0.6  # that following one step may cost
+MOST_SECONDS = 0.6  # Following one step may cost this much.
 MOST_MARKS = 20_000
-MOST_BACKWARD_PASSES = 3  # where nothing marks the end of a step
-RECOUNT = 1.002  # the optimizer's state is counted again at each rise of the peak by this much
+MOST_BACKWARD_PASSES = 3  # This ends the trace where nothing marks the end of a step.
+RECOUNT = 1.002  # The optimizer's state is counted again each time the peak rises by this factor.
 
 
 class Step:
-    """What was seen of one memory."""
+    """What was seen of one memory during a followed step."""
 
     def __init__(self, account: Account) -> None:
         self.account, self.base = account, account.base
@@ -39,19 +39,19 @@ class Step:
         self.top = 0
         self.taken: collections.Counter[Place] = collections.Counter()
         self.levels: dict[tuple[str | None, int], int] = {}  # the most activations, by phase and gradients
-        self.kept: collections.Counter[int] = collections.Counter()  # by the forward pass of each module
+        self.kept: collections.Counter[int] = collections.Counter()  # The forward pass of each module kept this much.
 
 
 class StepTracer(tracing.LineListener):
-    """It reads the level after each of the user's lines, each module, and each node of the backward pass."""
+    """Reads the level after each of the user's lines, each module, and each node of the backward pass."""
 
     def __init__(self, meter: Meter, accounts: Mapping[str, Account], model: torch_model.Model, thread: int) -> None:
         self._meter, self._accounts, self.model, self._thread = meter, accounts, model, thread
         self.steps = {device: Step(account) for device, account in accounts.items()}
-        self.shapes: dict[Any, list[str]] = {}  # of what each line and module saved for the backward pass
+        self.shapes: dict[Any, list[str]] = {}  # the shapes that each line and module saved for the backward pass
         self.inputs: dict[int, int] = {}  # the bytes given to each module
         self.began, self.has_ended, self.is_whole = time.monotonic(), False, True
-        self.place = Place()  # of what is running
+        self.place = Place()  # the place that is running
         self._wanted: dict[str, bool] = {}  # by file
         self._marks: list[int] = []  # autograd's count of nodes as each place began
         self._marked: list[Place] = []
@@ -62,10 +62,10 @@ class StepTracer(tracing.LineListener):
         self._deepest = -sys.maxsize
         self._is_busy = False
         self.cost = 0.0
-        self.passes = 0  # that a counted loop has been seen to make meanwhile
+        self.passes = 0  # A counted loop has made this many passes during the trace.
 
     def end(self, is_whole: bool = True) -> bool:
-        """From any thread. The traced one stops at its next line."""
+        """Any thread may call this. The traced thread stops being traced at its next line."""
         if not self.has_ended:
             self.has_ended, self.is_whole = True, is_whole
         return listeners.remove(self)
@@ -87,15 +87,15 @@ class StepTracer(tracing.LineListener):
             if not has_stack_room(tracing.ROOM_TO_FOLLOW):
                 return self.end()
         phase = phase_of_code(code.co_filename, code.co_name)
-        if phase in (IMPORTING, COMPILING):  # slow to follow, and the step is taken up again afterwards
+        if phase in (IMPORTING, COMPILING):  # These are slow to follow. Another step is followed afterwards.
             return self.end(is_whole=False)
         if tracing.sees_tracing(code) or self.cost > MOST_SECONDS:
             return self.end()
         if phase == "backward":
             return self._guarded(self._enter_backward, frame)
-        return (
-            phase == "forward" and code.co_name == torch_model.MODULE_CALL and self._guarded(self._enter_module, frame)
-        )
+        if phase == "forward" and code.co_name == torch_model.MODULE_CALL:
+            return self._guarded(self._enter_module, frame)
+        return False
 
     def on_line(self, frame: FrameType) -> bool:
         if self._is_busy or _thread.get_ident() != self._thread:
@@ -104,9 +104,8 @@ class StepTracer(tracing.LineListener):
         path = frame.f_code.co_filename
         wanted = self._wanted.get(path)
         if wanted is None:
-            wanted = self._wanted[path] = files.is_user_file(path) or any(
-                part in path for part in torch_model.FOLLOWED_CODE
-            )
+            is_followed = any(part in path for part in torch_model.FOLLOWED_CODE)
+            wanted = self._wanted[path] = files.is_user_file(path) or is_followed
         return wanted and self._guarded(self._move, frame)
 
     def on_return(self, frame: FrameType) -> bool:
@@ -130,7 +129,7 @@ class StepTracer(tracing.LineListener):
                 work(argument)
         except Exception as error:
             self.end()
-            if not isinstance(error, RecursionError) and is_the_programs(error):
+            if not isinstance(error, RecursionError) and is_program_exception(error):
                 raise
         finally:
             self._is_busy = False
@@ -138,9 +137,9 @@ class StepTracer(tracing.LineListener):
         return self.cost > MOST_SECONDS and self.end()
 
     def _move(self, frame: FrameType | None) -> None:
-        """What has changed was done by the place that has just run."""
+        """Charge what has changed to the place that has just run. `frame` is the one that runs next."""
         self._read()
-        place = place_of([each for each, _ in traceback.walk_stack(frame)][::-1]) if frame else Place()
+        place = place_of([outer for outer, _ in traceback.walk_stack(frame)][::-1]) if frame else Place()
         if place != self.place and not self._backward_depth and len(self._marks) < MOST_MARKS:
             nodes = torch_model.count_nodes()
             if self._marks[-1:] == [nodes]:  # The place before made no node. Keeping it would look like a leak.
@@ -171,13 +170,15 @@ class StepTracer(tracing.LineListener):
     def _enter_module(self, frame: FrameType) -> None:
         self._move(frame)
         self.inputs[self.place.module] = torch_model.size_of_arguments(variable_of(frame, "args"))
-        self._entered.append((self.place.module, {name: each.reading.live for name, each in self._accounts.items()}))
+        levels = {device: account.reading.live for device, account in self._accounts.items()}
+        self._entered.append((self.place.module, levels))
 
     def _leave_module(self, frame: FrameType) -> None:
         self._leave(frame)
         module, levels = self._entered.pop() if self._entered else (0, {})
-        for device, before in levels.items() if not self._backward_depth else ():
-            self.steps[device].kept[module] = self._accounts[device].reading.live - before
+        if not self._backward_depth:
+            for device, before in levels.items():
+                self.steps[device].kept[module] = self._accounts[device].reading.live - before
 
     def _enter_backward(self, frame: FrameType) -> None:
         self._move(frame)
@@ -189,7 +190,9 @@ class StepTracer(tracing.LineListener):
             for node in TENSORS.nodes_behind(newest, seen, MOST_GRAPH_NODES - len(self._hooks)):
                 self._hooks.append(node.register_hook(self._hook_for(node)))
                 index = bisect.bisect_right(self._marks, TENSORS.number_of(node)) - 1
-                for tensor in torch_model.saved_activations(node) if index >= 0 else ():
+                if index < 0:  # The node was made before the trace began.
+                    continue
+                for tensor in torch_model.saved_activations(node):
                     place, size = self._marked[index], torch_model.size_of_arguments([tensor])
                     saved[place.line, place.module][arrays.shape_of(tensor, TENSORS)] += size
                     saved[place.line, None][arrays.shape_of(tensor, TENSORS)] += size
@@ -197,7 +200,7 @@ class StepTracer(tracing.LineListener):
             self.shapes.setdefault(key, [shape for shape, _ in sizes.most_common()[:MOST_SHAPES]])
 
     def _hook_for(self, node: Any) -> Callable[..., None]:
-        """It refers to no tensor and no node, which would keep them alive."""
+        """The hook must refer to no tensor and no node, since it would keep them alive."""
         gain = torch_model.new_gradient(node)
 
         def after_node(*_: Any) -> None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import traceback
 
-from ..budget import Budget, calm_gap
+from ..budget import Budget, backoff_seconds
 from ..channel import plain_text
 from ..frameworks import torch_model
 from ..interpreter import listeners
@@ -23,24 +23,24 @@ from .place import COMPILING, IMPORTING, Place, place_of
 from .tracer import Step, StepTracer
 
 POLL_SECONDS, CALM_POLL_SECONDS = 0.004, 0.05
-CALM_AFTER_SECONDS = 1.5  # without a new peak
-STEPS_TO_FOLLOW = 3  # the first makes the optimizer's state and fills caches
+CALM_AFTER_SECONDS = 1.5  # Polling slows down after this long without a new peak.
+STEPS_TO_FOLLOW = 3  # The first step makes the optimizer's state and fills caches.
 WHOLE_PASS = 2  # Once a loop has been seen to advance this often, a whole pass has been followed.
 LONGEST_STEP_SECONDS = 120
-RETRIES = 2  # a call's result is not in any variable yet when the call returns
-REST = 20  # times an inventory's length, before one is taken for a small rise
-SMALL_RISE = 10  # margins
+RETRIES = 2  # A call's result is not in any variable yet when the call returns, so an inventory is tried again.
+REST = 20  # After an inventory, a small rise gets another only after this many times its length.
+SMALL_RISE = 10  # A rise of fewer margins than this is small.
 MOST_LEVELS = 60
 _MODEL_RUNS = ("forward", "evaluation")
 
 
 class _Best:
-    """The highest moment of one memory that has been sent, for one way of looking."""
+    """The highest moment of one memory that the timer has found and sent."""
 
     def __init__(self) -> None:
         self.in_use = 0
         self.retries = 0
-        self.replace_at = 0.0  # after this time, a moment that is as high takes its place
+        self.replace_at = 0.0  # After this time, a moment that is as high takes its place.
         self.in_compiler: Moment | None = None  # The compiler is never paused, so this waits for the next inventory.
 
 
@@ -48,7 +48,7 @@ class PeakWatcher(Task):
     purpose = "looking for the peak"
 
     def __init__(self, sampler: Sampler, budget: Budget, is_dormant: bool) -> None:
-        """A forked process `is_dormant`: it is left alone until it makes a step."""
+        """A forked process `is_dormant`: it is left alone until it takes a step."""
         self._sampler, self._budget, self._is_dormant = sampler, budget, is_dormant
         self._thread = self._main_thread = _thread.get_ident()
         self._meter = Meter(sampler)
@@ -84,7 +84,7 @@ class PeakWatcher(Task):
     def _wants_to_follow(self) -> bool:
         return self._steps_to_follow > 0 and self._budget.has_room() and torch_model.can_be_followed()
 
-    def look(self) -> float:
+    def poll(self) -> float:
         if self._is_dormant:
             return 1.0
         tracer = self._tracer
@@ -94,7 +94,7 @@ class PeakWatcher(Task):
             self._end_following(tracer)
         elif tracer:
             self._send_followed(tracer, only_if_higher=True)
-        self._sampler.recorder.look()
+        self._sampler.recorder.update_troughs()
         levels, margin = (self._meter.resident(), self._trough.latest.resident), self._accounts["cpu"].margin / 2
         is_higher = any(level > highest + margin for level, highest in zip(levels, self._highest))
         self._has_just_read = is_higher or self._meter.pacer.due(time.perf_counter(), 0)
@@ -105,7 +105,7 @@ class PeakWatcher(Task):
                 self._consider(account, self._polled[device])
         calm_seconds = time.monotonic() - self._peaked
         is_calm = self._place.phase == IMPORTING or calm_seconds > CALM_AFTER_SECONDS
-        return calm_gap(CALM_POLL_SECONDS, calm_seconds) if is_calm else POLL_SECONDS
+        return backoff_seconds(CALM_POLL_SECONDS, calm_seconds) if is_calm else POLL_SECONDS
 
     def wants_pause(self) -> bool:
         is_ready = self._place.phase not in (IMPORTING, COMPILING) and self._thread == self._main_thread
@@ -195,7 +195,8 @@ class PeakWatcher(Task):
         tracer.end()
         self._tracer = None
         self._budget.spend(tracer.cost)
-        self._steps_to_follow -= tracer.is_whole
+        if tracer.is_whole:
+            self._steps_to_follow -= 1
         self._send_followed(tracer, only_if_higher=False)
         for account in self._accounts.values():
             account.counted = {}
@@ -217,8 +218,9 @@ class PeakWatcher(Task):
         if tracer and step:
             levels = [(phase, size, gradients) for (phase, gradients), size in list(step.levels.items())]
             stride = len(levels) // MOST_LEVELS + 1
-            ends = [each for each, later in zip(levels, [*levels[1:], (0,)]) if each[0] != later[0]]
-            sample["levels"] = [*levels[::stride], *ends, *sorted(levels, key=lambda each: each[1] + each[2])[-3:]]
+            phase_ends = [level for level, later in zip(levels, [*levels[1:], (0,)]) if level[0] != later[0]]
+            highest = sorted(levels, key=lambda level: level[1] + level[2])[-3:]
+            sample["levels"] = [*levels[::stride], *phase_ends, *highest]
             sample["blocks"] = [
                 {"name": plain_text(names[block], 200), "kept": step.kept[block], "input": tracer.inputs.get(block, 0)}
                 for block in self._model.blocks

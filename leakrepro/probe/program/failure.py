@@ -23,7 +23,7 @@ def report_failure(channel: Channel, error: BaseException, loading: bool = False
     while trace and is_probe_file(trace.tb_frame.f_code.co_filename):
         trace = trace.tb_next
     message, half = str(error), _LONGEST_MESSAGE // 2
-    if len(message) > _LONGEST_MESSAGE:  # one that quotes a worker's traceback has the cause at its end
+    if len(message) > _LONGEST_MESSAGE:  # A message that quotes a worker's traceback has the cause at its end.
         message = f"{message[: half - 5]}\n...\n{message[-half:]}"
     channel.send(
         "failed",
@@ -37,7 +37,7 @@ def report_failure(channel: Channel, error: BaseException, loading: bool = False
 
 
 def report_uncaught(channel: Channel) -> None:
-    """From now on, of the exceptions that end other threads, and of multiprocessing's workers that fail."""
+    """From now on, report the exceptions that end other threads, and multiprocessing's workers that fail."""
     count = itertools.count()
 
     def report_thread() -> None:
@@ -54,8 +54,8 @@ def report_uncaught(channel: Channel) -> None:
     when_imported("multiprocessing.process", lambda module: on_worker_failure(module, report_worker))
 
 
-def is_the_programs(error: BaseException) -> bool:
-    """A signal handler can run, and raise, in the middle of the probe's code. That exception must go on its way."""
+def is_program_exception(error: BaseException) -> bool:
+    """Whether it came from the program's code. A signal handler can run, and raise, in the middle of the probe's."""
     handlers = [signal.getsignal(number) for number in range(1, signal.NSIG)]
     codes = [getattr(handler, "__code__", None) for handler in handlers]
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))

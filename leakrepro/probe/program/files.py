@@ -16,7 +16,7 @@ FOLDERS = Folders(os.path.dirname(_PROBE[:-1]) + os.sep, os.path.dirname(os.__fi
 
 Line = Tuple[str, int]
 
-scenarios: set[str] = set()  # count as the user's, wherever they are installed
+scenarios: set[str] = set()  # These files count as the user's, wherever they are installed.
 cells: dict[str, str] = {}  # the source of a notebook's cells, by the file name that each was compiled under
 
 
@@ -35,11 +35,11 @@ def _owner(path: str) -> str:
 
 
 def is_library_file(path: str) -> bool:
-    """Not the standard library's."""
+    """Whether it is an installed package's file. The standard library does not count."""
     return _owner(path) in ("library", "framework")
 
 
-def is_foundation(path: str) -> bool:
+def is_framework_file(path: str) -> bool:
     return _owner(path) == "framework"
 
 
@@ -70,14 +70,14 @@ def site_of(line: Line | None) -> dict[str, Any] | None:
 
 
 def origin_of(stack: Sequence[FrameType]) -> Origin:
-    """`stack` has the outermost frame first."""
-    library = foundation = None
+    """A framework's line is chosen only if no other library is on the stack, whose outermost frame is first."""
+    library = in_framework = None
     for frame in reversed(stack):
         path = frame.f_code.co_filename
         if is_user_file(path):
-            return Origin((path, frame.f_lineno or 0), library or foundation)
-        if is_library_file(path) and is_foundation(path):
-            foundation = foundation or (path, frame.f_lineno or 0)
+            return Origin((path, frame.f_lineno or 0), library or in_framework)
+        if is_framework_file(path):
+            in_framework = in_framework or (path, frame.f_lineno or 0)
         elif is_library_file(path):
             library = library or (path, frame.f_lineno or 0)
-    return Origin(None, library or foundation)
+    return Origin(None, library or in_framework)

@@ -21,7 +21,7 @@ def running_shell() -> Any:
 
 
 def machinery() -> list[Any]:
-    """They reach every cell's result, and are no holders that the user would know."""
+    """Return the shell and the kernel. Both reach every cell's result, but the user would not know them as holders."""
     things = running_shell(), _instance("ipykernel.kernelbase", "Kernel")
     return [thing for thing in things if thing is not None]
 
@@ -31,7 +31,10 @@ def is_notebook(variables: dict[str, Any]) -> bool:
 
 
 def as_the_user_sees(variables: dict[str, Any]) -> dict[str, Any]:
-    """Any module's variables. In a notebook `Out` comes last, so that it is blamed only for what it alone keeps."""
+    """Return a module's variables. In a notebook, IPython's own are left out.
+
+    `Out` comes last, so that it is blamed only for what it alone keeps.
+    """
     if not is_notebook(variables):
         return variables
     named = list(variables.items())
@@ -40,12 +43,12 @@ def as_the_user_sees(variables: dict[str, Any]) -> dict[str, Any]:
 
 
 def inputs(shell: Any) -> list[str]:
-    """The cells as they were typed, by execution count. The last is the one that is running."""
+    """Return the cells as they were typed, by execution count. The last is the one that is running."""
     return list(shell.history_manager.input_hist_raw)
 
 
 def compiled_cells(shell: Any) -> dict[str, int]:
-    """The execution count of each, by the file name that it was compiled under."""
+    """Return each cell's execution count, by the file name that it was compiled under."""
     return dict(getattr(shell.compile, "_filename_map", {}))
 
 

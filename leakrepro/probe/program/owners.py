@@ -15,7 +15,7 @@ _FRAMEWORKS = tuple(
 
 
 class Folders(NamedTuple):
-    """Of the measured process. Each ends with a slash."""
+    """Two folders of the measured process. Each ends with a slash."""
 
     leakrepro: str
     standard_library: str
@@ -26,7 +26,7 @@ def is_generated(path: str) -> bool:
 
 
 def _is_launcher(path: str, read_file: Callable[[str], bytes]) -> bool:
-    """The few lines that pip, uv or conda write to start a package's command, such as bin/uvicorn."""
+    """Whether it is the short script that pip, uv or conda write to start a package's command, such as bin/uvicorn."""
     if os.path.basename(os.path.dirname(path)) != "bin" or path.endswith(".py"):
         return False
     try:
@@ -37,7 +37,7 @@ def _is_launcher(path: str, read_file: Callable[[str], bytes]) -> bool:
 
 
 def owner_of(path: str, folders: Folders, read_file: Callable[[str], bytes]) -> str:
-    """One of `user`, `library`, `framework`, `probe` and `python`."""
+    """Return `user`, `library`, `framework`, `probe` or `python`."""
     if path.startswith(folders.leakrepro) or path.endswith("/leakrepro/__init__.py"):
         return "probe"
     if "/site-packages/" in path or "/dist-packages/" in path:

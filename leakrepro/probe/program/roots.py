@@ -60,13 +60,15 @@ def running_variables(
     lasts: Callable[[types.CodeType], bool],
     in_other_threads: set[Root],
 ) -> Running:
-    """Of functions, in every thread, in the order in which they get the blame: the user's first, and outermost first.
+    """Return the variables of the running functions in all threads, in the order in which they get the blame.
 
-    Of `thread`'s, only those that last. `in_other_threads` is brought up to date; one that is new there comes last.
+    The user's functions come first, and outer ones before inner ones. From `thread`, only those are taken for which
+    `lasts` is true. `in_other_threads` has the functions that other threads ran at the last call, and is updated. A
+    function that is new there may be only passing through, so it comes last.
     """
     stack = with_awaiting(stack_of(thread))
     own = _by_root([*pinned, *(frame for frame in stack if lasts(frame.f_code))])
-    others = _by_root([frame for each, stack in other_stacks().items() if each != thread for frame in stack])
+    others = _by_root([frame for other, stack in other_stacks().items() if other != thread for frame in stack])
     passing = set(others) - set(own) - in_other_threads
     in_other_threads.clear()
     in_other_threads.update(others)
@@ -85,7 +87,7 @@ def _by_root(frames: list[types.FrameType]) -> dict[Root, types.FrameType]:
 
 
 def callers_in(thread: int) -> dict[Root, files.Line]:
-    """For each running function of someone else's, the user's line that led to it."""
+    """Return, for each running function that is not the user's, the user's line that led to it."""
     callers, line = {}, None
     for frame in stack_of(thread):
         code = frame.f_code
@@ -103,7 +105,7 @@ def has_user_threads(besides: int) -> bool:
 
 
 def is_awaited_by(waiter: int) -> bool:
-    """Whether that thread only waits for this one to end, or for a future's result, and no other does any work."""
+    """Whether `waiter` only waits for this thread to end or for a future, and no other runs the user's code."""
     pause_collector()
     try:
         others = (stack for thread, stack in other_stacks().items() if thread != waiter)
@@ -128,8 +130,8 @@ def variables_at(root: Root, running: Running) -> Any:
     return running.get(root, {}) if root.first_line else attributes_of(sys.modules.get(root.name))
 
 
-def trails(variables: Any, edges: Sequence[Any], most: int) -> list[list[Any]]:
-    """The objects along a path, whose first edge names a variable. A path with [*] in it has several such lists."""
+def resolve_path(variables: Any, edges: Sequence[Any], most: int) -> list[list[Any]]:
+    """Return the objects along a path, whose first edge names a variable. A path with [*] gives several lists."""
     found = [[variables.get(edges[0][1], MISSING)]]
     for edge in edges[1:]:
         if edge[0] == "each":
@@ -142,12 +144,12 @@ def trails(variables: Any, edges: Sequence[Any], most: int) -> list[list[Any]]:
 
 
 def spell_path(root: Root, edges: Sequence[Any], things: Sequence[Any]) -> str:
-    """As a person would write it."""
+    """Return the path as a person would write it, such as `model.layers[0].cache`. `things` are its objects."""
     in_script = root.first_line or root.name in ("__main__", "__mp_main__") or root.file in files.scenarios
     text = str(edges[0][1]) if in_script else f"{root.name}.{edges[0][1]}"
     # The user would not know a library's own variables or private attributes, but knows the class behind them.
     is_foreign = bool(root.first_line) and not is_user_file(root.file)
-    known = "" if is_foreign else text
+    known = "" if is_foreign else text  # `known` is the start of the text that the user would recognise.
     for index, edge in enumerate(edges[1:]):
         owner = things[index] if things else None
         is_own = bool(things) and is_own_module(module_of(type(owner)))

@@ -10,7 +10,7 @@ from ..interpreter.failure_hooks import notes_on_threads
 from ..interpreter.stacks import own_stack
 from . import files
 
-FEWEST_THREADS = 8  # from one place, to be worth reporting
+FEWEST_THREADS = 8  # A place is reported once it has made this many threads.
 
 
 def note_origin() -> files.Origin | None:
@@ -21,7 +21,7 @@ def note_origin() -> files.Origin | None:
 
 
 def commonest_origin() -> dict[str, Any] | None:
-    """Of the threads that are running now."""
+    """Return the place that made most of the running threads, if it made enough to be worth reporting."""
     counts = collections.Counter(notes_on_threads(sys.modules.get("threading")))
     for (origin, kind), count in counts.most_common()[:1]:
         if origin and count >= FEWEST_THREADS:

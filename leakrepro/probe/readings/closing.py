@@ -1,6 +1,6 @@
 """The experiments at the end of a run: what does each way of freeing memory give back?
 
-One is left out if the program could notice it.
+An experiment is left out if the program could notice it.
 """
 
 from __future__ import annotations
@@ -25,7 +25,10 @@ _SUSPENDED = {types.GeneratorType: "gi_frame", types.CoroutineType: "cr_frame", 
 
 
 def measure_releases(sampler: Sampler, actions: Sequence[str], still_to_run: str) -> None:
-    """`still_to_run` is what is left of the program: "anything", only its "finalizers", or "nothing"."""
+    """Try each action, and send what it freed.
+
+    `still_to_run` says what is left of the program: "anything", only its "finalizers", or "nothing".
+    """
     has_threads = _has_working_threads()
     # Other threads set off collections at any time anyway, unless the collector is off.
     finalized = set() if has_threads or still_to_run == "nothing" else set(map(id, _with_finalizers()))
@@ -34,9 +37,9 @@ def measure_releases(sampler: Sampler, actions: Sequence[str], still_to_run: str
         sampler.warn("gc.collect() was not tried at the end, since that could run the program's finalizers early.")
         actions = [action for action in actions if action == "malloc_trim"]
     frameworks = [] if has_threads else sampler.frameworks
-    clearable = [each for each in frameworks if each.has_caches() and "caches" in actions]
-    if finalized or still_to_run == "anything":  # that code may need its model
-        clearable = [each for each in clearable if each.clears_harmlessly]
+    clearable = [framework for framework in frameworks if framework.has_caches() and "caches" in actions]
+    if finalized or still_to_run == "anything":  # The code that is still to run may need its model.
+        clearable = [framework for framework in clearable if framework.clears_harmlessly]
 
     def collect() -> bool:
         gc.collect()
@@ -45,14 +48,14 @@ def measure_releases(sampler: Sampler, actions: Sequence[str], still_to_run: str
     def clear_caches() -> bool:
         for framework in clearable:
             framework.clear_caches()
-        return collect()  # evicted entries often sit in cycles
+        return collect()  # Evicted entries are often in reference cycles.
 
     attempts = {"gc": collect, "caches": clear_caches, "malloc_trim": sampler.malloc.trim}
     for action in actions:
         if action == "caches" and not clearable:
             continue
         if action == "caches" and "gc" not in actions:
-            gc.collect()  # or what exit handlers let go of would be credited to the caches
+            gc.collect()  # Otherwise the caches would get the credit for what exit handlers have let go of.
         before, _ = sampler.read(everything=True)
         try:
             if not attempts[action]():
@@ -62,7 +65,8 @@ def measure_releases(sampler: Sampler, actions: Sequence[str], still_to_run: str
             continue
         after, _ = sampler.read(everything=True)
         freed = {layer: before[layer] - after[layer] for layer in before if layer in after}
-        partial = action == "caches" and not all(each.clears_everything and each in clearable for each in frameworks)
+        has_cleared_all = all(framework.clears_everything and framework in clearable for framework in frameworks)
+        partial = action == "caches" and not has_cleared_all
         sampler.channel.send("release", action=action, freed=freed, partial=partial)
 
 
@@ -78,7 +82,7 @@ def _are_reachable(addresses: set[int]) -> bool:
     """Whether the user's variables reach all of those objects, so that a collection would not finalize one."""
     sought = set(addresses)
     namespaces = list(map(attributes_of, list(sys.modules.values())))
-    level: list[Any] = [each for each in namespaces if is_user_file(str(each.get("__file__", "")))]
+    level: list[Any] = [space for space in namespaces if is_user_file(str(space.get("__file__", "")))]
     level += [attributes_of(sys.modules.get("__main__")), *map(variables_of, _running_functions())]
     seen: set[int] = set()
     while level and sought:
@@ -95,10 +99,10 @@ def _running_functions() -> list[types.FrameType]:
 
 
 def _with_finalizers() -> Iterator[Any]:
-    """Objects whose end runs the user's code: by __del__, a generator's `finally`, or a weak reference's callback."""
+    """Yield the objects whose end runs the user's code: by __del__, a generator's `finally`, or a weakref callback."""
     things = gc.get_objects()
     kinds = list(map(type, things))
-    by_id = dict(zip(map(id, kinds), kinds))  # hashing a class could run its metaclass's code
+    by_id = dict(zip(map(id, kinds), kinds))  # Classes go by id, since hashing one could run its metaclass's code.
     own = {key for key, kind in by_id.items() if any(map(_defines_finalizer, bases_of(kind)))}
     wanted = {*own, *map(id, _SUSPENDED), id(weakref.ref)}
     for thing in itertools.compress(things, map(wanted.__contains__, map(id, kinds))):
@@ -120,7 +124,8 @@ def _defines_finalizer(kind: type) -> bool:
 
 def _is_users_callback(callback: Any) -> bool:
     if type(callback) is weakref.finalize:
-        callback = (callback.peek() or [None] * 2)[1]
+        pending = callback.peek()  # This is (object, function, args, kwargs), or None once it has run.
+        callback = pending[1] if pending else None
         if callback is print:
             return True
     function = callback.__func__ if type(callback) is types.MethodType else callback

@@ -14,7 +14,7 @@ from ..frameworks.base import Framework
 from ..interpreter.collector import count_collected
 from ..interpreter.unpatched import time
 from ..linux import MemoryReader, count_threads, read_descriptors, sleep_with_gil
-from ..program.failure import is_the_programs
+from ..program.failure import is_program_exception
 from ..program.threads import commonest_origin
 from ..recorder import Recorder
 
@@ -41,18 +41,20 @@ class Sampler:
         self.channel = channel
         self._share = share
         self._allowance = allowance
-        self.spent = 0.0  # by the meters, in seconds
+        self.spent = 0.0  # The meters have taken this many seconds.
         self.kernel = MemoryReader()
         self.malloc = Allocators()
         self.recorder = Recorder(channel)
         self._settling_seconds = 0.0
-        self.is_in_mid_step = False  # The reading is the timer's.
-        self.between_steps: int | None = None  # Then these are the fewest bytes that the step had in large blocks.
+        # This is true for a reading that the timer takes, which may come in the middle of a step.
+        self.is_in_mid_step = False
+        # For such a reading, this is the fewest bytes that large blocks had during the step.
+        self.between_steps: int | None = None
         self._malloc_pacer = Pacer(share, allowance)
         self._recent_live: collections.deque[int] = collections.deque(maxlen=16)
         self.frameworks: list[Framework] = []
         self._most_threads = 0
-        self.on_gpu = 0  # bytes in use, when last read
+        self.on_gpu = 0  # These bytes were in use at the last reading.
         self._meters = [
             _Meter("Python's objects", _read_objects, False, self._lesser_pacer()),
             _Meter("file descriptors", read_descriptors, True, self._lesser_pacer()),
@@ -68,6 +70,7 @@ class Sampler:
         began = time.thread_time()
         large_before, reading, large_after = self.malloc.read_between(self.recorder.count_large)
         seconds = time.thread_time() - began
+        # Replace the large blocks, which include the step's temporaries, by their level between two steps.
         if self.is_in_mid_step and self.recorder.is_on:
             small = max(0, reading["live"] - min(large_before, large_after))
             reading["live"] = reading["live"] if self.between_steps is None else small + self.between_steps
@@ -93,7 +96,7 @@ class Sampler:
         return Pacer(self._share / 4, self._allowance, LEAST_DENSITY**2)
 
     def after_fork(self) -> None:
-        self.kernel.close()  # it still reads the parent
+        self.kernel.close()  # The open file is still the parent's.
         self.kernel = MemoryReader()
 
     def warn(self, message: str) -> None:
@@ -101,7 +104,7 @@ class Sampler:
 
     def attach(self, framework: Framework) -> None:
         self.frameworks.append(framework)
-        # Ahead of malloc's meter, because counting arrays waits for the work that is still running.
+        # These go ahead of malloc's meter, because counting arrays waits for the work that is still running.
         self._meters[:0] = [
             _Meter(f"{framework.name}'s arrays", lambda: framework.arrays(self._wait), True, self._lesser_pacer()),
             _Meter(f"{framework.name}'s counters", framework.counters, True, Pacer(self._share, self._allowance)),
@@ -110,20 +113,20 @@ class Sampler:
         ]
 
     def read(self, progress: float = 0, everything: bool = False) -> tuple[dict[str, Any], dict[str, float]]:
-        """Layers and counters. `progress` is how far the run has got, in steps or the like."""
+        """Return the layers and the counters. `progress` is how far the run has got, in steps or the like."""
         layers: dict[str, Any] = {}
         counters: dict[str, float] = {}
         now = time.perf_counter()
         for meter in tuple(self._meters):
             if not (everything or meter.pacer.due(now, progress)):
                 continue
-            began = time.thread_time()  # waiting, whether for a core or for the framework, is not the meter's cost
+            began = time.thread_time()  # Waiting for a core or for the framework is not the meter's cost.
             target = counters if meter.is_counter else layers
             try:
                 for name, value in meter.read().items():
-                    target[name] = target.get(name, 0) + value  # two frameworks can share a GPU
+                    target[name] = target.get(name, 0) + value  # Two frameworks can share a GPU.
             except Exception as error:
-                if is_the_programs(error):
+                if is_program_exception(error):
                     raise
                 self._meters.remove(meter)
                 self.warn(f"Stopped reading {meter.name}: {error!r}.")
@@ -137,14 +140,14 @@ class Sampler:
 
     @property
     def reads_gpu(self) -> bool:
-        """False once a framework's allocator has proved unreadable."""
+        """This is false once a framework's allocator has proved unreadable."""
         return sum(meter.name.endswith("GPU memory") for meter in self._meters) == len(self.frameworks)
 
     def count_compiled(self) -> int:
         return sum(map(operator.attrgetter("compiled"), self.frameworks))
 
     def send_origins(self) -> None:
-        """Where the frameworks have compiled since the last call."""
+        """Send the lines where the frameworks have compiled since the last call."""
         for framework in self.frameworks:
             while framework.origins:
                 counter, counts = framework.origins.popitem()
@@ -155,7 +158,7 @@ class Sampler:
                 self.channel.send("origins", counter=counter, origins=origins)
 
     def take_subjects(self) -> dict[str, str]:
-        """For each counter that moved since the last call, the function that moved it."""
+        """Return, for each counter that has moved since the last call, the name of the function that moved it."""
         subjects = {}
         for framework in self.frameworks:
             while framework.subjects:

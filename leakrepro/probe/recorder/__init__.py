@@ -22,7 +22,7 @@ class Levels(NamedTuple):
 
 
 class Trough:
-    """The lowest levels that the program has had since `restart`, even between two looks."""
+    """The lowest levels that the program has had since `restart`. The recorder also sees those between two polls."""
 
     def __init__(self) -> None:
         self.lowest = self.latest = Levels(0, 0)
@@ -52,11 +52,13 @@ def _start() -> None:
 
 
 def _try_layout() -> bool:
+    """Give the recorder this release's layout, with the lines and name lengths that it must find on this stack."""
     layout, caller = own_layout(), sys._getframe(1)
     if layout is None:
         return False
     offsets, attempt = (ctypes.c_int32 * len(layout))(*layout), _native.recorder_try_layout
     known, own = ctypes.c_uint32 * 4, len("_try_layout")
+    # The line number is read on the same line as the call, so keep them on one line.
     return bool(attempt(offsets, known(sys._getframe().f_lineno, own, caller.f_lineno, len(caller.f_code.co_name)), 2))
 
 
@@ -69,7 +71,7 @@ def _stop() -> None:
 
 
 def print_object_statistics(print_to: Any, stream: ctypes.c_void_p) -> None:
-    """Python's own function for that prints nothing while its allocator has a hook."""
+    """Call Python's `print_to` with the recorder's hook taken out, since it prints nothing while there is one."""
     if _native:
         _native.recorder_print_objects(print_to, stream)
     else:
@@ -77,12 +79,12 @@ def print_object_statistics(print_to: Any, stream: ctypes.c_void_p) -> None:
 
 
 class Recorder:
-    """One session's use of it. While it is not `is_on`, every method does nothing."""
+    """One session's use of the recorder. While `is_on` is false, it records and reports nothing."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._troughs: list[Trough] = []
-        self.count_large: Callable[[], int] = int  # This gives `Levels.exact` now, and runs no Python.
+        self.count_large: Callable[[], int] = int  # This returns the current `Levels.exact`, and runs no Python.
         self.is_on = False
 
     def start(self) -> None:
@@ -104,7 +106,7 @@ class Recorder:
         )
 
     def stop(self) -> None:
-        """From any thread."""
+        """Any thread may call this."""
         self.is_on = False
         _users[:] = [user for user in _users if user is not self]
         if not _users:
@@ -131,7 +133,7 @@ class Recorder:
         self._troughs.append(Trough())
         return self._troughs[-1]
 
-    def look(self) -> None:
+    def update_troughs(self) -> None:
         """Bring the troughs of every session up to date."""
         if not self.is_on:
             return

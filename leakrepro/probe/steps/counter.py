@@ -20,18 +20,19 @@ from .first_step import FirstStep
 from .loops import Loop, LoopFinder, outermost_progress, parse_all, unparsed_scripts
 from .stopping import STEPS_FOLLOWED, Stopper
 
-# What marks a step, best first. While one of these is ticking, the ones after it and the timer stay quiet.
+# These are the hooks that can mark a step, best first. While one is ticking, those after it and the timer take no
+# readings. A framework's step hook has to use one of these names.
 HOOKS = ("marked", "requests", "keras", "optimizer", "batches")
-QUIET_TICKS = 10
-# The share of the time for the cheap layers and sending, and again for each expensive one.
+QUIET_TICKS = 10  # A hook takes over once it has ticked this often since a better one last did.
+# The cheap layers and sending may take this share of the time. So may each expensive layer.
 TIME_SHARE = 0.001
 TIMER_SECONDS = 0.01
-SLOWEST_TIMER_SECONDS = 0.05  # for --steps, and for a loop whose counter starts again
-STACK_ROOM = 25  # nested calls that a reading may need
-MOST_LINES = 8  # of the user's on the stack, that are sent with a reading
-MOST_THREADS = 16  # whose lines are sent too
+SLOWEST_TIMER_SECONDS = 0.05  # This applies under --steps, and to a loop whose counter starts again.
+STACK_ROOM = 25  # A reading may need this many nested calls.
+MOST_LINES = 8  # This many of the user's lines on the stack are sent with a reading.
+MOST_THREADS = 16  # The lines of this many other threads are sent too.
 PROGRESS_SECONDS = 1
-_BOTTOM_FRAMES = ("<module>", "_run_module_as_main", "_shutdown")  # exit handlers run with none of these under them
+_BOTTOM_FRAMES = ("<module>", "_run_module_as_main", "_shutdown")  # Exit handlers run with none of these under them.
 
 
 class Stopping(NamedTuple):
@@ -47,13 +48,15 @@ class _Hook:
         self.steps = 0
         self.since_better = QUIET_TICKS  # its own ticks since a better hook's last
         self.lesser: list[_Hook] = []
-        self.compiled = self.compiled_step = 0  # how often the frameworks had compiled, at which step
+        # These are the count of compilations, and the step at which it last changed.
+        self.compiled = self.compiled_step = 0
         self.read_step = 0
         self.read_time = 0.0
 
 
 class StepCounter:
     def __init__(self, session: Session, on_new_work: Callable[[], None], stopping: Stopping | None) -> None:
+        """`on_new_work` is called when a new hook or a new outer loop of the script is first seen."""
         self._session, self._on_new_work, self._stopping = session, on_new_work, stopping
         self._stop_at = stopping.steps if stopping else None
         self._trough = session.sampler.recorder.new_trough()
@@ -78,7 +81,7 @@ class StepCounter:
         self.runs_in_function = False
 
     def after_fork(self) -> None:
-        """The loops that a worker was forked in are its parent's."""
+        """Start again. The loops that a worker was forked in are its parent's, so they are not counted."""
         if self._stopper:
             self._stopper.cancel()
         self._reset(own_stack())
@@ -88,7 +91,7 @@ class StepCounter:
 
     def count_from_now(self, frames: list[FrameType]) -> None:
         self._finder = LoopFinder([], joined=with_awaiting(frames))
-        self._first_step = None  # it has passed
+        self._first_step = None  # The first step has passed.
 
     @property
     def has_stepped(self) -> bool:
@@ -104,7 +107,7 @@ class StepCounter:
         self.tick("marked")
 
     def tick(self, source: str) -> None:
-        """A hook's step has ended, in one of the program's threads."""
+        """Count a step that a hook has seen end. This runs in one of the program's threads."""
         if self.has_ended or not self._session.is_active:
             return
         try:
@@ -116,6 +119,7 @@ class StepCounter:
             self._session.fail(error)
 
     def _approach_stop(self, source: str) -> None:
+        """Prepare for --steps, or stop. Only the best hook, which is the first, counts towards it."""
         if not (self._stopping and self._stopper) or source != next(iter(self._hooks)):
             return
         steps_left = self._stopping.steps - self._hooks[source].steps
@@ -138,18 +142,18 @@ class StepCounter:
         self._hooks_quiet_at = now + IDLE_SECONDS + (3 * (now - self._last_tick) if self._last_tick else 0)
         self._last_tick = now
         last = hook.steps == self._stop_at and source == next(iter(self._hooks))
-        # After a quiet stretch, compiling is worth a full reading, which dates it.
-        compiled, is_news = session.sampler.count_compiled(), False
+        # A compilation after many steps without one gets a full reading, so that the record shows when it came.
+        compiled, has_just_compiled = session.sampler.count_compiled(), False
         if compiled != hook.compiled:
-            is_news = hook.steps > hook.compiled_step + QUIET_TICKS
+            has_just_compiled = hook.steps > hook.compiled_step + QUIET_TICKS
             hook.compiled, hook.compiled_step = compiled, hook.steps
-        if last or is_news or self._pacer.due(now, hook.steps):
-            self._read_step(source, hook, now, everything=is_news)
+        if last or has_just_compiled or self._pacer.due(now, hook.steps):
+            self._read_step(source, hook, now, everything=has_just_compiled)
         began = time.perf_counter()
         session.spent += began - now
         if not last:
             session.step()
-            hook.read_time += time.perf_counter() - began  # a snapshot is no part of the next step's time
+            hook.read_time += time.perf_counter() - began  # A snapshot is no part of the next step's time.
 
     def _read_step(self, source: str, hook: _Hook, now: float, everything: bool) -> None:
         if not has_stack_room(STACK_ROOM):
@@ -158,9 +162,9 @@ class StepCounter:
             return
         with self._session.lock:
             steps = hook.steps
-            if steps == hook.read_step:  # another thread has just read it
+            if steps == hook.read_step:  # Another thread has just read this step.
                 return
-            is_timed = hook.read_step and source != "requests"  # a server waits between its steps
+            is_timed = hook.read_step and source != "requests"  # A server waits between its steps.
             pace = (now - hook.read_time) / (steps - hook.read_step) if is_timed else None
             self._read({source: steps}, steps, pace, _user_lines(own_stack()), everything)
             hook.read_step, hook.read_time = steps, now
@@ -171,8 +175,8 @@ class StepCounter:
             self._stopper.cancel()  # It may be waiting for a loop that a lesser source had chosen.
         self._hooks = {name: self._hooks[name] for name in HOOKS if name in self._hooks}
         ranked = list(self._hooks.values())
-        for rank, each in enumerate(ranked):
-            each.lesser = ranked[rank + 1 :]
+        for rank, better in enumerate(ranked):
+            better.lesser = ranked[rank + 1 :]
         hook.since_better = QUIET_TICKS if hook is ranked[0] else 0
         self._begin_work(files.runs_user_code(filter(is_function, own_stack())))
         return hook
@@ -196,7 +200,10 @@ class StepCounter:
         self._pacer.charge(time.perf_counter(), progress, time.thread_time() - began - (sampler.spent - metered))
 
     def poll(self) -> float:
-        """In the probe's thread: often at first, for a short run's sake, and then ever less."""
+        """Check the loops, in the probe's thread.
+
+        It polls often at first, for a short run's sake, and then ever less.
+        """
         if self.has_ended:
             return IDLE_SECONDS
         self._report_progress()
@@ -209,7 +216,7 @@ class StepCounter:
         return min(slowest, TIMER_SECONDS * max(1.0, age / 2, self._polls_in_imports / 5))
 
     def _report_progress(self) -> None:
-        """How far the outermost loop has got tells whether the run will end before its memory does."""
+        """Send how far the outermost loop has got, which tells whether the run will end before the memory runs out."""
         now = time.perf_counter()
         if now < self._progress_due or not self._session.growth.has_steps:
             return
@@ -231,6 +238,7 @@ class StepCounter:
         return list({line for stack in stacks[:MOST_THREADS] for line in _user_lines(stack)})[: 2 * MOST_LINES]
 
     def _follow_loops(self) -> None:
+        """Update the loops that the main thread is in, take a reading if one is due, and act on --steps."""
         frames = with_awaiting(stack_of(self._session.main_thread))
         importing = files.is_importing(frames)
         self._polls_in_imports = self._polls_in_imports + 1 if importing else 0
@@ -246,7 +254,7 @@ class StepCounter:
         in_libraries = [] if loops else self._finder.running_in_libraries(frames)
         runs_model = any(is_model_code(frame.f_code.co_filename) for frame in frames)
         stage = self._first_step.stage(frames) if self._first_step and not self._hooks else None
-        del frames  # holding them would keep a returned function's variables alive
+        del frames  # Holding them would keep a returned function's variables alive.
         if stage != self._stage:
             self._stage = stage
             self._session.channel.send("first-step", stage=stage)
@@ -255,7 +263,7 @@ class StepCounter:
             self._describe(loop)
         if not self._has_begun:
             self._begin_work(in_function=False)
-            self._warn_of_blind_spots()
+            self._warn_if_variables_are_unreadable()
         stop_at = self._loop_to_stop(loops)
         is_last, self._has_read_last = bool(stop_at) and not self._has_read_last, bool(stop_at)
         now = time.perf_counter()
@@ -263,19 +271,21 @@ class StepCounter:
         advancing = [loop for loop in in_libraries if loop.passes]
         passes = max((loop.passes for loop in (*loops, *advancing) if loop.counted), default=None)
         progress = (now - self._first_poll) / TIMER_SECONDS if passes is None else passes
-        self._note_trough(passes)
+        self._note_lowest_level(passes)
         if is_last or self._pacer.due(now, progress):
             self._session.sampler.is_in_mid_step = True
             counts = {loop.name: loop.passes for loop in (*loops, *in_libraries)}
-            self._read(counts if loops else {"time": 0, **counts}, progress, None, at, False, self._lines_in_threads())
+            if not loops:
+                counts = {"time": 0, **counts}
+            self._read(counts, progress, pace=None, at=at, in_threads=self._lines_in_threads())
             self._session.sampler.is_in_mid_step = False
         if stop_at and self._stopper:
             self._stopper.request(stop_at.path, stop_at.site)
 
-    def _note_trough(self, passes: int | None) -> None:
-        """A timer catches a step half done. The recorder knows how much less there was between two steps."""
+    def _note_lowest_level(self, passes: int | None) -> None:
+        """The timer catches a step half done, so ask the recorder for the lowest level between two steps."""
         sampler = self._session.sampler
-        sampler.recorder.look()
+        sampler.recorder.update_troughs()
         lowest = self._trough.lowest.exact
         if passes == self._passes and sampler.between_steps is not None:
             lowest = min(lowest, sampler.between_steps)
@@ -283,14 +293,15 @@ class StepCounter:
         self._trough.restart()
 
     def _is_between_work(self, frames: list[FrameType]) -> bool:
+        """Whether the main thread has ended, is running exit handlers, or is parsing. Then its loops are left alone."""
         if not frames:
             return can_read_other_threads()
         # In Python 3.11, parsing a file here would make the program's own parsing fail.
         is_parsing = any(frame.f_code.co_filename == ast.__file__ for frame in frames)
-        may_be_exiting = not (self._session.is_forked or self._session.is_visiting)
+        may_be_exiting = not (self._session.is_forked or self._session.is_attached)
         return is_parsing or (frames[0].f_code.co_name not in _BOTTOM_FRAMES and may_be_exiting)
 
-    def _warn_of_blind_spots(self) -> None:
+    def _warn_if_variables_are_unreadable(self) -> None:
         if is_free_threaded() or not CAN_READ_VARIABLES:
             self._session.sampler.warn(
                 "This build of Python does not let the probe read a running function's variables safely, so it "
@@ -316,7 +327,10 @@ class StepCounter:
         )
 
     def _loop_to_stop(self, loops: list[Loop]) -> Loop | None:
-        """Once --steps is reached. A loop that prepares data or saves a model is not meant, nor is a worker's."""
+        """Return the loop to stop, once it has reached --steps.
+
+        A loop that prepares data or saves a model is not meant, and neither is a worker's.
+        """
         if self._stop_at is None or self._hooks or not loops:
             return None
         outer, earlier = loops[0], list(self._finder.loops.values())
@@ -339,5 +353,5 @@ def _user_lines(frames: list[FrameType]) -> list[tuple[str, int]]:
 
 
 def _has_work_after(loop: Loop) -> bool:
-    """With a framework loaded but unused so far, the training is probably still to come."""
+    """Whether the training is probably still to come: the loop is in a function, and a framework is loaded."""
     return loop.module is None and any(name in sys.modules for name in FRAMEWORKS)

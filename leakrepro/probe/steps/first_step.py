@@ -15,10 +15,14 @@ _MOVED = (-1, 0)
 
 class FirstStep:
     def __init__(self) -> None:
-        self._seen: dict[tuple[str, int], tuple[int, int]] = {}  # of each loop: the line, and the id of its item
+        # This has each loop's last line, and the id of its item.
+        self._seen: dict[tuple[str, int], tuple[int, int]] = {}
 
     def stage(self, frames: Sequence[FrameType]) -> str | None:
-        """`first-pass` if no loop around the model has gone round, and `first-call` if one is calling PyTorch too."""
+        """Return `first-pass` if no loop around the model has gone round yet, and None if one has.
+
+        It is `first-call` instead if, in that pass, the script is calling a model of PyTorch's.
+        """
         # A model's own loops, such as over its layers, are all part of one step.
         outer = list(itertools.takewhile(lambda frame: not is_model_code(frame.f_code.co_filename), frames))
         moved = [self._has_moved(frame, site) for frame in outer if is_script(frame) for site in sites_around(frame)]

@@ -18,11 +18,11 @@ from ..interpreter.frames import is_function, variable_of
 from ..interpreter.objects import attributes_of, follow
 from ..interpreter.unpatched import time
 from ..interpreter.warning_filters import quiet_compiler
-from ..program.files import cells, is_foundation, is_library_file, is_user_file
+from ..program.files import cells, is_framework_file, is_library_file, is_user_file
 
 MAX_DEPTH = 3
-FEWEST_PASSES = 4  # of a loop that restarts
-LASTING_SECONDS = 0.5  # that a library's function has to run for, before its source is searched for loops
+FEWEST_PASSES = 4  # A loop that restarts needs this many passes each time to be counted.
+LASTING_SECONDS = 0.5  # A library's function has to run for this long before its source is searched for loops.
 _RANGES = ("range", "trange", "arange")
 _PROGRESS_BARS = ("tqdm", "track")
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
@@ -32,6 +32,8 @@ _parsed: dict[str, list[LoopSite]] = {}  # by file
 
 
 class LoopSite(NamedTuple):
+    """What the source says about one loop."""
+
     scope: str
     first_line: int
     last_line: int
@@ -67,9 +69,10 @@ class Loop:
 
     @property
     def counted(self) -> bool:
-        """A loop that restarts almost as often as it is read cannot be counted this way.
+        """Whether `passes` can be trusted.
 
-        Nor can a very short one, since a value that has come round again looks like one that has not moved.
+        A loop that restarts almost as often as it is read cannot be counted this way. Nor can a very short one, since a
+        value that has come round again looks like one that has not moved.
         """
         is_short = self.restarts > 0 and self._highest - self._lowest < FEWEST_PASSES - 1
         return self._value is not None and not is_short and self.restarts <= 1 + self._readings // 5
@@ -96,7 +99,10 @@ class Loop:
         self._value, self._highest, self._lowest = value, max(self._highest, value), min(self._lowest, value)
 
     def final_passes(self) -> int:
-        """Once the program has ended. Where the counter is gone, a loop that was last seen near its end reached it."""
+        """Return the passes once the program has ended.
+
+        If the counter is gone, a loop that was last seen near its end is taken to have reached it.
+        """
         site = self.site
         if self._value is None or site.stride != 1 or site.start is None:
             return self.passes
@@ -109,18 +115,18 @@ class Loop:
 
 class LoopFinder:
     def __init__(self, inherited: Sequence[FrameType], joined: Sequence[FrameType] = ()) -> None:
-        """Loops that the first frames are in are not followed. Those of the second count from where they are now."""
+        """Loops that the `inherited` frames are in are ignored. Those of `joined` count from where they are now."""
         self.loops: dict[tuple[str, int], Loop] = {}
         self._called_at: dict[tuple[int, int], float] = {}  # when each running call of a library's was first seen
         self._inherited, self._joined = _lines_of(inherited), _lines_of(joined)
 
     def running(self, frames: list[FrameType]) -> list[Loop]:
-        """The user's loops that the stack is in, outermost first, each brought up to date."""
+        """Update and return the user's loops that the stack is in, outermost first."""
         own = (frame for frame in frames if is_script(frame))
         return self._observe(((frame, site) for frame in own for site in sites_around(frame)), in_library=False)
 
     def running_in_libraries(self, frames: list[FrameType]) -> list[Loop]:
-        """Likewise, the loops with a counter in a library's long calls. A framework's own loops are not steps."""
+        """Do the same for loops with a counter in a library's long calls. A framework's own loops are not steps."""
         now, called = time.monotonic(), itertools.takewhile(lambda frame: not _is_framework(frame), frames)
         calls = {(id(frame), id(frame.f_code)): frame for frame in called if is_library_file(frame.f_code.co_filename)}
         self._called_at = {call: self._called_at.get(call, now) for call in calls}
@@ -137,7 +143,7 @@ class LoopFinder:
             if key not in self.loops:
                 self.loops[key] = Loop(path, site, len(found), in_library)
                 self.loops[key].was_running = _is_around(path, site, self._joined)
-            if self.loops[key] not in found:  # recursion
+            if self.loops[key] not in found:  # A recursive function has the same loop on the stack again.
                 self.loops[key].observe(frame)
                 found.append(self.loops[key])
             if len(found) == MAX_DEPTH:
@@ -158,7 +164,7 @@ def is_script(frame: FrameType) -> bool:
 
 
 def _is_framework(frame: FrameType) -> bool:
-    return is_foundation(frame.f_code.co_filename)
+    return is_framework_file(frame.f_code.co_filename)
 
 
 def sites_around(frame: FrameType) -> list[LoopSite]:
@@ -168,7 +174,7 @@ def sites_around(frame: FrameType) -> list[LoopSite]:
 
 
 def outermost_progress(frames: list[FrameType]) -> tuple[str, int, float] | None:
-    """The file and line of the user's outermost loop, and the share of its range that it has been through."""
+    """Return the file and line of the user's outermost loop, and the share of its range that it has been through."""
     for frame in filter(is_script, frames):
         if frame.f_code.co_filename not in _parsed:
             return None
@@ -230,7 +236,7 @@ def _find_sites(node: ast.AST, scope: str) -> Iterator[LoopSite]:
 def _site_of(loop: ast.For | ast.AsyncFor | ast.While, scope: str, opens_epoch: bool) -> LoopSite:
     last_line = max(getattr(inner, "lineno", 0) for inner in _walk(loop))
     targets = [] if isinstance(loop, ast.While) else _walk(loop.target)
-    target = next((each.id for each in targets if isinstance(each, ast.Name)), None)
+    target = next((node.id for node in targets if isinstance(node, ast.Name)), None)
     body_line = min(getattr(inner, "lineno", last_line) for inner in _walk(loop.body[0]))
     header_end = max(getattr(inner, "lineno", 0) for inner in _header_of(loop))
     # Python may compile `while True` to a plain jump.
@@ -259,7 +265,7 @@ def _names_in_header(loop: ast.For | ast.AsyncFor | ast.While) -> list[str]:
 
 
 def _walk(root: ast.AST) -> list[ast.AST]:
-    """As ast.walk does, which has an import in it."""
+    """Like ast.walk, which has an import in it. The probe's thread must import nothing."""
     nodes = [root]
     for node in nodes:
         nodes.extend(ast.iter_child_nodes(node))
@@ -267,6 +273,7 @@ def _walk(root: ast.AST) -> list[ast.AST]:
 
 
 def _counter_of(loop: ast.For | ast.AsyncFor | ast.While) -> tuple[str | None, int | None, int | str]:
+    """Return the loop's counter variable, its first value and its stride, as far as the source shows them."""
     if isinstance(loop, ast.For):
         call = loop.iter
         while isinstance(call, ast.Call) and _called(call) in _PROGRESS_BARS and call.args:
@@ -312,7 +319,7 @@ def _end_expression(loop: ast.For | ast.AsyncFor | ast.While) -> ast.expr | None
     while isinstance(call, ast.Call) and _called(call) in _PROGRESS_BARS and call.args:
         call = call.args[0]
     if isinstance(call, ast.Call) and _called(call) in _RANGES and call.args:
-        return call.args[:2][-1]
+        return call.args[:2][-1]  # This is the `stop` of range(stop) or range(start, stop).
     return None
 
 

@@ -16,12 +16,12 @@ from .counter import TIME_SHARE, StepCounter
 from .routes import Route, Routes
 from .servers import Listener, ServerHooks, runs_a_server
 
-WARM_UP_REQUESTS = 3  # of each route, which are not weighed
+WARM_UP_REQUESTS = 3  # The first requests to each route are not weighed.
 FREE_WEIGHING_SECONDS = 0.1
 
 
 class Requests(Listener):
-    """Only where serving is the program's work: a training job may serve its metrics on the side."""
+    """Requests count as steps only if serving is the program's work. A training job may serve metrics on the side."""
 
     def __init__(self, session: Session, counter: StepCounter) -> None:
         self._session, self._counter = session, counter
@@ -30,12 +30,12 @@ class Requests(Listener):
         ServerHooks(self, session.sampler.warn)
 
     def after_fork(self) -> None:
-        self._routes: Routes | None = None  # until it is known to be a server
+        self._routes: Routes | None = None  # This is None until the program is known to be a server.
         self._running: set[object] = set()
         self._served, self._reported = 0, -1
         self._pacer = Pacer(TIME_SHARE, FREE_WEIGHING_SECONDS)
-        self._level: int | None = None  # as the request that is being weighed began
-        self._weighed: Route | None = None  # its route, once it has ended
+        self._level: int | None = None  # This is the memory in use as the request that is being weighed began.
+        self._weighed: Route | None = None  # This is that request's route, once it has ended.
 
     def expect(self) -> None:
         self._is_expected = True
@@ -45,7 +45,7 @@ class Requests(Listener):
             if not self._session.is_active or not (self._routes or self._is_serving_now()):
                 return
             if self._running:
-                self._level = None  # beside another request, there is no telling whose the memory is
+                self._level = None  # With two requests running, the memory cannot be put down to either.
             else:
                 self._weigh()
             self._running.add(token)
@@ -65,7 +65,7 @@ class Requests(Listener):
         self._counter.tick("requests")
 
     def _weigh(self) -> None:
-        """From the start of one request to the start of the next, when its response and temporaries have gone."""
+        """Measure from one request's start to the next one's, when its response and temporaries are gone."""
         now, before, route = time.perf_counter(), self._level, self._weighed
         is_due = self._pacer.due(now, 0)
         if (before is None and not is_due) or self._session.sampler.malloc.problem:
@@ -78,7 +78,7 @@ class Requests(Listener):
         self._pacer.charge(now, 0, 2 * (time.thread_time() - began))
 
     def _is_serving_now(self) -> bool:
-        """In one of the program's threads, with a request at hand."""
+        """Decide whether the program is a server. This runs in one of its threads, as a request begins."""
         if _thread.get_ident() == self._session.main_thread:
             is_serving = not self._counter.has_stepped or runs_a_server(with_awaiting(own_stack()))
         else:
@@ -100,7 +100,7 @@ class Requests(Listener):
         self._session.note_serving()
 
     def poll(self) -> float:
-        """In the probe's thread."""
+        """Notice a server that has had no request yet, and report. This runs in the probe's thread."""
         if self._is_expected and not self._routes:
             frames = with_awaiting(stack_of(self._session.main_thread))
             if runs_a_server(frames) and not files.is_importing(frames):
@@ -116,8 +116,8 @@ class Requests(Listener):
 
 
 def _only_waits(frames: list[FrameType]) -> bool:
-    """For a thread or an event, straight from the user's code or after the script's end."""
+    """Whether the stack only waits for a thread or an event, straight from the user's code or after that ended."""
     if any(frame.f_code.co_name == "start" and frame.f_code.co_filename == THREADING for frame in frames):
-        return False  # only until a new thread is running
+        return False  # Thread.start waits only until the new thread is running.
     paths = (frame.f_code.co_filename for frame in reversed(frames))
     return set(itertools.takewhile(lambda path: not files.is_user_file(path), paths)) == {THREADING}

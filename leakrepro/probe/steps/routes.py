@@ -27,7 +27,7 @@ class Route:
         self.requests = self.weighed = self.gained = self._largest = 0
 
     def add_weight(self, gain: int) -> None:
-        """The largest is left out, as something that is loaded on first use would pass for a leak."""
+        """Add one request's gain. The largest is left out, or something loaded on first use would look like a leak."""
         self.gained += min(gain, self._largest)
         self._largest = max(gain, self._largest)
         self.weighed += 1
@@ -46,7 +46,8 @@ class Routes:
         path = path.partition("?")[0] if type(path) is str else ""
         if type(pattern) is not str:
             pattern = self._masked(path)
-        elif path.count("/") > pattern.count("/") and "path" not in pattern:  # under a prefix, unless it takes slashes
+        # The pattern is mounted under a prefix. A pattern with a `path` parameter takes slashes itself.
+        elif path.count("/") > pattern.count("/") and "path" not in pattern:
             pattern = self._masked(path.rsplit("/", pattern.count("/"))[0]) + pattern
         key = method if method in _METHODS else "OTHER", pattern
         if key not in self.known:
@@ -72,7 +73,7 @@ def _words_in_source() -> set[str]:
 
 
 def _lines_of(handler: object) -> dict[str, Any]:
-    for _ in range(10):  # through its decorators
+    for _ in range(10):  # This unwraps its decorators.
         handler = attributes_of(handler).get("__wrapped__", handler)
     if type(handler) is not types.FunctionType or not files.is_user_file(handler.__code__.co_filename):
         return {}

@@ -17,7 +17,7 @@ _SERVING_CODE = ("/uvicorn/server.py", "/gunicorn/workers/")
 
 
 class Listener:
-    """None of its methods raises an exception of its own."""
+    """The receiver of requests. None of its methods may raise an exception of its own."""
 
     def expect(self) -> None:
         """A server's code has been loaded."""
@@ -99,7 +99,7 @@ class ServerHooks:
         self._listener.end(thread, getattr(request, method, None), getattr(request, "path", None), pattern, handler)
 
     def _hook_standard_server(self, module: Any) -> None:
-        """wsgiref and the development servers of Flask and Django are built on it, and override different parts."""
+        """wsgiref and the development servers of Flask and Django build on http.server, each in its own way."""
         owner = module.BaseHTTPRequestHandler
         parse = owner.parse_request
 
@@ -132,7 +132,7 @@ class ServerHooks:
             try:
                 rule = sys.modules["flask.globals"].request.url_rule
                 self._matched[_thread.get_ident()] = rule.rule, app.view_functions.get(rule.endpoint)
-            except (AttributeError, KeyError, RuntimeError):  # no route matched
+            except (AttributeError, KeyError, RuntimeError):  # No route matched.
                 pass
             return prepare(app, *arguments, **keywords)
 
@@ -140,5 +140,5 @@ class ServerHooks:
 
 
 def _classes_with(module: Any, method: str) -> list[Any]:
-    classes = (each for each in list(vars(module).values()) if isinstance(each, type))
-    return [each for each in classes if each.__module__ == module.__name__ and method in vars(each)]
+    classes = (kind for kind in list(vars(module).values()) if isinstance(kind, type))
+    return [kind for kind in classes if kind.__module__ == module.__name__ and method in vars(kind)]

@@ -27,7 +27,7 @@ from .loops import LoopSite, sites_around
 # Several loops can be around a step. This many steps before the last are followed, to see which of them goes round.
 # One would not do, since it may be the last of an epoch.
 STEPS_FOLLOWED = 2
-_MOST_ATTEMPTS = 20  # to follow the lines, before the user is told that it does not work
+_MOST_ATTEMPTS = 20  # After this many attempts to follow the lines, the user is told that it does not work.
 # A loop on one line is seen only as it jumps back. From Python 3.12, an exception there can skip `finally` blocks.
 _CAN_RAISE_AT_A_JUMP = sys.version_info < (3, 12)
 
@@ -41,7 +41,7 @@ class _Head:
         self._offset = None if site.has_header_line else _start_of_pass(self.code, site)
 
     def is_reached(self, frame: FrameType) -> bool:
-        """The frame is about to run a line."""
+        """Whether the line that the frame is about to run begins a new pass."""
         if not self.site.has_header_line:
             is_safe = _CAN_RAISE_AT_A_JUMP or self.site.first_line < self.site.last_line
             return is_safe and frame.f_lasti == self._offset
@@ -51,7 +51,7 @@ class _Head:
 
 
 def _start_of_pass(code: CodeType, site: LoopSite) -> int | None:
-    """The offset that a loop jumps back to. It stands in for a head that has no line of its own."""
+    """Return the offset that a loop jumps back to. It stands in for a head that has no line of its own."""
     line, lines, targets = 0, {}, []
     starts = dict(dis.findlinestarts(code))
     for instruction in dis.get_instructions(code):
@@ -66,7 +66,7 @@ def _is_optimizer(frame: FrameType) -> bool:
 
 
 def exit_after_waiting() -> None:
-    """In a main thread that had waited for the steps. It must not go on as if they had all been taken."""
+    """Exit from a main thread that waited for the stepping thread. It must not go on as if all steps were taken."""
     stack = own_stack()
     if not stack or any(frame.f_code.co_name == "_shutdown" for frame in stack):
         return
@@ -93,7 +93,7 @@ class _ExitOutsideThreading(tracing.LineListener):
 
 
 class Stopper(tracing.LineListener):
-    """Where it finds no safe point, it warns, and the program runs on."""
+    """Stops the program at the head of a loop. If it finds no safe point, it warns, and the program runs on."""
 
     def __init__(self, session: Session, stop: Callable[[], None]) -> None:
         """`stop` is called at the head of the loop, in its thread, and raises SystemExit."""
@@ -103,10 +103,11 @@ class Stopper(tracing.LineListener):
         self._is_due = self._is_requested = self._has_warned = False
         self._attempts = 0
         self._stepping_depth = 0  # The head of this loop is between two steps, and so are those of the outer ones.
-        self._went_round: int | None = None  # the depth of the outermost loop that has, since the last step
+        # This is the depth of the outermost loop that has gone round since the last step.
+        self._went_round: int | None = None
 
     def after_hook(self, is_due: bool, is_fetching: bool) -> None:
-        """In the thread that took a step. One that `is_fetching` has ended by asking for the next batch."""
+        """Called in the thread that took a step. `is_fetching` means that the step ended by asking for a batch."""
         if self._went_round is not None and self._heads:
             self._stepping_depth = max(self._stepping_depth, self._went_round)
         if not has_stack_room(ROOM_TO_WORK):
@@ -121,7 +122,7 @@ class Stopper(tracing.LineListener):
             self._stop_here()
 
     def request(self, path: str, site: LoopSite) -> None:
-        """In the probe's thread: stop the main thread at the head of that loop."""
+        """Stop the main thread at the head of that loop. This is called in the probe's thread."""
         if self._is_requested or self._heads:
             return
         if is_too_deep(stack_of(self._session.main_thread)):

@@ -8,12 +8,16 @@ import sys
 
 
 def _is_subinterpreter():  # type: () -> bool
-    """Python aborts if one ends while it has a thread. Importing ctypes to ask would reset the main one's caches."""
+    """Python aborts if a subinterpreter ends while it has a thread, so the probe must not start in one.
+
+    Asking through ctypes is not safe: importing it would reset the main interpreter's caches.
+    """
     if sys.hexversion < 0x03080000:  # The main interpreter's frame hides this one, if it has the same thread.
         return sys._getframe() not in sys._current_frames().values()
     signals = __import__("_signal")
     try:
-        signals.signal(signals.SIGKILL, signals.SIG_DFL)  # This always fails, and the error tells where it was tried.
+        # This always fails: with OSError in the main interpreter, and with ValueError in any other.
+        signals.signal(signals.SIGKILL, signals.SIG_DFL)
     except OSError:
         return False
     except ValueError:
@@ -50,7 +54,7 @@ def _boot():  # type: () -> None
     try:  # noqa: SIM105
         _start_probe(folder)
     except Exception:
-        pass  # training matters more, and the supervisor will say that no probe reported
+        pass  # Training matters more, and the supervisor will say that no probe reported.
     # Hand over to the sitecustomize that this one hides.
     this = sys.modules.pop("sitecustomize")
     try:
