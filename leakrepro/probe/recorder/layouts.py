@@ -20,7 +20,7 @@ class Layout(NamedTuple):
     frame_previous: int = 24
     frame_code: int = 32
     frame_instruction: int = 104
-    frame_owner: int = _NONE  # Without the GIL, this says which copy of the bytecode the frame runs.
+    frame_owner: int = _NONE
     frame_copy: int = _NONE  # Without the GIL, this says which copy of the bytecode the frame runs.
     entry_owner: int = 3  # From this value of `owner`, a frame is the interpreter's own.
     code_file: int = 96
