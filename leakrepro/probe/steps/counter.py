@@ -277,7 +277,7 @@ class StepCounter:
             counts = {loop.name: loop.passes for loop in (*loops, *in_libraries)}
             if not loops:
                 counts = {"time": 0, **counts}
-            self._read(counts, progress, pace=None, at=at, in_threads=self._lines_in_threads())
+            self._read(counts, progress, None, at, False, self._lines_in_threads())
             self._session.sampler.is_in_mid_step = False
         if stop_at and self._stopper:
             self._stopper.request(stop_at.path, stop_at.site)
