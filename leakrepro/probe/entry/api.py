@@ -9,11 +9,11 @@ from types import FrameType
 from typing import Any, Iterator, NoReturn
 
 from ..channel import plain_text
-from ..closing import ACTIONS
-from ..interpreter import cpython
+from ..interpreter.stacks import own_stack
 from ..interpreter.unpatched import time
-from ..program.versions import loaded_modules, loaded_versions
+from ..readings.closing import ACTIONS
 from ..session import Session
+from .versions import loaded_modules, loaded_versions
 
 MAX_COUNTERS = 32
 
@@ -50,7 +50,7 @@ class Probe:
         """Mark the end of a step, from a callback."""
         ended = time.perf_counter()
         if self._session.is_forked:
-            return  # a forked worker's steps are not this curve's
+            return  # A forked worker's steps are not part of this curve.
         if self._done >= self.total_steps:
             raise Finished
         self._done += 1
@@ -70,11 +70,11 @@ class Probe:
         self._step_began = time.perf_counter()
 
     def close(self) -> None:
-        """Once `run` has returned. The process ends right after this, so none of the scenario's code is left to run."""
+        """Run the closing experiments, once `run` has returned. None of the scenario's code runs after this."""
         self._session.take_last_snapshot(self._pinned_frames)
         self._session.stop()
         self._session.measure_releases(ACTIONS, still_to_run="nothing")
-        self._pinned_frames.clear()  # so that its files are closed
+        self._pinned_frames.clear()  # This lets Python close the scenario's files.
 
     def _require_device(self) -> None:
         frameworks = self._session.sampler.frameworks
@@ -83,7 +83,7 @@ class Probe:
 
     def _pin_frames(self, outermost_only: bool) -> None:
         """Keep the scenario's variables alive after it returns, or the closing experiments would free its model."""
-        frames = cpython.own_stack()
+        frames = own_stack()
         names = [frame.f_code.co_name for frame in frames]
         frames = frames[names.index("_call_scenario") + 1 if "_call_scenario" in names else 0 :]
         self._pinned_frames += frames[:1] if outermost_only else frames

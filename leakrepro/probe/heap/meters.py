@@ -13,7 +13,7 @@ from .. import linux
 from ..allocators import pooled_bytes
 from ..frameworks import undisturbed
 from ..frameworks.base import Framework
-from ..interpreter import cpython
+from ..interpreter.frames import variables_of
 from ..interpreter.objects import (
     MISSING,
     Edge,
@@ -27,15 +27,18 @@ from ..interpreter.objects import (
     length_of,
     saved_by_tee,
 )
+from ..interpreter.references import referents
+from ..interpreter.stacks import own_stack, stack_of, with_awaiting
 from ..interpreter.unpatched import _thread
 from ..program import roots
-from ..sampler import Sampler
+from ..readings.sampler import Sampler
 from . import arrays, iterators
 from .growth import Grower
 from .nearby import Nearby
 
-MAX_WATCHED = 300  # objects under a holder that has no length of its own, or whose entries are what grows
-MOST_SIBLINGS = 4  # that stand for all of a path with [*] in it
+# This many objects are read under a holder that has no length of its own, or whose entries are what grows.
+MAX_WATCHED = 300
+MOST_SIBLINGS = 4  # This many objects stand for all of a path with [*] in it.
 _LEFT_ALONE = (type, types.ModuleType, types.FrameType, types.FunctionType)
 
 # An amount, and something that changes when the thing is replaced or updated in place.
@@ -48,12 +51,15 @@ class Meter:
         self.name, self._count = name, count
 
     def read(self) -> Reading | None:
-        """None if it cannot be read just now."""
+        """Return None if it cannot be read just now."""
         return self._count(), None
 
 
 def growing_counters(growing: Container[str]) -> list[str]:
-    """Of those that are slow to read, or of use only then. Resident memory shows the lines that fill a private pool."""
+    """Return the counters to trace because they grow. Otherwise they are too slow to read, or of no use.
+
+    Resident memory is traced if malloc does not explain it, since it shows the lines that fill a private pool.
+    """
     is_in_pool = "anon" in growing and "live" not in growing
     return [name for name in ("threads", "open descriptors") if name in growing] + (["anon"] if is_in_pool else [])
 
@@ -91,13 +97,13 @@ class HolderMeter(Meter):
             return iterators.known_generators()
         if not self._root.first_line:
             return attributes_of(sys.modules.get(self._root.name))
-        frame = self._find_root(cpython.own_stack())
+        frame = self._find_root(own_stack())
         if frame is None and _thread.get_ident() != self._thread:
-            frame = self._find_root(cpython.stack_of(self._thread))
-        return frame and cpython.variables_of(frame, only=self._edges[0][1])
+            frame = self._find_root(stack_of(self._thread))
+        return frame and variables_of(frame, only=self._edges[0][1])
 
     def _find_root(self, stack: list[types.FrameType]) -> types.FrameType | None:
-        return next(filter(self._is_root, cpython.with_awaiting(stack)), None)
+        return next(filter(self._is_root, with_awaiting(stack)), None)
 
     def _is_root(self, frame: types.FrameType) -> bool:
         code = frame.f_code
@@ -107,8 +113,8 @@ class HolderMeter(Meter):
         variables = self._variables()
         if variables is None:
             return None
-        trails = roots.trails(variables, self._edges, MOST_SIBLINGS)
-        readings = [self._measure(things[-1]) for things in trails if things[-1] is not None]
+        resolved = roots.resolve_path(variables, self._edges, MOST_SIBLINGS)
+        readings = [self._measure(things[-1]) for things in resolved if things[-1] is not None]
         if not readings:
             return GONE
         return sum(amount for amount, _ in readings), [identity for _, identity in readings]
@@ -163,10 +169,10 @@ def _entries_under(holder: Any) -> int:
         seen.add(id(thing))
         length = length_of(thing)
         if length is None:
-            length = len(cpython.referents(thing)) if thing is holder else 0
+            length = len(referents(thing)) if thing is holder else 0
         entries += length
         if length <= MAX_WATCHED or thing is holder:
             # Lists are where entries pile up, so going into them would only use up the allowance.
-            inside = cpython.referents(thing) if thing is holder or collection_base(type(thing)) is not list else []
+            inside = referents(thing) if thing is holder or collection_base(type(thing)) is not list else []
             pending.extend(filter(gc.is_tracked, inside[:MAX_WATCHED]))
     return entries

@@ -7,8 +7,8 @@ import types
 from typing import Any, NamedTuple
 
 from ..frameworks import undisturbed
-from ..interpreter import cpython
 from ..interpreter.objects import collection_base, entries_of, is_a
+from ..interpreter.references import referents
 from . import arrays
 from .kinds import Kind, classify
 
@@ -20,7 +20,8 @@ _SMALL = frozenset(map(id, (int, float, bool, type(None))))
 
 class Walk(NamedTuple):
     objects: list[Any]
-    references: collections.Counter[int]  # to each, by id, from the starting list and from the others
+    # This counts the references to each object, by id, from the starting list and from the other objects.
+    references: collections.Counter[int]
 
 
 class Nearby:
@@ -35,7 +36,7 @@ class Nearby:
         return found
 
     def weigh(self, thing: Any) -> int:
-        """The bytes of it and of the objects nearest to it."""
+        """Return the bytes of the object and of those nearest to it."""
         return sum(map(self._size_of, self.walk([thing]).objects))
 
     def _meet(self, things: list[Any], found: Walk) -> None:
@@ -59,7 +60,7 @@ class Nearby:
             return []
         base = collection_base(type(thing))
         if base is None or base.__len__(thing) <= MOST_ENTRIES:
-            return cpython.referents(thing)[: 2 * MOST_ENTRIES]
+            return referents(thing)[: 2 * MOST_ENTRIES]
         return list(entries_of(thing, stop=MOST_ENTRIES))
 
     def _size_of(self, thing: Any) -> int:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from ..allocators.pymalloc import BYTES_PER_OBJECT, count_objects, object_bytes
 from ..budget import Pacer
-from ..interpreter import cpython
 from ..interpreter.unpatched import time
-from ..sampler import BYTES_PER_OBJECT, Sampler
+from ..readings.sampler import Sampler
 from .account import Reading
 
-OBJECTS_STEP = 4 << 20  # of resident memory that malloc does not explain, before Python's objects are counted again
+# Python's objects are counted again once the resident memory that malloc does not explain has moved this much.
+OBJECTS_STEP = 4 << 20
 
 
 class Meter:
@@ -21,19 +22,18 @@ class Meter:
         return self._sampler.kernel.read().anon
 
     def read(self, exactly: bool = False) -> dict[str, Reading]:
-        """By device."""
+        """Return a reading for each device."""
         began, resident = time.thread_time(), self.resident()
         heap = {} if self._sampler.malloc.problem else self._sampler.malloc.read()
         free = heap.get("heap_free", 0)
         outside = resident - heap.get("live", 0) - free
         if exactly or abs(outside - self._counted_at) >= OBJECTS_STEP:
-            self._objects = cpython.object_bytes() or BYTES_PER_OBJECT * cpython.count_objects()
+            self._objects = object_bytes() or BYTES_PER_OBJECT * count_objects()
             self._counted_at = outside
         readings = {"cpu": Reading(heap.get("live", resident - self._objects), self._objects, resident, free)}
         if self._sampler.reads_gpu:
-            on_gpu = sum(
-                gpu.get("gpu_allocated", 0) for each in self._sampler.frameworks for gpu in each.gpu_readings()
-            )
+            gpus = [gpu for framework in self._sampler.frameworks for gpu in framework.gpu_readings()]
+            on_gpu = sum(gpu.get("gpu_allocated", 0) for gpu in gpus)
             if on_gpu:
                 readings["gpu"], self._sampler.on_gpu = Reading(on_gpu), on_gpu
         self.pacer.charge(time.perf_counter(), 0, time.thread_time() - began)

@@ -7,8 +7,18 @@ import sys
 from types import CodeType, FrameType
 from typing import Callable, Sequence
 
-from ..frameworks import uncompiled
-from ..interpreter import cpython, listeners, tracing
+from ..frameworks import OPTIMIZER_CODE, uncompiled
+from ..interpreter import listeners, tracing
+from ..interpreter.pending_calls import call_in_main_thread
+from ..interpreter.stacks import (
+    ROOM_TO_WORK,
+    THREADING,
+    has_stack_room,
+    is_too_deep,
+    own_stack,
+    stack_of,
+    with_awaiting,
+)
 from ..interpreter.unpatched import _thread
 from ..program import roots
 from ..session import Session
@@ -17,10 +27,9 @@ from .loops import LoopSite, sites_around
 # Several loops can be around a step. This many steps before the last are followed, to see which of them goes round.
 # One would not do, since it may be the last of an epoch.
 STEPS_FOLLOWED = 2
-_MOST_ATTEMPTS = 20  # to follow the lines, before the user is told that it does not work
+_MOST_ATTEMPTS = 20  # After this many attempts to follow the lines, the user is told that it does not work.
 # A loop on one line is seen only as it jumps back. From Python 3.12, an exception there can skip `finally` blocks.
 _CAN_RAISE_AT_A_JUMP = sys.version_info < (3, 12)
-_OPTIMIZER_CODE = "/torch/optim/"  # Its loop over the hooks goes round within a step.
 
 
 class _Head:
@@ -32,7 +41,7 @@ class _Head:
         self._offset = None if site.has_header_line else _start_of_pass(self.code, site)
 
     def is_reached(self, frame: FrameType) -> bool:
-        """The frame is about to run a line."""
+        """Whether the line that the frame is about to run begins a new pass."""
         if not self.site.has_header_line:
             is_safe = _CAN_RAISE_AT_A_JUMP or self.site.first_line < self.site.last_line
             return is_safe and frame.f_lasti == self._offset
@@ -42,7 +51,7 @@ class _Head:
 
 
 def _start_of_pass(code: CodeType, site: LoopSite) -> int | None:
-    """The offset that a loop jumps back to. It stands in for a head that has no line of its own."""
+    """Return the offset that a loop jumps back to. It stands in for a head that has no line of its own."""
     line, lines, targets = 0, {}, []
     starts = dict(dis.findlinestarts(code))
     for instruction in dis.get_instructions(code):
@@ -52,12 +61,16 @@ def _start_of_pass(code: CodeType, site: LoopSite) -> int | None:
     return min((target for target in targets if site.first_line <= lines[target] <= site.body_line), default=None)
 
 
+def _is_optimizer(frame: FrameType) -> bool:
+    return any(map(frame.f_code.co_filename.__contains__, OPTIMIZER_CODE))
+
+
 def exit_after_waiting() -> None:
-    """In a main thread that had waited for the steps. It must not go on as if they had all been taken."""
-    stack = cpython.own_stack()
+    """Exit from a main thread that waited for the stepping thread. It must not go on as if all steps were taken."""
+    stack = own_stack()
     if not stack or any(frame.f_code.co_name == "_shutdown" for frame in stack):
         return
-    if stack[-1].f_code.co_filename != cpython.THREADING or tracing.is_foreign_tracer(sys.gettrace()):
+    if stack[-1].f_code.co_filename != THREADING or tracing.is_foreign_tracer(sys.gettrace()):
         raise SystemExit(0)
     listeners.add(_ExitOutsideThreading())
     tracing.start_following()
@@ -67,7 +80,7 @@ class _ExitOutsideThreading(tracing.LineListener):
     """An exception inside `Thread.join` can leave a lock held, for which Python then waits for ever as it exits."""
 
     def on_line(self, frame: FrameType) -> bool:
-        if frame.f_code.co_filename == cpython.THREADING:
+        if frame.f_code.co_filename == THREADING:
             return False
         listeners.remove(self)
         raise SystemExit(0)
@@ -80,7 +93,7 @@ class _ExitOutsideThreading(tracing.LineListener):
 
 
 class Stopper(tracing.LineListener):
-    """Where it finds no safe point, it warns, and the program runs on."""
+    """Stops the program at the head of a loop. If it finds no safe point, it warns, and the program runs on."""
 
     def __init__(self, session: Session, stop: Callable[[], None]) -> None:
         """`stop` is called at the head of the loop, in its thread, and raises SystemExit."""
@@ -90,17 +103,18 @@ class Stopper(tracing.LineListener):
         self._is_due = self._is_requested = self._has_warned = False
         self._attempts = 0
         self._stepping_depth = 0  # The head of this loop is between two steps, and so are those of the outer ones.
-        self._went_round: int | None = None  # the depth of the outermost loop that has, since the last step
+        # This is the depth of the outermost loop that has gone round since the last step.
+        self._went_round: int | None = None
 
     def after_hook(self, is_due: bool, is_fetching: bool) -> None:
-        """In the thread that took a step. One that `is_fetching` has ended by asking for the next batch."""
+        """Called in the thread that took a step. `is_fetching` means that the step ended by asking for a batch."""
         if self._went_round is not None and self._heads:
             self._stepping_depth = max(self._stepping_depth, self._went_round)
-        if not cpython.has_stack_room(cpython.ROOM_TO_WORK):
+        if not has_stack_room(ROOM_TO_WORK):
             self._warn("the program is close to Python's recursion limit")
             return
         with uncompiled():
-            frames = [frame for frame in cpython.own_stack() if _OPTIMIZER_CODE not in frame.f_code.co_filename]
+            frames = [frame for frame in own_stack() if not _is_optimizer(frame)]
             self._follow(frames, [(frame, site) for frame in frames for site in sites_around(frame)], is_due)
             del frames
         is_at_head = any(not head.was_in_body and head.site.is_for for head in self._heads[: self._stepping_depth + 1])
@@ -108,17 +122,17 @@ class Stopper(tracing.LineListener):
             self._stop_here()
 
     def request(self, path: str, site: LoopSite) -> None:
-        """In the probe's thread: stop the main thread at the head of that loop."""
+        """Stop the main thread at the head of that loop. This is called in the probe's thread."""
         if self._is_requested or self._heads:
             return
-        if cpython.is_too_deep(cpython.stack_of(self._session.main_thread)):
+        if is_too_deep(stack_of(self._session.main_thread)):
             self._warn("the program is close to Python's recursion limit")
             return
 
         def follow_loop() -> None:
             try:
                 with uncompiled():
-                    frames = cpython.with_awaiting(cpython.own_stack())
+                    frames = with_awaiting(own_stack())
                     in_file = [frame for frame in frames if frame.f_code.co_filename == path]
                     loops = [(frame, site) for frame in in_file if site in sites_around(frame)]
                     if loops and self._session.is_active:
@@ -129,7 +143,7 @@ class Stopper(tracing.LineListener):
                 self._is_requested = False
 
         self._is_requested = True
-        cpython.call_in_main_thread(follow_loop)
+        call_in_main_thread(follow_loop)
 
     def cancel(self) -> bool:
         self._heads = []

@@ -7,14 +7,14 @@ import sys
 import types
 from typing import Any, Callable, Mapping
 
-from .channel import plain_text
-from .frameworks import attach_frameworks, hook_steps
-from .interpreter import patches
-from .notebook.cells import Cells
-from .program.versions import import_folders, loaded_modules, loaded_versions
-from .session import Session
-from .steps.counter import TIME_SHARE, StepCounter, Stopping
-from .steps.requests import Requests
+from ..channel import plain_text
+from ..frameworks import attach_frameworks, hook_steps
+from ..interpreter import patches
+from ..notebook.cells import Cells
+from ..session import Session
+from ..steps.counter import TIME_SHARE, StepCounter, Stopping
+from ..steps.requests import Requests
+from .versions import import_folders, loaded_modules, loaded_versions
 
 # leakrepro.step() of every release looks for this name, and the program's release may not be the supervisor's.
 MARKER = "_leakrepro_probe.watch.watcher"
@@ -22,7 +22,7 @@ MARKER = "_leakrepro_probe.watch.watcher"
 
 class Observer:
     def __init__(self, job: Mapping[str, Any], on_new_work: Callable[[], None], stopping: Stopping | None) -> None:
-        """The last two are the StepCounter's."""
+        """`on_new_work` and `stopping` are passed to the StepCounter."""
         self.session = session = Session(job, TIME_SHARE, allowance=0, wait=False)
         self.counter = StepCounter(session, on_new_work, stopping)
         attach_frameworks(session.sampler.attach, session.sampler.warn)
@@ -33,7 +33,7 @@ class Observer:
         patches.replace(self.marker, "mark_step", self._marking(getattr(self.marker, "mark_step", None)))
 
     def _marking(self, outer: Callable[[], None] | None) -> Callable[[], None]:
-        """A step counts for a session around this one too."""
+        """Return the function that leakrepro.step() calls. A step counts for an enclosing session too."""
         if outer is None:
             return self.counter.mark_step
 
@@ -47,7 +47,8 @@ class Observer:
         self.counter.after_fork()
         self.requests.after_fork()
 
-    def introduce(self, with_folders: bool) -> None:
+    def describe_program(self, with_folders: bool) -> None:
+        """Tell the supervisor which packages are loaded, and which script is running."""
         channel, script = self.session.channel, getattr(sys.modules.get("__main__"), "__file__", None)
         folders = import_folders() if with_folders else []
         channel.send("versions", versions=loaded_versions(), folders=folders, modules=loaded_modules())

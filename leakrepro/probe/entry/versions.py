@@ -6,6 +6,7 @@ import os
 import sys
 
 from ..channel import plain_text
+from ..frameworks import FRAMEWORKS
 from ..interpreter.objects import attributes_of
 
 _NOTABLE = (
@@ -16,7 +17,7 @@ _NOTABLE = (
 
 def loaded_versions() -> dict[str, str]:
     versions = {"python": ".".join(map(str, sys.version_info[:3]))}
-    for name in _NOTABLE:
+    for name in dict.fromkeys([*_NOTABLE, *FRAMEWORKS]):
         version = getattr(sys.modules.get(name), "__version__", None)
         if version:
             versions[name] = str(version)
@@ -24,12 +25,12 @@ def loaded_versions() -> dict[str, str]:
 
 
 def import_folders() -> list[str]:
-    """Where the supervisor finds what is installed."""
+    """Return the folders in which the supervisor can find the installed packages."""
     return [plain_text(os.path.abspath(folder), 2000) for folder in sys.path if type(folder) is str]
 
 
 def loaded_modules() -> list[str]:
-    """Top-level names, and the next level of a namespace such as `google`, which several packages share."""
+    """Return the top-level names, and the next level of a namespace that several packages share, such as `google`."""
     names = set()
     modules = sys.modules.copy()
     for name, module in modules.items():
