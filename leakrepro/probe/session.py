@@ -54,7 +54,7 @@ class Session:
     def __init__(self, job: Mapping[str, Any], share: float, allowance: float, wait: bool) -> None:
         """`share`, `allowance` and `wait` are passed to the Sampler. Only a scenario may be made to `wait`."""
         self._job = job
-        self.is_attached = "lease" in job  # The program goes on after an attached session has ended.
+        self.is_attached = "keep_alive" in job  # The program goes on after an attached session has ended.
         self.on_end: Callable[[], None] | None = None  # An attached session calls this as it ends.
         self.main_thread: int = job.get("main_thread") or _thread.get_ident()
         self.channel = Channel(job["channel"], may_block=wait)

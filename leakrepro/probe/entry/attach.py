@@ -64,7 +64,7 @@ class AttachedSession:
             self._has_sent_folders = True
 
     def _check_supervisor(self) -> float:
-        if self._observer and not linux.has_reader(self._job["lease"]):
+        if self._observer and not linux.has_reader(self._job["keep_alive"]):
             self._observer.send_totals(ended_well=False)
             self._observer.session.stop()
         return KEEP_ALIVE_SECONDS
@@ -100,7 +100,7 @@ class AttachedSession:
 
     def _remove_abandoned_folder(self) -> None:
         """Clean up after a killed supervisor. One that ends normally deletes the keep-alive pipe before closing it."""
-        keep_alive = self._job["lease"]
+        keep_alive = self._job["keep_alive"]
         if os.path.exists(keep_alive) and not linux.has_reader(keep_alive):
             folder = os.path.dirname(keep_alive)
             with contextlib.suppress(OSError):

@@ -61,7 +61,7 @@ def measure_attached(
     with open_channel() as channel, contextlib.ExitStack() as keeping_alive:
         job, keep_alive = channel.folder / "job.json", channel.folder / "keep-alive"
         refusal = channel.folder / "refusal"  # If the probe cannot start, it writes the reason to a file of this name.
-        paths = {"channel": str(channel.path), "lease": str(keep_alive)}
+        paths = {"channel": str(channel.path), "keep_alive": str(keep_alive)}
         job.write_text(json.dumps({**paths, "steps": None, "explain": settings.explain, "memory_limit": None}))
         os.mkfifo(keep_alive)
         refusal.touch()
