@@ -16,7 +16,7 @@ import resource
 import signal
 from typing import Any, Callable, NamedTuple
 
-from .interpreter.unpatched import posix
+from .interpreter.unpatched import posix, time
 
 _libc: Any = ctypes.PyDLL(None, use_errno=True)
 _libc.opendir.restype = _libc.readdir.restype = ctypes.c_void_p
@@ -39,6 +39,8 @@ _BLOCK, _SET_MASK = int(signal.SIG_BLOCK), int(signal.SIG_SETMASK)
 _PRIVATE_PAGES = 0x22  # MAP_PRIVATE | MAP_ANONYMOUS
 _READ_AND_WRITE = 0x3
 _WRITABLE_VIEW = 0x200
+_NAME_OFFSET = 19  # of d_name in struct dirent
+_THREAD_CPU_CLOCK = 6  # The low bits of the clock id that pthread_getcpuclockid would give.
 
 
 class Memory(NamedTuple):
@@ -188,6 +190,16 @@ def _count_entries(folder: bytes) -> int | None:
         _libc.closedir(stream)
 
 
+def _list_folder(folder: bytes) -> list[bytes]:
+    stream = _libc.opendir(folder)
+    if not stream:
+        return []
+    try:
+        return [ctypes.string_at(entry + _NAME_OFFSET) for entry in iter(lambda: _libc.readdir(stream), None)]
+    finally:
+        _libc.closedir(stream)
+
+
 def read_descriptors() -> dict[str, int]:
     count, limit = _count_entries(b"/proc/self/fd"), resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     if count is None and ctypes.get_errno() != errno.EMFILE:
@@ -198,6 +210,23 @@ def read_descriptors() -> dict[str, int]:
 
 def count_threads() -> int:
     return _count_entries(b"/proc/self/task") or 0
+
+
+def runnable_threads() -> dict[int, float]:
+    """Return the CPU seconds of each other thread that is running or waits for a processor, by its kernel id."""
+    try:
+        own = read_file("/proc/thread-self/stat").partition(b" ")[0]
+    except OSError:  # A program that leaks descriptors may leave none to read with.
+        return {}
+    found = {}
+    for name in _list_folder(b"/proc/self/task"):
+        if name == own or not name.isdigit():
+            continue
+        thread = int(name)
+        with contextlib.suppress(OSError):  # The thread may just have ended.
+            if read_file(f"/proc/self/task/{thread}/stat").rpartition(b") ")[2].startswith(b"R"):
+                found[thread] = time.clock_gettime(~thread << 3 | _THREAD_CPU_CLOCK)
+    return found
 
 
 def untouched_bytes(address: int, size: int) -> int:

@@ -12,6 +12,7 @@ from .interpreter.gil import pause_threads, resume_threads
 from .interpreter.pending_calls import Hold
 from .interpreter.stacks import THREADING, is_too_deep, other_threads, stack_of
 from .interpreter.unpatched import time
+from .linux import runnable_threads
 from .program import files, roots
 from .readings.sampler import Sampler
 
@@ -201,7 +202,7 @@ class Scheduler:
     def _work(self, tasks: list[Task], pause: Pause) -> bool:
         began, worked = time.monotonic(), time.thread_time()
         has_others = not pause.is_held or len(other_threads()) > 1
-        if not tasks or (has_others and not pause_threads()):
+        if not tasks or (has_others and not pause_threads(runnable_threads)):
             return False
         try:
             with undisturbed():
