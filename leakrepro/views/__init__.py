@@ -1,1 +1,1 @@
-"""Each output format has its own module. Views draw results, and run nothing."""
+"""Views draw results, and run nothing. `content` says what to show, and the other folders draw that."""
