@@ -13,7 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from support import ROOT, busy_core
 
 sys.path.insert(0, str(ROOT))
-from tests.differential import MODES, PROGRAMS, probe_faults, run
+from tests.support.differential import MODES, PROGRAMS, probe_faults, run
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Run the gate on seeded programs that leak, and on their healthy twins. tests/generated.py writes them."""
+"""Run the gate on seeded programs that leak, and on their healthy twins. tests/support/generated.py writes them."""
 
 import argparse
 import sys
@@ -10,7 +10,7 @@ from pathlib import Path
 from support import ROOT, leakrepro_json
 
 sys.path.insert(0, str(ROOT))
-from tests.generated import pair
+from tests.support.generated import pair
 
 
 def check(program):

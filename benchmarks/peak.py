@@ -6,7 +6,7 @@ import sys
 
 from support import MIB, ROOT, leakrepro_json
 
-MODELS = ROOT / "tests" / "models"
+MODELS = ROOT / "tests" / "programs" / "models"
 TORCH = [sys.executable, MODELS / "torch_models.py"]
 PROGRAMS = {
     **{name: [*TORCH, name] for name in ("mlp", "conv", "transformer", "embedding")},

@@ -1,4 +1,4 @@
-"""Whether the programs in tests/races behave as they should in every round. Target: 100 rounds, with the cores busy."""
+"""Whether the programs in tests/programs/races behave in every round. Target: 100 rounds, with the cores busy."""
 
 import argparse
 import contextlib
@@ -11,7 +11,7 @@ from pathlib import Path
 from support import ROOT, busy_core
 
 sys.path.insert(0, str(ROOT))
-from tests.racy_inputs import RACY_INPUTS, check
+from tests.support.racy_inputs import RACY_INPUTS, check
 
 
 def holds(name: str) -> bool:

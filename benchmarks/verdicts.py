@@ -9,8 +9,7 @@ from support import ROOT
 
 sys.path.insert(0, str(ROOT))
 from leakrepro.experiments.judging import judge
-from tests import curves
-from tests.support import measurement_of
+from tests.support import curves, measurement_of
 
 LENGTHS = (30, 100, 500)
 

@@ -1,0 +1,11 @@
+"""Wait for a condition, so that no test depends on how fast the machine is."""
+
+import time
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return result

@@ -1,0 +1,45 @@
+"""How recorded stacks are condensed and named."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from leakrepro.collect.recorder.stacks import Key, Sum, condensed
+from leakrepro.collect.recorder.symbols import _demangled, _shortened
+from leakrepro.record.allocations import Frame
+from leakrepro.units import KIB, MIB
+
+
+@given(st.integers(0, 2**32))
+def test_condensing_keeps_the_totals_and_a_small_late_leak(seed):
+    rng = np.random.default_rng(seed)
+
+    def key(number):
+        inner = Frame(file="library.py", line=number, function="f", owner="library")
+        return Key((inner, Frame(file="train.py", line=number % 70, function="g", owner="user")), "heap")
+
+    sizes = rng.integers(1, 100 * MIB, 200)
+    sums = {key(number): Sum(np.full((2, 8), float(size)), float(size)) for number, size in enumerate(sizes)}
+    sums[key(999)] = Sum(np.stack([np.arange(8.0) * 50 * KIB, np.zeros(8)]))
+    few = condensed(sums)
+    assert (len(few) < 100, key(999) in few) == (True, True)
+    assert sum(each.peak for each in few.values()) == sizes.sum()
+    assert (sum(each.curves for each in few.values()) == sum(each.curves for each in sums.values())).all()
+
+
+@pytest.mark.parametrize(
+    ("symbol", "name"),
+    [
+        (b"_ZN3c109alloc_cpuEm", "c10::alloc_cpu"),
+        (b"_Znam", "operator new"),
+        (
+            b"_ZNSt6vectorIiSaIiEE17_M_realloc_insertIJRKiEEEvN9__gnu_cxx17__normal_iteratorIPiS1_EEDpOT_",
+            "std::vector::_M_realloc_insert",
+        ),
+        (b"_ZN5alloc7raw_vec11finish_grow17h0123456789abcdefE", "alloc::raw_vec::finish_grow"),
+        (b"_Zbroken", "_Zbroken"),
+    ],
+)
+def test_native_names_are_short(symbol, name):
+    assert _shortened(_demangled(symbol)) == name

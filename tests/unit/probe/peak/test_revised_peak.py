@@ -1,0 +1,18 @@
+"""How a peak is revised from a later inventory."""
+
+from leakrepro.probe.peak.account import Account, Reading
+from leakrepro.probe.peak.inventory import PRECEDENCE, Inventory
+from leakrepro.probe.peak.place import Place
+from leakrepro.units import MIB
+
+
+def test_a_peak_inside_the_compiler_gets_the_arrays_of_the_next_inventory():
+    account = Account("cpu")
+    for size, phase in [(50, "importing"), (60, "compiling"), (400, "compiling")]:
+        account.note(Reading(size * MIB), Place(phase=phase))
+    peak = account.moment()
+    account.note(Reading(200 * MIB), Place())
+    account.take(Inventory(dict.fromkeys(PRECEDENCE, 0) | {"parameters": 36 * MIB, "optimizer": 72 * MIB}))
+    revised = account.revised(peak)
+    assert (revised.parts["parameters"], revised.parts["optimizer"]) == (36 * MIB, 72 * MIB)
+    assert sum([*revised.parts.values(), *revised.details.values()]) == 350 * MIB

@@ -1,0 +1,11 @@
+"""What `attach` says when the kernel forbids it."""
+
+import os
+
+from leakrepro.runner.attach.injection import why_forbidden
+
+
+def test_yama_is_named_with_its_setting(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    (tmp_path / "scope").write_text("1\n")
+    assert "kernel.yama.ptrace_scope=0" in why_forbidden(tmp_path / "scope")
