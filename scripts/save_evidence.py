@@ -2,7 +2,7 @@
 
     python scripts/save_evidence.py RECORD.json...
 
-Check that diagnosis before you commit it: from then on it is a test.
+That diagnosis is only the tool's own output. Add what the script really does to truth.tsv, as the README there says.
 """
 
 import gzip

@@ -76,7 +76,7 @@ def test_variant_gets_its_expected_verdict(cli, scenario, name, variant, cause):
             record = cli.json(*command)
     if steps := record["verdict"]["suggested_steps"]:  # "I can't tell" is no error, if its advice settles the matter
         record = cli.json(*command, "--steps", steps)
-    text = unwrapped(cli("show", "r.json").stdout)
+    text = unwrapped(cli.in_process("show", "r.json").stdout)
     assert record["verdict"]["label"] == variant.expect, text
     assert record["warnings"] == []
     if explain:
@@ -102,4 +102,4 @@ except ImportError:
 
 
 def test_further_checks_name_real_variants():
-    assert FURTHER_CHECKS.keys() <= {each.values[:2] for each in VARIANTS}
+    assert FURTHER_CHECKS.keys() <= {case.values[:2] for case in VARIANTS}

@@ -53,4 +53,4 @@ def install(cli, source):
 
 
 def shown(cli, record):
-    return cli("show", cli.write("record.json", json.dumps(record))).stdout
+    return cli.in_process("show", cli.write("record.json", json.dumps(record))).stdout

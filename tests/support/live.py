@@ -15,7 +15,7 @@ def traces():
         "threads": len(os.listdir("/proc/self/task")),
         "files": sorted(os.listdir("/proc/self/fd")),
         "children": open(f"/proc/self/task/{os.getpid()}/children").read(),
-        "finders": [type(each).__name__ for each in sys.meta_path],
+        "finders": [type(finder).__name__ for finder in sys.meta_path],
         "collector": [gc.isenabled(), *gc.get_threshold()],
         "tracing": [repr(sys.gettrace()), repr(sys.getprofile())],
         "filters": len(warnings.filters),

@@ -124,7 +124,7 @@ KEEPS_MORE = {
 def test_collecting_far_more_than_is_used_fails(cli, what):
     output = "import dataclasses\n@dataclasses.dataclass\nclass Output:\n    tokens: object\n    scores: object\n"
     result = check(cli, HEAD + output + KEEPS_MORE[what], status=1)
-    assert "only a small part" in next(each["reason"] for each in result["accounts"] if each["kind"] == "leak")
+    assert "only a small part" in next(account["reason"] for account in result["accounts"] if account["kind"] == "leak")
 
 
 @pytest.mark.parametrize(("passes", "status"), [(1000, 0), (100_000, 1)])
@@ -137,7 +137,7 @@ def test_collecting_that_is_cut_short_passes_only_if_its_loop_ends_within_the_li
     ("entry", "status"), [("np.ones(9000)", 0), ("types.SimpleNamespace(data=np.ones(9000), sum=int)", 1)]
 )
 def test_a_method_of_each_entry_uses_an_array_but_maybe_not_an_object(cli, entry, status):
-    source = HEAD + "import types\n" + FILL.format(entry=entry) + "print([each.sum() for each in kept])\n"
+    source = HEAD + "import types\n" + FILL.format(entry=entry) + "print([row.sum() for row in kept])\n"
     check(cli, source, status=status)
 
 
@@ -289,7 +289,9 @@ def test_a_child_that_is_not_python_is_judged(cli, keeps, status):
             time.sleep(0.005)
     """
     result = check(cli, source, status=status)
-    assert any("perl" in each["where"] for each in result["accounts"] if each["kind"] == "leak") == bool(status)
+    assert any("perl" in account["where"] for account in result["accounts"] if account["kind"] == "leak") == bool(
+        status
+    )
 
 
 @pytest.mark.parametrize(("keeps", "status"), [("kept.append", 1), ("len", 0)])
@@ -378,12 +380,9 @@ def test_pytorchs_flight_recorder_is_bounded_and_hides_no_leak(cli, kept, status
 
 
 @pytest.mark.parametrize("seed", range(len(generated.PLACES)))
-def test_generated_programs_that_leak_never_pass_and_their_twins_do(cli, seed):
+def test_generated_programs_that_leak_fail_and_their_twins_pass(cli, seed):
     for program in generated.pair(seed):
-        cli.write("job.py", program.source)
-        with cli.start("check", "--memory-limit", "1GiB", "--", PYTHON, "job.py") as process:
-            output = process.communicate()
-        assert process.returncode in ((1, 3) if program.leaks else (0,)), (program.name, *output)
+        check(cli, program.source, status=1 if program.leaks else 0)
 
 
 def test_uneven_growth_outside_a_loop_is_not_taken_for_one_allocation(cli):
@@ -398,10 +397,7 @@ def test_uneven_growth_outside_a_loop_is_not_taken_for_one_allocation(cli):
             time.sleep(0.2)
         list(map(step, [6, 6, 6, 38, 6, 6, 38, 6, 6]))
     """)
-    cli.write("job.py", source + SHORT_LOOP)
-    with cli.start("check", "--memory-limit", "1GiB", "--", PYTHON, "job.py") as process:
-        output = process.communicate()
-    assert process.returncode in (1, 3), output
+    check(cli, source + SHORT_LOOP, status=1)
 
 
 @pytest.mark.parametrize("seed", [1001, 1018], ids=["level after its start-up", "collecting just after loading"])

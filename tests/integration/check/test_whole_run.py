@@ -154,7 +154,8 @@ def test_an_explained_failure_has_the_holder_and_the_line_everywhere(cli, by):
         explain = {str(by == "key").lower()}
     """
     cli.write("pyproject.toml", textwrap.dedent(table))
-    flags, summary = ["--explain"] * (by == "flag"), cli.folder / "summary.md"
+    flags = ["--explain"] if by == "flag" else []
+    summary = cli.folder / "summary.md"
     log = cli("check", "--out", "out", *flags, status=1, env={"GITHUB_STEP_SUMMARY": str(summary)}).stdout
     for text in (log, summary.read_text(), next(cli.folder.glob("out/*/report.md")).read_text()):
         plain = re.sub(r"[*`:\\]", "", unwrapped(text))

@@ -54,7 +54,7 @@ def test_gives_the_users_line_the_librarys_and_the_stack_between(cli):
     stack = assert_allocated_here(record, 100_000)
     assert [frame["function"] for frame in stack["frames"]] == ["_decode", "load", "<module>"]
     assert record["diagnosis"]["line"] is None  # That takes a holder, which only --explain looks for.
-    shown = unwrapped(cli("show", "r.json").stdout)
+    shown = unwrapped(cli.in_process("show", "r.json").stdout)
     assert "> images/__init__.py:2 in load > images/__init__.py:4: return bytes(size)" in shown
 
 
@@ -66,7 +66,7 @@ def test_a_small_leak_shows_beside_a_large_one_and_a_temporary_does_not(cli):
     """
     record = watch(cli, body, steps=400)
     assert_allocated_here(record, 400_000)
-    shown = cli("show", "r.json").stdout.partition("What grew")[2]
+    shown = cli.in_process("show", "r.json").stdout.partition("What grew")[2]
     assert ("# here" in shown, "# small" in shown, "scratch" in shown) == (True, True, False)
 
 
@@ -194,7 +194,7 @@ def test_a_block_that_was_being_filled_at_the_limit_is_the_line_to_change(cli):
     """
     command = ["--memory-limit", "300MiB", "--out", "r.json", "--", sys.executable, cli.write("train.py", source)]
     assert cli.json("watch", *command, status=137)["diagnosis"]["allocated_line"] == 5
-    assert "table = " in cli("show", "r.json").stdout.partition("What filled the memory")[2]
+    assert "table = " in cli.in_process("show", "r.json").stdout.partition("What filled the memory")[2]
 
 
 def test_endless_new_stacks_do_not_crowd_out_a_later_leak(cli):
@@ -209,7 +209,9 @@ def test_endless_new_stacks_do_not_crowd_out_a_later_leak(cli):
 
 def test_the_program_and_its_children_see_no_preload(cli):
     path = cli.write("train.py", "import os\nos.system('env; cat /proc/self/maps')")
-    assert not any(word in cli("watch", "--", sys.executable, path).stdout for word in ("LD_PRELOAD", "native.abi3"))
+    seen = cli("watch", "--", sys.executable, path).stdout
+    assert all(word in seen for word in ("PATH=", "[stack]"))
+    assert not any(word in seen for word in ("LD_PRELOAD", "native.abi3"))
 
 
 def test_tracemalloc_works_beside_it(cli):
@@ -255,14 +257,14 @@ def test_without_the_library_or_the_layout_it_still_finds_the_holder_and_says_wh
     assert record["diagnosis"]["allocated_line"] is None
     counted = sum(stack["peak_bytes"] for stack in record["allocations"])
     assert counted == pytest.approx(500 * 100_000 * (change == "layouts.py"), rel=0.1)
-    assert words in unwrapped(cli("show", "r.json").stdout)
+    assert words in unwrapped(cli.in_process("show", "r.json").stdout)
     assert words in unwrapped(cli("doctor", prelude=prelude).stdout)
 
 
 def test_go_reads_the_exported_profile(cli):
     record = watch(cli, "kept.append(b'x' * 100_000)", options=["--export", "pprof:heap.pb.gz"])
-    cli("show", "r.json", "--export", "pprof:again.pb.gz")
-    cli("show", "r.json", "--export", "pprof:again.pb.gz")  # An earlier export is replaced.
+    cli.in_process("show", "r.json", "--export", "pprof:again.pb.gz")
+    cli.in_process("show", "r.json", "--export", "pprof:again.pb.gz")  # An earlier export is replaced.
     assert (cli.folder / "again.pb.gz").read_bytes() == (cli.folder / "heap.pb.gz").read_bytes()
     assert b"train.py" in gzip.decompress((cli.folder / "heap.pb.gz").read_bytes())
     if not shutil.which("go"):

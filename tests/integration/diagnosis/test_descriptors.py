@@ -31,7 +31,7 @@ def test_unclosed_files_are_a_leak_with_a_time_left(cli):
     record = cli.json("run", "opener.py", "--out", "r.json")
     assert (record["verdict"]["label"], record["diagnosis"]["cause"]) == ("leak", "open-descriptors")
     assert record["diagnosis"]["example"] is None  # The catalogue's is about shared tensors.
-    text = unwrapped(cli("show", "r.json").stdout)
+    text = unwrapped(cli.in_process("show", "r.json").stdout)
     assert re.search(r"Open file descriptors 2\d\d ┤", text)
     assert re.search("At 1 descriptor a step, it reaches the limit of 500 open files in about (290|300) steps", text)
 
@@ -59,7 +59,7 @@ def test_the_gate_does_not_confirm_a_leak_by_running_out(cli):
 def test_repro_shows_them_pile_up(cli):
     cli.write("opener.py", OPENER)
     cli("run", "opener.py")
-    cli("report", "--out", "bug")
+    cli.in_process("report", "--out", "bug")
     shown = subprocess.run([sys.executable, "-S", cli.folder / "bug" / "repro.py"], capture_output=True, text=True)
     assert "Open files: 1 more a step." in shown.stdout, shown.stderr
 

@@ -222,7 +222,7 @@ def test_garbage_is_found_without_collecting_it(cli):
 def test_a_search_for_garbage_leaves_nothing_of_the_programs_in_a_cycle():
     program = """
 import gc, itertools, weakref
-from leakrepro.probe import roots
+from leakrepro.probe.program import roots
 from leakrepro.probe.heap.census import Census
 from leakrepro.probe.heap.garbage import Unreached
 from leakrepro.probe.heap.iterators import unnamed_iterators

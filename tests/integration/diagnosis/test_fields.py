@@ -35,6 +35,6 @@ def test_a_snapshot_has_the_fields_of_a_growing_list(cli, version):
     source = source.replace("import leakrepro", "").replace("leakrepro.step()", "time.sleep(0.003)")
     record = explain(cli, source, python=python)
     holder = [holder for snapshot in record["inspection"]["looks"] for holder in snapshot.get("holders", [])]
-    holder = [each for each in holder if each["path"] == "kept"][-1]
+    holder = [sighting for sighting in holder if sighting["path"] == "kept"][-1]
     assert holder["fields"][0]["path"] == "kept[*]['blob']"
     assert holder["fields"][0]["bytes"] == pytest.approx(holder["after"]["length"] * 64 * KIB, rel=0.03)

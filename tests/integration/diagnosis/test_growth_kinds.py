@@ -173,9 +173,9 @@ def test_an_optimizer_for_each_parameter_makes_one_step(cli):
     source = """
         import torch
         model = torch.nn.Sequential(*[torch.nn.Linear(4, 4) for _ in range(25)])
-        optimizers = {each: torch.optim.SGD([each]) for each in model.parameters()}
+        optimizers = {weight: torch.optim.SGD([weight]) for weight in model.parameters()}
         for parameter in model.parameters():
-            parameter.register_post_accumulate_grad_hook(lambda each: optimizers[each].step())
+            parameter.register_post_accumulate_grad_hook(lambda weight: optimizers[weight].step())
         for step in range(40):
             model(torch.randn(2, 4)).sum().backward()
     """

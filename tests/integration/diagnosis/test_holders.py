@@ -41,7 +41,7 @@ def share_of(diagnosis, record):
 
 
 def shown(cli, record):
-    return unwrapped(cli("show", cli.write("record.json", json.dumps(record))).stdout)
+    return unwrapped(cli.in_process("show", cli.write("record.json", json.dumps(record))).stdout)
 
 
 def test_the_line_that_starts_the_event_loop_is_not_blamed_for_a_librarys_task(cli):

@@ -41,7 +41,7 @@ def explain(cli, *command, limit="3GiB", **keywords):
 
 
 def remedies(record):
-    return [each["name"] for each in record["peak_breakdown"]["remedies"]]
+    return [remedy["name"] for remedy in record["peak_breakdown"]["remedies"]]
 
 
 def test_a_view_is_counted_once_and_the_parts_add_up(cli):
@@ -49,8 +49,8 @@ def test_a_view_is_counted_once_and_the_parts_add_up(cli):
     assert found["parts"]["arrays"] == pytest.approx(100 * MIB, rel=0.01)
     assert sum(found["parts"].values()) == found["bytes"]
     assert (found["device"], found["lines"][0]["line"], found["lines"][0]["variable"]) == ("cpu", 2, "table")
-    assert "array data in `table`: float32[100, 262144]" in unwrapped(cli("show", "r.json").stdout)
-    cli("report", "--out", "bug")
+    assert "array data in `table`: float32[100, 262144]" in unwrapped(cli.in_process("show", "r.json").stdout)
+    cli.in_process("report", "--out", "bug")
     assert "other arrays" in (cli.folder / "bug/report.html").read_text()
 
 
@@ -80,14 +80,14 @@ def test_loaded_data_can_be_mapped(cli):
 def test_compare_says_which_part_changed(cli):
     command = ["rows=100,20", "--explain", "--memory-limit", "1GiB", "--out", "c.json", "--"]
     cli("compare", *command, sys.executable, cli.write("train.py", TABLE), "{rows}")
-    assert "other arrays" in unwrapped(cli("show", "c.json").stdout)
+    assert "other arrays" in unwrapped(cli.in_process("show", "c.json").stdout)
 
 
 def test_a_sweep_can_fit_the_tensors_alone(cli):
     command = ["rows=10,20,40,60", "--tensors", "--memory-limit", "1GiB", "--"]
     sweep = cli.json("sweep", *command, sys.executable, cli.write("train.py", TABLE), "{rows}")
-    assert [each["peak_bytes"] / MIB for each in sweep["points"]] == pytest.approx([10, 20, 40, 60], abs=1.5)
-    assert all(each["rest_bytes"] > 10 * MIB for each in sweep["points"])
+    assert [point["peak_bytes"] / MIB for point in sweep["points"]] == pytest.approx([10, 20, 40, 60], abs=1.5)
+    assert all(point["rest_bytes"] > 10 * MIB for point in sweep["points"])
 
 
 @pytest.mark.framework

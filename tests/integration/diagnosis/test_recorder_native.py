@@ -159,8 +159,10 @@ def test_totals_agree_with_memray_within_the_stated_error(cli):
     command = [sys.executable, "-m", "memray", "run", "--quiet", "--output", capture, script]
     subprocess.run(command, env=os.environ | {"PYTHONMALLOC": "malloc"}, check=True)
     exact = Counter()
-    for each in memray.FileReader(capture).get_high_watermark_allocation_records(merge_threads=True):
-        exact[next((line for _, file, line in each.stack_trace() if file == str(script)), None)] += each.size
+    for allocation in memray.FileReader(capture).get_high_watermark_allocation_records(merge_threads=True):
+        exact[next((line for _, file, line in allocation.stack_trace() if file == str(script)), None)] += (
+            allocation.size
+        )
 
     sampled, variances = Counter(), Counter()
     for stack in cli.json("watch", "--memory-limit", "1GiB", "--", sys.executable, script)["allocations"]:

@@ -170,7 +170,7 @@ def test_list_and_prune(cli, toy):
     cli("run", toy, "--isolated")
     cli("run", toy, "--as-reported")
     listed = json.loads(cli("env", "list", "--json").stdout)["environments"]
-    assert all(each["bytes"] > 1000 for each in listed)
+    assert all(environment["bytes"] > 1000 for environment in listed)
     assert "tinynet==1.1" in cli("env", "list", env={"COLUMNS": "60"}).stdout
     assert "no environment '../runs'" in cli("env", "prune", "../runs", status=2).stderr
     os.utime(Path(listed[0]["path"], "leakrepro.json"), (0, 0))

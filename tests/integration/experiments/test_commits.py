@@ -95,7 +95,7 @@ def test_the_commits_own_code_runs_with_the_users_data_and_nothing_is_touched(cl
     before = project.contents()
     comparison = cli.json("compare", "--commits", "HEAD", "v1", *LIMIT, "--", *command, cwd=project.folder / folder)
 
-    assert [(each["name"], each["label"]) for each in comparison["entries"]] == [("HEAD", "leak"), ("v1", "stable")]
+    assert [(entry["name"], entry["label"]) for entry in comparison["entries"]] == [("HEAD", "leak"), ("v1", "stable")]
     assert comparison["entries"][0]["record"]["command"]["script"] == str(project.folder / "scripts/train.py")
     assert list(comparison["differences"].keys() - {"steps"}) == ["commit"]
     assert ("uncommitted changes" in "".join(comparison["warnings"])) == (kind != "copy")
@@ -119,8 +119,8 @@ def test_a_bisection_names_the_commit_inside_a_merged_branch(cli, project):
     assert [trial["version"] for trial in found["trials"] if trial["skipped"]] == [broken]
     assert f'began in commit {guilty[:10]} ("Cache the batches")' in unwrapped(result.stdout)
     assert result.stderr.count(", again") == 2
-    assert cli("show", "b.json", "--plot", "b.svg").stdout.startswith(result.stdout)
-    cli("report", "b.json")
+    assert cli.in_process("show", "b.json", "--plot", "b.svg").stdout.startswith(result.stdout)
+    cli.in_process("report", "b.json")
     assert f"began in commit {guilty[:10]}" in (cli.folder / "leakrepro-report/report.md").read_text()
 
 
@@ -173,7 +173,9 @@ def test_a_command_that_bypasses_the_copy_is_flagged(cli, project, script, words
     ],
 )
 def test_bad_requests_are_refused(cli, project, arguments, message):
-    assert message in cli(*arguments, "--", "python", "scripts/train.py", status=2, cwd=project.folder).stderr
+    assert (
+        message in cli.in_process(*arguments, "--", "python", "scripts/train.py", status=2, cwd=project.folder).stderr
+    )
 
 
 def test_large_data_is_linked(project, monkeypatch):
@@ -200,7 +202,7 @@ def test_a_copy_has_the_commits_submodules_and_can_describe_itself(cli, project)
 
 
 class Replay(Commits):
-    """A commit leaks if it has the file `leak`, and crashes if it has `broken`. No process is started."""
+    """A commit leaks if it has the file `leak`, and crashes if it has `broken`. No workload is run."""
 
     def run(self, version, again=False, as_of=None):
         files = self._repository.git("ls-tree", "--name-only", version).split()
@@ -241,7 +243,7 @@ def test_histories_with_merges(tmp_path, main, branch, span, expected):
     history = Replay(Repository(project.folder), span, Command(["made-up"]), Options(), RunCache("unused"))
     boundary = bisect(history, None, False).boundary
 
-    assert (names[boundary.before], names[boundary.after], [names[each] for each in boundary.skipped]) == expected
+    assert (names[boundary.before], names[boundary.after], [names[commit] for commit in boundary.skipped]) == expected
 
 
 def test_saved_runs_depend_on_untracked_code_and_packages_but_not_on_tracked_files(project, monkeypatch):

@@ -56,7 +56,7 @@ def test_says_which_fix_works_and_can_be_drawn_again(cli):
     assert "placebo still leaks at much the same rate" in said
     assert "old-only: This needs an older library." in said
     assert "bounded" in (cli.folder / "c.svg").read_text()
-    assert cli("show", "c.json").stdout == result.stdout
+    assert cli.in_process("show", "c.json").stdout == result.stdout
 
     saved = (cli.folder / "c.json").read_text()
     document = json.loads(saved)

@@ -97,9 +97,11 @@ def test_a_project_shrinks_to_one_script_with_its_larger_leak_and_nothing_privat
         record = json.load(file)
     assert (record["verdict"]["label"], record["diagnosis"]["holder"]) == ("leak", "store.pages")
     assert (record["diagnosis"]["cause"], record["command"]["source"]) == (result["cause"], script)
-    assert [each.partition("==")[0] for each in read_metadata(script)[0]] == ["numpy"] * ("import numpy" in script)
+    assert [pin.partition("==")[0] for pin in read_metadata(script)[0]] == (
+        ["numpy"] if "import numpy" in script else []
+    )
 
-    cli("report", "--out=bug")
+    cli.in_process("report", "--out=bug")
     assert script.strip() in (cli.folder / "bug/report.md").read_text()
     assert (cli.folder / "bug/test_leak.py").exists()
 
@@ -274,5 +276,5 @@ def test_a_trial_that_never_ends_is_stopped_with_its_children(cli, trials):
     before = psutil.Process().children(recursive=True)
     assert trials.run_forked(source, 1).outcome == "timeout"
     left = set(psutil.Process().children(recursive=True)) - set(before)
-    assert [each for each in left if each.status() != psutil.STATUS_ZOMBIE] == []
+    assert [child for child in left if child.status() != psutil.STATUS_ZOMBIE] == []
     assert trials.run_forked("", 60).outcome == "completed"

@@ -16,7 +16,7 @@ from leakrepro.experiments.minimize.tree import edited, source_of, statements
 
 
 def find(tree, start):
-    return next(each for each in statements(tree) if ast.unparse(each).startswith(start))
+    return next(statement for statement in statements(tree) if ast.unparse(statement).startswith(start))
 
 
 def tree_of(source, leak=None):

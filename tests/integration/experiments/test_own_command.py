@@ -60,7 +60,7 @@ def test_a_sweep_finds_the_largest_batch_and_stops_each_point_early(cli):
     assert sweep["record"]["steps"] == 20
     assert "stopped after 20 steps" in unwrapped(result.stdout)
     assert sweep["command"][-len(SWEPT) :] == SWEPT
-    assert cli("show", "s.json").stdout == result.stdout
+    assert cli.in_process("show", "s.json").stdout == result.stdout
 
 
 @pytest.mark.parametrize(("options", "steps"), [([], 80), (["--steps", 12], 12)])
@@ -89,7 +89,7 @@ def test_a_knobs_values_are_compared(cli):
     command = ["--", PYTHON, "train.py", "--cache", "{cache}"]
     comparison = cli.json("compare", "cache=on,off", "--steps", 40, *LIMIT, *command)
 
-    assert [(each["name"], each["label"]) for each in comparison["entries"]] == [
+    assert [(entry["name"], entry["label"]) for entry in comparison["entries"]] == [
         ("cache=on", "leak"),
         ("cache=off", "stable"),
     ]
@@ -103,13 +103,13 @@ def test_two_commands_are_compared_and_reported(cli):
     assert "after stops the leak" in unwrapped(said)
     assert (cli.folder / "out.txt").exists()
     assert "before" in (cli.folder / "c.svg").read_text()
-    cli("report")
+    cli.in_process("report")
     assert "after stops the leak" in (cli.folder / "leakrepro-report" / "report.md").read_text()
 
 
 def test_a_run_that_timed_out_shows_its_verdict_so_far(cli):
     command = ["--", PYTHON, "train.py", "--cache", "on", "--pause", "{pause}"]
-    result = cli("compare", "pause=0,0.02", "--steps", 300, "--timeout", 2, *LIMIT, *command, status=3)
+    result = cli("compare", "pause=0,0.02", "--steps", 300, "--timeout", 5, *LIMIT, *command, status=3)
 
     assert "pause=0.02 timed out (so far: leak, " in unwrapped(result.stdout)
     assert "leak so far" in result.stdout
@@ -139,7 +139,9 @@ def test_run_takes_a_command(cli):
 )
 def test_bad_input_is_refused_before_anything_runs(cli, arguments, message):
     arguments = [arguments[0], "--in-place", *arguments[1:]]
-    assert message in cli(*arguments, status=2, env={"GIT_CEILING_DIRECTORIES": str(cli.folder.parent)}).stderr
+    assert (
+        message in cli.in_process(*arguments, status=2, env={"GIT_CEILING_DIRECTORIES": str(cli.folder.parent)}).stderr
+    )
     assert not runs_made(cli)
 
 

@@ -27,7 +27,7 @@ def test_predicts_fits_a_budget_and_verifies_it(cli, table):
     document = json.loads((cli.folder / "s.json").read_text())
 
     assert "about 3.0 times the table" in unwrapped(result.stdout)
-    assert cli("show", "s.json").stdout == result.stdout
+    assert cli.in_process("show", "s.json").stdout == result.stdout
     assert "predicted" in (cli.folder / "s.svg").read_text()
     real = cli.json("run", table, "--rows", 100)["peak_bytes"]
     (prediction,), (verification,) = document["predictions"], document["verifications"]
@@ -82,7 +82,9 @@ def test_a_miss_is_not_tested_with_a_setting_that_it_already_had(cli):
     questions = ["--predict", "rows=100", "--verify"]
     document = cli.json("sweep", scenario, "rows=10,20,40", *questions, env=allocator.SETTING)
 
-    assert [(each["error"] < -0.3, each["retest"]) for each in document["verifications"]] == [(True, None)]
+    assert [(verification["error"] < -0.3, verification["retest"]) for verification in document["verifications"]] == [
+        (True, None)
+    ]
 
 
 def test_two_knobs_find_their_product(cli, table):

@@ -107,7 +107,7 @@ def test_an_array_over_four_devices_counts_what_this_process_holds(program, size
 @pytest.mark.framework
 def test_the_self_test_passes_on_the_cpu_and_writes_its_report(cli):
     result = cli.json("selftest", "--device", "cpu", "--framework", "torch")
-    assert [each["result"] for each in result["checks"]] == ["passed"] * 4
+    assert [check["result"] for check in result["checks"]] == ["passed"] * 4
     assert "too large in a worker" in (cli.folder / "leakrepro-selftest.md").read_text()
 
 
@@ -131,7 +131,7 @@ def test_the_gpu_gets_its_own_curve_and_verdict(cli, driver):
     assert record["verdict"]["bytes_per_step"] == pytest.approx(8 * MIB, rel=0.15)
     assert record["verdict"]["steps_to_limit"] == pytest.approx(13 * GIB / (8 * MIB), rel=0.2)
     assert "GPU-aaaa" not in json.dumps(record["environment"])
-    text = unwrapped(cli("show", "r.json").stdout)
+    text = unwrapped(cli.in_process("show", "r.json").stdout)
     for words in ("GPU memory of the run (NVML)", "GPU LEAK:", "Host STABLE:", "fills the GPU"):
         assert words in text
 

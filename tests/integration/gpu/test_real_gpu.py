@@ -62,4 +62,4 @@ def test_too_large_an_array_is_oversized(cli, scenario):
 
 def test_the_self_test_passes(cli, scenario, request):
     result = cli.json("selftest", "--framework", request.node.callspec.params["scenario"])
-    assert "passed" in [each["result"] for each in result["checks"]]
+    assert "passed" in [check["result"] for check in result["checks"]]

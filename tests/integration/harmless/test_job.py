@@ -88,8 +88,8 @@ def test_the_job_outlives_leakrepro_with_its_output(cli, options, with_guardian)
     with cli.start("watch", *options, *TRAIN, stderr=subprocess.STDOUT) as process:
         assert process.stdout.readline() == "started\n"
         ours = psutil.Process(process.pid)
-        for each in [ours, *(ours.children() if with_guardian else [])]:
-            each.kill()
+        for member in [ours, *(ours.children() if with_guardian else [])]:
+            member.kill()
         process.wait()
         (cli.folder / "go").touch()
         assert process.stdout.read() == "child\nfinished\n"
@@ -103,14 +103,14 @@ def test_a_notebook_outlives_leakrepro_too(cli):
         process.kill()
         (cli.folder / "go").touch()
         assert process.stdout.read() == "finished\n"
-    wait_until(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in started))
+    wait_until(lambda: not any(member.is_running() and member.status() != psutil.STATUS_ZOMBIE for member in started))
 
 
 def test_a_fault_in_the_supervisor_spares_the_job_and_its_status(cli):
     cli.write("train.py", "import time\ntime.sleep(1)\nprint('finished')\nexit(7)")
     for broken in (
-        "runner.tree import ProcessTree as C; C.read",
-        "runner.assembly import EndedRun as C; C.measurement",
+        "runner.linux.tree import ProcessTree as C; C.read",
+        "runner.results.assembly import EndedRun as C; C.measurement",
     ):
         assert cli("watch", *TRAIN, prelude=f"from leakrepro.{broken} = None", status=7, may_crash=True).stdout
 
@@ -275,7 +275,7 @@ def test_a_search_for_leakrepro_by_name_does_not_find_the_guardian(cli):
         process.stdout.readline()
         (guardian,) = psutil.Process(process.pid).children()
         try:
-            wait_until(lambda: " ".join(guardian.cmdline()).strip() == f"guardian of {PYTHON} train.py", 10)
+            wait_until(lambda: " ".join(guardian.cmdline()).strip() == f"guardian of {PYTHON} train.py")
         finally:
             (cli.folder / "go").touch()
 

@@ -55,7 +55,7 @@ def test_the_probes_thread_imports_nothing(cli, library):
 
 def test_a_worker_that_is_forked_while_attach_loads_the_probe_can_import(cli):
     """The package stands in for the probe, and is slow to import a module that the worker needs too."""
-    cli.write("probe/visit.py", "import slow")
+    cli.write("probe/entry/attach.py", "import slow")
     cli.write("slow.py", "import __main__, os, time\nif os.getpid() == __main__.parent:\n time.sleep(60)")
     source = f"""
         import faulthandler, os, runpy, sys, time

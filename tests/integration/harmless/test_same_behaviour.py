@@ -109,7 +109,7 @@ def test_a_malformed_event_is_a_warning(cli, line):
 def test_two_holds_at_once_do_not_hang_a_traced_thread(cli):
     source = """
         import sys, threading, time
-        from leakrepro.probe import cpython
+        from leakrepro.probe.interpreter import cpython
         def probe():
             first = cpython.Hold(60)
             first.request()

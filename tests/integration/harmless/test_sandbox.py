@@ -112,7 +112,8 @@ def test_a_volume_or_a_file_that_is_mounted_in_the_project_is_covered_too(tmp_pa
     (project / "best.pt").touch()
     (tmp_path / "best.pt").write_text("mine")
     mounts = f"mount --bind {volume} 'my data' && mount --bind ../best.pt best.pt && exec \"$@\""
-    mounting = ["unshare", "--mount", *["--map-root-user"] * (os.geteuid() != 0), "sh", "-c", mounts, "sh"]
+    as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
+    mounting = ["unshare", "--mount", *as_root, "sh", "-c", mounts, "sh"]
     before = state_of(tmp_path)
     source = "assert open('best.pt').read() == 'mine'; open('best.pt', 'w'); open('a', 'w')" + WRITES
     run_in(OWN, source, project, "my data", launcher=[*mounting, *launcher])

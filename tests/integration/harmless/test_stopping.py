@@ -160,7 +160,7 @@ def test_a_stop_does_not_replace_an_exception_on_its_way_out(cli):
 def test_a_crash_during_a_reading_is_not_taken_for_a_stop(cli):
     source = """
         import gc
-        counter, = [each for each in gc.get_objects() if type(each).__name__ == "StepCounter"]
+        counter, = [thing for thing in gc.get_objects() if type(thing).__name__ == "StepCounter"]
         read, is_reading = counter._read, threading.Event()
         def read_until_the_end(*arguments):
             is_reading.set()

@@ -48,7 +48,7 @@ def test_no_private_value_reaches_a_file_and_each_is_listed(cli):
     places = {place for entry in answer["replaced"] for place in entry["places"]}
     assert {*(f"line {number}" for number in range(3, 10)), "arguments"} <= places
     assert answer["kept"] == [{"text": "zebra7stripes", "reason": "shaped like a password", "places": ["line 10"]}]
-    shown = unwrapped(cli("report", "run.json", "--out=again").stdout)
+    shown = unwrapped(cli.in_process("report", "run.json", "--out=again").stdout)
     assert "Br4... REDACTED given as PASSWORD line 7" in shown
     assert "zebra7stripes shaped like a password line 10" in shown
     assert [word for word in private if word in shown + json.dumps(answer)] == []

@@ -19,7 +19,7 @@ def report_on(cli, source, *arguments):
     script = cli.write("work/workload.py", source)
     record = cli.json("run", script, "--memory-limit=512MiB", *arguments)
     script.write_text("raise SystemExit('this is not what was measured')")
-    cli("report", "--out=out")
+    cli.in_process("report", "--out=out")
     return record
 
 
@@ -155,7 +155,7 @@ def test_a_watched_script_runs_as_main_with_its_arguments(cli):
     script = cli.write("train.py", source)
     command = [sys.executable, script, "--kib", "512", "--token", "opensesame"]
     cli("watch", "--memory-limit=512MiB", f"--env=PYTHONPATH={ROOT}", "--", *command)
-    cli("report", "--out=out")
+    cli.in_process("report", "--out=out")
     output = run_repro(cli.folder / "out")
     assert "150 ['--kib', '512', '--token', 'REDACTED']" in output
     assert rate_in(output) == pytest.approx(512 * KIB, rel=0.02)
@@ -198,7 +198,7 @@ def test_the_scripts_tell_a_librarys_leak_from_its_fix(cli, monkeypatch):
 def test_a_package_that_only_a_library_imports_is_pinned(cli):
     script = cli.write("train.py", "import requests\n")
     cli("watch", "--memory-limit=512MiB", "--", sys.executable, script)
-    cli("report", "--out=out")
+    cli.in_process("report", "--out=out")
     pins = (cli.folder / "out/requirements.txt").read_text()
     assert "urllib3==" in pins
     assert "msgspec" not in pins

@@ -39,7 +39,7 @@ API_KEY = "Invented38sycamore"
 def log_in(): return service.Client(API_KEY)
 """
     cli("watch", "--memory-limit=1GiB", "--", sys.executable, cli.write("train.py", start + LEAKS))
-    assert "line 6 uses it in Client()" in unwrapped(cli("report", "--out=bug").stdout)
+    assert "line 6 uses it in Client()" in unwrapped(cli.in_process("report", "--out=bug").stdout)
     assert "0123456789abcdef" not in everything_in(cli.folder / "bug")
     done = subprocess.run([sys.executable, "repro.py"], cwd=cli.folder / "bug", capture_output=True, text=True)
     assert "Result: LEAK" in done.stdout, done.stderr

@@ -44,7 +44,7 @@ def hanging(cli):
             worker, daemon, scratch = (cli.folder / "pids").read_text().split()
             processes = [psutil.Process(int(worker)), psutil.Process(int(daemon))]
             yield supervisor, processes[0]
-            wait_until(lambda: not any(map(alive, processes)) and not Path(scratch).exists(), 20)
+            wait_until(lambda: not any(map(alive, processes)) and not Path(scratch).exists())
         finally:
             supervisor.kill()
 

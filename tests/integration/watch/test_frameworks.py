@@ -112,7 +112,7 @@ def test_names_the_rank_that_leaks_under_torchrun(cli):
     assert_leaks(record, 32 * KIB)
     by_rank = {p["rank"]: record["process_verdicts"][str(p["pid"])]["label"] for p in record["processes"]}
     assert (by_rank[0], by_rank[1]) == ("stable", "leak")
-    assert f"rank 1 (pid {record['pid']}): leak" in unwrapped(cli("show", "r.json").stdout)
+    assert f"rank 1 (pid {record['pid']}): leak" in unwrapped(cli.in_process("show", "r.json").stdout)
 
 
 def test_counts_keras_batches(cli):

@@ -46,7 +46,7 @@ def test_a_block_gets_its_verdict_and_an_exception_passes_through(cli):
     assert (run.verdict.label, run.record.outcome, run.record.steps) == ("leak", "crashed", 120)
     assert run.verdict.bytes_per_step == pytest.approx(256 << 10, rel=0.05)
     assert (run.diagnosis.holder, run.diagnosis.line) == ("history", LINE - 1)
-    assert "history.append" in cli("show", "run.json").stdout
+    assert "history.append" in cli.in_process("show", "run.json").stdout
 
 
 @pytest.mark.framework

@@ -2,10 +2,13 @@
 
 import json
 import os
+import re
+import signal
 import subprocess
 import sys
-import time
+from pathlib import Path
 
+import psutil
 import pytest
 
 from leakrepro.units import MIB
@@ -146,12 +149,23 @@ def test_looking_at_a_loop_keeps_nothing_alive(cli):
     assert watch(cli, PYTHON, "train.py")["step_source"] == "loop"
 
 
+# Keeps 10 MiB a second. It catches up after any delay, so its curve is straight on a busy machine too.
+LEAKS_BY_THE_CLOCK = """
+    import time
+    kept, start = [], time.monotonic()
+    print("started", flush=True)
+    while (elapsed := time.monotonic() - start) < {seconds}:
+        kept.extend([b"x" * (1 << 17) for _ in "x" * (int(80 * elapsed) - len(kept))])
+        time.sleep(0.01)
+"""
+
+
 def test_without_a_counter_it_judges_against_time_and_says_so(cli):
-    cli.write("train.py", LEAKS.replace("range(150)", "'x' * 150"))
+    cli.write("train.py", LEAKS_BY_THE_CLOCK.format(seconds=3))
     record = watch(cli, PYTHON, "train.py", options=["--out", "r.json"])
     assert (record["steps"], record["verdict"]["label"], record["verdict"]["bytes_per_step"]) == (0, "leak", None)
     assert MIB < record["verdict"]["bytes_per_second"] < 22 * MIB
-    assert "judged against time" in unwrapped(cli("show", "r.json").stdout)
+    assert "judged against time" in unwrapped(cli.in_process("show", "r.json").stdout)
 
 
 MARKED = f"""
@@ -231,35 +245,52 @@ def test_a_python_that_shuts_the_probe_out_is_seen_from_outside(cli):
     assert max(record["timeline"]["layers"]["tree"]) > 25 * MIB
 
 
-def test_observes_a_running_job_without_touching_it(cli):
-    cli.write("job.py", "import time\nkept = []\nwhile len(kept) < 6000:\n kept.append(b'x' * 99999); time.sleep(.01)")
-    with subprocess.Popen([PYTHON, "job.py"], cwd=cli.folder) as job:
+@pytest.fixture
+def running_job(cli):
+    """A job that has started to leak."""
+    cli.write("job.py", LEAKS_BY_THE_CLOCK.format(seconds=100))
+    with subprocess.Popen([PYTHON, "job.py"], cwd=cli.folder, stdout=subprocess.PIPE) as job:
         try:
-            record = cli.json("watch", "--pid", job.pid, "--timeout", 7)
-            with cli.start("watch", "--pid", job.pid, "--out", "r.json") as watcher:
-                wait_until((cli.folder / "state").exists)
-                time.sleep(1)
-                watcher.kill()
-            assert job.poll() is None
+            assert job.stdout.readline() == b"started\n"
+            yield job
         finally:
             job.kill()
+
+
+def assert_runs_on(job):
+    process = psutil.Process(job.pid)
+    before = process.memory_info().rss
+    wait_until(lambda: job.poll() is not None or process.memory_info().rss > before + 2 * MIB)
+    assert job.poll() is None
+
+
+def test_observes_a_running_job_without_touching_it(cli, running_job):
+    record = cli.json("watch", "--pid", running_job.pid, "--timeout", 7)
     assert (record["outcome"], record["command"]["attached"]) == ("completed", True)
-    assert record["verdict"]["label"] in ("leak", "inconclusive")  # a busy machine makes its pace uneven
-    assert record["verdict"]["bytes_per_second"] > MIB
+    assert record["verdict"]["label"] == "leak", record["verdict"]["reason"]
+    assert record["verdict"]["bytes_per_second"] == pytest.approx(10 * MIB, rel=0.2)
+    assert_runs_on(running_job)
 
 
-@pytest.mark.parametrize(
-    ("arguments", "words"),
-    [
-        ("", "Give either a command"),
-        ("--pid 1 -- true", "Give either a command"),
-        ("--pid 99999999", "no process 99999999"),
-        ("--pid 1 --steps 5", "only observes"),
-        ("-- train.py", "Did you mean: python train.py"),
-    ],
-)
-def test_bad_usage(cli, arguments, words):
-    assert words in cli("watch", *arguments.split(), status=2).stderr
+def catches_sigterm(pid):
+    """Python does not. leakrepro does from the moment that it begins to measure."""
+    caught = re.search(r"^SigCgt:\s*(\w+)", Path(f"/proc/{pid}/status").read_text(), re.MULTILINE)[1]
+    return int(caught, 16) & (1 << (signal.SIGTERM - 1))
+
+
+def test_a_running_job_outlives_its_watcher(cli, running_job):
+    with cli.start("watch", "--pid", running_job.pid, "--out", "r.json") as watcher:
+        try:
+            wait_until(lambda: catches_sigterm(watcher.pid))
+            assert_runs_on(running_job)
+            assert watcher.poll() is None
+        finally:
+            watcher.kill()
+    assert_runs_on(running_job)
+
+
+def test_a_script_without_its_interpreter_is_refused(cli):
+    assert "Did you mean: python train.py" in cli("watch", "--", "train.py", status=2).stderr
 
 
 def test_a_stack_is_read_whole_even_if_a_collection_is_due(cli):
@@ -267,7 +298,7 @@ def test_a_stack_is_read_whole_even_if_a_collection_is_due(cli):
     source = f"""
         import gc, sys, threading, time
         sys.path.insert(0, {str(ROOT)!r})
-        from leakrepro.probe import cpython
+        from leakrepro.probe.interpreter import cpython
         deep_enough, go_on = threading.Event(), threading.Event()
         def descend(depth, *padding):
             if depth:

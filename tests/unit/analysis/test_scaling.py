@@ -157,7 +157,7 @@ def test_a_budget_holds_the_second_knob_and_respects_the_first_ones_range():
     found = budget_for(scaling, 1500 * MIB, {"y": 6}, Span())
 
     assert found.largest == {"x": pytest.approx(800, rel=0.03), "y": 6}
-    assert [each["x"] for each in found.alternatives] == pytest.approx([1600, 800, 400], rel=0.03)
+    assert [knobs["x"] for knobs in found.alternatives] == pytest.approx([1600, 800, 400], rel=0.03)
     capped = budget_for(scaling, 1500 * MIB, {"y": 6}, Span(high=512))
     assert (capped.largest["x"], capped.limited_by) == (512, "knob")
     assert "Even x=1 y=6 needs about 302 MiB" in budget_for(scaling, 200 * MIB, {"y": 6}, Span()).refusal

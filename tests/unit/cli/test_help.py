@@ -14,5 +14,8 @@ def test_every_commands_help_has_an_example():
         importlib.import_module(f"leakrepro.cli.{'listing' if name == 'list' else name}").register(whole)
     commands = typer.main.get_command(whole).commands
 
-    for name, command in [*commands.items(), *(("env", each) for each in commands["env"].commands.values())]:
+    for name, command in [
+        *commands.items(),
+        *(("env", subcommand) for subcommand in commands["env"].commands.values()),
+    ]:
         assert f"For example: leakrepro {name} " in unwrapped(command.help)

@@ -24,8 +24,8 @@ def test_condensing_keeps_the_totals_and_a_small_late_leak(seed):
     sums[key(999)] = Sum(np.stack([np.arange(8.0) * 50 * KIB, np.zeros(8)]))
     few = condensed(sums)
     assert (len(few) < 100, key(999) in few) == (True, True)
-    assert sum(each.peak for each in few.values()) == sizes.sum()
-    assert (sum(each.curves for each in few.values()) == sum(each.curves for each in sums.values())).all()
+    assert sum(total.peak for total in few.values()) == sizes.sum()
+    assert (sum(total.curves for total in few.values()) == sum(total.curves for total in sums.values())).all()
 
 
 @pytest.mark.parametrize(

@@ -139,7 +139,7 @@ def test_other_workloads_or_devices_cannot_be_compared():
 def test_each_variant_is_measured_against_the_one_it_adds_to():
     def baselines(*words):
         workload = ScenarioWorkload(find_scenario("flax-lstm"))
-        return {each.name: each.against for each in line_up(workload, words, Options())}
+        return {variant.name: variant.against for variant in line_up(workload, words, Options())}
 
     assert baselines("no-jit", "pad", "vary-length") == {"no-jit": None, "vary-length": None, "pad": "vary-length"}
     assert baselines("pad") == {"vary-length": None, "pad": "vary-length"}

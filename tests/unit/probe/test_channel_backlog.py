@@ -3,12 +3,12 @@
 import contextlib
 import os
 
+from leakrepro.collect.events import open_channel
+from leakrepro.probe.channel import Channel
 from tests.support.pipes import fill
 
 
 def test_events_are_kept_until_a_stopped_supervisor_goes_on(cli):
-    from leakrepro.collect.events import open_channel
-    from leakrepro.probe.channel import Channel
 
     with open_channel() as supervisor, open(os.open(supervisor.path, os.O_RDWR | os.O_NONBLOCK), "r+b", 0) as pipe:
         fill(pipe)

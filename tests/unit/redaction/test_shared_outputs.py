@@ -181,7 +181,9 @@ def test_a_stand_in_has_the_shape_of_its_value(seed):
         "\n".join(f"SECRET = {value!r}" for value in list(values.values())[:3]) + f"\nf('10.{seed}.7.9')"
     )
     tree = ast.parse(make_public(record, [record]).command.source)
-    stand_ins = [node.value for each in tree.body for node in ast.walk(each) if isinstance(node, ast.Constant)]
+    stand_ins = [
+        node.value for statement in tree.body for node in ast.walk(statement) if isinstance(node, ast.Constant)
+    ]
     for (parse, value), stand_in in zip(values.items(), stand_ins, strict=True):
         assert parse(stand_in) != parse(value)
         assert len(stand_in) == len(value) or parse is ipaddress.ip_address

@@ -179,7 +179,7 @@ def test_a_short_flag_means_what_the_script_says():
 def test_a_private_name_in_the_code_is_listed_and_goes_only_on_request():
     source = "tom_data = 1\nfor x in [tom_data]: pass"
     record = record_of(ScenarioRun(name="a", source=source))
-    assert [(each.text, each.places) for each in build_attachment(record, record).kept] == [
+    assert [(entry.text, entry.places) for entry in build_attachment(record, record).kept] == [
         ("tom_data", ["line 1", "line 2"])
     ]
     assert redacted(source) == source

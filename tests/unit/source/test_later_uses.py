@@ -175,7 +175,7 @@ def describe(result):
 for step in range(9):
     gradient = slope()  # 0
     results.append(Result(loss, gradient))
-print([describe(each) for each in results])
+print([describe(result) for result in results])
 """,
     "another list is read": """
 for step in range(9):

@@ -23,7 +23,9 @@ from tests.support import ROOT, record_of
 def test_every_cause_has_a_fix_and_every_fact_a_sentence():
     assert FIXES.keys() == causes.CAUSES.keys()
     rules = "".join(path.read_text() for path in (ROOT / "leakrepro/analysis/diagnosis").rglob("*.py"))
-    assert set(re.findall(r'Fact\("([\w-]+)"', rules)) <= SENTENCES.keys()
+    facts = set(re.findall(r'Fact\("([\w-]+)"', rules))
+    assert facts
+    assert facts <= SENTENCES.keys()
 
 
 RATE, STEPS = 100 * KIB, 200
@@ -71,7 +73,7 @@ def test_garbage_that_piles_up_is_the_cause():
 )
 def test_the_larger_of_two_causes_wins_and_both_are_reported(held, first, second):
     record = leaking(held, garbage=0.95 - held)
-    assert [each.cause for each in (record.diagnosis, *record.diagnosis.also)] == [first, second]
+    assert [leak.cause for leak in (record.diagnosis, *record.diagnosis.also)] == [first, second]
     assert "about 40% of the growth" in dict(summary.facts(record))["Second cause"]
 
 
@@ -154,7 +156,7 @@ def growing_paths(*by_snapshot):
 )
 def test_a_path_that_moves_is_summed_under_its_common_prefix(later):
     found = growing_paths(("model", 1), ("model", 31), ("model", 61), *later)
-    assert found.holder in ("model.cache", "model")
+    assert found.holder == "model.cache"
     assert (found.bytes, found.confirmed, found.also) == (pytest.approx(RATE * STEPS, rel=0.05), True, [])
 
 

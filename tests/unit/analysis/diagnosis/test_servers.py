@@ -16,10 +16,10 @@ def test_idle_time_is_no_evidence_of_health():
     assert "served no request" in verdict.reason
 
 
-def route(name, each, weighed=20, line=10):
+def route(name, gain, weighed=20, line=10):
     handler = Site(file="app.py", line=line)
     return Route(
-        pattern=name, requests=100, weighed=weighed, gained=each * weighed, handler=handler, last_line=line + 5
+        pattern=name, requests=100, weighed=weighed, gained=gain * weighed, handler=handler, last_line=line + 5
     )
 
 

@@ -53,7 +53,7 @@ def decide(tmp_path, monkeypatch):
 
 
 def lengths(result):
-    return [each.steps for each in result.runs]
+    return [attempt.steps for attempt in result.runs]
 
 
 def rules(result):

@@ -25,7 +25,7 @@ from tests.support import record_of
 
 
 def find(tree, start):
-    return next(each for each in statements(tree) if ast.unparse(each).startswith(start))
+    return next(statement for statement in statements(tree) if ast.unparse(statement).startswith(start))
 
 
 def tree_of(source, leak=None):
@@ -203,11 +203,14 @@ def test_state_that_a_step_passes_on_stays_when_its_other_reader_goes():
 def test_every_caller_of_the_leaking_line_is_kept_until_a_trial_removes_it():
     source = "def add(value):\n    kept.append(value)\nfor step in range(9):\n    add(step)\n    add(bytes(999))\n"
     tree = tree_of(source, "kept.append")
-    leak, small, large = (id_of(find(tree, each)) for each in ("kept.append", "add(step", "add(bytes"))
+    leak, small, large = (id_of(find(tree, start)) for start in ("kept.append", "add(step", "add(bytes"))
     survey = Survey(stacks=[[small, leak], [large, leak]])
     assert same(sliced(tree, survey.callers, with_methods=False), source)
     proposals = edits.statement_edits(tree, survey, StandIns(survey, ""))
-    assert {each.node for each in proposals if each.kind == "remove"} & {leak, small, large} == {small, large}
+    assert {proposal.node for proposal in proposals if proposal.kind == "remove"} & {leak, small, large} == {
+        small,
+        large,
+    }
 
 
 def test_an_object_among_arrays_does_not_keep_them_from_being_made_up():

@@ -63,7 +63,7 @@ def test_the_largest_field_is_summed_over_the_collection(suffix, collection, cou
     kept = COLLECTIONS[collection](ENTRIES[suffix](1000 + label, scores()) for label in range(count))
     largest, label = fields(kept)
     assert (largest["path"], largest["shape"]) == (f"kept[*]{suffix.strip()}", "float32[8, 256]")
-    assert largest["name"] in ("scores", "1")
+    assert largest["name"] == ("1" if suffix == "[1]" else "scores")
     assert largest["bytes"] == pytest.approx(count * 8 * KIB, rel=0.03)
     assert (label["shape"], label["bytes"]) == (None, 32 * count)
 
