@@ -64,6 +64,6 @@ def probe_faults(measurement):
     faults = [warning for warning in measurement.warnings if "stopped" in warning.lower() or "No probe" in warning]
     if not measurement.samples.step:
         faults.append("it took no readings")
-    if measurement.settings.explain and not measurement.inspection.looks:
+    if measurement.settings.explain and not measurement.inspection.snapshots:
         faults.append("it took no snapshots")
     return faults

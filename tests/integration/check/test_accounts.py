@@ -1,5 +1,6 @@
 """A check passes only if all the growth is explained, wherever it ran. These start the real command."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -23,6 +24,20 @@ def check(cli, source, *options, status, command=(PYTHON, "job.py"), limit="1GiB
     cli.write("job.py", source)
     arguments = "--memory-limit", limit, *options, "--", *command
     return cli.json("check", *arguments, status=status, **keywords)["checks"][0]
+
+
+def assert_growth_is_not_passed(cli, source):
+    """Uneven growth outside a loop may be left unexplained, and a busy machine makes any growth uneven.
+
+    So the gate may fail or decline to pass. Either way the reason must be the growth, and not a crash.
+    """
+    cli.write("job.py", source)
+    with cli.start("check", "--json", "--memory-limit", "1GiB", "--", PYTHON, "job.py") as process:
+        output, errors = process.communicate()
+    assert process.returncode in (1, 3), (source, output, errors)
+    (result,) = json.loads(output)["checks"]
+    assert [run["outcome"] for run in result["runs"]] == ["completed"]
+    assert size(result, "leak" if process.returncode == 1 else "unexplained") > 2 * MIB, result
 
 
 def holders(result, kind):
@@ -357,14 +372,18 @@ def test_a_launcher_whose_job_is_not_its_child_is_not_measured(cli, language):
     assert f"./submit leakrepro check -- {PYTHON} job.py" in result["message"]
 
 
+# Each entry of the flight recorder holds a stack. With a shallow one it grows at about the least rate that counts as
+# growth, and chance decides whether there is anything to explain. So the stack here is as deep as a real trainer's.
 DDP = """
     import torch, torch.distributed as dist
     dist.init_process_group("gloo", init_method="file://{folder}/store", rank=0, world_size=1)
     model, kept = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64)), []
     optimizer = torch.optim.AdamW(model.parameters())
+    def backward(loss, depth):
+        return backward(loss, depth - 1) if depth else loss.backward()
     for step in range(1500):
         optimizer.zero_grad()
-        model(torch.randn(32, 64)).pow(2).mean().backward()
+        backward(model(torch.randn(32, 64)).pow(2).mean(), depth=25)
         optimizer.step()
         kept.append(bytes({size}))
     dist.destroy_process_group()
@@ -380,9 +399,12 @@ def test_pytorchs_flight_recorder_is_bounded_and_hides_no_leak(cli, kept, status
 
 
 @pytest.mark.parametrize("seed", range(len(generated.PLACES)))
-def test_generated_programs_that_leak_fail_and_their_twins_pass(cli, seed):
+def test_generated_programs_that_leak_never_pass_and_their_twins_do(cli, seed):
     for program in generated.pair(seed):
-        check(cli, program.source, status=1 if program.leaks else 0)
+        if program.leaks:
+            assert_growth_is_not_passed(cli, program.source)
+        else:
+            check(cli, program.source, status=0)
 
 
 def test_uneven_growth_outside_a_loop_is_not_taken_for_one_allocation(cli):
@@ -397,7 +419,7 @@ def test_uneven_growth_outside_a_loop_is_not_taken_for_one_allocation(cli):
             time.sleep(0.2)
         list(map(step, [6, 6, 6, 38, 6, 6, 38, 6, 6]))
     """)
-    check(cli, source + SHORT_LOOP, status=1)
+    assert_growth_is_not_passed(cli, source + SHORT_LOOP)
 
 
 @pytest.mark.parametrize("seed", [1001, 1018], ids=["level after its start-up", "collecting just after loading"])

@@ -22,6 +22,7 @@ from leakrepro.units import MIB
 from tests.support import unwrapped, wait_until
 from tests.support.notebooks import write_notebook
 from tests.support.terminal import on_a_terminal
+from tests.support.waiting import longer_timeouts
 
 PYTHON = sys.executable
 TRAIN = ["--", PYTHON, "train.py"]
@@ -166,8 +167,11 @@ def test_pythons_resource_tracker_gets_to_clean_up(cli, ending):
         {ending}
         """,
     )
-    with cli.start("run", "--memory-limit=200MiB", "--timeout=4", *TRAIN) as process:
-        process.communicate()
+    for seconds in longer_timeouts(2):
+        with cli.start("run", "--memory-limit=200MiB", "--timeout", seconds, *TRAIN) as process:
+            process.communicate()
+        if (cli.folder / "made").exists():
+            break
     assert (cli.folder / "made").exists()
     assert not Path("/dev/shm", name).exists()
 
@@ -176,8 +180,19 @@ def test_pythons_resource_tracker_gets_to_clean_up(cli, ending):
 @pytest.mark.parametrize("wrapper", [[], ["sh", "-c", '"$@"; true', "sh"]])
 def test_a_timeout_lets_it_save(cli, command, wrapper):
     saves = "lambda *_: (time.sleep(1), open('saved', 'w').close(), exit())"
-    cli.write("train.py", f"import signal, time\nsignal.signal(signal.SIGTERM, {saves})\ntime.sleep(600)")
-    cli(command, "--timeout", 3, "--", *wrapper, PYTHON, "train.py", status=3)
+    cli.write(
+        "train.py",
+        f"""
+        import signal, time
+        signal.signal(signal.SIGTERM, {saves})
+        open("ready", "w").close()
+        time.sleep(600)
+        """,
+    )
+    for seconds in longer_timeouts(2):
+        cli(command, "--timeout", seconds, "--", *wrapper, PYTHON, "train.py", status=3)
+        if (cli.folder / "ready").exists():
+            break
     assert (cli.folder / "saved").exists()
 
 

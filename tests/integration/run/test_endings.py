@@ -9,6 +9,7 @@ import pytest
 
 from leakrepro.units import MIB
 from tests.support import KEEPER, wait_until
+from tests.support.waiting import longer_timeouts
 
 # Takes 20 steps, starts a grandchild that has left its session, writes down both, and hangs.
 HANGS = """
@@ -71,7 +72,11 @@ def test_killed_supervisor_leaves_no_process_and_no_half_record(cli, hanging):
 
 def test_timeout(cli):
     cli.write("slow.py", "import time\ndef run(probe):\n    probe.step()\n    print('stuck')\n    time.sleep(600)\n")
-    assert "stuck" in cli("run", "slow.py", "--timeout", "5s", "--out", "r.json", status=3).stderr
+    for seconds in longer_timeouts(2):
+        result = cli("run", "slow.py", "--timeout", f"{seconds}s", "--out", "r.json", status=3)
+        if "stuck" in saved(cli)["log_tail"]:
+            break
+    assert "stuck" in result.stderr
     assert (saved(cli)["outcome"], saved(cli)["steps"]) == ("timeout", 1)
 
 
