@@ -19,7 +19,8 @@ from hypothesis import settings
 from tests.support.cli import Cli
 from tests.support.package_index import serving_index
 
-WORKERS_PER_CORE = 3  # Most tests wait for a program that sleeps, so one worker would leave its core idle.
+# Most tests wait for a program that sleeps, so one worker would leave its core idle for half of the time.
+WORKERS_PER_CORE = 2.5
 BYTES_PER_WORKER = 2 << 30
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -36,7 +37,7 @@ def pytest_xdist_auto_num_workers(config):
     cores = len(os.sched_getaffinity(0))
     if all("unit" in argument.split("/") for argument in config.args):
         return min(cores, 4)
-    return max(1, min(WORKERS_PER_CORE * cores, psutil.virtual_memory().available // BYTES_PER_WORKER))
+    return max(1, min(int(WORKERS_PER_CORE * cores), psutil.virtual_memory().available // BYTES_PER_WORKER))
 
 
 @pytest.hookimpl(optionalhook=True)

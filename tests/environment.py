@@ -1,4 +1,7 @@
-"""The environment variables that tests run with, so that the developer's shell cannot change a result."""
+"""The environment variables that tests run with, so that the developer's shell cannot change a result.
+
+This is not in tests.support, because importing that package loads NumPy, which reads variables.
+"""
 
 import fnmatch
 import os
