@@ -12,7 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "../../recorder/recorder.h"
+#include "../../../recorder/recorder.h"
 #pragma GCC visibility pop
 
 static int (*recorder_start)(void);
