@@ -44,7 +44,7 @@ def test_a_file_is_decoded_as_it_declares(tmp_path):
 
 @pytest.mark.parametrize("name", ["missing.py", ".", "huge.py", "binary.py", "null\0.py"])
 def test_a_file_that_cannot_be_read_is_empty(tmp_path, name):
-    (tmp_path / "huge.py").write_text("#" * MAX_FILE_BYTES)
+    (tmp_path / "huge.py").write_text("#" * (MAX_FILE_BYTES + 1))
     (tmp_path / "binary.py").write_bytes(b"\xff\xfe\x80")
 
     assert Sources()(str(tmp_path / name)).lines == []

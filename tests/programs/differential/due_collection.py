@@ -1,0 +1,42 @@
+"""It falls asleep while a collection is due. Its finalizers must still run in its own thread."""
+
+import functools
+import gc
+import operator
+import os
+import threading
+import time
+
+in_main_thread = set()
+
+
+class Cycle:
+    def __del__(self):
+        in_main_thread.add(threading.current_thread() is threading.main_thread())
+
+
+def nap(times):
+    for _ in range(times):
+        cycle = Cycle()
+        cycle.me = cycle
+        del cycle
+        list(map(operator.methodcaller("__call__"), allocate_then_sleep))  # No bytecode runs between these calls.
+    gc.collect()
+    print(in_main_thread, flush=True)
+
+
+gc.set_threshold(5, 1, 1)
+allocate_then_sleep = [set] * 10 + [functools.partial(time.sleep, 0.01)]
+nap(100)
+# While the probe's thread works, the thresholds are its own (see docs/watch.md). They must come back.
+deadline = time.monotonic() + 60
+thresholds = gc.get_threshold()
+while max(thresholds) > 5 and time.monotonic() < deadline:
+    time.sleep(0.001)
+    thresholds = gc.get_threshold()
+print(thresholds, flush=True)
+for _ in range(10):  # The probe's thread starts again in each child.
+    if os.fork() == 0:
+        nap(3)
+        os._exit(0)
+    os.wait()
