@@ -70,7 +70,7 @@ def test_a_leak_in_no_loop_of_the_main_thread_fails(cli, where, options):
 
 
 def test_a_leak_in_some_tests_fails(cli):
-    source = HEAD + STEP + "import pytest\n@pytest.mark.parametrize('n', range(100))\ndef test_leaks(n):\n    step()\n"
+    source = HEAD + STEP + "import pytest\n@pytest.mark.parametrize('n', range(250))\ndef test_leaks(n):\n    step()\n"
     source += "def test_healthy():\n    for _ in range(150):\n        time.sleep(0.01)\n"
     result = check(cli, source, command=(PYTHON, "-m", "pytest", "-p", "no:cacheprovider", "job.py"), status=1)
     assert {holder.removeprefix("job.") for holder in holders(result, "leak")} == {"kept"}

@@ -110,7 +110,7 @@ def test_a_notebook_outlives_leakrepro_too(cli):
 def test_a_fault_in_the_supervisor_spares_the_job_and_its_status(cli):
     cli.write("train.py", "import time\ntime.sleep(1)\nprint('finished')\nexit(7)")
     for broken in (
-        "runner.linux.tree import ProcessTree as C; C.read",
+        "runner.readings.tree import ProcessTree as C; C.read",
         "runner.results.assembly import EndedRun as C; C.measurement",
     ):
         assert cli("watch", *TRAIN, prelude=f"from leakrepro.{broken} = None", status=7, may_crash=True).stdout
