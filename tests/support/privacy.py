@@ -1,6 +1,7 @@
 """Make a record public, and search the outputs for secrets."""
 
 import io
+import platform
 import zipfile
 
 from leakrepro.experiments.judging import make_record
@@ -42,3 +43,9 @@ def everything_in(folder):
             archive = zipfile.ZipFile(io.BytesIO(found[-1]))
             found += map(archive.read, archive.namelist())
     return b"\n".join(found).decode(errors="replace").lower()
+
+
+def use_known_account(monkeypatch):
+    monkeypatch.setattr(platform, "node", lambda: "lab-box.example.org")
+    for name, value in {"HOME": "/srv/people/wombat", "USER": "wombat", "LOGNAME": "wombat"}.items():
+        monkeypatch.setenv(name, value)

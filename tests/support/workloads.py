@@ -49,3 +49,9 @@ KEEPER = """
             if kib:
                 kept.append(b"x" * (kib << 10))
 """
+
+
+def runs_made(cli):
+    """The `rows` of each run of TABLE so far."""
+    path = cli.folder / "runs.txt"
+    return [int(line) for line in path.read_text().split()] if path.exists() else []

@@ -122,11 +122,4 @@ def _during_steps(timeline: Curve, steps: int) -> Curve:
     rows = [row for row, step in enumerate(timeline.step) if 1 <= step < steps]
     if len(rows) < MIN_ROWS_BY_STEP:
         return timeline
-    kept = slice(rows[0], rows[-1] + 1)
-    return Curve(
-        step=timeline.step[kept],
-        seconds=timeline.seconds[kept],
-        step_seconds=timeline.step_seconds[kept],
-        layers={name: column[kept] for name, column in timeline.layers.items()},
-        highs={name: column[kept] for name, column in timeline.highs.items()},
-    )
+    return timeline.only(range(rows[0], rows[-1] + 1))

@@ -8,17 +8,12 @@ import pytest
 from leakrepro.analysis import allocator
 from leakrepro.units import MIB
 from tests.support import unwrapped, wait_until
-from tests.support.workloads import TABLE
+from tests.support.workloads import TABLE, runs_made
 
 
 @pytest.fixture
 def table(cli):
     return cli.write("table.py", TABLE).name
-
-
-def runs_made(cli):
-    path = cli.folder / "runs.txt"
-    return [int(line) for line in path.read_text().split()] if path.exists() else []
 
 
 def test_predicts_fits_a_budget_and_verifies_it(cli, table):

@@ -1,18 +1,15 @@
 """A real run's attachment has nothing private in it."""
 
-import platform
 import re
 
 import pytest
 
-from tests.support.privacy import HUB_TOKEN, assert_absent
+from tests.support.privacy import HUB_TOKEN, assert_absent, use_known_account
 
 
 @pytest.fixture(autouse=True)
 def _known_account(monkeypatch):
-    monkeypatch.setattr(platform, "node", lambda: "lab-box.example.org")
-    for name, value in {"HOME": "/srv/people/wombat", "USER": "wombat", "LOGNAME": "wombat"}.items():
-        monkeypatch.setenv(name, value)
+    use_known_account(monkeypatch)
 
 
 def test_a_real_crash_that_prints_everything_gives_nothing_away(cli):

@@ -13,17 +13,12 @@ from leakrepro.units import GIB, MIB
 from leakrepro.workload.options import Options
 from leakrepro.workload.scenario import ScenarioWorkload
 from tests.support import record_of
-from tests.support.workloads import TABLE
+from tests.support.workloads import TABLE, runs_made
 
 
 @pytest.fixture
 def table(cli):
     return cli.write("table.py", TABLE).name
-
-
-def runs_made(cli):
-    path = cli.folder / "runs.txt"
-    return [int(line) for line in path.read_text().split()] if path.exists() else []
 
 
 @pytest.mark.parametrize(

@@ -15,16 +15,14 @@ from leakrepro.redaction.text import Redactor
 from leakrepro.report import build_attachment
 from leakrepro.views.content.run import run_result
 from tests.support import record_of
-from tests.support.privacy import HUB_TOKEN, assert_absent, public, watched
+from tests.support.privacy import HUB_TOKEN, assert_absent, public, use_known_account, watched
 
 HEX_KEY = "0a1b2c3d" * 5
 
 
 @pytest.fixture(autouse=True)
 def _known_account(monkeypatch):
-    monkeypatch.setattr(platform, "node", lambda: "lab-box.example.org")
-    for name, value in {"HOME": "/srv/people/wombat", "USER": "wombat", "LOGNAME": "wombat"}.items():
-        monkeypatch.setenv(name, value)
+    use_known_account(monkeypatch)
 
 
 def test_a_comparison_does_not_give_values_away_as_differences(cli):
