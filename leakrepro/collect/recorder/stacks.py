@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from leakrepro.collect.recorder.outliers import find_outlier
 from leakrepro.collect.recorder.symbols import function_at
 from leakrepro.collect.recorder.table import MAPPED, POOL, UNTOUCHED, Table
 from leakrepro.probe.program.owners import Folders, owner_of
@@ -67,6 +68,20 @@ class Sum:
             sampled_time=max(self.sampled_time, other.sampled_time),
             latest=self.latest + other.latest,
         )
+
+    def without_outlier(self) -> "Sum":
+        outlier = find_outlier(self.curves[0], self.dispersion)
+        if outlier is None:
+            return self
+
+        def less(size: Any) -> Any:
+            """A size that is smaller than the sample is from before it was taken, or after it was freed."""
+            return np.where(size >= outlier.bytes, size - outlier.bytes, size)
+
+        curves = self.curves.copy()
+        curves[0, outlier.cell :] = less(curves[0, outlier.cell :])
+        peak, latest = float(less(self.peak)), float(less(self.latest))
+        return replace(self, curves=curves, peak=peak, latest=latest, dispersion=outlier.dispersion)
 
     @property
     def sizes(self) -> Sizes:
@@ -210,6 +225,7 @@ def condensed(sums: Sums) -> Sums:
 
 
 def describe(sums: Sums, sources: Sources, started: float, has_ended: bool) -> list[AllocationStack]:
+    sums = {key: amount.without_outlier() for key, amount in sums.items()}
     with_native = _largest({key: amount for key, amount in sums.items() if amount.is_worth_naming}, MOST_WITH_NATIVE)
     return [
         AllocationStack(
