@@ -85,7 +85,7 @@ def test_a_name_a_shard_and_flags_narrow_a_configured_gate(cli):
 
 
 TRAIN = """
-    import sys
+    import sys, time
     import leakrepro
 
     print("training", file=open("runs", "a"))
@@ -93,6 +93,7 @@ TRAIN = """
     kept = []
     for _ in range(300):
         kept.append(b"x" * int(sys.argv[1]))
+        time.sleep(0.005)  # Steps that take no time can all pass while the probe's thread waits for a core.
         leakrepro.step()
 """
 
