@@ -55,9 +55,7 @@ class Lookups:
     def completed_peak(self, sample: PeakSample) -> PeakSample:
         groups = [replace(group, made_at=self._group_made_at(group)) for group in sample.groups]
         sample = replace(sample, groups=groups)
-        code = self._code_at(_peak_sites(sample))
-        donates = any("donate" in line for file in code for line in self._sources(file).lines)  # as jax.jit can
-        return replace(sample, code=code, traits=sample.traits | {"donates": int(donates)})
+        return replace(sample, code=self._code_at(_peak_sites(sample)))
 
     # ---- Single questions ----
 

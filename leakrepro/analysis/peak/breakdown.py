@@ -58,7 +58,7 @@ def break_down(measurement: Measurement, verdict: Verdict) -> PeakBreakdown | No
         found.usual_bytes = usual
     _add_table(found, sample)
     if not verdict.leaks_memory:
-        found.remedies = find_remedies(found, sample, polled, measurement)
+        found.remedies = find_remedies(found, sample, polled)
     return found
 
 

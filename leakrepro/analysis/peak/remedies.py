@@ -7,7 +7,6 @@ reading of the step.
 from collections.abc import Callable, Iterator
 
 from leakrepro.analysis import thresholds as th
-from leakrepro.record.model import Measurement
 from leakrepro.record.peak import Level, PeakBreakdown, PeakSample, Remedy
 
 _PASSES = ("forward", "backward")
@@ -15,9 +14,9 @@ _PASSES = ("forward", "backward")
 Estimate = tuple[str, float]
 
 
-def find_remedies(found: PeakBreakdown, sample: PeakSample, polled: PeakSample, run: Measurement) -> list[Remedy]:
+def find_remedies(found: PeakBreakdown, sample: PeakSample, polled: PeakSample) -> list[Remedy]:
     """The changes that would save a worthwhile share of the peak, the largest saving first."""
-    by_step = _for_a_followed_step(found, sample) if sample.levels else _for_one_moment(found, sample, run)
+    by_step = _for_a_followed_step(found, sample) if sample.levels else _for_one_moment(found, sample)
     estimates = [*by_step, *_for_evaluation(found, sample, polled), *_for_data(sample)]
     worthwhile = [estimate for estimate in estimates if estimate[1] >= max(th.IN_USE.jump, th.PEAK_PART * found.bytes)]
     return [
@@ -62,7 +61,7 @@ def _for_a_followed_step(found: PeakBreakdown, sample: PeakSample) -> Iterator[E
         yield "sparse-gradients", saving(sparse, everywhere)
 
 
-def _for_one_moment(found: PeakBreakdown, sample: PeakSample, run: Measurement) -> Iterator[Estimate]:
+def _for_one_moment(found: PeakBreakdown, sample: PeakSample) -> Iterator[Estimate]:
     """Estimate savings without a followed step. In a compiled step, only the sum of the temporaries is known."""
     parts = found.parts
     parameters, state, temporaries = parts["parameters"], parts["optimizer"], parts["activations"]
@@ -73,10 +72,8 @@ def _for_one_moment(found: PeakBreakdown, sample: PeakSample, run: Measurement) 
         return
     if state:
         yield "smaller-optimizer", state
-    copy = (1 - th.SAME_PEAK) * (parameters + state)
-    is_donated = sample.traits.get("donates") and int(sample.traits.get("results", 0)) < copy
-    is_copied = "jax" in run.versions and "keras" not in run.versions and not is_donated
-    if is_copied and temporaries >= copy:
+    is_copied = int(sample.traits.get("undonated", 0)) >= (1 - th.SAME_PEAK) * (parameters + state)
+    if is_copied:
         yield "donate-arguments", parameters + state
     # Gradients and the update take a few times the parameters, and no batch changes that.
     copies = 2 if is_copied else 1

@@ -148,6 +148,13 @@ class Framework:
         """Return the counters that take time in proportion to the number of arrays."""
         return {}
 
+    def undonated_bytes(self) -> int:
+        """Return the bytes that its compiled step returns in new buffers, and could return in those of its arguments.
+
+        This may let other threads run, so it must not be called during a pause.
+        """
+        return 0
+
     def has_gpu(self) -> bool:
         return False
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 import sys
@@ -15,6 +16,7 @@ _COUNTED_EVENTS = {
     "/jax/core/compile/jaxpr_trace_duration": "traces",
 }
 _MOST_ARRAYS = 5000  # JAX lists the newest first.
+_MOST_EXECUTABLES = 32  # at one time, since reading one takes time in proportion to its code
 _GPU_STATISTICS = {
     "gpu_allocated": "bytes_in_use",
     "gpu_peak": "peak_bytes_in_use",
@@ -37,8 +39,13 @@ def _whole_buffer(array: Any) -> Buffer:
     return Buffer(0, size, size, 1, any(device.platform != "cpu" for device in array.sharding.device_set))
 
 
+def _backends() -> list[Any]:
+    """Return the backends that the program has started. JAX's public functions would start them."""
+    return list((getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None) or {}).values())
+
+
 def _has_started() -> bool:
-    return bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None))
+    return bool(_backends())
 
 
 class JaxArrays(Arrays):
@@ -81,6 +88,8 @@ class Jax(Framework):
     def __init__(self, module: Any) -> None:
         super().__init__(module)
         self._counts: dict[str, float] = {}
+        self._examined = 0  # The executables of this many compilations have been read.
+        self._step_arguments = self._undonated = 0
         monitoring = sys.modules.get("jax._src.monitoring")  # since 0.4.0
         if hasattr(monitoring, "register_event_duration_secs_listener"):
             self._counts = dict.fromkeys(_COUNTED_EVENTS.values(), 0)
@@ -109,6 +118,20 @@ class Jax(Framework):
                 count += 1
                 size += size_of(array)
         return {"live arrays": count, "live array bytes": size}
+
+    def undonated_bytes(self) -> int:
+        """XLA knows which results reuse an argument. The step is the executable with the largest arguments."""
+        new = min(_MOST_EXECUTABLES, self.compiled - self._examined)
+        self._examined = self.compiled
+        for backend in _backends() if new else []:
+            with contextlib.suppress(AttributeError, RuntimeError):  # Older releases and some backends cannot tell.
+                for executable in reversed(backend.live_executables()[:new]):
+                    sizes = executable.get_compiled_memory_stats()
+                    if sizes.argument_size_in_bytes >= self._step_arguments:
+                        self._step_arguments = sizes.argument_size_in_bytes
+                        reusable = min(sizes.argument_size_in_bytes, sizes.output_size_in_bytes)
+                        self._undonated = reusable - sizes.alias_size_in_bytes
+        return self._undonated
 
     def has_gpu(self) -> bool:
         try:

@@ -328,8 +328,7 @@ class _Walk:
             traits.update(largest_parameter=round(largest.size), largest_shape=largest.shape)
         saved = [array.size for array in found if array.part == "activations"]
         traits.update(builds_graph=int(bool(saved)), largest_activation=round(max(saved, default=0)))
-        traits["results"] = round(max(0, self._unreached[on_gpu]))
-        parts["activations"] += traits["results"]
+        parts["activations"] += max(0, self._unreached[on_gpu])
         sizes = {part: round(size) for part, size in parts.items()}
         sizes["python"] = 0 if on_gpu else round(self._python)
         return Inventory(sizes, round(sum(array.untouched for array in found)), groups[:MOST_GROUPS], traits)

@@ -58,6 +58,7 @@ class PeakWatcher(Task):
         self._followed = dict.fromkeys(self._accounts, 0)
         self._wants_inventory = self._has_new_period = self._has_run_model = self._has_just_read = False
         self._is_stale = False
+        self._undonated = 0
         self._tracer: StepTracer | None = None
         self._steps_to_follow = STEPS_TO_FOLLOW
         self._model = torch_model.Model({}, [])
@@ -100,6 +101,7 @@ class PeakWatcher(Task):
         self._has_just_read = is_higher or self._meter.pacer.due(time.perf_counter(), 0)
         if self._has_just_read:
             self._highest = max(levels[0], self._highest[0]), max(levels[1], self._highest[1])
+            self._undonated = sum(framework.undonated_bytes() for framework in self._sampler.frameworks)
             self._read(self._thread)
             for device, account in self._accounts.items():
                 self._consider(account, self._polled[device])
@@ -226,5 +228,6 @@ class PeakWatcher(Task):
                 for block in self._model.blocks
                 if step.kept[block] > 0
             ]
+        sample["traits"] = {**sample["traits"], "undonated": self._undonated}
         sample.update(device=account.device, method=method, between_operations=account.between_operations)
         self._sampler.channel.send("peak", sample=sample, when=moment.when)

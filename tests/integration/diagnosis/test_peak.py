@@ -136,12 +136,9 @@ def test_the_losses_are_the_same_bit_for_bit(cli, options):
     [("jax_model.py", "", 1536), ("jax_model.py", "donate-arguments", 1536), ("keras_model.py", "", 1537)],
 )
 def test_parameters_and_adams_state_have_their_arithmetic_size(cli, script, argument, columns):
-    source = (MODELS / script).read_text()
-    if not argument:
-        # Where the source mentions donation, the advice depends on the moment of the step at which the peak was seen.
-        source = source.replace(', donate_argnums=(0, 1) if remedy == "donate-arguments" else ()', "")
-        assert "donate" not in source
-    record = explain(cli, sys.executable, cli.write(script, source), argument)
+    # Each of XLA's threads would keep freed blocks in a heap of its own. In so short a run, that can look like a leak.
+    env = {"MALLOC_MMAP_THRESHOLD_": str(MIB)}
+    record = explain(cli, sys.executable, MODELS / script, argument, env=env)
     parts, size = record["peak_breakdown"]["parts"], 4 * 1536 * columns * 4
     assert (parts["parameters"], parts["optimizer"]) == pytest.approx((size, 2 * size), rel=0.02)
     assert ("donate-arguments" in remedies(record)) == ((script, argument) == ("jax_model.py", ""))
