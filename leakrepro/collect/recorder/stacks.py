@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from leakrepro.collect.recorder.outliers import find_outlier
+from leakrepro.collect.recorder.outliers import find_outliers
 from leakrepro.collect.recorder.symbols import function_at
 from leakrepro.collect.recorder.table import MAPPED, POOL, UNTOUCHED, Table
 from leakrepro.probe.program.owners import Folders, owner_of
@@ -69,19 +69,18 @@ class Sum:
             latest=self.latest + other.latest,
         )
 
-    def without_outlier(self) -> "Sum":
-        outlier = find_outlier(self.curves[0], self.dispersion)
-        if outlier is None:
+    def without_outliers(self) -> "Sum":
+        outliers = find_outliers(self.curves[0], self.dispersion)
+        if outliers is None:
             return self
 
-        def less(size: Any) -> Any:
-            """A size that is smaller than the sample is from before it was taken, or after it was freed."""
-            return np.where(size >= outlier.bytes, size - outlier.bytes, size)
+        def less(size: Any, samples: Any) -> Any:
+            """A size that is smaller than the samples is from before they were taken, or after they were freed."""
+            return np.where(size >= samples, size - samples, size)
 
-        curves = self.curves.copy()
-        curves[0, outlier.cell :] = less(curves[0, outlier.cell :])
-        peak, latest = float(less(self.peak)), float(less(self.latest))
-        return replace(self, curves=curves, peak=peak, latest=latest, dispersion=outlier.dispersion)
+        curves = np.stack([less(self.curves[0], outliers.curve), self.curves[1]])
+        peak, latest = (float(less(size, outliers.curve[-1])) for size in (self.peak, self.latest))
+        return replace(self, curves=curves, peak=peak, latest=latest, dispersion=outliers.dispersion)
 
     @property
     def sizes(self) -> Sizes:
@@ -225,7 +224,7 @@ def condensed(sums: Sums) -> Sums:
 
 
 def describe(sums: Sums, sources: Sources, started: float, has_ended: bool) -> list[AllocationStack]:
-    sums = {key: amount.without_outlier() for key, amount in sums.items()}
+    sums = {key: amount.without_outliers() for key, amount in sums.items()}
     with_native = _largest({key: amount for key, amount in sums.items() if amount.is_worth_naming}, MOST_WITH_NATIVE)
     return [
         AllocationStack(

@@ -28,35 +28,45 @@ def test_condensing_keeps_the_totals_and_a_small_late_leak(seed):
     assert (sum(total.curves for total in few.values()) == sum(total.curves for total in sums.values())).all()
 
 
-def sampled_leak(seed, jump, jump_is_one_sample):
-    """About 2 MiB in samples of 16 KiB, and a jump in an early cell."""
+JUMPS = st.lists(st.sampled_from([MIB, 2 * MIB, 4 * MIB, 16 * MIB]), min_size=1, max_size=3)
+
+
+def sampled_leak(seed, jumps, each_is_one_sample):
+    """About 2 MiB in samples of 16 KiB, and jumps in early cells."""
     rng = np.random.default_rng(seed)
-    gains = rng.poisson(2, 64) * 16.0 * KIB
-    leak = gains.cumsum()
-    variance = leak[-1] * 16 * KIB + jump * (jump if jump_is_one_sample else 16 * KIB)
-    curve = leak + jump * (np.arange(64) >= rng.integers(0, 8))
+    leak = rng.poisson(2, 64).cumsum() * 16.0 * KIB
+    curve, variance = leak.copy(), leak[-1] * 16 * KIB
+    for jump, cell in zip(jumps, rng.permutation(8), strict=False):
+        curve[cell:] += jump
+        variance += jump * (jump if each_is_one_sample else 16 * KIB)
     return leak, Sum(np.stack([curve, 0 * curve]), curve[-1], dispersion=variance / curve[-1], latest=curve[-1])
 
 
-@given(st.integers(0, 2**32), st.sampled_from([1, 2, 4, 16]))
-def test_one_heavy_sample_does_not_turn_a_steady_leak_into_a_jump(seed, mebibytes):
-    leak, amount = sampled_leak(seed, mebibytes * MIB, jump_is_one_sample=True)
-    kept = amount.without_outlier()
-    assert kept.curves[0] == pytest.approx(leak, abs=32 * KIB)
-    assert (kept.peak, kept.latest) == pytest.approx((leak[-1], leak[-1]), abs=32 * KIB)
+@given(st.integers(0, 2**32), JUMPS)
+def test_a_few_heavy_samples_do_not_turn_a_steady_leak_into_jumps(seed, jumps):
+    leak, amount = sampled_leak(seed, jumps, each_is_one_sample=True)
+    kept = amount.without_outliers()
+    in_their_cells = 256 * KIB  # The light samples in the same cells are lost with them.
+    assert kept.curves[0] == pytest.approx(leak, abs=in_their_cells)
+    assert (kept.peak, kept.latest) == pytest.approx((leak[-1], leak[-1]), abs=in_their_cells)
     assert 16 * KIB <= kept.dispersion <= 64 * KIB
 
 
-@given(st.integers(0, 2**32), st.sampled_from([0, 1, 2, 4, 16]))
-def test_a_jump_that_many_samples_measured_is_kept(seed, mebibytes):
-    _, amount = sampled_leak(seed, mebibytes * MIB, jump_is_one_sample=False)
-    assert amount.without_outlier() is amount
+@given(st.integers(0, 2**32), JUMPS | st.just([]))
+def test_jumps_that_many_samples_measured_are_kept(seed, jumps):
+    _, amount = sampled_leak(seed, jumps, each_is_one_sample=False)
+    assert amount.without_outliers() is amount
+
+
+def test_four_heavy_samples_are_kept():
+    _, amount = sampled_leak(0, [MIB] * 4, each_is_one_sample=True)
+    assert amount.without_outliers() is amount
 
 
 def test_a_stacks_only_sample_is_kept():
     curve = 2.0 * MIB * (np.arange(64) > 3)
     amount = Sum(np.stack([curve, 0 * curve]), dispersion=2 * MIB)
-    assert amount.without_outlier() is amount
+    assert amount.without_outliers() is amount
 
 
 @pytest.mark.parametrize(
