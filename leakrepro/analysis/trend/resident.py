@@ -14,7 +14,7 @@ from leakrepro.analysis.trend.readings import (
     read_in_mid_step,
     rise,
 )
-from leakrepro.analysis.trend.shape import Shape, Trend, find_shape
+from leakrepro.analysis.trend.shape import Shape, Trend, find_ended_rise, find_shape
 from leakrepro.record import layers
 from leakrepro.record.model import MappingGrowth, Measurement
 
@@ -46,6 +46,9 @@ def _examine_curve(
     if shape.trend is Trend.GROWING:
         caveat = Caveat.MAY_SETTLE if shape.growth < th.RESIDENT.jump + wander else None
         return _unless_reserved(measurement, LayerTrend(layer, shape, caveat))
+    if shape.trend.unsettled and shape.growth < th.RESIDENT.jump:
+        # A doubt about a late rise that is too small to count must not hide a large rise that came before it.
+        shape = find_ended_rise(steps, values, th.RESIDENT) or shape
     if (shape.trend.unsettled or wander) and shape.growth < th.RESIDENT.jump + wander:
         return as_flat(LayerTrend(layer, shape))
     if shape.trend is Trend.STOPPED and _may_only_pause(measurement, shape):

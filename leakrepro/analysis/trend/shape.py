@@ -82,6 +82,20 @@ def find_shape(
     steps: Sequence[float], values: Sequence[float], sensitivity: th.Sensitivity, highs: Sequence[float] | None = None
 ) -> Shape | None:
     """Classify the curve, or return None if it has too few readings to have a shape."""
+    curve = _on_a_grid(steps, values, sensitivity, highs)
+    return curve.shape() if curve else None
+
+
+def find_ended_rise(steps: Sequence[float], values: Sequence[float], sensitivity: th.Sensitivity) -> Shape | None:
+    """Return the rise after warm-up, if it is as large as a jump and has ended."""
+    curve = _on_a_grid(steps, values, sensitivity, None)
+    shape = curve.other_growth(curve.latest_warmup) if curve else None
+    return shape if shape and shape.trend is Trend.STOPPED else None
+
+
+def _on_a_grid(
+    steps: Sequence[float], values: Sequence[float], sensitivity: th.Sensitivity, highs: Sequence[float] | None
+) -> "_Curve | None":
     if len(set(steps)) < th.MIN_POINTS:
         return None
     at = np.asarray(steps, dtype=float)
@@ -90,7 +104,7 @@ def find_shape(
     grid, lows = envelope.even_grid(at, np.asarray(values, dtype=float))
     _, peaks = envelope.even_grid(at, np.asarray(highs or values, dtype=float), np.maximum)
     _, read_at = envelope.even_grid(at, at)
-    return _Curve(grid, lows, peaks, read_at, at[-1], sensitivity).shape()
+    return _Curve(grid, lows, peaks, read_at, at[-1], sensitivity)
 
 
 class _Curve:
@@ -122,7 +136,7 @@ class _Curve:
         return (
             self._sustained_growth(tails)
             or self._doubtful_growth(tails)
-            or self._other_growth(self.latest_warmup)
+            or self.other_growth(self.latest_warmup)
             or self._rising_peaks()
             or self._level()
         )
@@ -232,7 +246,7 @@ class _Curve:
         overdue = self.size - int(max(np.diff(self.troughs).max(), th.SOME * self.size))
         return bool(self.troughs[-1] < overdue and np.ptp(self.values[overdue:]) < self.least.sustained)
 
-    def _other_growth(self, first: int) -> Shape | None:
+    def other_growth(self, first: int) -> Shape | None:
         """Jumps, and growth that has ended or only just begun."""
         noise = th.NOISE_MARGIN * self.bump
         last_tenth = self.size - max(th.BLOCKS + 1, int(self._last_stretch))
@@ -281,7 +295,7 @@ class _Curve:
         A rise that began during warm-up, and ended soon after it, tilts the rest. It is a plateau, and not noise.
         """
         flat = self._flat()
-        risen = self._other_growth(max(1, self._warmup(grows_on=True))) if flat.trend is Trend.NOISY else None
+        risen = self.other_growth(max(1, self._warmup(grows_on=True))) if flat.trend is Trend.NOISY else None
         if risen is None or risen.trend is not Trend.STOPPED or risen.end > self.last_step / 2:
             return flat
         return risen if np.ptp(self.values[self.size // 2 :]) < th.SOME * risen.growth else flat
