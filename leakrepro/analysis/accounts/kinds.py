@@ -170,7 +170,7 @@ def _is_used_in_the_source(growth: Growth) -> Ruling | None:
         return Ruling(Why.NOT_MEASURED if growth.leaking_stage else Why.MAY_KEEP_MORE)
     if growth.rise.bytes < th.CLEAR_GROWTH or all(use.feeds_work for use in uses):
         return Ruling(why)
-    is_from_a_model = any("/torch/nn/" in frame.file for frame in growth.series.frames)
+    is_from_a_model = growth.series.is_from_a_model
     if growth.leaking_stage and (is_from_a_model or growth.leaking_stage.runs_model or growth.series.is_resident):
         return Ruling(Why.NOT_MEASURED)
     return Ruling(Why.MAY_KEEP_MORE if is_from_a_model else why)

@@ -70,6 +70,12 @@ class Series:
         return any(frame.owner in ("library", "framework") and "/numpy/" not in frame.file for frame in self.frames)
 
     @property
+    def is_from_a_model(self) -> bool:
+        """Whether running a PyTorch model allocated the memory. Building one makes no graph that could keep more."""
+        in_torch = [frame.function for frame in self.frames if "/torch/nn/" in frame.file]
+        return bool(in_torch) and in_torch[-1] != "__init__"
+
+    @property
     def is_compiling(self) -> bool:
         return any(part in frame.file for frame in self.frames for part in _COMPILERS)
 

@@ -119,6 +119,25 @@ def test_growth_that_is_explained_passes_and_says_why(cli, kind):
     assert "`kept` at job.py:" in shown
 
 
+@pytest.mark.framework
+def test_a_model_that_is_built_slowly_is_not_taken_for_a_models_results(cli):
+    source = """
+        import time, torch
+        def trainer():
+            model = torch.nn.Sequential(*[time.sleep(0.15) or torch.nn.Linear(1024, 1024) for _ in range(8)])
+            optimizer = torch.optim.SGD(model.parameters())
+            def step():
+                optimizer.zero_grad()
+                model(torch.ones(1024)).sum().backward()
+                optimizer.step()
+            return step
+        step = trainer()
+        for _ in range(100):
+            step()
+    """
+    assert size(check(cli, source, "--no-explain", status=0), "unexplained") < MIB
+
+
 def test_the_accounts_add_up_to_the_memory_at_the_end(cli):
     source = HEAD + "table = np.ones(4 << 20)\nrows = [np.ones(20_000) for _ in range(100)]\n" + STEP
     cli.write("job.py", source + "for index in range(250):\n    step()\nprint(sum(rows))\n")
