@@ -123,12 +123,13 @@ def _step_at(measurement: Measurement, sample: PeakSample) -> tuple[int | None, 
     done = bisect.bisect_right(seconds, sample.seconds)
     if done == 0:
         return 1, 0
+    # A loop's steps are read on a timer, so a step began at some time after the last reading of an earlier one.
+    earlier = max(0, bisect.bisect_left(steps, steps[done - 1], hi=done) - 1)
+    began = seconds[earlier] if measurement.step_source == "loop" else seconds[done - 1]
     if done == len(steps):
         last_begun = measurement.steps + 1 if measurement.exhausted else measurement.steps
-        return min(steps[-1] + 1, last_begun), seconds[-1]
+        return min(steps[-1] + 1, last_begun), began
     share = (sample.seconds - seconds[done - 1]) / (seconds[done] - seconds[done - 1])
-    # A loop's steps are read on a timer.
-    began = seconds[max(0, done - 2)] if measurement.step_source == "loop" else seconds[done - 1]
     return steps[done - 1] + int(share * (steps[done] - steps[done - 1])) + 1, began
 
 
