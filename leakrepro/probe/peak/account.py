@@ -85,7 +85,10 @@ class Account:
 
     def take(self, inventory: Inventory) -> None:
         """Use this inventory, which must be of the moment that was last noted."""
-        self.inventory, self.counted, self.at_inventory = inventory, {}, self.reading.in_use
+        self.inventory, self.at_inventory = inventory, self.reading.in_use
+        # A followed backward pass adds each gradient to its count as it goes, so that count must go on.
+        is_counting = self._place.phase == "backward" and "gradients" in self.counted
+        self.counted = {"gradients": self.counted["gradients"]} if is_counting else {}
         self.between_operations = max(self.between_operations, self.at_inventory)
         base = self._level - sum(inventory.parts.values()) - inventory.untouched
         # Keras, for example, makes an optimizer's variables while it compiles.

@@ -1,5 +1,7 @@
 """How a peak is revised from a later inventory."""
 
+import pytest
+
 from leakrepro.probe.peak.account import Account, Reading
 from leakrepro.probe.peak.inventory import PRECEDENCE, Inventory
 from leakrepro.probe.peak.place import Place
@@ -16,3 +18,13 @@ def test_a_peak_inside_the_compiler_gets_the_arrays_of_the_next_inventory():
     revised = account.revised(peak)
     assert (revised.parts["parameters"], revised.parts["optimizer"]) == (36 * MIB, 72 * MIB)
     assert sum([*revised.parts.values(), *revised.details.values()]) == 350 * MIB
+
+
+@pytest.mark.parametrize(("phase", "gradients"), [("backward", 3 * MIB), ("optimizer", 2 * MIB)])
+def test_gradients_are_still_counted_after_an_inventory_in_the_backward_pass(phase, gradients):
+    account = Account("cpu")
+    account.note(Reading(200 * MIB), Place(phase=phase))
+    account.counted = {"gradients": 3 * MIB, "optimizer": 0}
+    account.take(Inventory(dict.fromkeys(PRECEDENCE, 0) | {"gradients": 2 * MIB, "optimizer": 8 * MIB}))
+    parts = account.moment().parts
+    assert (parts["gradients"], parts["optimizer"]) == (gradients, 8 * MIB)
