@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Sequence
 from .budget import Budget, due_after
 from .frameworks import undisturbed
 from .interpreter import tracing
-from .interpreter.gil import pause_threads, resume_threads
+from .interpreter.gil import LONGEST_PAUSE_SECONDS, pause_threads, resume_threads
 from .interpreter.pending_calls import Hold
 from .interpreter.stacks import THREADING, is_too_deep, other_threads, stack_of
 from .interpreter.unpatched import time
@@ -17,6 +17,9 @@ from .program import files, roots
 from .readings.sampler import Sampler
 
 LONGEST_HOLD_SECONDS = 60  # A hold must outlast a walk, which refers to the program's objects.
+# The time that is left at the end of a pause, for a task to notice it and drop the program's objects. On a busy
+# machine it is longer, since a task may need the second figure in processor time.
+LEAST_MARGIN_SECONDS, MARGIN_WORK_SECONDS = 0.3, 0.15
 OVERDUE_SECONDS = 0.5  # If the main thread does not stop within this time, the work may be done without a hold.
 WAITING_SECONDS = 0.02  # This is how often to check whether it has stopped.
 
@@ -32,6 +35,13 @@ class Pause(NamedTuple):
     may_follow: bool = False  # No debugger traces the thread, and it has stack room for being followed.
     is_traced: bool = False  # The probe is following the thread's lines already.
     began: float = 0.0  # This is in processor time of the probe's thread.
+    started: float = 0.0  # This is the same moment on the monotonic clock.
+
+    def is_ending(self) -> bool:
+        """Whether other threads could soon take the GIL. The tasks of one pause share its time."""
+        taken = time.monotonic() - self.started
+        slowdown = taken / max(MARGIN_WORK_SECONDS, time.thread_time() - self.began)
+        return taken + max(LEAST_MARGIN_SECONDS, MARGIN_WORK_SECONDS * slowdown) > LONGEST_PAUSE_SECONDS
 
 
 class Task:
@@ -204,9 +214,10 @@ class Scheduler:
         has_others = not pause.is_held or len(other_threads()) > 1
         if not tasks or (has_others and not pause_threads(runnable_threads)):
             return False
+        pause = pause._replace(began=worked, started=began)
         try:
             with undisturbed():
-                want_following = [self._guarded(task, task.work, pause._replace(began=worked)) for task in tasks]
+                want_following = [self._guarded(task, task.work, pause) for task in tasks]
                 return any(want_following)
         finally:
             resume_threads()

@@ -62,7 +62,7 @@ MAX_OWN_OBJECTS, MAX_OBJECTS = 1_000_000, 4_000_000
 WIDEST_VISIT = 500  # In a large heap, this many paths of one length are told apart.
 LONGEST_CHAIN = 100_000  # In a large heap, this many links are followed, since a chain cannot be sampled.
 MAX_EXTENSIONS = 20
-_VISITS_BETWEEN_CHECKS = 2000  # The deadline is checked this often.
+VISITS_BETWEEN_CHECKS = 2000  # The deadline is checked this often.
 SMALLEST_OWN, SMALLEST_LIBRARY = 1024, 16 * 1024  # Paths that hold fewer bytes are not remembered.
 MOST_PATHS = 2000  # After each so many paths under one variable, a path has to hold twice as much to be remembered.
 _ALIGNMENT = 16
@@ -218,12 +218,15 @@ class Census:
                 claimed.append(thing)
         self._visits += len(things)
         if self._visits > self._next_check:
-            self._next_check = self._visits + _VISITS_BETWEEN_CHECKS
+            self._next_check = self._visits + VISITS_BETWEEN_CHECKS
             if self._visits > (MAX_OBJECTS if self._in_libraries or self.is_large else MAX_OWN_OBJECTS):
                 raise TooLarge
-            if self._is_late():
-                raise Abandoned
+            self.check_time()
         return claimed
+
+    def check_time(self) -> None:
+        if self._is_late():
+            raise Abandoned
 
     def _enters_class(self, kind: type) -> bool:
         if self._in_libraries:

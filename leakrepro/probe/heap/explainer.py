@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Callable
 
 from ..budget import Budget, backoff_seconds
-from ..interpreter.gil import LONGEST_PAUSE_SECONDS, resume_threads
+from ..interpreter.gil import resume_threads
 from ..interpreter.stacks import stack_of, with_awaiting
 from ..interpreter.unpatched import time
 from ..program import files, roots
@@ -21,8 +21,6 @@ POLL_SECONDS, CALM_POLL_SECONDS = 0.02, 0.1
 LONGEST_CALM_PAUSE_SECONDS = 0.07  # This is the limit until the memory is known to grow.
 CALM_REST = 20  # Until then, the wait after a snapshot is this many times its length.
 LONGEST_SNAPSHOT_SECONDS = 30
-# A walk has to drop the objects before the other threads run again.
-LONGEST_WALK_BESIDE_THREADS = LONGEST_PAUSE_SECONDS - 0.3
 
 
 class Explainer(Task):
@@ -125,7 +123,7 @@ class Explainer(Task):
             is_over_calm_limit = not may_take_long and time.thread_time() >= calm_end
             if not self._is_active or is_over_calm_limit:
                 return True
-            if taken < LONGEST_WALK_BESIDE_THREADS:
+            if not pause.is_ending():
                 return False
             if is_quiescent:
                 resume_threads()  # Only libraries have other threads, and they may have a heartbeat to send.

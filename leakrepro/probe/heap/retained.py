@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import collections
 import types
-from typing import Any
+from typing import Any, Iterator
 
 from ..interpreter.objects import collection_base, is_a
 from ..interpreter.references import reference_counts, referents
 from ..program import roots
 from . import arrays
-from .census import Census
+from .census import VISITS_BETWEEN_CHECKS, Census
 from .nodes import GRAPH_NODES, OBJECTS, Node
 from .references import trial_deletion
 from .sampling import SAMPLE, sample
@@ -42,9 +42,10 @@ def retained_by(holders: list[Any], seen_as: Node, census: Census, running: root
 
 def _claim_shared(parts: list[Any], census: Census) -> None:
     """Claim the parts and the tensors' storages that something else keeps too, so that they are not counted."""
+    census.check_time()
     own, _ = trial_deletion(parts, _inside, emptied=id(parts[0]))
     other_users: collections.Counter[int] = collections.Counter()  # by the address of a tensor's storage
-    for part in parts:
+    for part in _in_time(parts, census):
         family = census.kind_of(part).family
         if id(part) not in own:
             census.seen.claim(id(part))
@@ -54,6 +55,13 @@ def _claim_shared(parts: list[Any], census: Census) -> None:
                 other_users[buffer.address] = other_users.get(buffer.address, buffer.sharers) - 1
     for address in +other_users:  # The plus sign keeps only the positive counts.
         census.seen.claim(address)
+
+
+def _in_time(parts: list[Any], census: Census) -> Iterator[Any]:
+    for index, part in enumerate(parts):
+        if index % VISITS_BETWEEN_CHECKS == 0:
+            census.check_time()
+        yield part
 
 
 def _inside(thing: Any) -> list[Any]:
@@ -66,7 +74,7 @@ def _inside(thing: Any) -> list[Any]:
 def _parts_of(holder: Any, census: Census, exact: bool) -> list[Any]:
     """Return the nearest objects that it reaches. Those just beyond are claimed, so that they count as shared."""
     parts, known = [holder], {id(holder)}
-    for part in parts:
+    for part in _in_time(parts, census):
         base = collection_base(type(part))
         is_sampled = not exact and base is not None and base.__len__(part) > SAMPLE
         inside = sample(part, base)[0] if is_sampled else _inside(part)

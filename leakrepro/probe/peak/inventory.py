@@ -8,7 +8,7 @@ import itertools
 import mmap
 import re
 import types
-from typing import Any, Iterator, NamedTuple, Sequence
+from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
 from ..channel import plain_text
 from ..frameworks import ARRAY_TYPES, ROLES, VARIABLE_TYPES, WITHOUT_ARRAYS, torch_model
@@ -33,6 +33,7 @@ from ..program import files, roots
 # An array that is reached in two ways counts as the earlier of these.
 PRECEDENCE = ("parameters", "gradients", "optimizer", "arrays", "activations")
 MOST_OBJECTS = 60_000
+VISITS_BETWEEN_CHECKS = 200
 # In a collection with more entries than the first number, the second number stand for all.
 MOST_ENTRIES, SAMPLE = 2000, 100
 MOST_GRAPH_NODES = 3000
@@ -89,8 +90,9 @@ class Findings(NamedTuple):
     model: torch_model.Model
 
 
-def take_inventory(stack: Sequence[types.FrameType]) -> Findings:
-    walk = _Walk()
+def take_inventory(stack: Sequence[types.FrameType], is_late: Callable[[], bool]) -> Findings:
+    """Raise TimeoutError once `is_late` returns True."""
+    walk = _Walk(is_late)
     walk.run(_variables(stack))
     model = torch_model.Model(walk.modules, walk.optimizers)
     tables = torch_model.dense_tables(module for module, _ in walk.modules.values())
@@ -146,7 +148,8 @@ def _through(route: _Route, name: Any, is_attribute: bool = False) -> _Route:
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, is_late: Callable[[], bool]) -> None:
+        self._is_late, self._visits = is_late, 0
         self._kinds: dict[int, _Kind] = {}
         self._seen: dict[tuple[int, str | None], Any] = {}  # The objects are kept alive, so that no id is used twice.
         self._pending: collections.deque[tuple[Any, _Route]] = collections.deque()
@@ -165,6 +168,9 @@ class _Walk:
             for variable, value in of_scope:
                 self._add(value, _through(_Route(variable), variable.name))
             while self._pending:
+                self._visits += 1
+                if self._visits % VISITS_BETWEEN_CHECKS == 0 and self._is_late():
+                    raise TimeoutError
                 self._visit(*self._pending.popleft())
         nodes: set[Any] = set()
         for newest, family, route in self._graphs:

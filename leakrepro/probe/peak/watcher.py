@@ -14,6 +14,7 @@ from ..interpreter import listeners
 from ..interpreter.failure_hooks import uncaught_exception
 from ..interpreter.stacks import stack_of
 from ..interpreter.unpatched import _thread, time
+from ..program import roots
 from ..readings.sampler import Sampler
 from ..scheduler import Pause, Task
 from .account import Account, Moment, describe
@@ -182,9 +183,10 @@ class PeakWatcher(Task):
         failed = [frame for frame, _ in traceback.walk_tb(error.__traceback__)] if error else []
         self._wants_inventory = self._is_stale = False
         self._read(pause.thread, exactly=True)
+        has_threads = roots.has_user_threads(besides=pause.thread)
         try:
-            found = take_inventory(failed or stack_of(pause.thread))
-        except RuntimeError:  # Another thread changed a collection while it was read.
+            found = take_inventory(failed or stack_of(pause.thread), lambda: has_threads and pause.is_ending())
+        except (RuntimeError, TimeoutError):  # Another thread changed a collection while it was read, or soon could.
             return
         self._model, self._inventoried_at = found.model, self._place
         for account, inventory in zip(self._accounts.values(), (found.host, found.gpu)):

@@ -95,3 +95,14 @@ def test_a_task_that_fails_is_dropped_and_the_other_goes_on(job):
     warning, *pauses = job.run(3)
     assert warning == "--explain stopped counting: ZeroDivisionError('division by zero')."
     assert pauses == pytest.approx([0.05] * 3)
+
+
+@pytest.mark.parametrize(("slowdown", "latest"), [(1, 2.7), (5, 2.25), (10, 1.5)])
+def test_a_pause_ends_sooner_for_a_thread_that_gets_little_processor_time(monkeypatch, slowdown, latest):
+    clock = Clock()
+    times = types.SimpleNamespace(monotonic=clock, thread_time=lambda: clock() / slowdown)
+    monkeypatch.setattr(scheduler, "time", times)
+    pause = scheduler.Pause(thread=0, is_held=True)
+    while not pause.is_ending():
+        clock.now += 0.01
+    assert clock.now == pytest.approx(latest, abs=0.02)
