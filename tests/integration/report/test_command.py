@@ -12,7 +12,9 @@ FILES |= {"repro.py"}
 
 
 def test_the_latest_run_becomes_a_folder_and_a_zip_of_it(cli):
-    cli("run", cli.write("keeper.py", KEEPER), "--steps=100", "--memory-limit=512MiB")
+    # A run has call stacks only if it lasts until the supervisor has had a core to open the recorder's table with.
+    slow_keeper = f"    import time{KEEPER}            time.sleep(0.01)\n"
+    cli("run", cli.write("keeper.py", slow_keeper), "--steps=100", "--memory-limit=512MiB")
     answer = cli.json("report", "--out", "out")
 
     folder = cli.folder / "out"
