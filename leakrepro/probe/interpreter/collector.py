@@ -45,27 +45,35 @@ def pause_collector() -> None:
 
 
 def resume_collector() -> None:
+    """End a pause, unless a thread has the turn. That thread still needs the pause, and ends it with its turn."""
+    if not _turn.locked():
+        _restore_thresholds()
+
+
+def _restore_thresholds() -> None:
     thresholds = _thresholds_to_restore()
     if thresholds:
         gc.set_threshold(*thresholds)
 
 
 def _calls_that_take_turn() -> Iterator[Any]:
-    """Return an iterator that takes the lock, reads the thresholds and raises them, and yields those three results.
+    """Return an iterator that takes the lock, then reads the thresholds and raises them. It yields four results.
 
-    No bytecode runs between the calls, so no collection can start there.
+    No collection can start there, since no bytecode runs between the calls and no object is allocated. The thresholds
+    come in a tuple, so a spare one is freed just before, which Python then reuses.
     """
-    call = itertools.starmap
-    return itertools.chain(call(_turn.acquire, [()]), call(gc.get_threshold, [()]), call(gc.set_threshold, [_PAUSED]))
+    call, spare = itertools.starmap, [gc.get_threshold()]
+    pause = itertools.chain(call(spare.clear, [()]), call(gc.get_threshold, [()]), call(gc.set_threshold, [_PAUSED]))
+    return itertools.chain(call(_turn.acquire, [()]), pause)
 
 
 def take_turn() -> None:
-    _, thresholds, _ = _calls_that_take_turn()
+    _, _, thresholds, _ = _calls_that_take_turn()
     note_thresholds(*thresholds)
 
 
 def end_turn() -> None:
-    resume_collector()
+    _restore_thresholds()
     _turn.release()
 
 
@@ -73,7 +81,7 @@ def start_with_turn(function: Callable[[], None]) -> None:
     """Run `function` in a new thread, which has the turn before its first bytecode. It must call `end_turn`."""
 
     def run() -> None:
-        note_thresholds(*results[1])
+        note_thresholds(*results[2])
         function()
 
     results: list[Any] = []
@@ -89,7 +97,7 @@ def sleep_unpaused(lock: Any, seconds: float) -> bool:
     resume = call(gc.set_threshold, [thresholds] if thresholds else [])
     wait = itertools.chain(call(_turn.release, [()]), call(lock.acquire, [(True, seconds)]))
     results: list[Any] = list(itertools.chain(resume, wait, _calls_that_take_turn()))
-    has_lock, _, latest_thresholds, _ = results[-4:]
+    has_lock, _, _, latest_thresholds, _ = results[-5:]
     note_thresholds(*latest_thresholds)
     return bool(has_lock)
 

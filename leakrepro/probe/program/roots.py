@@ -8,7 +8,7 @@ import sys
 import types
 from typing import Any, Callable, Dict, Iterator, NamedTuple, Sequence
 
-from ..interpreter.collector import pause_collector, resume_collector
+from ..interpreter.collector import end_turn, take_turn
 from ..interpreter.frames import is_function, variable_of, variables_of
 from ..interpreter.objects import MISSING, attributes_of, entries_named, follow, is_a, module_of, name_of, spell
 from ..interpreter.stacks import THREADING, other_stacks, stack_of, with_awaiting
@@ -106,7 +106,7 @@ def has_user_threads(besides: int) -> bool:
 
 def is_awaited_by(waiter: int) -> bool:
     """Whether `waiter` only waits for this thread to end or for a future, and no other runs the user's code."""
-    pause_collector()
+    take_turn()
     try:
         others = (stack for thread, stack in other_stacks().items() if thread != waiter)
         if any(map(files.runs_user_code, others)):
@@ -119,7 +119,7 @@ def is_awaited_by(waiter: int) -> bool:
                 return True
         return False
     finally:
-        resume_collector()
+        end_turn()
 
 
 def _is_joining(stack: list[types.FrameType]) -> bool:
