@@ -86,7 +86,7 @@ SHUTDOWN_SECONDS = 3.0  # memory falls during this time as a program exits
 # Memory in use is the clearer signal, so what an allocator holds outweighs it only by growing this many times as much.
 SHARP_WEIGHT = 3
 MASKED_WEIGHT = 5  # beside a clean leak, a noisy rise this many times as fast gives the rate to report
-FATAL_SHARE = 0.05  # of the peak; less growth is not what exhausted the memory
+FATAL_SHARE = 0.05  # of the peak and the failed request together; less growth is not what exhausted the memory
 FOLLOWS_CORRELATION = 0.9  # for a counter to rise with the memory
 LONGER = 4  # an inconclusive run is advised to take this many times the steps
 

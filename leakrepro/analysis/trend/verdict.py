@@ -91,7 +91,7 @@ def _too_large_at_once(found: Assessment) -> Ground | None:
     shows_nothing = trend is None or trend.caveat is Caveat.MAY_BE_START_UP or found.verdict.label == "oversized"
     if measurement.first_step == "first-call" or (measurement.first_step and shows_nothing):
         return Ground.RAN_OUT_IN_FIRST_STEP
-    is_huge = (read_failure(measurement.traceback).asked or 0) > _peak(measurement, found.device)
+    is_huge = _refused_bytes(measurement) > _peak(measurement, found.device)
     return Ground.ASKED_TOO_MUCH if is_huge and shows_nothing else None
 
 
@@ -201,9 +201,19 @@ def _peak(measurement: Measurement, device: Device) -> int:
     return (measurement.gpu_peak_bytes if device == "gpu" else measurement.peak_bytes) or 0
 
 
+def _refused_bytes(measurement: Measurement) -> int:
+    """The size of the request that failed, where the error gives it."""
+    return read_failure(measurement.traceback).asked or 0
+
+
+def _least_fatal_growth(measurement: Measurement, device: Device) -> float:
+    """Less growth than this is too small a part of what the job needed: all that it held, and all that it asked for."""
+    return th.FATAL_SHARE * (_peak(measurement, device) + _refused_bytes(measurement))
+
+
 def _after_exhaustion(found: Assessment, trend: LayerTrend) -> None:
     measurement, verdict, shape = found.measurement, found.verdict, trend.shape
-    if shape.growth >= th.FATAL_SHARE * _peak(measurement, found.device):
+    if shape.growth >= _least_fatal_growth(measurement, found.device):
         if verdict.label == "leak":
             return
         if trend.caveat or shape.trend in (Trend.SLOWING, Trend.MASKED) or _climbs(measurement, trend):
@@ -239,7 +249,7 @@ def _judge_short_run(found: Assessment) -> None:
         verdict.layer, verdict.bytes_per_step = layer, float(np.median(rises))
     if not exhausted or (found.axis.by_time and len(rises) < 3):
         found.ground = Ground.TOO_SHORT
-    elif gains[-3:].sum() < max(th.IN_USE.jump, th.FATAL_SHARE * _peak(measurement, device)):
+    elif gains[-3:].sum() < max(th.IN_USE.jump, _least_fatal_growth(measurement, device)):
         verdict.label, found.ground = "oversized", Ground.RAN_OUT_WITHOUT_GROWTH
     else:
         found.ground = Ground.RAN_OUT_FAST

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from leakrepro.analysis import thresholds
+from leakrepro.analysis.peak.failure import read_failure
 from leakrepro.analysis.trend.shape import find_shape
 from leakrepro.experiments.judging import judge
 from leakrepro.record.model import Curve, Release
@@ -153,6 +154,21 @@ def test_no_steps_means_no_rate():
 )
 def test_running_out_of_memory(curve, label):
     assert judge(measurement_of(live=curve, outcome="out-of-memory")).label == label
+
+
+@pytest.mark.parametrize("curve", [line(30 * MIB, 100), line(GIB, 5)])
+@pytest.mark.parametrize(("asked", "label"), [("30. MiB", "leak"), ("6.00 GiB", "leak"), ("8.00 PiB", "oversized")])
+def test_growth_is_not_blamed_for_a_request_that_dwarfs_it(curve, asked, label):
+    error = f"MemoryError: Unable to allocate {asked} for an array with shape (1,) and data type float64"
+    assert judge(measurement_of(live=curve, outcome="out-of-memory", traceback=error)).label == label
+
+
+@pytest.mark.parametrize(
+    ("amount", "size"),
+    [("8.00 PiB", 8 << 50), ("7.45 GiB", 7.45 * GIB), ("74.5 GiB", 74.5 * GIB), ("745. GiB", 745 * GIB)],
+)
+def test_a_request_is_read_however_numpy_rounds_it(amount, size):
+    assert read_failure(f"MemoryError: Unable to allocate {amount} for an array").asked == pytest.approx(size)
 
 
 def test_rising_peaks_over_a_level_floor_are_a_leak():
