@@ -58,7 +58,7 @@ class _TokenBucket:
 
 
 class Budget:
-    """The time for all that --explain does. Work may start while time is left, and any overrun delays the next."""
+    """The time that --explain may take. Work may start while time is left, and any overrun delays the next."""
 
     USUAL = 1.5, 0.02  # the seconds that can be saved up, and the share of the time
     RESERVE = 15.0, 0.15  # This is spent only while the memory plainly grows, so a healthy run never pays it.

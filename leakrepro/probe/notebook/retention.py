@@ -11,6 +11,7 @@ import sys
 import traceback
 from typing import Any, Mapping, NamedTuple
 
+from ..budget import Budget
 from ..channel import plain_text
 from ..frameworks import undisturbed
 from ..heap.census import Abandoned, Census, TooLarge
@@ -35,7 +36,7 @@ class RetentionCheck:
     def __init__(self, session: Session, numbers: Mapping[str, int]) -> None:
         """`numbers` has each cell's execution count, by its file name."""
         self._session, self._numbers = session, numbers
-        self._budget = session.budget
+        self._budget = Budget()  # One long snapshot can empty the session's, and a cell's chance does not come again.
         self._cell = self._runs = 0
         self._before: _Sizes | None = None  # These are taken only for a cell that has been run before.
         # These are the findings about cells that were run again, by variable.
