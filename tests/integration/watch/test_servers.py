@@ -11,6 +11,7 @@ import time
 import pytest
 
 from tests.support import unwrapped
+from tests.support.waiting import wait_until
 
 KIB = 1024
 FASTAPI = """
@@ -73,7 +74,7 @@ def get(port, path):
         assert response.status == 200
 
 
-def watch_server(cli, source, command, pairs, *options, leaks=True, stops_itself=False):
+def watch_server(cli, source, command, pairs, *options, leaks=True, stops_itself=False, until=None):
     """It is given a socket that listens already, so there is no race for a port, and no wait for it to start."""
     cli.write("app.py", source)
     with socket.create_server(("127.0.0.1", 0)) as listener, (cli.folder / "said").open("w") as said:
@@ -86,6 +87,8 @@ def watch_server(cli, source, command, pairs, *options, leaks=True, stops_itself
                     get(listener.getsockname()[1], f"/predict/private{number}?token=private")
                     get(listener.getsockname()[1], "/health")
                     time.sleep(0.004)
+                if until:
+                    wait_until((cli.folder / until).exists)
                 if not stops_itself:
                     time.sleep(1)  # idle
                     process.send_signal(signal.SIGINT)
@@ -169,6 +172,8 @@ def test_a_training_job_that_serves_its_metrics_is_not_a_server(cli):
     threading.Thread(target=server.serve_forever, daemon=True).start()
     for step in range(10**9):
         time.sleep(0.005)
+        if step == 300:
+            open("trained", "w").close()
     """
-    record, _ = watch_server(cli, STANDARD + training, ("app.py", "{}"), 20)
+    record, _ = watch_server(cli, STANDARD + training, ("app.py", "{}"), 20, until="trained")
     assert (record["step_source"], record["server"]) == ("loop", None)
