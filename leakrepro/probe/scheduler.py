@@ -34,13 +34,13 @@ class Pause(NamedTuple):
     pinned: Sequence[FrameType] = ()  # frames that have returned, whose variables still count
     may_follow: bool = False  # No debugger traces the thread, and it has stack room for being followed.
     is_traced: bool = False  # The probe is following the thread's lines already.
-    began: float = 0.0  # This is in processor time of the probe's thread.
-    started: float = 0.0  # This is the same moment on the monotonic clock.
+    thread_time_at_start: float = 0.0  # of the probe's thread
+    monotonic_at_start: float = 0.0
 
     def is_ending(self) -> bool:
         """Whether other threads could soon take the GIL. The tasks of one pause share its time."""
-        taken = time.monotonic() - self.started
-        slowdown = taken / max(MARGIN_WORK_SECONDS, time.thread_time() - self.began)
+        taken = time.monotonic() - self.monotonic_at_start
+        slowdown = taken / max(MARGIN_WORK_SECONDS, time.thread_time() - self.thread_time_at_start)
         return taken + max(LEAST_MARGIN_SECONDS, MARGIN_WORK_SECONDS * slowdown) > LONGEST_PAUSE_SECONDS
 
 
@@ -214,7 +214,7 @@ class Scheduler:
         has_others = not pause.is_held or len(other_threads()) > 1
         if not tasks or (has_others and not pause_threads(runnable_threads)):
             return False
-        pause = pause._replace(began=worked, started=began)
+        pause = pause._replace(thread_time_at_start=worked, monotonic_at_start=began)
         try:
             with undisturbed():
                 want_following = [self._guarded(task, task.work, pause) for task in tasks]

@@ -98,7 +98,7 @@ class Explainer(Task):
             has_counted = self._take_snapshot(pause, may_take_long)
         except Abandoned:
             # It is not the heap's fault if the task for the peak took most of the time.
-            self._is_heap_large = time.thread_time() - began > began - pause.began
+            self._is_heap_large = time.thread_time() - began > began - pause.thread_time_at_start
             if may_take_long:
                 self._sampler.warn("--explain gave up a snapshot that took too long, so it may have missed the holder.")
             return False
@@ -115,7 +115,7 @@ class Explainer(Task):
 
     def _take_snapshot(self, pause: Pause, may_take_long: bool) -> bool:
         """Only this call refers to the program's objects, so they are dropped before any other thread runs again."""
-        began, calm_end = time.monotonic(), pause.began + LONGEST_CALM_PAUSE_SECONDS
+        began, calm_end = time.monotonic(), pause.thread_time_at_start + LONGEST_CALM_PAUSE_SECONDS
         is_quiescent = pause.is_held and not roots.has_user_threads(besides=pause.thread)
 
         def is_late() -> bool:

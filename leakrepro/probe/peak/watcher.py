@@ -165,7 +165,7 @@ class PeakWatcher(Task):
         if self._tracer and pause.is_at_step:
             self._end_following(self._tracer)
         self._take_inventory(pause)
-        self._rested = time.monotonic() + REST * (time.thread_time() - pause.began)
+        self._rested = time.monotonic() + REST * (time.thread_time() - pause.thread_time_at_start)
         is_in_step = pause.is_at_step or self._place.phase in _MODEL_RUNS
         if not is_in_step or pause.is_last or self._tracer or not self._wants_to_follow():
             return False

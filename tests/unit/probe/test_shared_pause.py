@@ -36,7 +36,7 @@ class Greedy(Task):
         return False
 
     def work(self, pause):
-        self.pauses.append(pause.began)
+        self.pauses.append(pause.thread_time_at_start)
         self.clock.now += self.seconds
         return False
 
