@@ -148,9 +148,11 @@ def _examine_in_use(
         shape, other_view = find_shape(steps, values, least, highs), typical[: -(th.MEDIAN_OF // 2)]
     if shape is None:
         return None
-    if shape.trend not in (Trend.GROWING, Trend.STOPPED):
+    # These other views leave out the last readings, so they cannot settle what happened in a gap before those.
+    has_other_views = shape.trend not in (Trend.GROWING, Trend.STOPPED, Trend.SPARSE)
+    if has_other_views:
         shape = _plain_line(steps, other_view, values[-1], least) or shape
-    if shape.trend not in (Trend.GROWING, Trend.STOPPED) and layer == layers.LIVE:
+    if has_other_views and shape.trend is not Trend.GROWING and layer == layers.LIVE:
         shape = _line_in_small_blocks(measurement, shape, least) or shape
     is_lumpy = shape.evenness < th.UNEVEN and shape.trend is not Trend.FAINT
     if layer == layers.OBJECTS and is_lumpy and shape.growth < th.SMALL_CACHES:

@@ -1,7 +1,7 @@
 """The shape of one layer's curve."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 import numpy as np
@@ -83,7 +83,24 @@ def find_shape(
 ) -> Shape | None:
     """Classify the curve, or return None if it has too few readings to have a shape."""
     curve = _on_a_grid(steps, values, sensitivity, highs)
-    return curve.shape() if curve else None
+    shape = curve.shape() if curve else None
+    if shape and shape.trend is Trend.SPARSE:
+        return _growth_across_last_gap(steps, values, sensitivity) or shape
+    return shape
+
+
+def _growth_across_last_gap(
+    steps: Sequence[float], values: Sequence[float], sensitivity: th.Sensitivity
+) -> Shape | None:
+    """Alone, a high last reading may be a spike. If the growth before it predicts it, that growth has gone on."""
+    curve = _on_a_grid(steps[:-1], values[:-1], sensitivity, None)
+    before = curve.shape() if curve else None
+    if before is None or before.trend is not Trend.GROWING or before.peaks_only:
+        return None
+    predicted, gained = before.rate.value * (steps[-1] - steps[-2]), values[-1] - values[-2]
+    if predicted - gained > th.SOME * predicted:
+        return None
+    return replace(before, end=int(steps[-1]), growth=before.growth + min(gained, predicted))
 
 
 def find_ended_rise(steps: Sequence[float], values: Sequence[float], sensitivity: th.Sensitivity) -> Shape | None:
@@ -265,12 +282,17 @@ class _Curve:
         if start == first:
             start = self._warmup(grows_on=True)
         end = max(end, start + 1)
-        quiet = self.size - end
-        if quiet < max(th.BLOCKS, int(self._last_stretch)):
+        quiet, least_quiet = self.size - end, max(th.BLOCKS, int(self._last_stretch))
+        if quiet < least_quiet:
             return self._doubt(Trend.LATE_RISE, start)
         jumps = first + np.flatnonzero(np.diff(self.floor[first:]) >= max(self.least.jump, th.LARGE_JUMP * total))
         if len(jumps) >= 2 and quiet < th.OVERDUE * np.diff(jumps).max():
             return self._doubt(Trend.JUMPS, start)
+        # A gap in the readings is not known to be level, unless the reading after it is.
+        last_level = np.flatnonzero(self.values <= self.floor[-1] + tolerance)[-1]
+        unseen = int((self.steps[last_level] - self.read_at[last_level]) / self.spacing)
+        if quiet - unseen < least_quiet:
+            return self._doubt(Trend.SPARSE, start)
         return self._shape(Trend.STOPPED, start, end, self._level_rate(end + int(quiet * th.BRIEF_REST)))
 
     def _rising_peaks(self) -> Shape | None:

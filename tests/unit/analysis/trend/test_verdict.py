@@ -216,6 +216,30 @@ def test_a_gap_in_the_readings_does_not_invent_growth():
     assert (verdict.label, verdict.layer) == ("stable", "anon")
 
 
+def with_a_gap(curve, share, readings_after):
+    """The curve as read at every fourth step, except for that share of the run just before its last readings."""
+    end = len(curve) - 4 * readings_after + 3
+    gap = range(end - round(share * len(curve)), end)
+    return [size if step % 4 == 3 and step not in gap else None for step, size in enumerate(curve)]
+
+
+@pytest.mark.parametrize("source", ["marked", "loop"])
+@pytest.mark.parametrize("share", [0.05, 0.1, 0.15, 0.2, 0.25, 0.28, 0.4])
+def test_a_gap_in_the_readings_is_not_taken_for_a_level_stretch(share, source):
+    def label(curve, readings_after=1):
+        return judge(measurement_of(live=with_a_gap(curve, share, readings_after), step_source=source)).label
+
+    rising, steps = line(MIB, 400), np.arange(400)
+    assert label(rising) == ("leak" if share < thresholds.LONGEST_GAP else "inconclusive")
+    assert {label(rising, readings_after) for readings_after in (2, 3, 6)} <= {"leak", "inconclusive"}
+    stops_in_the_gap = np.minimum(rising, rising[round(400 * (1 - 0.7 * share))])
+    assert share < thresholds.LAST_STRETCH or label(stops_in_the_gap) != "leak"
+    if share < thresholds.LONGEST_GAP:
+        ends_in_a_spike = 200 * MIB * (steps == 399)
+        assert label(np.minimum(rising, rising[160]) + ends_in_a_spike) == "plateau"
+        assert label(BASE + ends_in_a_spike) == "stable"
+
+
 def against_time(sizes, interval=0.1, versions=None):
     count = len(sizes)
     seconds = (interval * np.arange(count)).tolist()
