@@ -135,5 +135,14 @@ class Explainer(Task):
         growth = self._growth()
         may_search = may_take_long and growth.has_grown(clearly=True)
         callers = roots.callers_in(pause.thread)
-        context = SnapshotContext(running, callers, is_late, is_quiescent, pause.is_last, may_search, growth.has_steps)
+        may_test = pause.is_at_step or not _is_in_probe(pause.thread)
+        context = SnapshotContext(
+            running, callers, is_late, is_quiescent, pause.is_last, may_search, growth.has_steps, may_test
+        )
         return self.snapshots.take(context)
+
+
+def _is_in_probe(thread: int) -> bool:
+    """Whether the thread was stopped in the middle of the probe's own work, such as counting a model's gradients."""
+    stack = stack_of(thread)
+    return bool(stack) and files.is_probe_file(stack[-1].f_code.co_filename)

@@ -46,6 +46,7 @@ class SnapshotContext(NamedTuple):
     is_last: bool
     may_search: bool  # The memory has grown clearly enough to be worth a search of the libraries.
     has_steps: bool
+    may_test: bool  # The probe refers to none of the program's objects, which would make a holder look shared.
 
 
 class Suspect(NamedTuple):
@@ -155,7 +156,7 @@ class Snapshots:
         growers = [] if before is None else find_growers(before, found)
         described, self.suspects[scope] = [], []
         for grower, is_tested in zip(growers, _choose_tested(growers)):
-            description, suspect = _examine(grower, is_tested, census, context)
+            description, suspect = _examine(grower, is_tested and context.may_test, census, context)
             described.append(description)
             if grower.root != iterators.ROOT or scope == "script":  # A meter can only find a known generator.
                 self.suspects[scope].append(suspect)

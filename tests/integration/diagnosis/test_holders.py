@@ -99,6 +99,21 @@ def test_entries_that_are_mostly_one_field_are_told_to_drop_it(cli, name):
     assert "Contents outputs[*].scores:" in shown(cli, record)
 
 
+def test_what_the_probe_itself_refers_to_does_not_make_a_holder_look_shared(cli):
+    source = """
+        import functools, time
+        from leakrepro.probe.interpreter.gil import _call_all
+        kept, nap = [], functools.partial(time.sleep, 0.005)
+        for step in range(200):
+            kept.append(bytearray(200_000))
+            # This stands for the probe's tracer: its code runs in this thread, and has all of the entries.
+            _call_all(nap, list(kept).__len__)
+    """
+    record = cli.json("watch", "--explain", "--memory-limit", "1GiB", "--", sys.executable, cli.write("job.py", source))
+    assert record["diagnosis"]["holder"] == "kept"
+    assert "Something else keeps" not in " ".join(record["diagnosis"]["evidence"])
+
+
 def test_a_field_of_a_librarys_entries_gets_the_line_that_fills_it(cli):
     diagnosis = explain(cli, "filled_later")["diagnosis"]
     assert_names(diagnosis, "python-objects", "study.trials")
