@@ -75,6 +75,7 @@ class Suspect(NamedTuple):
 def rise_of(curve: Curve, layer: str, until: float) -> Rise:
     """A function that gives the layer's rise between two times, without the temporaries that many readings catch."""
     seconds, values = map(np.asarray, curve.sizes(layer, by_time=True))
+    steps = np.asarray(curve.sizes(layer)[0])[seconds <= until]
     seconds, values = seconds[seconds <= until], values[seconds <= until]
     floor = np.minimum.accumulate(values[::-1])[::-1]
 
@@ -84,10 +85,12 @@ def rise_of(curve: Curve, layer: str, until: float) -> Rise:
         if len(rows) < th.SLOPE_READINGS[0] or seconds[rows[0]] == seconds[rows[-1]]:
             return by_floor
         rows = rows[:: len(rows) // th.SLOPE_READINGS[1] + 1]
-        gaps, gains = np.subtract.outer(seconds[rows], seconds[rows]), np.subtract.outer(values[rows], values[rows])
+        # Memory follows the work, whose pace changes on a busy machine. So time is the axis only where steps are few.
+        axis = steps if (np.diff(steps[rows]) > 0).all() else seconds
+        gaps, gains = np.subtract.outer(axis[rows], axis[rows]), np.subtract.outer(values[rows], values[rows])
         # Use pairs that are far apart, since memory that grows in steps is level between near ones.
         far = gaps >= gaps.max() / 2
-        by_slope = float(np.median(gains[far] / gaps[far]) * (min(end, seconds[-1]) - max(start, seconds[0])))
+        by_slope = float(np.median(gains[far] / gaps[far]) * np.diff(np.interp([start, end], seconds, axis))[0])
         # Temporaries can lift the floor's last stretch, and steepen the slope if they grow too.
         return min(by_floor, by_slope) if by_floor > 0 else by_slope
 
