@@ -1,7 +1,7 @@
 """Count the files that a job makes in a tmpfs, such as /dev/shm. They take memory, but are in no process's size.
 
 The kernel does not say who made a file. So new files count as the job's if it was seen writing to one of them, or
-if it wrote enough each time that they grew and no other process of this user did.
+if twice in a row they grew and only the job can have made them. A wrong guess could kill the job at its limit.
 """
 
 import contextlib
@@ -26,6 +26,8 @@ TIME_SHARE = 0.05  # This is the cost while files change. Otherwise a reading is
 # A file may be open only for a moment, so the job's open files are listed several times in a row.
 OPEN_FILE_LISTINGS = 20
 LISTING_GAP_SECONDS = 0.0005
+# One rise proves nothing: sizes and activity are not read at the same instant, and its maker may have ended unseen.
+CONVINCING_RISES = 2
 _NAME_STEM = re.compile(r"[^\d_.-]*")
 _NO_ACTIVITY = linux.Activity(written=0, touched=0)
 
@@ -35,13 +37,13 @@ class _FileGroup:
     """The files in one folder at the top of a tmpfs, or those at the top whose names begin alike."""
 
     bytes: int = 0
-    other_writers: set[int] | None = None  # the processes outside the job that could have made every rise so far
     is_ours: bool = False
-    is_ruled_out: bool = False  # The job did too little to have made the latest rise.
+    sole_rises: int = 0  # the latest rises in a row that only the job can have made
+    is_contested: bool = False  # Both the job and another process can have made the latest rise.
 
     @property
     def is_doubtful(self) -> bool:
-        return self.bytes >= LEAST_DOUBT and bool(self.other_writers) and not (self.is_ours or self.is_ruled_out)
+        return self.bytes >= LEAST_DOUBT and self.is_contested and not self.is_ours
 
 
 class TmpfsFiles:
@@ -87,10 +89,29 @@ class TmpfsFiles:
             rise = sizes[name] - group.bytes
             group.bytes = sizes[name]
             if rise >= LEAST_CHANGE and before and now and name in undecided:
-                _judge_rise(group, rise, _activity_between(before, now), job_pids)
+                self._judge_rise(name, rise, _activity_between(before, now), job_pids)
         if undecided:
             for name in self._find_open_groups(job_pids, undecided):
                 self._groups[name].is_ours = True
+
+    def _judge_rise(self, name: str, rise: int, activity: dict[int, linux.Activity], job_pids: Collection[int]) -> None:
+        """Work out who can have made a group grow, from what each process did meanwhile."""
+        group, enough = self._groups[name], rise / 2  # Sizes and activity are not read at the same instant.
+        in_job = [work for pid, work in activity.items() if pid in job_pids]
+        others = {pid: work for pid, work in activity.items() if pid not in job_pids}
+        written = sum(work.written for work in in_job)
+        touched = sum(work.touched for work in in_job)
+        if max(written, touched) < enough:
+            group.sole_rises, group.is_contested = 0, False
+            return
+        if enough <= written <= 2 * rise:  # The job's writes match the rise, so page faults are no alternative.
+            has_rival = any(work.written >= enough for work in others.values())
+        else:
+            has_rival = any(max(work.written, work.touched) >= enough for work in others.values())
+        # The kernel counts a write only when it ends, so a long one shows only as an open file.
+        group.is_contested = has_rival or name in self._groups_being_written(others)
+        group.sole_rises = 0 if group.is_contested else group.sole_rises + 1
+        group.is_ours = group.sole_rises >= CONVINCING_RISES
 
     def _add_up(self) -> None:
         ours = sum(group.bytes for group in self._groups.values() if group.is_ours)
@@ -121,33 +142,13 @@ class TmpfsFiles:
     def _find_open_groups(self, job_pids: Collection[int], wanted: set[str]) -> set[str]:
         """Return the groups in `wanted` that the job is seen writing to."""
         for _ in range(max(1, OPEN_FILE_LISTINGS // len(job_pids))):
-            paths = [path for pid in job_pids for path in linux.files_being_written(pid)]
-            if found := wanted.intersection(map(self._group_of, paths)):
+            if found := wanted & self._groups_being_written(job_pids):
                 return found
             time.sleep(LISTING_GAP_SECONDS)
         return set()
 
-
-def _judge_rise(group: _FileGroup, rise: int, activity: dict[int, linux.Activity], job_pids: Collection[int]) -> None:
-    """Narrow down who can have made `group` grow, from what each process did meanwhile."""
-    enough = rise / 2  # Sizes and activity are not read at the same instant.
-    in_job = [activity[pid] for pid in job_pids if pid in activity]
-    written = sum(work.written for work in in_job)
-    touched = sum(work.touched for work in in_job)
-    group.is_ruled_out = max(written, touched) < enough
-    if group.is_ruled_out:
-        group.other_writers = None
-        return
-    if enough <= written <= 2 * rise:  # The job's writes match the rise, so page faults are no alternative.
-        candidates = {pid for pid, work in activity.items() if work.written >= enough}
-    else:
-        candidates = {pid for pid, work in activity.items() if max(work.written, work.touched) >= enough}
-    if group.other_writers is None:
-        # One rise proves nothing, because the maker of one large file may have ended already.
-        group.other_writers = candidates.difference(job_pids)
-    else:
-        group.other_writers &= candidates
-        group.is_ours = not group.other_writers
+    def _groups_being_written(self, pids: Collection[int]) -> set[str]:
+        return {self._group_of(path) for pid in pids for path in linux.files_being_written(pid)}
 
 
 def _activity_between(before: dict[int, linux.Activity], now: dict[int, linux.Activity]) -> dict[int, linux.Activity]:

@@ -1,10 +1,12 @@
 """What the supervisor concludes from its readings, on made-up ones."""
 
+from unittest import mock
+
 from leakrepro.runner import linux
 from leakrepro.runner.linux.memory import Region
 from leakrepro.runner.own_modules import is_module_command, module_command
 from leakrepro.runner.readings.mappings import MappingReader
-from leakrepro.runner.readings.tmpfs import _FileGroup, _judge_rise
+from leakrepro.runner.readings.tmpfs import TmpfsFiles, _FileGroup
 from leakrepro.units import MIB
 
 JOB, OTHER, THIRD = 1, 2, 3
@@ -37,18 +39,34 @@ def test_mappings_are_not_read_while_new_address_space_explains_the_growth(monke
     assert read == []
 
 
-def group_after(*rises):
+def group_after(*rises, open_in=None):
     """Each rise is of 20 MiB, and is given as the processes that wrote that much meanwhile."""
-    group = _FileGroup(bytes=100 * MIB)
-    for writers in rises:
-        _judge_rise(group, 20 * MIB, {pid: linux.Activity(written=20 * MIB, touched=0) for pid in writers}, [JOB])
+    with (
+        mock.patch.object(linux, "writable_memory_mounts", return_value=["/made-up"]),
+        mock.patch.object(linux, "files_being_written", lambda pid: ["/made-up/shard1"] if pid == open_in else []),
+    ):
+        files = TmpfsFiles()
+        group = files._groups["/made-up/shard"] = _FileGroup(bytes=100 * MIB)
+        for writers in rises:
+            activity = {pid: linux.Activity(20 * MIB if pid in writers else 0, 0) for pid in (JOB, OTHER, THIRD)}
+            files._judge_rise("/made-up/shard", 20 * MIB, activity, [JOB])
     return group
 
 
-def test_files_are_the_jobs_once_nobody_else_can_have_made_every_rise():
+def test_files_are_the_jobs_once_only_it_can_have_made_two_rises_in_a_row():
     assert not group_after([JOB]).is_ours
     assert group_after([JOB], [JOB]).is_ours
-    assert group_after([JOB, OTHER], [JOB, THIRD]).is_ours
+    assert group_after([JOB, OTHER], [JOB], [JOB]).is_ours
+    assert not group_after([JOB], [JOB, OTHER], [JOB]).is_ours
+
+
+def test_files_are_not_the_jobs_because_their_maker_changes_or_ends():
+    assert not group_after([JOB, OTHER], [JOB, THIRD]).is_ours
+    assert not group_after([JOB, OTHER], [JOB, OTHER], [JOB]).is_ours
+
+
+def test_a_file_that_another_process_is_still_writing_is_not_the_jobs():
+    assert not group_after([JOB], [JOB], [JOB], open_in=OTHER).is_ours
 
 
 def test_files_that_another_process_may_have_made_are_doubtful():
