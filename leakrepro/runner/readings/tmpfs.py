@@ -50,7 +50,7 @@ class TmpfsFiles:
     def __init__(self) -> None:
         self._began = time.time()
         self._mounts = sorted(linux.writable_memory_mounts(), key=len, reverse=True)  # An inner mount must match first.
-        self._used = self._used_at_first = self._read_used()
+        self._used = self._baseline = self._read_used()
         self._activity: dict[int, linux.Activity] | None = None
         self._groups: dict[str, _FileGroup] = {}  # by the beginning that their paths share
         self._due = 0.0
@@ -115,8 +115,10 @@ class TmpfsFiles:
 
     def _add_up(self) -> None:
         ours = sum(group.bytes for group in self._groups.values() if group.is_ours)
-        # An old file that the job changes looks new, so count no more than the mounts have grown.
-        self.bytes = max(0, min(ours, self._used - self._used_at_first))
+        # An old file that the job changes looks new, so count no more than the mounts have grown. When another program
+        # removes its old files, what was counted stays counted.
+        self._baseline = min(self._baseline, self._used - min(self.bytes, ours))
+        self.bytes = min(ours, self._used - self._baseline)
         self.doubt = ""
         for name, group in self._groups.items():
             if group.is_doubtful:

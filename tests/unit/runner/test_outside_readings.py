@@ -79,6 +79,24 @@ def test_files_that_grow_while_the_job_writes_nothing_are_not_its_own():
     assert (group.is_ours, group.is_doubtful) == (False, False)
 
 
+def counted_after(*readings, used_at_first):
+    """Each reading is the MiB that the tmpfs holds, and the MiB in the job's changed files."""
+    with mock.patch.object(TmpfsFiles, "_read_used", return_value=used_at_first * MIB):
+        files = TmpfsFiles()
+    for used, ours in readings:
+        files._used, files._groups = used * MIB, {"shard": _FileGroup(ours * MIB, is_ours=True)}
+        files._add_up()
+    return files.bytes / MIB
+
+
+def test_the_jobs_files_still_count_when_another_program_removes_its_own():
+    assert counted_after((350, 50), (50, 50), (200, 200), used_at_first=300) == 200
+
+
+def test_an_old_file_that_the_job_changes_does_not_count():
+    assert counted_after((310, 310), (320, 320), used_at_first=300) == 20
+
+
 def test_a_process_of_leakrepro_is_told_from_the_job_by_its_command():
     assert is_module_command(module_command("leakrepro.experiments.live"))
     assert not is_module_command(["python", "-m", "leakrepro", "watch"])
