@@ -225,13 +225,15 @@ def _after_exhaustion(found: Assessment, trend: LayerTrend) -> None:
 
 def _climbs(measurement: Measurement, finding: LayerTrend) -> bool:
     """Whether the memory rose again and again before it ran out, which one large allocation does not do."""
-    if finding.shape.trend not in (Trend.LATE_RISE, Trend.JUMPS):
+    shape = finding.shape
+    if shape.trend not in (Trend.LATE_RISE, Trend.JUMPS, Trend.SPARSE):
         return False
-    steps, values = bytes_by_step(measurement, finding.layer)
-    floor = np.minimum.accumulate(np.asarray(values)[np.asarray(steps) >= finding.shape.start][::-1])
-    rises = int((-np.diff(floor) > th.SPENT * finding.shape.growth).sum())
-    needed = 3 if finding.shape.trend is Trend.LATE_RISE else 2
-    return rises >= needed
+    steps, values = map(np.asarray, bytes_by_step(measurement, finding.layer))
+    steps, values = steps[steps >= shape.start], values[steps >= shape.start]
+    is_rise = np.diff(never_returned(values)) > th.SPENT * shape.growth
+    if shape.trend is Trend.SPARSE:  # A few readings can all be of one large allocation, as it is filled.
+        is_rise &= np.diff(steps) > 0
+    return int(is_rise.sum()) >= (2 if shape.trend is Trend.JUMPS else 3)
 
 
 def _judge_short_run(found: Assessment) -> None:

@@ -171,6 +171,15 @@ def test_a_request_is_read_however_numpy_rounds_it(amount, size):
     assert read_failure(f"MemoryError: Unable to allocate {amount} for an array").asked == pytest.approx(size)
 
 
+@pytest.mark.parametrize(("steps", "label"), [([20, 40, 60, 80, 100], "inconclusive"), ([20, *[100] * 4], "oversized")])
+def test_a_few_readings_that_climb_from_step_to_step_are_not_one_large_allocation(steps, label):
+    layers, seconds = {"tree": line(100 * MIB, 5).tolist()}, [0.1, 0.2, 0.3, 0.4, 0.5]
+    timeline = Curve(
+        step=steps, seconds=seconds, step_seconds=[None] * 5, layers=layers, counters={"processes": [2] * 5}
+    )
+    assert judge(measurement_of(live=[BASE] * 100, timeline=timeline, outcome="out-of-memory")).label == label
+
+
 def test_rising_peaks_over_a_level_floor_are_a_leak():
     steps = np.arange(300)
     verdict = judge(measurement_of(live=BASE + MIB * steps * (steps % 10 == 0)))
