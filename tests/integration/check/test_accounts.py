@@ -320,7 +320,7 @@ def test_a_child_that_is_not_python_is_judged(cli, keeps, status):
         for step in range(400):
             child.stdin.write(b"go\\n")
             child.stdout.readline()
-            time.sleep(0.005)
+            time.sleep(0.015)  # The child is read from outside, a few times a second.
     """
     result = check(cli, source, status=status)
     assert any("perl" in account["where"] for account in result["accounts"] if account["kind"] == "leak") == bool(
