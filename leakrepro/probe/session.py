@@ -34,6 +34,7 @@ MOST_EAGER_WORKERS = 8  # A pool's workers after this many are left alone while 
 IDLE_SHARE, IDLE_BYTES = 0.1, 512 << 10  # A worker is idle while it uses less of a core, and grows less.
 LONGEST_STOP_SECONDS = 60  # The probe's thread gets this long to end. A snapshot that has begun is given up sooner.
 LONGEST_READING_SECONDS = 2  # None of the program's threads should need the lock for longer.
+LONGEST_YIELD_SECONDS = 0.2  # A step waits no longer than this for the probe's thread to release the lock.
 _sessions: list[Session] = []  # The oldest is first. measure() and attach can start one inside another.
 
 
@@ -47,7 +48,7 @@ class Session:
     A reading is taken in the thread that ends a step, or else in the probe's thread. Snapshots are always taken in the
     probe's thread.
 
-    Whoever reads or sends holds the lock. The program's threads skip a reading rather than wait for it. They take it
+    Whoever reads or sends holds the lock. The program's threads skip a reading rather than block on it. They take it
     only by `with`, since a signal handler can raise between any other two lines.
     """
 
@@ -206,6 +207,12 @@ class Session:
             is_worker=self.is_worker,
             in_threads=in_threads,
         )
+
+    def wait_for_own_thread(self) -> None:
+        """Give the probe's thread a moment to release the lock."""
+        deadline = time.monotonic() + LONGEST_YIELD_SECONDS
+        while self._thread_has_lock and time.monotonic() < deadline:
+            time.sleep(0.0005)
 
     def step(self) -> None:
         """Note that a step has ended, and wait for a snapshot if one is due."""

@@ -28,6 +28,7 @@ QUIET_TICKS = 10  # A hook takes over once it has ticked this often since a bett
 TIME_SHARE = 0.001
 TIMER_SECONDS = 0.01
 SLOWEST_TIMER_SECONDS = 0.05  # This applies under --steps, and to a loop whose counter starts again.
+WIDEST_GAP = 1.15  # A step waits for its reading once the count has grown by this factor since the last one.
 STACK_ROOM = 25  # A reading may need this many nested calls.
 MOST_LINES = 8  # This many of the user's lines on the stack are sent with a reading.
 MOST_THREADS = 16  # The lines of this many other threads are sent too.
@@ -50,7 +51,7 @@ class _Hook:
         self.lesser: list[_Hook] = []
         # These are the count of compilations, and the step at which it last changed.
         self.compiled = self.compiled_step = 0
-        self.read_step = 0
+        self.read_step = self.waited_step = 0
         self.read_time = 0.0
 
 
@@ -158,6 +159,10 @@ class StepCounter:
     def _read_step(self, source: str, hook: _Hook, now: float, everything: bool) -> None:
         if not has_stack_room(STACK_ROOM):
             raise RecursionError
+        # A fast loop could end while the probe's thread, with the lock, waits for a processor.
+        if self._session.lock.locked() and hook.steps > WIDEST_GAP * max(hook.read_step, hook.waited_step):
+            hook.waited_step = hook.steps
+            self._session.wait_for_own_thread()
         if self._session.lock.locked():
             return
         with self._session.lock:

@@ -150,6 +150,26 @@ def test_a_step_leaves_no_generator_unfinished(cli):
     assert (cli.folder / "closed.txt").read_text() == ""
 
 
+def test_a_fast_loop_gets_its_readings_while_the_probes_thread_is_held_up(cli):
+    source = """
+        import gc, time
+        import leakrepro
+        (session,) = [thing for thing in gc.get_objects() if type(thing).__name__ == "Session"]
+        kept, held_up = [], []
+        def stall():  # It stands for a wait for a processor.
+            held_up.append(True)
+            time.sleep(0.1)
+            return 60
+        session._polls[0] = stall
+        while not held_up:
+            time.sleep(0.001)
+        for step in range(200):
+            kept.append(bytearray(100_000))
+            leakrepro.step()
+    """
+    assert watch(cli, sys.executable, cli.write("train.py", source))["verdict"]["label"] == "leak"
+
+
 def test_a_lock_that_a_signal_left_taken_does_not_stop_the_program_from_ending(cli):
     source = """
         import gc, time
