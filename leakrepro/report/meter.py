@@ -103,6 +103,7 @@ class Meter:
         self.plan, self.tree, self.read_gpu = plan, tree, read_gpu
         self.readings: List[Tuple[float, Dict[str, float]]] = []
         self.steps, self.pid, self.is_at_limit = 0, os.getpid(), False
+        self.using_files = threading.RLock()  # A file that the limit's thread has open must not be counted.
         self.mallinfo = getattr(ctypes.CDLL(None), "mallinfo2", None)  # It needs glibc 2.33 or newer.
         if self.mallinfo:
             self.mallinfo.restype = MallocInfo
@@ -133,7 +134,8 @@ class Meter:
             sizes.update(self.read_gpu())
         row = "".join(f"  {name} {size:9.2f}" for name, size in sizes.items()) + " MiB"
         for name, folder in self.plan.counts:
-            sizes[name] = len(os.listdir(f"/proc/self/{folder}")) - (folder == "fd")  # Listing opens one itself.
+            with self.using_files:
+                sizes[name] = len(os.listdir(f"/proc/self/{folder}")) - (folder == "fd")  # Listing opens one itself.
             row += f"  {name} {sizes[name]:6.0f}"
         self.readings.append((position, sizes))
         if is_last or len(self.readings) % self.plan.print_every == 0:
@@ -190,8 +192,12 @@ class Meter:
     def ended_early(self) -> bool:
         return self.readings[-1][0] < self.plan.steps // 2
 
+    def is_within_limit(self) -> bool:
+        with self.using_files:
+            return (self.tree.size() if self.tree else read_proc("RssAnon")) < self.plan.limit
+
     def enforce_limit(self) -> None:
-        while (self.tree.size() if self.tree else read_proc("RssAnon")) < self.plan.limit:
+        while self.is_within_limit():
             time.sleep(0.25 if self.tree else 0.02)
         print(f"Out of memory: stopped at the reported run's limit of {self.plan.limit} MiB.")
         self.is_at_limit = True

@@ -1,7 +1,10 @@
 """The meter that repro.py carries, on made-up readings."""
 
 import ast
+import os
 import sys
+import threading
+import time
 
 import pytest
 
@@ -38,6 +41,29 @@ def test_the_result(sizes, answer):
     judge = meter.Meter(PLAN)
     judge.readings = [(step, {"resident": size}) for step, size in enumerate(sizes, 1)]
     assert judge.judge(judge.lows("resident")).startswith(answer)
+
+
+def test_a_file_that_the_meter_has_open_is_not_counted():
+    counter = meter.Meter(PLAN._replace(counts=[("open files", "fd")], limit=1))
+    is_open = threading.Event()
+
+    class SlowTree:
+        def size(self):
+            if threading.current_thread() is guard:
+                with open(os.devnull):
+                    is_open.set()
+                    time.sleep(0.2)
+            return 1
+
+    guard = threading.Thread(target=counter.enforce_limit)
+    counter.tree, counter.stop = SlowTree(), lambda status: None
+    guard.start()
+    is_open.wait()
+    counter.take_reading(1)
+    guard.join()
+    counter.take_reading(2)
+    during, after = (sizes["open files"] for _, sizes in counter.readings)
+    assert during == after
 
 
 def source_for(counting, **changes):
