@@ -10,7 +10,7 @@ from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.accounts.growths import Growth
 from leakrepro.analysis.accounts.holders import Holders
 from leakrepro.analysis.accounts.kinds import Ruling, Why, kind_of, without_a_holder
-from leakrepro.analysis.accounts.series import Origin, Series, series_of
+from leakrepro.analysis.accounts.series import Origin, Series, in_use_at, series_of
 from leakrepro.analysis.accounts.stages import Stage
 from leakrepro.record import layers
 from leakrepro.record.survey import ProcessView
@@ -86,7 +86,25 @@ def _ruling(growth: Growth, all_series: list[Series]) -> Ruling:
     ruling = kind_of(growth)
     if ruling.why.kind in ("leak", "unexplained") and _net_rise(growth, all_series) < th.MOST * rise.bytes:
         return ruling if growth.leaking_stage else Ruling(Why.REPLACES)
+    if ruling.why.kind == "leak" and not growth.leaking_stage and _only_wanders(growth):
+        return Ruling(Why.LEVELLED_OFF)
     return ruling
+
+
+def _only_wanders(growth: Growth) -> bool:
+    """Whether the last of the growth may be an error of sampling, and the allocators' exact counts do not have it.
+
+    Where new entries replace old ones, each is sampled afresh, so the estimate of a full buffer goes up and down.
+    """
+    rise, measurement = growth.rise, growth.view.measurement
+    last = min(max(growth.ran_until, rise.end), max(measurement.samples.seconds, default=0))
+    first = last - th.SOME * (last - rise.start)
+    if rise.between(first, rise.end) > 2 * growth.series.error(rise.bytes):  # Both ends have that error.
+        return False
+    at_start, *late = in_use_at(measurement, np.array([rise.start, *np.linspace(first, last, th.NOTCHES)]))
+    is_counted = late[0] - at_start >= th.MOST * rise.between(rise.start, first)  # They miss mapped memory.
+    expected = th.SOME * rise.bytes
+    return bool(is_counted and np.ptp(late) < th.SOME * expected)
 
 
 def _net_rise(growth: Growth, all_series: list[Series]) -> float:

@@ -147,6 +147,16 @@ def _unrecorded_series(measurement: Measurement, recorded: list[Series]) -> list
     return [Series("free", times, lasting(free)), Series("unseen", times, lasting((unrecorded - free).clip(0)))]
 
 
+def in_use_at(measurement: Measurement, times: Array) -> Array:
+    """The bytes in use at these times, by the allocators' own counts."""
+    total = np.zeros(len(times))
+    for layer in layers.HOST_IN_USE:
+        seconds, sizes = measurement.samples.sizes(layer, by_time=True)
+        if seconds:
+            total += np.interp(times, seconds, lasting(np.asarray(sizes, float)))
+    return total
+
+
 def _most_around(series: Series, times: Array) -> Array:
     """The series' highest level around each of these times.
 
