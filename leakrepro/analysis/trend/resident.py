@@ -44,7 +44,10 @@ def _examine_curve(
     if shape.trend is Trend.GROWING and shape.growth < wander:
         return as_flat(LayerTrend(layer, shape))
     if shape.trend is Trend.GROWING:
-        caveat = Caveat.MAY_SETTLE if shape.growth < th.RESIDENT.jump + wander else None
+        # A staircase's rate can be unclear too, but a staircase does not fall.
+        fall = largest_bump(np.asarray(values)[np.asarray(steps) >= shape.warmup])
+        is_erratic = shape.rate.low <= 0 and fall >= th.SOME * shape.growth
+        caveat = Caveat.MAY_SETTLE if is_erratic or shape.growth < th.RESIDENT.jump + wander else None
         return _unless_reserved(measurement, LayerTrend(layer, shape, caveat))
     if shape.trend.unsettled and shape.growth < th.RESIDENT.jump:
         # A doubt about a late rise that is too small to count must not hide a large rise that came before it.

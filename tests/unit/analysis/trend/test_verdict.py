@@ -310,6 +310,26 @@ def test_a_wandering_heap_excuses_only_so_much(gain, allowed):
         assert judge(measurement_of(live=[BASE] * 100, heap_free=free, anon=BASE + free)).label in allowed
 
 
+# Resident MiB in healthy runs of programs/models/jax_model.py, in which each of XLA's threads fills a heap of its own.
+SETTLING_HEAPS = [
+    "365 455 533 467 443 560 470 569 569 452 560 623 623 623 623 623 650 660 749 767 758 758 767 758 767 767 767 767",
+    "368 432 522 451 519 540 500 524 532 457 432 540 621 621 567 630 639 630 630 630 630 630 639 641 657 657 657 652",
+    "370 491 541 479 532 498 532 479 533 498 619 669 722 668 775 640 641 674 713 730 703 703 704 730 730 738 746 838",
+    "374 462 570 615 665 677 677 677 678 686 686 687 731 734 785 641 650 686 689 695 695 742 852 866 866 866 866 866",
+]
+
+
+@pytest.mark.parametrize("sizes", SETTLING_HEAPS)
+def test_a_heap_that_lurches_up_and_down_at_no_clear_rate_is_no_leak(sizes):
+    anon = [int(size) * MIB for size in sizes.split()]
+    assert judge(measurement_of(live=[BASE] * len(anon), anon=anon)).label == "inconclusive"
+
+
+def test_resident_memory_that_climbs_in_uneven_stairs_is_a_leak():
+    stairs = np.cumsum([200 * MIB * (step in (20, 45, 50, 55, 70, 85, 97)) for step in range(100)])
+    assert judge(measurement_of(live=[BASE] * 100, anon=BASE + stairs)).label == "leak"
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_line_is_straight_however_far_apart_its_readings_are(seed):
     """A timer reads ever more rarely, so the blocks of a short run begin at unequal distances from a reading."""
