@@ -34,6 +34,7 @@ REASONS = {
     Why.FEW_JUMPS: "It came in a few jumps, and its loop may add more at each pass.",
     Why.MAY_GO_ON: "It was not seen to stop growing.",
     Why.MAY_KEEP_MORE: "Later code reads it, but a library's results can keep far more than is used of them.",
+    Why.MAY_BE_ONE_PASS: "It may be the activations of one forward pass, since too few passes were counted.",
 }
 _ORIGINS = {
     "imports": "imports",

@@ -77,6 +77,14 @@ def filled_by(program: Program, statements: Iterable[ast.stmt]) -> list[Keeper]:
     return [keeper._replace(field=None, is_guess=True) for keeper in flow.containers.values()]
 
 
+def is_summed(program: Program, stack: Sequence[Call]) -> bool:
+    """Whether a result of the allocation is added to a running total, which keeps the graph of each term."""
+    flow = _Flow(program, is_guess=True)
+    flow.follow(stack)
+    # Inside a model, such a sum is a residual connection.
+    return any(getattr(program.scope_of(statement), "name", "") != "forward" for statement in flow.sums)
+
+
 def has_limit(program: Program, keeper: Keeper) -> bool:
     """Whether the container is always made with a maximum length."""
     values = program.assignments(keeper.name)
@@ -91,6 +99,15 @@ def is_mapping(program: Program, keeper: Keeper) -> bool:
         if isinstance(value, ast.Dict | ast.DictComp) or called_name(value).lower().endswith("dict"):
             return True
     return False
+
+
+def _term_added_by(statement: ast.stmt) -> ast.expr | None:
+    match statement:
+        case ast.AugAssign(op=ast.Add(), value=term):
+            return term
+        case ast.Assign(targets=[total], value=ast.BinOp(op=ast.Add()) as value):
+            return value.right if ast.unparse(total) == ast.unparse(value.left) else None
+    return None
 
 
 def _is_limited(value: ast.expr) -> bool:
@@ -124,6 +141,7 @@ class _Flow:
         self.takes_any_value = False  # Every expression counts as the allocation.
         self.containers: dict[tuple[Name, str | None], Keeper] = {}
         self.results: list[Keeper] = []
+        self.sums: set[ast.stmt] = set()  # the statements that add the value to a total
 
     def follow(self, stack: Sequence[Call]) -> None:
         """Go outwards from the line that allocates, for as long as each function returns the value."""
@@ -206,6 +224,8 @@ class _Flow:
                 self._returned[self._program.scope_of(statement)] |= self._values(node.value)
             elif isinstance(node, ast.Call):
                 self._run_call(node, statement)
+        if (term := _term_added_by(statement)) and self._values(term):
+            self.sums.add(statement)
         match statement:
             case ast.Assign(targets=targets, value=value):
                 for target in targets:

@@ -9,7 +9,7 @@ from leakrepro.analysis.accounts.growths import Growth
 from leakrepro.analysis.accounts.holders import Match
 from leakrepro.record import layers
 from leakrepro.record.accounts import Kind
-from leakrepro.source.keepers import has_limit
+from leakrepro.source.keepers import has_limit, is_summed
 from leakrepro.source.uses import AS_TEXT, Use
 
 
@@ -39,6 +39,7 @@ class Why(Enum):
     FEW_JUMPS = "unexplained", 1
     MAY_GO_ON = "unexplained", 2
     MAY_KEEP_MORE = "unexplained", 3
+    MAY_BE_ONE_PASS = "unexplained", 4
 
     @property
     def kind(self) -> Kind:
@@ -82,8 +83,11 @@ def _is_gradual(growth: Growth) -> bool:
 
     A brief stage of a long run has few points on its curve, so its own verdict and its holder's length count too.
     """
-    has_many = any(match.entries_added >= th.MANY_RISES for match in growth.holders)
-    return growth.rise.is_gradual or has_many or bool(growth.stage and growth.stage.verdict.leaks_memory)
+    return growth.rise.is_gradual or _has_many(growth) or bool(growth.stage and growth.stage.verdict.leaks_memory)
+
+
+def _has_many(growth: Growth) -> bool:
+    return any(match.entries_added >= th.MANY_RISES for match in growth.holders)
 
 
 def _may_hide_many_rises(growth: Growth) -> bool:
@@ -260,10 +264,20 @@ def _went_on_to_the_end(growth: Growth) -> Ruling:
         return Ruling(Why.GIVEN_BACK)
     if growth.series.is_resident and rise.bytes < th.RESIDENT.sustained:
         return Ruling(Why.ALLOCATOR)
+    if _may_be_one_pass(growth):
+        return Ruling(Why.MAY_BE_ONE_PASS)
     if rise.keeps_pace and has_holder and rise.bytes >= th.LEAST_KEPT:
         return Ruling(Why.NEVER_USED)
     is_clear = rise.keeps_pace and rise.bytes >= th.CLEAR_GROWTH and not growth.series.is_resident
     return Ruling(Why.TO_THE_END if is_clear else Why.MAY_GO_ON)
+
+
+def _may_be_one_pass(growth: Growth) -> bool:
+    """Whether the growth may be a model's activations. One slow forward pass gains them layer by layer."""
+    steps = growth.stage.steps_between(growth.rise.start, growth.rise.end) if growth.stage else 0
+    if not growth.series.is_from_a_model or steps >= th.REPEATS or _has_many(growth):
+        return False
+    return all(keeper.is_result for keeper in growth.keepers) and not is_summed(growth.program, growth.stack)
 
 
 _RULES: tuple[Callable[[Growth], Ruling | None], ...] = (
