@@ -20,6 +20,7 @@ class Cli:
 
     def __init__(self, folder):
         self.folder = folder
+        self.launcher = []  # a command that starts it
 
     def write(self, name, text):
         path = self.folder / name
@@ -33,7 +34,7 @@ class Cli:
         launch = f"import sys; sys.path[0] = {str(ROOT)!r}\n{prelude}\nfrom leakrepro.cli.app import main; main()"
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(
-            [sys.executable, "-c", launch, *map(str, arguments)],
+            [*self.launcher, sys.executable, "-c", launch, *map(str, arguments)],
             **{"cwd": self.folder, "encoding": "utf-8", **streams, **popen},
             env=os.environ | (env or {}),
         )

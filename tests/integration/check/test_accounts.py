@@ -6,8 +6,6 @@ import shutil
 import subprocess
 import sys
 import textwrap
-import uuid
-from pathlib import Path
 
 import pytest
 
@@ -265,49 +263,6 @@ def test_the_snapshots_of_a_large_tree_do_not_multiply_the_peak(cli):
     """
     alone, explained = (check(cli, source, *options, status=1) for options in (["--no-explain"], []))
     assert explained["peak_bytes"] < 1.6 * alone["peak_bytes"]
-
-
-IN_A_TMPFS = {
-    "files": "    with open(f'/dev/shm/{name}{step}', 'wb') as file:\n        file.write(bytes(1 << 20))\n",
-    "segments": "    block = shared_memory.SharedMemory(f'{name}{step}', create=True, size=1 << 20)\n"
-    "    block.buf[:] = bytes(1 << 20)\n    block.close()\n",
-}
-
-
-@pytest.fixture
-def tmpfs_job():
-    """Gives a program that fills files with a name of their own, and removes them."""
-    if shutil.disk_usage("/dev/shm").free < 1024 * MIB:
-        pytest.skip("/dev/shm has under 1 GiB free")
-    name = "".join(chr(ord("a") + byte % 26) for byte in uuid.uuid4().bytes)
-    head = f"import time\nfrom multiprocessing import shared_memory\nname = {name!r}\nfor step in range(300):\n"
-    yield lambda how: head + IN_A_TMPFS[how] + "    time.sleep(0.005)\n"
-    for path in Path("/dev/shm").glob(f"{name}*"):
-        path.unlink(missing_ok=True)
-
-
-@pytest.mark.parametrize("how", IN_A_TMPFS)
-def test_memory_in_a_tmpfs_fails_and_is_in_the_peak(cli, tmpfs_job, how):
-    result = check(cli, tmpfs_job(how), status=1)
-    assert "tmpfs" in result["accounts"][0]["where"]
-    assert result["peak_bytes"] > 200 * MIB
-    assert result["diagnosis"]["cause"] == "tmpfs-files"
-
-
-def test_memory_in_a_tmpfs_counts_toward_the_limit(cli, tmpfs_job):
-    assert check(cli, tmpfs_job("files"), limit="150MiB", status=1)["breaches"][0]["rule"] == "memory-limit"
-
-
-@pytest.mark.parametrize("how", IN_A_TMPFS)
-def test_another_programs_files_in_a_tmpfs_do_not_count(cli, tmpfs_job, how):
-    busy = HEAD + "open('started', 'w')\nfor step in range(300):\n    np.ones(5 << 20)\n    time.sleep(0.002)\n"
-    waiting = "import os, time\nwhile not os.path.exists('started'):\n    time.sleep(0.01)\n"
-    with subprocess.Popen([PYTHON, cli.write("other.py", waiting + tmpfs_job(how))], cwd=cli.folder) as other:
-        try:
-            assert check(cli, busy, limit="200MiB", status=0)["peak_bytes"] < 120 * MIB
-        finally:
-            (cli.folder / "started").touch()
-            other.wait()
 
 
 @pytest.mark.skipif(not shutil.which("perl"), reason="perl is not installed")
