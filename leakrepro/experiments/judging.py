@@ -24,6 +24,7 @@ from leakrepro.record.model import (
     Device,
     Measurement,
     PartVerdict,
+    ProcessCurve,
     Record,
     Role,
     ScenarioRun,
@@ -214,8 +215,17 @@ def _add_parts(record: Record, parts: list[Part], judged: list[PartVerdict], dec
     wholes = [*(part for part in parts if part.role in ("main", "worker")), deciding]
     inside = {part.measurement.pid: part.measurement for part in wholes}
     record.process_verdicts = {
-        process.pid: judge(process_alone(process, record, inside.get(process.pid))) for process in record.processes
+        process.pid: judge_process(process, record, inside.get(process.pid)) for process in record.processes
     }
+
+
+def judge_process(process: ProcessCurve, whole: Measurement, inside: Measurement | None) -> Verdict:
+    """Judge one process. Where its own probe's readings leave a doubt, those from outside can still show a leak."""
+    verdict = judge(process_alone(process, whole, inside))
+    if inside is None or verdict.label != "inconclusive":
+        return verdict
+    from_outside = judge(process_alone(process, whole, None))
+    return from_outside if from_outside.label == "leak" else verdict
 
 
 def _serves(part: Part) -> bool:
