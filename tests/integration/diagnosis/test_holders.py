@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import PROGRAMS, old_python, unwrapped
+from tests.support.explaining import assert_explain_kept_working
 
 HOLDERS = PROGRAMS / "holders"
 
@@ -23,9 +24,7 @@ def explain(cli, name, *options, python=sys.executable, label="leak"):
     script = shutil.copy(HOLDERS / f"{name}.py", cli.folder)
     record = cli.json("watch", "--explain", "--memory-limit", "2GiB", *options, "--", python, script)
     assert (record["outcome"], record["verdict"]["label"]) == ("completed", label)
-    # A busy machine can make it give up a snapshot. The holder must be found all the same.
-    warnings = [warning for warning in record["warnings"] if "gave up a snapshot" not in warning]
-    assert not [warning for warning in warnings if "--explain" in warning]
+    assert_explain_kept_working(record)
     return record
 
 

@@ -1,12 +1,13 @@
 """Threads that make garbage, start other threads and share a closure variable."""
 
 import gc
+import itertools
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-kept, errors = [], []
+kept, errors, finalized = [], [], itertools.count()
 threading.excepthook = lambda failure: errors.append(repr(failure.exc_value))
 
 
@@ -15,7 +16,9 @@ class Node:
         self.me, self.data = self, bytearray(300)
 
     def __del__(self):
-        time.sleep(0)
+        # The others make up to 9 nodes while this thread sleeps. If each node slept, the garbage could outrun it.
+        if next(finalized) % 16 == 0:
+            time.sleep(0)
 
 
 def main():
