@@ -183,6 +183,17 @@ EXPORT int64_t recorder_exact_bytes(void)
     return bytes;
 }
 
+/* How far the exact level has been above its present value since the last call. */
+EXPORT int64_t recorder_take_excess(void)
+{
+    if (!lock())
+        return 0;
+    int64_t excess = state.highest_exact - state.levels.exact;
+    state.highest_exact = state.levels.exact;
+    unlock();
+    return excess;
+}
+
 /* What the probe's own thread allocates is not the program's. */
 EXPORT void recorder_ignore_thread(void)
 {

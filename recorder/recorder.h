@@ -85,6 +85,7 @@ struct state {
     _Atomic uint32_t region_count;
     struct table *table;
     struct levels levels;
+    int64_t highest_exact;
     /* The indexes say whether the thread is native and whether the block is medium. So costly samples slow down the
      * sampling of only their own kind.
      */

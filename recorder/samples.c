@@ -102,6 +102,8 @@ static void add_to_totals(const struct sample *sample, int sign, bool is_moving)
     levels->exact += sample->source == FROM_MALLOC ? sign * sample->size : 0;
     if (levels->exact < levels->lowest_exact && !is_moving)
         levels->lowest_exact = levels->exact;
+    if (levels->exact > state.highest_exact)
+        state.highest_exact = levels->exact;
 }
 
 static void remove_sample(uintptr_t address, bool is_moving)

@@ -126,6 +126,14 @@ PEAK_PART = 0.05  # of the peak, for a request, a table or a saving to be worth 
 PEAK_LINE = 0.01  # of the peak, for a line to be worth naming
 USUAL_STEPS = 3  # the first steps are never called unusual, since they make the optimizer's state
 UNUSUAL = 0.5  # a step is unlike the others if they all needed less than this share of it
-MIXED_PRECISION = 0.45  # of the activations; normalizations and losses stay in float32
-UPDATE_COPIES = 4  # a compiled optimizer's temporaries can take this many copies of the parameters
+UPDATE_COPIES = 4  # an optimizer's temporaries can take this many copies of the parameters
+HEAD_COPIES = 3  # of a head's output, in the backward pass of its loss: the log-probabilities and two gradients
+BACKWARD_COPIES = 3  # of the largest array, while one layer's gradients are computed
+KERAS_OUTPUT_COPIES = 2  # of the layers' outputs, which a compiled step of Keras keeps with their gradients
+ADAFACTOR_STATE = 0.2  # of the optimizer's state; if Adafactor keeps more, as for convolutions, SGD is advised
+# A plan allows for these multiples of the activations, by how they are known.
+PLAN_ALLOWANCE = {"measured": 1.05, "estimated": 1.2, "partial": 4}
+PLAN_MARGIN = 0.03  # of all that is alive, for code and caches that are loaded later
+HEAP_WASTE = 1.0  # of a step's temporaries, which malloc may keep free beside them
+GPU_WASTE = 0.2  # the same, for a GPU's caching allocator
 GPU_FRAGMENTED = 0.2  # unused memory against used; PyTorch's rounding alone leaves under a tenth

@@ -5,8 +5,8 @@ from leakrepro.analysis.diagnosis.diagnose import diagnose
 from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.catalog.search import closest_example
 from leakrepro.messages.diagnosis import describe_diagnosis
-from leakrepro.messages.peak import with_advice
 from leakrepro.messages.places import Places
+from leakrepro.messages.remedies import with_advice
 from leakrepro.record.diagnosis import Diagnosis, Example
 from leakrepro.record.model import Measurement, Verdict
 from leakrepro.record.peak import PeakBreakdown

@@ -7,7 +7,7 @@ from typing import Any
 from leakrepro.analysis.diagnosis.causes import Blame, Fact, Finding, Ground
 from leakrepro.analysis.diagnosis.diagnose import RULE_SETS, Conclusion
 from leakrepro.analysis.diagnosis.evidence import Evidence
-from leakrepro.messages import peak
+from leakrepro.messages import peak, remedies
 from leakrepro.messages.advice import advise
 from leakrepro.messages.places import Place, Places
 from leakrepro.messages.server import describe_route
@@ -185,7 +185,11 @@ class _Formatter(string.Formatter):
             case "unusual":
                 return peak.unlike_the_others(value)
             case "remedy":
-                return peak.ADVICE[value]
+                return remedies.first_advice(value)
+            case "no-batch-fits":
+                return remedies.no_batch_fits(value)
+            case "to-come":
+                return remedies.to_come(value)
         if isinstance(value, Site):
             return self.places.label(value)
         return _introduce(value, self.places) if isinstance(value, Holder) else format(value, format_spec)

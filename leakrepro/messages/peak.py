@@ -1,7 +1,5 @@
 """A peak's breakdown in sentences."""
 
-from msgspec.structs import replace
-
 from leakrepro.record.peak import PeakBreakdown, PeakLine
 from leakrepro.units import format_number, format_size
 
@@ -23,17 +21,6 @@ OTHER_NAMES = {
     "free": "free space in malloc's heap",
     "unknown": "not known",
 }
-ADVICE = {
-    "smaller-batch": "Halve the batch, and accumulate gradients over two batches.",
-    "smaller-pieces": "Work on half as much at a time.",
-    "mixed-precision": "Run the forward pass under torch.autocast, in bfloat16.",
-    "checkpointing": "Checkpoint the repeated layers, with torch.utils.checkpoint. Each is then computed twice.",
-    "smaller-optimizer": "Use an optimizer with little or no state, such as Adafactor or plain SGD.",
-    "sparse-gradients": "Give the embedding sparse=True, with an optimizer that accepts that, such as SparseAdam.",
-    "no-grad": "Evaluate under torch.no_grad(): the graph is being kept, and no backward pass uses it.",
-    "donate-arguments": "Give jax.jit donate_argnums for the parameters and the optimizer's state.",
-    "memory-map": "Map the data file instead of reading it all, as with numpy.load(path, mmap_mode='r').",
-}
 _WHEN = {
     "loading": "while loading",
     "compiling": "while compiling",
@@ -43,10 +30,6 @@ _WHEN = {
     "evaluation": "during evaluation",
 }
 _COPIES = {"parameters": "the parameters", "gradients": "the gradients", "activations": "temporaries"}
-
-
-def with_advice(found: PeakBreakdown) -> PeakBreakdown:
-    return replace(found, remedies=[replace(remedy, advice=ADVICE[remedy.name]) for remedy in found.remedies])
 
 
 def when(found: PeakBreakdown) -> str:

@@ -3,9 +3,13 @@
 import bisect
 from collections import Counter, defaultdict
 
+from msgspec.structs import replace
+
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.allocations import at_peak, by_line, lasting_bytes
 from leakrepro.analysis.peak.failure import read_failure
+from leakrepro.analysis.peak.forecast import step_of, to_come
+from leakrepro.analysis.peak.plan import make_plan
 from leakrepro.analysis.peak.remedies import find_remedies
 from leakrepro.record import layers
 from leakrepro.record.allocations import AllocationStack
@@ -24,7 +28,9 @@ def break_down(measurement: Measurement, verdict: Verdict) -> PeakBreakdown | No
     """
     devices = {sample.device for sample in measurement.peak_samples}
     device = measurement.exhausted or ("gpu" if "gpu" in devices else "cpu")
-    samples = {sample.method: sample for sample in measurement.peak_samples if sample.device == device}
+    samples: dict[str, PeakSample] = {
+        sample.method: sample for sample in measurement.peak_samples if sample.device == device
+    }
     if "polled" not in samples:
         return None
     polled, has_died = samples["polled"], measurement.exhausted == device
@@ -58,8 +64,28 @@ def break_down(measurement: Measurement, verdict: Verdict) -> PeakBreakdown | No
         found.usual_bytes = usual
     _add_table(found, sample)
     if not verdict.leaks_memory:
-        found.remedies = find_remedies(found, sample, polled)
+        _add_remedies(found, measurement, sample, samples)
     return found
+
+
+def _add_remedies(
+    found: PeakBreakdown, measurement: Measurement, sample: PeakSample, samples: dict[str, PeakSample]
+) -> None:
+    polled, followed = samples["polled"], samples.get("followed")
+    has_died = measurement.exhausted == found.device
+    latest = max(samples.values(), key=lambda other: other.seconds)
+    sample = replace(sample, training=latest.training, forward=latest.forward)
+    if has_died:
+        found.to_come = to_come(found, sample)
+    step = step_of(found, sample, followed, has_died, has_stepped=(found.step or 1) > 1)
+    found.remedies = find_remedies(found, step, sample, polled)
+    if step is None:
+        return
+    found.training, found.basis = step.training, step.basis
+    if followed and followed.blocks:
+        found.layers = followed.blocks[0].name.rpartition("[")[0]
+    if has_died and not found.usual_bytes:
+        found.plan = make_plan(measurement, found, step, sample)
 
 
 def changed_parts(before: PeakBreakdown | None, after: PeakBreakdown | None) -> dict[str, int]:
@@ -99,7 +125,9 @@ def _parts(
         total = int(max(polled.in_use, sample.in_use, measurement.gpu_peak_bytes or 0, *highs))
     else:
         total = max(polled.resident, sample.resident) if measurement.processes else measurement.peak_bytes or 0
-        known = {"files": 0 if measurement.processes else measurement.mapped_file_bytes, **known}
+        # Parameters that are mapped from a file are counted as parameters.
+        files = max(0, measurement.mapped_file_bytes - sample.details.get("mapped", 0))
+        known = {"files": 0 if measurement.processes else files, **known}
         known["free"] = int(max([sample.details.get("free", 0), *measurement.samples.readings(layers.HEAP_FREE)[1]]))
     fixed = known.get("files", 0) + known["imports"]
     if has_died:

@@ -148,12 +148,13 @@ class Framework:
         """Return the counters that take time in proportion to the number of arrays."""
         return {}
 
-    def undonated_bytes(self) -> int:
-        """Return the bytes that its compiled step returns in new buffers, and could return in those of its arguments.
+    def compiled_step(self) -> dict[str, int]:
+        """Return what the compiler says of its step, in bytes.
 
-        This may let other threads run, so it must not be called during a pause.
+        `temporaries` are its scratch space, and `undonated` is what it returns in new buffers and could return in those
+        of its arguments. This may let other threads run, so it must not be called during a pause.
         """
-        return 0
+        return {}
 
     def has_gpu(self) -> bool:
         return False

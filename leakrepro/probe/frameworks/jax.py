@@ -89,7 +89,8 @@ class Jax(Framework):
         super().__init__(module)
         self._counts: dict[str, float] = {}
         self._examined = 0  # The executables of this many compilations have been read.
-        self._step_arguments = self._undonated = 0
+        self._step_arguments = 0
+        self._step: dict[str, int] = {}
         monitoring = sys.modules.get("jax._src.monitoring")  # since 0.4.0
         if hasattr(monitoring, "register_event_duration_secs_listener"):
             self._counts = dict.fromkeys(_COUNTED_EVENTS.values(), 0)
@@ -119,7 +120,7 @@ class Jax(Framework):
                 size += size_of(array)
         return {"live arrays": count, "live array bytes": size}
 
-    def undonated_bytes(self) -> int:
+    def compiled_step(self) -> dict[str, int]:
         """XLA knows which results reuse an argument. The step is the executable with the largest arguments."""
         new = min(_MOST_EXECUTABLES, self.compiled - self._examined)
         self._examined = self.compiled
@@ -130,8 +131,9 @@ class Jax(Framework):
                     if sizes.argument_size_in_bytes >= self._step_arguments:
                         self._step_arguments = sizes.argument_size_in_bytes
                         reusable = min(sizes.argument_size_in_bytes, sizes.output_size_in_bytes)
-                        self._undonated = reusable - sizes.alias_size_in_bytes
-        return self._undonated
+                        undonated = reusable - sizes.alias_size_in_bytes
+                        self._step = {"undonated": undonated, "temporaries": sizes.temp_size_in_bytes}
+        return self._step
 
     def has_gpu(self) -> bool:
         try:

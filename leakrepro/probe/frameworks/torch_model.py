@@ -5,32 +5,35 @@ from __future__ import annotations
 import collections
 import sys
 import weakref
-from typing import Any, Iterable, Iterator, Mapping
+from types import FrameType
+from typing import Any, Iterator, Mapping
 
+from ..interpreter.frames import variable_of
 from ..interpreter.objects import attributes_of, is_a, name_of
 from .torch_tensors import TENSORS, field_of, local_shard
 
 CODE = "/torch/"  # This is in the path of each of PyTorch's files.
 MODULE_CALL = "_call_impl"
 FOLLOWED_CODE = ("/torch/optim/", "/torch/nn/functional.py", "/torch/nn/modules/transformer.py")  # line by line
+CLIPPING_CODE = "/torch/nn/utils/clip_grad.py"
 _FEWEST_BLOCKS = 2
 
 
-def _class(module: str, name: str) -> Any:
+def loaded_class(module: str, name: str) -> Any:
     """Before the module is imported, this returns an empty tuple, of which nothing is an instance."""
     return attributes_of(sys.modules.get(module)).get(name, ())
 
 
 def is_module(thing: Any) -> bool:
-    return is_a(thing, _class("torch.nn.modules.module", "Module"))
+    return is_a(thing, loaded_class("torch.nn.modules.module", "Module"))
 
 
 def is_optimizer(thing: Any) -> bool:
-    return is_a(thing, _class("torch.optim.optimizer", "Optimizer"))
+    return is_a(thing, loaded_class("torch.optim.optimizer", "Optimizer"))
 
 
 def _is_tensor(thing: Any) -> bool:
-    return is_a(thing, _class("torch", "Tensor"))
+    return is_a(thing, loaded_class("torch", "Tensor"))
 
 
 def is_evaluating(module: Any) -> bool:
@@ -38,7 +41,7 @@ def is_evaluating(module: Any) -> bool:
 
 
 def can_be_followed() -> bool:
-    return hasattr(_class("torch._C", "_autograd"), "_get_sequence_nr")  # since 2.1
+    return hasattr(loaded_class("torch._C", "_autograd"), "_get_sequence_nr")  # since 2.1
 
 
 def count_nodes() -> int:
@@ -46,7 +49,7 @@ def count_nodes() -> int:
     return int(sys.modules["torch._C"]._autograd._get_sequence_nr())
 
 
-def _size(tensor: Any) -> int:
+def size_of(tensor: Any) -> int:
     tensor = local_shard(tensor)
     return int(field_of(tensor, "numel")() * field_of(tensor, "element_size")())
 
@@ -54,7 +57,7 @@ def _size(tensor: Any) -> int:
 def size_of_arguments(arguments: Any) -> int:
     if type(arguments) not in (tuple, list):
         return 0
-    return sum(_size(argument) for argument in arguments if _is_tensor(argument))
+    return sum(size_of(argument) for argument in arguments if _is_tensor(argument))
 
 
 def graphs_of(outputs: Any) -> list[Any]:
@@ -63,30 +66,56 @@ def graphs_of(outputs: Any) -> list[Any]:
     return [node for node in nodes if node is not None]
 
 
+def is_parameter(tensor: Any) -> bool:
+    """A view of a parameter counts too."""
+    base = field_of(tensor, "_base")
+    return is_a(tensor if base is None else base, loaded_class("torch.nn.parameter", "Parameter"))
+
+
 def saved_activations(node: Any) -> Iterator[Any]:
-    """Yield the tensors that the node has saved, apart from parameters and views of them."""
-    for tensor in TENSORS.saved_by(node):
-        base = field_of(tensor, "_base")
-        if not is_a(tensor if base is None else base, _class("torch.nn.parameter", "Parameter")):
-            yield tensor
+    return (tensor for tensor in TENSORS.saved_by(node) if not is_parameter(tensor))
 
 
 def new_gradient(node: Any) -> tuple[str, int] | None:
     """Return the device and size of the gradient that this node will give a parameter that has none."""
     if name_of(type(node)) != "AccumulateGrad" or field_of(node.variable, "grad") is not None:
         return None
-    return "cpu" if field_of(node.variable, "device").type == "cpu" else "gpu", _size(node.variable)
+    return "cpu" if field_of(node.variable, "device").type == "cpu" else "gpu", size_of(node.variable)
 
 
-def dense_tables(modules: Iterable[Any]) -> int:
-    """Return the bytes of the embedding tables that get a dense gradient."""
-    kinds = _class("torch.nn.modules.sparse", "Embedding"), _class("torch.nn.modules.sparse", "EmbeddingBag")
-    weights = {}
-    for module in modules:
-        if is_a(module, kinds) and not attributes_of(module).get("sparse"):
-            parameters = attributes_of(module)["_parameters"].values()
-            weights.update({id(weight): weight for weight in parameters if weight is not None})
-    return sum(_size(weight) for weight in weights.values() if field_of(weight, "requires_grad"))
+def has_adafactor() -> bool:
+    return bool(loaded_class("torch.optim", "Adafactor"))  # since 2.5
+
+
+def is_embedding(module: Any) -> bool:
+    return is_a(module, tuple(loaded_class("torch.nn.modules.sparse", name) for name in ("Embedding", "EmbeddingBag")))
+
+
+def batch_size_of(thing: Any) -> int | None:
+    """Return the batch size of a DataLoader, and None for anything else."""
+    is_loader = is_a(thing, loaded_class("torch.utils.data.dataloader", "DataLoader"))
+    size = attributes_of(thing).get("batch_size") if is_loader else None
+    return size if type(size) is int else None
+
+
+def parameters_of(module: Any) -> list[Any]:
+    """Return its own parameters, without those of the modules inside it."""
+    return [weight for weight in attributes_of(module).get("_parameters", {}).values() if _is_tensor(weight)]
+
+
+def tensors_given(call: FrameType) -> list[Any]:
+    """Return the tensors among the arguments of a running module."""
+    arguments, keywords = variable_of(call, "args"), variable_of(call, "kwargs")
+    given = [*(arguments if type(arguments) is tuple else ()), *(keywords.values() if type(keywords) is dict else ())]
+    return [argument for argument in given if _is_tensor(argument)]
+
+
+def modules_in(module: Any, ancestors: tuple[Any, ...] = ()) -> Iterator[tuple[Any, tuple[Any, ...]]]:
+    """Yield the module and all inside it in the order of their definition, each with those around it."""
+    yield module, ancestors
+    for _, child in _children(module):
+        if not any(child is outer for outer in (*ancestors, module)):
+            yield from modules_in(child, (*ancestors, module))
 
 
 def _children(module: Any) -> list[tuple[str, Any]]:
@@ -111,6 +140,7 @@ class Model:
         self.blocks: list[int] = []  # the outermost layers that are repeated
         inner = {id(child) for module, _ in modules.values() for _, child in _children(module)}
         pending = [(module, name, False) for key, (module, name) in modules.items() if key not in inner]
+        self._roots = [weakref.ref(module) for module, _, _ in pending]
         for module, name, is_in_block in pending:
             if self.names.setdefault(id(module), name) != name:
                 continue
@@ -121,6 +151,10 @@ class Model:
                 if is_block:
                     self.blocks.append(id(child))
                 pending.append((child, f"{name}[{key}]" if key.isdigit() else f"{name}.{key}", is_in_block or is_block))
+
+    def roots(self) -> list[Any]:
+        """Return the modules that are inside no other."""
+        return [module for module in (reference() for reference in self._roots) if module is not None]
 
     def sizes(self, on_gpu: bool) -> dict[str, int]:
         """Return the current bytes of the gradients and of the optimizers' state."""

@@ -59,6 +59,7 @@ class Account:
         self.base, self._least_bases = 0, [math.inf, math.inf]
         # These are the bytes in use at the last inventory, and the most at any.
         self.at_inventory = self.between_operations = 0
+        self.most_in_forward = 0  # of the activations
 
     def note(self, reading: Reading, place: Place) -> None:
         before, earlier, self.reading, self._place = self.reading, self._place, reading, place
@@ -73,6 +74,8 @@ class Account:
         elif place.line != earlier.line:
             self._last_rise = 0
         self._least_bases[-1] = min(self._least_bases[-1], self._level - self._lasting(gradients=False))
+        if place.phase == "forward" and self.inventory.parts:
+            self.most_in_forward = max(self.most_in_forward, self.activations())
 
     @property
     def _level(self) -> int:
@@ -128,6 +131,7 @@ class Account:
         parts["python"] = parts.get("python", 0) + max(0, reading.objects - imported.objects - compiled.objects)
         details = {"imports": imported.resident, "compiling": compiled.live + compiled.objects, "free": reading.free}
         details["libraries"] = self._level - self._lasting() - parts["activations"]
+        details["mapped"] = min(-self.base, parts.get("parameters", 0))  # Parameters from a file are not malloc's.
         taken = dict(taken or {})
         return Moment(time.monotonic(), reading, self._place, parts, details, self.inventory, taken, self._last_rise)
 

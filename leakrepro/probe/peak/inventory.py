@@ -82,12 +82,23 @@ class Inventory(NamedTuple):
     untouched: int = 0  # These bytes of the arrays were allocated but never written to. They are not in `parts`.
     groups: Sequence[dict[str, Any]] = ()
     traits: dict[str, Any] = {}  # noqa: RUF012
+    activations: Sequence[float] = ()  # the sizes of the largest
 
 
 class Findings(NamedTuple):
+    """Drop this before the pause ends, since its modules, optimizers and nodes are the program's own."""
+
     host: Inventory
     gpu: Inventory
     model: torch_model.Model
+    modules: list[Any]
+    optimizers: list[Any]
+    loader_batches: set[int]
+    nodes: set[Any]  # of the autograd graphs
+
+    @property
+    def has_whole_graph(self) -> bool:
+        return len(self.nodes) < MOST_GRAPH_NODES
 
 
 def take_inventory(stack: Sequence[types.FrameType], is_late: Callable[[], bool]) -> Findings:
@@ -95,9 +106,9 @@ def take_inventory(stack: Sequence[types.FrameType], is_late: Callable[[], bool]
     walk = _Walk(is_late)
     walk.run(_variables(stack))
     model = torch_model.Model(walk.modules, walk.optimizers)
-    tables = torch_model.dense_tables(module for module, _ in walk.modules.values())
-    host, gpu = (walk.inventory(on_gpu, tables) for on_gpu in (False, True))
-    return Findings(host, gpu, model)
+    modules = [module for module, _ in walk.modules.values()]
+    host, gpu = walk.inventory(on_gpu=False), walk.inventory(on_gpu=True)
+    return Findings(host, gpu, model, modules, walk.optimizers, walk.loader_batches, walk.nodes)
 
 
 def _variables(stack: Sequence[types.FrameType]) -> Iterator[tuple[Variable, Any]]:
@@ -159,6 +170,8 @@ class _Walk:
         self._python = 0.0  # bytes in objects that are too large for Python's own allocator
         self.modules: dict[int, tuple[Any, str]] = {}  # PyTorch's, each with the variable that led to it
         self.optimizers: list[Any] = []
+        self.loader_batches: set[int] = set()
+        self.nodes: set[Any] = set()
         self._optimizer_class = ""
         self._donated: dict[int, _Array] = {}
         self._users_parts = {"arrays"}  # The user's own variables reach these parts.
@@ -172,9 +185,8 @@ class _Walk:
                 if self._visits % VISITS_BETWEEN_CHECKS == 0 and self._is_late():
                     raise TimeoutError
                 self._visit(*self._pending.popleft())
-        nodes: set[Any] = set()
         for newest, family, route in self._graphs:
-            for node in family.nodes_behind(newest, nodes, MOST_GRAPH_NODES):
+            for node in family.nodes_behind(newest, self.nodes, MOST_GRAPH_NODES):
                 for saved in family.saved_by(node):
                     self._count(saved, family, "activations", route._replace(weight=1.0))
         self._count_donated()
@@ -239,6 +251,8 @@ class _Walk:
             route = route._replace(slot=attributes["name"].rpartition("_")[2])
         elif torch_model.is_module(thing):
             self.modules.setdefault(id(thing), (thing, ".".join([route.variable.name, *route.path])))
+        elif torch_model.batch_size_of(thing):
+            self.loader_batches.add(attributes["batch_size"])
         for name, value in attributes.items():
             self._add(value, _through(route, name, is_attribute=kind.is_own and str(name)[:1] != "_"))
         if not attributes and not kind.collection:
@@ -317,7 +331,7 @@ class _Walk:
         if known is None or _rank(array) < _rank(known):
             self._arrays[key] = array
 
-    def inventory(self, on_gpu: bool, dense_tables: int) -> Inventory:
+    def inventory(self, on_gpu: bool) -> Inventory:
         found = [array for array in self._arrays.values() if array.on_gpu == on_gpu]
         parts = dict.fromkeys(PRECEDENCE, 0.0)
         by_group = collections.defaultdict(list)
@@ -326,7 +340,7 @@ class _Walk:
             path = array.route.path if array.part == "arrays" else ()
             by_group[array.part, array.route.variable, path].append(array)
         groups = sorted((_group(*key, members) for key, members in by_group.items()), key=lambda group: -group["bytes"])
-        traits: dict[str, Any] = {"optimizer": self._optimizer_class, "dense_tables": dense_tables}
+        traits: dict[str, Any] = {"optimizer": self._optimizer_class}
         largest = max(
             (array for array in found if array.part == "parameters"), key=lambda array: array.size, default=None
         )
@@ -337,7 +351,8 @@ class _Walk:
         parts["activations"] += max(0, self._unreached[on_gpu])
         sizes = {part: round(size) for part, size in parts.items()}
         sizes["python"] = 0 if on_gpu else round(self._python)
-        return Inventory(sizes, round(sum(array.untouched for array in found)), groups[:MOST_GROUPS], traits)
+        untouched = round(sum(array.untouched for array in found))
+        return Inventory(sizes, untouched, groups[:MOST_GROUPS], traits, sorted(saved)[-MOST_GROUPS:])
 
 
 def _rank(array: _Array) -> tuple[int, bool]:

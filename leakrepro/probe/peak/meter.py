@@ -21,6 +21,10 @@ class Meter:
     def resident(self) -> int:
         return self._sampler.kernel.read().anon
 
+    def take_excess(self) -> int:
+        """Return how far above its level the host's memory has been since the last call, as inside an operation."""
+        return self._sampler.recorder.take_excess()
+
     def read(self, exactly: bool = False) -> dict[str, Reading]:
         """Return a reading for each device."""
         began, resident = time.thread_time(), self.resident()

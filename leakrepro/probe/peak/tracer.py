@@ -8,9 +8,9 @@ import contextlib
 import sys
 import traceback
 from types import FrameType
-from typing import Any, Callable, Mapping
+from typing import Any, Callable, Iterable, Mapping, NamedTuple
 
-from ..frameworks import torch_model, uncompiled, undisturbed
+from ..frameworks import torch_forward, torch_graph, torch_model, uncompiled, undisturbed
 from ..frameworks.torch_tensors import TENSORS
 from ..heap import arrays
 from ..interpreter import listeners, tracing
@@ -23,6 +23,7 @@ from .account import Account, Moment
 from .inventory import MOST_GRAPH_NODES, MOST_SHAPES
 from .meter import Meter
 from .place import COMPILING, IMPORTING, Place, phase_of_code, place_of
+from .profile import StepProfile
 
 MOST_SECONDS = 0.6  # Following one step may cost this much.
 MOST_MARKS = 20_000
@@ -38,8 +39,18 @@ class Step:
         self.highest: Moment | None = None
         self.top = 0
         self.taken: collections.Counter[Place] = collections.Counter()
-        self.levels: dict[tuple[str | None, int], int] = {}  # the most activations, by phase and gradients
+        self.profile = StepProfile()
+        self.latest = (0, 0)  # the activations and the gradients at the last reading
         self.kept: collections.Counter[int] = collections.Counter()  # The forward pass of each module kept this much.
+
+
+class _Ran(NamedTuple):
+    """A node of the backward pass that has just run."""
+
+    number: int | None  # A node that stores a gradient has none.
+    gain: tuple[str, int] | None
+    stored: torch_graph.Target | None
+    gradients: Iterable[tuple[torch_graph.Target | None, Any]]
 
 
 class StepTracer(tracing.LineListener):
@@ -50,6 +61,8 @@ class StepTracer(tracing.LineListener):
         self.steps = {device: Step(account) for device, account in accounts.items()}
         self.shapes: dict[Any, list[str]] = {}  # the shapes that each line and module saved for the backward pass
         self.inputs: dict[int, int] = {}  # the bytes given to each module
+        self.input_shape: tuple[int, ...] = ()  # of the model's first argument
+        self.clips_gradients = False
         self.began, self.has_ended, self.is_whole = time.monotonic(), False, True
         self.place = Place()  # the place that is running
         self._wanted: dict[str, bool] = {}  # by file
@@ -58,10 +71,13 @@ class StepTracer(tracing.LineListener):
         self._entered: list[tuple[int, dict[str, int]]] = []  # the modules that are running, and the levels before
         self._hooks: list[Any] = []
         self._counted_in: str | None = ""
+        self._node = 0  # In the backward pass, this is the number of the node that ran last.
+        self._summing: list[torch_graph.Target] = []
         self._backward_depth = self._backward_passes = self._depth = 0
         self._deepest = -sys.maxsize
         self._is_busy = False
         self.cost = 0.0
+        meter.take_excess()
         self.passes = 0  # A counted loop has made this many passes during the trace.
 
     def end(self, is_whole: bool = True) -> bool:
@@ -91,6 +107,7 @@ class StepTracer(tracing.LineListener):
             return self.end(is_whole=False)
         if tracing.sees_tracing(code) or self.cost > MOST_SECONDS:
             return self.end()
+        self.clips_gradients = self.clips_gradients or code.co_filename.endswith(torch_model.CLIPPING_CODE)
         if phase == "backward":
             return self._guarded(self._enter_backward, frame)
         if phase == "forward" and code.co_name == torch_model.MODULE_CALL:
@@ -151,8 +168,9 @@ class StepTracer(tracing.LineListener):
     def _leave(self, frame: FrameType) -> None:
         self._move(frame.f_back)
 
-    def _read(self) -> None:
-        phase = self.place.phase
+    def _read(self, stored: torch_graph.Target | None = None) -> None:
+        """`stored` is the parameter whose gradient has just been stored."""
+        phase, above = self.place.phase, self._meter.take_excess()
         for device, reading in self._meter.read().items():
             step = self.steps[device]
             account, in_use = step.account, reading.live + reading.objects
@@ -163,13 +181,25 @@ class StepTracer(tracing.LineListener):
             account.note(reading, self.place)
             if in_use > step.top:
                 step.top, step.highest = in_use, account.moment(step.base, step.taken)
-            key = phase, account.counted.get("gradients", 0)
-            step.levels[key] = max(step.levels.get(key, 0), account.activations(step.base))
+            self._note_level(step, above if device == "cpu" else 0, stored)
         self._counted_in = phase
+
+    def _note_level(self, step: Step, above: int, stored: torch_graph.Target | None) -> None:
+        """Note the highest level since the last reading, which was `above` the level now."""
+        before, account = step.latest, step.account
+        step.latest = activations, gradients = account.activations(step.base), account.counted.get("gradients", 0)
+        if not self._backward_depth:
+            step.profile.note(self.place.phase, torch_model.count_nodes(), activations + above, gradients)
+            return
+        highest = activations + above + gradients - before[1]
+        stored = stored if stored and stored.device == account.device else None
+        step.profile.note_backward(self._node, highest, before[1], max(0, highest - before[0]), stored)
 
     def _enter_module(self, frame: FrameType) -> None:
         self._move(frame)
-        self.inputs[self.place.module] = torch_model.size_of_arguments(variable_of(frame, "args"))
+        self.inputs[self.place.module] = torch_model.size_of_arguments(torch_model.tensors_given(frame)[:1])
+        if not self.input_shape and self.place.phase == "forward":
+            self.input_shape = torch_forward.input_shape([outer for outer, _ in traceback.walk_stack(frame)][::-1])
         levels = {device: account.reading.live for device, account in self._accounts.items()}
         self._entered.append((self.place.module, levels))
 
@@ -178,7 +208,10 @@ class StepTracer(tracing.LineListener):
         module, levels = self._entered.pop() if self._entered else (0, {})
         if not self._backward_depth:
             for device, before in levels.items():
-                self.steps[device].kept[module] = self._accounts[device].reading.live - before
+                step = self.steps[device]
+                step.kept[module] = step.account.reading.live - before
+                if module in self.model.blocks:
+                    step.profile.add_block(torch_model.count_nodes(), step.kept[module] - self.inputs[module])
 
     def _enter_backward(self, frame: FrameType) -> None:
         self._move(frame)
@@ -186,40 +219,61 @@ class StepTracer(tracing.LineListener):
         self._backward_depth += 1
         saved: dict[Any, collections.Counter[str]] = collections.defaultdict(collections.Counter)
         seen: set[Any] = set()
+        nodes: list[Any] = []
         for newest in torch_model.graphs_of(variable_of(frame, frame.f_code.co_varnames[0])):
-            for node in TENSORS.nodes_behind(newest, seen, MOST_GRAPH_NODES - len(self._hooks)):
-                self._hooks.append(node.register_hook(self._hook_for(node)))
-                index = bisect.bisect_right(self._marks, TENSORS.number_of(node)) - 1
-                if index < 0:  # The node was made before the trace began.
-                    continue
-                for tensor in torch_model.saved_activations(node):
-                    place, size = self._marked[index], torch_model.size_of_arguments([tensor])
-                    saved[place.line, place.module][arrays.shape_of(tensor, TENSORS)] += size
-                    saved[place.line, None][arrays.shape_of(tensor, TENSORS)] += size
+            nodes += TENSORS.nodes_behind(newest, seen, MOST_GRAPH_NODES - len(self._hooks))
+        for node in nodes:
+            self._hooks.append(node.register_hook(self._hook_for(node)))
+            index = bisect.bisect_right(self._marks, TENSORS.number_of(node)) - 1
+            if index < 0:  # The node was made before the trace began.
+                continue
+            for tensor in torch_model.saved_activations(node):
+                place, size = self._marked[index], torch_model.size_of(tensor)
+                saved[place.line, place.module][arrays.shape_of(tensor, TENSORS)] += size
+                saved[place.line, None][arrays.shape_of(tensor, TENSORS)] += size
+        if self._backward_depth == 1:
+            self._node = torch_model.count_nodes()
+            whole = nodes if len(nodes) < MOST_GRAPH_NODES else []  # A part of a graph may lack a use of a tied table.
+            precision, sparse = torch_graph.Precision(whole), torch_graph.sparse_tables(whole)
+            for step in self.steps.values():
+                step.profile.begin_backward(precision, sparse, len(self.model.blocks))
         for key, sizes in saved.items():
             self.shapes.setdefault(key, [shape for shape, _ in sizes.most_common()[:MOST_SHAPES]])
 
     def _hook_for(self, node: Any) -> Callable[..., None]:
         """The hook must refer to no tensor and no node, since it would keep them alive."""
-        gain = torch_model.new_gradient(node)
+        gain, stored = torch_model.new_gradient(node), torch_graph.target_of(node)
+        targets = [] if torch_graph.passes_on(node) else torch_graph.targets_of(node)
+        number = None if stored else TENSORS.number_of(node)
 
-        def after_node(*_: Any) -> None:
+        def after_node(gradients: Any, _: Any) -> None:
             if not self.has_ended:
-                self._guarded(self._after_node, gain)
+                self._guarded(self._after_node, _Ran(number, gain, stored, zip(targets, gradients)))
 
         return after_node
 
-    def _after_node(self, gain: tuple[str, int] | None) -> None:
-        if gain:
+    def _after_node(self, ran: _Ran) -> None:
+        if ran.gain:
             with contextlib.suppress(KeyError):
-                self._accounts[gain[0]].counted["gradients"] += gain[1]
-        self._read()
+                self._accounts[ran.gain[0]].counted["gradients"] += ran.gain[1]
+        if ran.number is not None and self._backward_depth == 1:
+            self._node = ran.number
+        computed = [target for target, gradient in ran.gradients if target and torch_graph.is_for(gradient, target)]
+        for target in computed:
+            self.steps[target.device].profile.note_computed(target)
+        self._read(ran.stored)
+        if not ran.stored:
+            for target in self._summing:
+                self.steps[target.device].profile.note_summed(target)
+        self._summing = computed
 
     def _leave_backward(self, frame: FrameType) -> None:
         self._backward_depth = max(0, self._backward_depth - 1)
         if not self._backward_depth:
             self.remove_hooks()
             self._backward_passes += 1
+            for step in self.steps.values():
+                step.profile.end_backward()
             self._counted_in = ""
         self._leave(frame)
         if self._backward_passes >= MOST_BACKWARD_PASSES:

@@ -6,6 +6,7 @@ Each higher moment is sent at once, so that a program that is killed still leave
 from __future__ import annotations
 
 import traceback
+from typing import Any
 
 from ..budget import Budget, backoff_seconds
 from ..channel import plain_text
@@ -22,6 +23,7 @@ from .inventory import take_inventory
 from .meter import Meter
 from .place import COMPILING, IMPORTING, Place, place_of
 from .tracer import Step, StepTracer
+from .training import Training
 
 POLL_SECONDS, CALM_POLL_SECONDS = 0.004, 0.05
 CALM_AFTER_SECONDS = 1.5  # Polling slows down after this long without a new peak.
@@ -31,7 +33,6 @@ LONGEST_STEP_SECONDS = 120
 RETRIES = 2  # A call's result is not in any variable yet when the call returns, so an inventory is tried again.
 REST = 20  # After an inventory, a small rise gets another only after this many times its length.
 SMALL_RISE = 10  # A rise of fewer margins than this is small.
-MOST_LEVELS = 60
 _MODEL_RUNS = ("forward", "evaluation")
 
 
@@ -59,7 +60,9 @@ class PeakWatcher(Task):
         self._followed = dict.fromkeys(self._accounts, 0)
         self._wants_inventory = self._has_new_period = self._has_run_model = self._has_just_read = False
         self._is_stale = False
-        self._undonated = 0
+        self._compiled_step: dict[str, int] = {}
+        self._training = Training()
+        self._levels: dict[str, list[Any]] = {}  # of the last step that was followed through its backward pass
         self._tracer: StepTracer | None = None
         self._steps_to_follow = STEPS_TO_FOLLOW
         self._model = torch_model.Model({}, [])
@@ -102,7 +105,8 @@ class PeakWatcher(Task):
         self._has_just_read = is_higher or self._meter.pacer.due(time.perf_counter(), 0)
         if self._has_just_read:
             self._highest = max(levels[0], self._highest[0]), max(levels[1], self._highest[1])
-            self._undonated = sum(framework.undonated_bytes() for framework in self._sampler.frameworks)
+            for framework in self._sampler.frameworks:
+                self._compiled_step.update(framework.compiled_step())
             self._read(self._thread)
             for device, account in self._accounts.items():
                 self._consider(account, self._polled[device])
@@ -184,8 +188,9 @@ class PeakWatcher(Task):
         self._wants_inventory = self._is_stale = False
         self._read(pause.thread, exactly=True)
         has_threads = roots.has_user_threads(besides=pause.thread)
+        stack = failed or stack_of(pause.thread)
         try:
-            found = take_inventory(failed or stack_of(pause.thread), lambda: has_threads and pause.is_ending())
+            found = take_inventory(stack, lambda: has_threads and pause.is_ending())
         except (RuntimeError, TimeoutError):  # Another thread changed a collection while it was read, or soon could.
             return
         self._model, self._inventoried_at = found.model, self._place
@@ -193,6 +198,8 @@ class PeakWatcher(Task):
             if failed:
                 account.note(account.reading, place_of(failed))
             account.take(inventory)
+        self._training.update(found, stack, place_of(stack), list(self._accounts.values()))
+        for account in self._accounts.values():
             self._consider(account, self._polled[account.device], is_inventory=True)
 
     def _end_following(self, tracer: StepTracer) -> None:
@@ -220,16 +227,17 @@ class PeakWatcher(Task):
         names = self._model.names
         sample = describe(moment, names, dict(tracer.shapes) if tracer else {})
         if tracer and step:
-            levels = [(phase, size, gradients) for (phase, gradients), size in list(step.levels.items())]
-            stride = len(levels) // MOST_LEVELS + 1
-            phase_ends = [level for level, later in zip(levels, [*levels[1:], (0,)]) if level[0] != later[0]]
-            highest = sorted(levels, key=lambda level: level[1] + level[2])[-3:]
-            sample["levels"] = [*levels[::stride], *phase_ends, *highest]
+            self._training.input_shape = tracer.input_shape or self._training.input_shape
+            self._training.clips_gradients |= tracer.clips_gradients
+            if step.profile.has_backward_pass:
+                self._levels[account.device] = step.profile.as_sent()
+            sample["levels"] = self._levels.get(account.device, [])
             sample["blocks"] = [
                 {"name": plain_text(names[block], 200), "kept": step.kept[block], "input": tracer.inputs.get(block, 0)}
                 for block in self._model.blocks
                 if step.kept[block] > 0
             ]
-        sample["traits"] = {**sample["traits"], "undonated": self._undonated}
+        sample["traits"] = {**sample["traits"], **self._compiled_step}
+        sample.update(self._training.fields(account))
         sample.update(device=account.device, method=method, between_operations=account.between_operations)
         self._sampler.channel.send("peak", sample=sample, when=moment.when)

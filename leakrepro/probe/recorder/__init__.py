@@ -44,7 +44,7 @@ def _start() -> None:
         raise OSError(_NOT_BUILT)
     _native = _native or ctypes.PyDLL(LIBRARY)
     _native.recorder_tick.restype = _native.recorder_try_layout.restype = ctypes.c_bool
-    _native.recorder_exact_bytes.restype = ctypes.c_int64
+    _native.recorder_exact_bytes.restype = _native.recorder_take_excess.restype = ctypes.c_int64
     descriptor = _native.recorder_start()
     if descriptor < 0:
         raise OSError(f"the recorder could not start ({os.strerror(-descriptor)})")
@@ -128,6 +128,10 @@ class Recorder:
         if self.is_on and not _native.recorder_tick():
             self.stop()
             self._channel.send("warning", message="The recorder stopped early, since a thread never left it.")
+
+    def take_excess(self) -> int:
+        """Return how far `Levels.exact` has been above its present value since the last call."""
+        return int(_native.recorder_take_excess()) if self.is_on else 0
 
     def new_trough(self) -> Trough:
         self._troughs.append(Trough())

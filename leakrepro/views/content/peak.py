@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from leakrepro.analysis import thresholds as th
 from leakrepro.messages import peak as words
+from leakrepro.messages import remedies
 from leakrepro.record.model import Record
 from leakrepro.record.peak import PARTS, PeakBreakdown
 from leakrepro.units import format_size
@@ -68,6 +69,7 @@ def facts(record: Record) -> list[tuple[str, str]]:
         "Held by": lines,
         "Copies": [words.table_copies(found)] if found.table else [],
         "Unusual": [words.unlike_the_others(found)] if is_unusual else [],
-        "To save": [f"About {format_size(remedy.bytes)}: {remedy.advice}" for remedy in found.remedies],
+        "To save": [remedies.saving(found, remedy) for remedy in found.remedies],
+        "Plan": remedies.plan_lines(found.plan) if found.plan else [],
     }
     return [("" if index else label, text) for label, texts in lists.items() for index, text in enumerate(texts)]

@@ -20,6 +20,10 @@ def too_large(evidence: Evidence) -> Iterator[Result]:
     facts = list(finding.facts)
     if peak and peak.usual_bytes:
         facts.append(Fact("unusual-step", peak=peak))
+    if peak and peak.to_come:
+        facts.append(Fact("to-come", peak=peak))
+    if peak and peak.plan and peak.plan.no_batch_fits:
+        facts.insert(0, Fact("no-batch-fits", plan=peak.plan))
     if _is_fragmented(failure):
         facts.append(Fact("gpu-fragmented", allocated=failure.allocated, unused=failure.unused))
     yield finding._replace(facts=tuple(facts), fix=_fix(evidence))
@@ -68,8 +72,8 @@ def _fix(evidence: Evidence) -> Fact | None:
         return Fact("defragment")
     if peak and peak.usual_bytes:
         return Fact("cap-inputs")
-    if peak and peak.remedies:
-        return Fact("remedy", name=peak.remedies[0].name)
+    if peak and (peak.plan or peak.remedies):
+        return Fact("remedy", peak=peak)
     return None if evidence.measurement.settings.explain else Fact("make-smaller")
 
 
@@ -85,7 +89,9 @@ RULES = RuleSet(
         "reserved in smaller pieces.",
         "defragment": "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, and keep the shapes of batches the same.",
         "cap-inputs": "Find the input that made this step so large, and cap, split or skip such inputs.",
-        "remedy": "{name:remedy}",
+        "remedy": "{peak:remedy}",
+        "to-come": "{peak:to-come}",
+        "no-batch-fits": "{plan:no-batch-fits}",
         "make-smaller": "Make the model, batch or sequence smaller, or give it more memory. --explain shows what "
         "the peak is made of.",
     },

@@ -1,0 +1,70 @@
+"""A step's memory, moment by moment, and what changes to the program would make of it.
+
+A change that lowers one part of a step only helps until another part is the highest, so each is applied to every level.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from leakrepro.record.peak import Basis, Level, Training
+
+# The remedies that are applied, by name. Each has its `Remedy.choice`.
+Changes = Mapping[str, int | str | None]
+Kind = Literal["eager", "compiled", "evaluation"]
+
+_NOT_THE_BATCH = ("loading", "compiling")
+_SPARSE_UPDATE_COPIES = 3  # of the parameters that are left dense
+
+
+@dataclass(frozen=True)
+class Step:
+    kind: Kind
+    basis: Basis
+    levels: list[Level]
+    training: Training
+    state: int = 0  # the optimizer's
+    undonated: int = 0  # the copy of the parameters and the state that a compiled step returns
+    parameters: int = 0
+    is_batch_measured: bool = True  # If not, the batch's share of the temporaries is only roughly known.
+
+    def height(self, changes: Changes) -> float:
+        """The most that the step needs on top of the parameters."""
+        return self.lasting(changes) + self.transient(changes)
+
+    def lasting(self, changes: Changes) -> float:
+        optimizer = changes.get("smaller-optimizer")
+        return {"adafactor": self.training.adafactor_state or 0, "sgd": 0}.get(str(optimizer), self.state)
+
+    def transient(self, changes: Changes) -> float:
+        """The most that is allocated and freed again in each step."""
+        highest = max(self._level(level, changes) for level in self.levels)
+        copy = max(0, self.undonated - self.state + self.lasting(changes))
+        if copy and "donate-arguments" in changes:
+            # XLA computes the gradients in the buffers of the results, unless those are still its arguments.
+            return max(highest, self.parameters)
+        return highest + copy
+
+    def _level(self, level: Level, changes: Changes) -> float:
+        if level.phase in _NOT_THE_BATCH or (level.phase == "evaluation") != (self.kind == "evaluation"):
+            return level.activations + level.gradients
+        fixed, gradients = level.fixed, level.gradients
+        is_mixed = "mixed-precision" in changes
+        is_dropped = "checkpointing" in changes or "no-grad" in changes
+        saved = max(level.recomputable if is_dropped else 0, level.halvable if is_mixed else 0)
+        pieces = int(changes.get("smaller-batch") or changes.get("smaller-pieces") or 1)
+        by_batch = (level.activations - level.fixed - saved) / pieces
+        if "smaller-batch" in changes and self.accumulates:
+            gradients = max(other.gradients for other in self.levels)
+        if level.phase == "optimizer" and "smaller-optimizer" in changes:
+            fixed = self.training.adafactor_update if changes["smaller-optimizer"] == "adafactor" else 0
+        if "sparse-gradients" in changes:
+            gradients -= level.tables
+            if level.phase == "optimizer":
+                fixed = min(fixed, _SPARSE_UPDATE_COPIES * max(0, gradients))
+        return by_batch + fixed + gradients + (level.casts if is_mixed else 0)
+
+    @property
+    def accumulates(self) -> bool:
+        """Whether a smaller batch is advised with accumulation, which keeps the gradients through the next passes."""
+        return self.kind == "eager" and self.training.trainer != "keras"
