@@ -2,7 +2,7 @@
 
 `remedies` applies each remedy alone, and compares its estimate with the real saving. `plans` lets each job be killed,
 applies the plan, and runs the job again under the same limit. A case is a job's arguments, such as "gpt trainer 8", and
-for a plan its limit in MiB too.
+then the limit in MiB that kills it, if it is to be killed.
 """
 
 import re
@@ -14,6 +14,7 @@ from support import MIB, ROOT, leakrepro_json
 JOBS = ROOT / "benchmarks" / "too_big"
 # Resident memory then follows what is alive, so that the kernel can measure a saving.
 STEADY = "MALLOC_MMAP_THRESHOLD_=65536"
+ROOM = 3000  # MiB, for the runs that are not to be killed
 REMEDIES = [
     "mlp plain 64", "conv plain 32", "encoder plain 24", "table plain 32", "wide plain 8", "gpt plain 4",
     "gpt trainer 1", "bert trainer 24", "llama trainer 12", "t5 trainer 8", "resnet lightning 32",
@@ -45,14 +46,16 @@ def held(record):
     return record["peak_bytes"] - files
 
 
-def try_remedies(job):
-    before = watch(job, 3000, "--explain", "--env", STEADY)
-    for remedy in before["peak_breakdown"]["remedies"]:
-        after = watch(job, 3000, "--explain", "--env", STEADY, advice=remedy["advice"])
+def try_remedies(case):
+    job, limit = re.fullmatch(r"(.*? \d+)(?: (\d+))?", case).groups()
+    before = watch(job, ROOM, "--env", STEADY)
+    advised = watch(job, limit or ROOM, "--explain", "--env", STEADY)
+    for remedy in advised["peak_breakdown"]["remedies"]:
+        after = watch(job, ROOM, "--env", STEADY, advice=remedy["advice"])
         saved = held(before) - held(after)
         result = f"saved {saved / MIB:.0f}, off by {remedy['bytes'] / saved - 1:+.0%}"
         result = result if after["outcome"] == "completed" else "FAILED"
-        print(f"{job}: {remedy['name']}: estimate {remedy['bytes'] / MIB:.0f} MiB, {result}", flush=True)
+        print(f"{case}: {remedy['name']}: estimate {remedy['bytes'] / MIB:.0f} MiB, {result}", flush=True)
 
 
 def try_plan(case):

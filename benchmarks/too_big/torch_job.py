@@ -136,5 +136,7 @@ def train_with_lightning():
 
 
 model, sample = build()
+if advice.says("gradient_checkpointing_enable"):
+    model.gradient_checkpointing_enable({"use_reentrant": False})
 data = [sample] * (batch * UPDATES)
 {"plain": train_plainly, "trainer": train_with_trainer, "lightning": train_with_lightning}[loop]()

@@ -5,6 +5,7 @@ from leakrepro.record.model import Measurement
 
 VARIABLE, VALUE = "MALLOC_MMAP_THRESHOLD_", "65536"
 SETTING = {VARIABLE: VALUE}
+ALWAYS_MAPPED = 32 << 20  # Without the setting, glibc raises its threshold by itself, up to this size.
 AS_TYPED = f"{VARIABLE}={VALUE}"
 
 

@@ -134,6 +134,6 @@ ADAFACTOR_STATE = 0.2  # of the optimizer's state; if Adafactor keeps more, as f
 # A plan allows for these multiples of the activations, by how they are known.
 PLAN_ALLOWANCE = {"measured": 1.05, "estimated": 1.2, "partial": 4}
 PLAN_MARGIN = 0.03  # of all that is alive, for code and caches that are loaded later
-HEAP_WASTE = 1.0  # of a step's temporaries, which malloc may keep free beside them
+HEAP_WASTE = 2  # times a step's temporaries may lie free in malloc's heap; a small language model had 1.4
 GPU_WASTE = 0.2  # the same, for a GPU's caching allocator
 GPU_FRAGMENTED = 0.2  # unused memory against used; PyTorch's rounding alone leaves under a tenth

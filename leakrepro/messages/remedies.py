@@ -74,6 +74,9 @@ def _mixed_precision(found: PeakBreakdown, training: Training, remedy: Remedy) -
 
 def _checkpointing(found: PeakBreakdown, training: Training, remedy: Remedy) -> Wording:
     cost = "Those layers are computed twice, so a step takes about a third longer."
+    if training.has_checkpointing_method and not training.has_checkpointing_option:
+        arguments = '{"use_reentrant": False}'
+        return f"Call gradient_checkpointing_enable({arguments}) on the transformers model, in train mode.", cost
     if not training.has_checkpointing_option:
         layers = f"each layer in `{found.layers}`" if found.layers else "each of the repeated layers"
         return f"Call {layers} through torch.utils.checkpoint.checkpoint, with use_reentrant=False.", cost

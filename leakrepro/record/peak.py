@@ -59,7 +59,9 @@ class Training(Struct, frozen=True, kw_only=True, omit_defaults=True):
     evaluation_batch: int = 0
     rows: int = 0  # the first axis of the model's input
     accumulation: int = 1
-    has_checkpointing_option: bool = False
+    has_checkpointing_option: bool = False  # the trainer can checkpoint this model
+    has_checkpointing_method: bool = False  # the model can checkpoint itself
+    has_state: bool = False  # Keras has built the optimizer
     has_frozen: bool = False
     has_batch_norm: bool = False
     clips_gradients: bool = False

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.allocations import at_peak, by_line, lasting_bytes
 from leakrepro.analysis.peak.failure import read_failure
-from leakrepro.analysis.peak.forecast import step_of, to_come
+from leakrepro.analysis.peak.forecast import step_of, to_come, with_known_parts
 from leakrepro.analysis.peak.plan import make_plan
 from leakrepro.analysis.peak.remedies import find_remedies
 from leakrepro.record import layers
@@ -29,7 +29,7 @@ def break_down(measurement: Measurement, verdict: Verdict) -> PeakBreakdown | No
     devices = {sample.device for sample in measurement.peak_samples}
     device = measurement.exhausted or ("gpu" if "gpu" in devices else "cpu")
     samples: dict[str, PeakSample] = {
-        sample.method: sample for sample in measurement.peak_samples if sample.device == device
+        sample.method: with_known_parts(sample) for sample in measurement.peak_samples if sample.device == device
     }
     if "polled" not in samples:
         return None

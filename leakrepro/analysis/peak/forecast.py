@@ -2,9 +2,31 @@
 
 from dataclasses import replace
 
+from msgspec.structs import replace as replace_fields
+
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.peak.step import Step
 from leakrepro.record.peak import Basis, Forward, Level, PeakBreakdown, PeakSample, Training
+
+
+def with_known_parts(sample: PeakSample) -> PeakSample:
+    """Move what the job must have made since its arrays were last listed into the parts that it belongs to."""
+    training, parts, details = sample.training, dict(sample.parts), dict(sample.details)
+    is_updating = sample.phase == "optimizer" and sample.method == "polled" and bool(training.parameter_groups)
+    made = {
+        "parameters": training.trainable if training.trainer == "keras" else 0,
+        "gradients": training.trainable if is_updating and parts.get("activations", 0) >= training.trainable else 0,
+        "optimizer": (training.state or 0) if is_updating or training.has_state else 0,
+    }
+    if sample.traits.get("optimizer") and parts.get("parameters") and not training.trainer:
+        made["optimizer"] = max(made["optimizer"], _trait(sample, "results") - parts["parameters"])
+    for part, size in made.items():
+        sources = [(details, "compiling"), (parts, "activations"), (details, "libraries")]
+        for sizes, name in [(parts, "arrays"), *sources] if part == "parameters" else sources:
+            moved = max(0, min(sizes.get(name, 0), size - parts.get(part, 0)))
+            if moved:
+                sizes[name], parts[part] = sizes[name] - moved, parts.get(part, 0) + moved
+    return replace_fields(sample, parts=parts, details=details)
 
 
 def to_come(found: PeakBreakdown, sample: PeakSample) -> dict[str, int]:
@@ -35,7 +57,7 @@ def step_of(
     if found.phase == "evaluation" or (not is_training and found.phase == "forward"):
         return _evaluation(sample, seen, has_died)
     state = max(parts["optimizer"], training.state or 0) if has_died else parts["optimizer"]
-    step = Step("eager", "measured", [], training, state, parameters=parts["parameters"])
+    step = Step("eager", "measured", [], training, state)
     if followed and followed.levels and _covers(followed.levels, found, seen):
         return replace(step, levels=_with_update(followed.levels, training) if has_died else followed.levels)
     if has_died and training.parameter_groups:
@@ -122,6 +144,9 @@ def _compiled(step: Step, found: PeakBreakdown, sample: PeakSample, seen: int, i
     if "temporaries" in sample.traits:
         temporaries = _trait(sample, "temporaries")
     else:
+        if training.trainer == "keras":  # TensorFlow keeps its temporaries in a pool, which is only partly written to.
+            lasting = sum(size for part, size in found.parts.items() if part not in ("activations", "other"))
+            seen = sample.in_use - sample.details.get("imports", 0) - lasting
         temporaries = max(0, seen + found.parts["gradients"] - undonated)
         if is_cut_short:
             basis = "estimated" if outputs else "partial"
@@ -130,10 +155,12 @@ def _compiled(step: Step, found: PeakBreakdown, sample: PeakSample, seen: int, i
     is_batch_measured = max(temporaries, outputs * th.UPDATE_COPIES) > (1 + th.UPDATE_COPIES) * gradients
     is_update = found.phase == "optimizer" or (outputs and not is_batch_measured)
     fixed = temporaries - min(temporaries, round(th.KERAS_OUTPUT_COPIES * outputs)) if is_update else gradients
-    levels = [Level(None, temporaries, 0, min(temporaries, fixed))]
-    if is_cut_short and "temporaries" not in sample.traits:
-        update = gradients + th.BACKWARD_COPIES * (training.largest or _trait(sample, "largest_parameter"))
-        levels.append(Level(None, update, 0, update))
+    fixed = min(temporaries, fixed)
+    levels = [Level(None, temporaries, 0, fixed)]
+    if training.trainer == "keras" and "temporaries" not in sample.traits:
+        update = max(fixed - gradients, th.BACKWARD_COPIES * training.largest if is_cut_short else 0)
+        by_batch = temporaries - fixed
+        levels = [Level(None, by_batch, min(fixed, gradients)), Level("optimizer", update, gradients, update)]
     return replace(
         step, kind="compiled", basis=basis, levels=levels, undonated=undonated, is_batch_measured=is_batch_measured
     )

@@ -1,6 +1,7 @@
 """The fewest changes that should bring a job under the limit that it ran into."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -36,7 +37,8 @@ class _Job:
     rest: float  # all that is there whatever the step does, with the parameters
     mappable: int
     waste: float  # the share of a step's temporaries that the allocator may hold on top of them
-    free: int  # what the allocator was seen to hold
+    free: int = 0  # what the allocator was seen to hold
+    large: float = math.inf  # blocks of this size are always given back
 
     def live(self, changes: Changes) -> float:
         return self.rest - (self.mappable if "memory-map" in changes else 0) + self.step.height(changes)
@@ -45,7 +47,7 @@ class _Job:
         """What the job may take at worst, with the allocator's free space and a margin."""
         # Activations that are not kept are still allocated, and the holes that they leave may not be used again.
         allocated = {name: choice for name, choice in changes.items() if name != "checkpointing"}
-        waste = max(self.free, self.waste * self.step.transient(allocated))
+        waste = max(self.free, self.waste * self.step.in_small_blocks(allocated, self.large))
         return (1 + th.PLAN_MARGIN) * self.live(changes) + (0 if "return-freed-memory" in changes else waste)
 
 
@@ -58,10 +60,11 @@ def make_plan(measurement: Measurement, found: PeakBreakdown, step: Step, sample
     mappable = sum(remedy.bytes for remedy in for_data(sample))
     if mappable:
         choices["memory-map"] = [None]
-    job = _Job(step, _rest(measurement, found, step, sample), mappable, th.GPU_WASTE, 0)
+    job = _Job(step, _rest(measurement, found, step, sample), mappable, th.GPU_WASTE)
     if found.device == "cpu":
         is_returned = allocator.VARIABLE in measurement.environment
         job = replace(job, waste=0 if is_returned else th.HEAP_WASTE, free=sample.details.get("free", 0))
+        job = replace(job, large=allocator.ALWAYS_MAPPED)
         if allocator.can_be_tried(measurement):
             choices["return-freed-memory"] = [None]
     cautious = replace(job, step=_with_allowance(step))
@@ -72,7 +75,7 @@ def make_plan(measurement: Measurement, found: PeakBreakdown, step: Step, sample
     return Plan(
         limit_bytes=limit,
         needed_bytes=round(job.live({}) + job.free),
-        floor_bytes=round(job.rest - _others(measurement, found, sample) + _floor(step)),
+        floor_bytes=round(job.rest - _others(measurement, found, sample) + _floor(step, sample)),
         planned_bytes=round(cautious.held(chosen) if chosen else min(map(cautious.held, candidates))),
         basis=step.basis,
         changes=list(_in_turn(job, chosen or {})),
@@ -105,6 +108,8 @@ def _rest(measurement: Measurement, found: PeakBreakdown, step: Step, sample: Pe
     parts, details = sample.parts, sample.details
     in_step = ["activations"] if step.kind == "evaluation" else ["activations", "gradients", "optimizer"]
     known = sum(size for part, size in parts.items() if part not in in_step)
+    if step.training.trainer == "keras" and step.kind == "compiled" and "temporaries" not in sample.traits:
+        return known + details.get("imports", 0) + _others(measurement, found, sample)  # The step has all the rest.
     known += sum(details.get(name, 0) for name in ("imports", "compiling", "libraries"))
     # Parameters that are mapped from a file count against the limit only once an update has written to them.
     mapped = details.get("mapped", 0)
@@ -113,11 +118,12 @@ def _rest(measurement: Measurement, found: PeakBreakdown, step: Step, sample: Pe
     return max(known - never_written, resident) + _others(measurement, found, sample)
 
 
-def _floor(step: Step) -> float:
-    """What the step needs with no batch at all. Only half of an estimate of temporaries counts."""
+def _floor(step: Step, sample: PeakSample) -> float:
+    """What the step surely needs with no batch at all. Only half of an estimate of temporaries counts."""
     share = 1 if step.basis == "measured" else 0.5
-    levels = (level.gradients + share * level.fixed for level in step.levels)
-    return step.state + step.undonated + max(levels)
+    needed = step.state + step.undonated + max(level.gradients + share * level.fixed for level in step.levels)
+    # A compiled step is not paused, so the list of arrays may be out of date.
+    return needed - (sample.parts.get("arrays", 0) if step.kind == "compiled" else 0)
 
 
 def _with_allowance(step: Step) -> Step:

@@ -65,7 +65,9 @@ def find_remedies(found: PeakBreakdown, step: Step | None, sample: PeakSample, p
 
 def _for_step(step: Step, sample: PeakSample, polled: PeakSample) -> Iterator[Remedy]:
     # No change to a step lowers the peak below what other work needed.
-    others = ("forward", "backward", "optimizer") if step.kind == "evaluation" else ("loading", "evaluation")
+    others = (
+        ("forward", "backward", "optimizer") if step.kind == "evaluation" else ("loading", "compiling", "evaluation")
+    )
     elsewhere = max((size for _, size, phase in polled.earlier if phase in others), default=0)
     most = max(sample.in_use, polled.in_use) - elsewhere if elsewhere and step.basis == "measured" else float("inf")
     for name, choices in choices_for(step).items():

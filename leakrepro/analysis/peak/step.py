@@ -4,8 +4,10 @@ A change that lowers one part of a step only helps until another part is the hig
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
+
+from msgspec.structs import replace as replace_fields
 
 from leakrepro.record.peak import Basis, Level, Training
 
@@ -25,7 +27,6 @@ class Step:
     training: Training
     state: int = 0  # the optimizer's
     undonated: int = 0  # the copy of the parameters and the state that a compiled step returns
-    parameters: int = 0
     is_batch_measured: bool = True  # If not, the batch's share of the temporaries is only roughly known.
 
     def height(self, changes: Changes) -> float:
@@ -39,11 +40,20 @@ class Step:
     def transient(self, changes: Changes) -> float:
         """The most that is allocated and freed again in each step."""
         highest = max(self._level(level, changes) for level in self.levels)
-        copy = max(0, self.undonated - self.state + self.lasting(changes))
-        if copy and "donate-arguments" in changes:
-            # XLA computes the gradients in the buffers of the results, unless those are still its arguments.
-            return max(highest, self.parameters)
-        return highest + copy
+        if "donate-arguments" in changes:
+            return highest
+        return highest + max(0, self.undonated - self.state + self.lasting(changes))
+
+    def in_small_blocks(self, changes: Changes, large: float) -> float:
+        """The same, without the arrays that are known to be `large` or more."""
+        largest = self.training.largest
+        if largest < large:
+            return self.transient(changes)
+        by_batch = [
+            replace_fields(level, activations=level.activations - level.fixed, fixed=0) for level in self.levels
+        ]
+        small = replace(self, levels=[level for level in by_batch if level.phase != "optimizer"] or by_batch)
+        return max(0, small.transient(changes) - largest)
 
     def _level(self, level: Level, changes: Changes) -> float:
         if level.phase in _NOT_THE_BATCH or (level.phase == "evaluation") != (self.kind == "evaluation"):
@@ -57,12 +67,19 @@ class Step:
         if "smaller-batch" in changes and self.accumulates:
             gradients = max(other.gradients for other in self.levels)
         if level.phase == "optimizer" and "smaller-optimizer" in changes:
-            fixed = self.training.adafactor_update if changes["smaller-optimizer"] == "adafactor" else 0
+            fixed = self._update_of(str(changes["smaller-optimizer"]))
         if "sparse-gradients" in changes:
             gradients -= level.tables
             if level.phase == "optimizer":
                 fixed = min(fixed, _SPARSE_UPDATE_COPIES * max(0, gradients))
         return by_batch + fixed + gradients + (level.casts if is_mixed else 0)
+
+    def _update_of(self, optimizer: str) -> int:
+        """The Trainer's Adafactor makes one more copy than PyTorch's. PyTorch's SGD works in place."""
+        training = self.training
+        if optimizer == "adafactor":
+            return training.adafactor_update + (training.largest if training.trainer == "transformers" else 0)
+        return training.largest if training.trainer == "keras" else 0
 
     @property
     def accumulates(self) -> bool:

@@ -151,8 +151,8 @@ class Framework:
     def compiled_step(self) -> dict[str, int]:
         """Return what the compiler says of its step, in bytes.
 
-        `temporaries` are its scratch space, and `undonated` is what it returns in new buffers and could return in those
-        of its arguments. This may let other threads run, so it must not be called during a pause.
+        `temporaries` are its scratch space. `results` could take the place of its arguments, and `undonated` is the
+        part of those that gets new buffers. This may let other threads run, so never call it during a pause.
         """
         return {}
 

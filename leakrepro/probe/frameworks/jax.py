@@ -131,8 +131,11 @@ class Jax(Framework):
                     if sizes.argument_size_in_bytes >= self._step_arguments:
                         self._step_arguments = sizes.argument_size_in_bytes
                         reusable = min(sizes.argument_size_in_bytes, sizes.output_size_in_bytes)
-                        undonated = reusable - sizes.alias_size_in_bytes
-                        self._step = {"undonated": undonated, "temporaries": sizes.temp_size_in_bytes}
+                        self._step = {
+                            "temporaries": sizes.temp_size_in_bytes,
+                            "results": reusable,
+                            "undonated": reusable - sizes.alias_size_in_bytes,
+                        }
         return self._step
 
     def has_gpu(self) -> bool:

@@ -23,12 +23,20 @@ def training_of(model: Any) -> dict[str, Any]:
         return {}
     sizes = [weight.size for weight in weights]
     found: dict[str, Any] = {"trainable": sum(sizes), "largest": max(sizes), "sample_outputs": _sample_outputs(layers)}
-    optimizer = attributes_of(model).get("optimizer")
-    optimizer = attributes_of(optimizer).get("inner_optimizer", optimizer)
+    optimizer, found["has_state"] = _optimizer_of(model), has_state(model)
     name = optimizers.known_name(optimizer)
     if name and name != "Adafactor":  # Keras's own Adafactor does not follow the usual arithmetic in every release.
         found.update(optimizer=name, state=optimizers.state_bytes(name, attributes_of(optimizer), weights))
     return found
+
+
+def has_state(model: Any) -> bool:
+    return attributes_of(_optimizer_of(model)).get("built") is True
+
+
+def _optimizer_of(model: Any) -> Any:
+    optimizer = attributes_of(model).get("optimizer")
+    return attributes_of(optimizer).get("inner_optimizer", optimizer)
 
 
 def _listed(things: Any) -> list[Any]:

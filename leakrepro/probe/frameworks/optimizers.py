@@ -34,7 +34,7 @@ _NEEDS = {
     "SparseAdam": _Needs(2, 0),
     "RMSprop": _Needs(1, 2, ("momentum", "centered")),
     "SGD": _Needs(0, 0, ("momentum",)),
-    "Adafactor": _Needs(0, 2, ("beta1",)),
+    "Adafactor": _Needs(0, 1, ("beta1",)),
 }
 
 

@@ -10,8 +10,9 @@ from types import FrameType
 from typing import Any, Iterable, NamedTuple, Sequence
 
 from ..interpreter.frames import variable_of
-from ..interpreter.objects import name_of
+from ..interpreter.objects import attributes_of, name_of
 from . import torch_model
+from .optimizers import product
 from .torch_tensors import TENSORS, field_of
 
 HEAD_WIDTH = 2  # A layer is the model's head if its output is this many times as wide as any other's.
@@ -26,6 +27,26 @@ class _Layer(NamedTuple):
     outputs: int
     has_run: bool
     is_in_block: bool
+    positions: float  # of a convolution's output, as a share of the image's
+
+
+class _Image:
+    """Follows an image's size through the strides of convolutions and pools, in the order of their definition."""
+
+    def __init__(self) -> None:
+        self.positions, self._channels = 1.0, 0
+        self._by_channels: dict[int, float] = {}  # A side branch starts from the last output with its channels.
+
+    def pass_through(self, module: Any) -> None:
+        attributes = attributes_of(module)
+        stride = attributes.get("stride")
+        if type(stride) is int and name_of(type(module))[-2:] == "2d":
+            stride = stride, stride
+        if type(stride) is not tuple or attributes.get("transposed"):
+            return
+        before = self._by_channels.get(attributes.get("in_channels", self._channels), self.positions)
+        self._channels = attributes.get("out_channels", self._channels)
+        self.positions = self._by_channels[self._channels] = before / product(stride)
 
 
 def progress_of(
@@ -42,10 +63,11 @@ def progress_of(
     head = _head_of(layers)
     body = [layer for layer in layers if layer is not head] or layers
     is_looping = max(uses.values(), default=0) > MOST_USES
-    found: dict[str, Any] = {"share": 0.0 if is_looping and running else _share_done(body)}
+    found: dict[str, Any] = {"share": 0.0 if is_looping and running else _share_done(body, layers[-1])}
     if head:
         rows = _rows_into(head, [tensor for tensors in inputs for tensor in tensors])
         found["head"] = rows * head.outputs * field_of(head.weight, "element_size")()
+        found["has_head_run"] = head.has_run and head.outputs > head.inputs
     is_checkpointed = any(frame.f_code.co_filename.endswith("/torch/utils/checkpoint.py") for frame in stack)
     if not is_checkpointed:
         found["blocks"] = len(model.blocks)
@@ -76,7 +98,7 @@ def _uses_of_parameters(nodes: Iterable[Any]) -> dict[int, int]:
 
 def _layers_of(model: torch_model.Model, running: list[Any], uses: dict[int, int]) -> list[_Layer]:
     """The graph shows which trained layers have run. The others are taken to run in the order of their definition."""
-    layers, has_passed = [], False
+    layers, has_passed, image = [], False, _Image()
     for root in model.roots():
         modules = list(torch_model.modules_in(root))
         is_running = any(module is inner for module in running[-1:] for inner, _ in modules)
@@ -85,12 +107,13 @@ def _layers_of(model: torch_model.Model, running: list[Any], uses: dict[int, int
             continue
         for module, ancestors in modules:
             has_passed = has_passed or (is_running and module is running[-1])
+            image.pass_through(module)
             for weight in _weights([(module, ancestors)]):
                 has_run = bool(running) and not has_passed
                 if uses and field_of(weight, "requires_grad"):
                     has_run = id(weight) in uses
                 is_in_block = any(id(outer) in model.blocks for outer in (*ancestors, module))
-                layers.append(_Layer(weight, *_features(module, weight), has_run, is_in_block))
+                layers.append(_Layer(weight, *_features(module, weight), has_run, is_in_block, image.positions))
     return layers
 
 
@@ -115,8 +138,15 @@ def _head_of(layers: list[_Layer]) -> _Layer | None:
     return widest if is_head and not widest.is_in_block else None
 
 
-def _share_done(layers: list[_Layer]) -> float:
-    """Activations go with the number of layers, or with their widths. The lower share is the safer one."""
+def _share_done(layers: list[_Layer], last: _Layer) -> float:
+    """Activations go with the number of layers, or with their widths. The lower share is the safer one.
+
+    In a convolutional classifier they go with the size of the image. Any other net may enlarge its image again unseen.
+    """
+    convolutions = [layer for layer in layers if not layer.outputs]
+    if last.outputs and 2 * len(convolutions) > len(layers):
+        sizes = [(layer.positions * field_of(layer.weight, "shape")[0], layer.has_run) for layer in convolutions]
+        return float(sum(size for size, has_run in sizes if has_run) / sum(size for size, _ in sizes))
     share = sum(layer.has_run for layer in layers) / len(layers)
     width_done = sum(layer.outputs for layer in layers if layer.has_run)
     return min(share, width_done / sum(layer.outputs for layer in layers)) if width_done else share

@@ -75,11 +75,23 @@ def _takes_the_maximum(lookup: Any) -> bool:
     return getattr(lookup, "_saved_mode", 0) == 2
 
 
+def _plain_attention(ordered: Sequence[Any]) -> set[int]:
+    """Where attention has no fused kernel, it computes in float32 from its first matrix product to its second."""
+    names = [name_of(type(node)) for node in ordered]
+    found: set[int] = set()
+    products = [index for index, name in enumerate(names) if name.startswith("Bmm")]
+    for first, second in zip(products, products[1:]):
+        if "SafeSoftmaxBackward0" in names[first:second]:
+            found.update(map(TENSORS.number_of, ordered[first : second + 1]))
+    return found
+
+
 class Precision:
     """Follows autocast's rules through a graph that was made in float32."""
 
     def __init__(self, nodes: Sequence[Any]) -> None:
         ordered = sorted(nodes, key=TENSORS.number_of)
+        self._in_attention = _plain_attention(ordered)
         self.in_half = self._nodes_in_half(ordered)
         # Each storage is freed with the first node that saved it. These have that node, its size, and its new sizes.
         storages: dict[int, tuple[int, int, set[bool], bool]] = {}
@@ -105,8 +117,7 @@ class Precision:
         index = bisect.bisect_left(self._numbers, number)
         return self._sums[0][index], self._sums[1][index], self._sums[2][index]
 
-    @staticmethod
-    def _nodes_in_half(ordered: Sequence[Any]) -> set[int]:
+    def _nodes_in_half(self, ordered: Sequence[Any]) -> set[int]:
         on_gpu = any(target and target.device == "gpu" for target in map(target_of, ordered))
         found: set[int] = set()
         for node in ordered:
@@ -120,6 +131,8 @@ class Precision:
         return found
 
     def _is_saved_in_half(self, tensor: Any, node: Any) -> bool:
+        if TENSORS.number_of(node) in self._in_attention:
+            return False
         if _IN_HALF.match(name_of(type(node))):
             return True
         if torch_model.is_parameter(tensor) or TENSORS.number_of(node) in self.in_half:

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any, Iterator, Mapping
 
 from ..interpreter.frames import variable_of
-from ..interpreter.objects import attributes_of, is_a, name_of
+from ..interpreter.objects import attributes_of, bases_of, is_a, members_of, name_of
 from .torch_tensors import TENSORS, field_of, local_shard
 
 CODE = "/torch/"  # This is in the path of each of PyTorch's files.
@@ -89,6 +89,12 @@ def has_adafactor() -> bool:
 
 def is_embedding(module: Any) -> bool:
     return is_a(module, tuple(loaded_class("torch.nn.modules.sparse", name) for name in ("Embedding", "EmbeddingBag")))
+
+
+def can_checkpoint_itself(module: Any) -> bool:
+    """Whether it is a model of the transformers library that has `gradient_checkpointing_enable`."""
+    flags = (members_of(base).get("supports_gradient_checkpointing") for base in bases_of(type(module)))
+    return next((flag for flag in flags if flag is not None), False) is True
 
 
 def batch_size_of(thing: Any) -> int | None:

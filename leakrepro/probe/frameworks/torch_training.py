@@ -30,6 +30,7 @@ def training_of(modules: Sequence[Any], found_optimizers: Sequence[Any], on_gpu:
         "tied": _tied_bytes(modules, on_gpu),
         "has_frozen": any(not field_of(weight, "requires_grad") for weight in everything),
         "has_batch_norm": any(is_a(module, _batch_norm()) for module in modules),
+        "has_checkpointing_method": any(map(torch_model.can_checkpoint_itself, modules)),
         "parameter_groups": len(groups),
         **_of_optimizers(groups.values(), on_gpu),
     }

@@ -6,7 +6,8 @@ from types import FrameType
 from typing import Any, Sequence
 
 from ..interpreter.frames import variable_of
-from ..interpreter.objects import attributes_of, bases_of, members_of, name_of
+from ..interpreter.objects import attributes_of, bases_of, name_of
+from . import torch_model
 
 _KERAS_LOOPS = ("fit", "evaluate", "predict")
 
@@ -51,9 +52,8 @@ def _of_transformers(trainer: Any) -> dict[str, Any]:
 
 def _supports_checkpointing(model: Any) -> bool:
     """The Trainer raises if it is asked to checkpoint any other model. PEFT passes the request to the one it wraps."""
-    for base in bases_of(type(model)):
-        if "supports_gradient_checkpointing" in members_of(base):
-            return members_of(base)["supports_gradient_checkpointing"] is True
+    if torch_model.can_checkpoint_itself(model):
+        return True
     children = attributes_of(model).get("_modules") or {}
     is_wrapper = any(name_of(base) in ("PeftModel", "BaseTuner") for base in bases_of(type(model)))
     return is_wrapper and any(map(_supports_checkpointing, children.values()))

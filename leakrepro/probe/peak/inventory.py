@@ -94,11 +94,8 @@ class Findings(NamedTuple):
     modules: list[Any]
     optimizers: list[Any]
     loader_batches: set[int]
-    nodes: set[Any]  # of the autograd graphs
-
-    @property
-    def has_whole_graph(self) -> bool:
-        return len(self.nodes) < MOST_GRAPH_NODES
+    nodes: list[Any]  # of the autograd graphs that await a backward pass
+    has_whole_graph: bool
 
 
 def take_inventory(stack: Sequence[types.FrameType], is_late: Callable[[], bool]) -> Findings:
@@ -108,7 +105,7 @@ def take_inventory(stack: Sequence[types.FrameType], is_late: Callable[[], bool]
     model = torch_model.Model(walk.modules, walk.optimizers)
     modules = [module for module, _ in walk.modules.values()]
     host, gpu = walk.inventory(on_gpu=False), walk.inventory(on_gpu=True)
-    return Findings(host, gpu, model, modules, walk.optimizers, walk.loader_batches, walk.nodes)
+    return Findings(host, gpu, model, modules, walk.optimizers, walk.loader_batches, walk.nodes, walk.has_whole_graph)
 
 
 def _variables(stack: Sequence[types.FrameType]) -> Iterator[tuple[Variable, Any]]:
@@ -171,7 +168,8 @@ class _Walk:
         self.modules: dict[int, tuple[Any, str]] = {}  # PyTorch's, each with the variable that led to it
         self.optimizers: list[Any] = []
         self.loader_batches: set[int] = set()
-        self.nodes: set[Any] = set()
+        self.nodes: list[Any] = []
+        self.has_whole_graph = True
         self._optimizer_class = ""
         self._donated: dict[int, _Array] = {}
         self._users_parts = {"arrays"}  # The user's own variables reach these parts.
@@ -185,10 +183,15 @@ class _Walk:
                 if self._visits % VISITS_BETWEEN_CHECKS == 0 and self._is_late():
                     raise TimeoutError
                 self._visit(*self._pending.popleft())
+        walked: set[Any] = set()
         for newest, family, route in self._graphs:
-            for node in family.nodes_behind(newest, self.nodes, MOST_GRAPH_NODES):
-                for saved in family.saved_by(node):
-                    self._count(saved, family, "activations", route._replace(weight=1.0))
+            nodes = list(family.nodes_behind(newest, walked, MOST_GRAPH_NODES))
+            saved = [array for node in nodes for array in family.saved_by(node)]
+            for array in saved:
+                self._count(array, family, "activations", route._replace(weight=1.0))
+            if saved:  # Otherwise a backward pass has spent this graph.
+                self.nodes += nodes
+        self.has_whole_graph = len(walked) < MOST_GRAPH_NODES
         self._count_donated()
         # The program stands still just as a compiled step returns, when its results are in no variable yet.
         for buffer in (buffer for family in ARRAY_TYPES for buffer in family.live_buffers()):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import re
-from types import FrameType
+from types import CodeType, FrameType
 from typing import NamedTuple, Sequence
 
 from ..frameworks import PHASE_CODE, is_model_code, keras, torch_model
@@ -54,9 +55,30 @@ def place_of(stack: Sequence[FrameType]) -> Place:
         if inner == IMPORTING or (inner and phase not in (IMPORTING, COMPILING, "backward")):
             phase = inner
     is_evaluating = torch_model.is_evaluating(modules[0]) if modules else bool(evaluator) and "train" not in evaluator
+    if is_evaluating and modules and not _EVALUATING.search(evaluator) and _is_training(stack):
+        is_evaluating = False
     if is_evaluating and phase in (None, "forward"):
         phase = "evaluation"
     return Place(lines[-1] if lines else None, phase, id(modules[-1]) if modules else 0, runs_model, tuple(lines[:2]))
+
+
+def _is_training(stack: Sequence[FrameType]) -> bool:
+    """A model can be trained in evaluation mode. One that `from_pretrained` loads is in that mode at first."""
+    own = (frame for frame in stack if is_user_file(frame.f_code.co_filename))
+    return any(_leads_to_backward(frame.f_code, frame.f_lasti) for frame in own)
+
+
+@functools.lru_cache(maxsize=256)
+def _leads_to_backward(code: CodeType, offset: int) -> bool:
+    """Whether the code calls `backward` after this instruction, before its loop goes round or it calls `train`."""
+    for instruction in dis.get_instructions(code):
+        if instruction.offset <= offset:
+            continue
+        if instruction.opcode in dis.hasname and instruction.argval in ("backward", "train"):
+            return bool(instruction.argval == "backward")
+        if instruction.opname in ("JUMP_BACKWARD", "JUMP_ABSOLUTE") and instruction.argval <= offset:
+            return False
+    return False
 
 
 @functools.lru_cache(maxsize=4096)

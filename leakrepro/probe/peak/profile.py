@@ -47,7 +47,7 @@ class StepProfile:
             fixed = activations - self._before_update
         else:
             self._before_update = None
-        level = Level(phase, activations, gradients, fixed, tables=min(gradients, self._table_saving(self._stored)))
+        level = Level(phase, activations, gradients, fixed)
         # The update makes no nodes, so its levels need keys of their own.
         key = -node - 1 if phase == "optimizer" else node
         known = self._waiting.get(key)
@@ -86,7 +86,12 @@ class StepProfile:
         self._blocks, self._unstored = [], {}
 
     def as_sent(self) -> list[Any]:
-        return _thinned([*self.levels, *self._waiting.values()])
+        tables = self._table_saving(self._stored)
+        levels = _thinned([*self.levels, *self._waiting.values()])
+        return [
+            level if level.phase == "backward" else level._replace(tables=min(level.gradients, tables))
+            for level in levels
+        ]
 
     def _table_saving(self, gradients: dict[int, int]) -> int:
         return sum(max(0, gradients[key] - size) for key, size in self._sparse.items() if key in gradients)

@@ -22,21 +22,30 @@ class Training:
         self._needs: dict[str, dict[str, Any]] = {}  # by device
         self._forward: dict[str, dict[str, Any]] = {}
         self._loader_batches: set[int] = set()
+        self._of_keras: dict[str, Any] = {}
+        self._keras_model = 0, False  # its id, and whether its optimizer was built
+        self._home = "cpu"  # the memory with most of the parameters
         self.input_shape: tuple[int, ...] = ()  # of the model's first argument
         self.clips_gradients = False
+
+    def note(self, stack: Sequence[FrameType]) -> None:
+        """Read what needs no pause. A compiled step may run out of memory before the program can be paused in it."""
+        with contextlib.suppress(*_UNEXPECTED):
+            self._settings = {**self._settings, **trainers.settings_of(stack)}
+            model = trainers.keras_model_in(stack)
+            if model is not None and self._keras_model != (id(model), keras_model.has_state(model)):
+                self._keras_model = id(model), keras_model.has_state(model)
+                self._of_keras = keras_model.training_of(model)
 
     def update(self, found: Findings, stack: Sequence[FrameType], place: Place, accounts: Sequence[Account]) -> None:
         """The accounts must have taken this inventory."""
         self._loader_batches |= found.loader_batches
+        self.note(stack)
+        home = max(accounts, key=lambda account: account.inventory.parts.get("parameters", 0))
+        self._home = home.device
         with contextlib.suppress(*_UNEXPECTED):
-            self._settings = {**self._settings, **trainers.settings_of(stack)}
-            fitted = trainers.keras_model_in(stack)
-            # A Keras model is where most of the parameters are.
-            home = max(accounts, key=lambda account: account.inventory.parts.get("parameters", 0))
             for account in accounts:
                 needs = torch_training.training_of(found.modules, found.optimizers, account.device == "gpu")
-                if fitted is not None and account is home:
-                    needs = keras_model.training_of(fitted)
                 self._needs[account.device] = needs or self._needs.get(account.device, {})
             if place.phase == "forward":
                 self.input_shape = torch_forward.input_shape(stack) or self.input_shape
@@ -46,6 +55,8 @@ class Training:
     def _note_forward(self, found: Findings, stack: Sequence[FrameType], account: Account, phase: str) -> None:
         forward = torch_forward.progress_of(found.model, stack, found.nodes, found.has_whole_graph)
         if forward:
+            if forward.pop("has_head_run", False):
+                forward["head"] = round(max([forward["head"], *account.inventory.activations]))
             head = forward.get("head", 0)
             of_head = sum(size for size in account.inventory.activations if abs(size - head) <= SAME_SIZE * head)
             forward.update(phase=phase, seen=max(0, account.activations() - of_head))
@@ -54,6 +65,8 @@ class Training:
     def fields(self, account: Account) -> dict[str, Any]:
         """Return those of a sample."""
         needs = self._needs.get(account.device, {})
+        if account.device == self._home:
+            needs = self._of_keras or needs
         training = {**self._batch(), **self._settings, **needs, "clips_gradients": self.clips_gradients}
         forward = {**self._forward.get(account.device, {}), "most": account.most_in_forward}
         return {"training": training, "forward": forward}

@@ -124,17 +124,21 @@ class PeakWatcher(Task):
 
     def _read(self, thread: int, exactly: bool = False) -> None:
         readings = self._meter.read(exactly)
-        self._place = place = place_of(stack_of(thread))
+        stack = stack_of(thread)
+        self._place = place = place_of(stack)
+        self._training.note(stack)
         for depth, (file, line) in enumerate(place.outer_lines):
             if line > self._furthest.get((depth, file), 0):
                 self._furthest[depth, file] = line
                 self._has_new_period = self._has_new_period or not self._has_run_model
         self._has_run_model = self._has_run_model or (place.runs_model and place.phase in _MODEL_RUNS)
+        # A forward pass has loops of its own, and what it has kept so far does not last.
+        begins_period = self._has_new_period and place.phase != "forward"
         for device, reading in readings.items():
-            if self._has_new_period:
+            if begins_period:
                 self._accounts[device].begin_period()
             self._accounts[device].note(reading, place)
-        self._has_new_period = False
+        self._has_new_period = self._has_new_period and not begins_period
 
     def _consider(self, account: Account, best: _Best, is_inventory: bool = False) -> None:
         """Send this moment if it is the highest, or a better view of the same peak."""
