@@ -1,4 +1,4 @@
-"""How well --explain breaks a peak down, and how close its remedies' estimates are: peak.py [CASE...]"""
+"""How well --explain breaks a peak down: peak.py [CASE...]"""
 
 import json
 import subprocess
@@ -16,8 +16,6 @@ PROGRAMS = {
     "numpy": [sys.executable, MODELS / "numpy_data.py"],
 }
 REPORTS = ("keras-embedding", "seq2seq-clones")
-# Resident memory then follows what is alive, so that a saving can be measured by the kernel and not by the probe.
-STEADY = ["--env", "MALLOC_MMAP_THRESHOLD_=65536"]
 
 
 def watch(command, *options):
@@ -53,23 +51,10 @@ def reference_of(name):
     return {"parameters": size, "optimizer": 2 * size} if name in ("jax", "keras") else {}
 
 
-def try_remedy(name):
-    before = watch(PROGRAMS[name], "--explain", *STEADY)["peak_breakdown"]
-    if not before["remedies"]:
-        print("  no remedy")
-        return
-    best = before["remedies"][0]
-    changed = [*PROGRAMS[name], "--remedy", best["name"]]
-    saved = before["bytes"] - watch(changed, "--explain", *STEADY)["peak_bytes"]
-    print(f"  {best['name']}: estimate {best['bytes'] / MIB:.1f} MiB, saved {saved / MIB:.1f}")
-
-
 for name in sys.argv[1:] or [*PROGRAMS, *REPORTS]:
     if name in REPORTS:
         record = leakrepro_json("run", name, "--explain", "--memory-limit", "3GiB")
     else:
         record = watch(PROGRAMS[name], "--explain")
     show_parts(name, record, reference_of(name))
-    if name not in (*REPORTS, "keras"):
-        try_remedy(name)
     sys.stdout.flush()

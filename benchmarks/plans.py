@@ -18,20 +18,23 @@ ROOM = 3000  # MiB, for the runs that are not to be killed
 REMEDIES = [
     "mlp plain 64", "conv plain 32", "encoder plain 24", "table plain 32", "wide plain 8", "gpt plain 4",
     "gpt trainer 1", "bert trainer 24", "llama trainer 12", "t5 trainer 8", "resnet lightning 32",
-    "keras conv 64", "keras wide 16", "keras table 16", "flax conv 64", "flax wide 16",
+    "keras conv 32", "keras wide 16", "keras table 16", "flax conv 64", "flax wide 16",
+    "encoder evaluate 24", "numpy table 200", "encoder plain 48 700", "llama trainer 24 750", "resnet lightning 64 600",
 ]  # fmt: skip
 PLANS = [
     "mlp plain 256 700", "conv plain 128 700", "encoder plain 96 800", "table plain 32 700", "wide plain 8 1000",
     "gru plain 2048 600", "gpt plain 16 1100", "gpt trainer 32 1200", "bert trainer 96 1000", "llama trainer 48 900",
     "t5 trainer 32 1100", "wide trainer 2 1100", "resnet lightning 192 900", "encoder lightning 64 700",
     "keras conv 256 1000", "keras wide 16 1000", "keras table 16 1300", "keras lstm 1024 1000",
-    "flax conv 256 1000", "flax wide 16 1100",
+    "flax conv 256 1000", "flax wide 16 1100", "encoder evaluate 96 800", "llama evaluate 64 900",
 ]  # fmt: skip
 
 
 def watch(job, limit, *options, advice=""):
     first, *others = job.split()
-    script, arguments = (f"{first}_job.py", others) if first in ("keras", "flax") else ("torch_job.py", job.split())
+    script, arguments = (
+        (f"{first}_job.py", others) if first in ("keras", "flax", "numpy") else ("torch_job.py", job.split())
+    )
     for variable in [f"ADVICE={advice}", "USE_TF=0", *re.findall(r"variable (\w+=\d+)", advice)]:
         options = *options, "--env", variable
     with tempfile.TemporaryDirectory() as folder:
@@ -69,7 +72,7 @@ def try_plan(case):
     changes = ", ".join(f"{change['name']} {change['choice'] or ''}".strip() for change in plan["changes"])
     result = "ran" if after["outcome"] == "completed" else "FAILED"
     figures = f"predicted at most {plan['planned_bytes'] / MIB:.0f} MiB, {result} in {held(after) / MIB:.0f}"
-    print(f"{case}: {plan['basis']}; {changes}; {figures}", flush=True)
+    print(f"{case}: {killed['peak_breakdown']['basis']}; {changes}; {figures}", flush=True)
 
 
 work, cases = {"remedies": (try_remedies, REMEDIES), "plans": (try_plan, PLANS)}[sys.argv[1]]

@@ -1,4 +1,4 @@
-"""Train a model for three updates: torch_job.py MODEL plain|trainer|lightning BATCH"""
+"""Train a model for three updates, or evaluate it: torch_job.py MODEL plain|evaluate|trainer|lightning BATCH"""
 
 import sys
 
@@ -106,6 +106,13 @@ def train_plainly():
             optimizer.zero_grad()
 
 
+def evaluate():
+    model.eval()
+    with torch.set_grad_enabled(not advice.says("no_grad")):
+        for inputs in torch.utils.data.DataLoader(data, advice.batch(batch)):
+            print(model(**inputs)["loss"].item())
+
+
 def train_with_trainer():
     from transformers import Trainer, TrainingArguments
 
@@ -139,4 +146,4 @@ model, sample = build()
 if advice.says("gradient_checkpointing_enable"):
     model.gradient_checkpointing_enable({"use_reentrant": False})
 data = [sample] * (batch * UPDATES)
-{"plain": train_plainly, "trainer": train_with_trainer, "lightning": train_with_lightning}[loop]()
+{"plain": train_plainly, "evaluate": evaluate, "trainer": train_with_trainer, "lightning": train_with_lightning}[loop]()

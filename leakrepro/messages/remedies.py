@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from leakrepro.analysis import allocator
 from leakrepro.messages.peak import PART_NAMES
-from leakrepro.record.peak import PeakBreakdown, Plan, Remedy, Training
+from leakrepro.record.peak import Basis, PeakBreakdown, Plan, Remedy, Training
 from leakrepro.units import format_size
 
 Wording = tuple[str, str]  # the advice, and its cost
@@ -160,11 +160,9 @@ def _nothing_is_enough(plan: Plan) -> str:
     )
 
 
-def plan_lines(plan: Plan) -> list[str]:
+def plan_lines(plan: Plan, basis: Basis) -> list[str]:
     limit = format_size(plan.limit_bytes)
-    needs = (
-        f"As it is, the job needs {'at least' if plan.basis == 'partial' else 'about'} {format_size(plan.needed_bytes)}"
-    )
+    needs = f"As it is, the job needs {'at least' if basis == 'partial' else 'about'} {format_size(plan.needed_bytes)}"
     if plan.needed_bytes <= plan.limit_bytes:
         needs = f"The job needs {format_size(plan.needed_bytes)} or more"
     if not plan.changes:
@@ -174,9 +172,9 @@ def plan_lines(plan: Plan) -> list[str]:
     for number, change in enumerate(plan.changes, 1):
         size = f"{'up to' if change.name == 'return-freed-memory' else 'about'} {format_size(change.bytes)}"
         lines.append(f"{number}. {change.advice} Saves {size}. Cost: {change.cost}")
-    basis = {
+    caveat = {
         "measured": "",
         "estimated": " The step did not end, so its rest was worked out from the model.",
         "partial": " The rest of the step is not known, so this allows for several times what was seen.",
-    }[plan.basis]
-    return [*lines, f"Predicted: at most {format_size(plan.planned_bytes)}, which has not been run.{basis}"]
+    }[basis]
+    return [*lines, f"Predicted: at most {format_size(plan.planned_bytes)}, which has not been run.{caveat}"]

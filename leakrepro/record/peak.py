@@ -152,7 +152,6 @@ class Plan(Struct, kw_only=True):
     needed_bytes: int  # by the job as it is
     floor_bytes: int  # by the job as it is, before any batch
     planned_bytes: int  # after the changes; if none are enough, after all that apply
-    basis: Basis
     changes: list[Remedy]  # Each one's saving is on top of those before it. It is empty if none are enough.
 
     @property

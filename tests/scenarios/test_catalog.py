@@ -13,7 +13,7 @@ from tests.support import unwrapped
 pytestmark = pytest.mark.framework
 
 EVERY_VARIANT = ("flair-pooled", "flax-lstm", "keras-eager", "keras-embedding", "seq2seq-clones", "seq2seq-luajit")
-# The dev extra leaves out these large libraries, so only `check --catalog` runs their scenarios.
+# These need large libraries or run for long, so only `check --catalog` runs their scenarios.
 LEFT_OUT_EXTRAS = ("lightning", "onnxruntime", "spacy", "stable-baselines3")
 VARIANTS = [
     pytest.param(scenario.name, name, variant, scenario.metadata.cause, id=f"{scenario.name}-{name}")

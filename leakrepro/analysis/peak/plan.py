@@ -77,7 +77,6 @@ def make_plan(measurement: Measurement, found: PeakBreakdown, step: Step, sample
         needed_bytes=round(job.live({}) + job.free),
         floor_bytes=round(job.rest - _others(measurement, found, sample) + _floor(step, sample)),
         planned_bytes=round(cautious.held(chosen) if chosen else min(map(cautious.held, candidates))),
-        basis=step.basis,
         changes=list(_in_turn(job, chosen or {})),
     )
 

@@ -16,6 +16,7 @@ from .torch_tensors import TENSORS, field_of
 _IN_HALF = re.compile(r"(Addmm|Mm|Bmm|Baddbmm|Convolution|ScaledDotProduct\w+|MkldnnRnnLayer|CudnnRnn)Backward")
 _IN_FULL = re.compile(r"LogSoftmax|Loss|CrossEntropy|Embedding|AccumulateGrad")
 _IN_FULL_ON_A_GPU = re.compile(r"(Softmax|Native(Layer|Group)Norm|Pow|Exp|Log|Rsqrt|Sum)Backward")
+_NORMALIZES = re.compile(r"Norm|Pow")
 _PASSES_ON = ("TBackward0", "ToCopyBackward0", "ViewBackward0", "TransposeBackward0", "PermuteBackward0")
 
 
@@ -28,12 +29,17 @@ class Target(NamedTuple):
     device: str
 
 
+def _before(node: Any) -> list[Any]:
+    """Return the node that made each input. It is None for an input that needs no gradient."""
+    return [earlier for earlier, _ in node.next_functions]
+
+
 def targets_of(node: Any) -> list[Target | None]:
     """For each gradient that the node computes, return the parameter that it goes straight to, if there is one."""
     targets: list[Target | None] = []
-    for later, _ in node.next_functions:
+    for later in _before(node):
         while name_of(type(later)) in _PASSES_ON:
-            later = later.next_functions[0][0]
+            later = _before(later)[0]
         targets.append(target_of(later))
     return targets
 
@@ -120,8 +126,13 @@ class Precision:
     def _nodes_in_half(self, ordered: Sequence[Any]) -> set[int]:
         on_gpu = any(target and target.device == "gpu" for target in map(target_of, ordered))
         found: set[int] = set()
+        normalized = {
+            earlier for node in ordered if _NORMALIZES.search(name_of(type(node))) for earlier in _before(node)
+        }
         for node in ordered:
             name = name_of(type(node))
+            if name.startswith("AddBackward") and node in normalized and None in _before(node):
+                continue  # This adds to a residual stream that has no gradient yet, which is in float32.
             if _IN_FULL.search(name) or (on_gpu and _IN_FULL_ON_A_GPU.match(name)):
                 continue
             # Any other operation follows its widest input. A normalization's own weights do not count.

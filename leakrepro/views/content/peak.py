@@ -70,6 +70,6 @@ def facts(record: Record) -> list[tuple[str, str]]:
         "Copies": [words.table_copies(found)] if found.table else [],
         "Unusual": [words.unlike_the_others(found)] if is_unusual else [],
         "To save": [remedies.saving(found, remedy) for remedy in found.remedies],
-        "Plan": remedies.plan_lines(found.plan) if found.plan else [],
+        "Plan": remedies.plan_lines(found.plan, found.basis) if found.plan else [],
     }
     return [("" if index else label, text) for label, texts in lists.items() for index, text in enumerate(texts)]

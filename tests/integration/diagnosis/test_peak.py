@@ -100,7 +100,7 @@ def test_pytorch_agrees_with_memtracker(cli, model):
         error = 0.1 if part == "activations" else 0.02
         assert found["parts"][part] == pytest.approx(size, rel=error, abs=MIB / 10), part
     assert found["phase"] in ("forward", "backward")
-    assert (found["lines"][0]["part"], found["lines"][0]["code"][:14]) == ("activations", "x = checkpoint")
+    assert (found["lines"][0]["part"], found["lines"][0]["code"]) == ("activations", "x = layer(x)")
     assert {"smaller-batch", "checkpointing"} <= set(remedies(record))
     assert not {"sparse-gradients", "no-grad", "donate-arguments", "memory-map"} & set(remedies(record))
 

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-remedy = sys.argv[-1]  # after --remedy
+remedy = sys.argv[-1]
 params = [jax.random.normal(key, (1536, 1536)) / 40 for key in jax.random.split(jax.random.key(0), 4)]
-adam = optax.sgd(1e-3) if remedy == "smaller-optimizer" else optax.adam(1e-3)
+adam = optax.adam(1e-3)
 state = adam.init(params)
 batch = jnp.ones((16, 1536))
 

@@ -6,13 +6,11 @@ import json
 
 import torch
 from torch import nn
-from torch.utils.checkpoint import checkpoint
 
 parser = argparse.ArgumentParser()
 parser.add_argument("model", choices=["mlp", "conv", "transformer", "embedding"])
 parser.add_argument("--batch", type=int, default=32)
 parser.add_argument("--steps", type=int, default=4)
-parser.add_argument("--remedy", default="")
 parser.add_argument("--evaluate", action="store_true")
 parser.add_argument("--compile", action="store_true")
 parser.add_argument("--reference", action="store_true")
@@ -28,7 +26,7 @@ class Stack(nn.Module):
     def forward(self, x):
         x = self.first(x)
         for layer in self.layers:
-            x = checkpoint(layer, x, use_reentrant=False) if options.remedy == "checkpointing" else layer(x)
+            x = layer(x)
         return self.last(x)
 
 
@@ -44,15 +42,13 @@ def build(name, batch):
         layers = [nn.TransformerEncoderLayer(128, 4, 512, batch_first=True) for _ in range(4)]
         last = nn.Sequential(nn.Flatten(), nn.Linear(128 * 64, 10))
         return Stack(nn.Embedding(1000, 128), layers, last), torch.randint(1000, (batch, 64))
-    table = nn.EmbeddingBag(200_000, 64, sparse=options.remedy == "sparse-gradients")
+    table = nn.EmbeddingBag(200_000, 64)
     return Stack(table, [], nn.Linear(64, 10)), torch.randint(200_000, (batch, 8))
 
 
 model, inputs = build(options.model, options.batch)
 labels = torch.randint(10, (len(inputs),))
-has_no_state = options.remedy in ("smaller-optimizer", "sparse-gradients", "sgd")
-optimizer = (torch.optim.SGD if has_no_state else torch.optim.Adam)(model.parameters(), lr=1e-3)
-pieces = 2 if options.remedy == "smaller-batch" else 1
+optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
 run = torch.compile(model, backend="aot_eager") if options.compile else model
 
 tracker = contextlib.nullcontext()
@@ -64,10 +60,8 @@ if options.reference:
 with tracker:
     for _step in range(options.steps):
         optimizer.zero_grad()
-        for x, y in zip(inputs.chunk(pieces), labels.chunk(pieces), strict=True):
-            with torch.autocast("cpu", torch.bfloat16, enabled=options.remedy == "mixed-precision"):
-                loss = nn.functional.cross_entropy(run(x), y)
-            loss.backward()
+        loss = nn.functional.cross_entropy(run(inputs), labels)
+        loss.backward()
         optimizer.step()
         if options.reference:
             tracker.reset_mod_stats()
@@ -76,8 +70,7 @@ with tracker:
 
 if options.evaluate:
     model.eval()
-    with torch.set_grad_enabled(options.remedy != "no-grad"):
-        accuracy = (model(inputs.repeat_interleave(4, 0)).argmax(1) == 0).float().mean()
+    accuracy = (model(inputs.repeat_interleave(4, 0)).argmax(1) == 0).float().mean()
 if options.reference:
     (peak,) = tracker.get_tracker_snapshot("peak").values()
     sizes = {getattr(kind, "name", kind): size for kind, size in peak.items()}
