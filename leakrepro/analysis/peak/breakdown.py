@@ -8,7 +8,6 @@ from leakrepro.analysis.allocations import at_peak, by_line, lasting_bytes
 from leakrepro.analysis.peak.failure import read_failure
 from leakrepro.analysis.peak.remedies import find_remedies
 from leakrepro.record import layers
-from leakrepro.record.allocations import AllocationStack
 from leakrepro.record.inspection import Site
 from leakrepro.record.model import Measurement, Verdict
 from leakrepro.record.peak import PARTS, PeakBreakdown, PeakLine, PeakSample, StepPart
@@ -161,13 +160,22 @@ def _temporaries(measurement: Measurement, sample: PeakSample, began: float) -> 
         ]
         return [line_at(at, size, sample.code.get(at.file, {}).get(at.line, "")) for at, size in sizes if at]
 
-    made = {group.made_at for group in sample.groups if group.part not in ("activations", "gradients")}
+    # The arrays that a line made are counted already. What it allocated beyond those is a temporary like any other.
+    made: Counter[Site | None] = Counter()
+    for group in sample.groups:
+        if group.part not in ("activations", "gradients"):
+            made[group.made_at] += group.bytes
+    stacks = [stack for stack in measurement.allocations if stack.kind not in ("import", "pool")]
+    temporary: dict[int, int] = {}
+    for stack in sorted(stacks, key=lambda stack: -lasting_bytes(measurement, stack, began)):
+        size = left = at_peak(measurement, stack)
+        for frame in stack.frames:
+            counted = min(left, made[frame.site])
+            made[frame.site] -= counted
+            left -= counted
+        temporary[id(stack)] = max(0, min(left, size - lasting_bytes(measurement, stack, began)))
 
-    def temporary(stack: AllocationStack) -> int:
-        is_counted = stack.kind in ("import", "pool") or any(frame.site in made for frame in stack.frames)
-        return 0 if is_counted else max(0, at_peak(measurement, stack) - lasting_bytes(measurement, stack, began))
-
-    lines = by_line(measurement.allocations, temporary)
+    lines = by_line(stacks, lambda stack: temporary[id(stack)])
     return [line_at(line.frame.site, line.bytes, line.frame.code) for line in lines if line.frame and line.bytes]
 
 
