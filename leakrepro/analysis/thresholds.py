@@ -87,6 +87,8 @@ SHUTDOWN_SECONDS = 3.0  # memory falls during this time as a program exits
 SHARP_WEIGHT = 3
 MASKED_WEIGHT = 5  # beside a clean leak, a noisy rise this many times as fast gives the rate to report
 FATAL_SHARE = 0.05  # of the peak and the failed request together; less growth is not what exhausted the memory
+# A native call that climbs steadily for this long is as likely to leak in a loop of its own as to build one result.
+LONG_CALL_SECONDS = 60
 FOLLOWS_CORRELATION = 0.9  # for a counter to rise with the memory
 LONGER = 4  # an inconclusive run is advised to take this many times the steps
 

@@ -11,7 +11,7 @@ from leakrepro.collect.endings import describe_exception
 from leakrepro.collect.inspector import Inspector
 from leakrepro.collect.packages import imported_packages, installed_packages
 from leakrepro.collect.recorder.recordings import Recordings, TableAccess
-from leakrepro.collect.streams import ENOUGH_STEPS, HOOKS, USER_FRAMES, Line, LoopInfo, Reporter, Script, Stream
+from leakrepro.collect.streams import ENOUGH_STEPS, HOOKS, USER_FRAMES, Line, LoopInfo, Passes, Reporter, Script, Stream
 from leakrepro.record.model import Phase, Reference, Release
 from leakrepro.record.notebook import Cell
 from leakrepro.source.files import Sources, read_or_empty
@@ -94,6 +94,8 @@ class Collector:
                         stream.planned_steps = round(stream.steps / event.done)
             case events.InFirstStep():
                 reporter.first_step = event.stage
+            case events.PassesSeen():
+                reporter.passes = Passes.of(event.frames, event.confirmed, event.time)
             case events.Origins():
                 self._take_origins(event, reporter, seconds)
             case events.CounterLimit():
@@ -250,6 +252,13 @@ class Collector:
             self.phases.append(phase)
         else:
             self.warn(f"Only the first {MAX_PHASES} phases were recorded.")
+
+    def silent_seconds(self, pid: int, until: float) -> float:
+        """How long the process ran after its probe's last look at the stack, not counting the probe's pauses."""
+        clock, reporter = self.inspector.clock_of(pid), self.reporters.get(pid, Reporter())
+        if reporter.has_sent_totals:  # It was silent because it was exiting.
+            return 0.0
+        return clock(until) - clock(max(0.0, reporter.passes.seen - self._started))
 
     def imported(self, reporter: Reporter) -> list[str]:
         return imported_packages(self._modules, reporter.folders, self._started)

@@ -107,6 +107,11 @@ class InFirstStep(_Event, tag="first-step"):
     stage: FirstStep | None
 
 
+class PassesSeen(_Event, tag="passes"):
+    frames: list[tuple[str, int, str, float]]  # the file, the line, the function, and when its pass began
+    confirmed: float
+
+
 class Origins(_Event, tag="origins"):
     counter: str
     origins: list[Origin]
@@ -168,8 +173,8 @@ class PeakSeen(_Event, tag="peak"):
 Explained = PeakSeen | SnapshotTaken | Traced | Paused
 Event = (
     Step | Versions | PhaseStart | PhaseEnd | ReferenceSize | Released | Warned | Refused | Failed | Finished
-    | Script | LoopFound | InFirstStep | Origins | CounterLimit | Totals | Stopping | WorkerFailed | Explained
-    | Served | CellCompiled | TrapsSeen | RecordingStarted | LoopProgress
+    | Script | LoopFound | InFirstStep | PassesSeen | Origins | CounterLimit | Totals | Stopping | WorkerFailed
+    | Explained | Served | CellCompiled | TrapsSeen | RecordingStarted | LoopProgress
 )  # fmt: skip
 
 

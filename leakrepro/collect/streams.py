@@ -6,8 +6,10 @@ by plain time. `stream_choice.py` picks the streams that are judged.
 
 from collections import deque
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from leakrepro.collect.curves import CurveBuilder
+from leakrepro.record.allocations import Frame
 from leakrepro.record.inspection import Origin
 from leakrepro.record.model import FirstStep, Release, StepSource
 from leakrepro.record.notebook import Cell, Trap
@@ -85,6 +87,24 @@ class LoopInfo:
     in_library: bool = False
 
 
+class RunningCall(NamedTuple):
+    frame: Frame
+    since: float  # No loop of this frame, or of one around it, has been seen to go round since then.
+
+
+class Passes(NamedTuple):
+    """The probe's last look at the main thread. Times are on the monotonic clock."""
+
+    calls: tuple[RunningCall, ...] = ()  # outermost first; none if the stack was not being read
+    confirmed: float = 0.0  # After this time, a loop may have gone round unnoticed.
+    seen: float = 0.0
+
+    @classmethod
+    def of(cls, frames: list[tuple[str, int, str, float]], confirmed: float, seen: float) -> "Passes":
+        calls = (RunningCall(Frame(file=file, line=line, function=name), since) for file, line, name, since in frames)
+        return cls(tuple(calls), confirmed, seen)
+
+
 @dataclass
 class Script:
     path: str
@@ -115,6 +135,7 @@ class Reporter:
     cells: dict[str, Cell] = field(default_factory=dict)  # if it is a notebook's kernel
     traps: list[Trap] = field(default_factory=list)
     first_step: FirstStep | None = None
+    passes: Passes = field(default_factory=Passes)
     gpu_peak: int | None = None
     probe_seconds: float | None = None
     recorder_problem: str | None = None

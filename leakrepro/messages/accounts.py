@@ -24,6 +24,7 @@ REASONS = {
     Why.ALLOCATOR: "An allocator keeps some memory in hand.",
     Why.LATE_ONCE: "It was allocated once, after the work had begun.",
     Why.FILLS_A_BLOCK: "It fills an array that was allocated earlier.",
+    Why.ONE_PIECE: "One piece of work allocated it.",
     Why.TOO_SLOW: "It grows too slowly to count as a leak.",
     Why.STILL_GROWING: "It was still growing at the last step.",
     Why.NEVER_USED: "It grew for as long as its code ran, and no later code uses all of it.",

@@ -70,6 +70,16 @@ class _Wording:
                 return _in_first_step(found.device)
             case Ground.ASKED_TOO_MUCH:
                 return f"{_ran_out(found.device)} by asking for more at once than all that it held"
+            case Ground.ONE_PIECE if found.piece:
+                return (
+                    f"{_ran_out(found.device)} in one piece of work, which took {format_size(found.piece.bytes)} "
+                    "while no loop in Python went round, so it needs more at once than there is"
+                )
+            case Ground.ONE_LONG_CALL if found.piece:
+                return (
+                    f"{_ran_out(found.device)} in one call that took {format_size(found.piece.bytes)} over "
+                    f"{format_duration(found.piece.seconds)}, and either needs that much or leaks in a loop of its own"
+                )
             case Ground.RAN_OUT_FAST:
                 too_soon = "" if verdict.label == "leak" else ", too soon to tell a leak from warm-up"
                 return f"{_subject(verdict.layer or '')} grew by {verdict.pace} until it {ran_out}{too_soon}"

@@ -29,6 +29,7 @@ class Why(Enum):
     ALLOCATOR = "bounded", 6
     LATE_ONCE = "bounded", 7
     FILLS_A_BLOCK = "bounded", 8
+    ONE_PIECE = "bounded", 9
     TOO_SLOW = "allowed", 1
     STILL_GROWING = "leak", 1
     NEVER_USED = "leak", 2

@@ -84,6 +84,8 @@ def _ruling(growth: Growth, all_series: list[Series]) -> Ruling:
     if series.origin == "free" and not growth.leaking_stage:
         return Ruling(Why.ALLOCATOR)
     ruling = kind_of(growth)
+    if ruling.why.kind in ("leak", "unexplained") and series.piece >= th.MOST * rise.bytes and not growth.leaking_stage:
+        return Ruling(Why.ONE_PIECE)
     if ruling.why.kind in ("leak", "unexplained") and _net_rise(growth, all_series) < th.MOST * rise.bytes:
         return ruling if growth.leaking_stage else Ruling(Why.REPLACES)
     if ruling.why.kind == "leak" and not growth.leaking_stage and _only_wanders(growth):

@@ -26,6 +26,7 @@ class Series:
     frames: Sequence[Frame] = ()  # of its largest stack, the innermost first
     dispersion: float = 0
     fills_a_block: bool = False  # The growth is the first writing to a block that was allocated earlier.
+    piece: float = 0  # If memory ran out, one piece of work allocated this much of it.
 
     @cached_property
     def rise(self) -> Rise:
@@ -130,6 +131,7 @@ def _sum_of(stacks: list[AllocationStack], times: Array) -> Series:
     elif largest.kind == "pool":
         origin = "pool"
     series = Series(origin, times, resident, largest.frames, max(stack.dispersion for stack in stacks), fills)
+    series.piece = sum(stack.piece_bytes or 0 for stack in stacks)
     # The line that reserved a pool says nothing of what fills it later.
     if origin == "pool" and max(stack.extended_seconds or 0 for stack in stacks) < series.rise.start:
         series.origin = "unseen"

@@ -13,6 +13,7 @@ from leakrepro.analysis.trend.axis import TICK_SECONDS, Axis, on_axis
 from leakrepro.analysis.trend.envelope import never_returned
 from leakrepro.analysis.trend.examine import examine, judged_layers
 from leakrepro.analysis.trend.handles import find_descriptor_leak, find_thread_leak
+from leakrepro.analysis.trend.last_piece import LastPiece, last_piece
 from leakrepro.analysis.trend.readings import Caveat, LayerTrend, bytes_by_step
 from leakrepro.analysis.trend.shape import Trend
 from leakrepro.record import layers
@@ -28,6 +29,8 @@ class Ground(Enum):
     TOO_SHORT = auto()
     RAN_OUT_IN_FIRST_STEP = auto()
     ASKED_TOO_MUCH = auto()
+    ONE_PIECE = auto()
+    ONE_LONG_CALL = auto()
     RAN_OUT_FAST = auto()
     RAN_OUT_WITHOUT_GROWTH = auto()
     RAN_OUT_WITH_SMALL_LEAK = auto()
@@ -49,6 +52,7 @@ class Assessment:
     verdict: Verdict
     ground: Ground = Ground.TREND
     deciding: LayerTrend | None = None
+    piece: LastPiece | None = None
 
     @property
     def is_still_growing(self) -> bool:
@@ -61,6 +65,7 @@ def assess(measurement: Measurement, device: Device = "cpu") -> Assessment:
     found = Assessment(
         measurement, axis, device, examine(measurement, device), Verdict(label="inconclusive", reason="")
     )
+    found.piece = last_piece(measurement) if device == "cpu" else None
     if found.trends:
         _judge_trends(found)
     else:
@@ -72,6 +77,8 @@ def assess(measurement: Measurement, device: Device = "cpu") -> Assessment:
         found.verdict, found.ground = Verdict(label="inconclusive", reason=""), Ground.IDLE
     if axis.by_time and measurement.exhausted == device and (ground := _too_large_at_once(found)):
         found.verdict, found.ground = Verdict(label="oversized", reason=""), ground
+    if found.piece and found.piece.is_most:
+        _judge_last_piece(found, found.piece)
     if found.verdict.label == "inconclusive" and measurement.exhausted is None and not axis.by_time:
         found.verdict.suggested_steps = max(th.LONG_PHASE, measurement.steps * th.LONGER)
     if axis.by_time:
@@ -89,10 +96,23 @@ def _too_large_at_once(found: Assessment) -> Ground | None:
     measurement, trend = found.measurement, found.deciding
     # A library may run a loop of its own within a first pass, so a curve that is long enough to show one stands.
     shows_nothing = trend is None or trend.caveat is Caveat.MAY_BE_START_UP or found.verdict.label == "oversized"
-    if measurement.first_step == "first-call" or (measurement.first_step and shows_nothing):
+    # The probe cannot see a loop go round if each of its items is the same object, but the recorder shows what it kept.
+    has_kept = found.piece is not None and found.piece.bytes < _least_fatal_growth(measurement, found.device)
+    if (measurement.first_step == "first-call" and not has_kept) or (measurement.first_step and shows_nothing):
         return Ground.RAN_OUT_IN_FIRST_STEP
     is_huge = _refused_bytes(measurement) > _peak(measurement, found.device)
     return Ground.ASKED_TOO_MUCH if is_huge and shows_nothing else None
+
+
+def _judge_last_piece(found: Assessment, piece: LastPiece) -> None:
+    """A climb is no leak if no loop went round during it. But a loop in native code cannot be seen."""
+    # A trainer fetches batches ahead, so their count does not say in which step it ran out.
+    if found.verdict.label == "oversized" and found.measurement.step_source != "batches":
+        return
+    if found.verdict.label == "leak" and piece.seconds > th.LONG_CALL_SECONDS and not piece.is_in_a_framework:
+        found.verdict, found.ground = Verdict(label="inconclusive", reason=""), Ground.ONE_LONG_CALL
+    else:
+        found.verdict, found.ground = Verdict(label="oversized", reason=""), Ground.ONE_PIECE
 
 
 def _add_other_leaks(found: Assessment) -> None:

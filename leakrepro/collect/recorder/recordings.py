@@ -77,14 +77,18 @@ class Recordings:
             table.reading = None
 
     def stacks_of(
-        self, pid: int, reporters: Mapping[int, Reporter], with_workers: bool
+        self, pid: int, reporters: Mapping[int, Reporter], with_workers: bool, silent_seconds: float | None = None
     ) -> tuple[Recording | None, list[AllocationStack]]:
+        """If memory ran out, `silent_seconds` is the time from the probe's last look at the stack until then."""
         if pid not in self._open:
             return None, []
-        from leakrepro.collect.recorder import stacks  # This is late, as a watched command must not wait for NumPy.
+        from leakrepro.collect.recorder import pieces, stacks  # A watched command must not wait for NumPy.
 
         own = self._read(pid, reporters)
         entries = list(own.sums.items())
+        if silent_seconds is not None and pid in reporters:
+            end = pieces.End(reporters[pid].passes, silent_seconds)
+            entries = list(pieces.with_pieces(own.sums, own.times, end, self._sources).items())
         if with_workers:
             for worker in self._open:
                 if worker != pid and worker in reporters and reporters[worker].is_worker:

@@ -54,6 +54,7 @@ class Sum:
     native: Sequence[tuple[str, int]] = ()  # the library and offset of each native caller
     sampled_time: float = 0
     latest: float = 0  # the resident bytes when the table was read
+    piece: float | None = None
 
     def plus(self, other: "Sum") -> "Sum":
         weight = self.weight + other.weight
@@ -67,6 +68,7 @@ class Sum:
             native=heavier.native or lighter.native,
             sampled_time=max(self.sampled_time, other.sampled_time),
             latest=self.latest + other.latest,
+            piece=other.piece if self.piece is None else self.piece + (other.piece or 0),
         )
 
     def without_outliers(self) -> "Sum":
@@ -238,6 +240,7 @@ def describe(sums: Sums, sources: Sources, started: float, has_ended: bool) -> l
             untouched=_whole_bytes(amount.curves[1]),
             final_bytes=round(amount.latest) if has_ended and not key.in_workers else None,
             unwritten_bytes=round(amount.unwritten),
+            piece_bytes=None if amount.piece is None else round(min(amount.piece, amount.peak)),
             extended_seconds=round(amount.sampled_time - started, 4) if key.kind == "pool" else None,
             dispersion=round(amount.dispersion),
         )

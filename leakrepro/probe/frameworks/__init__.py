@@ -23,6 +23,13 @@ _ALL = list(FRAMEWORKS.values())
 _MODEL_CODE = [*keras.MODEL_CODE, *(part for framework in _ALL for part in framework.model_code)]
 COMPILER_CODE = [*keras.COMPILER_CODE, *(part for framework in _ALL for part in framework.compiler_code)]
 PHASE_CODE = [*keras.PHASE_CODE, *(entry for framework in _ALL for entry in framework.phase_code)]
+_ONE_PIECE_CODE = [
+    *((part, name) for part, name, _ in PHASE_CODE),
+    ("/transformers/", "from_pretrained"),
+    ("/keras/src/saving/", ""),
+    ("/numpy/lib/_npyio", ""),
+    ("/pandas/io/", ""),
+]
 OPTIMIZER_CODE = [part for framework in _ALL for part in framework.optimizer_code]
 CONVERTED_PREFIXES = tuple(prefix for framework in _ALL for prefix in framework.converted_prefixes)
 ROLES = {**keras.ROLES, **{kind: role for framework in _ALL for kind, role in framework.roles.items()}}
@@ -37,6 +44,12 @@ undisturbed, uncompiled = torch.undisturbed, torch.WithoutDynamo
 @functools.lru_cache(maxsize=4096)
 def is_model_code(path: str) -> bool:
     return any(part in path for part in _MODEL_CODE) and not is_user_file(path)
+
+
+@functools.lru_cache(maxsize=4096)
+def begins_one_piece(path: str, function: str) -> bool:
+    """Whether all the loops under this call are one piece of work, as those over a model's layers are."""
+    return any(part in path and name in ("", function) for part, name in _ONE_PIECE_CODE)
 
 
 def attach_frameworks(attach: Callable[[Framework], None], warn: Callable[[str], None]) -> None:

@@ -7,6 +7,8 @@ profiler or a debugger Python writes it back over them. So there they are read f
 from __future__ import annotations
 
 import ctypes
+import itertools
+import operator
 import sys
 from types import FrameType
 from typing import Any
@@ -64,6 +66,22 @@ def variables_of(frame: FrameType, only: str | None = None) -> dict[str, Any]:
             except ValueError:  # The variable is not assigned.
                 continue
     return found
+
+
+def variable_ids(frame: FrameType) -> list[int]:
+    """Return the ids of a frame's variables. No other thread can see a reference that this takes to one."""
+    if _HAS_LOCALS_PROXY:
+        return _ids_of_values(frame.f_locals)
+    slots, start = _slots(frame, ctypes.c_size_t)
+    ids: list[int] = slots[start : start + frame.f_code.co_nlocals]
+    return ids if is_function(frame) else ids + _ids_of_values(frame.f_globals)
+
+
+def _ids_of_values(variables: Any) -> list[int]:
+    """This is one C call, so it keeps the GIL. A namespace of another class could run the program's code."""
+    if type(variables).__module__ != "builtins":
+        return []
+    return list(map(id, itertools.chain.from_iterable(map(operator.methodcaller("values"), [variables]))))
 
 
 def variable_of(frame: FrameType, name: str) -> Any:

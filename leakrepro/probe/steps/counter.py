@@ -18,6 +18,7 @@ from ..program import files
 from ..session import Session
 from .first_step import FirstStep
 from .loops import Loop, LoopFinder, outermost_progress, parse_all, unparsed_scripts
+from .passes import Passes
 from .stopping import STEPS_FOLLOWED, Stopper
 
 # These are the hooks that can mark a step, best first. While one is ticking, those after it and the timer take no
@@ -69,6 +70,7 @@ class StepCounter:
         self._has_read_last = False
         self._first_step: FirstStep | None = FirstStep()
         self._stage: str | None = None
+        self._running = Passes(self._session.channel)
         self._hooks: dict[str, _Hook] = {}
         self._described: dict[str, tuple[bool, bool]] = {}
         self._pacer = Pacer(TIME_SHARE, allowance=0)
@@ -210,9 +212,11 @@ class StepCounter:
         It polls often at first, for a short run's sake, and then ever less.
         """
         if self.has_ended:
+            self._running.forget()
             return IDLE_SECONDS
         self._report_progress()
         if time.perf_counter() < self._hooks_quiet_at:
+            self._running.forget()
             return IDLE_SECONDS
         self._follow_loops()
         age = time.perf_counter() - (self._first_poll or time.perf_counter())
@@ -248,6 +252,7 @@ class StepCounter:
         importing = files.is_importing(frames)
         self._polls_in_imports = self._polls_in_imports + 1 if importing else 0
         if importing or self._is_between_work(frames):
+            self._running.forget()
             return
         unparsed = unparsed_scripts(frames)
         if unparsed:
@@ -259,7 +264,9 @@ class StepCounter:
         in_libraries = [] if loops else self._finder.running_in_libraries(frames)
         runs_model = any(is_model_code(frame.f_code.co_filename) for frame in frames)
         stage = self._first_step.stage(frames) if self._first_step and not self._hooks else None
+        passes_begun = self._running.observe(frames)
         del frames  # Holding them would keep a returned function's variables alive.
+        self._running.send(passes_begun)
         if stage != self._stage:
             self._stage = stage
             self._session.channel.send("first-step", stage=stage)

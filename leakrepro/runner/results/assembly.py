@@ -52,8 +52,9 @@ class EndedRun(NamedTuple):
         if source == "time":
             samples.step = [0] * len(samples.step)
         recorded_pid = pid or next(iter(collector.reporters), 0)
+        silent = collector.silent_seconds(recorded_pid, supervisor.seconds) if self.ending.exhausted == "cpu" else None
         recording, allocations = collector.recordings.stacks_of(
-            recorded_pid, collector.reporters, with_workers=not worker
+            recorded_pid, collector.reporters, with_workers=not worker, silent_seconds=silent
         )
         origins = collector.reporters.get(pid or 0, first).origins
         has_survived = self.ending.outcome == "completed"

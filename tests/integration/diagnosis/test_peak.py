@@ -20,6 +20,12 @@ FIRST_STEP = """
         x = np.ones((4000, 4000), "f4")
         layers = [np.tanh(x + i) for i in range(12)]
 """
+ONE_LARGE_CALL = """\
+import numpy as np
+from scipy.spatial import cKDTree
+points = np.random.rand(20_000, 2)
+near = cKDTree(points).query_ball_point(points, 0.3)
+"""
 ONE_LARGE_STEP = """
     import time, numpy as np
     for step in range(80):
@@ -64,6 +70,13 @@ def test_a_run_that_dies_in_its_first_step_is_oversized_at_its_line(cli):
     found = record["diagnosis"]
     assert (record["verdict"]["label"], found["cause"], found["line"]) == ("oversized", "too-large", 6)
     assert record["peak_breakdown"]["step"] == 1
+
+
+@pytest.mark.parametrize("flags", [[], ["--explain"]])
+def test_one_call_that_takes_its_memory_bit_by_bit_is_oversized(cli, flags):
+    script = cli.write("job.py", ONE_LARGE_CALL)
+    record = cli.json("watch", *flags, "--memory-limit", "300MiB", "--", sys.executable, script, status=137)
+    assert (record["verdict"]["label"], record["diagnosis"]["line"]) == ("oversized", 4)
 
 
 def test_one_step_that_is_far_larger_is_named_as_such(cli):

@@ -1,0 +1,44 @@
+"""Tell whether one piece of work took the memory of a job that was killed, and not a loop that kept it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.allocations import at_peak
+from leakrepro.record import layers
+from leakrepro.record.model import Measurement
+
+
+class LastPiece(NamedTuple):
+    """The work at the end of a run during which no loop went round."""
+
+    bytes: float
+    seconds: float
+    is_most: bool  # It took more than all that loops had kept, together with all that has no recorded stack.
+    is_in_a_framework: bool
+
+
+def last_piece(measurement: Measurement) -> LastPiece | None:
+    """Return None unless the host's memory ran out, and pieces of work were measured."""
+    measured = [stack for stack in measurement.allocations if stack.piece_bytes is not None]
+    stacks = [stack for stack in measured if stack.kind != "import"]
+    read_at, held = measurement.timeline.readings(layers.TREE, highs=True, by_time=True)
+    if measurement.exhausted != "cpu" or not measurement.recording or not held or not stacks:
+        return None
+    times = np.asarray(measurement.recording.seconds)
+    sizes = np.array([at_peak(measurement, stack) for stack in stacks])
+    # The block that was being written to is one piece too, whatever loop it is in.
+    pieces = sizes - [stack.peak_bytes - (stack.piece_bytes or 0) for stack in stacks]
+    # These have what was gained from each time until the end.
+    gains = (sizes[:, None] - np.array([stack.curve or [0] * len(times) for stack in stacks])).clip(0)
+    in_pieces = np.minimum(gains, pieces[:, None]).sum(axis=0)
+    in_all = np.maximum(gains.sum(axis=0), max(held) - np.interp(times, read_at, held))
+    is_other_growth = (in_all >= th.FATAL_SHARE * max(held)) & (in_pieces < th.MOST * in_all)
+    first = int(np.flatnonzero(is_other_growth).max(initial=-1)) + 1
+    imports = sum(stack.peak_bytes for stack in measured if stack.kind == "import")
+    size = float(in_pieces[first:].max(initial=0))
+    began = times[np.flatnonzero(in_pieces >= (1 - th.LITTLE) * size).max()]
+    kept = max(0, max(held) - imports - pieces.sum())
+    is_in_a_framework = any(frame.owner == "framework" for frame in stacks[int(pieces.argmax())].frames)
+    return LastPiece(min(size, max(held) - imports), float(read_at[-1] - began), bool(size > kept), is_in_a_framework)
