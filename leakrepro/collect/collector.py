@@ -4,6 +4,7 @@ import functools
 from collections import Counter, defaultdict, deque
 from pathlib import Path
 
+from msgspec import convert
 from msgspec.structs import replace
 
 from leakrepro.collect import events
@@ -14,6 +15,7 @@ from leakrepro.collect.recorder.recordings import Recordings, TableAccess
 from leakrepro.collect.streams import ENOUGH_STEPS, HOOKS, USER_FRAMES, Line, LoopInfo, Passes, Reporter, Script, Stream
 from leakrepro.record.model import Phase, Reference, Release
 from leakrepro.record.notebook import Cell
+from leakrepro.record.shm import ShmRequest
 from leakrepro.source.files import Sources, read_or_empty
 
 MAX_PHASES = 1000
@@ -39,6 +41,7 @@ class Collector:
         self.failure: events.Failed | None = None
         self.uncaught: list[str] = []  # a sentence for each exception, from any process or thread
         self.first_traceback = ""
+        self.shm_request: ShmRequest | None = None  # the last that did not fit in /dev/shm
         self.finished = False
         self.stopping_since: float | None = None  # when a watched command reached --steps
         self.needs_signal = False  # The command cannot stop by itself, as a server cannot.
@@ -98,6 +101,8 @@ class Collector:
                 reporter.passes = Passes.of(event.frames, event.confirmed, event.time)
             case events.Origins():
                 self._take_origins(event, reporter, seconds)
+            case events.ShmRefused():
+                self.shm_request = convert(event, ShmRequest, from_attributes=True)
             case events.CounterLimit():
                 self.counter_limits[event.name] = event.most
             case events.Totals():

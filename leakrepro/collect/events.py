@@ -1,12 +1,12 @@
 """The events that a probe sends. The tags and field names are the probe's JSON keys, so change both sides together."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
 from leakrepro.probe.program.owners import Folders
-from leakrepro.record.inspection import Origin, Snapshot, Trace
+from leakrepro.record.inspection import Origin, Site, Snapshot, Trace
 from leakrepro.record.model import Count, FirstStep, KnobValue
 from leakrepro.record.notebook import Trap
 from leakrepro.record.peak import PeakSample
@@ -112,6 +112,14 @@ class PassesSeen(_Event, tag="passes"):
     confirmed: float
 
 
+class ShmRefused(_Event, tag="shm-refused"):
+    how: Literal["raised", "dropped", "promised"]
+    size: int | None
+    at: Site | None
+    workers: int | None = None
+    prefetch_factor: int | None = None
+
+
 class Origins(_Event, tag="origins"):
     counter: str
     origins: list[Origin]
@@ -174,7 +182,7 @@ Explained = PeakSeen | SnapshotTaken | Traced | Paused
 Event = (
     Step | Versions | PhaseStart | PhaseEnd | ReferenceSize | Released | Warned | Refused | Failed | Finished
     | Script | LoopFound | InFirstStep | PassesSeen | Origins | CounterLimit | Totals | Stopping | WorkerFailed
-    | Explained | Served | CellCompiled | TrapsSeen | RecordingStarted | LoopProgress
+    | Explained | Served | CellCompiled | TrapsSeen | RecordingStarted | LoopProgress | ShmRefused
 )  # fmt: skip
 
 

@@ -57,6 +57,8 @@ class _Wording:
             case Ground.TREND if found.deciding:
                 is_fatal = verdict.label == "leak" and self.measurement.exhausted == found.device
                 sentence = self.finding(verdict.label, found.deciding, found.trends)
+                if self.measurement.shm:
+                    return f"{sentence}, and /dev/shm {ran_out}"
                 return f"{sentence}, and it {ran_out}" if is_fatal else sentence
             case Ground.FILLING if found.deciding:
                 return self.filling(found.deciding)
@@ -80,6 +82,13 @@ class _Wording:
                     f"{_ran_out(found.device)} in one call that took {format_size(found.piece.bytes)} over "
                     f"{format_duration(found.piece.seconds)}, and either needs that much or leaks in a loop of its own"
                 )
+            case Ground.SHM_FULL if shortage := self.measurement.shm:
+                why = {
+                    "oversized": "which is too small for what the job puts there at once",
+                    "leak": "because it keeps the DataLoader's batches",
+                    "inconclusive": "which is either too small or filled by a leak",
+                }
+                return f"It ran out of room in the {format_size(shortage.size_bytes)} of /dev/shm, {why[verdict.label]}"
             case Ground.RAN_OUT_FAST:
                 too_soon = "" if verdict.label == "leak" else ", too soon to tell a leak from warm-up"
                 return f"{_subject(verdict.layer or '')} grew by {verdict.pace} until it {ran_out}{too_soon}"
@@ -177,6 +186,8 @@ class _Wording:
             "crashed": "fix the crash and run it again",
             "interrupted": "let it run longer",
         }
+        if measurement.shm:
+            return "run it with a larger /dev/shm, so that it gets further"
         is_serving = measurement.server and measurement.step_source in ("requests", "time")
         if is_serving and measurement.outcome not in ("out-of-memory", "crashed") and not measurement.settings.steps:
             return f"send each worker {steps:,} requests"

@@ -17,6 +17,7 @@ from leakrepro.record.inspection import Inspection, LibraryLine, Origin
 from leakrepro.record.notebook import Cell, Trap
 from leakrepro.record.peak import PeakBreakdown, PeakSample
 from leakrepro.record.server import Server
+from leakrepro.record.shm import ShmShortage
 from leakrepro.record.workload import WorkloadInfo
 from leakrepro.units import format_size, plural
 
@@ -210,6 +211,7 @@ class Measurement(Struct, kw_only=True):
     peak_samples: list[PeakSample] = []  # with --explain
     reference: Reference | None = None
     server: Server | None = None
+    shm: ShmShortage | None = None  # if it failed for lack of room in /dev/shm
     cells: dict[str, Cell] = {}  # by the file names that the kernel gave them, which `inspection` uses
     traps: list[Trap] = []
     warnings: list[str] = []

@@ -56,6 +56,7 @@ FILLING_BUFFER = Cause(
     "filling-buffer", "None is needed if that fits. If not, make the buffer smaller; --explain names it."
 )
 NOTEBOOK_STATE = Cause("notebook-state", "Restart the kernel, or free what its earlier cells have left.")
+SHM_FULL = Cause("shm-full", "Give it a larger /dev/shm, as with docker run --shm-size.")
 TOO_LARGE = Cause("too-large", "Make the model, batch or sequence smaller, or give it more memory.")
 CAUSES = {cause.name: cause for cause in list(globals().values()) if isinstance(cause, Cause)}
 UNKNOWN = Cause("")

@@ -16,10 +16,12 @@ def as_judged(measurement: Measurement, role: Role) -> Measurement:
     Only the work that was going on can have run out of memory, and a worker answers only for its own memory.
     """
     if role == "worker":
-        return msgspec.structs.replace(measurement, exhausted=None, timeline=Curve())
+        return msgspec.structs.replace(measurement, exhausted=None, shm=None, timeline=Curve())
     if measurement.server and measurement.server.workers > 1:
         return _one_worker(measurement, measurement.server.workers)
-    return msgspec.structs.replace(measurement, exhausted=None) if role in ("earlier", "script") else measurement
+    if role in ("earlier", "script"):
+        return msgspec.structs.replace(measurement, exhausted=None, shm=None)
+    return measurement
 
 
 def _one_worker(measurement: Measurement, workers: int) -> Measurement:
@@ -65,5 +67,5 @@ def counts(part: PartVerdict) -> bool:
 
 def process_alone(process: ProcessCurve, whole: Measurement, inside: Measurement | None) -> Measurement:
     """The measurement of one process. The readings of its own probe, if any, are included: they show smaller leaks."""
-    alone = msgspec.structs.replace(inside or whole, timeline=process.timeline, exhausted=None, processes=[])
+    alone = msgspec.structs.replace(inside or whole, timeline=process.timeline, exhausted=None, shm=None, processes=[])
     return alone if inside else msgspec.structs.replace(alone, samples=Curve(), releases=[])

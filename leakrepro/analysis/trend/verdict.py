@@ -16,8 +16,10 @@ from leakrepro.analysis.trend.handles import find_descriptor_leak, find_thread_l
 from leakrepro.analysis.trend.last_piece import LastPiece, last_piece
 from leakrepro.analysis.trend.readings import Caveat, LayerTrend, bytes_by_step
 from leakrepro.analysis.trend.shape import Trend
+from leakrepro.analysis.trend.shm import keeps_batches, needs_more_at_once
 from leakrepro.record import layers
 from leakrepro.record.model import Device, Follows, Label, Measurement, Verdict
+from leakrepro.record.shm import ShmShortage
 
 GRAVITY: tuple[Label, ...] = ("stable", "plateau", "inconclusive", "leak", "oversized")
 
@@ -31,6 +33,7 @@ class Ground(Enum):
     ASKED_TOO_MUCH = auto()
     ONE_PIECE = auto()
     ONE_LONG_CALL = auto()
+    SHM_FULL = auto()
     RAN_OUT_FAST = auto()
     RAN_OUT_WITHOUT_GROWTH = auto()
     RAN_OUT_WITH_SMALL_LEAK = auto()
@@ -61,6 +64,7 @@ class Assessment:
 
 def assess(measurement: Measurement, device: Device = "cpu") -> Assessment:
     """Judge the host's memory, or the GPU's."""
+    as_measured = measurement
     measurement, axis = on_axis(measurement)
     found = Assessment(
         measurement, axis, device, examine(measurement, device), Verdict(label="inconclusive", reason="")
@@ -79,7 +83,9 @@ def assess(measurement: Measurement, device: Device = "cpu") -> Assessment:
         found.verdict, found.ground = Verdict(label="oversized", reason=""), ground
     if found.piece and found.piece.is_most:
         _judge_last_piece(found, found.piece)
-    if found.verdict.label == "inconclusive" and measurement.exhausted is None and not axis.by_time:
+    if measurement.shm and device == "cpu":
+        _judge_full_shm(found, as_measured, measurement.shm)
+    elif found.verdict.label == "inconclusive" and measurement.exhausted is None and not axis.by_time:
         found.verdict.suggested_steps = max(th.LONG_PHASE, measurement.steps * th.LONGER)
     if axis.by_time:
         found.verdict = _in_seconds(found.verdict, axis)
@@ -113,6 +119,24 @@ def _judge_last_piece(found: Assessment, piece: LastPiece) -> None:
         found.verdict, found.ground = Verdict(label="inconclusive", reason=""), Ground.ONE_LONG_CALL
     else:
         found.verdict, found.ground = Verdict(label="oversized", reason=""), Ground.ONE_PIECE
+
+
+def _judge_full_shm(found: Assessment, measurement: Measurement, shortage: ShmShortage) -> None:
+    """A small /dev/shm can fill before its curve has a shape, so the requests and the descriptors count too."""
+    is_kept = keeps_batches(measurement, shortage)
+    if needs_more_at_once(measurement, shortage):
+        found.verdict = Verdict(label="oversized", reason="")
+    elif found.verdict.label == "leak" and (found.verdict.layer == layers.TREE or not is_kept):
+        found.verdict.steps_to_limit = found.verdict.seconds_to_limit = None
+        return
+    elif is_kept:
+        size, steps = shortage.size_bytes - shortage.earlier_bytes, measurement.steps
+        found.verdict = Verdict(label="leak", reason="", layer=layers.TREE, growth_steps=(1, steps), growth_bytes=size)
+        batches = (shortage.request and shortage.request.batches) or 0  # The loader had fetched these ahead.
+        found.verdict.bytes_per_step = round(size / (steps + batches), 1)
+    else:
+        found.verdict = Verdict(label="inconclusive", reason="")
+    found.ground = Ground.SHM_FULL
 
 
 def _add_other_leaks(found: Assessment) -> None:

@@ -12,6 +12,7 @@ from ..channel import Channel, plain_text
 from ..interpreter.failure_hooks import hook_threads, on_worker_failure
 from ..interpreter.imports import when_imported
 from .files import is_probe_file, is_user_file
+from .shm import report_refusals
 from .threads import note_origin
 
 _LONGEST_MESSAGE = 2000
@@ -52,6 +53,7 @@ def report_uncaught(channel: Channel) -> None:
 
     when_imported("threading", lambda module: hook_threads(module, note_origin, report_thread))
     when_imported("multiprocessing.process", lambda module: on_worker_failure(module, report_worker))
+    report_refusals(channel)
 
 
 def is_program_exception(error: BaseException) -> bool:

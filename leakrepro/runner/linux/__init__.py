@@ -45,6 +45,7 @@ from leakrepro.runner.linux.process import (
     open_memory_file,
     process_exists,
     read_activity,
+    read_shm,
 )
 from leakrepro.runner.linux.tracing import is_in_same_container, may_trace, tracer_of, why_tracing_is_forbidden
 
@@ -54,7 +55,7 @@ __all__ = [  # noqa: RUF022 (grouped by subject)
     "enlarge_pipe",
     # A process
     "process_exists", "command_line", "mapped_files", "has_standard_input", "files_being_written", "open_memory_file",
-    "Activity", "read_activity",
+    "Activity", "read_activity", "read_shm",
     # A process's memory
     "ProcessMemory", "read_memory", "Footprint", "read_proportional_footprint", "Mappings", "read_mappings",
     # Attaching a debugger

@@ -26,6 +26,21 @@ class Activity(NamedTuple):
     touched: int  # by page faults, as when it fills a mapped file
 
 
+class Space(NamedTuple):
+    size: int
+    used: int
+
+
+def read_shm(pid: int) -> Space | None:
+    """Read the /dev/shm that the process sees. It is None too if that has no limit."""
+    try:
+        space = os.statvfs(f"/proc/{pid}/root/dev/shm")
+    except OSError:
+        return None
+    size = space.f_blocks * space.f_frsize
+    return Space(size, size - space.f_bfree * space.f_frsize) if size else None
+
+
 def process_exists(pid: int) -> bool:
     """A process that has ended still exists until its parent has waited for it."""
     return os.path.exists(f"/proc/{pid}")

@@ -19,6 +19,7 @@ from leakrepro.runner.processes.process import Exit, Process, kill
 from leakrepro.runner.processes.signals import ENDING_SIGNALS
 from leakrepro.runner.readings.mappings import MappingReader
 from leakrepro.runner.readings.process_curves import ProcessCurves
+from leakrepro.runner.readings.shm import ShmReader
 from leakrepro.runner.readings.tree import ProcessTree, TreeReading
 from leakrepro.units import GIB, MIB, format_duration, format_size
 
@@ -58,6 +59,7 @@ class Supervisor:
         self.timeline = CurveBuilder()
         self.processes = ProcessCurves()
         self.mappings = MappingReader()
+        self.shm = ShmReader()
         free = linux.free_memory()
         self.available = free + self.tree.held_already()
         if (settings.memory_limit_bytes or 0) > free:
@@ -160,6 +162,7 @@ class Supervisor:
 
     def _sample(self) -> None:
         reading = self.tree.read()
+        self.shm.sample(self.tree.memories)
         if reading is None:
             return
         self._latest = reading

@@ -9,6 +9,7 @@ import msgspec
 from leakrepro.collect.curves import interpolate
 from leakrepro.collect.endings import Ending
 from leakrepro.collect.libraries import describe_lines, keeper_sites
+from leakrepro.collect.shm import find_shortage
 from leakrepro.collect.streams import Reporter, Stream
 from leakrepro.record import layers
 from leakrepro.record.inspection import Origin, Site
@@ -105,6 +106,8 @@ class EndedRun(NamedTuple):
             traceback=self._traceback(),
             log_tail=self.log_tail,
         )
+        running = Site(file=stream.lines[-1][0], line=stream.lines[-1][1]) if stream and stream.lines else None
+        measurement.shm = find_shortage(measurement, supervisor.shm.use, collector.shm_request, running)
         _hide_secrets(measurement, variables.secret_values(self.settings.env))
         if self.settings.explain:
             measurement = collector.inspector.added_to(measurement)

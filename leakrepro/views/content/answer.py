@@ -51,6 +51,8 @@ def _is_plain_leak(verdict: Verdict) -> bool:
 def _leak_in_short(record: Record) -> str:
     diagnosis, pace = record.diagnosis, summary.pace(record, record.verdict)
     sentence = f"Memory grew by {pace}, and then ran out." if record.exhausted else f"Memory grows by {pace}."
+    if record.shm:
+        sentence = f"Memory grew by {pace}, and then /dev/shm was full."
     if diagnosis.cause:
         certainty = "confirmed" if diagnosis.confirmed else "suspected"
         sentence += f" The {certainty} cause: {diagnosis.cause.replace('-', ' ').replace('python', 'Python')}."

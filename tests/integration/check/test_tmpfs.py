@@ -29,12 +29,24 @@ for step in range(300):
     np.ones(5 << 20)
     time.sleep(0.002)
 """
+LOADER = """\
+import torch
+loader = torch.utils.data.DataLoader([torch.ones({} << 18)] * 500, num_workers=2)
+kept = []
+for batch in loader:
+    kept.append(batch)
+"""
+SEGMENT = """\
+from multiprocessing import shared_memory
+block = shared_memory.SharedMemory(create=True, size=100 << 20)
+block.buf[:] = bytes(100 << 20)
+"""
 
 
 @pytest.fixture(autouse=True)
-def _private_shm(cli):
+def _private_shm(cli, request):
     """Run commands with a /dev/shm of their own. Filling the machine's would give other tests' runs a warning."""
-    script = "mount -t tmpfs -o size=1g tmpfs /dev/shm && echo mounted && cat"
+    script = f"mount -t tmpfs -o size={getattr(request, 'param', '1g')} tmpfs /dev/shm && echo mounted && cat"
     command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         if not holder.stdout.readline():
@@ -72,3 +84,21 @@ def test_another_programs_files_in_a_tmpfs_do_not_count(cli, way):
         finally:
             (cli.folder / "started").touch()
     assert other.returncode == 0
+
+
+@pytest.mark.parametrize("_private_shm", ["64m"], indirect=True)
+@pytest.mark.parametrize(
+    ("source", "status", "label", "line"),
+    [
+        pytest.param(LOADER.format(100), 1, "oversized", 4, marks=pytest.mark.framework, id="large batches"),
+        pytest.param(LOADER.format(3), 1, "leak", 4, marks=pytest.mark.framework, id="kept batches"),
+        pytest.param(SEGMENT, 135, "oversized", 2, id="a large segment"),
+    ],
+)
+def test_a_small_shm_that_runs_out_is_the_cause(cli, source, status, label, line):
+    record = cli.json(
+        "watch", "--memory-limit", "1GiB", "--", sys.executable, cli.write("job.py", source), status=status
+    )
+    assert (record["verdict"]["label"], record["shm"]["size_bytes"]) == (label, 64 * MIB)
+    assert record["shm"]["request"]["at"]["line"] == line
+    assert label == "leak" or (record["diagnosis"]["cause"], record["diagnosis"]["line"]) == ("shm-full", line)

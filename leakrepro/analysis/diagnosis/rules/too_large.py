@@ -13,7 +13,7 @@ from leakrepro.record.peak import PeakBreakdown
 
 
 def too_large(evidence: Evidence) -> Iterator[Result]:
-    if evidence.verdict.label != "oversized" or evidence.verdict.other_leak:
+    if evidence.verdict.label != "oversized" or evidence.verdict.other_leak or evidence.measurement.shm:
         return
     failure, peak = evidence.failure, evidence.peak
     finding = _with_allocating_line(evidence, _at_largest_line(failure, peak))
