@@ -9,6 +9,7 @@ from leakrepro.record.inspection import Contents, Holder
 
 # An attribute, a key or a position. A key in quotes can have dots and brackets in it.
 _STEP = re.compile(r"""\['(?:[^'\\]|\\.)*'\]|\["(?:[^"\\]|\\.)*"\]|\[[^\]]*\]|\.?[^.\[]+""")
+_UNNAMED_GENERATOR = re.compile(r"<(\w+)>\.<locals>\.(.+)")
 
 Variable = tuple[str, str | None, str]  # its file, its function and its name
 
@@ -26,6 +27,17 @@ def variable_of(holder: Holder) -> Variable:
             if module.endswith("/" + "".join(steps[:count]).replace(".", "/")):
                 return holder.file, None, "".join(steps[: count + 1])
     return holder.file, holder.function, "".join(steps[:1])
+
+
+def in_generator(holder: Holder) -> tuple[str, str] | None:
+    """The generator's name and the path within it, if the holder was reached through a generator with no variable."""
+    found = _UNNAMED_GENERATOR.fullmatch(holder.path)
+    return (found[1], found[2]) if found else None
+
+
+def identity_of(holder: Holder) -> tuple[str | None, str]:
+    """What a holder is known by. A running generator's variable is the same one when it is found waiting."""
+    return in_generator(holder) or (holder.function, holder.path)
 
 
 def common_prefix(paths: Iterable[str]) -> str:

@@ -109,10 +109,36 @@ def find_suspects(snapshots: Sequence[Snapshot], span: tuple[float, float], rise
         for more in (found, _steady(during, rise), list(_intermittent(during, span, rise))):
             known = {path for suspect in suspects for path in (suspect.holder.path, *suspect.parts)}
             suspects += [suspect for suspect in more if known.isdisjoint([suspect.holder.path, *suspect.parts])]
+    suspects = _one_for_each_generator(suspects, [seen for seen in snapshots if overlaps(seen, span)], span, rise)
     # A path that gained far more than the memory did was built before the growth, between the same two snapshots.
     return [
         suspect for suspect in suspects if suspect.gained("bytes") <= th.DWARFS * max(suspect.measured, th.CLEAR_GROWTH)
     ]
+
+
+def _one_for_each_generator(
+    suspects: list[Suspect], snapshots: list[Snapshot], span: tuple[float, float], rise: Rise
+) -> list[Suspect]:
+    """Join the sightings of each variable of a generator that only its loop refers to.
+
+    Its path, and the scope of the snapshots that find it, depend on whether it was running or waiting at the time.
+    """
+    sightings: dict[tuple[str | None, str], dict[float, Holder]] = {}
+    for snapshot in sorted(snapshots, key=lambda snapshot: snapshot.seconds):
+        for holder in snapshot.holders:
+            sightings.setdefault(prefixes.identity_of(holder), {})[snapshot.seconds] = holder
+    for identity, by_time in sightings.items():
+        holders = list(by_time.values())
+        same = [suspect for suspect in suspects if prefixes.identity_of(suspect.holder) == identity]
+        if len(same) == 1 or not any(map(prefixes.in_generator, holders)):
+            continue
+        joined = _from_first_to_last(snapshots[0].pid, list(by_time.items()), span, rise)
+        if joined:
+            joined = joined._replace(earlier=holders[:-1], parts=sorted({holder.path for holder in holders}))
+        best = joined or max(same, key=lambda suspect: suspect.gained("size"), default=None)
+        suspects = [suspect for suspect in suspects if not any(suspect is other for other in same)]
+        suspects += [best] if best else []
+    return suspects
 
 
 def _intermittent(snapshots: list[Snapshot], span: tuple[float, float], rise: Rise) -> Iterator[Suspect]:
@@ -122,14 +148,22 @@ def _intermittent(snapshots: list[Snapshot], span: tuple[float, float], rise: Ri
         for holder in snapshot.holders:
             sightings.setdefault((holder.path, holder.function), []).append((snapshot.seconds, holder))
     for seen in sightings.values():
-        (since, first), (until, last) = seen[0], seen[-1]
-        measured, lengths = rise(since, until), [holder.after.length for _, holder in seen]
-        is_missed = last.before.objects == 0 and lengths == sorted(set(lengths)) and len(seen) >= 2
-        if (
-            is_missed
-            and last.after.size - first.after.size >= th.MOST * measured >= th.MOST * th.LITTLE * rise(*span) > 0
-        ):
-            yield Suspect(snapshots[0].pid, [replace(last, before=first.after)], since, until, measured)
+        is_missed = seen[-1][1].before.objects == 0
+        if is_missed and (suspect := _from_first_to_last(snapshots[0].pid, seen, span, rise)):
+            yield suspect
+
+
+def _from_first_to_last(
+    pid: int, seen: list[tuple[float, Holder]], span: tuple[float, float], rise: Rise
+) -> Suspect | None:
+    """A suspect for sightings with gaps between them, if each is longer and together they have most of the growth."""
+    (since, first), (until, last) = seen[0], seen[-1]
+    measured, lengths = rise(since, until), [holder.after.length for _, holder in seen]
+    if len(seen) < 2 or lengths != sorted(set(lengths)):
+        return None
+    if not last.after.size - first.after.size >= th.MOST * measured >= th.MOST * th.LITTLE * rise(*span) > 0:
+        return None
+    return Suspect(pid, [replace(last, before=first.after)], since, until, measured)
 
 
 def leading(suspects: Sequence[Suspect], on_gpu: bool, total: str | None = None) -> list[Suspect]:

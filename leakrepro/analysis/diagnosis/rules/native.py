@@ -136,6 +136,12 @@ def native_memory(evidence: Evidence) -> Iterator[Result]:
     size = evidence.rise_of(layers.LIVE)(*evidence.span)
     if size < th.MOST * evidence.size or evidence.layer == layers.OBJECTS or not evidence.has_compared:
         return
+    if (
+        evidence.large_sighting
+        and evidence.large_sighting.after.size >= th.MOST * evidence.size
+        and not evidence.suspects
+    ):
+        return  # It was seen too seldom to be named, but it has the memory.
     blame = lines.line_during(evidence)
     code = evidence.code_at(blame.site) if blame else ""
     kinds = {name: kind for snapshot in evidence.snapshots() for name, kind in snapshot.extensions.items()}
