@@ -4,6 +4,7 @@ import functools
 from collections import Counter, defaultdict, deque
 from pathlib import Path
 
+from msgspec import convert
 from msgspec.structs import replace
 
 from leakrepro.collect import events
@@ -11,9 +12,10 @@ from leakrepro.collect.endings import describe_exception
 from leakrepro.collect.inspector import Inspector
 from leakrepro.collect.packages import imported_packages, installed_packages
 from leakrepro.collect.recorder.recordings import Recordings, TableAccess
-from leakrepro.collect.streams import ENOUGH_STEPS, HOOKS, USER_FRAMES, Line, LoopInfo, Reporter, Script, Stream
+from leakrepro.collect.streams import ENOUGH_STEPS, HOOKS, USER_FRAMES, Line, LoopInfo, Passes, Reporter, Script, Stream
 from leakrepro.record.model import Phase, Reference, Release
 from leakrepro.record.notebook import Cell
+from leakrepro.record.shm import ShmRequest
 from leakrepro.source.files import Sources, read_or_empty
 
 MAX_PHASES = 1000
@@ -39,6 +41,7 @@ class Collector:
         self.failure: events.Failed | None = None
         self.uncaught: list[str] = []  # a sentence for each exception, from any process or thread
         self.first_traceback = ""
+        self.shm_request: ShmRequest | None = None  # the last that did not fit in /dev/shm
         self.finished = False
         self.stopping_since: float | None = None  # when a watched command reached --steps
         self.needs_signal = False  # The command cannot stop by itself, as a server cannot.
@@ -94,8 +97,12 @@ class Collector:
                         stream.planned_steps = round(stream.steps / event.done)
             case events.InFirstStep():
                 reporter.first_step = event.stage
+            case events.PassesSeen():
+                reporter.passes = Passes.of(event.frames, event.confirmed, event.time)
             case events.Origins():
                 self._take_origins(event, reporter, seconds)
+            case events.ShmRefused():
+                self.shm_request = convert(event, ShmRequest, from_attributes=True)
             case events.CounterLimit():
                 self.counter_limits[event.name] = event.most
             case events.Totals():
@@ -250,6 +257,13 @@ class Collector:
             self.phases.append(phase)
         else:
             self.warn(f"Only the first {MAX_PHASES} phases were recorded.")
+
+    def silent_seconds(self, pid: int, until: float) -> float:
+        """How long the process ran after its probe's last look at the stack, not counting the probe's pauses."""
+        clock, reporter = self.inspector.clock_of(pid), self.reporters.get(pid, Reporter())
+        if reporter.has_sent_totals:  # It was silent because it was exiting.
+            return 0.0
+        return clock(until) - clock(max(0.0, reporter.passes.seen - self._started))
 
     def imported(self, reporter: Reporter) -> list[str]:
         return imported_packages(self._modules, reporter.folders, self._started)
