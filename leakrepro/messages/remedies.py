@@ -177,4 +177,6 @@ def plan_lines(plan: Plan, basis: Basis) -> list[str]:
         "estimated": " The step did not end, so its rest was worked out from the model.",
         "partial": " The rest of the step is not known, so this allows for several times what was seen.",
     }[basis]
+    if any(change.name == "smaller-batch" for change in plan.changes):
+        caveat += " A larger batch may do: `leakrepro sweep --budget` finds the largest."
     return [*lines, f"Predicted: at most {format_size(plan.planned_bytes)}, which has not been run.{caveat}"]

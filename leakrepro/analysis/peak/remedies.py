@@ -64,7 +64,7 @@ def find_remedies(found: PeakBreakdown, step: Step | None, sample: PeakSample, p
 
 
 def _for_step(step: Step, sample: PeakSample, polled: PeakSample) -> Iterator[Remedy]:
-    # No change to a step lowers the peak below what other work needed.
+    # Smaller temporaries do not lower the peak below what other work needed.
     others = (
         ("forward", "backward", "optimizer") if step.kind == "evaluation" else ("loading", "compiling", "evaluation")
     )
@@ -72,7 +72,8 @@ def _for_step(step: Step, sample: PeakSample, polled: PeakSample) -> Iterator[Re
     most = max(sample.in_use, polled.in_use) - elsewhere if elsewhere and step.basis == "measured" else float("inf")
     for name, choices in choices_for(step).items():
         if name != "smaller-batch" or step.is_batch_measured:
-            saving = min(most, step.height({}) - step.height({name: choices[0]}))
+            changes = {name: choices[0]}
+            saving = step.lasting({}) - step.lasting(changes) + min(most, step.transient({}) - step.transient(changes))
             yield Remedy(name=name, bytes=round(saving), choice=choices[0])
 
 

@@ -135,7 +135,8 @@ def _head_of(layers: list[_Layer]) -> _Layer | None:
     """A language model's last layer makes an output that can be larger than all the others together."""
     *others, widest = sorted(layers, key=lambda layer: layer.outputs)
     is_head = widest.outputs > HEAD_WIDTH * max((layer.outputs for layer in others), default=0)
-    return widest if is_head and not widest.is_in_block else None
+    is_last = not widest.is_in_block and all(layer.inputs != widest.outputs for layer in others)
+    return widest if is_head and is_last else None
 
 
 def _share_done(layers: list[_Layer], last: _Layer) -> float:

@@ -20,7 +20,7 @@ def too_large(evidence: Evidence) -> Iterator[Result]:
     facts = list(finding.facts)
     if peak and peak.usual_bytes:
         facts.append(Fact("unusual-step", peak=peak))
-    if peak and peak.to_come:
+    if peak and sum(peak.to_come.values()) >= max(1, th.PEAK_LINE * peak.bytes):
         facts.append(Fact("to-come", peak=peak))
     if peak and peak.plan and peak.plan.no_batch_fits:
         facts.insert(0, Fact("no-batch-fits", plan=peak.plan))
