@@ -72,6 +72,15 @@ class Refused(_Event, tag="refused"):
     message: str
 
 
+class Raised(msgspec.Struct, kw_only=True):
+    """One exception. It is not an event."""
+
+    types: Annotated[list[str], msgspec.Meta(min_length=1)]  # its class, then the bases
+    modules: list[str] = []  # those that define the classes
+    message: str
+    origin: str = ""  # the file and the source of its innermost frame
+
+
 class Failed(_Event, tag="failed"):
     types: Annotated[list[str], msgspec.Meta(min_length=1)]  # the exception's class, then its bases
     message: str
@@ -79,6 +88,13 @@ class Failed(_Event, tag="failed"):
     missing_module: str | None
     loading: bool  # The scenario failed before its `run` was called.
     in_thread: bool = False
+    modules: list[str] = []
+    origin: str = ""
+    causes: list[Raised] = []  # the exceptions that it was raised in place of, the nearest first
+
+    @property
+    def raised(self) -> Raised:
+        return Raised(types=self.types, modules=self.modules, message=self.message, origin=self.origin)
 
 
 class WorkerFailed(_Event, tag="worker-failed"):

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import sys
 from collections.abc import Callable
 
@@ -111,7 +112,9 @@ def _with_ending(measurement: Measurement, progress: Progress) -> Measurement:
         is_cut_short = cell is not None and measurement.outcome != "completed"
         ending = f"{measurement.ending} Cell {cell} was running." if is_cut_short else measurement.ending
         return replace(measurement, ending=ending, exit_code=130 if failure else measurement.exit_code)
-    raised = Failed(0, 0, [failure.kind], failure.message, failure.traceback, None, loading=False)
+    # The kernel gives only the name of the class. The traceback has its module too.
+    modules = re.findall(rf"^([\w.]+)\.{re.escape(failure.kind)}\b", failure.traceback, re.MULTILINE)[-1:]
+    raised = Failed(0, 0, [failure.kind], failure.message, failure.traceback, None, loading=False, modules=modules)
     outcome, sentence, exhausted = ending_of_exception(raised, measurement.settings.device)[:3]
     sentence = f"Cell {cell} failed, so the rest were not run. {sentence.replace('The workload', 'It', 1)}"
     return replace(
@@ -119,6 +122,7 @@ def _with_ending(measurement: Measurement, progress: Progress) -> Measurement:
         outcome=outcome,
         ending=sentence,
         exhausted=exhausted,
+        settings=replace(measurement.settings, device="gpu") if exhausted == "gpu" else measurement.settings,
         exit_code=1,
         traceback=printable(failure.traceback),
     )

@@ -8,8 +8,10 @@ from leakrepro.record.inspection import Site
 
 _FRAME = re.compile(r'^\s*File "([^"]+)", line (\d+), in .*\n(?: {4,}(\S.*))?', re.MULTILINE)
 _NOT_THE_USERS = re.compile(r"^<|-packages/|/lib/python3[.\d]*t?/|/leakrepro/probe/|__autograph_|/torchinductor_")
-_SIZE = r"(\d[\d,]*(?:\.\d*)?) ?(bytes|B|[KMGTPE]iB)\b"
-_ASKED = re.compile(rf"(?:[Tt]ried to allocate|[Uu]nable to allocate|trying to allocate|memory allocating) {_SIZE}")
+_SIZE = r"(\d[\d,]*(?:\.\d*)?) ?(bytes|B|[KMGTPE]i?B)\b"  # PyTorch's GB on a Mac is a GiB too.
+_ASKED = re.compile(
+    rf"(?:(?:[Tt]ried|[Uu]nable|trying|[Ff]ailed) to allocate(?: request for)?|memory allocating) {_SIZE}"
+)
 _ASKED_SHAPE = re.compile(r"OOM when allocating tensor with shape ?\[(\d+(?:,\d+)*)\] and type (\w+)")  # TensorFlow's
 _ITEM_BYTES = {"float": 4, "double": 8, "half": 2, "bfloat16": 2, "int32": 4, "int64": 8, "bool": 1, "uint8": 1}
 _UNUSED = re.compile(rf"{_SIZE} is reserved by PyTorch but unallocated")

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import opcode
 import signal
 import sys
 import traceback
+from typing import Any
 
 from ..channel import Channel, plain_text
 from ..interpreter.failure_hooks import hook_threads, on_worker_failure
@@ -14,7 +16,9 @@ from ..interpreter.imports import when_imported
 from .files import is_probe_file, is_user_file
 from .threads import note_origin
 
-_LONGEST_MESSAGE = 2000
+_LONGEST_MESSAGE = 4000
+_MOST_CAUSES = 8
+_RAISE = bytes([opcode.opmap["RAISE_VARARGS"]])
 _MOST_THREAD_FAILURES = 3
 
 
@@ -22,18 +26,59 @@ def report_failure(channel: Channel, error: BaseException, loading: bool = False
     trace = error.__traceback__
     while trace and is_probe_file(trace.tb_frame.f_code.co_filename):
         trace = trace.tb_next
-    message, half = str(error), _LONGEST_MESSAGE // 2
-    if len(message) > _LONGEST_MESSAGE:  # A message that quotes a worker's traceback has the cause at its end.
-        message = f"{message[: half - 5]}\n...\n{message[-half:]}"
     channel.send(
         "failed",
-        types=[kind.__name__ for kind in type(error).__mro__],
-        message=plain_text(message, _LONGEST_MESSAGE),
+        **_describe(error),
+        causes=[_describe(cause) for cause in _causes_of(error)],
         traceback=plain_text("".join(traceback.format_exception(type(error), error, trace)), 16000),
         missing_module=error.name if isinstance(error, ModuleNotFoundError) else None,
         loading=loading,
         in_thread=in_thread,
     )
+
+
+def _describe(error: BaseException) -> dict[str, Any]:
+    try:
+        message = str(error)
+    except Exception:  # The class is the program's, and its __str__ may be broken.
+        message = ""
+    half = _LONGEST_MESSAGE // 2
+    if len(message) > _LONGEST_MESSAGE:  # A message that quotes a worker's traceback has the cause at its end.
+        message = f"{message[: half - 5]}\n...\n{message[-half:]}"
+    innermost = traceback.extract_tb(error.__traceback__, limit=-1)
+    return {
+        "types": [kind.__name__ for kind in type(error).__mro__],
+        "modules": [str(kind.__module__) for kind in type(error).__mro__],
+        "message": plain_text(message, _LONGEST_MESSAGE),
+        "origin": plain_text("".join(f"{frame.filename} {frame.line}" for frame in innermost), _LONGEST_MESSAGE),
+    }
+
+
+def _causes_of(error: BaseException) -> list[BaseException]:
+    """Return the exceptions that this one stands for, the nearest first."""
+    found = [error]
+    for outer in found:
+        is_group = any(kind.__name__ == "BaseExceptionGroup" for kind in type(outer).__mro__)
+        inner = [outer.__cause__, _replaced_by(outer), *(getattr(outer, "exceptions", ()) if is_group else ())]
+        for cause in inner:
+            if cause is not None and len(found) <= _MOST_CAUSES and all(cause is not other for other in found):
+                found.append(cause)
+    return found[1:]
+
+
+def _replaced_by(error: BaseException) -> BaseException | None:
+    """Return the exception whose handler raised this one with its own `raise`.
+
+    Any other error in a handler is a new fault, as when a program recovers from the first and later fails.
+    """
+    handled, raised_at = error.__context__, error.__traceback__
+    if handled is None or handled.__traceback__ is None or raised_at is None:
+        return None
+    while raised_at.tb_next:
+        raised_at = raised_at.tb_next
+    frame = raised_at.tb_frame
+    is_raise = frame.f_code.co_code[raised_at.tb_lasti : raised_at.tb_lasti + 1] == _RAISE
+    return handled if is_raise and frame is handled.__traceback__.tb_frame else None
 
 
 def report_uncaught(channel: Channel) -> None:
