@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from leakrepro.analysis import thresholds as th
 from leakrepro.record import layers
 from leakrepro.record.allocations import AllocationStack, Frame
-from leakrepro.record.model import Measurement, Verdict
+from leakrepro.record.model import Device, Measurement, Verdict
 
 Array = NDArray[np.float64]
 SLACK_SECONDS = 0.002  # A reading is sent just after its cell has begun.
@@ -65,9 +65,9 @@ def growth_span(measurement: Measurement, verdict: Verdict) -> tuple[float, floa
 
 
 def with_growth(measurement: Measurement, verdict: Verdict) -> list[AllocationStack]:
-    """The stacks with their growth filled in, most growth first. If none is known, the largest at the peak is first."""
+    """The host's stacks with their growth, the most first. If none is known, the largest at the peak is first."""
     span, recording = growth_span(measurement, verdict), measurement.recording
-    stacks = measurement.allocations
+    stacks = measurement.stacks_on("cpu")
     if span and recording:
         times, last_reading = np.asarray(recording.seconds), max(measurement.samples.seconds, default=span[1])
         span = _until_collected(measurement, verdict, times, span)
@@ -165,12 +165,12 @@ def at_peak(measurement: Measurement, stack: AllocationStack) -> int:
     if measurement.exhausted != "cpu" or not stack.unwritten_bytes:
         return stack.peak_bytes
     held = max(measurement.timeline.readings(layers.TREE, highs=True)[1], default=0)
-    missing = held - sum(other.peak_bytes for other in measurement.allocations)
+    missing = held - sum(other.peak_bytes for other in measurement.stacks_on("cpu"))
     return stack.peak_bytes + int(min(stack.unwritten_bytes, max(0, missing)))
 
 
-def peak_lines(measurement: Measurement) -> list[AllocatingLine]:
-    stacks = (stack for stack in measurement.allocations if stack.kind != "import")
+def peak_lines(measurement: Measurement, device: Device = "cpu") -> list[AllocatingLine]:
+    stacks = (stack for stack in measurement.stacks_on(device) if stack.kind != "import")
     return [line for line in by_line(stacks, lambda stack: at_peak(measurement, stack)) if line.bytes > 0]
 
 

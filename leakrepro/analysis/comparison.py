@@ -18,6 +18,7 @@ _LEAST: dict[Quantity, tuple[float, float, float]] = {
     "bytes_per_second": (0, 0.1, 0.25),
     "peak_bytes": (2 * MIB, 0.01, 0.05),
     "gpu_peak_bytes": (2 * MIB, 0.01, 0.05),
+    "gpu_driver_peak_bytes": (32 * MIB, 0.01, 0.05),  # PyTorch reserves 20 MiB at a time.
     "in_use_bytes": (4 * MIB, 0.01, 0.05),
     "seconds_per_step": (1e-4, 0.05, 0.2),
 }
@@ -62,6 +63,7 @@ def _quantities(record: Record) -> dict[Quantity, float | None]:
         "bytes_per_second": record.verdict.bytes_per_second,
         "peak_bytes": record.peak_bytes,
         "gpu_peak_bytes": record.gpu_peak_bytes,
+        "gpu_driver_peak_bytes": record.gpu_driver_peak_bytes,
         "in_use_bytes": max(in_use, default=None),
         "seconds_per_step": statistics.fmean(times) if times and min(times) >= 0 and max(times) > 0 else None,
     }
@@ -139,7 +141,7 @@ def effect(before: Entry, after: Entry, found: dict[Quantity, Direction]) -> Eff
         return "worsens" if before.label in ("stable", "plateau") else "unknown"
     if nearly_stopped(before, after):
         return "improves"
-    peaks = {found.get("peak_bytes"), found.get("gpu_peak_bytes")}
+    peaks = {found.get("peak_bytes"), found.get("gpu_peak_bytes"), found.get("gpu_driver_peak_bytes")}
     if before.label == "leak" or before.ran_out:
         if (before.label == "leak" and after.label == "inconclusive") or needs_more_room(before, after):
             return "unknown"

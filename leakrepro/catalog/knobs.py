@@ -17,6 +17,7 @@ RESERVED = frozenset(
     | {"plot", "explain", "repeat", "predict", "budget", "verify", "config", "force", "help"}
     | {"with", "as-of", "as-reported", "isolated", "host-memory", "rerun", "no-rerun"}
     | {"expect", "max-peak", "max-gpu-peak", "max-growth", "max-steps", "tolerance", "catalog", "shard", "junit"}
+    | {"max-gpu-driver-peak"}
     | {"baseline", "no-baseline", "update-baseline", "package", "from", "to", "all", "pre"}
 )
 _KINDS: dict[str, type[Value]] = {"bool": bool, "int": int, "float": float, "str": str}

@@ -40,7 +40,8 @@ def rule_options(
         str | None, _text("LABEL", "no-leak (the default), any, leak, plateau, stable or oversized.")
     ] = None,
     max_peak: Annotated[str | None, _text("SIZE", "Fail if resident memory peaks above this.")] = None,
-    max_gpu_peak: Annotated[str | None, _text("SIZE", "Fail if GPU memory peaks above this.")] = None,
+    max_gpu_peak: Annotated[str | None, _text("SIZE", "Fail if the GPU's allocator peaks above this.")] = None,
+    max_gpu_driver_peak: Annotated[str | None, _text("SIZE", "The same, for the GPU driver's figure.")] = None,
     max_growth: Annotated[str | None, _text("SIZE", "Fail if it grows by more than this a step.")] = None,
     tolerance: Annotated[str | None, _text("N%", "Allowed over the baseline, plus noise. Default: 5%.")] = None,
     max_steps: Annotated[str | None, _text("N", "The most steps for a repeated run. Default: 16 x --steps.")] = None,

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from leakrepro.collect import events
 from leakrepro.collect.endings import describe_exception
+from leakrepro.collect.gpu_stacks import GpuStacks
 from leakrepro.collect.inspector import Inspector
 from leakrepro.collect.packages import imported_packages, installed_packages
 from leakrepro.collect.recorder.recordings import Recordings, TableAccess
@@ -49,6 +50,7 @@ class Collector:
         self._loop_around = functools.lru_cache(4096)(self._find_loop)
         self.inspector = Inspector(started, self.sources)
         self.recordings = Recordings(started, self.sources, tables)
+        self.gpu_stacks: dict[int, GpuStacks] = {}  # by process
         self._subjects: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
     @property
@@ -134,6 +136,16 @@ class Collector:
                 self.recordings.open(event)
             case events.TrapsSeen():
                 reporter.traps = event.traps
+            case events.GpusSeen():
+                self._take_gpus(event, reporter)
+            case events.GpuStacksRead():
+                self.gpu_stacks.setdefault(event.pid, GpuStacks()).take(event, seconds)
+
+    def _take_gpus(self, event: events.GpusSeen, reporter: Reporter) -> None:
+        reporter.gpus = event.devices or reporter.gpus
+        reporter.gpu_problem = reporter.gpu_problem or event.problem
+        if event.settings is not None:
+            reporter.gpu_settings = event.settings
 
     def _take_origins(self, event: events.Origins, reporter: Reporter, seconds: float) -> None:
         noted = reporter.origins.setdefault(event.counter, deque(maxlen=MAX_ORIGINS))
@@ -186,7 +198,9 @@ class Collector:
 
     def _add_reporter(self, pid: int) -> Reporter:
         if len(self.reporters) >= MAX_REPORTERS:  # A command may start short-lived processes without end.
-            del self.reporters[next(pid for pid, reporter in self.reporters.items() if not reporter.streams)]
+            dropped = next(pid for pid, reporter in self.reporters.items() if not reporter.streams)
+            del self.reporters[dropped]
+            self.gpu_stacks.pop(dropped, None)
         self.reporters[pid] = Reporter()
         return self.reporters[pid]
 

@@ -6,8 +6,9 @@ from typing import Annotated
 import msgspec
 
 from leakrepro.probe.program.owners import Folders
+from leakrepro.record.allocations import Frame
 from leakrepro.record.inspection import Origin, Snapshot, Trace
-from leakrepro.record.model import Count, FirstStep, KnobValue
+from leakrepro.record.model import Count, FirstStep, Gpu, KnobValue
 from leakrepro.record.notebook import Trap
 from leakrepro.record.peak import PeakSample
 from leakrepro.record.server import Route
@@ -171,6 +172,19 @@ class RecordingStarted(_Event, tag="recording"):
     scenarios: list[str] = []
 
 
+class GpusSeen(_Event, tag="gpus"):
+    """Each field that is set is news."""
+
+    devices: list[Gpu] = []
+    settings: str | None = None  # of the allocator
+    problem: str | None = None  # why an allocator that is in use cannot be read
+
+
+class GpuStacksRead(_Event, tag="gpu-stacks"):
+    sizes: list[tuple[int, Count]]  # each stack's id, and its live bytes
+    new_stacks: list[tuple[int, list[Frame]]]  # A stack's frames are sent once.
+
+
 class Paused(_Event, tag="paused"):
     seconds: float
 
@@ -185,7 +199,7 @@ Explained = PeakSeen | SnapshotTaken | Traced | Paused
 Event = (
     Step | Versions | PhaseStart | PhaseEnd | ReferenceSize | Released | Warned | Refused | Failed | Finished
     | Script | LoopFound | InFirstStep | Origins | CounterLimit | Totals | Stopping | WorkerFailed | Explained
-    | Served | CellCompiled | TrapsSeen | RecordingStarted | LoopProgress
+    | Served | CellCompiled | TrapsSeen | RecordingStarted | LoopProgress | GpusSeen | GpuStacksRead
 )  # fmt: skip
 
 

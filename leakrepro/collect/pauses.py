@@ -23,18 +23,15 @@ class Pauses:
 
     def removed_from(self, measurement: Measurement) -> Measurement:
         """The measurement with its times on the curves' clock, and without the readings from inside a pause."""
-        clock, recording = self.clock, measurement.recording
-        if recording:
-            recording = Recording(
-                seconds=list(map(clock, recording.seconds)), peak_seconds=clock(recording.peak_seconds)
-            )
+        clock = self.clock
         return replace(
             measurement,
             allocations=[
                 replace(stack, extended_seconds=stack.extended_seconds and clock(stack.extended_seconds))
                 for stack in measurement.allocations
             ],
-            recording=recording,
+            recording=self._on_clock(measurement.recording),
+            gpu_recording=self._on_clock(measurement.gpu_recording),
             origins={
                 counter: [replace(origin, seconds=clock(origin.seconds)) for origin in origins]
                 for counter, origins in measurement.origins.items()
@@ -45,6 +42,13 @@ class Pauses:
             processes=[
                 replace(process, timeline=self._unpaused(process.timeline)) for process in measurement.processes
             ],
+        )
+
+    def _on_clock(self, recording: Recording | None) -> Recording | None:
+        if recording is None:
+            return None
+        return Recording(
+            seconds=list(map(self.clock, recording.seconds)), peak_seconds=self.clock(recording.peak_seconds)
         )
 
     def _unpaused(self, curve: Curve) -> Curve:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from leakrepro.collect.curves import CurveBuilder
 from leakrepro.record.inspection import Origin
-from leakrepro.record.model import FirstStep, Release, StepSource
+from leakrepro.record.model import FirstStep, Gpu, Release, StepSource
 from leakrepro.record.notebook import Cell, Trap
 from leakrepro.record.server import Route
 
@@ -116,6 +116,9 @@ class Reporter:
     traps: list[Trap] = field(default_factory=list)
     first_step: FirstStep | None = None
     gpu_peak: int | None = None
+    gpus: list[Gpu] = field(default_factory=list)
+    gpu_settings: str | None = None
+    gpu_problem: str | None = None
     probe_seconds: float | None = None
     recorder_problem: str | None = None
 

@@ -1,6 +1,5 @@
 """Turn what was measured into a record with its verdict and diagnosis."""
 
-import math
 from datetime import datetime, timezone
 
 from msgspec.structs import asdict, replace
@@ -11,10 +10,11 @@ from leakrepro.analysis.accounts.run import account_for, during, loaded_by, verd
 from leakrepro.analysis.accounts.stages import Stage
 from leakrepro.analysis.allocations import with_growth
 from leakrepro.analysis.bounds import apply_bounds
-from leakrepro.analysis.trend.devices import each_gpu
+from leakrepro.analysis.gpu_allocations import with_gpu_growth
 from leakrepro.analysis.trend.parts import as_judged, counts, deciding_part, process_alone
 from leakrepro.analysis.trend.verdict import GRAVITY, assess
 from leakrepro.experiments.explaining import explain
+from leakrepro.experiments.judging_gpus import judge_gpus
 from leakrepro.messages import accounts as words
 from leakrepro.messages.notebook import in_notebook_terms
 from leakrepro.messages.verdict import describe_verdict
@@ -51,17 +51,12 @@ def judge_memories(measurement: Measurement) -> Verdicts:
     host = judge(measurement)
     if measurement.settings.device != "gpu":
         return host, None, None
-    apart = [replace(judge(on_one_gpu, "gpu"), gpu=number) for number, on_one_gpu in each_gpu(measurement).items()]
-    gpu = max(apart, key=_urgency) if apart else judge(measurement, "gpu")
+    gpu = judge_gpus(measurement, lambda on_one_gpu: judge(on_one_gpu, "gpu"))
     return _graver(gpu, host), host, gpu
 
 
 def _graver(first: Verdict, second: Verdict) -> Verdict:
     return max(first, second, key=lambda verdict: GRAVITY.index(verdict.label))
-
-
-def _urgency(verdict: Verdict) -> tuple[int, float]:
-    return GRAVITY.index(verdict.label), -math.inf if verdict.steps_to_limit is None else -verdict.steps_to_limit
 
 
 def make_record(measurement: Measurement, workload: ScenarioRun | CommandRun, role: Role = "main") -> Record:
@@ -78,8 +73,10 @@ def make_record(measurement: Measurement, workload: ScenarioRun | CommandRun, ro
 def _record(measurement: Measurement, workload: ScenarioRun | CommandRun, verdicts: Verdicts) -> Record:
     verdict, host, gpu = verdicts
     diagnosis, peak_breakdown = explain(measurement, verdict, workload.info)
+    stacks = [*with_growth(measurement, host or verdict), *with_gpu_growth(measurement, gpu or verdict)]
+    stacks.sort(key=lambda stack: (-(stack.growth_bytes or 0), -stack.peak_bytes))
     return Record(
-        **asdict(replace(measurement, allocations=with_growth(measurement, host or verdict))),
+        **asdict(replace(measurement, allocations=stacks)),
         format=FORMAT,
         leakrepro=__version__,
         created=datetime.now(timezone.utc).isoformat(timespec="seconds"),

@@ -88,7 +88,7 @@ def _known_keepers(
                 yield keeper
     threads = [origin.name for origin in measurement.origins.get(layers.THREADS, [])[-1:]]
     site = finding.allocated or (finding.blame.site if finding.blame else None)
-    stacks = [stack for stack in measurement.allocations if stack.user_frame and stack.user_frame.site == site]
+    stacks = [stack for stack in measurement.stacks_on("cpu") if stack.user_frame and stack.user_frame.site == site]
     natives = [frame.function or "" for stack in stacks for frame in stack.native]
     for keeper in keepers():
         is_native = holder is None and any(name.startswith(tuple(keeper.natives)) for name in natives)

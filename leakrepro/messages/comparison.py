@@ -16,7 +16,11 @@ OBSTACLES: dict[comparison.Obstacle, str] = {
     "attached": "These cannot be compared: some were watched from outside, which reads other layers of memory.",
 }
 _FAILURES = {"crashed": "crashed", "interrupted": "was interrupted"}
-_PEAKS: dict[Quantity, str] = {"gpu_peak_bytes": "the GPU peak", "peak_bytes": "the resident peak"}
+_PEAKS: dict[Quantity, str] = {
+    "gpu_peak_bytes": "the GPU peak",
+    "gpu_driver_peak_bytes": "the GPU driver's peak",
+    "peak_bytes": "the resident peak",
+}
 
 Changes = dict[Quantity, Direction]
 

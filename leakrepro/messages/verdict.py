@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.trend.axis import TICK_SECONDS, Axis
-from leakrepro.analysis.trend.readings import Caveat, LayerTrend, bytes_by_step
+from leakrepro.analysis.trend.readings import Caveat, LayerTrend
 from leakrepro.analysis.trend.shape import Trend
 from leakrepro.analysis.trend.verdict import Assessment, Ground
 from leakrepro.record import layers
@@ -80,7 +80,7 @@ class _Wording:
                 return "It served no request, and a server that is idle shows nothing of its health"
             case Ground.FAILED_EARLY:
                 return "It failed before any step was seen, so its level curve proves nothing"
-        return self.short_run(found.device)
+        return self.short_run()
 
     def _at(self, at: float) -> str:
         return position(self.axis, at)
@@ -178,17 +178,10 @@ class _Wording:
             return f"make its loop run for {steps:,} steps"
         return f"run it again with --steps {steps}"
 
-    def short_run(self, device: Device) -> str:
+    def short_run(self) -> str:
         measurement = self.measurement
         if self.axis.by_time:
             return "No steps were found, and it ran too briefly to judge against time"
-        gpu_layers = (layers.GPU_ALLOCATED, layers.GPU_PROCESS)
-        if (
-            device == "gpu"
-            and measurement.steps
-            and not any(bytes_by_step(measurement, layer)[0] for layer in gpu_layers)
-        ):
-            return "Neither the framework nor NVML showed this run's GPU memory"
         if measurement.steps >= th.MIN_POINTS:
             return f"Its {self._span(measurement.steps)} went by too fast for enough readings"
         return f"It takes {th.MIN_POINTS} {self.axis.step_name}s to show a trend, and there were {measurement.steps}"

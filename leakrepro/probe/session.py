@@ -153,6 +153,7 @@ class Session:
             self._thread_has_lock = False
             self.channel.after_fork()
             self.sampler.recorder.after_fork()
+            self.sampler.gpu.after_fork()
             if self.is_attached:  # An attached session measures only the parent.
                 self._outer, self._has_thread = None, False
                 self.stop()
@@ -163,6 +164,7 @@ class Session:
             self.stop()
             if was_active:
                 self.sampler.after_fork()
+                self.sampler.gpu.resume()
                 if self.siblings < MOST_EAGER_WORKERS:
                     self.sampler.recorder.start()
                 self.budget = Budget()
@@ -207,6 +209,15 @@ class Session:
             is_worker=self.is_worker,
             in_threads=in_threads,
         )
+        self.sampler.gpu.read(layers.get("gpu_allocated", 0), progress)
+
+    def read_last_gpu_stacks(self) -> None:
+        """After an error, its traceback still keeps what the failed step had allocated."""
+        if self.is_active and self.lock.acquire(True, LONGEST_READING_SECONDS):
+            try:
+                self.sampler.gpu.read(0, 0, is_last=True)
+            finally:
+                self.lock.release()
 
     def wait_for_own_thread(self) -> None:
         """Give the probe's thread a moment to release the lock."""
@@ -222,6 +233,7 @@ class Session:
     def take_last_snapshot(self, pinned: Sequence[FrameType] = ()) -> None:
         """Call this once the work is over. `pinned` are frames that have returned, whose variables still count."""
         self._recover_lock()
+        self.read_last_gpu_stacks()
         scheduler = self._scheduler
         if scheduler and scheduler.has_tasks:
             self._wait_for(lambda: scheduler.offer_last_hold(pinned))
@@ -257,6 +269,7 @@ class Session:
         if self._scheduler:
             self._scheduler.stop()
         self.sampler.recorder.stop()
+        self.sampler.gpu.stop()
         tracing.stop_following()
 
     def stop_and_wait(self) -> None:

@@ -30,6 +30,8 @@ class NativeFrame(Struct, kw_only=True, frozen=True):
 
 class AllocationStack(Struct, kw_only=True):
     frames: list[Frame]  # the innermost first
+    # A GPU's stack comes from the framework's allocator. Its `curve` has its bytes at each of `gpu_recording`'s times.
+    device: Literal["cpu", "gpu"] = "cpu"
     growth_bytes: int | None = None
     peak_bytes: int  # the bytes that were resident at the process's peak
     error_bytes: int | None = None  # the standard error of the growth, from sampling

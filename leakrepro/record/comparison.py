@@ -8,8 +8,9 @@ from leakrepro.record.model import MEASURED_OUTCOMES, Label, Outcome, Record
 
 Role = Literal["reported", "control", "fix", "other", "today"]
 Quantity = Literal[
-    "bytes_per_step", "bytes_per_second", "peak_bytes", "gpu_peak_bytes", "in_use_bytes", "seconds_per_step"
-]
+    "bytes_per_step", "bytes_per_second", "peak_bytes", "gpu_peak_bytes", "gpu_driver_peak_bytes", "in_use_bytes",
+    "seconds_per_step",
+]  # fmt: skip
 Direction = Literal["lower", "same", "higher"]
 Effect = Literal["fixes", "improves", "mixed", "none", "worsens", "unknown"]
 

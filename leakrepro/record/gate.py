@@ -13,7 +13,7 @@ from leakrepro.record.model import FORMAT, Outcome, Record, Verdict
 Status = Literal["passed", "failed", "unmeasured", "invalid", "skipped"]
 Rule = Literal[
     "expect", "memory-limit", "max-peak", "max-gpu-peak", "max-growth", "baseline-peak", "baseline-gpu-peak",
-    "baseline-growth",
+    "baseline-growth", "max-gpu-driver-peak", "baseline-gpu-driver-peak",
 ]  # fmt: skip
 
 

@@ -12,12 +12,45 @@ def migrate(document: Any) -> None:
     pending = [document]
     while pending:
         value = pending.pop()
+        if isinstance(value, dict):
+            _separate_gpu_peaks_of_entry(value)
+            _separate_gpu_peaks(value)
         if isinstance(value, dict) and isinstance(value.get("inspection"), dict):
             _retire_measurements(value["inspection"])
         elif isinstance(value, dict):
             pending += value.values()
         elif isinstance(value, list):
             pending += (item for item in value if isinstance(item, dict | list))
+
+
+def _separate_gpu_peaks(record: Any) -> bool:
+    """Releases up to aece5b7 saved the higher of the allocator's and the driver's peak as `gpu_peak_bytes`.
+
+    The timeline shows which it was. Return whether it was the driver's, which leaves the allocator's unknown.
+    """
+    if not isinstance(record, dict) or "gpu_driver_peak_bytes" in record:
+        return False
+    try:
+        timeline = record["timeline"]
+        sizes = timeline.get("highs", {}).get("gpu_process") or timeline["layers"]["gpu_process"]
+        record["gpu_driver_peak_bytes"] = max(filter(None, sizes))
+        # The driver's figure was not used beside an allocator that has a limit.
+        if record["gpu_peak_bytes"] != record["gpu_driver_peak_bytes"] or "gpu_limit" in record["samples"]["layers"]:
+            return False
+    except (LookupError, TypeError, ValueError, AttributeError):  # It is no record, or has no figure of the driver's.
+        return False
+    record["gpu_peak_bytes"] = None
+    return True
+
+
+def _separate_gpu_peaks_of_entry(entry: dict[str, Any]) -> None:
+    """A comparison's figures for an entry are of the same kind as those of its record."""
+    if "spreads" not in entry or not _separate_gpu_peaks(entry.get("record")):
+        return
+    contrast = entry.get("contrast")
+    for figures in (entry["spreads"], contrast.get("changes") if isinstance(contrast, dict) else None):
+        if isinstance(figures, dict) and "gpu_peak_bytes" in figures:
+            figures["gpu_driver_peak_bytes"] = figures.pop("gpu_peak_bytes")
 
 
 def _retire_measurements(inspection: dict[str, Any]) -> None:

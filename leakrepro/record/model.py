@@ -131,7 +131,13 @@ class Settings(Struct, kw_only=True):
 class Gpu(Struct, kw_only=True):
     name: str
     total_bytes: int | None
-    driver: str
+    driver: str  # empty if only a framework listed it
+    unified: bool = False  # It has no memory of its own, so `total_bytes` is the system's.
+
+    @property
+    def label(self) -> str:
+        size = self.total_bytes and format_size(self.total_bytes) + (" shared with the host" if self.unified else "")
+        return ", ".join(filter(None, [self.name, size or "", self.driver and f"driver {self.driver}"]))
 
 
 class Machine(Struct, kw_only=True):
@@ -183,7 +189,10 @@ class Measurement(Struct, kw_only=True):
     seconds: float
     probe_seconds: float | None = None  # what a watched process spent on being measured
     peak_bytes: Count | None
-    gpu_peak_bytes: Count | None = None
+    gpu_peak_bytes: Count | None = None  # in use in the framework's allocator
+    gpu_driver_peak_bytes: Count | None = None  # of the run's processes, with their contexts and allocators' reserves
+    gpu_allocator_settings: str | None = None  # PyTorch's, as the process had them
+    gpu_problem: str | None = None  # why an allocator that was in use could not be read
     available_bytes: Count | None = None  # what the machine or its cgroup had room for, when the run began
     settings: Settings
     machine: Machine
@@ -202,8 +211,9 @@ class Measurement(Struct, kw_only=True):
     library_lines: list[LibraryLine] = []  # those that `origins` and `inspection` name
     mappings: list[MappingGrowth] = []
     recording: Recording | None = None
+    gpu_recording: Recording | None = None
     recorder_problem: str | None = None  # why there are no allocations, or why they have no stacks
-    allocations: list[AllocationStack] = []  # In a record, the one that grew most comes first.
+    allocations: list[AllocationStack] = []  # of both memories, so read `stacks_on`; in a record, most growth first
     phases: list[Phase] = []
     releases: list[Release] = []
     inspection: Inspection | None = None  # with --explain
@@ -217,6 +227,9 @@ class Measurement(Struct, kw_only=True):
     unmeasured: str | None = None  # why the job, or its end, was not seen, and what to run instead
     traceback: str = ""
     log_tail: str = ""
+
+    def stacks_on(self, device: Device) -> list[AllocationStack]:
+        return [stack for stack in self.allocations if stack.device == device]
 
     @property
     def ceiling_bytes(self) -> int | None:
@@ -292,7 +305,7 @@ class Verdict(Struct, kw_only=True):
     threads: ThreadLeak | None = None
     bound_bytes: int | None = None  # the process's memory once the growth has stopped, if its end is known
     limit_bytes: int | None = None  # the memory that there is, if that bound is above it
-    gpu: int | None = None  # which of several GPUs it is about, by the framework's number
+    gpu: int | None = None  # which of several GPUs it is about, by the framework's number or else the driver's
 
     @property
     def other_leak(self) -> ThreadLeak | DescriptorLeak | None:

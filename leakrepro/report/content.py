@@ -222,10 +222,7 @@ def _logs(record: Record) -> list[Block]:
 
 def _environment(record: Record) -> list[Block]:
     machine, limit = record.machine, record.settings.memory_limit_bytes
-    gpus = [
-        ("GPU", f"{gpu.name}{f', {format_size(gpu.total_bytes)}' if gpu.total_bytes else ''}, driver {gpu.driver}")
-        for gpu in machine.gpus
-    ]
+    gpus = [("GPU", gpu.label) for gpu in machine.gpus]
     variables = record.environment | record.settings.env
     rows = [
         ("Run with", summary.setup(record)),

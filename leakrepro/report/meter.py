@@ -77,8 +77,9 @@ class ProcessTree:
 
 
 def read_torch_gpu() -> Dict[str, float]:
-    cuda = sys.modules["torch"].cuda
-    return {"GPU": cuda.memory_allocated() / 2**20, "GPU reserved": cuda.memory_reserved() / 2**20}
+    torch = sys.modules["torch"]
+    gpu = torch.xpu if hasattr(torch, "xpu") and torch.xpu.is_initialized() else torch.cuda
+    return {"GPU": gpu.memory_allocated() / 2**20, "GPU reserved": gpu.memory_reserved() / 2**20}
 
 
 def read_jax_gpu() -> Dict[str, float]:

@@ -34,7 +34,8 @@ def find_capabilities(python: str | None) -> Capabilities:
     try:
         gpus, gpu_problem = GpuMonitor(os.environ).gpus, None
     except CannotMeasureError as error:
-        gpus, gpu_problem = [], str(error)
+        other = "There is a GPU of AMD's or Intel's. Only a framework's allocator can be read on it."
+        gpus, gpu_problem = [], other if linux.has_other_gpu() else str(error)
     interpreter = find_python(python)
     return Capabilities(
         machine=msgspec.structs.replace(trial.machine, gpus=gpus),

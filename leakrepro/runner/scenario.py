@@ -15,7 +15,7 @@ from leakrepro.errors import BadInputError, CannotMeasureError
 from leakrepro.files import open_private
 from leakrepro.record.model import Measurement, Settings
 from leakrepro.record.progress import OnProgress
-from leakrepro.runner.gpu import GpuMonitor
+from leakrepro.runner.gpu import find_gpus
 from leakrepro.runner.interpreter import find_python, install_command
 from leakrepro.runner.processes.channel import EventChannel, open_channel
 from leakrepro.runner.processes.process import Exit, GuardedProcess
@@ -46,7 +46,7 @@ def measure_scenario(
         raise CannotMeasureError(f"{scenario.name} does not run on the {settings.device.upper()}. Change --device.")
     python = find_python(settings.python)
     controlled = controlled_variables(settings)
-    gpu = GpuMonitor(os.environ | controlled) if settings.device == "gpu" else None
+    gpu = find_gpus(os.environ | controlled, required=True) if settings.device == "gpu" else None
     if gpu:
         controlled |= gpu.pinning()
 

@@ -81,7 +81,7 @@ class Series:
 
 
 def series_of(measurement: Measurement, with_workers: bool = False) -> list[Series]:
-    stacks = [stack for stack in measurement.allocations if with_workers or not stack.in_workers]
+    stacks = [stack for stack in measurement.stacks_on("cpu") if with_workers or not stack.in_workers]
     times = np.asarray(measurement.recording.seconds if measurement.recording else [], float)
     found = [_sum_of(group, times) for group in _groups(stacks)]
     recorded = [series for series in found if series.origin != "unseen"]

@@ -9,6 +9,7 @@ from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.allocations import AllocatingLine, growing_lines, is_in_main_process, with_growth
 from leakrepro.analysis.diagnosis.prefixes import gain_of
 from leakrepro.analysis.diagnosis.suspects import Rise, Suspect, find_suspects, overlaps, rise_of
+from leakrepro.analysis.gpu_allocations import with_gpu_growth
 from leakrepro.analysis.peak.breakdown import break_down
 from leakrepro.analysis.peak.failure import FailedAllocation, read_failure
 from leakrepro.analysis.trend.axis import on_axis
@@ -120,6 +121,9 @@ class Evidence:
 
     @cached_property
     def allocations(self) -> list[AllocationStack]:
+        """The stacks of the memory that the verdict is about. On a GPU, they cover only what is in use."""
+        if self.on_gpu:
+            return with_gpu_growth(self.as_measured, self.verdict) if self.is_in_use else []
         stacks = with_growth(self.as_measured, self.verdict)
         if is_in_main_process(self.as_measured, self.verdict):
             return [stack for stack in stacks if not stack.in_workers]
@@ -127,8 +131,12 @@ class Evidence:
 
     @cached_property
     def allocating(self) -> AllocatingLine | None:
-        """The line whose stacks grew most, if that is a fair part of the growth. The recorder cannot see a GPU."""
-        lines = growing_lines(self.allocations) if self.size and not self.on_gpu else []
+        """The line whose stacks grew most, if that is a fair part of the growth."""
+        lines = growing_lines(self.allocations) if self.size else []
+        if self.on_gpu and lines:  # Its stacks may have been read for only a part of the growth.
+            times = self.as_measured.gpu_recording.seconds if self.as_measured.gpu_recording else self.span
+            allocated = self.in_use(max(self.span[0], times[0]), min(self.span[1], times[-1]))
+            return lines[0] if lines[0].bytes >= th.LITTLE * allocated else None
         allocated = max(self.in_use(*self.span), self.size - self.rise(layers.HEAP_FREE)) if lines else 0
         return lines[0] if lines and lines[0].bytes >= th.LITTLE * min(allocated, self.size) else None
 
@@ -137,7 +145,7 @@ class Evidence:
         """The stacks that grew, the largest first. Even the few samples of a small leak show where it is allocated."""
         stacks = [
             stack
-            for stack in (self.allocations if self.size and not self.on_gpu else [])
+            for stack in (self.allocations if self.size else [])
             if (stack.growth_bytes or 0) >= th.LEAST_STACK_GROWTH
             and stack.kind != "import"
             and not stack.is_reserved_earlier

@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 from leakrepro.record.inspection import Site
+from leakrepro.record.model import Measurement
 
 _FRAME = re.compile(r'^\s*File "([^"]+)", line (\d+), in .*\n(?: {4,}(\S.*))?', re.MULTILINE)
 _NOT_THE_USERS = re.compile(r"^<|-packages/|/lib/python3[.\d]*t?/|/leakrepro/probe/|__autograph_|/torchinductor_")
@@ -16,6 +17,8 @@ _ASKED_SHAPE = re.compile(r"OOM when allocating tensor with shape ?\[(\d+(?:,\d+
 _ITEM_BYTES = {"float": 4, "double": 8, "half": 2, "bfloat16": 2, "int32": 4, "int64": 8, "bool": 1, "uint8": 1}
 _UNUSED = re.compile(rf"{_SIZE} is reserved by PyTorch but unallocated")
 _ALLOCATED = re.compile(rf"{_SIZE} is allocated by PyTorch")
+_SETTINGS_VARIABLE = re.compile(r"\bPYTORCH_(?:[A-Z]+_)?ALLOC_CONF\b")
+_EXPANDABLE = re.compile(r"expandable_segments\s*:\s*(\w+)")
 _POWERS = "BKMGTPE"
 
 
@@ -25,6 +28,7 @@ class FailedAllocation(NamedTuple):
     asked: int | None
     allocated: int | None  # on the GPU
     unused: int | None  # reserved there, but not allocated
+    settings_variable: str  # the one that configures this build of PyTorch's allocator
 
 
 def read_failure(traceback: str) -> FailedAllocation:
@@ -34,7 +38,18 @@ def read_failure(traceback: str) -> FailedAllocation:
     asked = _size(_ASKED, traceback)
     for shape, kind in _ASKED_SHAPE.findall(traceback)[-1:]:
         asked = math.prod(map(int, shape.split(","))) * _ITEM_BYTES.get(kind, 0) or asked
-    return FailedAllocation(at, code.strip(), asked, _size(_ALLOCATED, traceback), _size(_UNUSED, traceback))
+    usual = "PYTORCH_ALLOC_CONF" if "XPU out of memory" in traceback else "PYTORCH_CUDA_ALLOC_CONF"
+    variable = [usual, *_SETTINGS_VARIABLE.findall(traceback)][-1]
+    return FailedAllocation(at, code.strip(), asked, _size(_ALLOCATED, traceback), _size(_UNUSED, traceback), variable)
+
+
+def has_expandable_segments(measurement: Measurement) -> bool:
+    """PyTorch's error advises that setting even where it is on, so the error does not tell."""
+    settings = measurement.gpu_allocator_settings
+    if settings is None:
+        variables = measurement.environment.items()
+        settings = ",".join(value for name, value in variables if _SETTINGS_VARIABLE.fullmatch(name))
+    return _EXPANDABLE.findall(settings)[-1:] == ["True"]
 
 
 def _size(pattern: re.Pattern[str], text: str) -> int | None:

@@ -41,7 +41,9 @@ class Figure(Struct):
 
 class Entry(Struct, kw_only=True, omit_defaults=True):
     peak: Figure | None = None
-    gpu_peak: Figure | None = None
+    gpu_allocator_peak: Figure | None = None
+    gpu_driver_peak: Figure | None = None
+    gpu_peak: Figure | None = None  # Earlier releases saved either of those two here, so it is never compared.
     growth_per_step: Figure | None = None  # zero unless it leaks memory
     setup: dict[str, KnobValue]  # runs that differ in any of this are not compared
     versions: dict[str, str]  # These may differ between runs. Any that do are listed as suspects.
@@ -108,7 +110,8 @@ def _same(old: Entry, new: Entry) -> bool:
             return before is after
         return abs(before.bytes - after.bytes) <= max(before.noise, UNCHANGED_SHARE * before.bytes)
 
-    figures = ((old.peak, new.peak), (old.gpu_peak, new.gpu_peak), (old.growth_per_step, new.growth_per_step))
+    names = ("peak", "gpu_allocator_peak", "gpu_driver_peak", "gpu_peak", "growth_per_step")
+    figures = [(getattr(old, name), getattr(new, name)) for name in names]
     return (old.setup, old.versions) == (new.setup, new.versions) and all(close(*pair) for pair in figures)
 
 
@@ -121,7 +124,8 @@ def make_entry(sized: Sequence[Record], shaped: Sequence[Record]) -> Entry:
     verdicts = [record.verdict for record in shaped]
     return Entry(
         peak=_figure([record.peak_bytes for record in sized]),
-        gpu_peak=_figure([record.gpu_peak_bytes for record in sized]),
+        gpu_allocator_peak=_figure([record.gpu_peak_bytes for record in sized]),
+        gpu_driver_peak=_figure([record.gpu_driver_peak_bytes for record in sized]),
         growth_per_step=_figure([_leak_rate(verdict) for verdict in verdicts], max(map(_rate_noise, verdicts))),
         setup=_public_setup(sized[0]),
         versions=_versions(sized[0]),
@@ -179,7 +183,7 @@ def _versions(record: Record) -> dict[str, str]:
     versions = {name: version for name, version in record.packages.items() if name in imported} | record.versions
     if record.machine.libc:
         versions["libc"] = record.machine.libc
-    if record.machine.gpus:
+    if record.machine.gpus and record.machine.gpus[0].driver:
         versions["GPU driver"] = record.machine.gpus[0].driver
     return dict(sorted(versions.items()))
 
@@ -210,11 +214,33 @@ def _changes(old: Mapping[str, KnobValue], new: Mapping[str, KnobValue]) -> list
 def peak_breaches(entry: Entry, tolerance: float, record: Record) -> Iterator[Breach]:
     peaks: list[tuple[Rule, Figure | None, int | None]] = [
         ("baseline-peak", entry.peak, record.peak_bytes),
-        ("baseline-gpu-peak", entry.gpu_peak, record.gpu_peak_bytes),
+        ("baseline-gpu-peak", entry.gpu_allocator_peak, record.gpu_peak_bytes),
+        ("baseline-gpu-driver-peak", entry.gpu_driver_peak, record.gpu_driver_peak_bytes),
     ]
     for rule, figure, peak in peaks:
         if figure:
             yield from over_peak(rule, peak, figure.allowed(tolerance, LEAST_PEAK_ALLOWANCE), _why(figure))
+
+
+def gpu_peak_problem(entry: Entry, record: Record) -> str | None:
+    """Say why the entry's GPU peak could not be held against the run. Such a check cannot pass."""
+    if entry.gpu_peak:
+        return (
+            "Its baseline's GPU peak is from a release that did not say whether it is the allocator's or the driver's, "
+            "so it was not compared. Use --update-baseline."
+        )
+    if entry.gpu_allocator_peak and record.gpu_peak_bytes is None:
+        return "Its baseline has the peak of the GPU's allocator, which this run did not show. See `leakrepro doctor`."
+    if not entry.gpu_allocator_peak and lacks_driver_peak(entry, record):
+        return (
+            "Its baseline has only the GPU driver's peak, which this run did not show, as is usual in a container. "
+            "Run it where the baseline was made, or use --update-baseline."
+        )
+    return None
+
+
+def lacks_driver_peak(entry: Entry, record: Record) -> bool:
+    return entry.gpu_driver_peak is not None and record.gpu_driver_peak_bytes is None
 
 
 def curve_breaches(entry: Entry, tolerance: float, record: Record) -> Iterator[Breach]:

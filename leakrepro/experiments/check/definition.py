@@ -33,6 +33,7 @@ class Check(msgspec.Struct, kw_only=True, frozen=True):
     expect: str = NO_LEAK
     max_peak: int | None = None
     max_gpu_peak: int | None = None
+    max_gpu_driver_peak: int | None = None
     max_growth: int | None = None
     max_steps: int | None = None
     tolerance: float = 0.05
@@ -155,6 +156,7 @@ _RULE_KEYS: dict[str, Reader] = {
     "expect": _choice(*EXPECTATIONS),
     "max-peak": _size,
     "max-gpu-peak": _size,
+    "max-gpu-driver-peak": _size,
     "max-growth": _rate,
     "max-steps": _whole(1, MAX_STEPS),
     "tolerance": _share,
@@ -226,8 +228,9 @@ def define_check(values: Mapping[str, Any], base: Path, defined_at: Place | None
     rules.setdefault("rerun", workload.repeatable)
     rules["command"] = values.get("command", ())
     check = Check(name=name_of(values), workload=workload, options=options, defined_at=defined_at, **rules)
-    if check.max_gpu_peak is not None and options.device != "gpu":
-        raise BadInputError('max-gpu-peak is only measured on a GPU. Set the device to "gpu", or take it out.')
+    for key, limit in (("max-gpu-peak", check.max_gpu_peak), ("max-gpu-driver-peak", check.max_gpu_driver_peak)):
+        if limit is not None and options.device != "gpu":
+            raise BadInputError(f'{key} is only measured on a GPU. Set the device to "gpu", or take it out.')
     if check.max_steps and check.steps and check.max_steps < check.steps:
         raise BadInputError(f"max-steps ({check.max_steps:,}) is below steps ({check.steps:,}). Raise it.")
     return check

@@ -57,7 +57,8 @@ def _require_distinct_entries(checks: Sequence[Check]) -> None:
 
 
 def _require_a_limit(check: Check) -> None:
-    if check.expect == ANY and (check.max_peak, check.max_gpu_peak, check.max_growth) == (None, None, None):
+    limits = check.max_peak, check.max_gpu_peak, check.max_gpu_driver_peak, check.max_growth
+    if check.expect == ANY and all(limit is None for limit in limits):
         raise BadInputError(
             f"{check.name} expects any verdict and has no limit, so it could not fail. "
             "Give it max-peak or max-growth, or a baseline with --update-baseline."

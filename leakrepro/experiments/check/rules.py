@@ -16,12 +16,14 @@ LEAST_SHARE_OF_STEPS = 0.5
 # This share of the descriptor limit counts as running out, since the last reading comes some steps before the end.
 NEARLY_ALL = 0.8
 
+_PEAKS = {"peak": "The peak", "gpu-peak": "The GPU peak", "gpu-driver-peak": "The GPU driver's peak"}
 _FITS = (NO_LEAK, ANY, "stable", "plateau")  # expectations that rule out running out of memory
 
 
 def peak_breaches(check: Check, record: Record) -> Iterator[Breach]:
     yield from over_peak("max-peak", record.peak_bytes, check.max_peak)
     yield from over_peak("max-gpu-peak", record.gpu_peak_bytes, check.max_gpu_peak)
+    yield from over_peak("max-gpu-driver-peak", record.gpu_driver_peak_bytes, check.max_gpu_driver_peak)
 
 
 def curve_breaches(check: Check, record: Record) -> Iterator[Breach]:
@@ -79,7 +81,7 @@ def _short_of_files(record: Record) -> bool:
 
 def over_peak(rule: Rule, peak: int | None, limit: float | None, why: str = "") -> Iterator[Breach]:
     if peak is not None and limit is not None and peak > limit:
-        subject = "The GPU peak" if "gpu" in rule else "The peak"
+        subject = _PEAKS[rule.partition("-")[2]]
         observed, allowed = _told_apart(peak, limit)
         message = f"{subject} is {observed}, over the limit of {allowed}{why}."
         marginal = peak < limit * (1 + MARGIN)
@@ -125,7 +127,13 @@ def unmeasured_limit(check: Check, sized: Record, shaped: Record) -> str | None:
     if check.max_growth is not None and shaped.verdict.bytes_per_step is None:
         return "max-growth is a size for each step, and no steps were seen. Mark them with leakrepro.step()."
     if check.max_gpu_peak is not None and sized.gpu_peak_bytes is None:
-        return "max-gpu-peak is set, but this run's GPU memory could not be read. See `leakrepro doctor`."
+        advice = "Use max-gpu-driver-peak instead." if sized.gpu_driver_peak_bytes else "See `leakrepro doctor`."
+        return f"max-gpu-peak is set, but no framework's GPU allocator could be read. {advice}"
+    if check.max_gpu_driver_peak is not None and sized.gpu_driver_peak_bytes is None:
+        return (
+            "max-gpu-driver-peak is set, but the driver did not say how much GPU memory is this run's, as is usual in "
+            "a container. Use max-gpu-peak instead."
+        )
     if check.max_peak is not None and sized.peak_bytes is None:
         return "max-peak is set, but the run ended before its peak could be read. Make it longer."
     return None

@@ -173,6 +173,10 @@ class Trial:
             raise _UnmeasuredError(f"Beside what is allowed, {format_size(left.bytes)} is unexplained: {left.where}.")
         if changes := self._setup_changes():
             raise _UnmeasuredError(f"{_not_compared(changes)} Use --update-baseline if that is meant.")
+        if self._entry and (problem := baseline.gpu_peak_problem(self._entry, sized)):
+            raise _UnmeasuredError(problem)
+        if self._entry and baseline.lacks_driver_peak(self._entry, sized):
+            self._notes.append("This run did not show the GPU driver's peak, so only the allocator's was compared.")
         return self._result("passed", _describe(sized, shaped, self._is_all_allowed), self._longest)
 
     def _fail(self, found: list[_Found]) -> Checked:

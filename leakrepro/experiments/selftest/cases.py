@@ -48,7 +48,10 @@ def _leak(record: Record, device: Device) -> Iterator[Reading]:
     yield _equal("time left is known", True, verdict.steps_to_limit is not None)
     if device == "gpu":
         yield _equal("layer", layers.GPU_ALLOCATED, verdict.layer)
-        yield _between("peak, with preallocation on", kept * (1 - RATE_ERROR), 2 * kept, record.gpu_peak_bytes)
+        yield _between("the allocator's peak", kept * (1 - RATE_ERROR), 2 * kept, record.gpu_peak_bytes)
+        if "tensorflow" not in record.versions:  # Its allocator keeps no stacks.
+            grown = sum(stack.growth_bytes or 0 for stack in record.stacks_on("gpu") if stack.user_frame)
+            yield _between("growth with a stack", kept / 2, kept * (1 + RATE_ERROR), grown or None)
 
 
 def _training(record: Record, device: Device) -> Iterator[Reading]:
@@ -58,9 +61,10 @@ def _training(record: Record, device: Device) -> Iterator[Reading]:
     yield _equal("memory that is broken down", device, found and found.device)
     yield _near("parameters", size, PART_ERROR, found.parts["parameters"] if found else None)
     yield _near("optimizer state", 2 * size, PART_ERROR, found.parts["optimizer"] if found else None)
-    if device == "gpu" and (used := record.timeline.readings(layers.GPU_PROCESS)[1]):  # not in a container
+    if device == "gpu" and record.gpu_driver_peak_bytes:  # not in a container
         whole = record.machine.gpus[0].total_bytes or 0
-        yield _between("the driver's figure, with preallocation off", size, whole / 2, max(used))
+        least = record.gpu_peak_bytes or size
+        yield _between("the driver's peak, with preallocation off", least, whole / 2, record.gpu_driver_peak_bytes)
 
 
 def _too_large(record: Record, device: Device) -> Iterator[Reading]:
@@ -69,12 +73,24 @@ def _too_large(record: Record, device: Device) -> Iterator[Reading]:
 
 
 def _reset_statistics(record: Record, device: Device) -> Iterator[Reading]:
-    yield _near("peak", subject.SPIKE, RATE_ERROR, record.gpu_peak_bytes)
+    yield _near("the allocator's peak", subject.SPIKE, RATE_ERROR, record.gpu_peak_bytes)
 
 
 def _pinned(record: Record, device: Device) -> Iterator[Reading]:
     most = max(record.samples.readings(layers.PINNED)[1], default=None)
     yield _near("pinned memory", subject.STEPS * subject.PIECE, RATE_ERROR, most)
+
+
+def _outside_the_allocator(record: Record, device: Device) -> Iterator[Reading]:
+    if record.gpu_driver_peak_bytes is None:  # In a container, the driver does not say whose memory it is.
+        yield _equal("verdict", "inconclusive", record.verdict.label)
+        return
+    yield _equal("verdict", "leak", record.verdict.label)
+    yield _equal("layer", layers.GPU_PROCESS, record.verdict.layer)
+
+
+def _own_history(record: Record, device: Device) -> Iterator[Reading]:
+    yield _equal("outcome", "completed", record.outcome)
 
 
 def _second_gpu(record: Record, device: Device) -> Iterator[Reading]:
@@ -89,5 +105,7 @@ CASES = (
     Case("too_large_in_a_worker", _too_large, ("torch",)),
     Case("reset_statistics", _reset_statistics, ("torch",), needs_gpu=True),
     Case("pinned", _pinned, ("torch",), needs_gpu=True),
+    Case("outside_the_allocator", _outside_the_allocator, ("torch",), needs_gpu=True),
+    Case("own_history", _own_history, ("torch",), needs_gpu=True),
     Case("second_gpu", _second_gpu, ("torch",), needs_gpu=True),
 )

@@ -14,7 +14,7 @@ from leakrepro.experiments.selftest import subject
 from leakrepro.experiments.selftest.cases import CASES, Case
 from leakrepro.record.model import Device, Record
 from leakrepro.record.selftest import Check, SelfTest
-from leakrepro.runner.gpu import GpuMonitor
+from leakrepro.runner.gpu import find_gpus
 from leakrepro.workload.command import Command
 from leakrepro.workload.options import Options
 
@@ -25,7 +25,7 @@ LOG_LINES = 12
 
 def run_selftest(python: str, device: Device, frameworks: Sequence[str], on_check: Callable[[Check], None]) -> SelfTest:
     if device == "gpu":
-        GpuMonitor(os.environ)  # refuses at once if there is none
+        find_gpus(os.environ, required=True)  # refuses at once if there is none
     result, began = SelfTest(leakrepro=__version__, device=device), time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         shutil.copy(subject.__file__, folder)

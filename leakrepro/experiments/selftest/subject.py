@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
 import time
 from collections.abc import Callable
@@ -25,9 +26,10 @@ class Torch:
     def __init__(self, device: str) -> None:
         import torch
 
-        if device == "gpu" and not torch.cuda.is_available():
-            give_up("It cannot use the GPU. Install its CUDA build.")
-        self.torch, self.device = torch, "cuda" if device == "gpu" else "cpu"
+        kind = "xpu" if hasattr(torch, "xpu") and torch.xpu.is_available() else "cuda"  # ROCm calls itself cuda.
+        self.torch, self.gpu, self.device = torch, getattr(torch, kind), kind if device == "gpu" else "cpu"
+        if device == "gpu" and not self.gpu.is_available():
+            give_up("It cannot use the GPU. Install its GPU build.")
 
     def array(self, size: int) -> Any:
         return self.torch.ones(size // 4, device=self.device)
@@ -131,7 +133,7 @@ def reset_statistics(framework: Torch) -> None:
         framework.array(SPIKE if step == 10 else PIECE)
         time.sleep(STEP_SECONDS)
         if step > 20:
-            framework.torch.cuda.reset_peak_memory_stats()
+            framework.gpu.reset_peak_memory_stats()
 
 
 def pinned(framework: Torch) -> None:
@@ -141,11 +143,39 @@ def pinned(framework: Torch) -> None:
         time.sleep(STEP_SECONDS)
 
 
+def outside_the_allocator(framework: Torch) -> None:
+    if not framework.torch.version.cuda:
+        give_up("Only NVIDIA's driver is read.")
+    steady, driver = framework.array(PIECE), ctypes.CDLL("libcuda.so.1")
+    for _step in range(STEPS):
+        if driver.cuMemAlloc_v2(ctypes.byref(ctypes.c_uint64()), ctypes.c_size_t(PIECE)):
+            raise RuntimeError("The driver refused an allocation.")
+        time.sleep(STEP_SECONDS)
+    del steady
+
+
+def own_history(framework: Torch) -> None:
+    """This begins while leakrepro has a history on. Its own must then have its own allocations, and no others."""
+    memory, kept = framework.gpu.memory, []
+    if not hasattr(memory, "_record_memory_history"):
+        give_up("This release keeps no history.")
+    for step in range(STEPS):
+        if step == STEPS // 2:
+            memory._record_memory_history(stacks="python", max_entries=100 * STEPS)
+        kept.append(framework.array(PIECE))
+        time.sleep(STEP_SECONDS)
+    actions = [event["action"] for trace in memory._snapshot()["device_traces"] for event in trace]
+    if actions.count("alloc") != STEPS // 2 or actions.count("snapshot") > 1:
+        raise RuntimeError(
+            f"Its history has {actions.count('alloc')} blocks and {actions.count('snapshot')} snapshots."
+        )
+
+
 def second_gpu(framework: Torch) -> None:
-    if framework.torch.cuda.device_count() < 2:
+    if framework.gpu.device_count() < 2:
         give_up("There is only one GPU.")
     steady = framework.array(4 * SPIKE)
-    framework.device = "cuda:1"
+    framework.device += ":1"
     leak(framework)
     del steady
 

@@ -49,6 +49,7 @@ def main(job_path: str) -> int:
         return 1
     except BaseException as error:
         report_failure(channel, error, loading)
+        session.read_last_gpu_stacks()
         return 1
     channel.send("finished")
     probe.close()
@@ -86,7 +87,7 @@ def _control_frameworks(job: dict[str, Any], sampler: Sampler) -> None:
     wants_gpu = job["device"] == "gpu"
     if wants_gpu and sampler.frameworks and not any(framework.has_gpu() for framework in sampler.frameworks):
         names = " or ".join(framework.name for framework in sampler.frameworks)
-        raise Refused(f"The machine has a GPU, but {names} cannot use it. Install its CUDA build, or use --device cpu.")
+        raise Refused(f"The machine has a GPU, but {names} cannot use it. Install its GPU build, or use --device cpu.")
 
 
 def _call_scenario(module: types.ModuleType, probe: Probe, knobs: dict[str, Any]) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
-from typing import Any, Callable, Iterator, Mapping, NamedTuple
+from typing import Any, Callable, Iterator, Mapping, NamedTuple, Tuple
 
 from ..interpreter.stacks import own_stack
 from ..program.files import Origin, is_framework_file, origin_of
@@ -13,6 +13,22 @@ MAX_ORIGINS = 20  # between two readings
 
 Tick = Callable[[str], None]  # It is given the kind of step that has ended: one of HOOKS in steps/counter.py.
 StepHook = Callable[[Any, Tick], None]  # It is given a module as soon as that is imported.
+
+
+GpuFrame = Tuple[str, int, str]  # a file, a line and a function
+
+
+class GpuStack(NamedTuple):
+    frames: tuple[GpuFrame, ...]  # the innermost first
+    size: int  # the bytes that are alive
+
+
+class StacksUnavailableError(Exception):
+    """Its message says why. Unless it is only `for_now`, the framework is not asked again."""
+
+    def __init__(self, reason: str, for_now: bool = False) -> None:
+        super().__init__(reason)
+        self.for_now = for_now
 
 
 class Buffer(NamedTuple):
@@ -165,7 +181,7 @@ class Framework:
     def gpu_readings(self) -> list[dict[str, int]]:
         """Return each device's `gpu_allocated` and `gpu_peak`, and perhaps `gpu_reserved` and `gpu_limit`.
 
-        The list is empty until a GPU is in use.
+        The list is empty until a GPU is in use. If one is in use and cannot be read, this raises.
         """
         return []
 
@@ -178,6 +194,27 @@ class Framework:
             if len(readings) > 1 and (reading.get("gpu_peak") or reading.get("gpu_reserved")):
                 layers.update({f"{layer}:{number}": size for layer, size in reading.items() if layer != "gpu_peak"})
         return dict(layers)
+
+    def gpu_settings(self) -> str | None:
+        """Return the options of its GPU allocator, or None if it has none or no GPU is in use."""
+        return None
+
+    def gpu_devices(self) -> list[dict[str, Any]]:
+        """Return the fields of a record's `Gpu` for each device. This is asked once `gpu_settings` has an answer."""
+        return []
+
+    def start_gpu_stacks(self) -> None:
+        """Have its allocator keep stacks, from whenever the program starts a GPU. This may follow a stop."""
+
+    def gpu_stacks(self) -> list[GpuStack] | None:
+        """Return what is alive on all its GPUs, if it can tell. It may raise StacksUnavailableError."""
+        return None
+
+    def stop_gpu_stacks(self) -> None:
+        """Undo `start_gpu_stacks`."""
+
+    def after_fork(self) -> None:
+        """This is called in a forked child, before anything else."""
 
     def has_caches(self) -> bool:
         return False

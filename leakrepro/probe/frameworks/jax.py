@@ -9,7 +9,8 @@ import sys
 import types
 from typing import Any
 
-from .base import Arrays, Buffer, Framework
+from .base import Arrays, Buffer, Framework, GpuStack
+from .jax_profile import stacks_in
 
 _COUNTED_EVENTS = {
     "/jax/core/compile/backend_compile_duration": "compilations",
@@ -39,9 +40,10 @@ def _whole_buffer(array: Any) -> Buffer:
     return Buffer(0, size, size, 1, any(device.platform != "cpu" for device in array.sharding.device_set))
 
 
-def _backends() -> list[Any]:
-    """Return the backends that the program has started. JAX's public functions would start them."""
-    return list((getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None) or {}).values())
+def _backends(*platforms: str) -> list[Any]:
+    """Return the started backends, of any platform by default. JAX's public functions would start them."""
+    started = getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None) or {}
+    return [backend for platform, backend in list(started.items()) if platform in platforms or not platforms]
 
 
 def _has_started() -> bool:
@@ -90,6 +92,7 @@ class Jax(Framework):
         self._counts: dict[str, float] = {}
         self._examined = 0  # The executables of this many compilations have been read.
         self._step_arguments = self._undonated = 0
+        self._has_parents_backends = False
         monitoring = sys.modules.get("jax._src.monitoring")  # since 0.4.0
         if hasattr(monitoring, "register_event_duration_secs_listener"):
             self._counts = dict.fromkeys(_COUNTED_EVENTS.values(), 0)
@@ -141,8 +144,18 @@ class Jax(Framework):
 
     def gpu_readings(self) -> list[dict[str, int]]:
         devices = self.module.local_devices() if _has_started() else []
-        stats = filter(None, (device.memory_stats() for device in devices if device.platform != "cpu"))
+        stats = [device.memory_stats() for device in devices if device.platform != "cpu"]
+        if not all(stats):
+            raise RuntimeError("it keeps no statistics, as with XLA_PYTHON_CLIENT_ALLOCATOR=platform")
         return [{layer: device[key] for layer, key in _GPU_STATISTICS.items() if key in device} for device in stats]
+
+    def gpu_stacks(self) -> list[GpuStack] | None:
+        """This is what jax.profiler.device_memory_profile() compresses. JAX always keeps the stacks."""
+        backends = [] if self._has_parents_backends else _backends("cuda", "rocm", "gpu")
+        return [stack for backend in backends for stack in stacks_in(backend.heap_profile())]
+
+    def after_fork(self) -> None:
+        self._has_parents_backends = _has_started()  # Their threads are gone, and may have left locks held.
 
     def has_caches(self) -> bool:
         return _has_started() and hasattr(self.module, "clear_caches")  # since 0.4.9

@@ -97,8 +97,10 @@ class TensorFlow(Framework):
     def gpu_readings(self) -> list[dict[str, int]]:
         config = self.module.config.experimental
         if self._gpus is None and self._started():
-            is_readable = hasattr(config, "get_memory_info") and config.list_logical_devices("GPU")  # since 2.5
-            self._gpus = self.allocator_limits("GPU") if is_readable else {}
+            is_in_use = config.list_logical_devices("GPU")
+            if is_in_use and not hasattr(config, "get_memory_info"):
+                raise RuntimeError("that takes release 2.5 or newer")
+            self._gpus = self.allocator_limits("GPU") if is_in_use else {}
         infos = [(config.get_memory_info(name), limit) for name, limit in (self._gpus or {}).items()]
         return [
             {"gpu_allocated": info["current"], "gpu_peak": info["peak"], "gpu_limit": limit} for info, limit in infos

@@ -13,7 +13,8 @@ from typing import Any, Callable, ContextManager, Iterator
 from ..interpreter.imports import when_imported
 from ..interpreter.objects import attributes_of
 from ..program.files import is_probe_file
-from .base import Framework, Tick
+from . import torch_gpu
+from .base import Framework, GpuStack, Tick
 from .torch_tensors import TENSORS
 
 # After this many passes in which only other optimizers step, the one that was being counted is taken to have retired.
@@ -95,6 +96,7 @@ class Torch(Framework):
 
     def __init__(self, module: Any) -> None:
         super().__init__(module)
+        self._history: torch_gpu.History | None = None
         when_imported("torch._dynamo.eval_frame", _hide_probe_from_dynamo)
 
     def control(self, seed: int, threads: int) -> None:
@@ -119,21 +121,34 @@ class Torch(Framework):
         return {"flight recorder entries": min(collectives, limit), "flight recorder limit": limit} if groups else {}
 
     def has_gpu(self) -> bool:
-        return bool(self.module.cuda.is_available())
+        return torch_gpu.is_available(self.module)
 
     def uses_gpu(self) -> bool:
-        cuda = self.module.cuda
-        return bool(cuda.is_initialized() if hasattr(cuda, "is_initialized") else cuda._initialized)
+        return torch_gpu.started_backend(self.module) is not None
 
     def gpu_readings(self) -> list[dict[str, int]]:
-        cuda = self.module.cuda
-        stats = [cuda.memory_stats(device) for device in range(cuda.device_count())] if self.uses_gpu() else []
-        keys = {
-            "gpu_allocated": "allocated_bytes.all.current",
-            "gpu_peak": "allocated_bytes.all.peak",
-            "gpu_reserved": "reserved_bytes.all.current",
-        }
-        return [{layer: device.get(key, 0) for layer, key in keys.items()} for device in stats]
+        return torch_gpu.read_allocators(self.module)
+
+    def gpu_settings(self) -> str | None:
+        return torch_gpu.allocator_settings(self.module) if self.uses_gpu() else None
+
+    def gpu_devices(self) -> list[dict[str, Any]]:
+        return torch_gpu.describe_devices(self.module)
+
+    def start_gpu_stacks(self) -> None:
+        self._history = self._history or torch_gpu.History(self.module)
+        self._history.resume()
+
+    def gpu_stacks(self) -> list[GpuStack] | None:
+        return self._history.read() if self._history else None
+
+    def stop_gpu_stacks(self) -> None:
+        if self._history:
+            self._history.stop()
+
+    def after_fork(self) -> None:
+        if self._history:
+            self._history.after_fork()
 
     def gpu_layers(self) -> dict[str, int]:
         layers = super().gpu_layers()
@@ -150,7 +165,7 @@ class Torch(Framework):
         if self.counters():
             sys.modules["torch._dynamo"].reset()
         if self.uses_gpu():
-            self.module.cuda.empty_cache()
+            torch_gpu.started_backend(self.module).empty_cache()
 
 
 def undisturbed() -> ContextManager[Any]:

@@ -8,6 +8,7 @@ import opcode
 import signal
 import sys
 import traceback
+from types import FrameType
 from typing import Any
 
 from ..channel import Channel, plain_text
@@ -18,6 +19,7 @@ from .threads import note_origin
 
 _LONGEST_MESSAGE = 4000
 _MOST_CAUSES = 8
+_HAS_VARARGS = 4  # inspect.CO_VARARGS
 _RAISE = bytes([opcode.opmap["RAISE_VARARGS"]])
 _MOST_THREAD_FAILURES = 3
 
@@ -105,3 +107,20 @@ def is_program_exception(error: BaseException) -> bool:
     codes = [getattr(handler, "__code__", None) for handler in handlers]
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     return any(is_user_file(frame.f_code.co_filename) or frame.f_code in codes for frame in frames)
+
+
+def is_from_signal_handler(error: BaseException) -> bool:
+    """A narrower test, for calls into functions that the program may have replaced with its own.
+
+    A handler may have removed itself by now, so it is known by the frame that Python passes to it.
+    """
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        code = frame.f_code
+        if is_probe_file(code.co_filename):
+            continue
+        count = code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & _HAS_VARARGS)
+        arguments = list(map(frame.f_locals.get, code.co_varnames[:count]))
+        arguments += [inner for argument in arguments if type(argument) is tuple for inner in argument]
+        if any(type(argument) is FrameType and argument is frame.f_back for argument in arguments):
+            return True
+    return False

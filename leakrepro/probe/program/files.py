@@ -22,7 +22,7 @@ cells: dict[str, str] = {}  # the source of a notebook's cells, by the file name
 
 def add_cell(path: str, source: str) -> None:
     cells[path] = source
-    _owner.cache_clear()
+    owner.cache_clear()
 
 
 def is_probe_file(path: str) -> bool:
@@ -30,21 +30,21 @@ def is_probe_file(path: str) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def _owner(path: str) -> str:
+def owner(path: str) -> str:
     return "user" if path in scenarios or path in cells else owner_of(path, FOLDERS, linux.read_file)
 
 
 def is_library_file(path: str) -> bool:
     """Whether it is an installed package's file. The standard library does not count."""
-    return _owner(path) in ("library", "framework")
+    return owner(path) in ("library", "framework")
 
 
 def is_framework_file(path: str) -> bool:
-    return _owner(path) == "framework"
+    return owner(path) == "framework"
 
 
 def is_user_file(path: str) -> bool:
-    return _owner(path) == "user"
+    return owner(path) == "user"
 
 
 def runs_user_code(frames: Iterable[FrameType]) -> bool:

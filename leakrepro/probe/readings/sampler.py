@@ -14,9 +14,10 @@ from ..frameworks.base import Framework
 from ..interpreter.collector import count_collected
 from ..interpreter.unpatched import time
 from ..linux import MemoryReader, count_threads, read_descriptors, sleep_with_gil
-from ..program.failure import is_program_exception
+from ..program.failure import is_from_signal_handler, is_program_exception
 from ..program.threads import commonest_origin
 from ..recorder import Recorder
+from .gpu import GpuReporter
 
 # Compiling can leave malloc so many free blocks that reading it takes milliseconds. Then it is read less often,
 # for as long as each reading is within this much of the recent median.
@@ -45,6 +46,7 @@ class Sampler:
         self.kernel = MemoryReader()
         self.malloc = Allocators()
         self.recorder = Recorder(channel)
+        self.gpu = GpuReporter(channel)
         self._settling_seconds = 0.0
         # This is true for a reading that the timer takes, which may come in the middle of a step.
         self.is_in_mid_step = False
@@ -104,12 +106,24 @@ class Sampler:
 
     def attach(self, framework: Framework) -> None:
         self.frameworks.append(framework)
+        self.gpu.attach(framework)
+
+        def read_gpu() -> dict[str, int]:
+            try:
+                return framework.gpu_layers()
+            except Exception as error:
+                if is_from_signal_handler(error):
+                    raise
+                self.gpu.note_unreadable(framework, error)
+                # A new error has no frames of the program's, which may have wrapped the framework's functions.
+                raise RuntimeError(str(error)) from None
+
         # These go ahead of malloc's meter, because counting arrays waits for the work that is still running.
         self._meters[:0] = [
             _Meter(f"{framework.name}'s arrays", lambda: framework.arrays(self._wait), True, self._lesser_pacer()),
             _Meter(f"{framework.name}'s counters", framework.counters, True, Pacer(self._share, self._allowance)),
             _Meter(f"{framework.name}'s buffers", framework.buffers, True, self._lesser_pacer()),
-            _Meter(f"{framework.name}'s GPU memory", framework.gpu_layers, False, Pacer(self._share, self._allowance)),
+            _Meter(f"{framework.name}'s GPU memory", read_gpu, False, Pacer(self._share, self._allowance)),
         ]
 
     def read(self, progress: float = 0, everything: bool = False) -> tuple[dict[str, Any], dict[str, float]]:

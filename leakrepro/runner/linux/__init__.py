@@ -10,6 +10,7 @@ has gone is None, False or empty. Only the checks in `tracing.py` raise OSError.
 `overlay.py` and `landlock.py` are also run by path with `python -I -S`, so they import only the standard library.
 """
 
+from leakrepro.runner.linux.gpus import has_gpu_open, has_other_gpu
 from leakrepro.runner.linux.guardian import PASSED_SIGNALS, Order, guardian_command
 from leakrepro.runner.linux.isolation import (
     can_restrict_writes,
@@ -57,6 +58,8 @@ __all__ = [  # noqa: RUF022 (grouped by subject)
     "Activity", "read_activity",
     # A process's memory
     "ProcessMemory", "read_memory", "Footprint", "read_proportional_footprint", "Mappings", "read_mappings",
+    # GPUs
+    "has_gpu_open", "has_other_gpu",
     # Attaching a debugger
     "may_trace", "why_tracing_is_forbidden", "tracer_of", "is_in_same_container",
     # Starting a workload

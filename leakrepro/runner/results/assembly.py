@@ -8,15 +8,16 @@ import msgspec
 
 from leakrepro.collect.curves import interpolate
 from leakrepro.collect.endings import Ending
+from leakrepro.collect.gpu_stacks import GpuStacks
 from leakrepro.collect.libraries import describe_lines, keeper_sites
 from leakrepro.collect.streams import Reporter, Stream
-from leakrepro.record import layers
 from leakrepro.record.inspection import Origin, Site
 from leakrepro.record.model import Curve, Measurement, Settings, StepSource
 from leakrepro.record.server import Server
 from leakrepro.runner import machine, variables
 from leakrepro.runner.processes.process import Exit
 from leakrepro.runner.processes.supervisor import Supervisor
+from leakrepro.runner.results import gpus
 from leakrepro.units import KIB
 
 LOG_TAIL_BYTES = 8 * KIB
@@ -44,8 +45,6 @@ class EndedRun(NamedTuple):
         timeline, processes = supervisor.timeline.build(), supervisor.processes.build()
         for curve in (timeline, *(process.timeline for process in processes)):
             _stamp_with_steps(curve, samples, steps)
-        gpu_peak = _gpu_peak(reporter, samples, timeline)
-        gpus = supervisor.gpu.gpus if supervisor.gpu else []
         pid = stream.pid if stream else None
         if worker:
             pid, samples = worker
@@ -55,7 +54,11 @@ class EndedRun(NamedTuple):
         recording, allocations = collector.recordings.stacks_of(
             recorded_pid, collector.reporters, with_workers=not worker
         )
-        origins = collector.reporters.get(pid or 0, first).origins
+        own = collector.reporters.get(pid or 0, first)
+        gpu_recording, gpu_stacks = collector.gpu_stacks.get(recorded_pid, GpuStacks()).build(collector.sources)
+        gpu_warnings = gpus.gpu_warnings(supervisor.gpu, reporter, timeline, self.ending.exhausted)
+        # A job whose first allocation on the GPU failed was never seen to use one.
+        device = "gpu" if self.ending.exhausted == "gpu" else self.settings.device
         has_survived = self.ending.outcome == "completed"
         measurement = Measurement(
             outcome=self.ending.outcome,
@@ -74,10 +77,13 @@ class EndedRun(NamedTuple):
             probe_seconds=reporter.probe_seconds,
             peak_bytes=max(filter(None, [supervisor.tree.peak, self.exit.peak]), default=None),
             available_bytes=supervisor.available,
-            gpu_peak_bytes=gpu_peak,
-            settings=msgspec.structs.replace(self.settings, env=variables.redact(self.settings.env)),
-            machine=machine.describe_machine(gpus),
-            environment=variables.recorded_variables(_without_gpu_ids(self.controlled, len(gpus))),
+            gpu_peak_bytes=reporter.gpu_peak or None,
+            gpu_driver_peak_bytes=gpus.driver_peak(timeline),
+            gpu_allocator_settings=own.gpu_settings,
+            gpu_problem=own.gpu_problem,
+            settings=msgspec.structs.replace(self.settings, device=device, env=variables.redact(self.settings.env)),
+            machine=machine.describe_machine(gpus.gpus_of(supervisor.gpu, reporter)),
+            environment=variables.recorded_variables(gpus.without_gpu_ids(self.controlled)),
             versions=reporter.versions,
             packages=reporter.packages,
             imported=collector.imported(reporter),
@@ -88,18 +94,19 @@ class EndedRun(NamedTuple):
             processes=processes if len(processes) > 1 else [],
             counter_subjects=collector.counter_subjects(),
             counter_limits=collector.counter_limits,
-            origins={counter: list(found) for counter, found in origins.items()},
+            origins={counter: list(found) for counter, found in own.origins.items()},
             mappings=[growth for growth in supervisor.mappings.growth if pid in (None, growth.pid)],
             recording=recording,
             recorder_problem=reporter.recorder_problem,
-            allocations=allocations,
+            gpu_recording=gpu_recording,
+            allocations=[*allocations, *gpu_stacks],
             phases=list(collector.phases),
             releases=[] if worker else reporter.releases,
             reference=collector.reference,
             server=None if worker else self._server(reporter, source),
             cells=dict(reporter.cells),
             traps=reporter.traps,
-            warnings=[*collector.warnings, *filter(None, [supervisor.tree.files.doubt])],
+            warnings=[*collector.warnings, *filter(None, [supervisor.tree.files.doubt]), *gpu_warnings],
             uncaught=collector.uncaught if has_survived else [],
             traceback=self._traceback(),
             log_tail=self.log_tail,
@@ -148,26 +155,11 @@ class EndedRun(NamedTuple):
 
 def with_device_used(settings: Settings, supervisor: Supervisor) -> Settings:
     """A command chooses its own device, so record the GPU as its device if it was seen to use one."""
-    seen_inside = any(reporter.gpu_peak for reporter in supervisor.collector.reporters.values())
-    if seen_inside or layers.GPU_PROCESS in supervisor.timeline.build().layers:
+    reporters = supervisor.collector.reporters.values()
+    seen_inside = any(reporter.gpu_peak or reporter.gpu_problem for reporter in reporters)
+    if seen_inside or (supervisor.gpu and supervisor.gpu.is_in_use):
         return msgspec.structs.replace(settings, device="gpu")
     return settings
-
-
-def _gpu_peak(reporter: Reporter, samples: Curve, timeline: Curve) -> int | None:
-    peaks: list[float | None] = [reporter.gpu_peak]
-    # An allocator with a limit of its own may take all of that at the start, so the device's figure shows no peak.
-    if layers.GPU_LIMIT not in samples.layers:
-        _, seen_from_outside = timeline.readings(layers.GPU_PROCESS, highs=True)
-        peaks.extend(seen_from_outside)
-    return max((int(peak) for peak in peaks if peak), default=None)
-
-
-def _without_gpu_ids(controlled: dict[str, str], gpu_count: int) -> dict[str, str]:
-    """A GPU's UUID identifies the machine, so a record has plain numbers in its place."""
-    if "GPU-" not in controlled.get("CUDA_VISIBLE_DEVICES", ""):
-        return controlled
-    return controlled | {"CUDA_VISIBLE_DEVICES": ",".join(map(str, range(gpu_count)))}
 
 
 def _hide_secrets(measurement: Measurement, secrets: set[str]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.allocations import AllocatingLine, growing_lines, growth_span, is_in_main_process, peak_lines
 from leakrepro.record.allocations import AllocationStack, Frame
-from leakrepro.record.model import Record
+from leakrepro.record.model import Device, Record, Verdict
 from leakrepro.units import format_size
 
 MOST_ENTRIES = 4
@@ -35,22 +35,35 @@ class Section(NamedTuple):
 
 def section(record: Record) -> Section | None:
     """List the lines that allocated the growth, or those of the peak if memory ran out without growth."""
-    verdict = record.host_verdict or record.verdict
+    device = device_to_show(record)
+    verdict, where = verdict_on(record, device), " on the GPU" if device == "gpu" else ""
     if verdict.growth_bytes and verdict.label != "oversized":
-        lines = [line for line in growing_lines(record.allocations) if _is_worth_showing(record, line)]
+        lines = [line for line in growing_lines(record.stacks_on(device)) if _is_worth_showing(record, line)]
         if is_in_main_process(record, verdict):
             lines.sort(key=lambda line: line.largest.in_workers)
         entries = [_entry(record, line, _curve(record, line)) for line in lines[:MOST_ENTRIES]]
         if entries:
-            return Section("What grew, by the line that allocated it", entries)
-    lines = peak_lines(record) if record.exhausted == "cpu" else []
+            return Section(f"What grew{where}, by the line that allocated it", entries)
+    lines = peak_lines(record, device) if record.exhausted == device else []
     entries = [_entry(record, line, []) for line in lines[:MOST_ENTRIES] if line.bytes >= th.PEAK_PART * lines[0].bytes]
-    return Section("What filled the memory, by the line that allocated it", entries) if entries else None
+    memory = "GPU" if device == "gpu" else "memory"
+    return Section(f"What filled the {memory}, by the line that allocated it", entries) if entries else None
+
+
+def device_to_show(record: Record) -> Device:
+    """Return the GPU if the verdict is about it and it has stacks. Stacks of two memories are never shown together."""
+    gpu = record.gpu_verdict
+    is_about_gpu = record.exhausted == "gpu" or (gpu is not None and gpu == record.verdict and gpu.growth_bytes)
+    return "gpu" if is_about_gpu and record.stacks_on("gpu") else "cpu"
+
+
+def verdict_on(record: Record, device: Device) -> Verdict:
+    return (record.gpu_verdict if device == "gpu" else record.host_verdict) or record.verdict
 
 
 def _is_worth_showing(record: Record, line: AllocatingLine) -> bool:
     """Return whether the line is a fair part of the growth, or a small leak beside it that rises all the way."""
-    if line.bytes >= th.LITTLE * ((record.host_verdict or record.verdict).growth_bytes or 0):
+    if line.bytes >= th.LITTLE * (verdict_on(record, line.largest.device).growth_bytes or 0):
         return True
     thirds = np.diff(_curve(record, line)[:: CURVE_POINTS // 3])
     return bool(line.largest.frames) and line.bytes >= th.IN_USE.sustained and thirds.min() >= th.LITTLE
@@ -58,7 +71,9 @@ def _is_worth_showing(record: Record, line: AllocatingLine) -> bool:
 
 def _curve(record: Record, line: AllocatingLine) -> list[float]:
     """Return the line's curve from the start of the growth to the last reading, scaled from 0 to 1."""
-    span, times = growth_span(record, record.host_verdict or record.verdict), record.recording.seconds  # type: ignore[union-attr]
+    device = line.largest.device
+    recording = record.gpu_recording if device == "gpu" else record.recording
+    span, times = growth_span(record, verdict_on(record, device)), recording.seconds  # type: ignore[union-attr]
     start, end = (span or times)[0], max(record.samples.seconds, default=times[-1])
     cells = max(1, int(np.searchsorted(times, end)) - 1)  # The last one lasts until the process ends.
     floor = np.minimum.accumulate(line.curve[:cells][::-1])[::-1]

@@ -25,10 +25,13 @@ def comparison_result(comparison: Comparison) -> Result:
         "Growth": _growth,
         "Peak": lambda entry: _peak(entry, "peak_bytes"),
         "GPU peak": lambda entry: _peak(entry, "gpu_peak_bytes"),
+        "Driver's peak": lambda entry: _peak(entry, "gpu_driver_peak_bytes"),
         "Time a step": lambda entry: _spread(entry, "seconds_per_step", format_duration),
     }
     if not any("gpu_peak_bytes" in entry.spreads for entry in entries):
         del cells["GPU peak"]
+    if not any("gpu_driver_peak_bytes" in entry.spreads for entry in entries):
+        del cells["Driver's peak"]
     telling_first = sorted(entries, key=lambda entry: (entry.label != "leak", not entry.ran_out))
     return Result(
         document=comparison,

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from leakrepro.analysis.allocations import at_peak, growing_lines
 from leakrepro.record.allocations import AllocationStack, Frame
-from leakrepro.record.model import Record
+from leakrepro.record.model import Device, Record
 from leakrepro.units import format_size
-from leakrepro.views.content.allocations import short_place_of
+from leakrepro.views.content.allocations import device_to_show, short_place_of, verdict_on
 
 SMALLEST_SHARE = 0.004  # A narrower box could not be pointed at.
 LONGEST_RUN = 5  # A run of more library frames than this is shown only by its ends.
@@ -35,14 +35,22 @@ class Flame(NamedTuple):
 
 def flames_of(record: Record) -> list[Flame]:
     """Return the flame graphs, starting with the one that explains the verdict."""
-    verdict = record.host_verdict or record.verdict
-    has_grown = verdict.growth_bytes and verdict.label != "oversized"
-    grown = [stack for line in growing_lines(record.allocations) for stack in line.stacks] if has_grown else []
-    flames = [
-        Flame("What grew", _tree(record, grown, lambda stack: stack.growth_bytes or 0)),
-        Flame("What was there at the peak", _tree(record, record.allocations, lambda stack: at_peak(record, stack))),
-    ]
+    on_host, on_gpu = _flames_on(record, "cpu"), _flames_on(record, "gpu")
+    flames = [*on_gpu, *on_host] if device_to_show(record) == "gpu" else [*on_host, *on_gpu]
     return [flame for flame in flames if flame.root.bytes]
+
+
+def _flames_on(record: Record, device: Device) -> list[Flame]:
+    verdict, stacks = verdict_on(record, device), record.stacks_on(device)
+    has_grown = verdict.growth_bytes and verdict.label != "oversized"
+    grown = [stack for line in growing_lines(stacks) for stack in line.stacks] if has_grown else []
+    titles = "What grew", "What was there at the peak"
+    if device == "gpu":
+        titles = "What grew on the GPU", "What was on the GPU at its fullest reading"
+    return [
+        Flame(titles[0], _tree(record, grown, lambda stack: stack.growth_bytes or 0)),
+        Flame(titles[1], _tree(record, stacks, lambda stack: at_peak(record, stack))),
+    ]
 
 
 def _tree(record: Record, stacks: list[AllocationStack], size: Callable[[AllocationStack], int]) -> Box:

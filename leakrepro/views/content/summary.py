@@ -285,7 +285,9 @@ def _phases(phases: list[Phase]) -> str:
 def _peak(record: Record) -> str:
     parts = [_host_peak(record, record.peak_bytes)] if record.peak_bytes else []
     if record.gpu_peak_bytes:
-        parts.append(f"{format_size(record.gpu_peak_bytes)} on the GPU")
+        parts.append(f"{format_size(record.gpu_peak_bytes)} in use in the GPU's allocator")
+    if record.gpu_driver_peak_bytes:
+        parts.append(f"{format_size(record.gpu_driver_peak_bytes)} on the GPU by the driver's count")
     if pinned := max(record.samples.readings(layers.PINNED, highs=True)[1], default=0):
         parts.append(f"{format_size(pinned)} of the host's memory is pinned")
     if record.reference:

@@ -1,7 +1,7 @@
 """The report of `selftest`, to be pasted into an issue."""
 
 from leakrepro.record.selftest import Check, SelfTest
-from leakrepro.units import format_duration, format_size
+from leakrepro.units import format_duration
 from leakrepro.views.documents import markdown
 
 
@@ -19,7 +19,7 @@ def selftest_report(result: SelfTest) -> str:
     setting = []
     if machine:
         setting.append(f"{machine.system}, {machine.libc}")
-        setting += [f"{gpu.name}, {format_size(gpu.total_bytes or 0)}, driver {gpu.driver}" for gpu in machine.gpus]
+        setting += [gpu.label for gpu in machine.gpus]
     setting.append(", ".join(map(" ".join, {"leakrepro": result.leakrepro, **result.versions}.items())))
     rows = [(check.framework, check.case, check.result, "; ".join(check.details)) for check in result.checks]
     logs = [

@@ -59,9 +59,11 @@ def _lines(stack: AllocationStack) -> list[tuple[str, str, int]]:
 
 def render(result: Result) -> bytes:
     from leakrepro.analysis.allocations import at_peak
+    from leakrepro.views.content.allocations import device_to_show
 
     record = result.records[0]
-    if not record.allocations:
+    stacks = record.stacks_on(device_to_show(record))  # pprof would add up the two memories.
+    if not stacks:
         reason = record.recorder_problem or "It was made by an earlier release, or from outside the process."
         raise BadInputError(f"This record has no allocations to export. {reason}")
     strings = {"": 0, _MARK: 1}
@@ -70,7 +72,7 @@ def render(result: Result) -> bytes:
     fields: list[tuple[int, int | bytes]] = [
         (1, _message((1, _index(strings, name)), (2, _index(strings, "bytes")))) for name in ("growth", "peak")
     ]
-    for stack in record.allocations:
+    for stack in stacks:
         path = [_index(locations, (_index(functions, (name, file)), line)) for name, file, line in _lines(stack)]
         values = max(0, stack.growth_bytes or 0), at_peak(record, stack)
         kind = _message((1, _index(strings, "kind")), (2, _index(strings, stack.kind)))

@@ -21,7 +21,7 @@ def show_capabilities(console: Console, found: Capabilities) -> None:
         ("Python", f"{found.python_version} at {found.python}"),
         ("Measures", ", ".join(layers.TITLES[layer] for layer in found.layers)),
         ("Allocations", found.recorder_problem or "Recorded, with their call stacks"),
-        ("GPU", found.gpu_problem or ", ".join(f"{gpu.name} (driver {gpu.driver})" for gpu in machine.gpus)),
+        ("GPU", found.gpu_problem or "; ".join(gpu.label for gpu in machine.gpus)),
         ("Sandbox", found.sandbox_problem or "Available for experiments"),
         ("Records", str(state_dir() / "runs")),
         *(("Warning", warning) for warning in found.warnings),

@@ -76,6 +76,8 @@ def _peak_layer(result: CheckResult, record: Record) -> str | None:
     rules = [breach.rule for breach in result.breaches]
     if not rules or not all(rule.endswith("peak") for rule in rules):
         return None
+    if rules[0].endswith("gpu-peak"):  # The timer reads only the driver's figure, and this is the allocator's.
+        return None
     layer = layers.GPU_PROCESS if "gpu" in rules[0] else layers.TREE_RESIDENT
     return layer if len(record.timeline.readings(layer)[0]) >= MIN_STEPS_TO_DRAW else None
 

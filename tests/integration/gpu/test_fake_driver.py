@@ -7,10 +7,12 @@ import sys
 
 import pytest
 
+from leakrepro.runner import linux
 from leakrepro.units import GIB, MIB
 from tests.support import KEEPER, PROGRAMS, ROOT, unwrapped
 
 FAKE = PROGRAMS / "fake_nvml"
+NO_OTHER_GPU = pytest.mark.skipif(linux.has_other_gpu(), reason="this machine has a GPU that needs no NVML")
 
 # Tells the fake driver that this process holds 8 MiB more at each step.
 GROWS_ON_THE_GPU = """
@@ -111,10 +113,12 @@ def test_the_self_test_passes_on_the_cpu_and_writes_its_report(cli):
     assert "too large in a worker" in (cli.folder / "leakrepro-selftest.md").read_text()
 
 
+@NO_OTHER_GPU
 def test_the_self_test_refuses_at_once_without_a_gpu(cli):
     assert "No NVIDIA GPU" in cli("selftest", env={"PYTHONPATH": str(FAKE)}, status=3).stderr
 
 
+@NO_OTHER_GPU
 def test_without_a_driver_nothing_runs(cli):
     cli.write("marks.py", "def run(probe):\n    open('ran', 'w')\n")
     error = cli("run", "marks.py", "--device", "gpu", env={"PYTHONPATH": str(FAKE)}, status=3).stderr
@@ -130,6 +134,8 @@ def test_the_gpu_gets_its_own_curve_and_verdict(cli, driver):
     assert record["verdict"] == record["gpu_verdict"]
     assert record["verdict"]["bytes_per_step"] == pytest.approx(8 * MIB, rel=0.15)
     assert record["verdict"]["steps_to_limit"] == pytest.approx(13 * GIB / (8 * MIB), rel=0.2)
+    assert record["gpu_peak_bytes"] is None
+    assert record["gpu_driver_peak_bytes"] > 500 * MIB
     assert "GPU-aaaa" not in json.dumps(record["environment"])
     text = unwrapped(cli.in_process("show", "r.json").stdout)
     for words in ("GPU memory of the run (NVML)", "GPU LEAK:", "Host STABLE:", "fills the GPU"):
@@ -141,6 +147,29 @@ def test_a_device_wide_figure_is_labelled_and_never_judged(cli, driver):
     result = cli("run", "grows.py", "--device", "gpu", "--steps", 30, "--pid", 2, env=driver)
     assert "other programs included" in result.stdout
     assert "GPU INCONCLUSIVE" in result.stdout
+
+
+@pytest.mark.framework
+@pytest.mark.parametrize(
+    ("pid", "label"), [(0, "leak"), (2**30, "inconclusive")], ids=["on the host", "in a container"]
+)
+def test_a_leak_outside_the_allocator_never_passes_on_two_gpus(cli, driver, pid, label):
+    held = "\n    from fake_allocator import Allocator\n    weights = Allocator(devices=2).allocate(388 << 20)"
+    cli.write("grows.py", held + GROWS_ON_THE_GPU)
+    variables = driver | {"CUDA_VISIBLE_DEVICES": "0,1"}
+    record = cli.json("run", "grows.py", "--device", "gpu", "--steps", 70, "--pid", pid, env=variables)
+    assert (record["verdict"]["label"], record["gpu_peak_bytes"]) == (label, 388 * MIB)
+    assert any("container" in warning for warning in record["warnings"]) == bool(pid)
+
+
+def test_a_first_allocation_that_fails_in_a_container_is_the_gpus(cli, driver):
+    cli.write("job.py", "raise RuntimeError('CUDA out of memory. Tried to allocate 20.00 GiB')")
+    record = cli.json("watch", "--", sys.executable, "job.py", env=driver, status=1)
+    assert (record["exhausted"], record["settings"]["device"], record["verdict"]["label"]) == (
+        "gpu",
+        "gpu",
+        "oversized",
+    )
 
 
 def test_a_cpu_run_never_asks_the_driver(cli, driver):

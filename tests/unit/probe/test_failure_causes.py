@@ -1,5 +1,6 @@
-"""Which exceptions a failure stands for."""
+"""Which exceptions a failure stands for, and whose they are."""
 
+import signal
 import types
 
 import msgspec
@@ -7,7 +8,7 @@ import pytest
 
 from leakrepro.collect.endings import ending_of_exception
 from leakrepro.collect.events import Failed
-from leakrepro.probe.program.failure import report_failure
+from leakrepro.probe.program.failure import is_from_signal_handler, report_failure
 
 
 def allocate():
@@ -71,3 +72,17 @@ def test_a_wrapped_error_is_followed_and_a_new_fault_is_not(program, memory):
         report_failure(types.SimpleNamespace(send=lambda event, **fields: sent.update(fields)), error)
     failure = msgspec.convert({"event": "failed", "pid": 1, "time": 0, **sent}, Failed)
     assert ending_of_exception(failure, "cpu").exhausted == memory
+
+
+def test_a_signal_handlers_error_is_told_from_that_of_a_replaced_function():
+    def once(*_):
+        signal.signal(signal.SIGUSR1, before)
+        raise TimeoutError
+
+    before = signal.signal(signal.SIGUSR1, once)
+    with pytest.raises(TimeoutError) as from_handler:
+        signal.raise_signal(signal.SIGUSR1)
+    with pytest.raises(RuntimeError) as from_function:
+        allocate()
+    assert is_from_signal_handler(from_handler.value)
+    assert not is_from_signal_handler(from_function.value)

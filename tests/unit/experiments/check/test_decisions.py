@@ -160,9 +160,45 @@ def test_the_allowance_over_a_baseline_grows_with_its_noise(decide):
 
 def test_growth_and_the_gpu_peak_are_held_to_the_baseline(decide):
     decide(*[run("leak", 100, gpu_peak_bytes=100 * MIB)] * 3, expect="leak", update=True)
-    assert decide(run("leak", 108), expect="leak").status == "passed"
+    assert decide(run("leak", 108, gpu_peak_bytes=100 * MIB), expect="leak").status == "passed"
     assert rules(decide(run("leak", 200), expect="leak")) == ["baseline-growth"]
     assert rules(decide(run("leak", 100, gpu_peak_bytes=200 * MIB), expect="leak")) == ["baseline-gpu-peak"]
+
+
+def test_each_gpu_peak_is_held_only_to_its_own_kind(decide):
+    def peaks(allocator, driver):
+        return run(gpu_peak_bytes=allocator and allocator * MIB, gpu_driver_peak_bytes=driver and driver * MIB)
+
+    decide(*[peaks(388, None)] * 3, update=True)
+    assert decide(peaks(388, 826)).status == "passed"
+    decide(*[peaks(388, 826)] * 3, update=True)
+    assert rules(decide(peaks(700, None))) == ["baseline-gpu-peak"]
+    assert rules(decide(peaks(388, 2000))) == ["baseline-gpu-driver-peak"]
+    in_a_container = decide(peaks(388, None))
+    assert in_a_container.status == "passed"
+    assert "only the allocator's was compared" in in_a_container.notes[0]
+    assert decide(peaks(None, 826)).status == "unmeasured"
+    decide(*[peaks(None, 826)] * 3, update=True)
+    assert decide(peaks(388, None)).status == "unmeasured"
+
+
+def test_each_gpu_peak_has_its_own_limit(decide):
+    both = run(gpu_peak_bytes=388 * MIB, gpu_driver_peak_bytes=826 * MIB)
+    assert decide(both, device="gpu", max_gpu_peak="500M").status == "passed"
+    assert rules(decide(both, device="gpu", max_gpu_driver_peak="500M")) == ["max-gpu-driver-peak"]
+    assert decide(run(gpu_peak_bytes=MIB), device="gpu", max_gpu_driver_peak="1G").status == "unmeasured"
+
+
+def test_an_earlier_releases_gpu_peak_is_never_compared(decide, tmp_path):
+    on_gpu = run(gpu_peak_bytes=100 * MIB)
+    decide(*[on_gpu] * 3, update=True)
+    saved = tmp_path / "baseline.json"
+    saved.write_text(saved.read_text().replace("gpu_allocator_peak", "gpu_peak"))
+    result = decide(run(gpu_peak_bytes=900 * MIB))
+    assert (result.status, "--update-baseline" in result.message) == ("unmeasured", True)
+    assert rules(decide(run(peak=900))) == ["baseline-peak"]
+    decide(*[on_gpu] * 3, update=True)
+    assert decide(on_gpu).status == "passed"
 
 
 def test_a_changed_setting_or_platform_is_named_and_not_compared(decide):
