@@ -155,7 +155,7 @@ def _temporaries(measurement: Measurement, sample: PeakSample, began: float) -> 
             line.shapes, line.module = followed[site].shapes, followed[site].module or None
         return line
 
-    if sample.device == "gpu" or not measurement.allocations:
+    if sample.device == "gpu" or not measurement.stacks_on("cpu"):
         sizes = [(allocation.at, allocation.bytes) for allocation in sample.allocations] or [
             (sample.at, sample.last_rise)
         ]
@@ -167,7 +167,7 @@ def _temporaries(measurement: Measurement, sample: PeakSample, began: float) -> 
         is_counted = stack.kind in ("import", "pool") or any(frame.site in made for frame in stack.frames)
         return 0 if is_counted else max(0, at_peak(measurement, stack) - lasting_bytes(measurement, stack, began))
 
-    lines = by_line(measurement.allocations, temporary)
+    lines = by_line(measurement.stacks_on("cpu"), temporary)
     return [line_at(line.frame.site, line.bytes, line.frame.code) for line in lines if line.frame and line.bytes]
 
 

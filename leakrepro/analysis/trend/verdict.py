@@ -198,7 +198,9 @@ def _weigh(findings: list[LayerTrend]) -> tuple[Label, LayerTrend]:
 
 
 def _peak(measurement: Measurement, device: Device) -> int:
-    return (measurement.gpu_peak_bytes if device == "gpu" else measurement.peak_bytes) or 0
+    if device == "gpu":
+        return measurement.gpu_peak_bytes or measurement.gpu_driver_peak_bytes or 0
+    return measurement.peak_bytes or 0
 
 
 def _refused_bytes(measurement: Measurement) -> int:

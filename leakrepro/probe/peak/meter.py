@@ -32,8 +32,7 @@ class Meter:
             self._counted_at = outside
         readings = {"cpu": Reading(heap.get("live", resident - self._objects), self._objects, resident, free)}
         if self._sampler.reads_gpu:
-            gpus = [gpu for framework in self._sampler.frameworks for gpu in framework.gpu_readings()]
-            on_gpu = sum(gpu.get("gpu_allocated", 0) for gpu in gpus)
+            on_gpu = self._sampler.gpu.in_use()
             if on_gpu:
                 readings["gpu"], self._sampler.on_gpu = Reading(on_gpu), on_gpu
         self.pacer.charge(time.perf_counter(), 0, time.thread_time() - began)

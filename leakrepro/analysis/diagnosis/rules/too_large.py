@@ -7,7 +7,7 @@ from leakrepro.analysis.allocations import peak_lines
 from leakrepro.analysis.diagnosis.causes import TOO_LARGE, Basis, Blame, Fact, Finding, Ground, Result
 from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.analysis.diagnosis.rule_set import RuleSet
-from leakrepro.analysis.peak.failure import FailedAllocation
+from leakrepro.analysis.peak.failure import FailedAllocation, has_expandable_segments
 from leakrepro.record.inspection import Site
 from leakrepro.record.peak import PeakBreakdown
 
@@ -44,7 +44,8 @@ def _at_largest_line(failure: FailedAllocation, peak: PeakBreakdown | None) -> F
 
 def _with_allocating_line(evidence: Evidence, finding: Finding) -> Finding:
     """Add the line that allocated most. It is blamed too, if no other line is and it took most of the peak."""
-    lines = peak_lines(evidence.as_measured) if evidence.measurement.exhausted == "cpu" else []
+    exhausted = evidence.measurement.exhausted
+    lines = peak_lines(evidence.as_measured, exhausted) if exhausted else []
     if not lines or lines[0].frame is None or not lines[0].is_known:
         return finding
     site, size = lines[0].frame.site, lines[0].bytes
@@ -64,8 +65,8 @@ def _is_fragmented(failure: FailedAllocation) -> bool:
 
 def _fix(evidence: Evidence) -> Fact | None:
     peak = evidence.peak
-    if _is_fragmented(evidence.failure):
-        return Fact("defragment")
+    if _is_fragmented(evidence.failure) and not has_expandable_segments(evidence.measurement):
+        return Fact("defragment", name=evidence.failure.settings_variable)
     if peak and peak.usual_bytes:
         return Fact("cap-inputs")
     if peak and peak.remedies:
@@ -83,7 +84,7 @@ RULES = RuleSet(
         "unusual-step": "{peak:unusual}",
         "gpu-fragmented": "That is fragmentation: beside {allocated:size} of tensors, PyTorch had {unused:size} "
         "reserved in smaller pieces.",
-        "defragment": "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, and keep the shapes of batches the same.",
+        "defragment": "Set {name}=expandable_segments:True, and keep the shapes of batches the same.",
         "cap-inputs": "Find the input that made this step so large, and cap, split or skip such inputs.",
         "remedy": "{name:remedy}",
         "make-smaller": "Make the model, batch or sequence smaller, or give it more memory. --explain shows what "
