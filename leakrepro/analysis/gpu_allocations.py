@@ -34,7 +34,7 @@ def _growth(times: Sequence[float], sizes: Sequence[int], on_timer: bool) -> int
     early, late = sizes[:third], sizes[-third:]
     if min(late) <= max(early) or times[-third] <= times[0]:
         return 0
-    if not on_timer:
+    if not on_timer or list(sizes) == sorted(sizes):  # No temporaries are in these readings.
         return sizes[-1] - sizes[0]
     # The lowest readings have the fewest temporaries. A steady leak went on through the last third, so scale it up.
     scaled = (min(late) - min(early)) * (times[-1] - times[0]) / (times[-third] - times[0])
