@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 import msgspec
 
 from leakrepro.probe.program.owners import Folders
+from leakrepro.record.allocations import Frame
 from leakrepro.record.inspection import Origin, Site, Snapshot, Trace
-from leakrepro.record.model import Count, FirstStep, KnobValue
+from leakrepro.record.model import Count, FirstStep, Gpu, KnobValue
 from leakrepro.record.notebook import Trap
 from leakrepro.record.peak import PeakSample
 from leakrepro.record.server import Route
@@ -72,6 +73,15 @@ class Refused(_Event, tag="refused"):
     message: str
 
 
+class Raised(msgspec.Struct, kw_only=True):
+    """One exception. It is not an event."""
+
+    types: Annotated[list[str], msgspec.Meta(min_length=1)]  # its class, then the bases
+    modules: list[str] = []  # those that define the classes
+    message: str
+    origin: str = ""  # the file and the source of its innermost frame
+
+
 class Failed(_Event, tag="failed"):
     types: Annotated[list[str], msgspec.Meta(min_length=1)]  # the exception's class, then its bases
     message: str
@@ -79,6 +89,13 @@ class Failed(_Event, tag="failed"):
     missing_module: str | None
     loading: bool  # The scenario failed before its `run` was called.
     in_thread: bool = False
+    modules: list[str] = []
+    origin: str = ""
+    causes: list[Raised] = []  # the exceptions that it was raised in place of, the nearest first
+
+    @property
+    def raised(self) -> Raised:
+        return Raised(types=self.types, modules=self.modules, message=self.message, origin=self.origin)
 
 
 class WorkerFailed(_Event, tag="worker-failed"):
@@ -168,6 +185,19 @@ class RecordingStarted(_Event, tag="recording"):
     scenarios: list[str] = []
 
 
+class GpusSeen(_Event, tag="gpus"):
+    """Each field that is set is news."""
+
+    devices: list[Gpu] = []
+    settings: str | None = None  # of the allocator
+    problem: str | None = None  # why an allocator that is in use cannot be read
+
+
+class GpuStacksRead(_Event, tag="gpu-stacks"):
+    sizes: list[tuple[int, Count]]  # each stack's id, and its live bytes
+    new_stacks: list[tuple[int, list[Frame]]]  # A stack's frames are sent once.
+
+
 class Paused(_Event, tag="paused"):
     seconds: float
 
@@ -182,7 +212,8 @@ Explained = PeakSeen | SnapshotTaken | Traced | Paused
 Event = (
     Step | Versions | PhaseStart | PhaseEnd | ReferenceSize | Released | Warned | Refused | Failed | Finished
     | Script | LoopFound | InFirstStep | PassesSeen | Origins | CounterLimit | Totals | Stopping | WorkerFailed
-    | Explained | Served | CellCompiled | TrapsSeen | RecordingStarted | LoopProgress | ShmRefused
+    | Explained | Served | CellCompiled | TrapsSeen | RecordingStarted | LoopProgress | ShmRefused | GpusSeen
+    | GpuStacksRead
 )  # fmt: skip
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from leakrepro.collect.curves import CurveBuilder
 from leakrepro.record.allocations import Frame
 from leakrepro.record.inspection import Origin
-from leakrepro.record.model import FirstStep, Release, StepSource
+from leakrepro.record.model import FirstStep, Gpu, Release, StepSource
 from leakrepro.record.notebook import Cell, Trap
 from leakrepro.record.server import Route
 
@@ -137,6 +137,9 @@ class Reporter:
     first_step: FirstStep | None = None
     passes: Passes = field(default_factory=Passes)
     gpu_peak: int | None = None
+    gpus: list[Gpu] = field(default_factory=list)
+    gpu_settings: str | None = None
+    gpu_problem: str | None = None
     probe_seconds: float | None = None
     recorder_problem: str | None = None
 

@@ -182,7 +182,7 @@ def _temporaries(measurement: Measurement, sample: PeakSample, began: float) -> 
             line.shapes, line.module = followed[site].shapes, followed[site].module or None
         return line
 
-    if sample.device == "gpu" or not measurement.allocations:
+    if sample.device == "gpu" or not measurement.stacks_on("cpu"):
         sizes = [(allocation.at, allocation.bytes) for allocation in sample.allocations] or [
             (sample.at, sample.last_rise)
         ]
@@ -193,7 +193,7 @@ def _temporaries(measurement: Measurement, sample: PeakSample, began: float) -> 
     for group in sample.groups:
         if group.part not in ("activations", "gradients"):
             made[group.made_at] += group.bytes
-    stacks = [stack for stack in measurement.allocations if stack.kind not in ("import", "pool")]
+    stacks = [stack for stack in measurement.stacks_on("cpu") if stack.kind not in ("import", "pool")]
     temporary: dict[int, int] = {}
     for stack in sorted(stacks, key=lambda stack: -lasting_bytes(measurement, stack, began)):
         size = left = at_peak(measurement, stack)

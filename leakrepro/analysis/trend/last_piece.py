@@ -21,7 +21,7 @@ class LastPiece(NamedTuple):
 
 def last_piece(measurement: Measurement) -> LastPiece | None:
     """Return None unless the host's memory ran out, and pieces of work were measured."""
-    measured = [stack for stack in measurement.allocations if stack.piece_bytes is not None]
+    measured = [stack for stack in measurement.stacks_on("cpu") if stack.piece_bytes is not None]
     stacks = [stack for stack in measured if stack.kind != "import"]
     read_at, held = measurement.timeline.readings(layers.TREE, highs=True, by_time=True)
     if measurement.exhausted != "cpu" or not measurement.recording or not held or not stacks:
