@@ -1,8 +1,8 @@
-"""Follow the printed advice on real models: plans.py remedies|plans [CASE...]
+"""Follow the printed advice on real models: plans.py remedies|fragmented|plans [CASE...]
 
-`remedies` applies each remedy alone, and compares its estimate with the real saving. `plans` lets each job be killed,
-applies the plan, and runs the job again under the same limit. A case is a job's arguments, such as "gpt trainer 8", and
-then the limit in MiB that kills it, if it is to be killed.
+`remedies` applies each remedy alone, and compares its estimate with the real saving. `fragmented` does that with malloc
+as it is by default. `plans` lets each job be killed, applies the plan, and runs the job again under the same limit. A
+case is a job's arguments, such as "gpt trainer 8", and then the limit in MiB that kills it, if it is to be killed.
 """
 
 import re
@@ -21,6 +21,7 @@ REMEDIES = [
     "keras conv 32", "keras wide 16", "keras table 16", "flax conv 64", "flax wide 16",
     "encoder evaluate 24", "numpy table 200", "encoder plain 48 700", "llama trainer 24 750", "resnet lightning 64 600",
 ]  # fmt: skip
+FRAGMENTED = ["mlp plain 64", "conv plain 32", "encoder plain 24", "llama trainer 12"]
 PLANS = [
     "mlp plain 256 700", "conv plain 128 700", "encoder plain 96 800", "table plain 32 700", "wide plain 8 1000",
     "gru plain 2048 600", "gpt plain 16 1100", "gpt trainer 32 1200", "bert trainer 96 1000", "llama trainer 48 900",
@@ -49,12 +50,12 @@ def held(record):
     return record["peak_bytes"] - files
 
 
-def try_remedies(case):
+def try_remedies(case, options=("--env", STEADY)):
     job, limit = re.fullmatch(r"(.*? \d+)(?: (\d+))?", case).groups()
-    before = watch(job, ROOM, "--env", STEADY)
-    advised = watch(job, limit or ROOM, "--explain", "--env", STEADY)
+    before = watch(job, ROOM, *options)
+    advised = watch(job, limit or ROOM, "--explain", *options)
     for remedy in advised["peak_breakdown"]["remedies"]:
-        after = watch(job, ROOM, "--env", STEADY, advice=remedy["advice"])
+        after = watch(job, ROOM, *options, advice=remedy["advice"])
         saved = held(before) - held(after)
         result = f"saved {saved / MIB:.0f}, off by {remedy['bytes'] / saved - 1:+.0%}"
         result = result if after["outcome"] == "completed" else "FAILED"
@@ -75,6 +76,10 @@ def try_plan(case):
     print(f"{case}: {killed['peak_breakdown']['basis']}; {changes}; {figures}", flush=True)
 
 
-work, cases = {"remedies": (try_remedies, REMEDIES), "plans": (try_plan, PLANS)}[sys.argv[1]]
+work, cases = {
+    "remedies": (try_remedies, REMEDIES),
+    "fragmented": (lambda case: try_remedies(case, options=()), FRAGMENTED),
+    "plans": (try_plan, PLANS),
+}[sys.argv[1]]
 for case in sys.argv[2:] or cases:
     work(case)

@@ -131,8 +131,12 @@ _WORDINGS: dict[str, Wording | Callable[[PeakBreakdown, Training, Remedy], Wordi
 }
 
 
-def saving(found: PeakBreakdown, remedy: Remedy) -> str:
-    return f"{'At least' if found.basis == 'partial' else 'About'} {format_size(remedy.bytes)}: {remedy.advice}"
+def savings(found: PeakBreakdown) -> list[str]:
+    about = "At least" if found.basis == "partial" else "About"
+    lines = [f"{about} {format_size(remedy.bytes)}: {remedy.advice}" for remedy in found.remedies]
+    if len(lines) > 1 and any(remedy.name == "return-freed-memory" for remedy in found.remedies):
+        lines.append("The other savings hold with that variable set. Without it, they can be much smaller or larger.")
+    return lines
 
 
 def to_come(found: PeakBreakdown) -> str:

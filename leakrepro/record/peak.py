@@ -151,12 +151,9 @@ class Plan(Struct, kw_only=True):
     limit_bytes: int
     needed_bytes: int  # by the job as it is
     floor_bytes: int  # by the job as it is, before any batch
+    no_batch_fits: bool
     planned_bytes: int  # after the changes; if none are enough, after all that apply
     changes: list[Remedy]  # Each one's saving is on top of those before it. It is empty if none are enough.
-
-    @property
-    def no_batch_fits(self) -> bool:
-        return self.floor_bytes > self.limit_bytes
 
 
 class PeakBreakdown(Struct, kw_only=True):

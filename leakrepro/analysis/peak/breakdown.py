@@ -5,12 +5,13 @@ from collections import Counter, defaultdict
 
 from msgspec.structs import replace
 
+from leakrepro.analysis import allocator
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.allocations import at_peak, by_line, lasting_bytes
 from leakrepro.analysis.peak.failure import read_failure
 from leakrepro.analysis.peak.forecast import step_of, to_come, with_known_parts
 from leakrepro.analysis.peak.plan import make_plan
-from leakrepro.analysis.peak.remedies import find_remedies
+from leakrepro.analysis.peak.remedies import find_remedies, with_heap_setting
 from leakrepro.record import layers
 from leakrepro.record.inspection import Site
 from leakrepro.record.model import Measurement, Verdict
@@ -78,6 +79,8 @@ def _add_remedies(
         found.to_come = to_come(found, sample)
     step = step_of(found, sample, followed, has_died, has_stepped=(found.step or 1) > 1)
     found.remedies = find_remedies(found, step, sample, polled)
+    if step and step.kind != "compiled" and not has_died and allocator.can_be_tried(measurement):
+        found.remedies = with_heap_setting(found)
     if step is None:
         return
     found.training, found.basis = step.training, step.basis

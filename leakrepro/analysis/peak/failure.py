@@ -4,6 +4,7 @@ import math
 import re
 from typing import NamedTuple
 
+from leakrepro.analysis import thresholds as th
 from leakrepro.record.inspection import Site
 from leakrepro.record.model import Measurement
 
@@ -17,6 +18,7 @@ _ASKED_SHAPE = re.compile(r"OOM when allocating tensor with shape ?\[(\d+(?:,\d+
 _ITEM_BYTES = {"float": 4, "double": 8, "half": 2, "bfloat16": 2, "int32": 4, "int64": 8, "bool": 1, "uint8": 1}
 _UNUSED = re.compile(rf"{_SIZE} is reserved by PyTorch but unallocated")
 _ALLOCATED = re.compile(rf"{_SIZE} is allocated by PyTorch")
+_FREE = re.compile(rf"of which {_SIZE} is free")
 _SETTINGS_VARIABLE = re.compile(r"\bPYTORCH_(?:[A-Z]+_)?ALLOC_CONF\b")
 _EXPANDABLE = re.compile(r"expandable_segments\s*:\s*(\w+)")
 _POWERS = "BKMGTPE"
@@ -28,7 +30,15 @@ class FailedAllocation(NamedTuple):
     asked: int | None
     allocated: int | None  # on the GPU
     unused: int | None  # reserved there, but not allocated
+    free: int | None  # on the GPU, and reserved by no program
     settings_variable: str  # the one that configures this build of PyTorch's allocator
+
+    @property
+    def is_fragmented(self) -> bool:
+        """Whether the request would have fitted, if the unused memory were in one piece."""
+        if self.unused is None or self.allocated is None or self.asked is None:
+            return False
+        return self.unused >= max(self.asked, th.GPU_FRAGMENTED * self.allocated)
 
 
 def read_failure(traceback: str) -> FailedAllocation:
@@ -40,7 +50,8 @@ def read_failure(traceback: str) -> FailedAllocation:
         asked = math.prod(map(int, shape.split(","))) * _ITEM_BYTES.get(kind, 0) or asked
     usual = "PYTORCH_ALLOC_CONF" if "XPU out of memory" in traceback else "PYTORCH_CUDA_ALLOC_CONF"
     variable = [usual, *_SETTINGS_VARIABLE.findall(traceback)][-1]
-    return FailedAllocation(at, code.strip(), asked, _size(_ALLOCATED, traceback), _size(_UNUSED, traceback), variable)
+    allocated, unused, free = (_size(pattern, traceback) for pattern in (_ALLOCATED, _UNUSED, _FREE))
+    return FailedAllocation(at, code.strip(), asked, allocated, unused, free, variable)
 
 
 def has_expandable_segments(measurement: Measurement) -> bool:

@@ -9,9 +9,9 @@ from msgspec.structs import replace as replace_fields
 
 from leakrepro.analysis import allocator
 from leakrepro.analysis import thresholds as th
+from leakrepro.analysis.peak.limit import limit_of
 from leakrepro.analysis.peak.remedies import Choice, choices_for, for_data
 from leakrepro.analysis.peak.step import Changes, Step
-from leakrepro.record import layers
 from leakrepro.record.model import Measurement
 from leakrepro.record.peak import Level, PeakBreakdown, PeakSample, Plan, Remedy
 
@@ -53,14 +53,14 @@ class _Job:
 
 def make_plan(measurement: Measurement, found: PeakBreakdown, step: Step, sample: PeakSample) -> Plan | None:
     """Return None if the limit is not known, or if the step as it was worked out does not explain the job's end."""
-    limit = _limit(measurement, found, sample)
+    limit = limit_of(measurement, found, sample)
     if not limit:
         return None
     choices = choices_for(step)
     mappable = sum(remedy.bytes for remedy in for_data(sample))
     if mappable:
         choices["memory-map"] = [None]
-    job = _Job(step, _rest(measurement, found, step, sample), mappable, th.GPU_WASTE)
+    job = _Job(step, _rest(step, sample) + limit.others, mappable, th.GPU_WASTE)
     if found.device == "cpu":
         is_returned = allocator.VARIABLE in measurement.environment
         job = replace(job, waste=0 if is_returned else th.HEAP_WASTE, free=sample.details.get("free", 0))
@@ -68,53 +68,33 @@ def make_plan(measurement: Measurement, found: PeakBreakdown, step: Step, sample
         if allocator.can_be_tried(measurement):
             choices["return-freed-memory"] = [None]
     cautious = replace(job, step=_with_allowance(step))
-    if cautious.held({}) <= limit:
+    if cautious.held({}) <= limit.least:
         return None
     candidates = sorted(_combinations(choices), key=lambda changes: _cost(changes, choices))
-    chosen = next((changes for changes in candidates if cautious.held(changes) <= limit), None)
+    chosen = next((changes for changes in candidates if cautious.held(changes) <= limit.least), None)
+    floor = round(job.rest - limit.others + _floor(step, sample))
     return Plan(
-        limit_bytes=limit,
+        limit_bytes=limit.least,
         needed_bytes=round(job.live({}) + job.free),
-        floor_bytes=round(job.rest - _others(measurement, found, sample) + _floor(step, sample)),
+        floor_bytes=floor,
+        no_batch_fits=floor > limit.most,
         planned_bytes=round(cautious.held(chosen) if chosen else min(map(cautious.held, candidates))),
         changes=list(_in_turn(job, chosen or {})),
     )
 
 
-def _limit(measurement: Measurement, found: PeakBreakdown, sample: PeakSample) -> int | None:
-    if found.device == "gpu":
-        limits = measurement.samples.readings(layers.GPU_LIMIT)[1]
-        stated, reached = int(min(limits, default=0)), found.bytes
-    else:
-        stated, reached = measurement.ceiling_bytes or 0, max(_tree_peak(measurement), sample.resident)
-    # A job that ran out well below the stated limit met a lower one, such as what other programs had left.
-    is_stated = stated and reached + (found.asked_bytes or 0) >= th.MOST * stated
-    return stated if is_stated else reached
-
-
-def _tree_peak(measurement: Measurement) -> int:
-    return int(max(measurement.timeline.readings(layers.TREE)[1], default=0))
-
-
-def _others(measurement: Measurement, found: PeakBreakdown, sample: PeakSample) -> int:
-    """What the job's other processes had, such as a DataLoader's workers."""
-    if found.device == "gpu" or not measurement.processes:
-        return 0
-    return max(0, _tree_peak(measurement) - sample.resident)
-
-
-def _rest(measurement: Measurement, found: PeakBreakdown, step: Step, sample: PeakSample) -> float:
+def _rest(step: Step, sample: PeakSample) -> float:
     parts, details = sample.parts, sample.details
     in_step = ["activations"] if step.kind == "evaluation" else ["activations", "gradients", "optimizer"]
     known = sum(size for part, size in parts.items() if part not in in_step)
     if step.training.trainer == "keras" and step.kind == "compiled" and "temporaries" not in sample.traits:
-        return known + details.get("imports", 0) + _others(measurement, found, sample)  # The step has all the rest.
+        return known + details.get("imports", 0)  # The step has all the rest.
     known += sum(details.get(name, 0) for name in ("imports", "compiling", "libraries"))
     # Parameters that are mapped from a file count against the limit only once an update has written to them.
     mapped = details.get("mapped", 0)
     never_written = max(0, mapped - step.training.trainable)
     resident = sample.resident - details.get("free", 0) - sum(parts.get(part, 0) for part in in_step)
-    return max(known - never_written, resident) + _others(measurement, found, sample)
+    return max(known - never_written, resident)
 
 
 def _floor(step: Step, sample: PeakSample) -> float:

@@ -1,5 +1,6 @@
 """Which changes apply to a job, and what each would save of its peak."""
 
+import itertools
 from collections.abc import Iterator
 
 from leakrepro.analysis import thresholds as th
@@ -7,6 +8,7 @@ from leakrepro.analysis.peak.step import Step
 from leakrepro.record.peak import PeakBreakdown, PeakSample, Remedy
 
 Choice = int | str | None
+_TRAINING = ("forward", "backward", "optimizer")
 _MOST_PIECES = 64  # for a batch whose size is not known
 # These take a sparse gradient as they are, or have a twin that does.
 _SPARSE_OPTIMIZERS = ("SGD", "Adagrad", "Adam", "AdamW")
@@ -59,16 +61,25 @@ def _optimizers(step: Step) -> list[Choice]:
 def find_remedies(found: PeakBreakdown, step: Step | None, sample: PeakSample, polled: PeakSample) -> list[Remedy]:
     """The changes that would each save a worthwhile share of the peak, the largest saving first."""
     remedies = [*(_for_step(step, sample, polled) if step else _for_other_work(found)), *for_data(sample)]
+    return _ranked(remedies, found)
+
+
+def with_heap_setting(found: PeakBreakdown) -> list[Remedy]:
+    """The remedies, and the setting that keeps freed arrays from staying in malloc's heap."""
+    return _ranked([*found.remedies, Remedy(name="return-freed-memory", bytes=found.other.get("free", 0))], found)
+
+
+def _ranked(remedies: list[Remedy], found: PeakBreakdown) -> list[Remedy]:
     least = max(th.IN_USE.jump, th.PEAK_PART * found.bytes)
     return sorted((remedy for remedy in remedies if remedy.bytes >= least), key=lambda remedy: -remedy.bytes)
 
 
 def _for_step(step: Step, sample: PeakSample, polled: PeakSample) -> Iterator[Remedy]:
     # Smaller temporaries do not lower the peak below what other work needed.
-    others = (
-        ("forward", "backward", "optimizer") if step.kind == "evaluation" else ("loading", "compiling", "evaluation")
-    )
-    elsewhere = max((size for _, size, phase in polled.earlier if phase in others), default=0)
+    before = itertools.takewhile(lambda high: high[2] not in _TRAINING, polled.earlier)
+    highs = [size for _, size, phase in before if phase in ("loading", "compiling")]
+    others = _TRAINING if step.kind == "evaluation" else ("evaluation",)
+    elsewhere = max([0, *highs, *(size for _, size, phase in polled.earlier if phase in others)])
     most = max(sample.in_use, polled.in_use) - elsewhere if elsewhere and step.basis == "measured" else float("inf")
     for name, choices in choices_for(step).items():
         if name != "smaller-batch" or step.is_batch_measured:

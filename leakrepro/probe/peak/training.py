@@ -59,7 +59,7 @@ class Training:
                 forward["head"] = round(max([forward["head"], *account.inventory.activations]))
             head = forward.get("head", 0)
             of_head = sum(size for size in account.inventory.activations if abs(size - head) <= SAME_SIZE * head)
-            forward.update(phase=phase, seen=max(0, account.activations() - of_head))
+            forward.update(phase=phase, seen=max(0, account.activations() - round(of_head)))
             self._forward[account.device] = forward
 
     def fields(self, account: Account) -> dict[str, Any]:

@@ -43,7 +43,8 @@ class _Best:
         self.in_use = 0
         self.retries = 0
         self.replace_at = 0.0  # After this time, a moment that is as high takes its place.
-        self.in_compiler: Moment | None = None  # The compiler is never paused, so this waits for the next inventory.
+        # The compiler and its steps are never paused, so a moment in them may wait for the next inventory.
+        self.in_compiler: Moment | None = None
 
 
 class PeakWatcher(Task):
@@ -61,6 +62,7 @@ class PeakWatcher(Task):
         self._wants_inventory = self._has_new_period = self._has_run_model = self._has_just_read = False
         self._is_stale = False
         self._compiled_step: dict[str, int] = {}
+        self._inventoried_step: dict[str, int] = {}  # the compiled step, as it was at the last inventory
         self._training = Training()
         self._levels: dict[str, list[Any]] = {}  # of the last step that was followed through its backward pass
         self._tracer: StepTracer | None = None
@@ -151,7 +153,9 @@ class PeakWatcher(Task):
         if is_higher or (is_as_high and (is_inventory or now >= best.replace_at)):
             best.in_use, best.replace_at = max(in_use, best.in_use), now + (now - self._began) / 4
             moment = account.moment()
-            best.in_compiler = moment if moment.place.phase == COMPILING else None
+            # The arrays that a compiled step takes and returns were there before it, though none may be listed yet.
+            is_unlisted = bool(self._compiled_step.get("results")) and self._inventoried_step != self._compiled_step
+            best.in_compiler = moment if moment.place.phase == COMPILING or is_unlisted else None
             self._send(account, "polled", moment)
         elif is_inventory and best.in_compiler:
             self._send(account, "polled", account.revised(best.in_compiler))
@@ -198,6 +202,7 @@ class PeakWatcher(Task):
         except (RuntimeError, TimeoutError):  # Another thread changed a collection while it was read, or soon could.
             return
         self._model, self._inventoried_at = found.model, self._place
+        self._inventoried_step = dict(self._compiled_step)
         for account, inventory in zip(self._accounts.values(), (found.host, found.gpu)):
             if failed:
                 account.note(account.reading, place_of(failed))

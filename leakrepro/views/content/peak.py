@@ -69,7 +69,7 @@ def facts(record: Record) -> list[tuple[str, str]]:
         "Held by": lines,
         "Copies": [words.table_copies(found)] if found.table else [],
         "Unusual": [words.unlike_the_others(found)] if is_unusual else [],
-        "To save": [remedies.saving(found, remedy) for remedy in found.remedies],
+        "To save": remedies.savings(found),
         "Plan": remedies.plan_lines(found.plan, found.basis) if found.plan else [],
     }
     return [("" if index else label, text) for label, texts in lists.items() for index, text in enumerate(texts)]

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from leakrepro.record.model import Settings
 from leakrepro.record.peak import Forward, Level, PeakSample, Training
-from leakrepro.units import MIB
+from leakrepro.units import GIB, MIB
 from leakrepro.views.content.peak import facts
 from tests.support import record_of
 
@@ -163,6 +163,41 @@ def test_a_remedy_is_worded_for_the_loop_in_use(fields, remedy, words):
 
 def test_a_batch_of_one_is_not_halved():
     assert "smaller-batch" not in advice_of(killed_in_forward(adam(100 * MIB, batch=1), 1500 * MIB, 4000 * MIB))
+
+
+def on_a_gpu(parameters, allocated, free, asked):
+    error = (
+        f"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {asked} GiB. GPU 0 has a total capacity of "
+        f"24 GiB of which {free} GiB is free. Of the allocated memory {allocated} GiB is allocated by PyTorch, and "
+        "0 bytes is reserved by PyTorch but unallocated."
+    )
+    parts = {"parameters": parameters * GIB, "activations": (allocated - parameters) * GIB}
+    sample = PeakSample(
+        device="gpu",
+        method="polled",
+        phase="forward",
+        in_use=allocated * GIB,
+        parts=parts,
+        training=adam(parameters * GIB),
+    )
+    return record_of(
+        outcome="out-of-memory", exhausted="gpu", peak_samples=[sample], traceback=error
+    ).peak_breakdown.plan
+
+
+def test_a_gpus_limit_is_what_the_job_had_and_what_was_free():
+    """One huge request fails while the GPU is nearly empty."""
+    plan = on_a_gpu(parameters=1, allocated=2, free=20, asked=40)
+    assert (plan.limit_bytes, plan.no_batch_fits) == (22 * GIB, False)
+    assert [change.name for change in plan.changes] == ["smaller-batch"]
+    assert on_a_gpu(parameters=7, allocated=22, free=0, asked=1).no_batch_fits
+
+
+def test_a_job_that_was_killed_below_the_stated_limit_is_planned_for_what_it_had():
+    parts = {"parameters": 300 * MIB, "activations": 600 * MIB}
+    forward = Forward(phase="forward", share=0.5, seen=600 * MIB)
+    plan = record_with(adam(300 * MIB), parts, 8 * GIB, forward=forward).peak_breakdown.plan
+    assert (plan.limit_bytes, plan.no_batch_fits) == (1200 * MIB, False)
 
 
 def followed(training, *levels):

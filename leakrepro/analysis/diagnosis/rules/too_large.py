@@ -24,7 +24,7 @@ def too_large(evidence: Evidence) -> Iterator[Result]:
         facts.append(Fact("to-come", peak=peak))
     if peak and peak.plan and peak.plan.no_batch_fits:
         facts.insert(0, Fact("no-batch-fits", plan=peak.plan))
-    if _is_fragmented(failure):
+    if failure.is_fragmented:
         facts.append(Fact("gpu-fragmented", allocated=failure.allocated, unused=failure.unused))
     yield finding._replace(facts=tuple(facts), fix=_fix(evidence))
 
@@ -65,16 +65,9 @@ def _with_allocating_line(evidence: Evidence, finding: Finding) -> Finding:
     return finding._replace(bytes=size, facts=facts, blame=Blame(site, Ground.AT_PEAK))
 
 
-def _is_fragmented(failure: FailedAllocation) -> bool:
-    """Whether the request would have fitted, if the unused memory were in one piece."""
-    if failure.unused is None or failure.allocated is None or failure.asked is None:
-        return False
-    return failure.unused >= max(failure.asked, th.GPU_FRAGMENTED * failure.allocated)
-
-
 def _fix(evidence: Evidence) -> Fact | None:
     peak = evidence.peak
-    if _is_fragmented(evidence.failure) and not has_expandable_segments(evidence.measurement):
+    if evidence.failure.is_fragmented and not has_expandable_segments(evidence.measurement):
         return Fact("defragment", name=evidence.failure.settings_variable)
     if peak and peak.usual_bytes:
         return Fact("cap-inputs")
