@@ -134,36 +134,51 @@ def _eager_forecast(step: Step, found: PeakBreakdown, sample: PeakSample, seen: 
 
 def _compiled(step: Step, found: PeakBreakdown, sample: PeakSample, seen: int, is_cut_short: bool) -> Step:
     """In a compiled step, only the sum of the temporaries is known. The gradients are among them."""
-    training, parameters = sample.training, found.parts["parameters"]
-    gradients = training.trainable or parameters
-    outputs = training.sample_outputs * training.batch
-    basis: Basis = "measured"
+    parameters = found.parts["parameters"]
     undonated = _trait(sample, "undonated")
     if undonated < (1 - th.SAME_PEAK) * (parameters + step.state):
         undonated = 0
-    if "temporaries" in sample.traits:
-        temporaries = _trait(sample, "temporaries")
+    if "temporaries" in sample.traits:  # XLA's figure leaves out what an operation allocates for itself.
+        written = _written(found, sample) - sum(sample.details.get(name, 0) for name in ("compiling", "libraries"))
+        temporaries = max(_trait(sample, "temporaries"), min(seen, written) - undonated)
+    elif step.training.trainer == "keras":
+        return _of_keras(step, _written(found, sample), is_cut_short)
     else:
-        if training.trainer == "keras":  # TensorFlow keeps its temporaries in a pool, which is only partly written to.
-            lasting = sum(size for part, size in found.parts.items() if part not in ("activations", "other"))
-            seen = sample.in_use - sample.details.get("imports", 0) - lasting
         temporaries = max(0, seen + found.parts["gradients"] - undonated)
-        if is_cut_short:
-            basis = "estimated" if outputs else "partial"
-            temporaries = max(temporaries, round(th.KERAS_OUTPUT_COPIES * outputs) + gradients)
     # The update's temporaries are not the batch's, and can take a few times the parameters.
-    is_batch_measured = max(temporaries, outputs * th.UPDATE_COPIES) > (1 + th.UPDATE_COPIES) * gradients
-    is_update = found.phase == "optimizer" or (outputs and not is_batch_measured)
-    fixed = temporaries - min(temporaries, round(th.KERAS_OUTPUT_COPIES * outputs)) if is_update else gradients
-    fixed = min(temporaries, fixed)
-    levels = [Level(None, temporaries, 0, fixed)]
-    if training.trainer == "keras" and "temporaries" not in sample.traits:
-        update = max(fixed - gradients, th.BACKWARD_COPIES * training.largest if is_cut_short else 0)
-        by_batch = temporaries - fixed
-        levels = [Level(None, by_batch, min(fixed, gradients)), Level("optimizer", update, gradients, update)]
+    is_batch_measured = temporaries > (1 + th.UPDATE_COPIES) * parameters and found.phase != "optimizer"
     return replace(
-        step, kind="compiled", basis=basis, levels=levels, undonated=undonated, is_batch_measured=is_batch_measured
+        step,
+        kind="compiled",
+        basis="partial" if is_cut_short and "temporaries" not in sample.traits else "measured",
+        levels=[Level(None, temporaries, 0, fixed=min(temporaries, parameters))],
+        undonated=undonated,
+        is_batch_measured=is_batch_measured,
     )
+
+
+def _written(found: PeakBreakdown, sample: PeakSample) -> int:
+    """The step's memory that is resident. A pool or a compiled step's one buffer is only partly written to."""
+    lasting = sum(found.parts[part] for part in ("parameters", "optimizer", "arrays", "python"))
+    return max(0, sample.in_use - sample.details.get("imports", 0) - lasting)
+
+
+def _of_keras(step: Step, seen: int, is_cut_short: bool) -> Step:
+    """TensorFlow's temporaries are all in one pool. The layers' shapes tell how many of them are the batch's."""
+    training = step.training
+    gradients, outputs = training.trainable, round(th.KERAS_OUTPUT_COPIES * training.sample_outputs * training.batch)
+    if outputs > gradients or (not outputs and seen > (1 + th.UPDATE_COPIES) * gradients):
+        by_batch, update, is_batch_measured = max(0, seen - gradients), 0, True
+    elif outputs:
+        by_batch, update, is_batch_measured = outputs, max(0, seen - gradients), False
+    else:
+        by_batch, update, is_batch_measured = max(0, seen - gradients), 0, False
+    basis: Basis = "measured"
+    if is_cut_short:
+        basis = "estimated" if outputs else "partial"
+        by_batch, update = max(by_batch, outputs), max(update, th.BACKWARD_COPIES * training.largest)
+    levels = [Level(None, by_batch, gradients), Level("optimizer", update, gradients, fixed=update)]
+    return replace(step, kind="compiled", basis=basis, levels=levels, is_batch_measured=is_batch_measured)
 
 
 def _evaluation(sample: PeakSample, seen: int, has_died: bool) -> Step:
