@@ -89,6 +89,7 @@ MASKED_WEIGHT = 5  # beside a clean leak, a noisy rise this many times as fast g
 FATAL_SHARE = 0.05  # of the peak and the failed request together; less growth is not what exhausted the memory
 # A native call that climbs steadily for this long is as likely to leak in a loop of its own as to build one result.
 LONG_CALL_SECONDS = 60
+SEEN_PASS_SECONDS = 1  # the probe looks at a pass this long often enough to tell that it is one
 FOLLOWS_CORRELATION = 0.9  # for a counter to rise with the memory
 LONGER = 4  # an inconclusive run is advised to take this many times the steps
 

@@ -16,7 +16,8 @@ class LastPiece(NamedTuple):
     bytes: float
     seconds: float
     is_most: bool  # It took more than all that loops had kept, together with all that has no recorded stack.
-    is_in_a_framework: bool
+    is_from_a_framework: bool  # The largest stack of the run, a piece or not, passes through one.
+    kept_seconds: float  # how long loops took to gain what they kept
 
 
 def last_piece(measurement: Measurement) -> LastPiece | None:
@@ -40,5 +41,13 @@ def last_piece(measurement: Measurement) -> LastPiece | None:
     size = float(in_pieces[first:].max(initial=0))
     began = times[np.flatnonzero(in_pieces >= (1 - th.LITTLE) * size).max()]
     kept = max(0, max(held) - imports - pieces.sum())
-    is_in_a_framework = any(frame.owner == "framework" for frame in stacks[int(pieces.argmax())].frames)
-    return LastPiece(min(size, max(held) - imports), float(read_at[-1] - began), bool(size > kept), is_in_a_framework)
+    frames = stacks[int(sizes.argmax())].frames
+    in_loops = gains.sum(axis=0) - in_pieces
+    rising = times[(in_loops > th.LITTLE * in_loops.max()) & (in_loops < (1 - th.LITTLE) * in_loops.max())]
+    return LastPiece(
+        bytes=min(size, max(held) - imports),
+        seconds=float(read_at[-1] - began),
+        is_most=bool(size > kept),
+        is_from_a_framework=any(frame.owner == "framework" and "/numpy/" not in frame.file for frame in frames),
+        kept_seconds=float(np.ptp(rising)) if len(rising) else 0.0,
+    )

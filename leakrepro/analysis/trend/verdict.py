@@ -103,8 +103,12 @@ def _too_large_at_once(found: Assessment) -> Ground | None:
     # A library may run a loop of its own within a first pass, so a curve that is long enough to show one stands.
     shows_nothing = trend is None or trend.caveat is Caveat.MAY_BE_START_UP or found.verdict.label == "oversized"
     # The probe cannot see a loop go round if each of its items is the same object, but the recorder shows what it kept.
-    has_kept = found.piece is not None and found.piece.bytes < _least_fatal_growth(measurement, found.device)
-    if (measurement.first_step == "first-call" and not has_kept) or (measurement.first_step and shows_nothing):
+    piece, is_first_call = found.piece, measurement.first_step == "first-call"
+    if piece and piece.bytes < _least_fatal_growth(measurement, found.device):
+        is_first_call = False
+        if piece.kept_seconds > th.SEEN_PASS_SECONDS and not piece.is_from_a_framework:
+            return None
+    if is_first_call or (measurement.first_step and shows_nothing):
         return Ground.RAN_OUT_IN_FIRST_STEP
     is_huge = _refused_bytes(measurement) > _peak(measurement, found.device)
     return Ground.ASKED_TOO_MUCH if is_huge and shows_nothing else None
@@ -115,7 +119,7 @@ def _judge_last_piece(found: Assessment, piece: LastPiece) -> None:
     # A trainer fetches batches ahead, so their count does not say in which step it ran out.
     if found.verdict.label == "oversized" and found.measurement.step_source != "batches":
         return
-    if found.verdict.label == "leak" and piece.seconds > th.LONG_CALL_SECONDS and not piece.is_in_a_framework:
+    if found.verdict.label == "leak" and piece.seconds > th.LONG_CALL_SECONDS and not piece.is_from_a_framework:
         found.verdict, found.ground = Verdict(label="inconclusive", reason=""), Ground.ONE_LONG_CALL
     else:
         found.verdict, found.ground = Verdict(label="oversized", reason=""), Ground.ONE_PIECE

@@ -33,9 +33,10 @@ class End(NamedTuple):
 def with_pieces(sums: Sums, times: Any, end: End, sources: Sources) -> Sums:
     """Return the stacks with `piece` filled in. `times` are those of their curves."""
 
-    def gain_since(amount: Sum, time: float) -> float:
-        cell = int(times.searchsorted(time, side="right"))  # A cell has its fewest bytes, so take the next one.
-        return max(0.0, amount.peak - float(amount.curves[0][cell])) if cell < len(times) else 0.0
+    def gain_after(amount: Sum, since: float, until: float) -> float:
+        """What the peak has over the most that was held between two times. A failed call frees its memory."""
+        first, last = times.searchsorted([since, until], side="right")  # A cell has its fewest bytes, so take the next.
+        return max(0.0, amount.peak - float(amount.curves[0][first : last + 1].max())) if last < len(times) else 0.0
 
     pieces: dict[Key, float] = {}
     unconfirmed: dict[Key, float] = {}
@@ -46,6 +47,11 @@ def with_pieces(sums: Sums, times: Any, end: End, sources: Sources) -> Sums:
         frames = key.frames[::-1]
         outer, repeating = _outside_one_piece(frames), _repeating(frames, sources)
         is_buffer = amount.curves[1][-1] >= LEAST_BYTES and not repeating and _has_returned(outer, end.passes)
+        if _helps_running_call(frames, end.passes):
+            frames = tuple(call.frame for call in end.passes.calls)
+            if _pass_began(frames, _repeating(frames, sources), end.passes, sources):
+                pieces[key] = gain_after(amount, end.passes.calls[-1].since, end.passes.calls[-1].since)
+            continue
         if key.kind == "pool" or is_buffer:  # Its frames show who reserved it. What fills it is whatever is running.
             frames = tuple(call.frame for call in end.passes.calls)
             repeating = _repeating(frames, sources)
@@ -55,8 +61,8 @@ def with_pieces(sums: Sums, times: Any, end: End, sources: Sources) -> Sums:
         else:
             in_one_block[key] = _written_to_last_block(amount)
         if since := _pass_began(frames, repeating, end.passes, sources):
-            unconfirmed[key] = gain_since(amount, max(since, end.passes.confirmed))
-            pieces[key] = max(0.0, gain_since(amount, since) - unconfirmed[key])
+            unconfirmed[key] = gain_after(amount, since, max(since, end.passes.confirmed))
+            pieces[key] = max(0.0, gain_after(amount, since, since) - unconfirmed[key])
     # A pass that took most of its memory while it was watched did not turn into many passes at the last moment.
     is_one_pass = sum(pieces[key] for key in unconfirmed) >= sum(unconfirmed.values())
     if is_one_pass or end.silent_seconds >= SILENT_SECONDS:
@@ -76,6 +82,14 @@ def _written_to_last_block(amount: Sum) -> float:
             break
         most = max(most, float(untouched))
     return max(0.0, most - float(amount.curves[1][-1]))
+
+
+def _helps_running_call(frames: Sequence[Frame], passes: Passes) -> bool:
+    """Whether it is a library's own thread, which runs the same file as the one piece of work that was going on."""
+    if not passes.calls or any(frame.owner == "user" for frame in frames):
+        return False
+    running = passes.calls[-1].frame
+    return begins_one_piece(running.file, running.function) and any(frame.file == running.file for frame in frames)
 
 
 def _has_returned(frames: Sequence[Frame], passes: Passes) -> bool:
@@ -114,12 +128,22 @@ def _may_repeat(frames: Sequence[Frame], index: int, sources: Sources) -> bool:
         if f"{frame.function}(" not in sources(caller.file).text(caller.line):  # Native code may call it back.
             return True
     source = sources(frame.file)
-    if frame.owner == "user" and not source.lines:
+    if frame.owner == "user" and (not source.lines or _repeats_unseen(frames, index, sources)):
         return True
     nodes = (node for statement in source.index.statements_at(frame.line) for node in own_expressions(statement))
     around = (node for node in nodes if isinstance(node, _COMPREHENSIONS))
     is_in_comprehension = any(node.lineno <= frame.line <= (node.end_lineno or 0) for node in around)
     return is_in_comprehension or source.index.loop_at(frame.line) is not None
+
+
+def _repeats_unseen(frames: Sequence[Frame], index: int, sources: Sources) -> bool:
+    """Whether the frame repeats its work with no loop in Python: by recursion, or through `map`."""
+    frame = frames[index]
+    if any((other.file, other.function) == (frame.file, frame.function) for other in frames[:index]):
+        return True
+    statements = sources(frame.file).index.statements_at(frame.line)
+    calls = (node for statement in statements for node in own_expressions(statement) if isinstance(node, ast.Call))
+    return any(ast.unparse(call.func) in ("map", "starmap", "itertools.starmap") for call in calls)
 
 
 def _pass_began(frames: Sequence[Frame], repeating: list[int], passes: Passes, sources: Sources) -> float | None:
@@ -136,6 +160,8 @@ def _pass_began(frames: Sequence[Frame], repeating: list[int], passes: Passes, s
         return None
     for index in repeating:
         frame, source = frames[index], sources(frames[index].file).index
+        if frame.owner == "user" and _repeats_unseen(outer, index, sources):
+            return None
         if source.loop_at(frame.line) is not source.loop_at(running[index].frame.line):
             return None
         statement = source.statement_at(frame.line)

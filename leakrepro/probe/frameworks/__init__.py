@@ -26,6 +26,8 @@ PHASE_CODE = [*keras.PHASE_CODE, *(entry for framework in _ALL for entry in fram
 _ONE_PIECE_CODE = [
     *((part, name) for part, name, _ in PHASE_CODE),
     ("/transformers/", "from_pretrained"),
+    ("/flax/linen/module.py", "apply"),
+    ("/flax/linen/module.py", "init"),
     ("/keras/src/saving/", ""),
     ("/numpy/lib/_npyio", ""),
     ("/pandas/io/", ""),

@@ -251,8 +251,9 @@ class StepCounter:
         frames = with_awaiting(stack_of(self._session.main_thread))
         importing = files.is_importing(frames)
         self._polls_in_imports = self._polls_in_imports + 1 if importing else 0
-        if importing or self._is_between_work(frames):
+        if importing:
             self._running.forget()
+        if importing or self._is_between_work(frames):
             return
         unparsed = unparsed_scripts(frames)
         if unparsed:

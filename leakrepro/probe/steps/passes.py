@@ -51,8 +51,6 @@ class Passes:
             code = frame.f_code
             if is_probe_file(code.co_filename):
                 continue
-            if begins_one_piece(code.co_filename, code.co_name):
-                break
             seen = _Seen((id(frame), id(code)), frame.f_lasti, variable_ids(frame), _items_of(frame), now)
             before = earlier[len(found)] if len(found) < len(earlier) else None
             if before and _is_same_pass(before, seen):
@@ -61,6 +59,8 @@ class Passes:
                 earlier = []  # Whatever it calls now is a new call.
             self._seen.append(seen)
             found.append((code.co_filename, frame.f_lineno or 0, code.co_name, seen.since))
+            if begins_one_piece(code.co_filename, code.co_name):
+                break
         return found
 
     def send(self, frames: list[Running]) -> None:

@@ -26,6 +26,7 @@ def work(item):
 def forward(x):
     for layer in layers:
         x = layer(x)
+kept = list(map(np.sort, items))
 """
 TIMES = np.arange(1.0, 12.0)
 RISING = np.arange(11) * 10.0 * MIB
@@ -68,6 +69,11 @@ def test_passes_that_look_alike_prove_nothing(line):
 
 def test_a_function_that_native_code_calls_may_have_run_many_times():
     assert piece(own(10), own(12, "work"), running=(10, 0.5)) == 0
+
+
+def test_map_and_recursion_are_loops():
+    assert piece(own(16), running=(16, 0.5)) == 0
+    assert piece(own(1), own(12, "fit"), own(12, "fit"), running=(1, 0.5)) == 0
 
 
 def test_the_loops_in_a_model_are_one_piece():

@@ -45,13 +45,14 @@ def _at_largest_line(failure: FailedAllocation, peak: PeakBreakdown | None) -> F
 def _with_allocating_line(evidence: Evidence, finding: Finding) -> Finding:
     """Add the line that allocated most. It is blamed too, if no other line is and it took a fair part of the peak."""
     lines = peak_lines(evidence.as_measured) if evidence.measurement.exhausted == "cpu" else []
-    if not lines or lines[0].frame is None or not lines[0].is_known:
+    top = next((line for line in lines if line.frame), None)  # A library's threads have no line of the user's.
+    if top is None or top.frame is None or not top.is_known:
         return finding
-    site, size = lines[0].frame.site, lines[0].bytes
+    site, size = top.frame.site, top.bytes
     finding = finding._replace(allocated=site)
     # A call that keeps the GIL also keeps the probe from seeing the peak, so its largest line may be an old one.
     is_settled = finding.blame and (not finding.bytes or finding.bytes >= th.MOST * size)
-    if is_settled or lines[0].largest.kind == "pool" or size < th.LITTLE * sum(line.bytes for line in lines):
+    if is_settled or top.largest.kind == "pool" or size < th.LITTLE * sum(line.bytes for line in lines):
         return finding
     facts = (
         *(fact for fact in finding.facts if fact.kind != "holds-most"),
