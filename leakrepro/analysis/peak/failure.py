@@ -7,7 +7,9 @@ from typing import NamedTuple
 from leakrepro.record.inspection import Site
 
 _FRAME = re.compile(r'^\s*File "([^"]+)", line (\d+), in .*\n(?: {4,}(\S.*))?', re.MULTILINE)
-_NOT_THE_USERS = re.compile(r"^<|-packages/|/lib/python3[.\d]*t?/|/leakrepro/probe/|__autograph_|/torchinductor_")
+_NOT_THE_USERS = re.compile(
+    r"^<|-packages/|/lib/python3[.\d]*t?/|/leakrepro/probe/|__autograph_|/torchinductor_|^[^/].*\.(pyx|pxi|pxd)$"
+)
 _SIZE = r"(\d[\d,]*(?:\.\d*)?) ?(bytes|B|[KMGTPE]iB)\b"
 _ASKED = re.compile(rf"(?:[Tt]ried to allocate|[Uu]nable to allocate|trying to allocate|memory allocating) {_SIZE}")
 _ASKED_SHAPE = re.compile(r"OOM when allocating tensor with shape ?\[(\d+(?:,\d+)*)\] and type (\w+)")  # TensorFlow's

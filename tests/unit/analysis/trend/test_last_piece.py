@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from leakrepro.analysis.peak.failure import read_failure
 from leakrepro.experiments.judging import make_record
 from leakrepro.record.allocations import AllocationStack, Frame, Recording
 from leakrepro.record.model import CommandRun, Curve
@@ -70,3 +71,8 @@ def test_a_large_model_is_not_blamed_for_what_grows_in_another_process():
 
 def test_a_native_call_that_climbs_for_minutes_may_be_either():
     assert killed((climb(900), True), seconds=600).verdict.label == "inconclusive"
+
+
+def test_a_line_of_a_librarys_cython_is_not_the_users():
+    traceback = 'File "/job.py", line 6, in <module>\n  File "scipy/spatial/_ckdtree.pyx", line 977, in query\n'
+    assert read_failure(traceback).at.line == 6
