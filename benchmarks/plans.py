@@ -59,7 +59,8 @@ def try_remedies(case, options=("--env", STEADY)):
         saved = held(before) - held(after)
         result = f"saved {saved / MIB:.0f}, off by {remedy['bytes'] / saved - 1:+.0%}"
         result = result if after["outcome"] == "completed" else "FAILED"
-        print(f"{case}: {remedy['name']}: estimate {remedy['bytes'] / MIB:.0f} MiB, {result}", flush=True)
+        about = "at least" if advised["peak_breakdown"]["basis"] == "partial" else "estimate"
+        print(f"{case}: {remedy['name']}: {about} {remedy['bytes'] / MIB:.0f} MiB, {result}", flush=True)
 
 
 def try_plan(case):

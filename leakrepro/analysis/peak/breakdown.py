@@ -151,7 +151,8 @@ def _step_at(measurement: Measurement, sample: PeakSample) -> tuple[int | None, 
     if measurement.step_source == "time":
         return (1 if measurement.first_step and measurement.exhausted else None), 0
     done = bisect.bisect_right(seconds, sample.seconds)
-    if done == 0:
+    # A trainer fetches batches ahead. They are the steps only until its optimizer has taken one.
+    if done == 0 or (measurement.step_source == "batches" and sample.training.parameter_groups and steps[-1] == 1):
         return 1, 0
     # A loop's steps are read on a timer, so a step began at some time after the last reading of an earlier one.
     earlier = max(0, bisect.bisect_left(steps, steps[done - 1], hi=done) - 1)

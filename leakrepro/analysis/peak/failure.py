@@ -9,7 +9,9 @@ from leakrepro.record.inspection import Site
 from leakrepro.record.model import Measurement
 
 _FRAME = re.compile(r'^\s*File "([^"]+)", line (\d+), in .*\n(?: {4,}(\S.*))?', re.MULTILINE)
-_NOT_THE_USERS = re.compile(r"^<|-packages/|/lib/python3[.\d]*t?/|/leakrepro/probe/|__autograph_|/torchinductor_")
+_NOT_THE_USERS = re.compile(
+    r"^<|-packages/|/lib/python3[.\d]*t?/|/leakrepro/probe/|__autograph_|/torchinductor_|^[^/].*\.(pyx|pxi|pxd)$"
+)
 _SIZE = r"(\d[\d,]*(?:\.\d*)?) ?(bytes|B|[KMGTPE]i?B)\b"  # PyTorch's GB on a Mac is a GiB too.
 _ASKED = re.compile(
     rf"(?:(?:[Tt]ried|[Uu]nable|trying|[Ff]ailed) to allocate(?: request for)?|memory allocating) {_SIZE}"
