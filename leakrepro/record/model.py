@@ -26,7 +26,7 @@ LOG_LINES = 20
 
 Outcome = Literal["completed", "out-of-memory", "timeout", "crashed", "interrupted"]
 # Where a run ended before its first step: in the first pass of its loops, or even in one call of a PyTorch model.
-FirstStep = Literal["first-pass", "first-call"]
+FirstStep = Literal["first-pass", "first-call", "first-update"]
 Label = Literal["leak", "plateau", "stable", "oversized", "inconclusive"]
 Device = Literal["cpu", "gpu"]
 StepSource = Literal["probe", "marked", "requests", "keras", "optimizer", "batches", "loop", "time"]

@@ -100,6 +100,8 @@ def _too_large_at_once(found: Assessment) -> Ground | None:
     Its climb may be a leak or one step that is too large, and the curve alone cannot tell which.
     """
     measurement, trend = found.measurement, found.deciding
+    if measurement.first_step == "first-update":
+        return Ground.RAN_OUT_IN_FIRST_STEP
     # A library may run a loop of its own within a first pass, so a curve that is long enough to show one stands.
     shows_nothing = trend is None or trend.caveat is Caveat.MAY_BE_START_UP or found.verdict.label == "oversized"
     # The probe cannot see a loop go round if each of its items is the same object, but the recorder shows what it kept.

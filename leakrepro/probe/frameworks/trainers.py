@@ -9,6 +9,8 @@ from ..interpreter.frames import variable_of
 from ..interpreter.objects import attributes_of, bases_of, name_of
 from . import torch_model
 
+_TRANSFORMERS = "/transformers/trainer.py"
+_LIGHTNING = ("/lightning/pytorch/trainer/trainer.py", "/pytorch_lightning/trainer/trainer.py")
 _KERAS_LOOPS = ("fit", "evaluate", "predict")
 
 
@@ -16,13 +18,21 @@ def settings_of(stack: Sequence[FrameType]) -> dict[str, Any]:
     """Return fields of the record's `Training`. There are none for a plain loop."""
     for frame in stack:
         path = frame.f_code.co_filename
-        if path.endswith("/transformers/trainer.py"):
+        if path.endswith(_TRANSFORMERS):
             return _of_transformers(attributes_of(variable_of(frame, "self")))
-        if path.endswith(("/lightning/pytorch/trainer/trainer.py", "/pytorch_lightning/trainer/trainer.py")):
+        if path.endswith(_LIGHTNING):
             return _of_lightning(attributes_of(variable_of(frame, "self")), variable_of(frame, "model"))
         if _is_keras_loop(frame):
             return _of_keras(frame)
     return {}
+
+
+def is_training_loop(frame: FrameType) -> bool:
+    """Whether this is the call in which a trainer takes all of its steps."""
+    path, function = frame.f_code.co_filename, frame.f_code.co_name
+    if function == "fit":
+        return path.endswith(_LIGHTNING) or _is_keras_loop(frame)
+    return function == "train" and path.endswith(_TRANSFORMERS)
 
 
 def keras_model_in(stack: Sequence[FrameType]) -> Any:

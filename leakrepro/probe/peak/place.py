@@ -46,6 +46,8 @@ def place_of(stack: Sequence[FrameType]) -> Place:
         if is_user_file(path):
             lines.append((path, frame.f_lineno or 0))
             phase = None if phase == IMPORTING else phase  # The user's own module may do anything as it loads.
+        if phase == "optimizer" and "closure" in function:  # Lightning runs the model inside the optimizer's step.
+            phase = None
         evaluator = function if _says_what_runs(path, function) else evaluator
         runs_model = runs_model or is_model_code(path)
         inner = phase_of_code(path, function)

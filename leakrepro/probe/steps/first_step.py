@@ -6,7 +6,7 @@ import itertools
 from types import FrameType
 from typing import Sequence
 
-from ..frameworks import is_model_code, torch_model
+from ..frameworks import is_model_code, torch_model, trainers
 from ..interpreter.frames import variable_of
 from .loops import LoopSite, is_script, sites_around
 
@@ -21,13 +21,16 @@ class FirstStep:
     def stage(self, frames: Sequence[FrameType]) -> str | None:
         """Return `first-pass` if no loop around the model has gone round yet, and None if one has.
 
-        It is `first-call` instead if, in that pass, the script is calling a model of PyTorch's.
+        It is `first-call` instead if, in that pass, the script is calling a model of PyTorch's. It is
+        `first-update` if a trainer is running the model. Ask only until a hook has marked a step, as a trainer's would.
         """
         # A model's own loops, such as over its layers, are all part of one step.
         outer = list(itertools.takewhile(lambda frame: not is_model_code(frame.f_code.co_filename), frames))
         moved = [self._has_moved(frame, site) for frame in outer if is_script(frame) for site in sites_around(frame)]
         if any(moved) or not (moved or len(outer) < len(frames)):
             return None
+        if len(outer) < len(frames) and any(map(trainers.is_training_loop, frames)):
+            return "first-update"
         last = max((index for index, frame in enumerate(outer) if is_script(frame)), default=len(frames))
         calls_torch = any(torch_model.CODE in frame.f_code.co_filename for frame in frames[last + 1 : last + 2])
         return "first-call" if moved and calls_torch and len(outer) < len(frames) else "first-pass"

@@ -15,7 +15,7 @@ def climb(size, first=0, last=99):
     return np.interp(range(100), [first, last], [0, size * MIB])
 
 
-def killed(*stacks, elsewhere=0, seconds=10):
+def killed(*stacks, elsewhere=0, seconds=10, **fields):
     """Each stack is a curve, and whether it is one piece. They are at lines 1, 2 and so on."""
     times = np.linspace(0, seconds, 100).tolist()
     total = 30 * MIB + sum(curve for curve, _ in stacks)
@@ -41,8 +41,15 @@ def killed(*stacks, elsewhere=0, seconds=10):
         timeline=readings("tree", total + elsewhere),
         recording=Recording(seconds=times, peak_seconds=seconds),
         allocations=allocations,
+        **fields,
     )
     return make_record(measurement, CommandRun(argv=["job.py"]))
+
+
+@pytest.mark.parametrize(("stage", "label"), [("first-update", "oversized"), ("first-pass", "leak")])
+def test_a_trainer_that_has_not_ended_a_step_has_not_leaked(stage, label):
+    """TensorFlow's pool keeps the stack of whatever reserved it, so its climb is in no piece."""
+    assert killed((climb(900), False), first_step=stage).verdict.label == label
 
 
 def test_one_slow_call_is_oversized_at_its_line():
