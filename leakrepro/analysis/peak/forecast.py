@@ -60,7 +60,7 @@ def step_of(
     step = Step("eager", "measured", [], training, state)
     if followed and followed.levels and _covers(followed.levels, found, seen):
         return replace(step, levels=_with_update(followed.levels, training) if has_died else followed.levels)
-    if has_died and training.parameter_groups:
+    if training.parameter_groups and (has_died or sample.forward.share):
         return _eager_forecast(step, found, sample, seen)
     return _compiled(step, found, sample, seen, is_cut_short=has_died and not has_stepped)
 
@@ -142,7 +142,7 @@ def _compiled(step: Step, found: PeakBreakdown, sample: PeakSample, seen: int, i
         written = _written(found, sample) - sum(sample.details.get(name, 0) for name in ("compiling", "libraries"))
         temporaries = max(_trait(sample, "temporaries"), min(seen, written) - undonated)
     elif step.training.trainer == "keras":
-        return _of_keras(step, _written(found, sample), is_cut_short)
+        return _of_keras(step, step.training.trainable or parameters, _written(found, sample), is_cut_short)
     else:
         temporaries = max(0, seen + found.parts["gradients"] - undonated)
     # The update's temporaries are not the batch's, and can take a few times the parameters.
@@ -163,10 +163,10 @@ def _written(found: PeakBreakdown, sample: PeakSample) -> int:
     return max(0, sample.in_use - sample.details.get("imports", 0) - lasting)
 
 
-def _of_keras(step: Step, seen: int, is_cut_short: bool) -> Step:
+def _of_keras(step: Step, gradients: int, seen: int, is_cut_short: bool) -> Step:
     """TensorFlow's temporaries are all in one pool. The layers' shapes tell how many of them are the batch's."""
     training = step.training
-    gradients, outputs = training.trainable, round(th.KERAS_OUTPUT_COPIES * training.sample_outputs * training.batch)
+    outputs = round(th.KERAS_OUTPUT_COPIES * training.sample_outputs * training.batch)
     if outputs > gradients or (not outputs and seen > (1 + th.UPDATE_COPIES) * gradients):
         by_batch, update, is_batch_measured = max(0, seen - gradients), 0, True
     elif outputs:

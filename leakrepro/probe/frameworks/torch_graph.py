@@ -101,11 +101,15 @@ class Precision:
         self.in_half = self._nodes_in_half(ordered)
         # Each storage is freed with the first node that saved it. These have that node, its size, and its new sizes.
         storages: dict[int, tuple[int, int, set[bool], bool]] = {}
-        self.is_in_use = False
+        self.applies = True
         for node in ordered:
             for tensor in TENSORS.saved_by(node):
-                kind, buffer = str(field_of(tensor, "dtype")), TENSORS.buffer_of(tensor)
-                self.is_in_use = self.is_in_use or kind.endswith("float16")
+                try:
+                    kind, buffer = str(field_of(tensor, "dtype")), TENSORS.buffer_of(tensor)
+                except RuntimeError:  # A sparse tensor has no one storage, and few operations take one in 16 bits.
+                    self.applies = False
+                    continue
+                self.applies = self.applies and not kind.endswith("float16")
                 first: Any = TENSORS.number_of(node), buffer.size, set(), torch_model.is_parameter(tensor)
                 forms = storages.setdefault(buffer.address, first)[2]
                 forms.add(kind == "torch.float32" and self._is_saved_in_half(tensor, node))

@@ -17,10 +17,10 @@ def training_of(modules: Sequence[Any], found_optimizers: Sequence[Any], on_gpu:
         for group in attributes_of(optimizer).get("param_groups", ()):
             if id(group) not in groups or optimizers.known_name(optimizer):
                 groups[id(group)] = group, optimizer
+    # A copy of the model, such as a teacher or a running average, may ask for gradients and never get any.
+    trained = _trained([weight for group, _ in groups.values() for weight in group["params"]], on_gpu)
     everything = [weight for module in modules for weight in torch_model.parameters_of(module)]
-    everything += [weight for group, _ in groups.values() for weight in group["params"]]
-    trained = _trained(everything, on_gpu)
-    if not groups or not trained:
+    if not trained:
         return {}
     sparse = {id(weight) for module in modules if _is_sparse(module) for weight in torch_model.parameters_of(module)}
     dense = [_as_weight(weight) for weight in trained if id(weight) not in sparse]

@@ -100,7 +100,7 @@ class StepProfile:
         by_batch = level.activations - level.fixed
         recomputable = min(by_batch, sum(size for end, size in self._blocks if end <= node))
         halvable = casts = 0
-        if self._precision and not self._precision.is_in_use:
+        if self._precision and self._precision.applies:
             is_running = level.phase == "backward"
             saved, halvable, casts = self._precision.before(node + is_running)
             if (node if is_running else node - 1) in self._precision.in_half:

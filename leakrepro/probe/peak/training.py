@@ -9,7 +9,7 @@ from typing import Any, Sequence
 from ..frameworks import keras_model, torch_forward, torch_training, trainers
 from .account import Account
 from .inventory import Findings
-from .place import Place
+from .place import place_of
 
 SAME_SIZE = 0.1
 # A library may keep its objects in a way that is not expected. The peak is then broken down without these facts.
@@ -37,20 +37,20 @@ class Training:
                 self._keras_model = id(model), keras_model.has_state(model)
                 self._of_keras = keras_model.training_of(model)
 
-    def update(self, found: Findings, stack: Sequence[FrameType], place: Place, accounts: Sequence[Account]) -> None:
+    def update(self, found: Findings, stack: Sequence[FrameType], accounts: Sequence[Account]) -> None:
         """The accounts must have taken this inventory."""
         self._loader_batches |= found.loader_batches
         self.note(stack)
         home = max(accounts, key=lambda account: account.inventory.parts.get("parameters", 0))
-        self._home = home.device
+        self._home, phase = home.device, place_of(stack).phase
         with contextlib.suppress(*_UNEXPECTED):
             for account in accounts:
                 needs = torch_training.training_of(found.modules, found.optimizers, account.device == "gpu")
                 self._needs[account.device] = needs or self._needs.get(account.device, {})
-            if place.phase == "forward":
+            if phase == "forward":
                 self.input_shape = torch_forward.input_shape(stack) or self.input_shape
-            if place.phase in ("forward", "evaluation"):
-                self._note_forward(found, stack, home, place.phase)
+            if phase in ("forward", "evaluation"):
+                self._note_forward(found, stack, home, phase)
 
     def _note_forward(self, found: Findings, stack: Sequence[FrameType], account: Account, phase: str) -> None:
         forward = torch_forward.progress_of(found.model, stack, found.nodes, found.has_whole_graph)

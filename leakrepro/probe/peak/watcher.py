@@ -129,6 +129,7 @@ class PeakWatcher(Task):
         stack = stack_of(thread)
         self._place = place = place_of(stack)
         self._training.note(stack)
+        del stack  # Holding the frames would keep a returned function's variables alive.
         for depth, (file, line) in enumerate(place.outer_lines):
             if line > self._furthest.get((depth, file), 0):
                 self._furthest[depth, file] = line
@@ -196,9 +197,8 @@ class PeakWatcher(Task):
         self._wants_inventory = self._is_stale = False
         self._read(pause.thread, exactly=True)
         has_threads = roots.has_user_threads(besides=pause.thread)
-        stack = failed or stack_of(pause.thread)
         try:
-            found = take_inventory(stack, lambda: has_threads and pause.is_ending())
+            found = take_inventory(failed or stack_of(pause.thread), lambda: has_threads and pause.is_ending())
         except (RuntimeError, TimeoutError):  # Another thread changed a collection while it was read, or soon could.
             return
         self._model, self._inventoried_at = found.model, self._place
@@ -207,7 +207,7 @@ class PeakWatcher(Task):
             if failed:
                 account.note(account.reading, place_of(failed))
             account.take(inventory)
-        self._training.update(found, stack, place_of(stack), list(self._accounts.values()))
+        self._training.update(found, failed or stack_of(pause.thread), list(self._accounts.values()))
         for account in self._accounts.values():
             self._consider(account, self._polled[account.device], is_inventory=True)
 
