@@ -97,7 +97,7 @@ static void prepare_for_forks(void)
 }
 
 /* Returns the table's descriptor, or a negative error number. The table is in memory, so it cannot fill a disk. */
-EXPORT int recorder_start(void)
+EXPORT int recorder_start(bool wants_moments)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (hooking_error || state.table)
@@ -121,6 +121,8 @@ EXPORT int recorder_start(void)
     };
     state.table = table;
     state.ticks_per_cell = 1;
+    if (wants_moments)
+        start_moments();
     hook_objects();
     thread.countdown = thread.interval_bits = 0;
     state.is_on = true;
@@ -135,6 +137,7 @@ EXPORT void recorder_stop(void)
         return;
     state.regions_due = 0;
     measure_regions(true);
+    note_present_moment();
     struct table *table = state.table;
     state.is_on = false;
     unlock();
@@ -150,6 +153,7 @@ EXPORT bool recorder_tick(void)
     if (lock()) {
         state.now = monotonic();
         measure_regions(false);
+        note_present_moment();
         update_paces();
         if (++state.ticks >= state.ticks_per_cell) {
             state.ticks = 0;

@@ -26,6 +26,7 @@
 #define MAX_REGIONS 16384
 #define FILTER_BITS (1 << 20)
 #define BUCKETS (1 << 15)
+#define MOMENT_BUCKETS (2 * MAX_MOMENTS)
 #define MAX_NAME 2048
 
 enum source { FROM_MALLOC, FROM_PYTHON, FROM_MMAP, FROM_RESERVATION };
@@ -78,6 +79,11 @@ struct levels {
     int64_t exact, lowest_exact;       /* These are the true sizes of the blocks from malloc that were sampled or counted. */
 };
 
+struct malloc_reading {
+    int64_t beside_blocks; /* This is what was in use beside a crest's blocks, when malloc was last asked. */
+    double due;
+};
+
 /* A forked child gets all of this zeroed, so it starts with the recorder off. */
 struct state {
     _Atomic uint64_t filter[FILTER_BITS / 64]; /* A clear bit tells `free` that the address is not sampled. */
@@ -96,6 +102,12 @@ struct state {
     uint32_t stack_limit, free_stack, stacks_until_sweep;
     uint32_t interned_count;
 
+    /* For moments, every medium block is sampled. That is too slow for the user's own job. */
+    bool wants_moments, has_risen;
+    struct crest crest;
+    struct malloc_reading malloc_reading;
+    int64_t small_bytes; /* This is the part of `levels.resident` that is in small blocks, and so only an estimate. */
+
     bool has_layout;
     struct layout layout;
     uintptr_t busiest_thread;
@@ -104,6 +116,7 @@ struct state {
     struct { uint64_t key; uint32_t site; } site_cache[4096];
     uint32_t sample_buckets[BUCKETS];
     uint16_t stack_buckets[MAX_STACKS];
+    uint16_t moment_buckets[MOMENT_BUCKETS];
     uint64_t interned[1 << 17];
     unsigned char scratch[4096];
     struct stack_state stacks[MAX_STACKS];
@@ -189,6 +202,12 @@ void measure_regions(bool early_ones);
 uint16_t use_stack(const uint32_t *sites, int depth, enum kind kind, bool in_native_thread);
 void book(uint16_t stack, int64_t bytes, bool is_moving);
 void open_cell(void);
+
+/* moments.c */
+void start_moments(void);
+void measure_crest(void);
+void note_moment(uint16_t stack, int64_t size);
+void note_present_moment(void);
 
 /* names.c */
 uint32_t intern_name(const void *characters, size_t size, int width);

@@ -5,7 +5,7 @@
 
 #include "recorder.h"
 
-#define TIME_SHARE 0.002
+#define TIME_SHARE (state.wants_moments ? 0.1 : 0.002)
 /* One region gets this many calls of mincore. A larger one is estimated from evenly spaced parts. */
 #define MOST_CALLS 1024
 #define EARLY_MEASUREMENTS 4
@@ -109,11 +109,15 @@ bool remove_mappings(uintptr_t start, uintptr_t end, bool is_moving)
     end = (end + (uintptr_t)getpagesize() - 1) & -(uintptr_t)getpagesize();
     if (end - start >= LARGE_BLOCK)
         measure_regions(true);
+    if (end - start >= MEDIUM_BLOCK)
+        measure_crest();
     for (uint32_t i = state.region_count; i--;) {
         struct region *region = &state.regions[i], after = *region;
         if (region->is_block || region->end <= start || region->start >= end)
             continue;
         has_found = true;
+        if (end - start >= MEDIUM_BLOCK)
+            note_moment(region->stack, (int64_t)(end - start));
         if (end < region->end && state.region_count < MAX_REGIONS) {
             after.start = end;
             int64_t resident = resident_bytes(after.start, after.end);

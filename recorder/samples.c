@@ -57,7 +57,8 @@ static double chance_of(size_t size, int bits)
 static int64_t choose(size_t size)
 {
     if (size >= MEDIUM_BLOCK) {
-        double chance = chance_of(size, interval_bits(true));
+        bool takes_all = state.wants_moments && state.sample_count < MAX_SAMPLES / 2;
+        double chance = takes_all ? 1 : chance_of(size, interval_bits(true));
         return draw() < chance ? (int64_t)((double)size / chance) : 0;
     }
     if (!thread.interval_bits) {
@@ -102,6 +103,10 @@ static void add_to_totals(const struct sample *sample, int sign, bool is_moving)
     levels->exact += sample->source == FROM_MALLOC ? sign * sample->size : 0;
     if (levels->exact < levels->lowest_exact && !is_moving)
         levels->lowest_exact = levels->exact;
+    if (sample->size < MEDIUM_BLOCK)
+        state.small_bytes += sign * sample->weight;
+    else if (sign > 0)
+        state.has_risen = true;
 }
 
 static void remove_sample(uintptr_t address, bool is_moving)
@@ -115,6 +120,11 @@ static void remove_sample(uintptr_t address, bool is_moving)
             is_bit_shared |= filter_index(sample->address) == index;
             link = &sample->next;
             continue;
+        }
+        if (sample->weight && sample->size >= MEDIUM_BLOCK) {
+            if (state.has_risen)
+                measure_crest();
+            note_moment(sample->stack, sample->size);
         }
         if (sample->weight) {
             bool is_large = sample->size >= LARGE_BLOCK;

@@ -10,6 +10,7 @@
 #define OUTER_DEPTH 24 /* A deeper stack keeps this many of its outermost frames, and loses its middle. */
 #define NATIVE_DEPTH 8
 #define CELLS 96
+#define MAX_MOMENTS 32768
 
 enum kind {
     KIND_HEAP,      /* Blocks from malloc, and Python's objects. */
@@ -44,12 +45,26 @@ struct stack {
     struct native_frame latest[NATIVE_DEPTH], lasting[NATIVE_DEPTH];
 };
 
+struct crest {
+    int64_t blocks;    /* The resident bytes of all mappings, and of all blocks that are medium or larger. */
+    int64_t used;      /* This is `anonymous`, less the free space in malloc's heap. */
+    int64_t anonymous; /* The process's anonymous memory, as the kernel counts it. */
+};
+
+/* The most that was held just before blocks of one stack and size were freed. */
+struct moment {
+    int64_t stack, size;
+    int64_t own; /* The bytes of this stack. */
+    struct crest crest;
+};
+
 struct header {
     uint64_t magic;
     uint32_t pid;
     uint32_t stack_count, site_count, name_bytes;
     uint32_t cell;
     uint32_t newest_stack; /* It has the untouched part of the newest large block. */
+    uint32_t moment_count;
     int64_t peak_bytes;
     uint64_t peak_number;
     double peak_time;
@@ -63,4 +78,5 @@ struct table {
      * A width of zero marks a path as the system spells it. */
     unsigned char names[NAME_BYTES];
     struct stack stacks[MAX_STACKS];
+    struct moment moments[MAX_MOMENTS];
 };

@@ -64,6 +64,19 @@ class AllocationStack(Struct, kw_only=True):
         return next((frame for owner in ("library", "framework") for frame in frames if frame.owner == owner), None)
 
 
+class Moment(Struct, kw_only=True):
+    """A part of the step: the most that was held just before blocks of one stack and size were freed."""
+
+    stack: str  # a digest that is the same in every run of the program; empty for native threads
+    line: str  # the user's innermost one, as FILE:LINE; empty if there is none
+    size: int  # of each block; 0 stands for any
+    own_bytes: int = 0  # what the stack itself held
+    block_bytes: int = 0  # all the process's mappings and blocks of 32 KiB or more, as far as they were resident
+    used_bytes: int = 0  # its anonymous memory, without the free space in malloc's heap
+    anonymous_bytes: int = 0
+
+
 class Recording(Struct, kw_only=True):
     seconds: list[float]  # the times of the stacks' curves
     peak_seconds: float
+    moments: list[Moment] = []  # only in the runs of a sweep

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from leakrepro.collect import events
 from leakrepro.collect.streams import Line, Reporter
-from leakrepro.record.allocations import AllocationStack, Recording
+from leakrepro.record.allocations import AllocationStack, Moment, Recording
 from leakrepro.source.files import Sources
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ class _Reading:
     peak_time: float
     sums: "Sums"
     last_sampled: dict[Line, float]
+    moments: list[Moment]
 
 
 @dataclass
@@ -90,7 +91,9 @@ class Recordings:
                 if worker != pid and worker in reporters and reporters[worker].is_worker:
                     entries += _at_times_of(own, self._read(worker, reporters)).items()
         seconds = [round(time - self._started, 4) for time in own.times.tolist()]
-        recording = Recording(seconds=seconds, peak_seconds=round(own.peak_time - self._started, 4))
+        recording = Recording(
+            seconds=seconds, peak_seconds=round(own.peak_time - self._started, 4), moments=own.moments
+        )
         has_ended = pid in reporters and reporters[pid].has_sent_totals
         sums = stacks.condensed(stacks.add_up(entries))
         return recording, stacks.describe(sums, self._sources, self._started, has_ended)
@@ -106,6 +109,7 @@ class Recordings:
         return {line: time - self._started for line, time in times.items()}
 
     def _read(self, pid: int, reporters: Mapping[int, Reporter]) -> _Reading:
+        from leakrepro.collect.recorder.moments import moments_of
         from leakrepro.collect.recorder.stacks import last_sampled, sums_of
         from leakrepro.collect.recorder.table import Table
 
@@ -114,9 +118,9 @@ class Recordings:
             table = Table(opened.descriptor)
             own_files = frozenset(opened.event.scenarios).union(*(reporter.cells for reporter in reporters.values()))
             sums = sums_of(table, opened.event.folders, own_files)
-            opened.reading = _Reading(
-                table.times, table.peak_time, sums, last_sampled(table, opened.event.folders, own_files)
-            )
+            sampled = last_sampled(table, opened.event.folders, own_files)
+            moments = moments_of(table, opened.event.folders, own_files)
+            opened.reading = _Reading(table.times, table.peak_time, sums, sampled, moments)
         return opened.reading
 
 

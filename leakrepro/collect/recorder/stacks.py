@@ -114,7 +114,7 @@ def sums_of(table: Table, folders: Folders, own_files: frozenset[str]) -> Sums:
     # `sites` and `owners` have a row for each stack and a column for each frame, innermost first.
     sites = np.minimum(stacks["sites"], len(table.sites) - 1)
     files, file_numbers = np.unique(table.sites["file"], return_inverse=True)
-    owners_of_files = [_OWNERS.index(_owner(table.name(int(file)), folders, own_files)) for file in files]
+    owners_of_files = [_OWNERS.index(file_owner(table.name(int(file)), folders, own_files)) for file in files]
     owners_of_sites = np.array(owners_of_files)[file_numbers]
     owners = np.where(np.arange(sites.shape[1]) < stacks["depth"][:, None], owners_of_sites[sites], _PYTHON)
 
@@ -156,13 +156,13 @@ def last_sampled(table: Table, folders: Folders, own_files: frozenset[str]) -> d
     """Return when each of the user's lines last allocated anything, itself or through what it called."""
     times, lines = table.sampled_times(), {}
     for file in np.unique(table.sites["file"]).tolist():
-        if _owner(path := table.name(file), folders, own_files) == "user":
+        if file_owner(path := table.name(file), folders, own_files) == "user":
             for site in np.flatnonzero((table.sites["file"] == file) & (times > 0)).tolist():
                 lines[path, int(table.sites["line"][site])] = float(times[site])
     return lines
 
 
-def _owner(path: str, folders: Folders, own_files: frozenset[str]) -> str:
+def file_owner(path: str, folders: Folders, own_files: frozenset[str]) -> str:
     if path.startswith("<frozen importlib"):
         return "importer"
     return "user" if path in own_files else owner_of(path, folders, lambda name: Path(name).read_bytes())

@@ -7,12 +7,13 @@ import numpy as np
 
 _MAGIC = 0x316F727065726B6C
 _MAX_SITES, _NAME_BYTES, _MAX_DEPTH, _NATIVE_DEPTH, _CELLS = 65536, 2 << 20, 96, 8, 96
+_MAX_STACKS = 16384
 HEAP, UNTOUCHED, MAPPED, POOL = range(4)
 _ENCODINGS = {0: "utf-8", 1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}  # by the width of a name's characters
 
 _HEADER = np.dtype([
     ("magic", "u8"), ("pid", "u4"), ("stack_count", "u4"), ("site_count", "u4"), ("name_bytes", "u4"), ("cell", "u4"),
-    ("newest_stack", "u4"), ("peak_bytes", "i8"), ("peak_number", "u8"), ("peak_time", "f8"),
+    ("newest_stack", "u4"), ("moment_count", "u4"), ("peak_bytes", "i8"), ("peak_number", "u8"), ("peak_time", "f8"),
     ("cell_times", "f8", _CELLS),
 ], align=True)  # fmt: skip
 _SITE = np.dtype([("file", "u4"), ("function", "u4"), ("line", "u4")])
@@ -22,7 +23,9 @@ _STACK = np.dtype([
     ("sites", "u4", _MAX_DEPTH),
     ("lows", "f4", _CELLS), ("latest", "u4", (_NATIVE_DEPTH, 2)), ("lasting", "u4", (_NATIVE_DEPTH, 2)),
 ], align=True)  # fmt: skip
+_MOMENT = np.dtype([("stack", "i8"), ("size", "i8"), ("own", "i8"), ("crest", "i8", 3)])
 _NAMES_AT = _HEADER.itemsize + _MAX_SITES * _SITE.itemsize
+_MOMENTS_AT = _NAMES_AT + _NAME_BYTES + _MAX_STACKS * _STACK.itemsize
 
 
 class Table:
@@ -38,6 +41,9 @@ class Table:
         cells = int(header["cell"]) + 1
         self.times, self.peak_time = header["cell_times"][:cells], float(header["peak_time"])
         stacks = read(_STACK, header["stack_count"], _NAMES_AT + _NAME_BYTES)
+        moments = read(_MOMENT, header["moment_count"], _MOMENTS_AT)
+        self.moments = moments[moments["stack"] < len(stacks)]
+        self._numbered_stacks = stacks
         # A stack that has not changed since the latest peak has an older peak number, and still has its bytes of then.
         at_peak = np.where(stacks["peak_number"] == header["peak_number"], stacks["bytes_at_peak"], stacks["bytes"])
         # This marks the stack that holds the untouched part of the newest large block.
@@ -59,6 +65,11 @@ class Table:
         rows, columns = np.nonzero(np.arange(_MAX_DEPTH) < stacks["depth"][:, None])
         np.maximum.at(times, np.minimum(stacks["sites"][rows, columns], len(times) - 1), stacks["sampled_time"][rows])
         return times
+
+    def sites_of(self, number: int) -> list[int]:
+        """Return the sites of the stack that a moment refers to, the innermost first."""
+        stack = self._numbered_stacks[number]
+        return [min(site, len(self.sites) - 1) for site in stack["sites"][: stack["depth"]].tolist()]
 
     def name(self, offset: int) -> str:
         """A name is stored as its size in bytes (2 bytes), the width of its characters (1 byte), and its text."""

@@ -38,14 +38,14 @@ _has_stacks = False
 _users: list[Recorder] = []
 
 
-def _start() -> None:
+def _start(with_moments: bool = False) -> None:
     global _native, _table, _has_stacks
     if not os.path.exists(LIBRARY):
         raise OSError(_NOT_BUILT)
     _native = _native or ctypes.PyDLL(LIBRARY)
     _native.recorder_tick.restype = _native.recorder_try_layout.restype = ctypes.c_bool
     _native.recorder_exact_bytes.restype = ctypes.c_int64
-    descriptor = _native.recorder_start()
+    descriptor = _native.recorder_start(with_moments)
     if descriptor < 0:
         raise OSError(f"the recorder could not start ({os.strerror(-descriptor)})")
     _table, _has_stacks = Descriptor(descriptor), _try_layout()
@@ -86,11 +86,12 @@ class Recorder:
         self._troughs: list[Trough] = []
         self.count_large: Callable[[], int] = int  # This returns the current `Levels.exact`, and runs no Python.
         self.is_on = False
+        self.with_moments = False  # It also measures each part of the step, which takes time.
 
     def start(self) -> None:
         try:
             if _table is None:
-                _start()
+                _start(self.with_moments)
         except OSError as error:
             self._channel.send("recording", problem=f"Allocations were not recorded: {error}.")
             return

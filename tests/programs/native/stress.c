@@ -15,7 +15,7 @@
 #include "../../../recorder/recorder.h"
 #pragma GCC visibility pop
 
-static int (*recorder_start)(void);
+static int (*recorder_start)(int wants_moments);
 static void (*recorder_stop)(void), (*recorder_take_levels)(struct levels *);
 static bool (*recorder_tick)(void);
 
@@ -80,7 +80,7 @@ static struct levels churn_all(bool restarts)
         busiest = levels.resident > busiest.resident ? levels : busiest;
         if (restarts) {
             recorder_stop();
-            close(recorder_start());
+            close(recorder_start(1));
         } else if (round % 50 == 0) {
             int status;
             if (!fork())
@@ -106,7 +106,7 @@ int main(int count, char **arguments)
     recorder_stop = dlsym(library, "recorder_stop");
     recorder_tick = dlsym(library, "recorder_tick");
     recorder_take_levels = dlsym(library, "recorder_take_levels");
-    if (recorder_start() < 0)
+    if (recorder_start(0) < 0)
         return 2;
     struct levels busiest = churn_all(false), left;
     recorder_take_levels(&left);
