@@ -64,6 +64,7 @@ class Session:
         self._outer: Session | None = None  # While this session runs, it takes the snapshots of that enclosing one.
         self._forget_forks: Callable[[], object] = int
         self.sampler = Sampler(self.channel, share, allowance, wait)
+        self.sampler.recorder.with_moments = bool(job.get("moments"))
         self.is_active = False
         self.is_forked = False
         self.siblings = 0  # In a forked process, this many others were forked just before it.

@@ -126,6 +126,7 @@ class Settings(Struct, kw_only=True):
     python: str | None = None  # as given with --python
     env: dict[str, str] = {}  # as given with --env
     explain: bool = False
+    moments: bool = False  # each part of the step was measured, for a sweep
 
 
 class Gpu(Struct, kw_only=True):

@@ -96,6 +96,7 @@ def _write_job(settings: Settings, channel: EventChannel) -> Path:
         "channel": str(channel.path),
         "steps": settings.steps,
         "explain": settings.explain,
+        "moments": settings.moments,
         "memory_limit": settings.memory_limit_bytes or linux.free_memory(),
     }
     path = channel.folder / "job.json"

@@ -86,6 +86,7 @@ def _write_job(selection: Selection, settings: Settings, channel: EventChannel) 
         "threads": settings.threads,
         "device": settings.device,
         "explain": settings.explain,
+        "moments": settings.moments,
         "memory_limit": settings.memory_limit_bytes,
     }
     path = channel.folder / "job.json"

@@ -118,4 +118,5 @@ def outside_settings(options: Options, memory_limit: int | None) -> Settings:
         python=options.python,
         env=options.env,
         explain=options.explain,
+        moments=options.moments,
     )

@@ -23,6 +23,7 @@ class Options(Struct, kw_only=True, frozen=True):
     as_reported: bool = False
     isolated: bool = False
     explain: bool = False
+    moments: bool = False  # measure each part of the step, for a sweep
     rerun: bool = False  # a watched command may be run again, to test the diagnosis
     allow: list[str] = []  # holders, or FILE:LINE, whose growth is accepted
     sandboxed: bool = False  # the workload's writes are thrown away

@@ -80,6 +80,7 @@ class ScenarioWorkload(Workload):
             python=options.python,
             env=options.env,
             explain=options.explain,
+            moments=options.moments,
         )
 
         def measure(attempt: Attempt) -> Measured:
