@@ -21,7 +21,14 @@ Lists = Annotated[
 ]
 Predict = Annotated[list[str] | None, typer.Option(metavar="KNOB=VALUE", help="A size to predict. Repeatable.")]
 Budget = Annotated[str | None, typer.Option(metavar="SIZE", help="Find the largest first knob that fits, as in 4GiB.")]
-Verify = Annotated[bool, typer.Option("--verify", help="Run the largest that fits, or else the predicted sizes.")]
+Verify = Annotated[
+    bool | None,
+    typer.Option(
+        "--verify/--no-verify",
+        help="Test the answer by real runs. By default a budget is tested, and predicted sizes are not.",
+        show_default=False,
+    ),
+]
 HostMemory = Annotated[bool, typer.Option("--host-memory", help="On a GPU, fit the host's peak instead.")]
 Tensors = Annotated[bool, typer.Option("--tensors", help="Fit only the live tensors, and give the rest apart.")]
 Force = Annotated[bool, typer.Option("--force", help="Run every point, even those of an interrupted sweep.")]
@@ -34,7 +41,7 @@ def sweep(
     *,
     predict: Predict = None,
     budget: Budget = None,
-    verify: Verify = False,
+    verify: Verify = None,
     host_memory: HostMemory = False,
     tensors: Tensors = False,
     force: Force = False,
@@ -45,7 +52,7 @@ def sweep(
     plot: options.Plot = None,
     json: options.Json = False,
 ) -> None:
-    """Fit how the peak scales, and predict a larger size.
+    """Find the largest size that fits, or predict the peak at a larger size.
 
     \b
     For example:
@@ -56,7 +63,7 @@ def sweep(
     """
     from leakrepro.experiments.cache import RunCache
     from leakrepro.experiments.grid import read_grid, read_targets
-    from leakrepro.experiments.sweep import Questions, run_sweep, usual_values
+    from leakrepro.experiments.sweep.run import Questions, run_sweep, usual_values
     from leakrepro.record.storage import choose_destination, fresh_name
     from leakrepro.views.content.sweep import sweep_result
     from leakrepro.views.export import parse_exports

@@ -4,11 +4,14 @@ No other module knows what earlier releases saved. A new field needs only a defa
 renamed needs a step here, and a saved file in tests/data that has it.
 """
 
+import re
 from typing import Any
 
 
 def migrate(document: Any) -> None:
     """Change the parsed JSON in place. A comparison, a sweep and a bisection have records inside them."""
+    if isinstance(document, dict) and document.get("kind") == "sweep":
+        _mark_predicted(document)
     pending = [document]
     while pending:
         value = pending.pop()
@@ -29,3 +32,13 @@ def _retire_measurements(inspection: dict[str, Any]) -> None:
             retired[f"traces.{index}.lasting"] = trace.pop("lasting")
     if retired:
         inspection["retired"] = retired
+
+
+def _mark_predicted(sweep: dict[str, Any]) -> None:
+    """Sweeps without a budget's `status` said "fits" of sizes that they had only predicted."""
+    budget, conclusion = sweep.get("budget"), sweep.get("conclusion")
+    if isinstance(budget, dict) and budget.get("largest") and "status" not in budget:
+        budget["status"] = "predicted"
+        if isinstance(conclusion, str):
+            sweep["retired"] = {"conclusion": conclusion}
+            sweep["conclusion"] = re.sub(r" (should fit|fits)(?= in | even )", " is predicted to fit", conclusion)

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterable
 
-from leakrepro.record.sweep import Knobs, Law, Point, Prediction, Sweep, spell
+from leakrepro.messages.sweep import counting_note, need
+from leakrepro.record.sweep import Knobs, Law, Point, Prediction, Sweep, Trial, spell
 from leakrepro.units import format_size, plural
 from leakrepro.views.content import summary
 from leakrepro.views.content.result import Figure, Result, Series
@@ -15,7 +16,8 @@ _MOST_LINES = 4
 def sweep_result(sweep: Sweep) -> Result:
     rows = [_point_row(sweep, point, "") for point in sweep.points]
     rows += [_prediction_row(sweep, prediction) for prediction in _predictions(sweep)]
-    for verification in sweep.verifications:
+    rows += [_trial_row(sweep, trial) for trial in _trials(sweep)]
+    for verification in [] if _trials(sweep) else sweep.verifications:
         rows.append(_point_row(sweep, verification.point, ", to verify"))
         if verification.retest:
             rows.append(_point_row(sweep, verification.retest, ", with malloc's threshold fixed"))
@@ -36,8 +38,12 @@ def sweep_result(sweep: Sweep) -> Result:
 
 
 def _predictions(sweep: Sweep) -> list[Prediction]:
-    largest = sweep.budget and sweep.budget.prediction
+    largest = sweep.budget.prediction if sweep.budget and sweep.budget.status == "predicted" else None
     return sweep.predictions + ([largest] if largest and largest not in sweep.predictions else [])
+
+
+def _trials(sweep: Sweep) -> list[Trial]:
+    return sweep.budget.trials if sweep.budget else []
 
 
 def _values(sweep: Sweep, knobs: Knobs) -> list[str]:
@@ -53,6 +59,11 @@ def _point_row(sweep: Sweep, point: Point, purpose: str) -> list[str]:
     result = ending if point.outcome == "completed" else point.outcome.replace("-", " ")
     rest = "" if point.rest_bytes is None else f"; the rest {format_size(point.rest_bytes)}"
     return [*_values(sweep, point.knobs), peak, "", result + purpose + rest]
+
+
+def _trial_row(sweep: Sweep, trial: Trial) -> list[str]:
+    results = {"ran": f"took {need(trial.point)} of the budget", "over": "over the budget", "failed": "failed"}
+    return [*_point_row(sweep, trial.point, "")[:-1], results[trial.result]]
 
 
 def _prediction_row(sweep: Sweep, prediction: Prediction) -> list[str]:
@@ -72,7 +83,8 @@ def _facts(sweep: Sweep) -> list[tuple[str, str]]:
         ("Each run", f"{length}, {summary.setup(record)}"),
         ("Steps", sweep.steps_note),
         ("Fit", fit or ""),
-        ("Also fit", "; ".join(map(spell, sweep.budget.alternatives if sweep.budget else []))),
+        ("Budget", counting_note(sweep)),
+        ("Also predicted", "; ".join(map(spell, sweep.budget.alternatives if sweep.budget else []))),
         ("Warning", "\n".join(sweep.warnings)),
     ]
 
@@ -92,11 +104,12 @@ def _figure(sweep: Sweep) -> Figure:
 
     predictions = [prediction for prediction in _predictions(sweep) if prediction.peak_bytes is not None]
     ranges = [(prediction.low_bytes or 0, prediction.high_bytes or 0) for prediction in predictions]
+    tried = [trial.point for trial in _trials(sweep)] or [verification.point for verification in sweep.verifications]
     series = [
         dots("measured", (point for point in sweep.points if point.measured)),
-        dots("verified", (verification.point for verification in sweep.verifications if verification.point.measured)),
+        dots("verified", (point for point in tried if point.measured)),
         dots("predicted", predictions)._replace(ranges=ranges),
-        dots("out of memory (at least)", (point for point in sweep.points if point.bounded)),
+        dots("out of memory (at least)", (point for point in (*sweep.points, *tried) if point.bounded)),
     ]
     span = [x for drawn in series for x in drawn.x]
     if law and span and (by_product or not others):
@@ -106,8 +119,10 @@ def _figure(sweep: Sweep) -> Figure:
         for value in sorted(list(dict.fromkeys(knobs[others[0]] for knobs in shown))[:_MOST_LINES]):
             held = {others[0]: value}
             series.append(_line(f"law at {spell(held)}", law, first, held, min(span), max(span)))
-    if sweep.budget and span and sweep.budget.limited_by == "budget":
-        series.append(Series("budget", [min(span), max(span)], [sweep.budget.bytes] * 2))
+    if sweep.budget and span and sweep.budget.limited_by in ("budget", "spread"):
+        files = max(point.file_bytes for point in sweep.points)
+        name = "budget and mapped files" if files else "budget"
+        series.append(Series(name, [min(span), max(span)], [sweep.budget.bytes + files] * 2))
     whole = "Peak GPU memory" if sweep.memory == "gpu" else "Peak resident memory"
     title = "Peak of live tensors" if sweep.tensors_only else whole
     return Figure(title, " x ".join(across), [drawn for drawn in series if drawn.x])

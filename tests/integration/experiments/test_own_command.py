@@ -51,15 +51,16 @@ def runs_made(cli):
 
 
 def test_a_sweep_finds_the_largest_batch_and_stops_each_point_early(cli):
-    result = cli("sweep", "batch=8,16,32", "--budget", "300MiB", "--verify", "--out", "s.json", *LIMIT, *SWEPT)
+    result = cli("sweep", "batch=8,16,32", "--budget", "300MiB", "--out", "s.json", *LIMIT, *SWEPT, "--pause=0")
     sweep = json.loads((cli.folder / "s.json").read_text())
 
     assert sweep["law"]["terms"] == [{"bytes": pytest.approx(2 * MIB, rel=0.03), "powers": {"batch": 1}}]
     assert 270 * MIB < sweep["verifications"][0]["point"]["peak_bytes"] <= 300 * MIB
-    assert runs_made(cli) == [8, 16, 32, sweep["budget"]["largest"]["batch"]]
+    assert runs_made(cli) == [8, 16, 32, *(trial["point"]["knobs"]["batch"] for trial in sweep["budget"]["trials"])]
+    assert sweep["budget"]["status"] == "fits"
     assert sweep["record"]["steps"] == 20
     assert "stopped after 20 steps" in unwrapped(result.stdout)
-    assert sweep["command"][-len(SWEPT) :] == SWEPT
+    assert sweep["command"][-len(SWEPT) - 1 : -1] == SWEPT
     assert cli.in_process("show", "s.json").stdout == result.stdout
 
 

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 
 import pytest
 
@@ -29,9 +30,36 @@ def test_predicts_fits_a_budget_and_verifies_it(cli, table):
     assert prediction["peak_bytes"] == pytest.approx(real, rel=0.02)
     assert prediction["low_bytes"] <= real <= prediction["high_bytes"]
     assert verification["point"]["knobs"] == document["budget"]["largest"]
-    assert 225 * MIB < verification["point"]["peak_bytes"] <= 250 * MIB
+    assert 225 * MIB < verification["point"]["held_bytes"] <= 250 * MIB
     assert abs(verification["error"]) < 0.02
     assert verification["retest"] is None
+
+
+HIDDEN = """
+    import sys
+    import leakrepro
+
+    for step in range(6):
+        activations = b"x" * (int(sys.argv[1]) << 20)
+        del activations
+        update = b"x" * (48 << 20)
+        del update
+        leakrepro.step()
+"""
+
+
+def test_a_part_of_the_step_that_the_peak_hides_is_seen_and_its_answer_runs(cli):
+    command = ["--", sys.executable, cli.write("train.py", HIDDEN).name]
+    questions = ["--predict", "batch=100", "--budget", "160MiB", "--memory-limit", "1GiB"]
+    sweep = cli.json("sweep", "batch=4,8,16", *questions, "--in-place", *command, "{batch}")
+
+    assert sweep["hidden_part"] == {"line": "train.py:5", "up_to": {"batch": 16}}
+    real = cli.json("watch", "--memory-limit", "1GiB", *command, 100)["peak_bytes"]
+    assert sweep["predictions"][0]["peak_bytes"] == pytest.approx(real, rel=0.1)
+    named = sweep["budget"]["largest"]["batch"]
+    assert f"batch={named} fits in 160 MiB" in sweep["conclusion"]
+    assert named > 120
+    assert cli.json("watch", "--memory-limit", "160MiB", *command, named)["outcome"] == "completed"
 
 
 BEYOND_THE_POINTS = """

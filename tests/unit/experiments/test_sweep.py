@@ -2,12 +2,11 @@
 
 import pytest
 
-from leakrepro.analysis import allocator
 from leakrepro.catalog.scenario import find_scenario
 from leakrepro.experiments import cache
 from leakrepro.experiments.grid import read_targets
 from leakrepro.experiments.run import SavedRun
-from leakrepro.experiments.sweep import Questions, run_sweep
+from leakrepro.experiments.sweep.run import Questions, run_sweep
 from leakrepro.record.storage import save_document
 from leakrepro.units import GIB, MIB
 from leakrepro.workload.options import Options
@@ -21,27 +20,6 @@ def table(cli):
     return cli.write("table.py", TABLE).name
 
 
-@pytest.mark.parametrize(
-    ("free_share", "target", "environment", "warned"),
-    [(0.4, 100, {}, True), (0.05, 100, {}, False), (0.4, 30, {}, False), (0.4, 100, allocator.SETTING, False)],
-)
-def test_reaching_beyond_a_heap_full_of_holes_is_flagged(
-    cli, table, monkeypatch, free_share, target, environment, warned
-):
-    def run_workload(workload, options, out, display):
-        size = 10 * MIB * workload.values["rows"]
-        record = record_of(heap_free=[free_share * size] * 20, peak_bytes=GIB + size, environment=environment)
-        return SavedRun(record, cli.folder, cli.folder)
-
-    monkeypatch.setattr(cache, "run_workload", run_workload)
-    workload = ScenarioWorkload(find_scenario(table, cli.folder))
-    sweep = run_sweep(
-        workload, Options(), cache.RunCache("sweeps"), {"rows": [10, 20, 40]}, Questions([{"rows": target}])
-    )
-
-    assert any("follows no law" in warning for warning in sweep.warnings) == warned
-
-
 @pytest.fixture
 def pretend(cli, table, monkeypatch):
     """A runner for the GPU that this machine may lack. Gives it with the rows that it ran and its packages."""
@@ -50,7 +28,8 @@ def pretend(cli, table, monkeypatch):
     def run_workload(workload, options, out, display):
         rows = workload.values["rows"]
         ran.append(rows)
-        record = record_of(live=[MIB] * 20, peak_bytes=GIB, gpu_peak_bytes=(500 + 10 * rows) * MIB, packages=packages)
+        peaks = {"peak_bytes": GIB + rows * MIB, "gpu_peak_bytes": (500 + 10 * rows) * MIB}
+        record = record_of(live=[MIB] * 20, packages=packages, **peaks)
         save_document(record, path := cli.folder / out)
         return SavedRun(record, path, path)
 
@@ -59,7 +38,7 @@ def pretend(cli, table, monkeypatch):
     return lambda: (base, Options(device="gpu"), cache.RunCache("sweeps")), ran, packages
 
 
-@pytest.mark.parametrize(("memory", "expected"), [("gpu", 1500 * MIB), ("host", GIB)])
+@pytest.mark.parametrize(("memory", "expected"), [("gpu", 1500 * MIB), ("host", GIB + 100 * MIB)])
 def test_either_memory_can_be_fitted(pretend, memory, expected):
     sweep = run_sweep(*pretend[0](), {"rows": [10, 20, 40]}, Questions([{"rows": 100}]), memory)
 

@@ -1,0 +1,1 @@
+"""Run a workload at several sizes, predict others, and find the largest that fits a budget."""
