@@ -61,15 +61,14 @@ class Forecast:
         self.file_bytes = self._samples[self._last].point.file_bytes
         self._peaks = self._sizes(lambda sample: sample.point.peak_bytes or 0)
         self._step: Step | None = None
-        self._whole = Part("", self._peaks, dict.fromkeys(self._peaks, 0))
+        self._whole = Part("", self._peaks, dict.fromkeys(self._peaks, 0), dict.fromkeys(self._peaks, 0))
         if all(sample.moments for sample in self._samples.values()):
             self._step = Step({place: sample.moments for place, sample in self._samples.items()})
             self._whole = self._step.whole
         self._squared = self._step.squared_bytes() if self._step else [0] * len(names)
         self._tolerance = STRAIGHT * noise_of(self._peaks)
-        self._outside = {
-            place: peak - self._whole.used[place] - self._whole.free[place] for place, peak in self._peaks.items()
-        }
+        inside = self._whole.used, self._whole.free, self._whole.stray
+        self._outside = {place: peak - sum(sizes[place] for sizes in inside) for place, peak in self._peaks.items()}
         self._parts = self._distinct_parts()
         self.require_agreement(self._bounds)
 
@@ -127,7 +126,7 @@ class Forecast:
         outside, growth = self._outside_at(place), self._heap_growth(place)
         totals = []
         for part in self._parts:
-            used = self._project(part.used, place)
+            used = self._used_at(part, place)
             free = self._free_space(part, place, growth, used)
             totals.append((Range(*map(sum, zip(used, free, outside, strict=True))), free, part))
         highest, free, part = max(totals, key=lambda total: total[0].value)
@@ -135,6 +134,13 @@ class Forecast:
         hidden = self._hidden_high(place) + outside.high
         doubts = {"fragmentation": free.width, "wide-range": high - low - free.width, "hidden": hidden - high}
         return Estimate(highest.value, low, max(high, hidden), part, max(doubts, key=doubts.__getitem__))
+
+    def _used_at(self, part: Part, place: Place) -> Range:
+        """What seems to differ by chance may be the start of a rise, so the range allows for both."""
+        value, low, high = self._project(part.used, place)
+        return Range(
+            value, low + min(part.stray.values()), high + max(self._rise(part.stray, place), *part.stray.values())
+        )
 
     def _outside_at(self, place: Place) -> Range:
         """Mapped files differ by chance, so only the rest is followed, and only if it moves."""

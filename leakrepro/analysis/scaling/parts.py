@@ -5,11 +5,13 @@ update, at every size that was run.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
-from leakrepro.analysis.scaling.projection import Place, Sizes, last_row
+from leakrepro.analysis.scaling.projection import Place, Sizes, is_straight, last_row, noise_of
 from leakrepro.record.allocations import Moment
 
+MOST_STRAY = 0.03  # of a part; a larger difference between runs is not put down to chance
 SQUARE_TOLERANCE = 0.05  # A block's size is exact, apart from a header or an odd row.
 
 
@@ -17,6 +19,7 @@ class Part(NamedTuple):
     line: str
     used: Sizes  # anonymous memory, without the free space in malloc's heap
     free: Sizes  # the resident part of that free space
+    stray: Sizes  # what was taken out of `used`, as it seems to differ by chance
     is_fixed: bool = False  # It is known by a block whose size is the same in every run.
 
 
@@ -54,7 +57,7 @@ class Step:
             # Native threads overlap differently in each run, but memory rises at least as their largest block does.
             largest = max(group[self._last], key=lambda moment: moment.size)
             used = {place: largest.used_bytes - largest.size + size for place, size in sizes.items()}
-            self.parts.append(Part("", used, self.parts[-1].free))
+            self.parts.append(self.parts[-1]._replace(line="", used=used))
 
     def squared_bytes(self) -> list[float]:
         """For each knob, the bytes in blocks that follow it as a square, as attention's scores follow the length."""
@@ -80,7 +83,20 @@ def _part(group: Mapping[Place, Sequence[Moment]]) -> Part:
     used = {place: max(moment.used_bytes for moment in moments) for place, moments in group.items()}
     whole = {place: max(moment.anonymous_bytes for moment in moments) for place, moments in group.items()}
     line = _highest(group[max(group)]).line
-    return Part(line, used, {place: max(0, whole[place] - used[place]) for place in group})
+    free = {place: max(0, whole[place] - used[place]) for place in group}
+    stray = _stray(used, {place: max(moment.block_bytes for moment in moments) for place, moments in group.items()})
+    return Part(line, {place: used[place] - stray[place] for place in group}, free, stray)
+
+
+def _stray(used: Sizes, blocks: Sizes) -> Sizes:
+    """Blocks are counted exactly, but the rest can be a little larger in one run, which would look like a bend."""
+    rest = {place: used[place] - blocks[place] for place in used}
+    rows = [list(last_row(rest, knob).values()) for knob in range(len(max(rest)))]
+    rises = any(all(after - before > noise_of(used) for before, after in pairwise(row)) for row in rows)
+    is_large = max(rest.values()) - min(rest.values()) > MOST_STRAY * max(used.values())
+    if rises or is_large or is_straight(used):
+        return dict.fromkeys(used, 0)
+    return {place: size - rest[max(rest)] for place, size in rest.items()}
 
 
 def _highest(moments: Iterable[Moment]) -> Moment:

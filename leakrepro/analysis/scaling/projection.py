@@ -35,7 +35,7 @@ class Range(NamedTuple):
 
 
 def noise_of(sizes: Sizes) -> float:
-    return max(LEAST_NOISE, LEAST_NOISE_SHARE * statistics.fmean(sizes.values()))
+    return max(LEAST_NOISE, LEAST_NOISE_SHARE * abs(statistics.fmean(sizes.values())))
 
 
 def is_straight(sizes: Sizes) -> bool:

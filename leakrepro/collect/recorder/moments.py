@@ -41,6 +41,7 @@ def moments_of(table: Table, folders: Folders, own_files: frozenset[str]) -> lis
         moment = moments.setdefault((stack, size), Moment(stack=stack, line=line, size=size))
         moment.own_bytes = max(moment.own_bytes, own)
         moment.block_bytes = max(moment.block_bytes, blocks)
-        moment.used_bytes = max(moment.used_bytes, used)
+        # A medium block counts before it is written to, which can make `used` too high.
+        moment.used_bytes = max(moment.used_bytes, min(used, anonymous))
         moment.anonymous_bytes = max(moment.anonymous_bytes, anonymous)
     return [moment for moment in moments.values() if moment.anonymous_bytes]

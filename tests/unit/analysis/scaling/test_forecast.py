@@ -152,6 +152,14 @@ def test_native_threads_that_overlap_by_chance_do_not_flatten_the_prediction():
     assert predicted(Forecast(["x"], samples), x=64) == pytest.approx(556, rel=0.01)
 
 
+@pytest.mark.parametrize(("more", "expected"), [(6, pytest.approx(562, rel=0.01)), (60, "wide-range")])
+def test_one_run_that_holds_a_little_more_beside_its_blocks_is_no_bend(more, expected):
+    rng = np.random.default_rng(0)
+    samples = [HIDDEN._replace(base=300 + more * (at["x"] == 16)).sample(at, rng) for at in places(SMALL)]
+
+    assert predicted(Forecast(["x"], samples), x=64) == expected
+
+
 def test_a_pool_can_hide_a_part():
     step = Step([Phase(lambda x: 500 + x, lambda x: x / 100)])
 

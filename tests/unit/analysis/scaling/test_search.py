@@ -43,7 +43,7 @@ def generated(seed):
 
 
 @pytest.mark.parametrize("is_killed", [True, False], ids=["host", "gpu"])
-@pytest.mark.parametrize(("error", "usual_runs"), [(1, 3), (1.2, 6), (0.8, 5), (5, 8), (0.3, 6), (None, 8)])
+@pytest.mark.parametrize(("error", "usual_runs"), [(1, 3), (1.2, 6), (0.8, 5), (5, 8), (0.3, 7), (None, 8)])
 def test_the_answer_ran_twice_and_is_near_the_largest_however_wrong_the_guess(error, usual_runs, is_killed):
     counts = []
     for seed in range(20):
