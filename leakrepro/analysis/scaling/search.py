@@ -206,6 +206,9 @@ class Search:
             known = measured if len(measured) > 1 else ran | measured
             nearest = sorted(known, key=lambda value: (abs(known[value] - target), -value))[:2]
             guess = _crossing({value: known[value] for value in nearest}, target)
+            if max(nearest) < FLAT_RATIO * min(nearest) < guess:  # Two close sizes can look flat by chance.
+                ends = ran | measured
+                guess = _crossing({value: ends[value] for value in (min(ends), max(ends))}, target)
             guess = min(guess, LONGEST_JUMP * max(abs(max(known)), 1) / AIM)
         return guess - (1 - AIM) * abs(guess)
 

@@ -104,6 +104,15 @@ def test_a_size_that_is_killed_between_two_that_ran_shows_how_much_room_is_neede
     assert found.answer().room_bytes == 70 * MIB
 
 
+def test_two_close_sizes_that_agree_by_chance_do_not_send_the_search_far_off():
+    points = [trial(x, 220 + 4 * x, 512) for x in VALUES]
+    found = Search("x", 512 * MIB, span_of(VALUES, None, None), points, lambda size: None)
+    for x in (58, 66):
+        found.add(trial(x, 465, 512))
+
+    assert 66 < found.next_value() < 80
+
+
 def test_work_that_the_points_never_reached_is_found():
     answer, _ = search(lambda x: 300 + 100 * x, 1000, lambda size: 600, swept=lambda x: 300 + x)
 
