@@ -6,7 +6,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from leakrepro.analysis import thresholds as th
-from leakrepro.analysis.peak.failure import read_failure
+from leakrepro.analysis.failure import read_failure
 from leakrepro.analysis.trend import devices
 from leakrepro.analysis.trend.verdict import GRAVITY
 from leakrepro.messages import gpu as words

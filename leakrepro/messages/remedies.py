@@ -171,7 +171,7 @@ def plan_lines(plan: Plan, basis: Basis) -> list[str]:
         needs = f"The job needs {format_size(plan.needed_bytes)} or more"
     if not plan.changes:
         return [f"{needs}, and no changes were found that bring it under {limit}. {_nothing_is_enough(plan)}"]
-    count = "one change" if len(plan.changes) == 1 else f"all {len(plan.changes)} changes"
+    count = {1: "one change", 2: "both changes"}.get(len(plan.changes), f"all {len(plan.changes)} changes")
     lines = [f"{needs}. To bring it under {limit}, make {count}:"]
     for number, change in enumerate(plan.changes, 1):
         size = f"{'up to' if change.name == 'return-freed-memory' else 'about'} {format_size(change.bytes)}"

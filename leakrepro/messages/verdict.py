@@ -211,6 +211,8 @@ class _Wording:
         if self.measurement.steps == 0:
             return _in_first_step(device)
         sentence = f"{_ran_out(device)} in {self._at(self.measurement.steps + 1)}"
+        if self.measurement.step_source == "batches":  # A trainer fetches ahead, so the step is not known.
+            sentence = f"{_ran_out(device)} after it had fetched batch {self.measurement.steps + 1:,}"
         if small_leak:
             leaked = format_size(small_leak.shape.growth)
             return f"{sentence}, which the {leaked} that leaked before is too little to explain"

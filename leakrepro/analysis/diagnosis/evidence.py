@@ -9,9 +9,9 @@ from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.allocations import AllocatingLine, growing_lines, is_in_main_process, with_growth
 from leakrepro.analysis.diagnosis.prefixes import gain_of
 from leakrepro.analysis.diagnosis.suspects import Rise, Suspect, find_suspects, overlaps, rise_of
+from leakrepro.analysis.failure import FailedAllocation, read_failure
 from leakrepro.analysis.gpu_allocations import with_gpu_growth
 from leakrepro.analysis.peak.breakdown import break_down
-from leakrepro.analysis.peak.failure import FailedAllocation, read_failure
 from leakrepro.analysis.trend.axis import on_axis
 from leakrepro.analysis.trend.readings import curve_of, freed_by, rise_between
 from leakrepro.record import layers

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from leakrepro.analysis import allocator
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.allocations import at_peak, by_line, lasting_bytes
-from leakrepro.analysis.peak.failure import read_failure
+from leakrepro.analysis.failure import read_failure
 from leakrepro.analysis.peak.forecast import step_of, to_come, with_known_parts
 from leakrepro.analysis.peak.plan import make_plan
 from leakrepro.analysis.peak.remedies import find_remedies, with_heap_setting

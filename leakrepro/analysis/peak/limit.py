@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from leakrepro.analysis import thresholds as th
-from leakrepro.analysis.peak.failure import has_expandable_segments, read_failure
+from leakrepro.analysis.failure import has_expandable_segments, read_failure
 from leakrepro.analysis.trend.devices import each_allocator
 from leakrepro.record import layers
 from leakrepro.record.model import Measurement

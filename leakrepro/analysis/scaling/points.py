@@ -78,10 +78,10 @@ def _held_peak(record: Record) -> int | None:
 
 def _pooled_bytes(record: Record) -> float:
     """A pool is a mapping, or a large block that stays partly unwritten, as TensorFlow's are."""
-    unwritten = sum(statistics.median(stack.untouched) for stack in record.allocations if stack.untouched)
+    unwritten = sum(statistics.median(stack.untouched) for stack in record.stacks_on("cpu") if stack.untouched)
     if unwritten >= LEAST_POOL:
         return math.inf  # The blocks that it has filled look like any others.
-    return sum(stack.peak_bytes for stack in record.allocations if stack.kind in ("pool", "mapping"))
+    return sum(stack.peak_bytes for stack in record.stacks_on("cpu") if stack.kind in ("pool", "mapping"))
 
 
 def _heap_limit(record: Record) -> float:

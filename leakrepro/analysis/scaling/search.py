@@ -25,6 +25,7 @@ MOST_FAILURES = 3  # for other reasons than memory; more would only repeat the e
 # Runs that happen to agree still leave this much of the budget free.
 LEAST_ROOM, LEAST_ROOM_SHARE = MIB, 0.005
 REPEATS = 4  # This many show how much runs differ. Two runs of a heap that fragments can agree by chance.
+NEIGHBOURS = 1.5  # Within this factor of a size, memory is taken to follow a straight line.
 # A heap that creeps up gains about as much with each doubling of the run. This leaves room for 16 times the steps.
 LATER_RISES = 4
 FLAT_RATIO = 1.5  # Two sizes that differ by this much, and need the same memory, show that the knob has no effect.
@@ -75,12 +76,16 @@ class Search:
     def _needs(self, value: Number) -> list[int]:
         return [trial.point.needed_bytes for trial in self._runs[value] if trial.result == "ran"]
 
+    def _at_least(self, value: Number) -> list[int]:
+        """What each run needed, of a size that has run. One that was stopped needed the budget or more."""
+        needs = self._needs(value)
+        stopped = [run for run in self._runs[value] if needs and run.result == "over"]
+        return needs + [max(self._budget, run.point.needed_bytes) for run in stopped]
+
     def _spread(self) -> tuple[float, int]:
         """The standard deviation between runs of one size, as a share of their mean, and its degrees of freedom."""
         squares, freedom = 0.0, 0
-        for value, runs in self._runs.items():
-            needs = self._needs(value)
-            needs += [max(self._budget, run.point.needed_bytes) for run in runs if needs and run.result == "over"]
+        for needs in map(self._at_least, self._runs):
             if len(needs) > 1:
                 squares += (len(needs) - 1) * statistics.variance(needs) / max(1, statistics.fmean(needs)) ** 2
                 freedom += len(needs) - 1
@@ -91,6 +96,17 @@ class Search:
         deviation, freedom = self._spread()
         usual = t95(max(1, freedom)) * deviation * need * math.sqrt(1 + 1 / runs)
         return max(self._least_room, usual, self._largest_jump())
+
+    def _highest(self, value: Number) -> float:
+        """The most that another run of this size may need. Its neighbours' runs tell that better than its own few."""
+        needs = self._needs(value)
+        mean = statistics.fmean(needs)
+        by_itself = mean + self._room(len(needs), mean)
+        near = [size for size in self._runs if value / NEIGHBOURS <= size <= value * NEIGHBOURS and self._needs(size)]
+        runs = [(size, need) for size in near for need in self._at_least(size)]
+        if len(near) < 2 or len(runs) < REPEATS + 2:
+            return by_itself
+        return min(by_itself, max(_above_the_line(runs, value), mean + max(self._least_room, self._largest_jump())))
 
     def _largest_jump(self) -> float:
         """A size that passed the budget between two that did not shows how far a peak can jump by chance."""
@@ -110,7 +126,7 @@ class Search:
         mean, (deviation, freedom) = statistics.fmean(needs), self._spread()
         if max(needs) + self._least_room > budget:
             return "over"
-        if mean + self._room(len(needs), mean) > budget:
+        if self._highest(value) > budget:
             return "unsure" if freedom < REPEATS and mean * (1 + deviation) <= budget else "unsteady"
         # The heap's free space is what can differ most, so room for as much again needs no more runs.
         free = max(run.point.heap_free_bytes or 0 for run in (*runs, *self._points.values()))
@@ -199,7 +215,9 @@ class Search:
         return {value: need for value, need in sorted(needs.items()) if too_large is None or value < too_large}
 
     def _aim(self, ran: dict[Number, float]) -> float:
-        target = self._budget - self._room(2, self._budget)
+        # Two runs leave the room so uncertain that it would send the search to the smallest size.
+        room = min(self._room(2, self._budget), self._least_room + t95(REPEATS) * self._spread()[0] * self._budget)
+        target = self._budget - max(room, self._largest_jump())
         measured = {value: statistics.fmean(found) for value in self._runs if (found := self._measured(value))}
         guess: float | None = None if measured else self._guess(target)
         if guess is None:
@@ -246,6 +264,15 @@ class Search:
         elif self._is_near(best, too_large):
             reason = "spread" if state == "unsteady" or self._largest_jump() else "budget"
         return Answer(best, reason, too_large, round(self._room(2, self._budget)))
+
+
+def _above_the_line(runs: list[tuple[Number, int]], value: Number) -> float:
+    """The top of the prediction interval at that value, for a line through the runs' sizes and needs."""
+    sizes, needs = np.array(runs, dtype=float).T
+    line, freedom = np.polyfit(sizes, needs, 1), len(runs) - 2
+    deviation = math.sqrt(np.square(needs - np.polyval(line, sizes)).sum() / freedom)
+    leverage = 1 / len(runs) + (value - sizes.mean()) ** 2 / np.square(sizes - sizes.mean()).sum()
+    return float(np.polyval(line, value) + t95(freedom) * deviation * math.sqrt(1 + leverage))
 
 
 def _crossing(needs: dict[Number, float], target: float) -> float:

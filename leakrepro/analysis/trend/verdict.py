@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from leakrepro.analysis import thresholds as th
-from leakrepro.analysis.peak.failure import read_failure
+from leakrepro.analysis.failure import read_failure
 from leakrepro.analysis.trend.axis import TICK_SECONDS, Axis, on_axis
 from leakrepro.analysis.trend.envelope import never_returned
 from leakrepro.analysis.trend.examine import examine, judged_layers

@@ -88,6 +88,9 @@ class Account:
 
     def take(self, inventory: Inventory) -> None:
         """Use this inventory, which must be of the moment that was last noted."""
+        # Parameters that the last inventory did not have were taken for activations since.
+        missed = inventory.parts.get("parameters", 0) - self.inventory.parts.get("parameters", 0)
+        self.most_in_forward = max(0, self.most_in_forward - max(0, missed))
         self.inventory, self.at_inventory = inventory, self.reading.in_use
         # A followed backward pass adds each gradient to its count as it goes, so that count must go on.
         is_counting = self._place.phase == "backward" and "gradients" in self.counted

@@ -2,7 +2,7 @@
 
 import pytest
 
-from leakrepro.analysis.peak.failure import read_failure
+from leakrepro.analysis.failure import read_failure
 from leakrepro.collect.endings import ending_of_exception, ending_of_exit
 from leakrepro.collect.events import Failed
 from leakrepro.units import GIB

@@ -7,7 +7,7 @@ from leakrepro.analysis.allocations import peak_lines
 from leakrepro.analysis.diagnosis.causes import TOO_LARGE, Basis, Blame, Fact, Finding, Ground, Result
 from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.analysis.diagnosis.rule_set import RuleSet
-from leakrepro.analysis.peak.failure import FailedAllocation, has_expandable_segments
+from leakrepro.analysis.failure import FailedAllocation, has_expandable_segments
 from leakrepro.record.inspection import Site
 from leakrepro.record.peak import PeakBreakdown
 
@@ -56,7 +56,8 @@ def _with_allocating_line(evidence: Evidence, finding: Finding) -> Finding:
     site, size = top.frame.site, top.bytes
     finding = finding._replace(allocated=site)
     # A call that keeps the GIL also keeps the probe from seeing the peak, so its largest line may be an old one.
-    is_settled = finding.blame and (not finding.bytes or finding.bytes >= th.MOST * size)
+    share = th.MOST if finding.blame and finding.blame.site == site else 1 - th.LITTLE
+    is_settled = finding.blame and (not finding.bytes or finding.bytes >= share * size)
     if is_settled or top.largest.kind == "pool" or size < th.LITTLE * sum(line.bytes for line in lines):
         return finding
     facts = (

@@ -83,6 +83,14 @@ def test_runs_that_differ_get_room(spread):
     assert np.median(shares) > 0.9 - 4 * spread
 
 
+def test_a_size_that_ran_once_is_judged_with_its_neighbours():
+    """These are trials of a small GPT-2. By its one run alone, 26 would need over 100 MiB of room."""
+    found = Search("x", 768 * MIB, span_of(VALUES, None, None), [], lambda size: None)
+    for x, mib in [(32, 762), (32, 726), (22, 623), (26, 679), (28, 739), (28, 706), (28, 669), (28, 740), (23, 674)]:
+        found.add(trial(x, mib, 768))
+    assert found.next_value() >= 26
+
+
 def test_two_runs_that_agree_are_too_few_where_the_heap_has_much_free_space():
     found = Search("x", 500 * MIB, span_of(VALUES, None, 100), [], lambda size: None)
     for _ in range(2):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from leakrepro.analysis.peak.failure import read_failure
+from leakrepro.analysis.failure import read_failure
 from leakrepro.experiments.judging import make_record
 from leakrepro.record.allocations import AllocationStack, Frame, Recording
 from leakrepro.record.model import CommandRun, Curve

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from leakrepro.analysis import thresholds
-from leakrepro.analysis.peak.failure import read_failure
+from leakrepro.analysis.failure import read_failure
 from leakrepro.analysis.trend.shape import find_shape
 from leakrepro.experiments.judging import judge
 from leakrepro.record.model import Curve, Release

@@ -20,6 +20,15 @@ def test_a_peak_inside_the_compiler_gets_the_arrays_of_the_next_inventory():
     assert sum([*revised.parts.values(), *revised.details.values()]) == 350 * MIB
 
 
+def test_parameters_that_an_inventory_came_too_early_for_are_not_a_forward_pass():
+    account = Account("cpu")
+    account.note(Reading(50 * MIB), Place())
+    account.take(Inventory(dict.fromkeys(PRECEDENCE, 0)))
+    account.note(Reading(260 * MIB), Place(phase="forward"))
+    account.take(Inventory(dict.fromkeys(PRECEDENCE, 0) | {"parameters": 200 * MIB}))
+    assert account.most_in_forward == 10 * MIB
+
+
 @pytest.mark.parametrize(("phase", "gradients"), [("backward", 3 * MIB), ("optimizer", 2 * MIB)])
 def test_gradients_are_still_counted_after_an_inventory_in_the_backward_pass(phase, gradients):
     account = Account("cpu")
