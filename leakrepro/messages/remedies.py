@@ -141,7 +141,8 @@ def savings(found: PeakBreakdown) -> list[str]:
 
 def to_come(found: PeakBreakdown) -> str:
     parts = " and ".join(f"{format_size(size)} of {PART_NAMES[part]}" for part, size in found.to_come.items())
-    return f"It had yet to make {parts}."
+    # Gradients that were made since the arrays were last listed are not seen.
+    return f"It had yet to make {'up to ' if found.phase == 'backward' else ''}{parts}."
 
 
 def no_batch_fits(plan: Plan) -> str:

@@ -13,9 +13,10 @@ def with_known_parts(sample: PeakSample) -> PeakSample:
     """Move what the job must have made since its arrays were last listed into the parts that it belongs to."""
     training, parts, details = sample.training, dict(sample.parts), dict(sample.details)
     is_updating = sample.phase == "optimizer" and sample.method == "polled" and bool(training.parameter_groups)
+    is_first_update = is_updating and parts.get("optimizer", 0) < (1 - th.SAME_PEAK) * (training.state or 0)
     made = {
         "parameters": training.trainable if training.trainer == "keras" else 0,
-        "gradients": training.trainable if is_updating and parts.get("activations", 0) >= training.trainable else 0,
+        "gradients": training.trainable if is_first_update and parts.get("activations", 0) >= training.trainable else 0,
         "optimizer": (training.state or 0) if is_updating or training.has_state else 0,
     }
     if sample.traits.get("optimizer") and parts.get("parameters") and not training.trainer:
@@ -37,7 +38,7 @@ def to_come(found: PeakBreakdown, sample: PeakSample) -> dict[str, int]:
     sizes = {"optimizer": (training.state or 0) - parts["optimizer"]}
     if "temporaries" in sample.traits and parts["parameters"]:
         sizes["activations"] = _trait(sample, "temporaries") + _trait(sample, "undonated") - parts["activations"]
-    else:
+    elif found.phase in ("forward", "backward") or sizes["optimizer"] > th.SAME_PEAK * training.trainable:
         sizes = {"gradients": training.trainable - parts["gradients"], **sizes}
     return {part: size for part, size in sizes.items() if size > th.SAME_PEAK * parts["parameters"]}
 
@@ -47,22 +48,32 @@ def step_of(
 ) -> Step | None:
     """Return the step that the peak is in, or None if it is in no step of a model."""
     training, parts = sample.training, found.parts
-    is_building = has_died and found.phase == "compiling" and bool(found.to_come)
+    is_building = has_died and found.phase == "compiling" and training.trainer == "keras"
     if found.phase in ("loading", "compiling") and not is_building:
         return None
     if not parts["parameters"]:
         return None
     seen = parts["activations"] + found.other.get("operation", 0) + _unmet_request(found)
     is_training = bool(training.trainable or parts["optimizer"] or parts["gradients"] or "temporaries" in sample.traits)
-    if found.phase == "evaluation" or (not is_training and found.phase == "forward"):
+    is_inference = found.phase == "forward" and not is_training and not sample.traits.get("builds_graph")
+    if found.phase == "evaluation" or is_inference:
         return _evaluation(sample, seen, has_died)
     state = max(parts["optimizer"], training.state or 0) if has_died else parts["optimizer"]
     step = Step("eager", "measured", [], training, state)
     if followed and followed.levels and _covers(followed.levels, found, seen):
         return replace(step, levels=_with_update(followed.levels, training) if has_died else followed.levels)
+    if found.phase is None and not _is_in_step(sample, seen):
+        return None
     if training.parameter_groups and (has_died or sample.forward.share):
         return _eager_forecast(step, found, sample, seen)
     return _compiled(step, found, sample, seen, is_cut_short=has_died and not has_stepped)
+
+
+def _is_in_step(sample: PeakSample, seen: int) -> bool:
+    """Whether a peak outside a model's passes is the step's, and not that of other work beside the model."""
+    in_compiled_step = _trait(sample, "temporaries") + _trait(sample, "undonated")
+    keeps_graph = _trait(sample, "largest_activation") >= th.PEAK_LINE * seen > 0
+    return bool(sample.traits.get("runs_model")) or keeps_graph or in_compiled_step > th.MOST * seen
 
 
 def _trait(sample: PeakSample, name: str) -> int:

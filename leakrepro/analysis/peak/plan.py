@@ -15,7 +15,7 @@ from leakrepro.analysis.peak.step import Changes, Step
 from leakrepro.record.model import Measurement
 from leakrepro.record.peak import Level, PeakBreakdown, PeakSample, Plan, Remedy
 
-# From the cheapest to the most costly. The last two change what the model learns most, so they are a last resort.
+# From the cheapest to the most costly. Another optimizer changes most what the model learns, so it is a last resort.
 _BY_COST = (
     "no-grad",
     "donate-arguments",
@@ -106,8 +106,10 @@ def _floor(step: Step, sample: PeakSample) -> float:
 
 
 def _with_allowance(step: Step) -> Step:
-    """Allow for more activations than were worked out."""
-    factor = th.PLAN_ALLOWANCE[step.basis]
+    """Allow for more activations than were worked out, and for as much state as Adam's if that is not known."""
+    factor, training = th.PLAN_ALLOWANCE[step.basis], step.training
+    if training.state is None and not step.state:
+        step = replace(step, state=2 * training.trainable)
 
     def larger(level: Level) -> Level:
         by_batch = round(factor * (level.activations - level.fixed))

@@ -170,6 +170,6 @@ def describe(moment: Moment, modules: Mapping[int, str], shapes: Mapping[Any, Se
         "details": {name: size for name, size in moment.details.items() if size > 0},
         "last_rise": moment.last_rise,
         "groups": moment.inventory.groups,
-        "traits": moment.inventory.traits,
+        "traits": {**moment.inventory.traits, "runs_model": int(moment.place.runs_model)},
         "allocations": list(by_line.values())[:MOST_ALLOCATIONS],
     }

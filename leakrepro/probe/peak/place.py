@@ -72,12 +72,12 @@ def _is_training(stack: Sequence[FrameType]) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _leads_to_backward(code: CodeType, offset: int) -> bool:
-    """Whether the code calls `backward` after this instruction, before its loop goes round or it calls `train`."""
+    """Whether the code asks for gradients after this instruction, before its loop goes round or it calls `train`."""
     for instruction in dis.get_instructions(code):
         if instruction.offset <= offset:
             continue
-        if instruction.opcode in dis.hasname and instruction.argval in ("backward", "train"):
-            return bool(instruction.argval == "backward")
+        if instruction.opcode in dis.hasname and instruction.argval in ("backward", "grad", "train"):
+            return bool(instruction.argval != "train")
         if instruction.opname in ("JUMP_BACKWARD", "JUMP_ABSOLUTE") and instruction.argval <= offset:
             return False
     return False

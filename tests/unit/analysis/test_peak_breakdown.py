@@ -24,7 +24,7 @@ def test_a_step_is_unlike_the_others_even_if_the_timer_saw_it_begin_late(began):
 @pytest.mark.parametrize("undonated", [0, 108 * MIB])
 def test_donation_is_advised_by_what_the_step_copies_whenever_the_peak_was_seen(seen_temporaries, undonated):
     parts = {"parameters": 36 * MIB, "optimizer": 72 * MIB, "activations": seen_temporaries}
-    sample = sample_of(300 * MIB, parts, seconds=1, traits={"undonated": undonated, "temporaries": 0})
+    sample = sample_of(300 * MIB, parts, seconds=1, traits={"undonated": undonated})
     record = record_of(live=[300 * MIB] * 60, peak_samples=[sample])
     savings = {remedy.name: remedy.bytes for remedy in record.peak_breakdown.remedies}
     assert savings.get("donate-arguments", 0) == undonated

@@ -161,6 +161,27 @@ def test_a_remedy_is_worded_for_the_loop_in_use(fields, remedy, words):
     assert words in advice_of(killed_in_forward(adam(100 * MIB, **fields), 1500 * MIB, 4000 * MIB))[remedy]
 
 
+@pytest.mark.parametrize("trainer", ["", "keras"])
+def test_other_work_beside_a_model_gets_no_plan_for_its_batch(trainer):
+    """A table is merged after the training has ended."""
+    parts = {"parameters": 50 * MIB, "optimizer": 100 * MIB, "activations": 1000 * MIB}
+    found = record_with(adam(50 * MIB, trainer=trainer), parts, 1450 * MIB, phase=None).peak_breakdown
+    assert (found.plan, found.to_come, [remedy.name for remedy in found.remedies]) == (None, {}, ["smaller-pieces"])
+
+
+def test_a_job_that_trains_without_an_optimizer_is_not_told_to_drop_its_graph():
+    parts = {"parameters": 50 * MIB, "activations": 1000 * MIB}
+    record = record_with(Training(), parts, 1350 * MIB, traits={"builds_graph": 1, "largest_activation": 30 * MIB})
+    assert list(advice_of(record)) == ["smaller-batch"]
+
+
+def test_a_plan_leaves_room_for_the_state_of_an_unknown_optimizer():
+    known, unknown = adam(100 * MIB), adam(100 * MIB, optimizer="Sophia", state=None, update=None)
+    plans = [killed_in_forward(training, 1500 * MIB, 4000 * MIB).peak_breakdown for training in (known, unknown)]
+    assert plans[1].plan.planned_bytes >= plans[0].plan.planned_bytes
+    assert "optimizer" not in plans[1].to_come
+
+
 def test_a_batch_of_one_is_not_halved():
     assert "smaller-batch" not in advice_of(killed_in_forward(adam(100 * MIB, batch=1), 1500 * MIB, 4000 * MIB))
 
