@@ -52,8 +52,8 @@ def held(record):
 
 def try_remedies(case, options=("--env", STEADY)):
     job, limit = re.fullmatch(r"(.*? \d+)(?: (\d+))?", case).groups()
-    before = watch(job, ROOM, *options)
     advised = watch(job, limit or ROOM, "--explain", *options)
+    before = watch(job, ROOM, *options) if options else advised  # A heap that fragments differs from run to run.
     for remedy in advised["peak_breakdown"]["remedies"]:
         after = watch(job, ROOM, *options, advice=remedy["advice"])
         saved = held(before) - held(after)

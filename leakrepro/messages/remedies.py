@@ -10,6 +10,7 @@ from leakrepro.record.peak import Basis, PeakBreakdown, Plan, Remedy, Training
 from leakrepro.units import format_size
 
 Wording = tuple[str, str]  # the advice, and its cost
+_FRAGMENTING = ("smaller-batch", "smaller-pieces", "mixed-precision", "no-grad")
 _TRAINERS_OWN_GROUPS = 2  # The Trainer's own optimizer has one group with weight decay, and one without.
 
 
@@ -21,6 +22,8 @@ def with_advice(found: PeakBreakdown) -> PeakBreakdown:
 def _worded(found: PeakBreakdown, remedy: Remedy) -> Remedy:
     wording = _WORDINGS[remedy.name]
     advice, cost = wording if isinstance(wording, tuple) else wording(found, found.training or Training(), remedy)
+    if remedy.choice == "return-freed-memory":
+        advice += f" Also set the environment variable {allocator.AS_TYPED}, or malloc keeps most of what that frees."
     return replace(remedy, advice=advice, cost=cost)
 
 
@@ -134,8 +137,8 @@ _WORDINGS: dict[str, Wording | Callable[[PeakBreakdown, Training, Remedy], Wordi
 def savings(found: PeakBreakdown) -> list[str]:
     about = "At least" if found.basis == "partial" else "About"
     lines = [f"{about} {format_size(remedy.bytes)}: {remedy.advice}" for remedy in found.remedies]
-    if len(lines) > 1 and any(remedy.name == "return-freed-memory" for remedy in found.remedies):
-        lines.append("The other savings hold with that variable set. Without it, they can be much smaller or larger.")
+    if found.may_fragment and any(remedy.name in _FRAGMENTING for remedy in found.remedies):
+        lines.append(f"These savings hold with {allocator.AS_TYPED} set. Without it, they can be far off.")
     return lines
 
 

@@ -140,7 +140,7 @@ class PeakLine(Struct, kw_only=True):
 class Remedy(Struct, kw_only=True):
     name: str
     bytes: int  # an estimate of what the change would save in this run
-    choice: int | str | None = None  # the number that the batch is divided by, or the optimizer to use
+    choice: int | str | None = None  # the number that the batch is divided by, the optimizer, or a remedy that it needs
     advice: str = ""
     cost: str = ""
 
@@ -173,6 +173,7 @@ class PeakBreakdown(Struct, kw_only=True):
     training: Training | None = None
     layers: str | None = None  # what holds the model's repeated layers
     basis: Basis = "measured"  # of the remedies
+    may_fragment: bool = False  # malloc may keep what a remedy frees
     remedies: list[Remedy] = []  # the largest saving first
     plan: Plan | None = None
 

@@ -79,8 +79,8 @@ def _add_remedies(
         found.to_come = to_come(found, sample)
     step = step_of(found, sample, followed, has_died, has_stepped=(found.step or 1) > 1)
     found.remedies = find_remedies(found, step, sample, polled)
-    if step and step.kind != "compiled" and not has_died and allocator.can_be_tried(measurement):
-        found.remedies = with_heap_setting(found)
+    if step and step.kind != "compiled" and found.device == "cpu" and allocator.can_be_tried(measurement):
+        found.remedies, found.may_fragment = with_heap_setting(found, has_died), True
     if step is None:
         return
     found.training, found.basis = step.training, step.basis

@@ -73,7 +73,8 @@ def _is_in_step(sample: PeakSample, seen: int) -> bool:
     """Whether a peak outside a model's passes is the step's, and not that of other work beside the model."""
     in_compiled_step = _trait(sample, "temporaries") + _trait(sample, "undonated")
     keeps_graph = _trait(sample, "largest_activation") >= th.PEAK_LINE * seen > 0
-    return bool(sample.traits.get("runs_model")) or keeps_graph or in_compiled_step > th.MOST * seen
+    is_lasting = seen < th.PEAK_PART * sample.in_use  # A pool keeps a step's peak after the step has ended.
+    return bool(sample.traits.get("runs_model")) or keeps_graph or is_lasting or in_compiled_step > th.MOST * seen
 
 
 def _trait(sample: PeakSample, name: str) -> int:

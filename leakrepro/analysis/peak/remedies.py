@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.peak.step import Step
 from leakrepro.record.peak import PeakBreakdown, PeakSample, Remedy
@@ -64,9 +66,16 @@ def find_remedies(found: PeakBreakdown, step: Step | None, sample: PeakSample, p
     return _ranked(remedies, found)
 
 
-def with_heap_setting(found: PeakBreakdown) -> list[Remedy]:
-    """The remedies, and the setting that keeps freed arrays from staying in malloc's heap."""
-    return _ranked([*found.remedies, Remedy(name="return-freed-memory", bytes=found.other.get("free", 0))], found)
+def with_heap_setting(found: PeakBreakdown, has_died: bool) -> list[Remedy]:
+    """Add the setting that keeps freed arrays from staying in malloc's heap. Checkpointing saves little without it."""
+    free = 0 if has_died else found.other.get("free", 0)
+    remedies = [Remedy(name="return-freed-memory", bytes=free)]
+    for remedy in found.remedies:
+        is_paired = remedy.name == "checkpointing"
+        remedies.append(
+            replace(remedy, bytes=remedy.bytes + free, choice="return-freed-memory") if is_paired else remedy
+        )
+    return _ranked(remedies, found)
 
 
 def _ranked(remedies: list[Remedy], found: PeakBreakdown) -> list[Remedy]:

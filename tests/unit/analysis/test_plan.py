@@ -221,18 +221,24 @@ def test_a_job_that_was_killed_below_the_stated_limit_is_planned_for_what_it_had
     assert (plan.limit_bytes, plan.no_batch_fits) == (1200 * MIB, False)
 
 
-def followed(training, *levels):
+def followed(training, *levels, **fields):
     levels = [Level(phase, *(size * MIB for size in sizes)) for phase, *sizes in levels]
     top = max(levels, key=lambda level: level.activations + level.gradients)
     parts = {"parameters": training.trainable, "optimizer": training.state}
     parts |= {"activations": top.activations, "gradients": top.gradients}
-    return record_with(training, parts, 8192 * MIB, "completed", levels, phase=top.phase)
+    return record_with(training, parts, 8192 * MIB, "completed", levels, phase=top.phase, **fields)
 
 
 def test_a_saving_ends_where_another_part_of_the_step_becomes_the_peak():
     """The end of the backward pass has the gradients, and the two of a tied weight with their sum."""
     record = followed(adam(300 * MIB), ("backward", 900, 0, 0, 700), ("backward", 450, 300, 450))
     assert savings_of(record)["checkpointing"] == 150
+
+
+def test_checkpointing_is_advised_with_the_setting_that_it_needs():
+    levels = ("backward", 900, 0, 0, 700), ("backward", 10, 300)
+    assert "MALLOC_MMAP_THRESHOLD_=" in advice_of(followed(adam(300 * MIB), *levels, environment={}))["checkpointing"]
+    assert "MALLOC" not in advice_of(followed(adam(300 * MIB), *levels))["checkpointing"]
 
 
 def test_accumulation_keeps_the_gradients_so_it_may_save_nothing():

@@ -86,7 +86,9 @@ def test_each_gpu_that_the_run_uses_has_its_own_columns(nvml):
 
 
 @pytest.mark.parametrize(
-    ("is_open", "pid", "is_in_use"), [(True, 2**30, True), (False, 2**30, False), (True, os.getpid(), False)]
+    ("is_open", "pid", "is_in_use"),
+    [(True, 2**30, True), (False, 2**30, False), (True, os.getpid(), False)],
+    ids=["open", "closed", "another program's"],
 )
 def test_in_a_container_use_shows_by_an_open_device_and_memory_with_no_owner(
     nvml, monkeypatch, is_open, pid, is_in_use
