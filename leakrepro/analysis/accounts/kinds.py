@@ -274,9 +274,11 @@ def _went_on_to_the_end(growth: Growth) -> Ruling:
 
 
 def _may_be_one_pass(growth: Growth) -> bool:
-    """Whether the growth may be a model's activations. One slow forward pass gains them layer by layer."""
-    steps = growth.stage.steps_between(growth.rise.start, growth.rise.end) if growth.stage else 0
-    if not growth.series.is_from_a_model or steps >= th.REPEATS or _has_many(growth):
+    """Whether the growth may be a model's activations or gradients. One slow pass gains them layer by layer."""
+    series = growth.series
+    stages = growth.stages if series.is_from_a_backward_pass else filter(None, [growth.stage])
+    steps = max((stage.steps_between(growth.rise.start, growth.rise.end) for stage in stages), default=0)
+    if not (series.is_from_a_model or series.is_from_a_backward_pass) or steps >= th.REPEATS or _has_many(growth):
         return False
     return all(keeper.is_result for keeper in growth.keepers) and not is_summed(growth.program, growth.stack)
 

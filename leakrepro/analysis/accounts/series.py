@@ -77,6 +77,10 @@ class Series:
         return bool(in_torch) and in_torch[-1] != "__init__"
 
     @property
+    def is_from_a_backward_pass(self) -> bool:
+        return any("/torch/autograd/" in frame.file for frame in self.frames)
+
+    @property
     def is_compiling(self) -> bool:
         return any(part in frame.file for frame in self.frames for part in _COMPILERS)
 

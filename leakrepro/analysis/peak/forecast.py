@@ -65,7 +65,8 @@ def step_of(
     if found.phase is None and not _is_in_step(sample, seen):
         return None
     if training.parameter_groups and (has_died or sample.forward.share):
-        return _eager_forecast(step, found, sample, seen)
+        step = _eager_forecast(step, found, sample, seen)
+        return step if has_died or found.phase == "optimizer" else _as_high_as(step, seen + parts["gradients"])
     return _compiled(step, found, sample, seen, is_cut_short=has_died and not has_stepped)
 
 
@@ -142,6 +143,12 @@ def _eager_forecast(step: Step, found: PeakBreakdown, sample: PeakSample, seen: 
     if found.phase in (None, "forward") and not forward.share:
         levels.append(level(seen, found.parts["gradients"], 0))
     return replace(step, basis=basis, levels=_with_update(levels, training))
+
+
+def _as_high_as(step: Step, height: int) -> Step:
+    """A run that ended has shown its peak, so only the shape of its step needs to be worked out."""
+    top = max(step.levels, key=lambda level: level.activations - level.fixed)
+    return step.scaled(max(0, height - top.gradients - top.fixed) / max(1, top.activations - top.fixed))
 
 
 def _compiled(step: Step, found: PeakBreakdown, sample: PeakSample, seen: int, is_cut_short: bool) -> Step:

@@ -5,15 +5,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from msgspec.structs import replace as replace_fields
-
 from leakrepro.analysis import allocator
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.peak.limit import limit_of
 from leakrepro.analysis.peak.remedies import Choice, choices_for, for_data
 from leakrepro.analysis.peak.step import Changes, Step
 from leakrepro.record.model import Measurement
-from leakrepro.record.peak import Level, PeakBreakdown, PeakSample, Plan, Remedy
+from leakrepro.record.peak import PeakBreakdown, PeakSample, Plan, Remedy
 
 # From the cheapest to the most costly. Another optimizer changes most what the model learns, so it is a last resort.
 _BY_COST = (
@@ -107,17 +105,10 @@ def _floor(step: Step, sample: PeakSample) -> float:
 
 def _with_allowance(step: Step) -> Step:
     """Allow for more activations than were worked out, and for as much state as Adam's if that is not known."""
-    factor, training = th.PLAN_ALLOWANCE[step.basis], step.training
+    training = step.training
     if training.state is None and not step.state:
         step = replace(step, state=2 * training.trainable)
-
-    def larger(level: Level) -> Level:
-        by_batch = round(factor * (level.activations - level.fixed))
-        return replace_fields(
-            level, activations=by_batch + level.fixed, recomputable=round(factor * level.recomputable)
-        )
-
-    return replace(step, levels=list(map(larger, step.levels)))
+    return step.scaled(th.PLAN_ALLOWANCE[step.basis])
 
 
 def _combinations(choices: dict[str, list[Choice]]) -> Iterator[Changes]:

@@ -94,7 +94,8 @@ def _for_step(step: Step, sample: PeakSample, polled: PeakSample) -> Iterator[Re
         if name != "smaller-batch" or step.is_batch_measured:
             changes = {name: choices[0]}
             saving = step.lasting({}) - step.lasting(changes) + min(most, step.transient({}) - step.transient(changes))
-            yield Remedy(name=name, bytes=round(saving), choice=choices[0])
+            if name != "mixed-precision" or sample.device == "gpu" or saving >= th.LEAST_AUTOCAST_SAVING:
+                yield Remedy(name=name, bytes=round(saving), choice=choices[0])
 
 
 def _for_other_work(found: PeakBreakdown) -> Iterator[Remedy]:

@@ -55,6 +55,15 @@ class Step:
         small = replace(self, levels=[level for level in by_batch if level.phase != "optimizer"] or by_batch)
         return max(0, small.transient(changes) - largest)
 
+    def scaled(self, factor: float) -> "Step":
+        """The step with that many times the activations that depend on the batch."""
+
+        def scale(level: Level) -> Level:
+            activations = round(factor * (level.activations - level.fixed)) + level.fixed
+            return replace_fields(level, activations=activations, recomputable=round(factor * level.recomputable))
+
+        return replace(self, levels=list(map(scale, self.levels)))
+
     def _level(self, level: Level, changes: Changes) -> float:
         if level.phase in _NOT_THE_BATCH or (level.phase == "evaluation") != (self.kind == "evaluation"):
             return level.activations + level.gradients

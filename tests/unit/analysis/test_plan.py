@@ -182,6 +182,13 @@ def test_a_plan_leaves_room_for_the_state_of_an_unknown_optimizer():
     assert "optimizer" not in plans[1].to_come
 
 
+def test_a_step_that_was_not_followed_is_as_high_as_the_run_showed():
+    parts = {"parameters": 10 * MIB, "optimizer": 20 * MIB, "activations": 800 * MIB}
+    forward = Forward(phase="forward", share=0.5, seen=600 * MIB)
+    record = record_with(adam(10 * MIB), parts, 4 * GIB, "completed", phase="backward", forward=forward)
+    assert savings_of(record)["smaller-batch"] == pytest.approx(400, abs=15)
+
+
 def test_a_batch_of_one_is_not_halved():
     assert "smaller-batch" not in advice_of(killed_in_forward(adam(100 * MIB, batch=1), 1500 * MIB, 4000 * MIB))
 

@@ -60,5 +60,11 @@ def test_growth_over_many_counted_steps_is_a_leak():
     assert kind_of("model(batch).sum().backward()", counts_steps=True) == "leak"
 
 
+@pytest.mark.parametrize(("counts_steps", "kind"), [(False, "unexplained"), (True, "leak")])
+def test_a_backward_pass_gains_its_gradients_in_the_same_way(counts_steps, kind):
+    backward = Frame(file="/site-packages/torch/autograd/graph.py", line=1, function="backward", owner="framework")
+    assert kind_of("trainer.fit(model)", backward, counts_steps) == kind
+
+
 def test_growth_in_another_library_is_a_leak():
     assert kind_of("images.load(batch)", callee=LIBRARY) == "leak"
