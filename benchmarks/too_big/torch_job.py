@@ -1,5 +1,6 @@
 """Train a model for three updates, or evaluate it: torch_job.py MODEL plain|evaluate|trainer|lightning BATCH"""
 
+import functools
 import sys
 
 import advice
@@ -20,7 +21,7 @@ class Classifier(nn.Module):
     def forward(self, x, labels):
         x = self.first(x)
         for layer in self.layers:
-            x = checkpoint(layer, x, use_reentrant=False) if advice.says("utils.checkpoint") else layer(x)
+            x = layer(x)
         return {"loss": nn.functional.cross_entropy(self.last(x), labels)}
 
 
@@ -145,5 +146,8 @@ def train_with_lightning():
 model, sample = build()
 if advice.says("gradient_checkpointing_enable"):
     model.gradient_checkpointing_enable({"use_reentrant": False})
+if advice.says("utils.checkpoint"):
+    for layer in model.resnet.encoder.stages if name == "resnet" else model.layers:
+        layer.forward = functools.partial(checkpoint, layer.forward, use_reentrant=False)
 data = [sample] * (batch * UPDATES)
 {"plain": train_plainly, "evaluate": evaluate, "trainer": train_with_trainer, "lightning": train_with_lightning}[loop]()
