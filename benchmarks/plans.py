@@ -16,12 +16,12 @@ JOBS = ROOT / "benchmarks" / "too_big"
 STEADY = "MALLOC_MMAP_THRESHOLD_=65536"
 ROOM = 3000  # MiB, for the runs that are not to be killed
 REMEDIES = [
-    "mlp plain 64", "conv plain 32", "encoder plain 24", "table plain 32", "wide plain 8", "gpt plain 4",
-    "gpt trainer 1", "bert trainer 24", "llama trainer 12", "t5 trainer 8", "resnet lightning 32",
+    "mlp plain 128", "conv plain 32", "encoder plain 24", "table plain 32", "wide plain 8", "gpt plain 4",
+    "gpt trainer 1", "bert trainer 48", "llama trainer 12", "t5 trainer 8", "resnet lightning 32",
     "keras conv 32", "keras wide 16", "keras table 16", "flax conv 64", "flax wide 16",
     "encoder evaluate 24", "numpy table 200", "encoder plain 48 700", "llama trainer 24 750", "resnet lightning 64 600",
 ]  # fmt: skip
-FRAGMENTED = ["mlp plain 64", "conv plain 32", "encoder plain 24", "llama trainer 12"]
+FRAGMENTED = ["mlp plain 64", "conv plain 32", "encoder plain 24"]
 PLANS = [
     "mlp plain 256 700", "conv plain 128 700", "encoder plain 96 800", "table plain 32 700", "wide plain 8 1000",
     "gru plain 2048 600", "gpt plain 16 1100", "gpt trainer 32 1200", "bert trainer 96 1000", "llama trainer 48 900",

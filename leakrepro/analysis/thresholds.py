@@ -133,7 +133,7 @@ UPDATE_COPIES = 4  # an optimizer's temporaries can take this many copies of the
 HEAD_COPIES = 3  # of a head's output, in the backward pass of its loss: the log-probabilities and two gradients
 BACKWARD_COPIES = 3  # of the largest array, while one layer's gradients are computed
 KERAS_OUTPUT_COPIES = 1.5  # of the layers' outputs, which a compiled step of Keras keeps with their gradients
-LEAST_AUTOCAST_SAVING = 128 * MIB  # on a CPU, whose kernels for bfloat16 were seen to take back up to 26 MiB
+LEAST_AUTOCAST_SAVING = 128 * MIB  # on a CPU, where smaller savings were often far below their estimates
 ADAFACTOR_STATE = 0.2  # of the optimizer's state; if Adafactor keeps more, as for convolutions, SGD is advised
 # A plan allows for these multiples of the activations, by how they are known.
 PLAN_ALLOWANCE = {"measured": 1.05, "estimated": 1.2, "partial": 4}

@@ -110,8 +110,8 @@ class Precision:
                     self.applies = False
                     continue
                 self.applies = self.applies and not kind.endswith("float16")
-                first: Any = TENSORS.number_of(node), buffer.size, set(), torch_model.is_parameter(tensor)
-                forms = storages.setdefault(buffer.address, first)[2]
+                first = TENSORS.number_of(node), buffer.size
+                forms = storages.setdefault(buffer.address, (*first, set(), torch_model.is_parameter(tensor)))[2]
                 forms.add(kind == "torch.float32" and self._is_saved_in_half(tensor, node))
         self._numbers = [number for number, *_ in storages.values()]
         saved, halved, casts = [], [], []
