@@ -79,10 +79,10 @@ def _add_remedies(
         found.to_come = to_come(found, sample)
     step = step_of(found, sample, followed, has_died, has_stepped=(found.step or 1) > 1)
     found.remedies = find_remedies(found, step, sample, polled)
-    if step and step.kind != "compiled" and found.device == "cpu" and allocator.can_be_tried(measurement):
-        found.remedies, found.may_fragment = with_heap_setting(found, has_died), True
     if step is None:
         return
+    if step.kind != "compiled" and found.device == "cpu" and allocator.can_be_tried(measurement):
+        found.remedies, found.may_fragment = with_heap_setting(found, has_died), True
     found.training, found.basis = step.training, step.basis
     if followed and followed.blocks:
         found.layers = followed.blocks[0].name.rpartition("[")[0]
@@ -198,14 +198,15 @@ def _temporaries(measurement: Measurement, sample: PeakSample, began: float) -> 
         if group.part not in ("activations", "gradients"):
             made[group.made_at] += group.bytes
     stacks = [stack for stack in measurement.stacks_on("cpu") if stack.kind not in ("import", "pool")]
+    lasting = {id(stack): lasting_bytes(measurement, stack, began) for stack in stacks}
     temporary: dict[int, int] = {}
-    for stack in sorted(stacks, key=lambda stack: -lasting_bytes(measurement, stack, began)):
+    for stack in sorted(stacks, key=lambda stack: -lasting[id(stack)]):
         size = left = at_peak(measurement, stack)
         for frame in stack.frames:
             counted = min(left, made[frame.site])
             made[frame.site] -= counted
             left -= counted
-        temporary[id(stack)] = max(0, min(left, size - lasting_bytes(measurement, stack, began)))
+        temporary[id(stack)] = max(0, min(left, size - lasting[id(stack)]))
 
     lines = by_line(stacks, lambda stack: temporary[id(stack)])
     return [line_at(line.frame.site, line.bytes, line.frame.code) for line in lines if line.frame and line.bytes]

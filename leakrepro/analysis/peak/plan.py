@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from leakrepro.analysis import allocator
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.peak.limit import limit_of
-from leakrepro.analysis.peak.remedies import Choice, choices_for, for_data
-from leakrepro.analysis.peak.step import Changes, Step
+from leakrepro.analysis.peak.remedies import choices_for, for_data
+from leakrepro.analysis.peak.step import Changes, Choice, Step
 from leakrepro.record.model import Measurement
 from leakrepro.record.peak import PeakBreakdown, PeakSample, Plan, Remedy
 

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from leakrepro.analysis import thresholds as th
-from leakrepro.analysis.peak.step import Step
+from leakrepro.analysis.peak.step import Choice, Step
 from leakrepro.record.peak import PeakBreakdown, PeakSample, Remedy
 
-Choice = int | str | None
 _TRAINING = ("forward", "backward", "optimizer")
 _MOST_PIECES = 64  # for a batch whose size is not known
 # These take a sparse gradient as they are, or have a twin that does.

@@ -11,8 +11,8 @@ from msgspec.structs import replace as replace_fields
 
 from leakrepro.record.peak import Basis, Level, Training
 
-# The remedies that are applied, by name. Each has its `Remedy.choice`.
-Changes = Mapping[str, int | str | None]
+Choice = int | str | None  # as in `Remedy.choice`
+Changes = Mapping[str, Choice]  # the remedies that are applied, by name
 Kind = Literal["eager", "compiled", "evaluation"]
 
 _NOT_THE_BATCH = ("loading", "compiling")
