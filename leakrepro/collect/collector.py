@@ -71,6 +71,8 @@ class Collector:
         if isinstance(event, events.Warned):
             self.warn(event.message)
             return
+        if isinstance(event, events.Paused) and event.pid in self.reporters:
+            self.reporters[event.pid].paused_seconds += event.seconds
         if isinstance(event, events.Explained):
             self._add_cells_to(event)
             self.inspector.take(event)
@@ -246,7 +248,9 @@ class Collector:
         one_row_a_pass = not stream.is_hook and reporter.loop(stream).counted
         for target in filter(None, (stream, phase)):
             target.steps = event.counts[stream.name] - target.skipped
-            target.last_second = seconds
+            target.last_second, target.paused_by_last = seconds, reporter.paused_seconds
+            if not target.readings:
+                target.paused_by_first = reporter.paused_seconds
             target.readings += 1
             target.curve.add(target.steps, seconds, event.layers, event.counters, event.seconds, merge=one_row_a_pass)
 

@@ -58,7 +58,7 @@ def _users_main_loop(reporter: Reporter) -> Stream | None:
     longest = max(loop.duration for loop in outer)
     chosen = max((loop for loop in outer if loop.duration >= longest / 5), key=lambda loop: loop.last_second)
     by_time = reporter.streams.get("time")
-    seconds_after = by_time.last_second - chosen.last_second if by_time else 0
+    seconds_after = by_time.seconds_after(chosen) if by_time else 0
     if seconds_after > 4 * chosen.duration + 1 and not reporter.loop(chosen).runs_model:
         return None  # The work came afterwards, in a library's loop.
     best = _best_counted(reporter, chosen, loops)

@@ -33,6 +33,8 @@ class Stream:
     first_second: float
     skipped: int = 0  # steps that were taken before this stream began
     last_second: float = 0.0
+    paused_by_first: float = 0.0  # how long the probe had paused the process, by the first reading
+    paused_by_last: float = 0.0
     steps: int = 0
     readings: int = 0
     curve: CurveBuilder = field(default_factory=CurveBuilder)
@@ -75,7 +77,12 @@ class Stream:
 
     @property
     def duration(self) -> float:
-        return self.last_second - self.first_second
+        """How long it ran, without the probe's pauses. Those can be far longer than a brief loop."""
+        return self.last_second - self.first_second - (self.paused_by_last - self.paused_by_first)
+
+    def seconds_after(self, other: "Stream") -> float:
+        """How long it ran after the other stream's last reading, without the probe's pauses."""
+        return self.last_second - other.last_second - (self.paused_by_last - other.paused_by_last)
 
 
 @dataclass
@@ -141,6 +148,7 @@ class Reporter:
     gpu_settings: str | None = None
     gpu_problem: str | None = None
     probe_seconds: float | None = None
+    paused_seconds: float = 0.0
     recorder_problem: str | None = None
 
     @property
