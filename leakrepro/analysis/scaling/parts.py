@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from leakrepro.analysis.scaling.projection import Place, Sizes, is_straight, last_row, noise_of
+from leakrepro.analysis.scaling.projection import Place, Sizes, bend_of, is_straight, last_row, noise_of
 from leakrepro.record.allocations import Moment
 
 MOST_STRAY = 0.03  # of a part; a larger difference between runs is not put down to chance
@@ -94,7 +94,7 @@ def _stray(used: Sizes, blocks: Sizes) -> Sizes:
     rows = [list(last_row(rest, knob).values()) for knob in range(len(max(rest)))]
     rises = any(all(after - before > noise_of(used) for before, after in pairwise(row)) for row in rows)
     is_large = max(rest.values()) - min(rest.values()) > MOST_STRAY * max(used.values())
-    if rises or is_large or is_straight(used):
+    if rises or is_large or (is_straight(used) and bend_of(used) <= bend_of(blocks)):
         return dict.fromkeys(used, 0)
     return {place: size - rest[max(rest)] for place, size in rest.items()}
 

@@ -40,11 +40,13 @@ def noise_of(sizes: Sizes) -> float:
 
 def is_straight(sizes: Sizes) -> bool:
     """Whether the three largest values of each knob are in line, with the other knob at its largest."""
-    for knob in range(len(max(sizes))):
-        row = last_row(sizes, knob)
-        if len(row) < MIN_VALUES or not _Curve(list(row), list(row.values()), noise_of(sizes)).is_straight():
-            return False
-    return True
+    return bend_of(sizes) <= STRAIGHT * noise_of(sizes)
+
+
+def bend_of(sizes: Sizes) -> float:
+    """The most by which a knob's largest value is off the line through the two before it. Infinite with too few."""
+    rows = (last_row(sizes, knob) for knob in range(len(max(sizes))))
+    return max(_Curve(list(row), list(row.values()), 0).bend() if len(row) >= MIN_VALUES else math.inf for row in rows)
 
 
 def last_row(sizes: Sizes, knob: int) -> dict[Number, float]:
@@ -125,8 +127,11 @@ class _Curve:
         before, after = self._line(-3, -2, target), self._line(-2, -1, target)
         return ((target - first) * after - (target - last) * before) / (last - first)
 
+    def bend(self) -> float:
+        return abs(self._line(-3, -2, self._values[-1]) - self._sizes[-1])
+
     def is_straight(self) -> bool:
-        return abs(self._line(-3, -2, self._values[-1]) - self._sizes[-1]) <= STRAIGHT * self._noise
+        return self.bend() <= STRAIGHT * self._noise
 
     def _is_square(self, squared: float) -> bool:
         """Whether the bend is a square's. Three points alone cannot tell that from the corner of two lines."""

@@ -160,6 +160,15 @@ def test_one_run_that_holds_a_little_more_beside_its_blocks_is_no_bend(more, exp
     assert predicted(Forecast(["x"], samples), x=64) == expected
 
 
+@pytest.mark.parametrize("odd", SMALL["x"])
+@pytest.mark.parametrize("kib", [-400, -300, -200, -100, 100, 200, 300, 400])
+def test_no_small_difference_between_runs_is_magnified_into_a_refusal(odd, kib):
+    step, rng = Step([temporary(lambda x: 48), temporary(lambda x: x)], base=16, noise=0), np.random.default_rng(0)
+    samples = [step._replace(base=16 + kib / 1024 * (at["x"] == odd)).sample(at, rng) for at in places(SMALL)]
+
+    assert predicted(Forecast(["x"], samples), x=100) == pytest.approx(116, rel=0.01)
+
+
 def test_a_pool_can_hide_a_part():
     step = Step([Phase(lambda x: 500 + x, lambda x: x / 100)])
 
