@@ -232,7 +232,9 @@ def _has_a_verdict(growth: Growth) -> Ruling | None:
             return None  # Temporaries hid the memory in use from that verdict, and the stacks see more.
         is_slow = size < th.IN_USE.rate * stage.steps_between(*stage.span)
         return Ruling(Why.TOO_SLOW if is_slow else Why.COMES_AND_GOES)  # Garbage comes and goes like this.
-    if stage.verdict.label == "plateau" and growth.ran_until >= stage.span[1] and not growth.series.is_in_a_thread:
+    is_covered = growth.ran_until >= stage.span[1] and not growth.series.is_in_a_thread
+    came_later = growth.rise.between(stage.span[1], max(stage.span[1], growth.rise.end)) >= th.SOME * size
+    if stage.verdict.label == "plateau" and is_covered and not came_later:
         return Ruling(Why.LEVELLED_OFF)
     is_long = stage.steps_between(growth.rise.start, growth.rise.end) >= th.STRAIGHT_STEPS
     if stage.verdict.label == "inconclusive" and growth.holders and is_long and size >= th.CLEAR_GROWTH:

@@ -129,6 +129,8 @@ def _sum_of(stacks: list[AllocationStack], times: Array) -> Series:
         resident = np.append(resident, sum(stack.final_bytes or 0 for stack in stacks))
     written = float(untouched.max() - untouched[untouched.argmax() : len(untouched) - 1].min(initial=untouched.max()))
     fills = not unwritten.is_gradual and written >= th.MOST * resident.max() > 0
+    if written and (jumps := _as_jumps(times, resident, untouched)) is not None:
+        resident, fills = jumps, False
     origin: Origin = "stack"
     if largest.kind == "import":
         origin = "imports"
@@ -140,6 +142,19 @@ def _sum_of(stacks: list[AllocationStack], times: Array) -> Series:
     if origin == "pool" and max(stack.extended_seconds or 0 for stack in stacks) < series.rise.start:
         series.origin = "unseen"
     return series
+
+
+def _as_jumps(times: Array, resident: Array, untouched: Array) -> Array | None:
+    """Count each block whole from when it is allocated, if a few came in turn and each was written before the next.
+
+    Writing to one large block can take several readings, which would look like growth bit by bit.
+    """
+    # A cell has the least of each curve: what was resident at its start, and what was still untouched at its end.
+    to_write = np.append(0, untouched - np.minimum.accumulate(untouched[::-1])[::-1])[: len(resident)]
+    allocated: Array = np.minimum(resident + to_write, np.maximum.accumulate(resident[::-1])[::-1])
+    rise = rise_of(times, allocated)
+    is_in_turn = rise_of(times, resident).between(rise.start, rise.end) >= th.SOME * rise.bytes
+    return allocated if rise.is_repeated and not rise.is_gradual and is_in_turn else None
 
 
 def _unrecorded_series(measurement: Measurement, recorded: list[Series]) -> list[Series]:
