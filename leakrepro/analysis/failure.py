@@ -56,13 +56,13 @@ def read_failure(traceback: str) -> FailedAllocation:
     return FailedAllocation(at, code.strip(), asked, allocated, unused, free, variable)
 
 
-def has_expandable_segments(measurement: Measurement) -> bool:
-    """PyTorch's error advises that setting even where it is on, so the error does not tell."""
+def could_be_defragmented(measurement: Measurement) -> bool:
+    """Whether `expandable_segments` would help. PyTorch's error advises it even where it is already on."""
     settings = measurement.gpu_allocator_settings
     if settings is None:
         variables = measurement.environment.items()
         settings = ",".join(value for name, value in variables if _SETTINGS_VARIABLE.fullmatch(name))
-    return _EXPANDABLE.findall(settings)[-1:] == ["True"]
+    return read_failure(measurement.traceback).is_fragmented and _EXPANDABLE.findall(settings)[-1:] != ["True"]
 
 
 def _size(pattern: re.Pattern[str], text: str) -> int | None:

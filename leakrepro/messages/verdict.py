@@ -82,6 +82,11 @@ class _Wording:
                     f"{_ran_out(found.device)} in one call that took {format_size(found.piece.bytes)} over "
                     f"{format_duration(found.piece.seconds)}, and either needs that much or leaks in a loop of its own"
                 )
+            case Ground.STOPPED_IN_ONE_PIECE:
+                return (
+                    "Its memory was still growing, but in one piece of work, such as building a model or reading a "
+                    "file, which may stop growing when it is done"
+                )
             case Ground.SHM_FULL if shortage := self.measurement.shm:
                 why = {
                     "oversized": "which is too small for what the job puts there at once",

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from leakrepro.analysis import thresholds as th
-from leakrepro.analysis.failure import has_expandable_segments, read_failure
+from leakrepro.analysis.failure import could_be_defragmented, read_failure
 from leakrepro.analysis.trend.devices import each_allocator
 from leakrepro.record import layers
 from leakrepro.record.model import Measurement
@@ -32,7 +32,7 @@ def _of_gpu(measurement: Measurement, found: PeakBreakdown) -> Limit | None:
     failure = read_failure(measurement.traceback)
     if len(each_allocator(measurement)) > 1:  # The parts are sums over the GPUs, and only one of those ran out.
         return None
-    if failure.is_fragmented and not has_expandable_segments(measurement):
+    if could_be_defragmented(measurement):
         return None
     if failure.allocated is not None and failure.free is not None:
         reserved = failure.allocated + (failure.unused or 0)

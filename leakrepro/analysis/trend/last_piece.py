@@ -1,13 +1,13 @@
-"""Tell whether one piece of work took the memory of a job that was killed, and not a loop that kept it."""
+"""Tell whether one piece of work took the memory of a job that was cut short, and not a loop that kept it."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from leakrepro.analysis import thresholds as th
-from leakrepro.analysis.allocations import at_peak
+from leakrepro.analysis.allocations import at_peak, growth_span
 from leakrepro.record import layers
-from leakrepro.record.model import Measurement
+from leakrepro.record.model import Measurement, Verdict
 
 
 class LastPiece(NamedTuple):
@@ -51,3 +51,18 @@ def last_piece(measurement: Measurement) -> LastPiece | None:
         is_from_a_framework=any(frame.owner == "framework" and "/numpy/" not in frame.file for frame in frames),
         kept_seconds=float(np.ptp(rising)) if len(rising) else 0.0,
     )
+
+
+def grew_in_one_piece(measurement: Measurement, verdict: Verdict) -> bool:
+    """Whether the growth that the verdict found is from one piece of work that was still going on at the end."""
+    span, recording = growth_span(measurement, verdict), measurement.recording
+    stacks = [stack for stack in measurement.stacks_on("cpu") if stack.curve and stack.kind != "import"]
+    if not span or not recording or not any(stack.piece_bytes for stack in stacks):
+        return False
+    # A loop's last pass is a piece too, and so is a model that was built before a leak. Neither spans both quarters.
+    marks = span[0] + (span[1] - span[0]) * np.array([0, 0.5, 0.75, 1])
+    sizes = np.array([np.interp(marks, recording.seconds, stack.curve) for stack in stacks])
+    earlier = np.array([[stack.peak_bytes - (stack.piece_bytes or 0)] for stack in stacks])
+    in_pieces, in_all = np.diff((sizes - earlier).clip(0).sum(axis=0)), np.diff(sizes.sum(axis=0))
+    is_going_on = (in_pieces > th.MOST * in_all.clip(0))[1:].all()
+    return bool(is_going_on and in_pieces.sum() >= th.MOST * (verdict.growth_bytes or 0))

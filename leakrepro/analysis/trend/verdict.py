@@ -13,7 +13,7 @@ from leakrepro.analysis.trend.axis import TICK_SECONDS, Axis, on_axis
 from leakrepro.analysis.trend.envelope import never_returned
 from leakrepro.analysis.trend.examine import examine, judged_layers
 from leakrepro.analysis.trend.handles import find_descriptor_leak, find_thread_leak
-from leakrepro.analysis.trend.last_piece import LastPiece, last_piece
+from leakrepro.analysis.trend.last_piece import LastPiece, grew_in_one_piece, last_piece
 from leakrepro.analysis.trend.readings import Caveat, LayerTrend, bytes_by_step
 from leakrepro.analysis.trend.shape import Trend
 from leakrepro.analysis.trend.shm import keeps_batches, needs_more_at_once
@@ -33,6 +33,7 @@ class Ground(Enum):
     ASKED_TOO_MUCH = auto()
     ONE_PIECE = auto()
     ONE_LONG_CALL = auto()
+    STOPPED_IN_ONE_PIECE = auto()
     SHM_FULL = auto()
     RAN_OUT_FAST = auto()
     RAN_OUT_WITHOUT_GROWTH = auto()
@@ -89,6 +90,9 @@ def assess(measurement: Measurement, device: Device = "cpu") -> Assessment:
         found.verdict.suggested_steps = max(th.LONG_PHASE, measurement.steps * th.LONGER)
     if axis.by_time:
         found.verdict = _in_seconds(found.verdict, axis)
+    was_stopped = device == "cpu" and measurement.exhausted is None and not measurement.shm
+    if was_stopped and found.verdict.label == "leak" and grew_in_one_piece(as_measured, found.verdict):
+        found.verdict, found.ground = Verdict(label="inconclusive", reason=""), Ground.STOPPED_IN_ONE_PIECE
     if device == "cpu" and found.verdict.label != "oversized":
         _add_other_leaks(found)
     return found

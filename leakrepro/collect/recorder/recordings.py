@@ -80,7 +80,7 @@ class Recordings:
     def stacks_of(
         self, pid: int, reporters: Mapping[int, Reporter], with_workers: bool, silent_seconds: float | None = None
     ) -> tuple[Recording | None, list[AllocationStack]]:
-        """If memory ran out, `silent_seconds` is the time from the probe's last look at the stack until then."""
+        """If the run was cut short, `silent_seconds` is the time from the probe's last look at the stack until then."""
         if pid not in self._open:
             return None, []
         from leakrepro.collect.recorder import pieces, stacks  # A watched command must not wait for NumPy.

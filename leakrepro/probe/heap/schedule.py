@@ -86,6 +86,7 @@ class Unexplained:
         self._gains: list[float] = []
         self._in_start_up = 0  # This many of them came too soon after the program began this work.
         self._searched = 0  # This many of them came before the last search of the libraries.
+        self._searches = 0  # since start-up
 
     @property
     def total(self) -> float:
@@ -102,10 +103,16 @@ class Unexplained:
 
     def add(self, gain: float, is_starting: bool) -> None:
         self._gains.append(gain)
-        self._in_start_up = len(self._gains) if is_starting else self._in_start_up
+        if is_starting:
+            self._in_start_up, self._searches = len(self._gains), 0
 
     def note_search(self) -> None:
-        self._searched = len(self._gains)
+        self._searched, self._searches = len(self._gains), self._searches + 1
+
+    @property
+    def is_worth_an_urgent_search(self) -> bool:
+        """Two searches can see a holder grow. Later ones wait for the growth to double, as each takes seconds."""
+        return self._searches < 2 or self.has_gained(1)
 
     @property
     def lasting(self) -> float:

@@ -147,7 +147,7 @@ class Snapshots:
         # It takes two searches to see a holder grow, and a third to have followed its lines in between.
         is_plain = self._budget.is_pressing and unexplained.lasting >= PLAIN_GROWTH
         is_owed = is_plain and unexplained.has_gained(2, PLAIN_GROWTH)
-        return is_last or urgent or is_due or is_owed
+        return is_last or (urgent and unexplained.is_worth_an_urgent_search) or is_due or is_owed
 
     def _report(
         self, scope: str, found: dict[Any, Node], census: Census, context: SnapshotContext, extras: dict[str, Any]

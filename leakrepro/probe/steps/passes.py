@@ -1,6 +1,6 @@
 """Tell since when each running function has been in one pass of its loops.
 
-If the job is killed, that separates one large piece of work from a loop that keeps a little at each pass.
+If the job is killed or stopped, that separates one large piece of work from a loop that keeps a little at each pass.
 """
 
 from __future__ import annotations

@@ -52,7 +52,8 @@ class EndedRun(NamedTuple):
         if source == "time":
             samples.step = [0] * len(samples.step)
         recorded_pid = pid or next(iter(collector.reporters), 0)
-        silent = collector.silent_seconds(recorded_pid, supervisor.seconds) if self.ending.exhausted == "cpu" else None
+        is_cut_short = self.ending.exhausted == "cpu" or self.ending.outcome in ("interrupted", "timeout")
+        silent = collector.silent_seconds(recorded_pid, supervisor.seconds) if is_cut_short else None
         recording, allocations = collector.recordings.stacks_of(
             recorded_pid, collector.reporters, with_workers=not worker, silent_seconds=silent
         )

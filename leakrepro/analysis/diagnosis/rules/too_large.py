@@ -7,7 +7,7 @@ from leakrepro.analysis.allocations import peak_lines
 from leakrepro.analysis.diagnosis.causes import TOO_LARGE, Basis, Blame, Fact, Finding, Ground, Result
 from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.analysis.diagnosis.rule_set import RuleSet
-from leakrepro.analysis.failure import FailedAllocation, has_expandable_segments
+from leakrepro.analysis.failure import FailedAllocation, could_be_defragmented
 from leakrepro.record.inspection import Site
 from leakrepro.record.peak import PeakBreakdown
 
@@ -69,7 +69,7 @@ def _with_allocating_line(evidence: Evidence, finding: Finding) -> Finding:
 
 def _fix(evidence: Evidence) -> Fact | None:
     peak = evidence.peak
-    if evidence.failure.is_fragmented and not has_expandable_segments(evidence.measurement):
+    if could_be_defragmented(evidence.measurement):
         return Fact("defragment", name=evidence.failure.settings_variable)
     if peak and peak.usual_bytes:
         return Fact("cap-inputs")

@@ -1,4 +1,4 @@
-"""A killed job's climb is a leak, unless no loop went round during it."""
+"""The climb of a job that is killed or stopped is a leak, unless no loop went round during it."""
 
 import numpy as np
 import pytest
@@ -15,7 +15,7 @@ def climb(size, first=0, last=99):
     return np.interp(range(100), [first, last], [0, size * MIB])
 
 
-def killed(*stacks, elsewhere=0, seconds=10, **fields):
+def killed(*stacks, elsewhere=0, seconds=10, outcome="out-of-memory", **fields):
     """Each stack is a curve, and whether it is one piece. They are at lines 1, 2 and so on."""
     times = np.linspace(0, seconds, 100).tolist()
     total = 30 * MIB + sum(curve for curve, _ in stacks)
@@ -34,7 +34,7 @@ def killed(*stacks, elsewhere=0, seconds=10, **fields):
         for line, (curve, is_piece) in enumerate(stacks, 1)
     ]
     measurement = measurement_of(
-        outcome="out-of-memory",
+        outcome=outcome,
         step_source="time",
         peak_bytes=int(max(total + elsewhere)),
         samples=readings("live", total),
@@ -78,6 +78,27 @@ def test_a_large_model_is_not_blamed_for_what_grows_in_another_process():
 
 def test_a_native_call_that_climbs_for_minutes_may_be_either():
     assert killed((climb(900), True), seconds=600).verdict.label == "inconclusive"
+
+
+@pytest.mark.parametrize("outcome", ["interrupted", "timeout"])
+@pytest.mark.parametrize(
+    ("stacks", "label"),
+    [
+        ([(climb(900), True)], "inconclusive"),
+        ([(climb(700), True), (climb(200), True)], "inconclusive"),
+        ([(climb(200, last=20), False), (climb(800, first=20), True)], "inconclusive"),
+        ([(climb(900), False)], "leak"),
+        ([(climb(800, last=5), True), (climb(20, first=5), False)], "leak"),
+        ([(climb(500, last=60), True), (climb(330, first=60), False)], "leak"),
+        ([(climb(100), False), (climb(500, first=97), True)], "leak"),
+        ([(climb(600), False), (climb(200), True)], "leak"),
+    ],
+    ids=["piece", "two lines", "after loading", "loop", "after a model", "after a slow model", "last pass", "beside"],
+)
+def test_a_run_that_is_stopped_during_one_piece_of_work_has_not_shown_a_leak(outcome, stacks, label):
+    record = killed(*stacks, seconds=60, outcome=outcome)
+    assert record.verdict.label == label
+    assert "bounded" not in [account.kind for account in record.accounts if account.bytes > 600 * MIB]
 
 
 def test_a_line_of_a_librarys_cython_is_not_the_users():
