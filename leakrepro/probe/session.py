@@ -10,7 +10,7 @@ from . import linux
 from .budget import IDLE_SECONDS, Budget, due_after
 from .channel import Channel
 from .interpreter import tracing
-from .interpreter.collector import end_turn, forget_turn, sleep_unpaused, start_with_turn
+from .interpreter.collector import end_turn, forget_turn, hide_pauses, sleep_unpaused, start_with_turn
 from .interpreter.forks import is_multiprocessing_worker, on_fork
 from .interpreter.gil import resume_threads
 from .interpreter.pending_calls import Hold
@@ -87,6 +87,7 @@ class Session:
             self._outer._stop_explaining()
         self._forget_forks = on_fork(self._before_fork, self._after_fork)
         _sessions.append(self)
+        hide_pauses()
         self._begin()
 
     def _prepare_explaining(self) -> None:

@@ -16,7 +16,7 @@ def traces():
         "files": sorted(os.listdir("/proc/self/fd")),
         "children": open(f"/proc/self/task/{os.getpid()}/children").read(),
         "finders": [type(finder).__name__ for finder in sys.meta_path],
-        "collector": [gc.isenabled(), *gc.get_threshold()],
+        "collector": [gc.isenabled(), *gc.get_threshold(), repr(gc.set_threshold)],
         "tracing": [repr(sys.gettrace()), repr(sys.getprofile())],
         "filters": len(warnings.filters),
     }

@@ -10,12 +10,16 @@ thread that has the *turn* holds one shared lock, and has the collector paused.
 
 from __future__ import annotations
 
-import gc
+import functools
+import gc as programs_gc
 import itertools
 import sys
+import types
 from typing import Any, Callable, Iterator
 
-from .unpatched import _thread
+from . import patches
+from .gil import LONGEST_PAUSE_SECONDS
+from .unpatched import _thread, gc
 
 _NEVER = 2**30 - 7  # No program would choose this threshold. entry/loader.py has a copy of it and of `_PAUSED`.
 # Since Python 3.12, a collection that became due before a pause can start during it, and takes any generation that is
@@ -100,6 +104,30 @@ def sleep_unpaused(lock: Any, seconds: float) -> bool:
     has_lock, _, _, latest_thresholds, _ = results[-5:]
     note_thresholds(*latest_thresholds)
     return bool(has_lock)
+
+
+def hide_pauses() -> None:
+    """Make the program read and set its thresholds between turns.
+
+    During a turn it would read the probe's thresholds, and setting one would end the pause.
+    """
+    for name in ("get_threshold", "set_threshold"):
+        function = getattr(programs_gc, name)
+        if isinstance(function, types.BuiltinFunctionType):  # Otherwise an outer session or a mock has replaced it.
+            patches.replace(programs_gc, name, _between_turns(function))
+
+
+def _between_turns(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def wrapper(*arguments: Any) -> Any:
+        # In one chain of C calls, no turn can begin before the call. The wait has a limit, since this thread may be
+        # the one with the turn, in a finalizer.
+        call = itertools.starmap
+        acquired = call(_turn.acquire, [(True, 2 * LONGEST_PAUSE_SECONDS)])
+        wait = call(_turn.release, itertools.compress([()], acquired))
+        return list(itertools.chain(wait, call(function, [arguments])))[-1]
+
+    return wrapper
 
 
 def forget_turn() -> None:

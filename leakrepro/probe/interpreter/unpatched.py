@@ -1,7 +1,7 @@
-"""The probe's own copies of `_thread`, `time` and `posix`.
+"""The probe's own copies of `_thread`, `gc`, `posix` and `time`.
 
-gevent, eventlet, freezegun and mocks replace the functions of those modules, perhaps before the probe is loaded. So the
-copies are made from each module's table of C functions, which nothing replaces.
+gevent, eventlet, freezegun, mocks and the probe itself replace the functions of those modules, perhaps before this one
+is loaded. So the copies are made from each module's table of C functions, which nothing replaces.
 """
 
 from __future__ import annotations
@@ -34,9 +34,10 @@ def _copy_of(name: str) -> types.ModuleType:
 
 if TYPE_CHECKING:
     import _thread
+    import gc
     import posix
     import time
 else:
-    _thread, posix, time = map(_copy_of, ("_thread", "posix", "time"))
+    _thread, gc, posix, time = map(_copy_of, ("_thread", "gc", "posix", "time"))
 
-__all__ = ["_thread", "posix", "time"]
+__all__ = ["_thread", "gc", "posix", "time"]

@@ -28,13 +28,7 @@ def nap(times):
 gc.set_threshold(5, 1, 1)
 allocate_then_sleep = [set] * 10 + [functools.partial(time.sleep, 0.01)]
 nap(100)
-# While the probe's thread works, the thresholds are its own (see docs/watch.md). They must come back.
-deadline = time.monotonic() + 60
-thresholds = gc.get_threshold()
-while max(thresholds) > 5 and time.monotonic() < deadline:
-    time.sleep(0.001)
-    thresholds = gc.get_threshold()
-print(thresholds, flush=True)
+print(gc.get_threshold(), flush=True)
 for _ in range(10):  # The probe's thread starts again in each child.
     if os.fork() == 0:
         nap(3)
