@@ -1,5 +1,6 @@
 """Turn what was measured into a record with its verdict and diagnosis."""
 
+from collections.abc import Sequence
 from datetime import datetime, timezone
 
 from msgspec.structs import asdict, replace
@@ -70,9 +71,11 @@ def make_record(measurement: Measurement, workload: ScenarioRun | CommandRun, ro
     return record
 
 
-def _record(measurement: Measurement, workload: ScenarioRun | CommandRun, verdicts: Verdicts) -> Record:
+def _record(
+    measurement: Measurement, workload: ScenarioRun | CommandRun, verdicts: Verdicts, entries: Sequence[Entry] = ()
+) -> Record:
     verdict, host, gpu = verdicts
-    diagnosis, peak_breakdown = explain(measurement, verdict, workload.info)
+    diagnosis, peak_breakdown = explain(measurement, verdict, workload.info, entries)
     stacks = [*with_growth(measurement, host or verdict), *with_gpu_growth(measurement, gpu or verdict)]
     stacks.sort(key=lambda stack: (-(stack.growth_bytes or 0), -stack.peak_bytes))
     return Record(
@@ -112,9 +115,8 @@ def gravest_record(parts: list[Part]) -> Record:
             parts, judged = [*parts, part], [*judged, _as_judged_part(part, verdict)]
             verdicts.append((verdict, None, None))
     judged[index].decides = True
-    record = _record(
-        parts[index].measurement, parts[index].command, _unless_in_doubt(parts[index], verdicts[index], entries)
-    )
+    part = parts[index]
+    record = _record(part.measurement, part.command, _unless_in_doubt(part, verdicts[index], entries), entries)
     judged[index].verdict = record.verdict
     record.accounts = words.describe_accounts(entries, record.cells, parts[0].measurement.pid)
     _add_parts(record, parts, judged, parts[index])

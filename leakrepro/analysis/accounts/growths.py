@@ -1,6 +1,7 @@
 """What is known of one series: the code that allocated it, the container that keeps it, and whether that is read."""
 
 import ast
+import itertools
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -11,6 +12,7 @@ from leakrepro.analysis.accounts.stages import Stage
 from leakrepro.record.survey import ProcessView
 from leakrepro.source.keepers import Keeper, filled_by, keepers_of
 from leakrepro.source.program import Call, Line, Name, Program
+from leakrepro.source.syntax import own_expressions
 from leakrepro.source.uses import AS_TEXT, Seen, Use, use_of
 
 
@@ -125,6 +127,23 @@ class Growth:
         early = (line for line, seconds in self.view.first_seen.items() if seconds < halfway)
         return any(line[1] > region.last and self._scope_at(line) is scope for line in early)
 
+    def builds(self, keeper: Keeper) -> bool:
+        """Whether the user's own code gathers the keeper's value entry by entry. In `history = fit()` it does not."""
+        if not keeper.is_result or keeper.is_guess or self.repeater is None:
+            return False
+        return _has_comprehension(self.repeater) or self.repeater not in self.program.statements_at(self.stack[0].line)
+
+    @property
+    def unnamed_result_at(self) -> Line | None:
+        """The line of a comprehension that runs only once and goes into no variable, as in `train([...])`."""
+        statement, program = self.repeater, self.program
+        if statement is None or not _has_comprehension(statement) or self.containers or self.series.origin != "stack":
+            return None
+        outside = list(itertools.dropwhile(lambda call: statement not in program.statements_at(call.line), self.stack))
+        if not outside or outside[0].is_callback or program.loops_around(statement) or program.repeater(outside[1:]):
+            return None
+        return outside[0].line
+
     @property
     def containers(self) -> list[Keeper]:
         return [keeper for keeper in self.keepers if not keeper.is_guess]
@@ -169,3 +188,8 @@ class Growth:
         if use and (keeper.field is None or use.may_read(keeper.field) or AS_TEXT in (use.fields or ())):
             return use
         return None
+
+
+def _has_comprehension(statement: ast.stmt) -> bool:
+    """A generator expression does not count, since it keeps nothing."""
+    return any(isinstance(node, ast.ListComp | ast.SetComp | ast.DictComp) for node in own_expressions(statement))

@@ -31,6 +31,7 @@ class Entry:
     allocated_at: Line | None = None
     series: Series | None = None
     stage: Stage | None = None  # the leaking stage that these bytes belong to
+    is_result: bool = False  # It is in a result that no variable has until the growth is over.
 
     @property
     def is_much_unexplained(self) -> bool:
@@ -142,10 +143,14 @@ def _name_holder(entry: Entry, growth: Growth) -> None:
     if growth.holders:
         keeper = growth.keeper_of(growth.holders[0])
         entry.name, entry.stored_at = growth.holders[0].last.path, keeper and keeper.line
+        entry.is_result = keeper is not None and growth.builds(keeper)
     elif keepers and not (growth.matches and entry.why is Why.STILL_GROWING):
         unused = [keeper for keeper in keepers if entry.why.kind == "leak" and not growth.use(keeper)]
         keeper = (unused or keepers)[0]
         entry.name, entry.stored_at = keeper.label, keeper.line
+        entry.is_result = growth.builds(keeper)
+    elif line := growth.unnamed_result_at:
+        entry.stored_at, entry.is_result = line, True
 
 
 def excuse_of(stage: Stage, entries: Sequence[Entry]) -> Entry | None:

@@ -1,7 +1,9 @@
 """What was measured of one growth, ready for the rules to ask about."""
 
 import itertools
+from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,13 +23,25 @@ from leakrepro.record.model import Follows, Measurement, Verdict
 from leakrepro.record.peak import PeakBreakdown
 
 
+class Unfinished(NamedTuple):
+    """A result that one statement builds, by the source. No variable has it until all of it is made."""
+
+    name: str  # of the variable that gets it, if one does
+    site: Site
+    pid: int | None
+    bytes: float
+    is_from_a_library: bool
+
+
 class Evidence:
     """Without --explain there are no snapshots and no traces, so the rules that need them find nothing."""
 
-    def __init__(self, measurement: Measurement, verdict: Verdict, any_label: bool = False) -> None:
+    def __init__(
+        self, measurement: Measurement, verdict: Verdict, any_label: bool = False, results: Sequence[Unfinished] = ()
+    ) -> None:
         """Only a leak or a plateau has a growth to explain, unless `any_label` is set."""
         self.measurement, self.axis = on_axis(measurement)
-        self.as_measured = measurement
+        self.as_measured, self._results = measurement, results
         self.verdict, self.inspection = verdict, measurement.inspection or Inspection()
         self.pid, self.layer = measurement.pid or 0, verdict.layer or ""
         self.on_gpu = self.layer in layers.OWN_GPU
@@ -182,6 +196,12 @@ class Evidence:
         sightings = [holder for snapshot in during for holder in snapshot.holders if holder.before.objects > 0]
         largest = max(sightings, key=gain_of, default=None)
         return largest if largest and gain_of(largest) >= th.LITTLE * self.size else None
+
+    @cached_property
+    def unfinished(self) -> Unfinished | None:
+        """The result that most of the growth went into."""
+        own = (result for result in self._results if result.pid == self.pid and not self.on_gpu)
+        return next((result for result in own if result.bytes >= th.MOST * self.size), None)
 
     def snapshots(self, pid: int | None = None) -> list[Snapshot]:
         return [snapshot for snapshot in self.inspection.snapshots if snapshot.pid == (pid or self.pid)]

@@ -164,7 +164,7 @@ def small_objects(evidence: Evidence) -> Iterator[Result]:
         first, last = np.interp(evidence.steps, *evidence.measurement.samples.readings(layers.OBJECTS))
         facts = (Fact("small-objects", count=last - first, since=evidence.steps[0]),)
         is_unheld = evidence.has_searched_libraries and evidence.has_compared and not evidence.large_sighting
-        fix = Fact("lost-references") if is_unheld else None
+        fix = Fact("lost-references") if is_unheld and not evidence.unfinished else None
         yield Finding(
             causes.PYTHON_OBJECTS, evidence.size, Basis.LAYER, facts, None, lines.line_during(evidence), fix=fix
         )

@@ -142,6 +142,8 @@ def native_memory(evidence: Evidence) -> Iterator[Result]:
         and not evidence.suspects
     ):
         return  # It was seen too seldom to be named, but it has the memory.
+    if evidence.unfinished and evidence.measurement.outcome != "completed":
+        return  # A Python object may have the memory, and no snapshot could have seen that one.
     blame = lines.line_during(evidence)
     code = evidence.code_at(blame.site) if blame else ""
     kinds = {name: kind for snapshot in evidence.snapshots() for name, kind in snapshot.extensions.items()}
