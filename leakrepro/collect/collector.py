@@ -14,6 +14,7 @@ from leakrepro.collect.inspector import Inspector
 from leakrepro.collect.packages import imported_packages, installed_packages
 from leakrepro.collect.recorder.recordings import Recordings, TableAccess
 from leakrepro.collect.streams import ENOUGH_STEPS, HOOKS, USER_FRAMES, Line, LoopInfo, Passes, Reporter, Script, Stream
+from leakrepro.record import layers
 from leakrepro.record.model import Phase, Reference, Release
 from leakrepro.record.notebook import Cell
 from leakrepro.record.shm import ShmRequest
@@ -218,6 +219,7 @@ class Collector:
             reporter.gpu_peak = max(reporter.gpu_peak or 0, event.layers.pop(_GPU_PEAK))
         reporter.is_worker = event.is_worker
         reporter.readings.add(0, seconds, event.layers, event.counters)
+        reporter.note_in_use(event.layers.get(layers.LIVE, 0))
         reporter.note_place(event.at, event.in_threads, seconds)
         if event.counts.keys().isdisjoint(HOOKS):
             reporter.timed.add(0, seconds, event.layers, event.counters | {USER_FRAMES: len(event.at)})

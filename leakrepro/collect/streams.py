@@ -143,6 +143,8 @@ class Reporter:
     traps: list[Trap] = field(default_factory=list)
     first_step: FirstStep | None = None
     passes: Passes = field(default_factory=Passes)
+    passes_at_peak: Passes = field(default_factory=Passes)
+    most_in_use: int = 0  # the reading at that peak
     gpu_peak: int | None = None
     gpus: list[Gpu] = field(default_factory=list)
     gpu_settings: str | None = None
@@ -155,6 +157,10 @@ class Reporter:
     def has_sent_totals(self) -> bool:
         """The probe sends its totals from an exit handler, so a process that has sent them was not killed."""
         return self.probe_seconds is not None
+
+    def note_in_use(self, size: int) -> None:
+        if size > self.most_in_use:
+            self.most_in_use, self.passes_at_peak = size, self.passes
 
     def note_place(self, at: list[Line], in_threads: list[Line], seconds: float) -> None:
         place = tuple(at)

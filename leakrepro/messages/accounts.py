@@ -36,6 +36,7 @@ REASONS = {
     Why.MAY_GO_ON: "It was not seen to stop growing.",
     Why.MAY_KEEP_MORE: "Later code reads it, but a library's results can keep far more than is used of them.",
     Why.MAY_BE_ONE_PASS: "It may be the activations of one forward pass, since too few passes were counted.",
+    Why.MAY_BE_ONE_PIECE: "No loop was seen to go round as it grew, so it may be what one piece of work needs.",
 }
 _ORIGINS = {
     "imports": "imports",

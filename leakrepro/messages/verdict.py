@@ -82,7 +82,9 @@ class _Wording:
                     f"{_ran_out(found.device)} in one call that took {format_size(found.piece.bytes)} over "
                     f"{format_duration(found.piece.seconds)}, and either needs that much or leaks in a loop of its own"
                 )
-            case Ground.STOPPED_IN_ONE_PIECE:
+            case Ground.ENDED_IN_ONE_PIECE if self.measurement.outcome == "completed":
+                return "Its memory grew in one piece of work near the end, and was then given back"
+            case Ground.ENDED_IN_ONE_PIECE:
                 return (
                     "Its memory was still growing, but in one piece of work, such as building a model or reading a "
                     "file, which may stop growing when it is done"

@@ -44,7 +44,8 @@ class AllocationStack(Struct, kw_only=True):
     untouched: list[int] = []  # The same for the part of large blocks that was never written to, if there was any.
     final_bytes: int | None = None  # the bytes that were resident when the program ended, if it ended normally
     unwritten_bytes: int = 0  # the bytes not yet written to at the end, if this stack made the last large allocation
-    # In a run that was cut short: the part of `peak_bytes` allocated while no loop around these frames went round.
+    # The part of `peak_bytes` allocated while no loop around these frames went round. It is measured in a run that was
+    # cut short, and for what a run with no steps had freed by its end.
     piece_bytes: int | None = None
     extended_seconds: float | None = None  # of a pool: when this stack last mapped more
     # The pool was not extended here during the growth, so this line may be blameless.

@@ -41,6 +41,7 @@ class Why(Enum):
     MAY_GO_ON = "unexplained", 2
     MAY_KEEP_MORE = "unexplained", 3
     MAY_BE_ONE_PASS = "unexplained", 4
+    MAY_BE_ONE_PIECE = "unexplained", 5
 
     @property
     def kind(self) -> Kind:

@@ -85,10 +85,11 @@ def _ruling(growth: Growth, all_series: list[Series]) -> Ruling:
     if series.origin == "free" and not growth.leaking_stage:
         return Ruling(Why.ALLOCATOR)
     ruling = kind_of(growth)
-    # Work that was only interrupted is not excused, since nothing shows that it would have ended.
-    is_fatal_piece = growth.view.measurement.exhausted == "cpu" and series.piece >= th.MOST * rise.bytes
-    if ruling.why.kind in ("leak", "unexplained") and is_fatal_piece and not growth.leaking_stage:
+    is_one_piece = series.piece >= th.MOST * rise.bytes and not growth.leaking_stage
+    if ruling.why.kind in ("leak", "unexplained") and is_one_piece and growth.view.measurement.exhausted == "cpu":
         return Ruling(Why.ONE_PIECE)
+    if ruling.why.kind == "leak" and is_one_piece:  # An excuse could make the run pass, and this is too weak for that.
+        ruling = Ruling(Why.MAY_BE_ONE_PIECE)
     if ruling.why.kind in ("leak", "unexplained") and _net_rise(growth, all_series) < th.MOST * rise.bytes:
         return ruling if growth.leaking_stage else Ruling(Why.REPLACES)
     if ruling.why.kind == "leak" and not growth.leaking_stage and _only_wanders(growth):

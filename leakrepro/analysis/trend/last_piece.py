@@ -1,5 +1,6 @@
-"""Tell whether one piece of work took the memory of a job that was cut short, and not a loop that kept it."""
+"""Tell whether one piece of work took the memory at the end of a job, and not a loop that kept it."""
 
+from bisect import bisect_right
 from typing import NamedTuple
 
 import numpy as np
@@ -59,8 +60,10 @@ def grew_in_one_piece(measurement: Measurement, verdict: Verdict) -> bool:
     stacks = [stack for stack in measurement.stacks_on("cpu") if stack.curve and stack.kind != "import"]
     if not span or not recording or not any(stack.piece_bytes for stack in stacks):
         return False
+    # A cell has its fewest bytes, and the work may have freed its memory in the cell where the growth ends.
+    end = recording.seconds[max(0, bisect_right(recording.seconds, span[1]) - 2)]
     # A loop's last pass is a piece too, and so is a model that was built before a leak. Neither spans both quarters.
-    marks = span[0] + (span[1] - span[0]) * np.array([0, 0.5, 0.75, 1])
+    marks = span[0] + (end - span[0]) * np.array([0, 0.5, 0.75, 1])
     sizes = np.array([np.interp(marks, recording.seconds, stack.curve) for stack in stacks])
     earlier = np.array([[stack.peak_bytes - (stack.piece_bytes or 0)] for stack in stacks])
     in_pieces, in_all = np.diff((sizes - earlier).clip(0).sum(axis=0)), np.diff(sizes.sum(axis=0))

@@ -33,7 +33,7 @@ class Ground(Enum):
     ASKED_TOO_MUCH = auto()
     ONE_PIECE = auto()
     ONE_LONG_CALL = auto()
-    STOPPED_IN_ONE_PIECE = auto()
+    ENDED_IN_ONE_PIECE = auto()
     SHM_FULL = auto()
     RAN_OUT_FAST = auto()
     RAN_OUT_WITHOUT_GROWTH = auto()
@@ -90,9 +90,9 @@ def assess(measurement: Measurement, device: Device = "cpu") -> Assessment:
         found.verdict.suggested_steps = max(th.LONG_PHASE, measurement.steps * th.LONGER)
     if axis.by_time:
         found.verdict = _in_seconds(found.verdict, axis)
-    was_stopped = device == "cpu" and measurement.exhausted is None and not measurement.shm
-    if was_stopped and found.verdict.label == "leak" and grew_in_one_piece(as_measured, found.verdict):
-        found.verdict, found.ground = Verdict(label="inconclusive", reason=""), Ground.STOPPED_IN_ONE_PIECE
+    had_room = device == "cpu" and measurement.exhausted is None and not measurement.shm
+    if had_room and found.verdict.label == "leak" and grew_in_one_piece(as_measured, found.verdict):
+        found.verdict, found.ground = Verdict(label="inconclusive", reason=""), Ground.ENDED_IN_ONE_PIECE
     if device == "cpu" and found.verdict.label != "oversized":
         _add_other_leaks(found)
     return found

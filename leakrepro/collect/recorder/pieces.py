@@ -74,6 +74,12 @@ def with_pieces(sums: Sums, times: Any, end: End, sources: Sources) -> Sums:
     }
 
 
+def with_freed_pieces(sums: Sums, times: Any, at_peak: Passes, sources: Sources) -> Sums:
+    """The same for a run that came to its end. What is still allocated then may have leaked in a native loop."""
+    freed = {key: amount for key, amount in sums.items() if amount.peak - amount.latest > amount.latest}
+    return {**sums, **with_pieces(freed, times, End(at_peak, 0.0), sources)}
+
+
 def _written_to_last_block(amount: Sum) -> float:
     """The bytes written so far to a block that was still being filled at the end."""
     most = 0.0

@@ -78,7 +78,12 @@ class Recordings:
             table.reading = None
 
     def stacks_of(
-        self, pid: int, reporters: Mapping[int, Reporter], with_workers: bool, silent_seconds: float | None = None
+        self,
+        pid: int,
+        reporters: Mapping[int, Reporter],
+        with_workers: bool,
+        silent_seconds: float | None = None,
+        has_steps: bool = True,
     ) -> tuple[Recording | None, list[AllocationStack]]:
         """If the run was cut short, `silent_seconds` is the time from the probe's last look at the stack until then."""
         if pid not in self._open:
@@ -90,6 +95,9 @@ class Recordings:
         if silent_seconds is not None and pid in reporters:
             end = pieces.End(reporters[pid].passes, silent_seconds)
             entries = list(pieces.with_pieces(own.sums, own.times, end, self._sources).items())
+        elif not has_steps and pid in reporters and reporters[pid].has_sent_totals:
+            freed = pieces.with_freed_pieces(own.sums, own.times, reporters[pid].passes_at_peak, self._sources)
+            entries = list(freed.items())
         if with_workers:
             for worker in self._open:
                 if worker != pid and worker in reporters and reporters[worker].is_worker:

@@ -55,7 +55,11 @@ class EndedRun(NamedTuple):
         is_cut_short = self.ending.exhausted == "cpu" or self.ending.outcome in ("interrupted", "timeout")
         silent = collector.silent_seconds(recorded_pid, supervisor.seconds) if is_cut_short else None
         recording, allocations = collector.recordings.stacks_of(
-            recorded_pid, collector.reporters, with_workers=not worker, silent_seconds=silent
+            recorded_pid,
+            collector.reporters,
+            with_workers=not worker,
+            silent_seconds=silent,
+            has_steps=source != "time",
         )
         own = collector.reporters.get(pid or 0, first)
         gpu_recording, gpu_stacks = collector.gpu_stacks.get(recorded_pid, GpuStacks()).build(collector.sources)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from leakrepro.collect.recorder.pieces import End, with_pieces
+from leakrepro.collect.recorder.pieces import End, with_freed_pieces, with_pieces
 from leakrepro.collect.recorder.stacks import Key, Sum
 from leakrepro.collect.streams import Passes
 from leakrepro.record.allocations import Frame
@@ -93,3 +93,13 @@ def test_one_block_is_one_piece_in_any_loop():
 @pytest.mark.parametrize("block", [{"untouched": 500 * MIB - RISING}, {"kind": "pool"}])
 def test_what_a_later_loop_fills_is_not_one_piece(block):
     assert piece(own(1), running=(3, 11), **block) == 0
+
+
+@pytest.mark.parametrize(("line", "held", "size"), [(1, 0, 100 * MIB), (1, 100 * MIB, None), (5, 0, 0)])
+def test_after_a_normal_end_only_what_was_freed_can_be_one_piece(line, held, size):
+    sources = Sources()
+    sources.add_cell("job.py", SCRIPT, SCRIPT)
+    key = Key((own(line),), "heap")
+    sums = {key: Sum(curves=np.stack([RISING, 0 * RISING]), peak=RISING[-1], latest=held)}
+    at_peak = Passes.of([("job.py", line, "<module>", 0.5)], 10.5, 10.5)
+    assert with_freed_pieces(sums, TIMES, at_peak, sources)[key].piece == size

@@ -1,4 +1,4 @@
-"""The climb of a job that is killed or stopped is a leak, unless no loop went round during it."""
+"""The climb at the end of a job is a leak, unless no loop went round during it."""
 
 import numpy as np
 import pytest
@@ -18,7 +18,8 @@ def climb(size, first=0, last=99):
 def killed(*stacks, elsewhere=0, seconds=10, outcome="out-of-memory", **fields):
     """Each stack is a curve, and whether it is one piece. They are at lines 1, 2 and so on."""
     times = np.linspace(0, seconds, 100).tolist()
-    total = 30 * MIB + sum(curve for curve, _ in stacks)
+    # What is freed as the job ends shows in the last cell of its stack, after the last reading.
+    total = 30 * MIB + sum(np.maximum.accumulate(curve) for curve, _ in stacks)
 
     def readings(layer, sizes):
         columns = {layer: list(map(int, sizes))}
@@ -27,9 +28,9 @@ def killed(*stacks, elsewhere=0, seconds=10, outcome="out-of-memory", **fields):
     allocations = [
         AllocationStack(
             frames=[Frame(file="job.py", line=line, function="<module>", owner="user")],
-            peak_bytes=int(curve[-1]),
+            peak_bytes=int(curve.max()),
             curve=list(map(int, curve)),
-            piece_bytes=int(curve[-1]) if is_piece else 0,
+            piece_bytes=int(curve.max()) if is_piece else 0,
         )
         for line, (curve, is_piece) in enumerate(stacks, 1)
     ]
@@ -99,6 +100,16 @@ def test_a_run_that_is_stopped_during_one_piece_of_work_has_not_shown_a_leak(out
     record = killed(*stacks, seconds=60, outcome=outcome)
     assert record.verdict.label == label
     assert "bounded" not in [account.kind for account in record.accounts if account.bytes > 600 * MIB]
+
+
+@pytest.mark.parametrize("first", [0, 20])
+@pytest.mark.parametrize(("is_piece", "label"), [(True, "inconclusive"), (False, "leak")])
+def test_a_last_call_that_frees_its_memory_has_not_shown_a_leak(first, is_piece, label):
+    freed = np.append(climb(900, first=first)[:-1], 0)
+    record = killed((freed, is_piece), seconds=60, outcome="completed")
+    assert record.verdict.label == label
+    kinds = {account.kind for account in record.accounts if account.bytes > 600 * MIB}
+    assert ("leak" in kinds, "bounded" in kinds) == (not is_piece, False)
 
 
 def test_a_line_of_a_librarys_cython_is_not_the_users():
