@@ -198,10 +198,16 @@ def _grows_elsewhere(stage: Stage) -> bool:
 
 def is_a_small_cache(stage: Stage, entries: Sequence[Entry]) -> bool:
     """A library fills its caches during the first loop that uses it, such as one that prepares the data."""
-    is_small = (stage.verdict.growth_bytes or 0) < th.MUCH_UNEXPLAINED and not stage.verdict.other_leak
+    growth = stage.verdict.growth_bytes or 0
+    if stage.role != "earlier" or stage.runs_model or growth >= th.MUCH_UNEXPLAINED or stage.verdict.other_leak:
+        return False
     own = [entry for entry in entries if entry.stage is stage]
-    is_in_libraries = all(entry.series and entry.series.is_in_a_library and not entry.name for entry in own)
-    return stage.role == "earlier" and not stage.runs_model and is_small and bool(own) and is_in_libraries
+    if stage.verdict.layer in layers.HOST_IN_USE:  # The verdict is not about what allocators hold beside that.
+        own = [entry for entry in own if entry.name or not (entry.series and entry.series.is_resident)]
+    # So little growth is a few samples, which can be too few to tie a stack to the stage.
+    stacks = [entry for entry in entries if entry.origin == "stack" and entry.pid == stage.measurement.pid]
+    own = own or [entry for entry in stacks if entry.series and stage.share_in(entry.series) >= th.SOME * growth]
+    return bool(own) and all(entry.series and entry.series.is_in_a_library and not entry.name for entry in own)
 
 
 def with_every_leak(entries: list[Entry], stages: Sequence[Stage]) -> list[Entry]:
