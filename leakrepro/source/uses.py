@@ -46,6 +46,7 @@ class Seen(NamedTuple):
     later: Collection[Line] = ()  # lines that ran after the growth
     ever: Collection[Line] | None = None  # If it is given, a branch counts only if it has one of these lines.
     length: int = 0
+    grew_in_training: bool = False
 
 
 def use_of(program: Program, keeper: Keeper, stack: Sequence[Call], seen: Seen | None = None) -> Use | None:
@@ -56,6 +57,8 @@ def use_of(program: Program, keeper: Keeper, stack: Sequence[Call], seen: Seen |
     first, ends = _first_frame_after(program, keeper, stack, statements)
     growing = set(program.with_callees(ends[first])) if first < len(statements) else set()
     reader.ran_during_growth = {program.scope_of(statement) for statement in (*statements, *growing)}
+    if seen.grew_in_training:
+        reader.ran_during_growth.update(_methods_beside_callbacks(program, stack))
     for depth in range(first, len(statements)):
         reader.go_on_after(ends[depth], statements[depth], is_caller=depth > first)
     for line in sorted(seen.later):
@@ -66,6 +69,15 @@ def use_of(program: Program, keeper: Keeper, stack: Sequence[Call], seen: Seen |
     if reader.is_whole or reader.calls_methods:
         return Use(None, reader.feeds_work, is_by_method=not reader.is_whole)
     return Use(frozenset(reader.fields), reader.feeds_work) if reader.fields else None
+
+
+def _methods_beside_callbacks(program: Program, stack: Sequence[Call]) -> list[ast.AST]:
+    """A trainer that calls a dataset's `on_epoch_end` is also calling its `__getitem__`, as it grows and not later."""
+    callbacks = (statement for call in stack if call.is_callback for statement in program.statements_at(call.line))
+    owners = (program.parents.get(program.scope_of(statement)) for statement in callbacks)
+    classes = {owner for owner in owners if isinstance(owner, ast.ClassDef)}
+    methods = (method for name in CALLED_BY_LIBRARIES for method in program.definitions.get(name, []))
+    return [method for method in methods if program.parents[method] in classes]
 
 
 def _first_frame_after(

@@ -184,7 +184,8 @@ class Growth:
         later = [] if is_main else [line for line, seconds in self.view.last_seen.items() if seconds > after]
         ever = self.view.last_seen if self.rise.bytes >= th.CLEAR_GROWTH else None  # Less can be read between samples.
         length = max((match.last.after.length for match in self.holders), default=0)
-        use = use_of(self.program, keeper, self.stack, Seen(later, ever, length))
+        in_training = self.leaking_stage is not None and self.leaking_stage.trains
+        use = use_of(self.program, keeper, self.stack, Seen(later, ever, length, in_training))
         if use and (keeper.field is None or use.may_read(keeper.field) or AS_TEXT in (use.fields or ())):
             return use
         return None

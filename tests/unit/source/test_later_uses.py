@@ -344,3 +344,26 @@ def test_any_line_of_other_peoples_code_gets_keepers_that_are_in_it(module):
         found += [(keeper, use_of(program, keeper, stack)) for keeper in keepers_of(program, stack)]
     assert {use is None for _, use in found} == {True, False}
     assert all(keeper.name.text.removeprefix(".") in text for keeper, _ in found)
+
+
+GROWS_IN_A_CALLBACK = """\
+class Data:
+    def on_epoch_end(self):
+        self.rows.append(mix())
+    def {reader}(self, index):
+        return self.rows[index]
+model.fit(data)
+{later}
+"""
+
+
+@pytest.mark.parametrize("reader", ["__getitem__", "__next__", "__call__"])
+@pytest.mark.parametrize(
+    ("later", "in_training", "is_used"),
+    [("print(loss)", True, False), ("save(data.rows)", True, True), ("other.fit(data)", False, True)],
+)
+def test_what_a_trainer_reads_while_it_grows_is_not_used_later(reader, later, in_training, is_used):
+    program = Program({"train.py": ast.parse(GROWS_IN_A_CALLBACK.format(reader=reader, later=later))})
+    stack = [Call(("train.py", 3), is_callback=True), Call(("train.py", 6))]
+    [keeper] = keepers_of(program, stack)
+    assert (use_of(program, keeper, stack, Seen(grew_in_training=in_training)) is not None) == is_used
