@@ -231,6 +231,11 @@ class Measurement(Struct, kw_only=True):
     traceback: str = ""
     log_tail: str = ""
 
+    def mappings_after(self, seconds: float) -> list[MappingGrowth]:
+        """A pool that vanishes after the probe's last reading is left out, since the process was exiting."""
+        end = max(self.samples.seconds, default=seconds)
+        return [each for each in self.mappings if each.seconds > seconds and (each.seconds <= end or each.pooled >= 0)]
+
     def stacks_on(self, device: Device) -> list[AllocationStack]:
         return [stack for stack in self.allocations if stack.device == device]
 

@@ -109,7 +109,7 @@ def _is_in_old_mappings(measurement: Measurement, finding: LayerTrend) -> bool:
 
 def _mappings_during(measurement: Measurement, shape: Shape) -> list[MappingGrowth]:
     began = np.interp(shape.start, measurement.samples.step, measurement.samples.seconds)
-    during = [mapping for mapping in measurement.mappings if mapping.seconds > began]
+    during = measurement.mappings_after(float(began))
     return during[1:] or during  # the first may reach back to before the growth
 
 

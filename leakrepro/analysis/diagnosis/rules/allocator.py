@@ -74,7 +74,7 @@ def outside_malloc(evidence: Evidence) -> Iterator[Result]:
 
 
 def private_pool(evidence: Evidence) -> Iterator[Result]:
-    pooled = sum(mapping.pooled for mapping in evidence.measurement.mappings if mapping.seconds > evidence.span[0])
+    pooled = sum(mapping.pooled for mapping in evidence.measurement.mappings_after(evidence.span[0]))
     is_unmapped = evidence.rise(layers.MAPPED) < th.MOST * evidence.size
     if evidence.layer == layers.ANON and not evidence.is_in_use and is_unmapped and pooled >= th.LITTLE * evidence.size:
         blame = lines.allocating_line(evidence)
