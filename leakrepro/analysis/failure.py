@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Container
 from typing import NamedTuple
 
 from leakrepro.analysis import thresholds as th
@@ -9,9 +10,6 @@ from leakrepro.record.inspection import Site
 from leakrepro.record.model import Measurement
 
 _FRAME = re.compile(r'^\s*File "([^"]+)", line (\d+), in .*\n(?: {4,}(\S.*))?', re.MULTILINE)
-_NOT_THE_USERS = re.compile(
-    r"^<|-packages/|/lib/python3[.\d]*t?/|/leakrepro/probe/|__autograph_|/torchinductor_|^[^/].*\.(pyx|pxi|pxd)$"
-)
 _SIZE = r"(\d[\d,]*(?:\.\d*)?) ?(bytes|B|[KMGTPE]i?B)\b"  # PyTorch's GB on a Mac is a GiB too.
 _ASKED = re.compile(
     rf"(?:(?:[Tt]ried|[Uu]nable|trying|[Ff]ailed) to allocate(?: request for)?|memory allocating) {_SIZE}"
@@ -43,8 +41,8 @@ class FailedAllocation(NamedTuple):
         return self.unused >= max(self.asked, th.GPU_FRAGMENTED * self.allocated)
 
 
-def read_failure(traceback: str) -> FailedAllocation:
-    own = [frame for frame in _FRAME.findall(traceback) if not _NOT_THE_USERS.search(frame[0])]
+def read_failure(traceback: str, users_files: Container[str] = ()) -> FailedAllocation:
+    own = [frame for frame in _FRAME.findall(traceback) if frame[0] in users_files]
     file, line, code = own[-1] if own else ("", 0, "")
     at = Site(file=file, line=int(line)) if own else None
     asked = _size(_ASKED, traceback)

@@ -13,6 +13,7 @@ def attach(
     pid: Annotated[int, typer.Argument(min=1, metavar="PID", help="A running Python process.")],
     timeout: Annotated[str, typer.Option(metavar="TIME", help="How long to measure, such as 90 or 5m.")] = "30s",
     explain: Annotated[bool, typer.Option(help="Find what keeps the memory, and the line to change.")] = True,
+    mine: options.Mine = None,
     out: options.Out = None,
     plot: options.Plot = None,
     json: options.Json = False,
@@ -28,7 +29,8 @@ def attach(
     from leakrepro.views.export import parse_exports
     from leakrepro.workload.attached import AttachedJob
 
-    how, exports = Options(timeout=parse_duration(timeout, "--timeout"), explain=explain), parse_exports(plot)
+    how = Options(timeout=parse_duration(timeout, "--timeout"), explain=explain, mine=options.parse_mine(mine))
+    exports = parse_exports(plot)
     run = run_workload(AttachedJob(pid), how, out, options.live_display(), keeps_saving=True)
     present_run(run, make_console(stderr=json), exports, json)
     raise typer.Exit(exits.for_outcome(run.record.outcome))

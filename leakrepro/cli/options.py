@@ -53,6 +53,10 @@ AsOf = Annotated[str | None, typer.Option(metavar="DATE", help="Build an environ
 AsReported = Annotated[bool, typer.Option("--as-reported", help="Build the reporter's environment, and run there.")]
 Isolated = Annotated[bool, typer.Option("--isolated", help="Build an environment of only what the workload declares.")]
 Env = Annotated[list[str] | None, typer.Option(metavar="K=V", help="Set a variable for the run. Repeatable.")]
+Mine = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PACKAGE", help="An installed package that is your own code, and not a library. Repeatable."),
+]
 Out = Annotated[str | None, typer.Option(metavar="PATH", help="The file or folder to save the record in.")]
 Plot = Annotated[str | None, typer.Option(metavar="FILE.png|svg", help="Draw the chart as a picture too.")]
 Export = Annotated[
@@ -69,6 +73,14 @@ def parse_env(assignments: list[str] | None) -> dict[str, str]:
             raise BadInputError(f"--env: {assignment!r} is not NAME=VALUE. Write one like MALLOC_ARENA_MAX=2.")
         name, _, variables[name] = assignment.partition("=")
     return variables
+
+
+def parse_mine(names: list[str] | None) -> list[str]:
+    names = [name.strip() for text in names or [] for name in text.split(",")]
+    for name in names:
+        if not re.fullmatch(r"\w[\w.-]*", name):
+            raise BadInputError(f"--mine: {name!r} is not a package's name. Give one that `pip list` shows.")
+    return names
 
 
 def parse_date(text: str | None) -> date | None:
@@ -104,6 +116,7 @@ def run_options(
     isolated: Isolated = False,
     as_reported: AsReported = False,
     env: Env = None,
+    mine: Mine = None,
 ) -> Options:
     """Read the options that are shared by every command that runs scenarios."""
     return msgspec.structs.replace(
@@ -116,6 +129,7 @@ def run_options(
         timeout=None if timeout is None else parse_duration(timeout, "--timeout"),
         as_reported=as_reported,
         env=parse_env(env),
+        mine=parse_mine(mine),
     )
 
 

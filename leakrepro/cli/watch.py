@@ -56,6 +56,7 @@ def watch(
     as_of: options.AsOf = None,
     isolated: options.Isolated = False,
     env: options.Env = None,
+    mine: options.Mine = None,
     out: options.Out = None,
     plot: options.Plot = None,
     export: options.Export = None,
@@ -86,10 +87,11 @@ def watch(
         as_of=as_of,
         isolated=isolated,
         env=env,
+        mine=mine,
     )
     exports = parse_exports(plot, export)
     if pid is not None:
-        if steps or memory_limit or python or requirements or as_of or isolated or env or explain or export:
+        if steps or memory_limit or python or requirements or as_of or isolated or env or explain or export or mine:
             raise BadInputError(
                 "--pid only observes. Drop the options that stop the job or change its environment. `attach` explains."
             )

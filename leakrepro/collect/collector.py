@@ -14,6 +14,8 @@ from leakrepro.collect.inspector import Inspector
 from leakrepro.collect.packages import imported_packages, installed_packages
 from leakrepro.collect.recorder.recordings import Recordings, TableAccess
 from leakrepro.collect.streams import ENOUGH_STEPS, HOOKS, USER_FRAMES, Line, LoopInfo, Passes, Reporter, Script, Stream
+from leakrepro.probe.program.distributions import Installed
+from leakrepro.probe.program.owners import Owners
 from leakrepro.record import layers
 from leakrepro.record.model import Phase, Reference, Release
 from leakrepro.record.notebook import Cell
@@ -51,6 +53,7 @@ class Collector:
         self._stopped_script: Script | None = None
         self._modules: set[str] = set()  # the modules that any process has imported
         self.sources = Sources()
+        self.installed = Installed()  # It is read afresh for each run, since a package may be installed in between.
         self._loop_around = functools.lru_cache(4096)(self._find_loop)
         self.inspector = Inspector(started, self.sources)
         self.recordings = Recordings(started, self.sources, tables)
@@ -84,7 +87,7 @@ class Collector:
                 self._take_step(event, reporter, seconds)
             case events.Versions():
                 reporter.versions |= event.versions
-                reporter.packages |= installed_packages(tuple(event.folders), self._started)
+                reporter.packages |= installed_packages(self.installed, tuple(event.folders))
                 reporter.folders = tuple(event.folders) or reporter.folders
                 self._modules.update(event.modules)
             case events.Script() if reporter.script is None or reporter.script.path != event.path:
@@ -140,10 +143,12 @@ class Collector:
                     served.steps = max(served.steps, sum(route.requests for route in event.routes) - served.skipped)
             case events.CellCompiled():
                 reporter.cells[event.path] = Cell(number=event.number, skipped=event.skipped)
+                reporter.owners.own_files.add(event.path)
                 self.sources.add_cell(event.path, event.text, event.source)
             case events.RecordingStarted():
                 reporter.recorder_problem = event.problem
-                self.recordings.open(event)
+                reporter.owners = Owners(event.folders, self.installed, event.mine, event.scenarios)
+                self.recordings.open(event, reporter.owners)
             case events.TrapsSeen():
                 reporter.traps = event.traps
             case events.GpusSeen():
@@ -286,7 +291,7 @@ class Collector:
         return clock(until) - clock(max(0.0, reporter.passes.seen - self._started))
 
     def imported(self, reporter: Reporter) -> list[str]:
-        return imported_packages(self._modules, reporter.folders, self._started)
+        return imported_packages(self._modules, self.installed, reporter.folders)
 
     def counter_subjects(self) -> dict[str, str]:
         return {counter: seen.most_common(1)[0][0] for counter, seen in self._subjects.items()}

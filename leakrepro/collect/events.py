@@ -183,6 +183,7 @@ class RecordingStarted(_Event, tag="recording"):
     problem: str | None = None
     folders: Folders = Folders("", "")
     scenarios: list[str] = []
+    mine: list[str] = []  # the installed packages that count as the user's
 
 
 class GpusSeen(_Event, tag="gpus"):

@@ -1,33 +1,17 @@
-"""Find which packages a measured interpreter has installed, and which of them it imported, from its import folders.
-
-`run_key` is any value that differs from run to run. The folders are listed once in each run, although every worker
-process asks, and again in the next run, since a package may have been installed meanwhile.
-"""
-
-import functools
-import os
-import re
-from pathlib import Path
-from typing import NamedTuple
+"""Find which packages a measured interpreter has installed, and which of them it imported, from its import folders."""
 
 from leakrepro.files import printable
+from leakrepro.probe.program.distributions import Distribution, Installed
 
-_METADATA_FOLDER = re.compile(r"([^-]+)-([^-]+?)(?:-py.*)?\.(?:dist|egg)-info$")
-_MODULE_PATH = re.compile(r"^(\w+)(?:/(\w+)|\.py,|\.[\w.-]*so,)", re.MULTILINE)  # on a line of a RECORD file
 _LOADED_AT_START_UP = {"__main__", "_distutils_hack", "sitecustomize"}  # Python loads these for any program.
 
 
-class _Package(NamedTuple):
-    version: str
-    metadata: Path  # its .dist-info or .egg-info folder
-
-
-def installed_packages(folders: tuple[str, ...], run_key: float) -> dict[str, str]:
+def installed_packages(installed: Installed, folders: tuple[str, ...]) -> dict[str, str]:
     """Return each package's version, by name."""
-    return {name: package.version for name, package in _find_packages(folders, run_key).items()}
+    return {name: printable(package.version) for name, package in _find_packages(installed, folders).items()}
 
 
-def imported_packages(modules: set[str], folders: tuple[str, ...], run_key: float) -> list[str]:
+def imported_packages(modules: set[str], installed: Installed, folders: tuple[str, ...]) -> list[str]:
     """Return the installed packages that these modules come from."""
     # A module has a dot in its name only if it is in a namespace, such as `google`, that several packages share.
     namespaces = {name.partition(".")[0] for name in modules if "." in name}
@@ -35,45 +19,19 @@ def imported_packages(modules: set[str], folders: tuple[str, ...], run_key: floa
     if not loaded:
         return []
     found = []
-    for name, package in _find_packages(folders, run_key).items():
-        provided = _top_level_modules(package.metadata)
-        if not provided or provided & namespaces:
-            provided = _recorded_modules(package.metadata)
+    for name, package in _find_packages(installed, folders).items():
+        provided = set(installed.disk.text(f"{package.metadata}/top_level.txt").split())
+        if not provided or provided & namespaces:  # A package's list of files is slower to read.
+            paths = (root.partition(".")[0].split("/") for root in installed.roots(package))
+            provided = {".".join(path[:depth]) for path in paths for depth in (1, 2)}
         if provided & loaded:
             found.append(name)
     return found
 
 
-@functools.lru_cache(maxsize=16)
-def _find_packages(folders: tuple[str, ...], run_key: float) -> dict[str, _Package]:
-    """The names of the metadata folders give each name and version, which is much faster than reading them."""
-    packages: dict[str, _Package] = {}
+def _find_packages(installed: Installed, folders: tuple[str, ...]) -> dict[str, Distribution]:
+    packages: dict[str, Distribution] = {}
     for folder in folders:
-        try:
-            entries = os.listdir(folder)
-        except (OSError, ValueError):
-            continue
-        for entry in entries:
-            if match := _METADATA_FOLDER.match(entry):
-                name = re.sub(r"[_.]+", "-", printable(match[1])).lower()
-                packages.setdefault(name, _Package(printable(match[2]), Path(folder, match[0])))
+        for package in installed.distributions(folder):
+            packages.setdefault(printable(package.name), package)
     return dict(sorted(packages.items()))
-
-
-@functools.cache
-def _top_level_modules(metadata: Path) -> set[str]:
-    return set(_read_metadata(metadata / "top_level.txt").split())
-
-
-@functools.cache
-def _recorded_modules(metadata: Path) -> set[str]:
-    """Return a package's modules to two levels. They come from its list of files, which is slow to read."""
-    paths = set(_MODULE_PATH.findall(_read_metadata(metadata / "RECORD")))
-    return {module for top, inner in paths for module in (top, f"{top}.{inner}")}
-
-
-def _read_metadata(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8", errors="replace")
-    except OSError:
-        return ""

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from leakrepro.collect.curves import CurveBuilder
+from leakrepro.probe.program.distributions import Installed
+from leakrepro.probe.program.owners import Folders, Owners
 from leakrepro.record.allocations import Frame
 from leakrepro.record.inspection import Origin
 from leakrepro.record.model import FirstStep, Gpu, Release, StepSource
@@ -135,6 +137,7 @@ class Reporter:
     versions: dict[str, str] = field(default_factory=dict)
     packages: dict[str, str] = field(default_factory=dict)
     folders: tuple[str, ...] = ()  # its import path
+    owners: Owners = field(default_factory=lambda: Owners(Folders("", ""), Installed()))
     releases: list[Release] = field(default_factory=list)
     origins: dict[str, deque[Origin]] = field(default_factory=dict)  # by counter
     script: Script | None = None

@@ -200,6 +200,10 @@ def _list_folder(folder: bytes) -> list[bytes]:
         _libc.closedir(stream)
 
 
+def list_folder(folder: str) -> list[str]:
+    return [os.fsdecode(name) for name in _list_folder(os.fsencode(folder))]
+
+
 def read_descriptors() -> dict[str, int]:
     count, limit = _count_entries(b"/proc/self/fd"), resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     if count is None and ctypes.get_errno() != errno.EMFILE:

@@ -16,6 +16,7 @@ from .interpreter.gil import resume_threads
 from .interpreter.pending_calls import Hold
 from .interpreter.unpatched import _thread, time
 from .interpreter.warning_filters import WARNS_OF_FORKS, hide_fork_warning, show_fork_warning
+from .program import files
 from .program.failure import is_program_exception
 from .readings.closing import measure_releases
 from .readings.growth_check import GrowthCheck
@@ -78,6 +79,7 @@ class Session:
 
     def start(self, *polls: Poll) -> None:
         self._polls = list(polls)
+        files.add_mine(self._job.get("mine", ()))
         self.sampler.recorder.start()
         if self._job.get("explain"):
             self._prepare_explaining()

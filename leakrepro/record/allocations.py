@@ -22,6 +22,11 @@ class Frame(Struct, kw_only=True, frozen=True, omit_defaults=True):
     def site(self) -> Site:
         return Site(file=self.file, line=self.line)
 
+    def is_in_module(self, module: str) -> bool:
+        """Whether it is a library's frame in that module or package."""
+        inside, path = "/" + self.file.rpartition("-packages/")[2], module.replace(".", "/")
+        return self.owner in ("library", "framework") and (inside.endswith(f"/{path}.py") or f"/{path}/" in inside)
+
 
 class NativeFrame(Struct, kw_only=True, frozen=True):
     library: str  # its file's name

@@ -15,6 +15,7 @@ from leakrepro.record.diagnosis import Diagnosis
 from leakrepro.record.environment import BuiltEnvironment
 from leakrepro.record.inspection import Inspection, LibraryLine, Origin
 from leakrepro.record.notebook import Cell, Trap
+from leakrepro.record.packages import OwnPackage
 from leakrepro.record.peak import PeakBreakdown, PeakSample
 from leakrepro.record.server import Server
 from leakrepro.record.shm import ShmShortage
@@ -128,6 +129,7 @@ class Settings(Struct, kw_only=True):
     env: dict[str, str] = {}  # as given with --env
     explain: bool = False
     moments: bool = False  # each part of the step was measured, for a sweep
+    mine: list[str] = []  # as given with --mine
 
 
 class Gpu(Struct, kw_only=True):
@@ -202,6 +204,8 @@ class Measurement(Struct, kw_only=True):
     versions: dict[str, str] = {}
     packages: dict[str, str] = {}
     imported: list[str] = []  # those of `packages` that the run imported, itself or through a library
+    own_packages: list[OwnPackage] = []
+    local_packages: list[str] = []  # those of `packages` that were installed from a folder, editable or not
     pid: int | None = None  # of the process that `samples` are from
     is_worker: bool = False  # that process was read on a timer, and its `samples` have the main process's steps
     samples: Curve = field(default_factory=Curve)
@@ -229,6 +233,7 @@ class Measurement(Struct, kw_only=True):
     uncaught: list[str] = []  # exceptions that ended a thread or a process, though the command went on
     unmeasured: str | None = None  # why the job, or its end, was not seen, and what to run instead
     traceback: str = ""
+    users_files: list[str] = []  # those in the traceback that are the user's code
     log_tail: str = ""
 
     def mappings_after(self, seconds: float) -> list[MappingGrowth]:

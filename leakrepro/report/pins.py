@@ -1,11 +1,7 @@
 """The versions of a run, as requirements that an installer can satisfy."""
 
-import importlib.metadata
-import json
-import os
 import re
 from typing import NamedTuple
-from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -45,7 +41,10 @@ class Pins(NamedTuple):
 
 
 def pin(record: Record, source: Source | None) -> Pins:
-    versions = {name: version for name, text in record.packages.items() if (version := _installable(name, text))}
+    # An index has nothing under the name of the user's own package, or has a stranger's.
+    private = {*record.local_packages, *(own.name for own in record.own_packages)}
+    public = {name: text for name, text in record.packages.items() if name not in private}
+    versions = {name: version for name, text in public.items() if (version := _installable(name, text))}
     declared = list(filter(None, map(_parse, record.workload.dependencies)))
     imports = [name for name in source.imports if name != "leakrepro"] if source else []
     wanted = [
@@ -93,27 +92,12 @@ def _parse(text: str) -> Requirement | None:
 
 
 def _installable(name: str, version: str) -> Version | None:
-    if name in _NEVER_PINNED or not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name) or _is_own_project(name, version):
+    if name in _NEVER_PINNED or not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
         return None
     try:
         return Version(version)
     except InvalidVersion:
         return None
-
-
-def _is_own_project(name: str, version: str) -> bool:
-    """Return whether the package was installed here from a folder.
-
-    It is not pinned, since an index has nothing of that name, or has a stranger's package.
-    """
-    try:
-        installed = importlib.metadata.distribution(name)
-        origin = json.loads(installed.read_text("direct_url.json") or "{}")
-    except (importlib.metadata.PackageNotFoundError, ValueError):
-        return False
-    # Conda's packages name a folder too, but one on the machine that built them.
-    folder = unquote(urlsplit(origin.get("url", "")).path)
-    return "dir_info" in origin and os.path.isdir(folder) and installed.version == version
 
 
 def _distribution(imported: str, installed: dict[str, Version] | dict[str, str]) -> str | None:

@@ -97,6 +97,7 @@ def _write_job(settings: Settings, channel: EventChannel) -> Path:
         "steps": settings.steps,
         "explain": settings.explain,
         "moments": settings.moments,
+        "mine": settings.mine,
         "memory_limit": settings.memory_limit_bytes or linux.free_memory(),
     }
     path = channel.folder / "job.json"

@@ -87,6 +87,7 @@ def _write_job(selection: Selection, settings: Settings, channel: EventChannel) 
         "device": settings.device,
         "explain": settings.explain,
         "moments": settings.moments,
+        "mine": settings.mine,
         "memory_limit": settings.memory_limit_bytes,
     }
     path = channel.folder / "job.json"

@@ -119,4 +119,5 @@ def outside_settings(options: Options, memory_limit: int | None) -> Settings:
         env=options.env,
         explain=options.explain,
         moments=options.moments,
+        mine=options.mine,
     )

@@ -26,6 +26,7 @@ class Options(Struct, kw_only=True, frozen=True):
     moments: bool = False  # measure each part of the step, for a sweep
     rerun: bool = False  # a watched command may be run again, to test the diagnosis
     allow: list[str] = []  # holders, or FILE:LINE, whose growth is accepted
+    mine: list[str] = []  # installed packages that count as the user's code
     sandboxed: bool = False  # the workload's writes are thrown away
 
     @property

@@ -81,6 +81,7 @@ class ScenarioWorkload(Workload):
             env=options.env,
             explain=options.explain,
             moments=options.moments,
+            mine=options.mine,
         )
 
         def measure(attempt: Attempt) -> Measured:

@@ -234,4 +234,4 @@ class Evidence:
 
     @cached_property
     def failure(self) -> FailedAllocation:
-        return read_failure(self.measurement.traceback)
+        return read_failure(self.measurement.traceback, self.measurement.users_files)

@@ -169,7 +169,7 @@ def _line_into_the_keeper(evidence: Evidence, suspect: Suspect) -> Iterator[Blam
 
     def is_the_keepers(frame: Frame) -> bool:
         # Nearly every stack passes through a framework, so a framework's frame must be in the owner's own module.
-        return _is_in(frame, package if frame.owner == "library" else owner_module)
+        return frame.is_in_module(package if frame.owner == "library" else owner_module)
 
     sizes: Counter[Site] = Counter()
     largest: dict[Site, list[Frame]] = {}
@@ -193,12 +193,7 @@ def _keepers_line(frames: list[Frame], suspect: Suspect, is_the_keepers: Callabl
     """The innermost line in the module of a class that has the holder, or else in that class's package."""
     frames = [frame for frame in frames if is_the_keepers(frame)]
     modules = {holder.owner.rpartition(".")[0] for holder in (*suspect.earlier, *suspect.sightings) if holder.owner}
-    return next((frame for frame in frames if any(_is_in(frame, module) for module in modules)), frames[0]).site
-
-
-def _is_in(frame: Frame, module: str) -> bool:
-    path = f"-packages/{module.replace('.', '/')}"
-    return frame.file.endswith(f"{path}.py") or f"{path}/" in frame.file
+    return next((frame for frame in frames if any(frame.is_in_module(module) for module in modules)), frames[0]).site
 
 
 def _line_that_allocates(evidence: Evidence, suspect: Suspect) -> Iterator[Blame]:

@@ -6,14 +6,14 @@ import os
 
 from leakrepro.collect.recorder.stacks import file_owner
 from leakrepro.collect.recorder.table import Table
-from leakrepro.probe.program.owners import Folders
+from leakrepro.probe.program.owners import Owners
 from leakrepro.record.allocations import Moment
 
 
-def moments_of(table: Table, folders: Folders, own_files: frozenset[str]) -> list[Moment]:
+def moments_of(table: Table, whose: Owners) -> list[Moment]:
     @functools.cache
     def owner_of(file: int) -> str:
-        return file_owner(table.name(file), folders, own_files)
+        return file_owner(table.name(file), whose)
 
     @functools.cache
     def identify(number: int) -> tuple[str, str] | None:

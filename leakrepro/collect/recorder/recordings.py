@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from leakrepro.collect import events
 from leakrepro.collect.streams import Line, Reporter
+from leakrepro.probe.program.owners import Owners
 from leakrepro.record.allocations import AllocationStack, Moment, Recording
 from leakrepro.source.files import Sources
 
@@ -38,7 +39,7 @@ class _Reading:
 @dataclass
 class _OpenTable:
     descriptor: int
-    event: events.RecordingStarted
+    owners: Owners
     reading: _Reading | None = None
 
 
@@ -47,7 +48,7 @@ class Recordings:
         self._started, self._sources, self._access = started, sources, access
         self._open: dict[int, _OpenTable] = {}
 
-    def open(self, event: events.RecordingStarted) -> None:
+    def open(self, event: events.RecordingStarted, owners: Owners) -> None:
         """A process that has ended already, or that this user may not read, gets no stacks."""
         self._close(event.pid)
         if event.descriptor is None:
@@ -56,7 +57,7 @@ class Recordings:
         if len(self._open) < MAX_OPEN:
             descriptor = self._access.open_file(event.pid, event.descriptor, _FILE_NAME)
             if descriptor is not None:
-                self._open[event.pid] = _OpenTable(descriptor, event)
+                self._open[event.pid] = _OpenTable(descriptor, owners)
 
     def _close_smallest_ended(self) -> None:
         ended = [pid for pid in self._open if not self._access.process_exists(pid)]
@@ -128,10 +129,11 @@ class Recordings:
         opened = self._open[pid]
         if opened.reading is None:
             table = Table(opened.descriptor)
-            own_files = frozenset(opened.event.scenarios).union(*(reporter.cells for reporter in reporters.values()))
-            sums = sums_of(table, opened.event.folders, own_files)
-            sampled = last_sampled(table, opened.event.folders, own_files)
-            moments = moments_of(table, opened.event.folders, own_files)
+            # A kernel's forked workers run its cells too.
+            opened.owners.own_files.update(*(reporter.cells for reporter in reporters.values()))
+            sums = sums_of(table, opened.owners)
+            sampled = last_sampled(table, opened.owners)
+            moments = moments_of(table, opened.owners)
             opened.reading = _Reading(table.times, table.peak_time, sums, sampled, moments)
         return opened.reading
 

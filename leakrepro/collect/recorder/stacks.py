@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from leakrepro.collect.recorder.outliers import find_outliers
 from leakrepro.collect.recorder.symbols import function_at
 from leakrepro.collect.recorder.table import MAPPED, POOL, UNTOUCHED, Table
-from leakrepro.probe.program.owners import Folders, owner_of
+from leakrepro.probe.program.owners import Owners
 from leakrepro.record.allocations import AllocationStack, Frame, Kind, NativeFrame
 from leakrepro.source.files import Sources
 
@@ -107,16 +106,13 @@ def add_up(entries: Iterable[tuple[Key, Sum]]) -> Sums:
     return sums
 
 
-def sums_of(table: Table, folders: Folders, own_files: frozenset[str]) -> Sums:
-    """Add up a table's stacks, leaving out what the probe allocated.
-
-    `own_files` count as the user's wherever they are, as a notebook's cells do.
-    """
+def sums_of(table: Table, whose: Owners) -> Sums:
+    """Add up a table's stacks, leaving out what the probe allocated."""
     stacks = table.stacks
     # `sites` and `owners` have a row for each stack and a column for each frame, innermost first.
     sites = np.minimum(stacks["sites"], len(table.sites) - 1)
     files, file_numbers = np.unique(table.sites["file"], return_inverse=True)
-    owners_of_files = [_OWNERS.index(file_owner(table.name(int(file)), folders, own_files)) for file in files]
+    owners_of_files = [_OWNERS.index(file_owner(table.name(int(file)), whose)) for file in files]
     owners_of_sites = np.array(owners_of_files)[file_numbers]
     owners = np.where(np.arange(sites.shape[1]) < stacks["depth"][:, None], owners_of_sites[sites], _PYTHON)
 
@@ -154,20 +150,18 @@ def sums_of(table: Table, folders: Folders, own_files: frozenset[str]) -> Sums:
     return add_up(entry(*key, rows) for key, rows in groups.items())
 
 
-def last_sampled(table: Table, folders: Folders, own_files: frozenset[str]) -> dict[tuple[str, int], float]:
+def last_sampled(table: Table, whose: Owners) -> dict[tuple[str, int], float]:
     """Return when each of the user's lines last allocated anything, itself or through what it called."""
     times, lines = table.sampled_times(), {}
     for file in np.unique(table.sites["file"]).tolist():
-        if file_owner(path := table.name(file), folders, own_files) == "user":
+        if file_owner(path := table.name(file), whose) == "user":
             for site in np.flatnonzero((table.sites["file"] == file) & (times > 0)).tolist():
                 lines[path, int(table.sites["line"][site])] = float(times[site])
     return lines
 
 
-def file_owner(path: str, folders: Folders, own_files: frozenset[str]) -> str:
-    if path.startswith("<frozen importlib"):
-        return "importer"
-    return "user" if path in own_files else owner_of(path, folders, lambda name: Path(name).read_bytes())
+def file_owner(path: str, whose: Owners) -> str:
+    return "importer" if path.startswith("<frozen importlib") else whose.of(path)
 
 
 def _sum_of(table: Table, rows: list[int], is_untouched: bool, with_native: bool) -> Sum:

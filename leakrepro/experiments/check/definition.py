@@ -177,6 +177,7 @@ _OPTION_KEYS: dict[str, Reader] = {
     "isolated": _switch,
     "explain": _switch,
     "allow": _texts,
+    "mine": _texts,
 }
 _KEYS = _WORKLOAD_KEYS | _RULE_KEYS | _OPTION_KEYS
 

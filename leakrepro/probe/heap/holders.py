@@ -21,7 +21,7 @@ from ..interpreter.objects import (
     name_of,
 )
 from ..program import roots
-from ..program.files import FOLDERS, is_framework_file, is_library_file, is_user_file
+from ..program.files import FOLDERS, installed, is_framework_file, is_library_file, is_user_file
 from .arrays import family_of
 from .growth import Grower, link_of
 from .kinds import classify
@@ -144,7 +144,8 @@ def _makers_of(thing: Any) -> list[str]:
 
 
 def _module_at(path: str) -> str:
-    inside = path.rpartition("-packages/")[2].replace(FOLDERS.standard_library, "")
+    place = installed.place_of(path)
+    inside = place.inside if place else path.replace(FOLDERS.standard_library, "")
     return inside[: -len(".py")].replace("/", ".")
 
 

@@ -10,10 +10,10 @@ from typing import NamedTuple, Sequence
 
 from ..frameworks import PHASE_CODE, is_model_code, keras, torch_model
 from ..interpreter.frames import variable_of
-from ..program.files import Line, is_user_file
+from ..program.files import Line, installed, is_user_file
 
 IMPORTING, COMPILING = "importing", "compiling"
-_READING_DATA = ("/numpy/lib/_npyio", "/numpy/lib/npyio", "/pandas/io/", "-packages/datasets/", "/pyarrow/")
+_READING_DATA = ("/numpy/lib/_npyio", "/numpy/lib/npyio", "/pandas/io/", "/pyarrow/")
 _EVALUATING = re.compile(r"(^|_)(eval|evaluate|evaluation|validate|validation|predict)(_|$)")
 
 
@@ -31,7 +31,8 @@ def phase_of_code(path: str, function: str) -> str | None:
         return IMPORTING
     if is_user_file(path):
         return None
-    if any(part in path for part in _READING_DATA):
+    place = installed.place_of(path)
+    if any(part in path for part in _READING_DATA) or (place and place.inside.startswith("datasets/")):
         return "loading"
     return next((phase for part, name, phase in PHASE_CODE if part in path and name in ("", function)), None)
 

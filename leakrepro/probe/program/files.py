@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 from types import FrameType
 from typing import Any, Iterable, NamedTuple, Sequence, Tuple
 
 from .. import linux
 from ..channel import plain_text
-from .owners import Folders, owner_of
+from ..interpreter.objects import attributes_of
+from .distributions import Disk, Installed
+from .owners import Folders, Owners
+from .provider import providers
 
 _PROBE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 FOLDERS = Folders(os.path.dirname(_PROBE[:-1]) + os.sep, os.path.dirname(os.__file__) + os.sep)
@@ -18,6 +22,27 @@ Line = Tuple[str, int]
 
 scenarios: set[str] = set()  # These files count as the user's, wherever they are installed.
 cells: dict[str, str] = {}  # the source of a notebook's cells, by the file name that each was compiled under
+
+
+def _is_import_folder(folder: str) -> bool:
+    """Whether Python has looked for a module there. That stays true after the folder has left sys.path."""
+    paths = (attributes_of(finder).get("path") for finder in list(sys.path_importer_cache.values()))
+    return any(type(path) is str and path.rstrip("/") == folder for path in paths)
+
+
+installed = Installed(Disk(linux.read_file, linux.list_folder), _is_import_folder)
+_owners = Owners(FOLDERS, installed, providers(os.getpid(), installed, FOLDERS.leakrepro))
+
+
+def add_mine(packages: Iterable[str]) -> None:
+    """Count these installed packages as the user's, beside the one that provides the command."""
+    global _owners
+    _owners = Owners(FOLDERS, installed, [*_owners.mine, *packages])
+    owner.cache_clear()
+
+
+def mine() -> list[str]:
+    return [plain_text(name, 1000) for name in _owners.mine]
 
 
 def add_cell(path: str, source: str) -> None:
@@ -31,7 +56,7 @@ def is_probe_file(path: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def owner(path: str) -> str:
-    return "user" if path in scenarios or path in cells else owner_of(path, FOLDERS, linux.read_file)
+    return "user" if path in scenarios or path in cells else _owners.of(path)
 
 
 def is_library_file(path: str) -> bool:

@@ -89,11 +89,12 @@ class Recorder:
         self.with_moments = False  # It also measures each part of the step, which takes time.
 
     def start(self) -> None:
+        whose = {"folders": files.FOLDERS, "scenarios": sorted(files.scenarios), "mine": files.mine()}
         try:
             if _table is None:
                 _start(self.with_moments)
         except OSError as error:
-            self._channel.send("recording", problem=f"Allocations were not recorded: {error}.")
+            self._channel.send("recording", problem=f"Allocations were not recorded: {error}.", **whose)
             return
         _users.append(self)
         self.is_on, self.count_large = True, _native.recorder_exact_bytes
@@ -102,8 +103,7 @@ class Recorder:
             "recording",
             descriptor=_table and _table.number,
             problem=None if _has_stacks else unknown,
-            folders=files.FOLDERS,
-            scenarios=sorted(files.scenarios),
+            **whose,
         )
 
     def stop(self) -> None:

@@ -62,7 +62,8 @@ def measure_attached(
         job, keep_alive = channel.folder / "job.json", channel.folder / "keep-alive"
         refusal = channel.folder / "refusal"  # If the probe cannot start, it writes the reason to a file of this name.
         paths = {"channel": str(channel.path), "keep_alive": str(keep_alive)}
-        job.write_text(json.dumps({**paths, "steps": None, "explain": settings.explain, "memory_limit": None}))
+        asked = {"steps": None, "explain": settings.explain, "mine": settings.mine, "memory_limit": None}
+        job.write_text(json.dumps(paths | asked))
         os.mkfifo(keep_alive)
         refusal.touch()
         _give_files_to(loader.owner, channel.folder)

@@ -10,6 +10,7 @@ from leakrepro.collect.curves import interpolate
 from leakrepro.collect.endings import Ending
 from leakrepro.collect.gpu_stacks import GpuStacks
 from leakrepro.collect.libraries import describe_lines, keeper_sites
+from leakrepro.collect.ownership import local_packages, own_packages, unmatched_warnings, users_files_in
 from leakrepro.collect.shm import find_shortage
 from leakrepro.collect.streams import Reporter, Stream
 from leakrepro.record.inspection import Origin, Site
@@ -94,6 +95,8 @@ class EndedRun(NamedTuple):
             versions=reporter.versions,
             packages=reporter.packages,
             imported=collector.imported(reporter),
+            own_packages=own_packages(reporter.owners, reporter.folders),
+            local_packages=local_packages(collector.installed, reporter.folders),
             pid=pid,
             is_worker=worker is not None,
             samples=samples,
@@ -118,12 +121,14 @@ class EndedRun(NamedTuple):
             traceback=self._traceback(),
             log_tail=self.log_tail,
         )
+        measurement.users_files = users_files_in(measurement.traceback, reporter.owners)
+        measurement.warnings += unmatched_warnings(self.settings.mine, reporter.owners, reporter.folders)
         running = Site(file=stream.lines[-1][0], line=stream.lines[-1][1]) if stream and stream.lines else None
         measurement.shm = find_shortage(measurement, supervisor.shm.use, collector.shm_request, running)
         _hide_secrets(measurement, variables.secret_values(self.settings.env))
         if self.settings.explain:
             measurement = collector.inspector.added_to(measurement)
-        measurement.library_lines = describe_lines(_library_sites(measurement), collector.sources)
+        measurement.library_lines = describe_lines(_library_sites(measurement), collector.sources, collector.installed)
         return measurement
 
     def _traceback(self) -> str:
