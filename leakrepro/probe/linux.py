@@ -14,7 +14,7 @@ import functools
 import os
 import resource
 import signal
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable, Iterator, NamedTuple
 
 from .interpreter.unpatched import posix, time
 
@@ -202,6 +202,15 @@ def _list_folder(folder: bytes) -> list[bytes]:
 
 def list_folder(folder: str) -> list[str]:
     return [os.fsdecode(name) for name in _list_folder(os.fsencode(folder))]
+
+
+def own_ancestry() -> Iterator[tuple[list[str], str]]:
+    """Yield the command and a path to the current folder, for this process and then for each one above it."""
+    process = "self"
+    with contextlib.suppress(OSError, IndexError):
+        while process != "0":
+            yield os.fsdecode(read_file(f"/proc/{process}/cmdline")).split("\0")[:-1], f"/proc/{process}/cwd"
+            process = read_file(f"/proc/{process}/stat").rpartition(b")")[2].split()[1].decode()
 
 
 def read_descriptors() -> dict[str, int]:

@@ -13,12 +13,13 @@ PASSWORD = "s3cret-word"
 PATH_TOKEN = "t0ken-in-path"
 
 
-def wheel(name, version, code="", requires=(), tag="py3-none-any"):
-    """Its file name and content."""
+def wheel(name, version, code="", requires=(), tag="py3-none-any", modules=None, commands=()):
+    """Its file name and content. `modules` take the place of the one module, and each of `commands` is NAME = TARGET."""
     info = f"{name}-{version}.dist-info"
     metadata = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
     files = {
-        f"{name}.py": f"__version__ = {version!r}\n{code}\n",
+        **(modules or {f"{name}.py": f"__version__ = {version!r}\n{code}\n"}),
+        **({f"{info}/entry_points.txt": "\n".join(["[console_scripts]", *commands])} if commands else {}),
         f"{info}/METADATA": "\n".join([*metadata, *(f"Requires-Dist: {requirement}" for requirement in requires), ""]),
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nGenerator: test\nRoot-Is-Purelib: true\nTag: {tag}\n",
     }

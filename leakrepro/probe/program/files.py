@@ -31,7 +31,7 @@ def _is_import_folder(folder: str) -> bool:
 
 
 installed = Installed(Disk(linux.read_file, linux.list_folder), _is_import_folder)
-_owners = Owners(FOLDERS, installed, providers(os.getpid(), installed, FOLDERS.leakrepro))
+_owners = Owners(FOLDERS, installed, providers(linux.own_ancestry(), installed, FOLDERS.leakrepro))
 
 
 def add_mine(packages: Iterable[str]) -> None:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Iterator, NamedTuple, Sequence
+from typing import Iterable, Iterator, NamedTuple, Sequence
 
 from .distributions import Disk, Installed
 from .owners import FRAMEWORKS, console_script_module
 
-MOST_ANCESTORS = 8
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _PYTHON_OPTION = re.compile(r"-[a-zA-Z]*?([cmWX])(.*)", re.DOTALL)  # one of the interpreter's options that take a value
 # These run the user's code even where no argument names it, or are helpers that a library starts.
@@ -36,16 +35,20 @@ class Command(NamedTuple):
     arguments: Sequence[str]
 
 
-def providers(pid: int, installed: Installed, leakrepro: str) -> list[str]:
-    """Return names for `Owners`. A worker runs its parent's code, so the Python processes above this one count too."""
+def providers(processes: Iterable[tuple[Sequence[str], str]], installed: Installed, leakrepro: str) -> list[str]:
+    """Return names for `Owners`, given the command and the folder of this process and of each one above it.
+
+    A worker runs its parent's code, so they all count, up to the first that is not Python or is leakrepro.
+    """
     found: list[str] = []
-    for process, words in _python_ancestors(pid, installed.disk):
-        command = _parse(words)
-        cwd = f"/proc/{process}/cwd"
+    for depth, (words, cwd) in enumerate(processes):
+        if not words or (depth and not _PYTHON.fullmatch(os.path.basename(words[0]))):
+            break
+        command = _parse(words[1:])
         if command.script:
             # A command is often a link to the script that its package installed.
             command = command._replace(script=os.path.realpath(os.path.join(cwd, command.script)))
-        if command.script.startswith(os.path.realpath(leakrepro) + "/"):
+        if depth and command.script.startswith(os.path.realpath(leakrepro) + "/"):
             break
         found += provider_of(command, cwd, installed)
     return found
@@ -128,14 +131,3 @@ def _parse(words: Sequence[str]) -> Command:
             if option.group(1) in "cm":
                 return Command(value if option.group(1) == "m" else "", "", rest)
     return Command("", rest[0] if rest else "", rest[1:])
-
-
-def _python_ancestors(pid: int, disk: Disk) -> Iterator[tuple[int, list[str]]]:
-    """This process and those above it, each with its interpreter's arguments, up to the first that is not Python."""
-    for depth in range(MOST_ANCESTORS):
-        words = disk.text(f"/proc/{pid}/cmdline").split("\0")[:-1]
-        if not words or (depth and not _PYTHON.fullmatch(os.path.basename(words[0]))):
-            return
-        yield pid, words[1:]
-        fields = disk.text(f"/proc/{pid}/stat").rpartition(")")[2].split()
-        pid = int(fields[1]) if fields else 0

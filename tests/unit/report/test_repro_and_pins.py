@@ -1,7 +1,6 @@
 """What repro.py and its pinned requirements contain."""
 
 import ast
-import json
 import textwrap
 
 import pytest
@@ -11,6 +10,7 @@ from leakrepro.catalog.scenario import builtin_scenarios
 from leakrepro.experiments.judging import make_record
 from leakrepro.record.environment import BuiltEnvironment
 from leakrepro.record.model import CommandRun, ScenarioRun, Settings
+from leakrepro.record.packages import OwnPackage
 from leakrepro.report import build_attachment
 from leakrepro.units import MIB
 from leakrepro.views.content.run import run_result
@@ -63,17 +63,19 @@ def test_pins_name_what_is_installed_in_a_form_that_an_index_serves():
     assert "torch 2.1.0+cpu" in notes[1]
 
 
-@pytest.mark.parametrize(("folder_is_here", "pinned"), [(True, []), (False, ["own-code==1.0"])])
-def test_a_project_installed_from_a_folder_here_is_not_pinned(tmp_path, monkeypatch, folder_is_here, pinned):
-    info = tmp_path / "own_code-1.0.dist-info"
-    info.mkdir()
-    (info / "METADATA").write_text("Name: own-code\nVersion: 1.0\n")
-    folder = tmp_path if folder_is_here else tmp_path / "the-builders"
-    (info / "direct_url.json").write_text(json.dumps({"url": folder.as_uri(), "dir_info": {}}))
-    monkeypatch.syspath_prepend(tmp_path)
-    files, notes, *_ = attachment_of(ScenarioRun(name="a", source="import own_code"), packages={"own-code": "1.0"})
+@pytest.mark.parametrize(
+    ("known", "pinned"),
+    [
+        ({"local_packages": ["own-code"]}, []),
+        ({"own_packages": [OwnPackage(name="own-code", version="1.0", folder="/lib", modules=["own_code"])]}, []),
+        ({}, ["own-code==1.0"]),
+    ],
+)
+def test_the_users_own_package_is_not_pinned(known, pinned):
+    scenario = ScenarioRun(name="a", source="import own_code")
+    files, notes, *_ = attachment_of(scenario, packages={"own-code": "1.0"}, **known)
     assert read_metadata(files["repro.py"].decode())[0] == pinned
-    assert any("not standalone" in note for note in notes) == folder_is_here
+    assert any("not standalone" in note for note in notes) == bool(known)
 
 
 def test_a_built_environment_is_pinned_whole():

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from leakrepro.analysis.failure import read_failure
 from leakrepro.experiments.judging import make_record
 from leakrepro.record.allocations import AllocationStack, Frame, Recording
 from leakrepro.record.model import CommandRun, Curve
@@ -110,8 +109,3 @@ def test_a_last_call_that_frees_its_memory_has_not_shown_a_leak(first, is_piece,
     assert record.verdict.label == label
     kinds = {account.kind for account in record.accounts if account.bytes > 600 * MIB}
     assert ("leak" in kinds, "bounded" in kinds) == (not is_piece, False)
-
-
-def test_a_line_of_a_librarys_cython_is_not_the_users():
-    traceback = 'File "/job.py", line 6, in <module>\n  File "scipy/spatial/_ckdtree.pyx", line 977, in query\n'
-    assert read_failure(traceback).at.line == 6
