@@ -10,6 +10,8 @@ import tomli
 from leakrepro.analysis.diagnosis import causes
 from leakrepro.analysis.diagnosis.causes import Finding, Ground
 from leakrepro.messages.places import Places
+from leakrepro.probe.program.distributions import canonical
+from leakrepro.probe.program.owners import FRAMEWORKS
 from leakrepro.record import inspection, layers
 from leakrepro.record.inspection import Holder, LibraryLine
 from leakrepro.record.model import Measurement
@@ -72,6 +74,18 @@ def advise(
     if library and finding.cause in _NATIVE:
         return f"If it is a cache, make input shapes repeat. If not, it is inside {library.package}, so {_REPORT}"
     return None
+
+
+def hint_at_mine(finding: Finding, measurement: Measurement, library: LibraryLine | None) -> str:
+    """Offer --mine if the library may be the user's project: it came from a folder, or it runs the whole loop."""
+    if library is None or finding.blame is None:
+        return ""
+    name = canonical(library.package)
+    is_well_known = name in map(canonical, [*FRAMEWORKS, *(known for keeper in keepers() for known in keeper.packages)])
+    runs_the_loop = measurement.step_call is not None and measurement.step_call.at == finding.blame.site
+    if name in measurement.local_packages or (runs_the_loop and not is_well_known):
+        return f"If {library.package} is your own code, add `--mine {library.package}`."
+    return ""
 
 
 def _known_keepers(

@@ -8,7 +8,7 @@ from leakrepro.analysis.diagnosis.causes import Blame, Fact, Finding, Ground
 from leakrepro.analysis.diagnosis.diagnose import RULE_SETS, Conclusion
 from leakrepro.analysis.diagnosis.evidence import Evidence
 from leakrepro.messages import peak, remedies
-from leakrepro.messages.advice import advise
+from leakrepro.messages.advice import advise, hint_at_mine
 from leakrepro.messages.places import Place, Places
 from leakrepro.messages.server import describe_route
 from leakrepro.messages.verdict import position
@@ -94,6 +94,7 @@ def _fields_of(finding: Finding, example: Example | None, evidence: Evidence, wo
     library = next((line for line in evidence.measurement.library_lines if blame and line.at == blame.library), None)
     code = evidence.code_at(blame.site) if blame else ""
     fix = words.sentence(finding.fix) if finding.fix else advise(finding, evidence.measurement, places, library, code)
+    hint = hint_at_mine(finding, evidence.measurement, library)
     place = Place(places.notebook, finding.cell) if finding.cell else places.of(blame.site if blame else None)
     fields = {
         "cause": finding.cause.name or None,
@@ -105,7 +106,7 @@ def _fields_of(finding: Finding, example: Example | None, evidence: Evidence, wo
         "evidence": sentences,
         "example": example,
         "code": code or None,
-        "fix": fix or finding.cause.fix or None,
+        "fix": f"{fix or finding.cause.fix or ''} {hint}".strip() or None,
     }
     for prefix, where in (
         ("", place),

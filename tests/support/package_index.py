@@ -14,7 +14,7 @@ PATH_TOKEN = "t0ken-in-path"
 
 
 def wheel(name, version, code="", requires=(), tag="py3-none-any", modules=None, commands=()):
-    """Its file name and content. `modules` take the place of the one module, and each of `commands` is NAME = TARGET."""
+    """Its file name and content. `modules` replace the one module. Each of `commands` is NAME = TARGET."""
     info = f"{name}-{version}.dist-info"
     metadata = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
     files = {
