@@ -17,6 +17,7 @@ def attach(
     out: options.Out = None,
     plot: options.Plot = None,
     json: options.Json = False,
+    brief: options.Brief = False,
 ) -> None:
     """Measure a job that is already running, from inside, and then leave it.
 
@@ -29,10 +30,11 @@ def attach(
     from leakrepro.views.export import parse_exports
     from leakrepro.workload.attached import AttachedJob
 
+    form = options.json_form(json, brief)
     how = Options(timeout=parse_duration(timeout, "--timeout"), explain=explain, mine=options.parse_mine(mine))
     exports = parse_exports(plot)
     run = run_workload(AttachedJob(pid), how, out, options.live_display(), keeps_saving=True)
-    present_run(run, make_console(stderr=json), exports, json)
+    present_run(run, make_console(stderr=json), exports, form)
     raise typer.Exit(exits.for_outcome(run.record.outcome))
 
 

@@ -44,6 +44,7 @@ def bisect(
     out: options.Out = None,
     plot: options.Plot = None,
     json: options.Json = False,
+    brief: options.Brief = False,
 ) -> None:
     """Find the commit or release where a leak began or was fixed.
 
@@ -69,6 +70,7 @@ def bisect(
     peak = None if max_peak is None else parse_size(max_peak, "--max-peak")
     if peak is not None and how.memory_limit is not None and peak >= how.memory_limit:
         raise BadInputError("No run could pass --max-peak, as --memory-limit would stop it first. Raise the limit.")
+    form = options.json_form(json, brief)
     exports = parse_exports(plot)
     path = choose_destination(out, fresh_name("bisection"))
     cache = RunCache("bisections", options.live_display(), series.announce, resume=not force)
@@ -91,7 +93,7 @@ def bisect(
 
     bisection = experiment.bisect(history, peak, everything)
     bisection.command = series.typed_command(context)
-    series.deliver(bisection_result(bisection), path, exports, json)
+    series.deliver(bisection_result(bisection), path, exports, form)
     if bisection.outcome != "interrupted":
         cache.forget()
     raise typer.Exit(exits.for_outcome(bisection.outcome))

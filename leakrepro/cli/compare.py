@@ -64,6 +64,7 @@ def compare(
     out: options.Out = None,
     plot: options.Plot = None,
     json: options.Json = False,
+    brief: options.Brief = False,
 ) -> None:
     """Say whether a fix works, and what it costs in time.
 
@@ -83,6 +84,7 @@ def compare(
     from leakrepro.views.export import parse_exports
 
     words = what or []
+    form = options.json_form(json, brief)
     exports = parse_exports(plot)
     how = replace(how, explain=explain, sandboxed=not in_place)
     path = choose_destination(out, fresh_name("comparison"))
@@ -101,7 +103,7 @@ def compare(
     else:
         comparison = _compare_records(words, path)
     comparison.command = series.typed_command(context)
-    series.deliver(comparison_result(comparison), path, exports, json)
+    series.deliver(comparison_result(comparison), path, exports, form)
     raise typer.Exit(exits.for_outcome(comparison.outcome))
 
 

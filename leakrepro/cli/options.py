@@ -4,7 +4,7 @@ import re
 import sys
 from datetime import date, timedelta
 from enum import Enum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 import typer
@@ -57,6 +57,8 @@ Mine = Annotated[
     list[str] | None,
     typer.Option(metavar="PACKAGE", help="An installed package that is your own code, and not a library. Repeatable."),
 ]
+Brief = Annotated[bool, typer.Option("--brief", help="With --json: only the answer and the next command, in 4 KB.")]
+JsonForm = Literal["whole", "brief"] | None
 Out = Annotated[str | None, typer.Option(metavar="PATH", help="The file or folder to save the record in.")]
 Plot = Annotated[str | None, typer.Option(metavar="FILE.png|svg", help="Draw the chart as a picture too.")]
 Export = Annotated[
@@ -140,6 +142,12 @@ def live_display() -> "Display":
     from leakrepro.views.terminal.live import live_view
 
     return functools.partial(live_view, make_console(stderr=True))
+
+
+def json_form(json: bool, brief: bool) -> JsonForm:
+    if brief and not json:
+        raise BadInputError("--brief shortens what --json prints. Add --json.")
+    return "brief" if brief else "whole" if json else None
 
 
 def print_json(document: object) -> None:

@@ -1,11 +1,12 @@
 """Show a run that has just ended."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from leakrepro.cli.options import print_json
+from leakrepro.cli.options import JsonForm, print_json
 from leakrepro.views.terminal.console import emit_verbatim, make_console
 
 if TYPE_CHECKING:
@@ -14,13 +15,13 @@ if TYPE_CHECKING:
     from leakrepro.views.export import Export
 
 
-def present_run(run: "SavedRun", console: Console, exports: Sequence["Export"], json: bool) -> None:
+def present_run(run: "SavedRun", console: Console, exports: Sequence["Export"], json: JsonForm) -> None:
     from leakrepro.views.content.run import run_result
     from leakrepro.views.terminal.result import show_failure, show_record
 
     record = run.record
     if json:
-        print_json(record)
+        print_result(run_result(record), json, None if run.unsaved else run.path)
     else:
         show_record(console, record)
     if record.outcome in ("crashed", "timeout") and run.log.exists():  # a watched command has shown its own output
@@ -35,6 +36,12 @@ def present_run(run: "SavedRun", console: Console, exports: Sequence["Export"], 
     emit_verbatim(console, run.unsaved or f"Record saved to {run.path}", "red" if run.unsaved else "dim")
     if exports:
         save_exports(run_result(record), exports, console)
+
+
+def print_result(result: "Result", form: JsonForm, path: Path | None) -> None:
+    from leakrepro.views.content.brief import brief_of
+
+    print_json(brief_of(result, path) if form == "brief" else result.document)
 
 
 def save_exports(result: "Result", exports: Sequence["Export"], console: Console) -> None:

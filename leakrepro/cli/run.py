@@ -22,6 +22,7 @@ def run(
     out: options.Out = None,
     plot: options.Plot = None,
     json: options.Json = False,
+    brief: options.Brief = False,
 ) -> None:
     """Run a scenario or command; print its memory curve and verdict.
 
@@ -32,10 +33,11 @@ def run(
     from leakrepro.experiments.run import run_workload
     from leakrepro.views.export import parse_exports
 
+    form = options.json_form(json, brief)
     workload = chosen_workload(context, name, variant, how)
     exports = parse_exports(plot)
     saved = run_workload(workload, replace(how, explain=explain), out, options.live_display())
-    present_run(saved, make_console(stderr=json), exports, json)
+    present_run(saved, make_console(stderr=json), exports, form)
     raise typer.Exit(exits.for_outcome(saved.record.outcome))
 
 

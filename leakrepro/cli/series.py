@@ -8,7 +8,7 @@ import typer
 
 from leakrepro.cli import exits, options
 from leakrepro.cli.knobs import given_command, own_arguments
-from leakrepro.cli.outcome import save_exports
+from leakrepro.cli.outcome import print_result, save_exports
 from leakrepro.units import format_size
 from leakrepro.views.terminal.console import emit_verbatim, make_console
 
@@ -50,21 +50,21 @@ def typed_command(context: typer.Context) -> list[str]:
         if flag == "--env":
             name, _, text = value.partition("=")
             kept += [flag, f"{name}={redact({name: text})[name]}"]
-        elif flag not in (*_OUTPUT_OPTIONS, "--json"):
+        elif flag not in (*_OUTPUT_OPTIONS, "--json", "--brief"):
             kept.append(without_credentials(word))
     command = list(map(printable, given_command(context)))  # The watched command's own --out or --json must stay.
     return [*kept, "--", *command] if command else kept
 
 
-def deliver(result: "Result", path: Path, exports: Sequence["Export"], json: bool) -> None:
+def deliver(result: "Result", path: Path, exports: Sequence["Export"], json: options.JsonForm) -> None:
     """Print the result and then save it. In that order, a disk that has filled meanwhile cannot lose the answer."""
     from leakrepro.record.storage import save_document
     from leakrepro.views.terminal.result import show_result
 
-    console = make_console(stderr=json)
+    console = make_console(stderr=bool(json))
     try:
         if json:
-            options.print_json(result.document)
+            print_result(result, json, path)
         else:
             show_result(console, result)
     finally:

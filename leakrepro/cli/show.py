@@ -24,32 +24,36 @@ def show(
     plot: options.Plot = None,
     export: options.Export = None,
     json: options.Json = False,
+    brief: options.Brief = False,
 ) -> None:
     """Explain a scenario, or draw a saved result again.
 
     For example: leakrepro show run.json --plot curve.png
     """
+    form = options.json_form(json, brief)
     if target is None:
         from leakrepro.record.storage import latest_document
 
-        _show_result(latest_document(), plot, export, json)
+        _show_result(latest_document(), plot, export, form)
         return
     if names_a_record(target):
-        _show_result(Path(target), plot, export, json)
+        _show_result(Path(target), plot, export, form)
         return
     scenario = find_scenario(target)
     if plot is not None:
         raise BadInputError(f"--plot draws a record, and {target} is a scenario. Use `run {target} --plot {plot}`.")
     if export:
         raise BadInputError(f"--export needs a record, and {target} is a scenario. Use `run {target}` first.")
+    if brief:
+        raise BadInputError(f"--brief needs a record, and {target} is a scenario. Use `run {target} --json --brief`.")
     if json:
         options.print_json(scenario_as_json(scenario))
     else:
         show_scenario(make_console(), scenario)
 
 
-def _show_result(path: Path, plot: str | None, export: list[str] | None, json: bool) -> None:
-    from leakrepro.cli.outcome import save_exports
+def _show_result(path: Path, plot: str | None, export: list[str] | None, json: options.JsonForm) -> None:
+    from leakrepro.cli.outcome import print_result, save_exports
     from leakrepro.views.content.kinds import load_result
     from leakrepro.views.export import FORMATS, parse_exports
     from leakrepro.views.terminal.result import show_result
@@ -58,9 +62,9 @@ def _show_result(path: Path, plot: str | None, export: list[str] | None, json: b
     exports = parse_exports(plot, export)
     if not result.only_run and any(FORMATS[wanted.format].needs_one_run for wanted in exports):
         raise BadInputError(f"--export needs the record of one run, and {path} has several. Give one of its runs.")
-    console = make_console(stderr=json)
+    console = make_console(stderr=bool(json))
     if json:
-        options.print_json(result.document)
+        print_result(result, json, path)
     else:
         show_result(console, result)
     save_exports(result, exports, console)

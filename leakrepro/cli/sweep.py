@@ -51,6 +51,7 @@ def sweep(
     out: options.Out = None,
     plot: options.Plot = None,
     json: options.Json = False,
+    brief: options.Brief = False,
 ) -> None:
     """Find the largest size that fits, or predict the peak at a larger size.
 
@@ -83,6 +84,7 @@ def sweep(
         raise BadInputError(f"{knob} is swept, so --{knob} cannot fix it too. Leave one of them out.")
     targets = read_targets(workload, predict or [], usual_values(workload, grid))
     questions = Questions(targets, None if budget is None else parse_size(budget, "--budget"), verify)
+    form = options.json_form(json, brief)
     exports = parse_exports(plot)
     path = choose_destination(out, fresh_name(f"{workload.name}-sweep"))
 
@@ -90,7 +92,7 @@ def sweep(
     how = with_sandbox(replace(how, explain=tensors, sandboxed=not in_place), workload)
     result = run_sweep(workload, how, cache, grid, questions, "host" if host_memory else None)
     result.command = series.typed_command(context)
-    series.deliver(sweep_result(result), path, exports, json)
+    series.deliver(sweep_result(result), path, exports, form)
     if result.outcome == "completed":
         cache.forget()
     raise typer.Exit(exits.for_outcome(result.outcome))

@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 import traceback
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -61,6 +62,7 @@ def watch(
     plot: options.Plot = None,
     export: options.Export = None,
     json: options.Json = False,
+    brief: options.Brief = False,
 ) -> None:
     """Measure an unmodified command, server or notebook.
 
@@ -69,7 +71,7 @@ def watch(
     The command keeps its own output and exit status. The verdict goes to standard error.
     """
     from leakrepro.experiments.run import run_workload
-    from leakrepro.views.export import parse_exports
+    from leakrepro.views.export import parse_exports, update_live
     from leakrepro.workload.command import Command
     from leakrepro.workload.job import RunningJob
 
@@ -89,28 +91,35 @@ def watch(
         env=env,
         mine=mine,
     )
+    form = options.json_form(json, brief)
     exports = parse_exports(plot, export)
     if pid is not None:
-        if steps or memory_limit or python or requirements or as_of or isolated or env or explain or export or mine:
+        if steps or memory_limit or python or requirements or as_of or isolated or env or explain or mine:
             raise BadInputError(
                 "--pid only observes. Drop the options that stop the job or change its environment. `attach` explains."
             )
-        run = run_workload(RunningJob(pid), how, out, options.live_display(), keeps_saving=True)
-        present_run(run, make_console(stderr=json), exports, json)
+        if any(wanted.format == "pprof" for wanted in exports):
+            raise BadInputError("--pid sees no call stacks to export. Use `attach`, and then `show --export`.")
+        feed = partial(update_live, exports)
+        run = run_workload(RunningJob(pid), how, out, options.live_display(), keeps_saving=True, on_saved=feed)
+        present_run(run, make_console(stderr=json), exports, form)
         raise typer.Exit(exits.for_outcome(run.record.outcome))
     workload = Command(command or [], pin_device=device is not None, output="stderr" if json else "inherit")
-    raise typer.Exit(_watch_command(workload, replace(how, explain=explain, rerun=rerun), out, exports, json))
+    raise typer.Exit(_watch_command(workload, replace(how, explain=explain, rerun=rerun), out, exports, form))
 
 
-def _watch_command(workload: "Command", how: Options, out: str | None, exports: list["Export"], json: bool) -> int:
+def _watch_command(
+    workload: "Command", how: Options, out: str | None, exports: list["Export"], json: options.JsonForm
+) -> int:
     """Return the command's exit status, even if leakrepro itself fails after the command has started."""
     from leakrepro.experiments.run import run_workload
     from leakrepro.runner.processes.signals import ignore_interrupts
+    from leakrepro.views.export import update_live
 
     status = None
     _import_meanwhile()
     try:
-        run = run_workload(workload, how, out, keeps_saving=True, warn=_warn)
+        run = run_workload(workload, how, out, keeps_saving=True, warn=_warn, on_saved=partial(update_live, exports))
         ignore_interrupts()
         status = exits.for_command(run.record)
         present_run(run, make_console(stderr=True), exports, json)

@@ -22,9 +22,13 @@ class Checkpoints:
     """Judges and saves in a thread of its own, so that the supervisor can enforce the memory limit meanwhile."""
 
     def __init__(
-        self, path: Path, judge: Callable[[list[Part]], Record], warn: Callable[[Record, Path], None] | None
+        self,
+        path: Path,
+        judge: Callable[[list[Part]], Record],
+        warn: Callable[[Record, Path], None] | None,
+        on_saved: Callable[[Record], None] | None = None,
     ) -> None:
-        self._path, self._judge, self._warn = path, judge, warn
+        self._path, self._judge, self._warn, self._on_saved = path, judge, warn, on_saved
         self._started = time.monotonic()
         self._due = self._started + FIRST_SECONDS
         self._saving: threading.Thread | None = None
@@ -57,6 +61,8 @@ class Checkpoints:
             with contextlib.suppress(OSError):
                 warn(record, self._path)
         self._was_on_course = left is not None
+        if self._on_saved:
+            self._on_saved(record)
 
 
 def seconds_left(record: Record) -> float | None:

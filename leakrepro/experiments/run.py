@@ -45,10 +45,12 @@ def run_workload(
     *,
     keeps_saving: bool = False,
     warn: Callable[[Record, Path], None] | None = None,
+    on_saved: Callable[[Record], None] | None = None,
 ) -> SavedRun:
     """Run the workload once. An interrupted run is returned too, so callers that loop must check its outcome.
 
-    With `keeps_saving` its record is saved as it goes, and `warn` is told once if it will run out of memory.
+    With `keeps_saving` its record is saved as it goes and given to `on_saved`, and `warn` is told once if it will run
+    out of memory.
     """
     machine.require_linux()
     name = fresh_name(workload.name)
@@ -61,7 +63,7 @@ def run_workload(
     ):
 
         def measure(settings: Settings, log: Path, is_retest: bool = False) -> Record:
-            checkpoints = Checkpoints(path, _judge, warn)
+            checkpoints = Checkpoints(path, _judge, warn, on_saved)
             on_checkpoint = checkpoints.offer if keeps_saving and not is_retest else None
             with (no_display if launcher.foreground else display)(workload.label, settings) as on_progress:
                 sandbox = _sandbox_for(workload, options, is_retest)

@@ -9,6 +9,7 @@ import re
 from leakrepro.record import layers
 
 SHORTEST_SECRET = 6
+LEFT_OUT = "<redacted>"  # A record has this in place of a secret variable's value.
 
 # Variables that can change a curve, and that say nothing about a person. Others are not published.
 _LISTED = re.compile(

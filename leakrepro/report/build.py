@@ -16,7 +16,7 @@ from leakrepro.report.repro import make_repro
 from leakrepro.units import format_size
 from leakrepro.views.content.kinds import result_of
 from leakrepro.views.content.result import Result
-from leakrepro.views.export import FORMATS
+from leakrepro.views.export import pictures, readings
 
 ARCHIVE = "report.zip"
 MAX_ARCHIVE_BYTES = 25 * 10**6  # GitHub's limit for an attachment.
@@ -48,13 +48,13 @@ def build_attachment(
     repro = make_repro(runs[0], private_runs[0]) if runs else None
     repro = repro if with_test or repro is None else repro._replace(test=None)
     content = describe(result, repro)
-    picture = FORMATS["png"].render(result)
+    picture = pictures.PNG.render(result)
     files = {
         "report.md": render_issue(content, template).encode(),
         "report.html": render_page(content, picture).encode(),
         "curve.png": picture,
         "record.json": encode(result.document),
-        "samples.csv": FORMATS["csv"].render(result),
+        "samples.csv": readings.CSV.render(result),
     }
     if repro:
         files["requirements.txt"] = _listing("What the workload needs, as it was measured.", repro.pins.required)

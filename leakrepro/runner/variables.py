@@ -5,9 +5,7 @@ from collections.abc import Mapping
 
 from leakrepro.files import printable
 from leakrepro.record.model import Settings
-from leakrepro.record.secrets import is_distinct, is_listed_variable, is_secret
-
-REDACTED = "<redacted>"
+from leakrepro.record.secrets import LEFT_OUT, is_distinct, is_listed_variable, is_secret
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS",
@@ -37,7 +35,7 @@ def recorded_variables(controlled: Mapping[str, str]) -> dict[str, str]:
 
 def redact(variables: Mapping[str, str]) -> dict[str, str]:
     return {
-        name: REDACTED if is_secret(name, value, setting=True) else printable(value)
+        name: LEFT_OUT if is_secret(name, value, setting=True) else printable(value)
         for name, value in variables.items()
     }
 
@@ -51,5 +49,5 @@ def secret_values(given: Mapping[str, str]) -> set[str]:
 def without_secret_values(text: str, values: set[str]) -> str:
     """A record does not keep the values of secret variables, so `report` could not find them in a log later."""
     for value in sorted(values, key=len, reverse=True):
-        text = text.replace(value, REDACTED)
+        text = text.replace(value, LEFT_OUT)
     return text

@@ -1,17 +1,22 @@
 """The files that `--export` and `--plot` write. Each format is one file, and one line of FORMATS."""
 
+import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from leakrepro.errors import BadInputError
 from leakrepro.files import require_writable, write_atomically
+from leakrepro.record.model import Record
 from leakrepro.views.content.result import Result
-from leakrepro.views.export import pictures, pprof, readings
+from leakrepro.views.export import pictures, pprof, prometheus, readings, tensorboard
+from leakrepro.views.export.base import Format, LiveFormat, require_free
 
-FORMATS = {
+FORMATS: dict[str, Format | LiveFormat] = {
     "pprof": pprof.PPROF,
+    "tensorboard": tensorboard.TENSORBOARD,
+    "prometheus": prometheus.PROMETHEUS,
     "csv": readings.CSV,
     "png": pictures.PNG,
     "svg": pictures.SVG,
@@ -19,22 +24,44 @@ FORMATS = {
 _PICTURES = ("png", "svg")
 
 
-class Export(NamedTuple):
-    format: str
-    path: Path
+class Export:
+    def __init__(self, format: str, path: Path) -> None:
+        self.format, self.path = format, path
+        chosen = FORMATS[format]
+        self._write = _live_writer(chosen, path) if isinstance(chosen, LiveFormat) else partial(_write, chosen, path)
+        self.is_live = isinstance(chosen, LiveFormat)
 
     def save(self, result: Result) -> str:
         """Write the file, and return a line that tells the user so."""
-        chosen = FORMATS[self.format]
-        content = chosen.render(_public_copy(result) if chosen.is_shared else result)
         try:
-            write_atomically(self.path, content, private=not chosen.is_shared)
+            path = self._write(result)
         except OSError as error:
             advice = "Export the saved record with `leakrepro show --export`."
             raise BadInputError(f"Cannot write {self.path}: {error.strerror}. {advice}") from error
         if self.format in _PICTURES:
-            return f"Plot saved to {self.path}"
-        return f"Exported for {self.format} to {self.path}"
+            return f"Plot saved to {path}"
+        return f"Exported for {self.format} to {path}"
+
+
+def update_live(exports: Iterable[Export], record: Record) -> None:
+    """A failure is left for the last update to report, so that the job's own output is not disturbed."""
+    from leakrepro.views.content.run import run_result
+
+    for export in exports:
+        if export.is_live:
+            with contextlib.suppress(Exception):
+                export.save(run_result(record))
+
+
+def _write(chosen: Format, path: Path, result: Result) -> Path:
+    content = chosen.render(_public_copy(result) if chosen.is_shared else result)
+    write_atomically(path, content, private=not chosen.is_shared)
+    return path
+
+
+def _live_writer(chosen: LiveFormat, path: Path) -> Callable[[Result], Path]:
+    update = chosen.start(path)
+    return lambda result: update(_public_copy(result).records[0])
 
 
 def _public_copy(result: Result) -> Result:
@@ -68,9 +95,9 @@ def _parse_export(value: str) -> Export:
             f"--export: {value!r} is not FORMAT:PATH. Write one like pprof:heap.pb.gz. Formats: {formats}."
         )
     path = Path(os.path.expanduser(given))
-    if given.endswith(os.sep) or path.is_dir():
+    chosen = FORMATS[name]
+    if given.endswith(os.sep) and not (isinstance(chosen, LiveFormat) and chosen.is_folder):
         raise BadInputError(f"--export: {given} is a folder. Add a file's name.")
-    require_writable(path, "Give --export a path in a writable folder.")
-    if path.exists() and path.stat().st_size and not FORMATS[name].is_own(path):
-        raise BadInputError(f"{path} exists and is not an earlier export, so it stays. Give --export another path.")
+    if isinstance(chosen, Format):
+        require_free(path, chosen.is_own)
     return Export(name, path)

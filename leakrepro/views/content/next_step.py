@@ -1,0 +1,54 @@
+"""The command to run after a run, for a script or a coding agent."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from leakrepro.record.model import Record
+from leakrepro.record.secrets import LEFT_OUT
+from leakrepro.views.content.run import repeating_arguments
+
+_BRIEF = ("--json", "--brief")
+
+
+class NextStep(NamedTuple):
+    reason: str
+    command: Sequence[str] = ()
+
+
+def next_step(record: Record, path: Path | None) -> NextStep:
+    verdict, diagnosis = record.verdict, record.diagnosis
+    if record.unfinished and record.outcome == "interrupted" and verdict.label != "leak" and path:
+        show = _leakrepro("show", *_BRIEF, str(path))
+        return NextStep("It was saved while the job ran. If the job is still running, read it again later.", show)
+    if verdict.label in ("leak", "oversized"):
+        if record.inspection is None:
+            return NextStep("It finds what keeps the memory, and the line.", _again(record, explain=True))
+        if diagnosis.library and diagnosis.fix and "leakrepro report" in diagnosis.fix and path:
+            report = _leakrepro("report", str(path), "--out", "bug-report")
+            return NextStep("Try diagnosis.fix first. If the library is at fault, this writes a bug report.", report)
+        return NextStep("Make the change in diagnosis.fix. Then this shows whether it worked.", _again(record))
+    if record.outcome == "crashed":
+        return NextStep("The program failed. Fix that, and then measure it again.", _again(record))
+    if verdict.label == "inconclusive":
+        if verdict.suggested_steps and record.settings.steps:
+            return NextStep("More steps are needed for a verdict.", _again(record, steps=verdict.suggested_steps))
+        return NextStep("Do what verdict.reason says, and then measure it again.", _again(record))
+    return NextStep("The steps that ran do not leak.")
+
+
+def _again(record: Record, **settings: object) -> list[str]:
+    """Return the command that repeats the run with these settings, or nothing if the record does not tell it."""
+    if record.workload.is_attached:
+        return _leakrepro("attach", *_BRIEF, str(record.pid)) if record.pid else []
+    if LEFT_OUT in record.settings.env.values() or (record.command and record.command.cell):
+        return []
+    changed = replace(record, settings=replace(record.settings, **settings))
+    arguments = repeating_arguments(changed, is_here=True)
+    return _leakrepro(arguments[0], *_BRIEF, *arguments[1:]) if arguments else []
+
+
+def _leakrepro(*arguments: str) -> list[str]:
+    return ["leakrepro", *arguments]
