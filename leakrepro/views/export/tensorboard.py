@@ -32,38 +32,40 @@ class EventLog:
         # In the job's own folder, a second event file could make TensorBoard stop reading the job's.
         self._folder = folder / fresh_name("leakrepro")
         self._file: Path | None = None
-        self._loop: object = None
+        self._groups: dict[object, str] = {}
         self._last_position: dict[str, int] = {}
         self._last_finding: object = None
 
     def __call__(self, record: Record) -> Path:
         from tensorboard.summary.writer.record_writer import RecordWriter
 
-        outdated = None
-        # The steps of another loop or process do not continue the curve that has been written.
-        loop = record.step_source, record.step_site, record.pid
-        events = []
-        if self._file is None or not self._file.exists() or loop != self._loop:
-            outdated, self._file = self._file, self._folder / f"events.out.tfevents.{time.time():.6f}.leakrepro"
-            self._loop, self._last_position, self._last_finding = loop, {}, None
-            # A second start makes TensorBoard drop what it has read of this run.
-            events += [_event(0, file_version="brain.Event:2"), _event(0, session_log={"status": "START"})]
+        file, events = self._file, []
+        if file is None or not file.exists():
+            file = self._folder / f"events.out.tfevents.{time.time():.6f}.leakrepro"
+            self._last_position, self._last_finding = {}, None
+            events.append(_event(0, file_version="brain.Event:2"))
         if record.step_source != "time":
-            events += self._new_readings(record, "memory_by_step", record.samples, by_time=False)
+            events += self._new_readings(record, self._group_of_steps(record), record.samples, by_time=False)
         events += self._new_readings(record, "memory_by_second", record.timeline, by_time=True)
+        for process in record.processes:
+            if process.rank is not None:
+                events += self._new_readings(record, f"memory_of_rank_{process.rank}", process.timeline, by_time=True)
         events += self._new_answer(record)
 
         content = io.BytesIO()
         for event in events:
             RecordWriter(content).write(event.SerializeToString())
-        file, self._file = self._file, None  # If the write fails part-way, the next update begins a new file.
+        self._file = None  # If the write fails part-way, the next update begins a new file.
         self._folder.mkdir(parents=True, exist_ok=True)
         with file.open("ab") as opened:
             opened.write(content.getvalue())
         self._file = file
-        if outdated:
-            outdated.unlink(missing_ok=True)
         return self._folder
+
+    def _group_of_steps(self, record: Record) -> str:
+        """The steps of another loop or process do not continue a curve, so they begin their own."""
+        number = f"_{len(self._groups) + 1}" if self._groups else ""
+        return self._groups.setdefault((record.step_source, record.step_site, record.pid), f"memory_by_step{number}")
 
     def _new_readings(self, record: Record, group: str, curve: Curve, by_time: bool) -> list[Any]:
         started = datetime.fromisoformat(record.created).timestamp() - record.seconds

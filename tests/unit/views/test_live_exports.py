@@ -33,12 +33,14 @@ def test_an_open_tensorboard_gets_each_reading_once(tmp_path):
         assert board.read(LIVE) == [(step, step) for step in range(1, steps + 1)]
 
 
-def test_the_curve_of_another_loop_replaces_the_first(tmp_path):
+def test_the_curve_of_another_loop_does_not_continue_the_first(tmp_path):
     exports, board = parse_exports(None, [f"tensorboard:{tmp_path}"]), Board(tmp_path)
     update_live(exports, so_far(80, step_site="a.py:3"))
     assert len(board.read(LIVE)) == 80
     update_live(exports, so_far(20, start=500, step_site="a.py:9"))
-    assert board.read(LIVE) == Board(tmp_path).read(LIVE) == [(step, 500 + step) for step in range(1, 21)]
+    update_live(exports, so_far(90, step_site="a.py:3"))
+    assert board.read(LIVE) == [(step, step) for step in range(1, 91)]
+    assert board.read("memory_by_step_2/live_mib") == [(step, 500 + step) for step in range(1, 21)]
 
 
 def test_the_log_folder_is_the_jobs_to_make_and_to_empty(tmp_path):
