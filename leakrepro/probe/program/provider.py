@@ -50,7 +50,7 @@ def providers(processes: Iterable[tuple[Sequence[str], str]], installed: Install
             command = command._replace(script=os.path.realpath(os.path.join(cwd, command.script)))
         if depth and command.script.startswith(os.path.realpath(leakrepro) + "/"):
             break
-        found += provider_of(command, cwd, installed)
+        found += [name for name in provider_of(command, cwd, installed) if not _is_here(name, command, cwd, installed)]
     return found
 
 
@@ -64,6 +64,13 @@ def provider_of(command: Command, cwd: str, installed: Installed) -> list[str]:
         launched = _launched_modules(command.arguments, has_markers=program.endswith("pytest"))
         return [module for module in launched if module.partition(".")[0] not in _LAUNCHERS][:1]
     return [] if _names_users_code(command.arguments, cwd, installed.disk) else [name]
+
+
+def _is_here(module: str, command: Command, cwd: str, installed: Installed) -> bool:
+    """Whether `python -m` finds it in the current folder. An installed package of that name is then a stranger."""
+    top = module.partition(".")[0]
+    is_found = installed.disk.text(f"{cwd}/{top}.py") or "__init__.py" in installed.disk.names(f"{cwd}/{top}")
+    return bool(command.module and is_found) and not installed.distribution_of_module(os.path.realpath(cwd), module)
 
 
 def _package_of_script(script: str, installed: Installed) -> str | None:

@@ -10,8 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from leakrepro.errors import CannotMeasureError
-from leakrepro.files import require_writable
+from leakrepro.errors import BadInputError, CannotMeasureError
 from leakrepro.record import layers
 from leakrepro.record.model import Curve, Record
 from leakrepro.record.storage import fresh_name
@@ -28,7 +27,8 @@ class EventLog:
             raise CannotMeasureError("--export tensorboard needs that package. Run: pip install tensorboard")
         # The job may refuse a log folder that exists, or number its own after it, so nothing is made yet.
         nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if os.path.exists(path))
-        require_writable(nearest / fresh_name("test"), "Give --export tensorboard a writable folder.")
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            raise BadInputError(f"--export: {nearest} is not a folder that you may write in. Give another folder.")
         # In the job's own folder, a second event file could make TensorBoard stop reading the job's.
         self._folder = folder / fresh_name("leakrepro")
         self._file: Path | None = None

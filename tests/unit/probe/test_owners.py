@@ -33,6 +33,7 @@ def disk(tmp_path):
     install(tmp_path / SITE, "corp_auth", "corp/auth/__init__.py")
     install(tmp_path / SITE, "torch", "torch/__init__.py")
     install(tmp_path / SITE, "old_tool", "old_tool/__init__.py", "../../../bin/old-tool")
+    install(tmp_path / SITE, "service", "service/__init__.py")
     install(tmp_path / "job", "vendored", "vendored/__init__.py")
     install(tmp_path / "job/deps", "numpy", "numpy/__init__.py")
     write(tmp_path / "job/src/project.egg-info/top_level.txt", "project\n")
@@ -94,6 +95,7 @@ def own(disk, *commands):
         ("python BIN/pytest -m acme", None),
         ("python -m torch.distributed.run train.py", None),
         ("python train.py -m acme", None),
+        ("python -m service", None),
         ("python -c pass -m acme", None),
         ("python", None),
     ],
