@@ -29,7 +29,8 @@ def next_step(record: Record, path: Path | None) -> NextStep:
         if diagnosis.library and diagnosis.fix and "leakrepro report" in diagnosis.fix and path:
             report = _leakrepro("report", str(path), "--out", "bug-report")
             return NextStep("Try diagnosis.fix first. If the library is at fault, this writes a bug report.", report)
-        return NextStep("Make the change in diagnosis.fix. Then this shows whether it worked.", _again(record))
+        again = [] if record.workload.is_attached else _again(record)  # The changed job will have another pid.
+        return NextStep("Make the change in diagnosis.fix. Then measure it again, to see whether that worked.", again)
     if record.outcome == "crashed":
         return NextStep("The program failed. Fix that, and then measure it again.", _again(record))
     if verdict.label == "inconclusive":

@@ -42,6 +42,7 @@ def settings_of(**changes):
             " 'my train.py'",
         ),
         ({"command": replace(COMMAND, attached=True), "pid": 42}, "attach --json --brief 42"),
+        ({"command": replace(COMMAND, attached=True), "pid": 42, "inspection": Inspection()}, None),
         ({"command": None, "scenario": ScenarioRun(name="a", path="/a.py")}, "run --json --brief /a.py --explain"),
         ({"settings": settings_of(env={"TOKEN": "<redacted>"})}, None),
         (
