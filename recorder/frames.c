@@ -14,9 +14,6 @@
 #define FRAME_BYTES 112
 #define CODE_BYTES 160
 #define MOST_LEAD 64
-#define TAG_BITS 3 /* Since Python 3.14, a frame keeps flags in the low bits of its references. */
-
-enum line_format { LINES_3_7, LINES_3_10, LINES_3_11 };
 
 struct range interpreter;
 static uintptr_t (*own_thread_state)(void), code_type;

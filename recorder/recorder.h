@@ -28,8 +28,10 @@
 #define BUCKETS (1 << 15)
 #define MOMENT_BUCKETS (2 * MAX_MOMENTS)
 #define MAX_NAME 2048
+#define TAG_BITS 3 /* Since Python 3.14, a frame keeps flags in the low bits of its references. */
 
 enum source { FROM_MALLOC, FROM_PYTHON, FROM_MMAP, FROM_RESERVATION };
+enum line_format { LINES_3_7, LINES_3_10, LINES_3_11 };
 
 /* Offsets into an interpreter's structs. leakrepro/probe/recorder/layouts.py has their values. -1 means none. */
 struct layout {

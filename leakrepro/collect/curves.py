@@ -43,7 +43,7 @@ class CurveBuilder:
     def __init__(self, max_rows: int = MAX_ROWS) -> None:
         self._max_rows = max_rows
         self._last_step: int | None = None
-        self._merged = False
+        self._merged = self._merges_steps = False
         self._rows: list[_Row] = []
         self._stride = 1  # readings for each row
 
@@ -59,7 +59,9 @@ class CurveBuilder:
         step_seconds: float | None = None,
         merge: bool = False,
     ) -> None:
-        """With `merge`, readings taken during the same step share a row."""
+        """With `merge`, readings taken during the same step share a row. So do the earlier ones, from then on."""
+        if merge and not self._merges_steps:
+            self._merge_earlier_steps()
         repeats = merge and step == self._last_step
         self._last_step = step
         row = _Row(step, seconds, step_seconds, dict(layers), dict(layers), dict(counters), 0 if repeats else 1)
@@ -74,6 +76,17 @@ class CurveBuilder:
             self._rows = self._rows[::2]
             self._stride *= 2
         self._rows.append(row)
+
+    def _merge_earlier_steps(self) -> None:
+        self._merges_steps = True
+        rows, self._rows = self._rows, []
+        for row in rows:
+            if self._rows and self._rows[-1].step == row.step:
+                row.readings = 0
+                self._rows[-1].absorb(row)
+                self._merged = True
+            else:
+                self._rows.append(row)
 
     def build(self) -> Curve:
         rows = self._rows

@@ -57,6 +57,7 @@ class Session:
         self._job = job
         self.is_attached = "keep_alive" in job  # The program goes on after an attached session has ended.
         self.on_end: Callable[[], None] | None = None  # An attached session calls this as it ends.
+        self.on_stop: Callable[[], object] = int  # Any thread may call this, and more than once.
         self.main_thread: int = job.get("main_thread") or _thread.get_ident()
         self.channel = Channel(job["channel"], may_block=wait)
         self.lock = _thread.allocate_lock()
@@ -270,6 +271,7 @@ class Session:
         self.is_active = False
         if self._scheduler:
             self._scheduler.stop()
+        self.on_stop()
         self.sampler.recorder.stop()
         self.sampler.gpu.stop()
         tracing.stop_following()

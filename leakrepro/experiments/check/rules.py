@@ -11,7 +11,7 @@ from leakrepro.units import MIB, format_size, plural
 # A failure is marginal if it is within MARGIN of its limit, or is a leak of less than CLEAR_LEAK in all.
 MARGIN = 0.25
 CLEAR_LEAK = 16 * MIB
-# A run may do this share of the steps asked for, since a loop that is counted from its variable can miss some.
+# A run may do this share of the steps asked for, since the count of a loop can miss some.
 LEAST_SHARE_OF_STEPS = 0.5
 # This share of the descriptor limit counts as running out, since the last reading comes some steps before the end.
 NEARLY_ALL = 0.8

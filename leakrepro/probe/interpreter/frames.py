@@ -10,7 +10,7 @@ import ctypes
 import itertools
 import operator
 import sys
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 _WORD = ctypes.sizeof(ctypes.c_void_p)
@@ -19,7 +19,8 @@ _HAS_LOCALS_PROXY = sys.version_info >= (3, 13)
 _HAS_INNER_FRAME = sys.version_info >= (3, 11)
 # Python 3.7 has no types.CellType.
 CellType = type((lambda value: lambda: value)(0).__closure__[0])  # type: ignore[index]
-_INNER_FRAME_WORDS = 9  # In Python 3.11 and 3.12, this many words of a _PyInterpreterFrame come before its variables.
+# This many words of a _PyInterpreterFrame come before its variables.
+_INNER_FRAME_WORDS = 10 if sys.version_info >= (3, 14) else 9
 
 
 def _slots(frame: FrameType, kind: Any) -> tuple[Any, int]:
@@ -55,9 +56,8 @@ def variables_of(frame: FrameType, only: str | None = None) -> dict[str, Any]:
     if not CAN_READ_VARIABLES:
         return {}
     code, found = frame.f_code, {}
-    own_cells = [name for name in code.co_cellvars if not (_HAS_INNER_FRAME and name in code.co_varnames)]
     slots, start = _slots(frame, ctypes.py_object)
-    for index, name in enumerate([*code.co_varnames, *own_cells, *code.co_freevars], start):
+    for index, name in enumerate(_slot_names(code), start):
         if only is None or name == only:
             try:
                 value = slots[index]
@@ -66,6 +66,19 @@ def variables_of(frame: FrameType, only: str | None = None) -> dict[str, Any]:
             except ValueError:  # The variable is not assigned.
                 continue
     return found
+
+
+def _slot_names(code: CodeType) -> list[str]:
+    own_cells = [name for name in code.co_cellvars if not (_HAS_INNER_FRAME and name in code.co_varnames)]
+    return [*code.co_varnames, *own_cells, *code.co_freevars]
+
+
+def address_on_stack(frame: FrameType, depth: int) -> int:
+    """Return the word at that depth of the frame's stack of values. It may be left over, so never take it on trust."""
+    if not 0 <= depth < frame.f_code.co_stacksize:
+        return 0
+    slots, start = _slots(frame, ctypes.c_size_t)
+    return int(slots[start + len(_slot_names(frame.f_code)) + depth])
 
 
 def variable_ids(frame: FrameType) -> list[int]:

@@ -10,7 +10,7 @@ import itertools
 import types
 from typing import Any, Iterator, Tuple
 
-from .frames import variables_of
+from .frames import variable_of, variables_of
 from .references import is_filled, referents
 
 # One move from an object to another: ("attr", name), ("key", key), ("entry", position), ("item", position),
@@ -190,6 +190,14 @@ def follow(owner: Any, edge: Edge) -> Any:
         unnamed = (inner for inner in referents(owner) if id(inner) not in named)
         return next((inner for inner in unnamed if name_of(type(inner)) == key), MISSING)
     return MISSING
+
+
+def value_of(frame: types.FrameType, names: tuple[str, ...]) -> Any:
+    """Return what a name such as `args.steps` stands for in that frame."""
+    value = variable_of(frame, names[0])
+    for name in names[1:]:
+        value = follow(value, ("attr", name))
+    return value
 
 
 def entries_named(collection: Any, type_name: str) -> Iterator[Any]:

@@ -70,6 +70,11 @@ def _stop() -> None:
         table.close()
 
 
+def tested_library() -> Any:
+    """Return the C library if it is known to read this Python's frames rightly, and None if not."""
+    return _native if _has_stacks else None
+
+
 def print_object_statistics(print_to: Any, stream: ctypes.c_void_p) -> None:
     """Call Python's `print_to` with the recorder's hook taken out, since it prints nothing while there is one."""
     if _native:

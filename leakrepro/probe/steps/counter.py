@@ -13,12 +13,13 @@ from ..frameworks import FRAMEWORKS, is_model_code
 from ..interpreter.frames import CAN_READ_VARIABLES, is_function
 from ..interpreter.gil import can_read_other_threads, is_free_threaded
 from ..interpreter.stacks import has_stack_room, other_stacks, own_stack, stack_of, with_awaiting
-from ..interpreter.unpatched import time
+from ..interpreter.unpatched import _thread, time
 from ..program import files
 from ..session import Session
 from .first_step import FirstStep
-from .loops import Loop, LoopFinder, outermost_progress, parse_all, unparsed_scripts
+from .loops import ENOUGH_PASSES, Loop, LoopFinder, outermost_progress
 from .passes import Passes
+from .sites import parse_all, unparsed_scripts
 from .stopping import STEPS_FOLLOWED, Stopper
 
 # These are the hooks that can mark a step, best first. While one is ticking, those after it and the timer take no
@@ -62,10 +63,14 @@ class StepCounter:
         self._session, self._on_new_work, self._stopping = session, on_new_work, stopping
         self._stop_at = stopping.steps if stopping else None
         self._trough = session.sampler.recorder.new_trough()
-        self._reset([])
+        self._reset(session.main_thread, [])
+        session.on_stop = self._close_tallies
 
-    def _reset(self, inherited: list[FrameType]) -> None:
-        self._finder = LoopFinder(inherited)
+    def _close_tallies(self) -> None:
+        self._finder.close_tallies()
+
+    def _reset(self, thread: int, inherited: list[FrameType]) -> None:
+        self._finder = LoopFinder(thread, inherited)
         self._stopper = Stopper(self._session, self._stopping.stop_loop) if self._stopping else None
         self._has_read_last = False
         self._first_step: FirstStep | None = FirstStep()
@@ -76,6 +81,7 @@ class StepCounter:
         self._pacer = Pacer(TIME_SHARE, allowance=0)
         self._first_poll: float | None = None
         self._passes: int | None = None  # at the last poll
+        self._early_passes = 0  # at the last poll, of the loops that have too few to be counted yet
         self._polls_in_imports = 0  # in a row
         self._hooks_quiet_at = 0.0
         self._last_tick = self._progress_due = 0.0
@@ -87,13 +93,14 @@ class StepCounter:
         """Start again. The loops that a worker was forked in are its parent's, so they are not counted."""
         if self._stopper:
             self._stopper.cancel()
-        self._reset(own_stack())
+        self._close_tallies()
+        self._reset(_thread.get_ident(), own_stack())
 
     def ignore_loops_in(self, frames: list[FrameType]) -> None:
-        self._finder = LoopFinder(frames)
+        self._finder = LoopFinder(self._session.main_thread, frames)
 
     def count_from_now(self, frames: list[FrameType]) -> None:
-        self._finder = LoopFinder([], joined=with_awaiting(frames))
+        self._finder = LoopFinder(self._session.main_thread, [], joined=with_awaiting(frames))
         self._first_step = None  # The first step has passed.
 
     @property
@@ -103,7 +110,7 @@ class StepCounter:
     def totals(self, ended_well: bool) -> dict[str, int]:
         counts = {name: hook.steps for name, hook in self._hooks.items()}
         for loop in list(self._finder.loops.values()):
-            counts[loop.name] = loop.final_passes() if ended_well else loop.passes
+            counts[loop.name] = loop.final_passes() if ended_well else loop.latest_passes()
         return counts
 
     def mark_step(self) -> None:
@@ -217,6 +224,8 @@ class StepCounter:
         self._report_progress()
         if time.perf_counter() < self._hooks_quiet_at:
             self._running.forget()
+            if any(hook.steps >= ENOUGH_PASSES for hook in list(self._hooks.values())):
+                self._close_tallies()
             return IDLE_SECONDS
         self._follow_loops()
         age = time.perf_counter() - (self._first_poll or time.perf_counter())
@@ -264,9 +273,10 @@ class StepCounter:
         loops, at = self._finder.running(frames), _user_lines(frames)
         in_libraries = [] if loops else self._finder.running_in_libraries(frames)
         runs_model = any(is_model_code(frame.f_code.co_filename) for frame in frames)
-        stage = self._first_step.stage(frames) if self._first_step and not self._hooks else None
+        stage = self._first_step_stage(frames, loops)
         passes_begun = self._running.observe(frames)
         del frames  # Holding them would keep a returned function's variables alive.
+        self._finder.keep_tallies(loops)
         self._running.send(passes_begun)
         if stage != self._stage:
             self._stage = stage
@@ -284,8 +294,11 @@ class StepCounter:
         advancing = [loop for loop in in_libraries if loop.passes]
         passes = max((loop.passes for loop in (*loops, *advancing) if loop.counted), default=None)
         progress = (now - self._first_poll) / TIMER_SECONDS if passes is None else passes
-        self._note_lowest_level(passes)
-        if is_last or self._pacer.due(now, progress):
+        # Those passes may turn out to be the first steps, so each one's end is read like a step's.
+        early_passes = sum(loop.passes for loop in loops if loop.has_count and not loop.counted)
+        ends_early_pass, self._early_passes = passes is None and early_passes > self._early_passes, early_passes
+        self._note_lowest_level(early_passes if ends_early_pass else passes)
+        if is_last or ends_early_pass or self._pacer.due(now, progress):
             self._session.sampler.is_in_mid_step = True
             counts = {loop.name: loop.passes for loop in (*loops, *in_libraries)}
             if not loops:
@@ -294,6 +307,14 @@ class StepCounter:
             self._session.sampler.is_in_mid_step = False
         if stop_at and self._stopper:
             self._stopper.request(stop_at.path, stop_at.site)
+
+    def _first_step_stage(self, frames: list[FrameType], loops: list[Loop]) -> str | None:
+        if self._first_step is None or self._hooks:
+            return None
+        for loop in loops:
+            if loop.passes:
+                self._first_step.note_pass(loop.path, loop.site)
+        return self._first_step.stage(frames)
 
     def _note_lowest_level(self, passes: int | None) -> None:
         """The timer catches a step half done, so ask the recorder for the lowest level between two steps."""
@@ -353,7 +374,8 @@ class StepCounter:
         )
         if not (outer.runs_model or (is_last and not follows_steps)):
             return None
-        reached = [index for index, loop in enumerate(loops) if loop.counted and loop.passes >= self._stop_at]
+        loops = [loop for loop in loops if loop.step_loop is None]
+        reached = [index for index, loop in enumerate(loops) if loop.has_count and loop.passes >= self._stop_at]
         if not reached:
             return None
         # An inner loop may be part of one step, such as writing a checkpoint, unless its source says otherwise.

@@ -8,7 +8,7 @@ from typing import Sequence
 
 from ..frameworks import is_model_code, torch_model, trainers
 from ..interpreter.frames import variable_of
-from .loops import LoopSite, is_script, sites_around
+from .sites import LoopSite, is_script, sites_around
 
 _MOVED = (-1, 0)
 
@@ -17,6 +17,10 @@ class FirstStep:
     def __init__(self) -> None:
         # This has each loop's last line, and the id of its item.
         self._seen: dict[tuple[str, int], tuple[int, int]] = {}
+
+    def note_pass(self, path: str, site: LoopSite) -> None:
+        """That loop's count shows that it has gone round, which its item may not."""
+        self._seen[path, site.first_line] = _MOVED
 
     def stage(self, frames: Sequence[FrameType]) -> str | None:
         """Return `first-pass` if no loop around the model has gone round yet, and None if one has.

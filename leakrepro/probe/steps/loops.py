@@ -1,56 +1,28 @@
-"""Count the passes of the script's loops, or else of a library's, by reading their counters now and then.
+"""Count the passes of the script's loops, or else of a library's.
 
-Tracing would count exactly, but slows every Python call, and rewriting the script would change it.
+A loop's counter is read now and then. A loop that has none gets a tally of its items. Tracing would count every loop,
+but slows every Python call, and rewriting the script would change it.
 """
 
 from __future__ import annotations
 
-import ast
 import itertools
-import re
 import sys
-import unicodedata  # noqa: F401  # The parser would import it for a non-ASCII name, in the probe's thread.
 from types import FrameType
-from typing import Iterator, NamedTuple, Sequence
+from typing import Iterator, Sequence
 
-from .. import linux
 from ..interpreter.frames import is_function, variable_of
-from ..interpreter.objects import attributes_of, follow
+from ..interpreter.objects import attributes_of, value_of
 from ..interpreter.unpatched import time
-from ..interpreter.warning_filters import quiet_compiler
-from ..program.files import cells, is_framework_file, is_library_file, is_user_file
+from ..program.files import is_framework_file, is_library_file
+from .sites import ItemSource, LoopSite, is_parsed, is_script, sites_around
+from .tallies import Tally, can_tally
 
 MAX_DEPTH = 3
 FEWEST_PASSES = 4  # A loop that restarts needs this many passes each time to be counted.
 LASTING_SECONDS = 0.5  # A library's function has to run for this long before its source is searched for loops.
-_RANGES = ("range", "trange", "arange")
-_PROGRESS_BARS = ("tqdm", "track")
-_LOOPS = (ast.For, ast.AsyncFor, ast.While)
-_STEP_WORDS = re.compile(r"step|batch|loader|iteration|^(n_|num_|max_)?iters?$", re.IGNORECASE)
-_MOST_PARSED = 256
-_parsed: dict[str, list[LoopSite]] = {}  # by file
-
-
-class LoopSite(NamedTuple):
-    """What the source says about one loop."""
-
-    scope: str
-    first_line: int
-    last_line: int
-    variable: str | None
-    start: int | None  # the variable's first value, if the source says
-    stride: int | str  # a number, or the variable that holds it
-    end: int | None = None  # the value at which it stops, if the source says
-    target: str | None = None  # the first name that a `for` gives each item
-    is_last: bool = False  # no loop follows it in its scope
-    body_line: int = 0  # the first line after its header, or the same line if the body is there too
-    is_for: bool = False
-    has_header_line: bool = False  # Each pass starts on a line that the body has no part in.
-    names_steps: bool = False  # Its header speaks of steps or batches, or it is the first loop of an epoch.
-    end_names: tuple[str, ...] = ()  # the variable and attributes that have `end` instead, as in args.steps
-
-    def is_in_header(self, line: int) -> bool:
-        return self.first_line <= line < self.body_line
+ENOUGH_PASSES = 10  # The supervisor takes no fewer for steps. Until then a tallied loop is read as if it had no count.
+MOST_TALLIES = 8  # A session keeps this many open. Beyond that, the one that was seen longest ago is closed.
 
 
 class Loop:
@@ -61,6 +33,8 @@ class Loop:
         self.name = f"loop:{path}:{site.first_line}"
         self.passes = 0
         self.runs_model = self.was_running = False
+        self.step_loop: Loop | None = None  # This loop is only a part of each pass of that outer one.
+        self.planned_passes = 0  # if its source tells
         self.module: str | None = None  # its name, if the loop is not in a function
         self._value: int | None = None
         self._highest = 0
@@ -69,18 +43,29 @@ class Loop:
 
     @property
     def counted(self) -> bool:
+        """Whether its passes may be taken for steps."""
+        return self.has_count and not (self.step_loop and self.step_loop.counted)
+
+    @property
+    def has_count(self) -> bool:
         """Whether `passes` can be trusted.
 
         A loop that restarts almost as often as it is read cannot be counted this way. Nor can a very short one, since a
         value that has come round again looks like one that has not moved.
         """
         is_short = self.restarts > 0 and self._highest - self._lowest < FEWEST_PASSES - 1
-        return self._value is not None and not is_short and self.restarts <= 1 + self._readings // 5
+        return self._value is not None and not is_short and not self._restarts_often()
+
+    def _restarts_often(self) -> bool:
+        return self.restarts > 1 + self._readings // 5
 
     def observe(self, frame: FrameType) -> None:
         if not is_function(frame):
             self.module = str(dict.get(frame.f_globals, "__name__"))
         site = self.site
+        end = _end_of(frame, site)
+        if end is not None and site.start is not None and site.stride == 1:
+            self.planned_passes = end - site.start
         value = variable_of(frame, site.variable) if site.variable else None
         stride = variable_of(frame, site.stride) if isinstance(site.stride, str) else site.stride
         if type(value) is int and type(stride) is int and stride > 0:
@@ -98,6 +83,10 @@ class Loop:
             self.passes += self._highest - self._value + 1 + max(0, value - (start or 0))
         self._value, self._highest, self._lowest = value, max(self._highest, value), min(self._lowest, value)
 
+    def latest_passes(self) -> int:
+        """Return the passes that are known to have ended, without a look at the stack."""
+        return self.passes
+
     def final_passes(self) -> int:
         """Return the passes once the program has ended.
 
@@ -113,17 +102,89 @@ class Loop:
         return self.passes + (left if 0 < left <= 2 * self._longest_leap + 2 else 0)
 
 
+class TalliedLoop(Loop):
+    """A loop of the user's that has no counter, and takes an item from an iterator in each pass."""
+
+    def __init__(self, path: str, site: LoopSite, depth: int, source: ItemSource, thread: int) -> None:
+        super().__init__(path, site, depth, in_library=False)
+        self.tally, self._kind = Tally(source, thread), source.kind
+        self.is_in_epoch = self.has_left = False
+        self._returns = 0  # It has come back onto the stack this often.
+
+    @property
+    def counted(self) -> bool:
+        return self.has_count and self.passes >= ENOUGH_PASSES and self.step_loop is None
+
+    @property
+    def has_count(self) -> bool:
+        return self.passes > 0 and not (self.tally.has_failed or self._is_too_brief())
+
+    def _is_too_brief(self) -> bool:
+        """A loop that keeps coming round, such as one over a model's layers, is a part of some larger step."""
+        is_short = self.restarts > 0 and self.passes < (FEWEST_PASSES - 1) * self.restarts
+        return is_short or (self._restarts_often() and not self.is_in_epoch)
+
+    @property
+    def is_worth_a_tally(self) -> bool:
+        """A tally costs a little at each pass, and a brief loop can be a program's hottest."""
+        return not (self.step_loop or (self._is_too_brief() and self.restarts >= ENOUGH_PASSES))
+
+    def observe(self, frame: FrameType) -> None:
+        super().observe(frame)
+        self._readings += 1
+        self._returns += self.has_left
+        self.has_left = False
+        self.tally.look_at(frame)
+        self.latest_passes()
+
+    def latest_passes(self) -> int:
+        self.tally.read()
+        counts = self.tally.counts
+        if self._kind == "next":  # A `while` may go on with a new iterator.
+            self.passes, self.restarts = counts.items + counts.refusals, self._returns
+        else:
+            self.passes, self.restarts = counts.items, max(self._returns, counts.refusals)
+        return self.passes
+
+    def final_passes(self) -> int:
+        """The tally began after one item had been taken. A last request that gets none makes up for that."""
+        passes = self.latest_passes()
+        counts_last_request = self._kind == "async for" or (self._kind == "next" and self.tally.counts.refusals)
+        return passes if counts_last_request or not passes else passes + 1
+
+
 class LoopFinder:
-    def __init__(self, inherited: Sequence[FrameType], joined: Sequence[FrameType] = ()) -> None:
+    def __init__(self, thread: int, inherited: Sequence[FrameType], joined: Sequence[FrameType] = ()) -> None:
         """Loops that the `inherited` frames are in are ignored. Those of `joined` count from where they are now."""
         self.loops: dict[tuple[str, int], Loop] = {}
+        self._thread = thread
+        self._tallied: list[TalliedLoop] = []  # These may have an open tally. The one that was seen last is first.
         self._called_at: dict[tuple[int, int], float] = {}  # when each running call of a library's was first seen
         self._inherited, self._joined = _lines_of(inherited), _lines_of(joined)
 
     def running(self, frames: list[FrameType]) -> list[Loop]:
         """Update and return the user's loops that the stack is in, outermost first."""
         own = (frame for frame in frames if is_script(frame))
-        return self._observe(((frame, site) for frame in own for site in sites_around(frame)), in_library=False)
+        found = self._observe(((frame, site) for frame in own for site in sites_around(frame)), in_library=False)
+        for loop in self._tallied:
+            loop.has_left = loop not in found
+        return found
+
+    def keep_tallies(self, running: list[Loop]) -> None:
+        """Open the tallies that the running loops need. This can be slow, so call it with no frame in hand."""
+        seen = [loop for loop in running if isinstance(loop, TalliedLoop)]
+        loops = [*seen, *(loop for loop in self._tallied if loop not in seen)]
+        self._tallied = [loop for loop in loops if loop.is_worth_a_tally][:MOST_TALLIES]
+        for loop in reversed(loops):
+            if loop in self._tallied:
+                loop.tally.keep_open()
+            else:
+                loop.tally.close()
+
+    def close_tallies(self) -> None:
+        """Any thread may call this."""
+        for loop in self._tallied:
+            loop.tally.close()
 
     def running_in_libraries(self, frames: list[FrameType]) -> list[Loop]:
         """Do the same for loops with a counter in a library's long calls. A framework's own loops are not steps."""
@@ -136,19 +197,48 @@ class LoopFinder:
 
     def _observe(self, sites: Iterator[tuple[FrameType, LoopSite]], in_library: bool) -> list[Loop]:
         found: list[Loop] = []
+        fetching: list[Loop] = []  # These are waiting for their next item.
         for frame, site in sites:
             key = path, _ = frame.f_code.co_filename, site.first_line
             if _is_around(path, site, self._inherited):
                 continue
             if key not in self.loops:
-                self.loops[key] = Loop(path, site, len(found), in_library)
-                self.loops[key].was_running = _is_around(path, site, self._joined)
-            if self.loops[key] not in found:  # A recursive function has the same loop on the stack again.
-                self.loops[key].observe(frame)
-                found.append(self.loops[key])
+                self.loops[key] = self._new_loop(path, site, found, in_library)
+            loop = self.loops[key]
+            if loop not in found:  # A recursive function has the same loop on the stack again.
+                loop.step_loop = next((outer for outer in found if _is_part_of(loop, outer, outer in fetching)), None)
+                loop.observe(frame)
+                found.append(loop)
             if len(found) == MAX_DEPTH:
                 break
+            if site.is_fetching(frame.f_lineno or 0):
+                fetching.append(loop)
         return found
+
+    def _new_loop(self, path: str, site: LoopSite, outer: list[Loop], in_library: bool) -> Loop:
+        loop: Loop
+        if site.source and not site.variable and can_tally():
+            loop = TalliedLoop(path, site, len(outer), site.source, self._thread)
+            loop.is_in_epoch = bool(outer) and outer[-1].site.names_epochs
+        else:
+            loop = Loop(path, site, len(outer), in_library)
+        loop.was_running = _is_around(path, site, self._joined)
+        return loop
+
+
+def _is_part_of(inner: Loop, outer: Loop, is_fetching: bool) -> bool:
+    """Whether the outer loop takes the steps, and the inner one works on one of its items or makes them.
+
+    If both have a counter, the supervisor chooses between them by their numbers of passes.
+    """
+    may_be_steps = inner.site.names_steps
+    has_tally = isinstance(outer, TalliedLoop) and outer.tally.is_open
+    if has_tally and (outer.site.names_one_step or (is_fetching and not may_be_steps)):
+        return True
+    if not isinstance(inner, TalliedLoop) or not outer.has_count:
+        return False
+    is_long = max(outer.passes, outer.planned_passes) >= ENOUGH_PASSES
+    return outer.site.names_one_step or (is_long and not may_be_steps and not inner.is_in_epoch)
 
 
 def _lines_of(frames: Sequence[FrameType]) -> list[tuple[str, int]]:
@@ -159,188 +249,24 @@ def _is_around(path: str, site: LoopSite, lines: list[tuple[str, int]]) -> bool:
     return any(file == path and site.first_line <= line <= site.last_line for file, line in lines)
 
 
-def is_script(frame: FrameType) -> bool:
-    return is_user_file(frame.f_code.co_filename) or dict.get(frame.f_globals, "__name__") == "__main__"
-
-
 def _is_framework(frame: FrameType) -> bool:
     return is_framework_file(frame.f_code.co_filename)
 
 
-def sites_around(frame: FrameType) -> list[LoopSite]:
-    code, line = frame.f_code, frame.f_lineno or 0
-    sites = _sites(code.co_filename)
-    return [site for site in sites if site.scope == code.co_name and site.first_line <= line <= site.last_line]
+def _end_of(frame: FrameType, site: LoopSite) -> int | None:
+    end = value_of(frame, site.end_names) if site.end_names else site.end
+    return end if type(end) is int else None
 
 
 def outermost_progress(frames: list[FrameType]) -> tuple[str, int, float] | None:
     """Return the file and line of the user's outermost loop, and the share of its range that it has been through."""
     for frame in filter(is_script, frames):
-        if frame.f_code.co_filename not in _parsed:
+        if not is_parsed(frame.f_code.co_filename):
             return None
         for site in sites_around(frame)[:1]:
-            end = variable_of(frame, site.end_names[0]) if site.end_names else site.end
-            for name in site.end_names[1:]:
-                end = follow(end, ("attr", name))
+            end = _end_of(frame, site)
             value, start = variable_of(frame, site.variable) if site.variable else None, site.start
-            if type(end) is int and type(value) is int and start is not None and start < value < end:
+            if end is not None and type(value) is int and start is not None and start < value < end:
                 return frame.f_code.co_filename, site.first_line, (value - start) / (end - start)
             return None
     return None
-
-
-def unparsed_scripts(frames: list[FrameType]) -> set[str]:
-    paths = {frame.f_code.co_filename for frame in frames if is_script(frame)}
-    return paths.difference(_parsed) if len(paths) < _MOST_PARSED else set()
-
-
-def parse_all(paths: set[str]) -> None:
-    for path in paths:
-        _sites(path)
-
-
-def _sites(path: str) -> list[LoopSite]:
-    sites = _parsed.get(path)
-    if sites is None:
-        if len(_parsed) >= _MOST_PARSED:
-            _parsed.clear()
-        sites = _parsed[path] = _parse(path)
-    return sites
-
-
-def _parse(path: str) -> list[LoopSite]:
-    try:
-        # It is decoded here because the parser would import the codec that the file names.
-        source = cells.get(path) or linux.read_file(path).decode("utf-8", "replace").lstrip("\ufeff")
-        with quiet_compiler() as name:
-            tree = ast.parse(source, name)
-        sites = list(_find_sites(tree, "<module>"))
-    except (OSError, SyntaxError, ValueError, RecursionError):
-        return []
-    last_starts = {site.scope: site.first_line for site in sites}
-    return [site._replace(is_last=site.last_line >= last_starts[site.scope]) for site in sites]
-
-
-def _find_sites(node: ast.AST, scope: str) -> Iterator[LoopSite]:
-    opens_epoch = isinstance(node, _LOOPS) and any("epoch" in name.lower() for name in _names_in_header(node))
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, _LOOPS):
-            yield _site_of(child, scope, opens_epoch)
-            opens_epoch = False
-        if isinstance(child, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
-            yield from _find_sites(child, child.name)
-        elif not isinstance(child, ast.expr):
-            yield from _find_sites(child, scope)
-
-
-def _site_of(loop: ast.For | ast.AsyncFor | ast.While, scope: str, opens_epoch: bool) -> LoopSite:
-    last_line = max(getattr(inner, "lineno", 0) for inner in _walk(loop))
-    targets = [] if isinstance(loop, ast.While) else _walk(loop.target)
-    target = next((node.id for node in targets if isinstance(node, ast.Name)), None)
-    body_line = min(getattr(inner, "lineno", last_line) for inner in _walk(loop.body[0]))
-    header_end = max(getattr(inner, "lineno", 0) for inner in _header_of(loop))
-    # Python may compile `while True` to a plain jump.
-    is_endless = isinstance(loop, ast.While) and type(loop.test).__name__ in ("Constant", "NameConstant", "Num")
-    return LoopSite(
-        scope,
-        loop.lineno,
-        last_line,
-        *_counter_of(loop),
-        _end_of(loop),
-        target,
-        body_line=body_line,
-        is_for=not isinstance(loop, ast.While),
-        has_header_line=body_line > header_end and not is_endless,
-        names_steps=opens_epoch or any(map(_STEP_WORDS.search, _names_in_header(loop))),
-        end_names=_dotted(_end_expression(loop)),
-    )
-
-
-def _header_of(loop: ast.For | ast.AsyncFor | ast.While) -> list[ast.AST]:
-    return _walk(loop.test) if isinstance(loop, ast.While) else [*_walk(loop.target), *_walk(loop.iter)]
-
-
-def _names_in_header(loop: ast.For | ast.AsyncFor | ast.While) -> list[str]:
-    return [getattr(node, "id", None) or getattr(node, "attr", "") for node in _header_of(loop)]
-
-
-def _walk(root: ast.AST) -> list[ast.AST]:
-    """Like ast.walk, which has an import in it. The probe's thread must import nothing."""
-    nodes = [root]
-    for node in nodes:
-        nodes.extend(ast.iter_child_nodes(node))
-    return nodes
-
-
-def _counter_of(loop: ast.For | ast.AsyncFor | ast.While) -> tuple[str | None, int | None, int | str]:
-    """Return the loop's counter variable, its first value and its stride, as far as the source shows them."""
-    if isinstance(loop, ast.For):
-        call = loop.iter
-        while isinstance(call, ast.Call) and _called(call) in _PROGRESS_BARS and call.args:
-            call = call.args[0]
-        if isinstance(call, ast.Call):
-            counter = _counter_of_call(call, loop.target)
-            if counter and counter[0] not in _inner_loop_variables(loop):
-                return counter
-    for statement in loop.body:
-        if not (isinstance(statement, ast.AugAssign) and isinstance(statement.target, ast.Name)):
-            continue
-        if isinstance(statement.op, ast.Add) and _integer(statement.value) == 1:
-            return statement.target.id, None, 1
-    return None, None, 1
-
-
-def _inner_loop_variables(loop: ast.For) -> set[str]:
-    """An inner `for _` overwrites the counter of an outer one."""
-    inner = [node for node in _walk(loop)[1:] if isinstance(node, (ast.For, ast.AsyncFor))]
-    return {name.id for node in inner for name in _walk(node.target) if isinstance(name, ast.Name)}
-
-
-def _counter_of_call(call: ast.Call, target: ast.expr) -> tuple[str, int | None, int | str] | None:
-    name, arguments = _called(call), call.args
-    if name == "enumerate" and isinstance(target, ast.Tuple) and isinstance(target.elts[0], ast.Name):
-        starts = [*arguments[1:], *(keyword.value for keyword in call.keywords)]
-        return target.elts[0].id, _integer(starts[0]) if starts else 0, 1
-    if not isinstance(target, ast.Name):
-        return None
-    if name == "count" and len(arguments) <= 1:
-        return target.id, _integer(arguments[0]) if arguments else 0, 1
-    if name not in _RANGES:
-        return None
-    start = _integer(arguments[0]) if len(arguments) > 1 else 0
-    if len(arguments) < 3:
-        return target.id, start, 1
-    stride = arguments[2].id if isinstance(arguments[2], ast.Name) else _integer(arguments[2])
-    return None if stride is None else (target.id, start, stride)
-
-
-def _end_expression(loop: ast.For | ast.AsyncFor | ast.While) -> ast.expr | None:
-    call = getattr(loop, "iter", None)
-    while isinstance(call, ast.Call) and _called(call) in _PROGRESS_BARS and call.args:
-        call = call.args[0]
-    if isinstance(call, ast.Call) and _called(call) in _RANGES and call.args:
-        return call.args[:2][-1]  # This is the `stop` of range(stop) or range(start, stop).
-    return None
-
-
-def _end_of(loop: ast.For | ast.AsyncFor | ast.While) -> int | None:
-    end = _end_expression(loop)
-    return None if end is None else _integer(end)
-
-
-def _dotted(node: ast.expr | None) -> tuple[str, ...]:
-    if isinstance(node, ast.Attribute) and _dotted(node.value):
-        return (*_dotted(node.value), node.attr)
-    return (node.id,) if isinstance(node, ast.Name) else ()
-
-
-def _called(call: ast.Call) -> str:
-    return str(getattr(call.func, "id", None) or getattr(call.func, "attr", ""))
-
-
-def _integer(node: ast.expr) -> int | None:
-    try:
-        value = ast.literal_eval(node)
-    except (ValueError, TypeError):
-        return None
-    return value if type(value) is int else None

@@ -15,7 +15,7 @@ from ..interpreter.frames import CAN_READ_VARIABLES, variable_ids, variable_of
 from ..interpreter.gil import is_free_threaded
 from ..interpreter.unpatched import time
 from ..program.files import is_probe_file
-from .loops import is_script, sites_around
+from .sites import is_script, sites_around
 
 MOST_FRAMES = 40
 GAP_SECONDS = 0.04  # The timer is faster than this early in a run.

@@ -22,7 +22,7 @@ from ..interpreter.stacks import (
 from ..interpreter.unpatched import _thread
 from ..program import roots
 from ..session import Session
-from .loops import LoopSite, sites_around
+from .sites import LoopSite, sites_around
 
 # Several loops can be around a step. This many steps before the last are followed, to see which of them goes round.
 # One would not do, since it may be the last of an epoch.

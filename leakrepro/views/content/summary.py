@@ -16,7 +16,7 @@ _STEP_SOURCES = {
     "keras": "One step is one training batch of Keras.",
     "optimizer": "One step is one call of optimizer.step().",
     "batches": "One step is one batch from a DataLoader.",
-    "loop": "Passes of the loop at {}, counted from its variable.",
+    "loop": "Passes of the loop at {}. Their count is approximate.",
     "time": "None found, so memory is judged against time. leakrepro.step() marks them.",
 }
 _FREED_LAYERS = {

@@ -2,7 +2,7 @@
 
 import pytest
 
-from leakrepro.probe.steps import loops
+from leakrepro.probe.steps import sites
 
 
 @pytest.mark.parametrize(
@@ -18,4 +18,4 @@ from leakrepro.probe.steps import loops
 def test_a_variable_that_an_inner_loop_overwrites_counts_nothing(tmp_path, body, counter):
     script = tmp_path / "train.py"
     script.write_text(f"for _ in range(2000):\n    {body}\n")
-    assert loops._parse(str(script))[0].variable == counter
+    assert sites._parse(str(script))[0].variable == counter
