@@ -132,7 +132,7 @@ EXPORT bool recorder_hook_iterators(uintptr_t type, bool is_async)
 EXPORT uintptr_t recorder_type_at(uintptr_t object)
 {
     uintptr_t type;
-    struct iovec to = {&type, sizeof type}, from = {(void *)((object & ~(uintptr_t)TAG_BITS) + OB_TYPE), sizeof type};
+    struct iovec to = {&type, sizeof type}, from = {(void *)(object + OB_TYPE), sizeof type};
     return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == sizeof type ? type : 0;
 }
 

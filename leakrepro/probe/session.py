@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Collection, Mapping, Sequence
 
 from . import linux
 from .budget import IDLE_SECONDS, Budget, due_after
@@ -262,9 +262,9 @@ class Session:
         if hold:
             hold.wait()
 
-    def measure_releases(self, actions: Sequence[str], still_to_run: str) -> None:
+    def measure_releases(self, actions: Sequence[str], still_to_run: str, in_use: Collection[int] = ()) -> None:
         with self.lock:
-            measure_releases(self.sampler, actions, still_to_run)
+            measure_releases(self.sampler, actions, still_to_run, in_use)
 
     def stop(self) -> None:
         """Afterwards nothing is read, and no hold, trace or setting of the probe's is left."""

@@ -11,12 +11,14 @@ from typing import Any
 
 from ..interpreter.failure_hooks import uncaught_exception
 from ..interpreter.pending_calls import call_in_main_thread
+from ..interpreter.stacks import own_stack
 from ..interpreter.unpatched import _thread
 from ..program import ipython
 from ..program.failure import report_failure, report_uncaught
 from ..readings.closing import ACTIONS
 from ..steps.counter import Stopping
 from ..steps.stopping import exit_after_waiting
+from ..steps.tallies import iterator_addresses
 from . import unclosed
 from .observer import Observer
 
@@ -105,7 +107,7 @@ class _Command:
             self._has_grown = bool(actions) and session.is_active and session.growth.has_grown()
             session.stop()
             if self._has_grown:
-                session.measure_releases(actions, still_to_run="anything")
+                session.measure_releases(actions, still_to_run="anything", in_use=iterator_addresses(own_stack()))
 
     def _finish(self) -> None:
         if self._finished:

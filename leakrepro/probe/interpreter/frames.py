@@ -15,6 +15,7 @@ from typing import Any
 
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 _OPTIMIZED = 0x1  # the code flag of a function, whose variables are not kept in a dict
+_TAG_BITS = 3  # Since Python 3.14, a frame keeps flags in the low bits of its references.
 _HAS_LOCALS_PROXY = sys.version_info >= (3, 13)
 _HAS_INNER_FRAME = sys.version_info >= (3, 11)
 # Python 3.7 has no types.CellType.
@@ -74,11 +75,11 @@ def _slot_names(code: CodeType) -> list[str]:
 
 
 def address_on_stack(frame: FrameType, depth: int) -> int:
-    """Return the word at that depth of the frame's stack of values. It may be left over, so never take it on trust."""
+    """Return the address at that depth of the frame's stack of values. It may be left over, so never take it on trust."""
     if not 0 <= depth < frame.f_code.co_stacksize:
         return 0
     slots, start = _slots(frame, ctypes.c_size_t)
-    return int(slots[start + len(_slot_names(frame.f_code)) + depth])
+    return int(slots[start + len(_slot_names(frame.f_code)) + depth]) & ~_TAG_BITS
 
 
 def variable_ids(frame: FrameType) -> list[int]:

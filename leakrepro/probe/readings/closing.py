@@ -10,7 +10,7 @@ import itertools
 import sys
 import types
 import weakref
-from typing import Any, Iterator, Sequence
+from typing import Any, Collection, Iterator, Sequence
 
 from ..interpreter.collector import pause_collector, resume_collector
 from ..interpreter.frames import is_function, variables_of
@@ -24,15 +24,16 @@ ACTIONS = ("gc", "caches", "malloc_trim")
 _SUSPENDED = {types.GeneratorType: "gi_frame", types.CoroutineType: "cr_frame", types.AsyncGeneratorType: "ag_frame"}
 
 
-def measure_releases(sampler: Sampler, actions: Sequence[str], still_to_run: str) -> None:
+def measure_releases(sampler: Sampler, actions: Sequence[str], still_to_run: str, in_use: Collection[int] = ()) -> None:
     """Try each action, and send what it freed.
 
-    `still_to_run` says what is left of the program: "anything", only its "finalizers", or "nothing".
+    `still_to_run` says what is left of the program: "anything", only its "finalizers", or "nothing". `in_use` has the
+    addresses of objects that are alive although no variable has them, such as the iterator of a running loop.
     """
     has_threads = _has_working_threads()
     # Other threads set off collections at any time anyway, unless the collector is off.
     finalized = set() if has_threads or still_to_run == "nothing" else set(map(id, _with_finalizers()))
-    may_collect = gc.isenabled() if has_threads else _are_reachable(finalized)
+    may_collect = gc.isenabled() if has_threads else _are_reachable(finalized, in_use)
     if not may_collect:
         sampler.warn("gc.collect() was not tried at the end, since that could run the program's finalizers early.")
         actions = [action for action in actions if action == "malloc_trim"]
@@ -78,12 +79,14 @@ def _has_working_threads() -> bool:
         resume_collector()
 
 
-def _are_reachable(addresses: set[int]) -> bool:
+def _are_reachable(addresses: set[int], in_use: Collection[int]) -> bool:
     """Whether the user's variables reach all of those objects, so that a collection would not finalize one."""
     sought = set(addresses)
     namespaces = list(map(attributes_of, list(sys.modules.values())))
     level: list[Any] = [space for space in namespaces if is_user_file(str(space.get("__file__", "")))]
     level += [attributes_of(sys.modules.get("__main__")), *map(variables_of, _running_functions())]
+    if sought and in_use:
+        level.append([thing for thing in gc.get_objects() if id(thing) in in_use])
     seen: set[int] = set()
     while level and sought:
         found = referents(*level)

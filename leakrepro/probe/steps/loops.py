@@ -237,7 +237,7 @@ def _is_part_of(inner: Loop, outer: Loop, is_fetching: bool) -> bool:
         return True
     if not isinstance(inner, TalliedLoop) or not outer.has_count:
         return False
-    is_long = max(outer.passes, outer.planned_passes) >= ENOUGH_PASSES
+    is_long = max(outer.passes, outer.planned_passes) >= ENOUGH_PASSES or (has_tally and outer.site.names_steps)
     return outer.site.names_one_step or (is_long and not may_be_steps and not inner.is_in_epoch)
 
 

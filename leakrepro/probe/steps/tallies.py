@@ -18,7 +18,7 @@ from ..interpreter.frames import address_on_stack
 from ..interpreter.objects import bases_of, members_of, value_of
 from ..recorder import tested_library
 from ..recorder.layouts import own_layout
-from .sites import ItemSource
+from .sites import ItemSource, is_script, sites_around
 
 MOST_SEARCHES = 8  # A loop's iterator is looked for among all types no more often than this.
 # From Python 3.12, a `for` reads these iterators without their type's slot, unless its branches are being followed.
@@ -48,6 +48,13 @@ def _declared(library: Any) -> Any:
 
 def can_tally() -> bool:
     return _HAS_USUAL_OBJECTS and tested_library() is not None
+
+
+def iterator_addresses(frames: list[FrameType]) -> set[int]:
+    """Return the addresses of the iterators that the user's running `for` loops keep."""
+    scripts = filter(is_script, frames) if can_tally() else ()
+    sources = ((frame, site.source) for frame in scripts for site in sites_around(frame))
+    return {address_on_stack(frame, source.depth) for frame, source in sources if source and source.kind != "next"}
 
 
 class Tally:
@@ -151,6 +158,6 @@ def _type_at(address: int) -> type | None:
     """Search from `object` downwards, since most iterators are its direct subclasses."""
     level: dict[int, type] = {id(object): object}
     while level and address not in level:
-        below = list(itertools.chain.from_iterable(map(type.__subclasses__, level.values())))
+        below: list[type] = list(itertools.chain.from_iterable(map(type.__subclasses__, level.values())))
         level = dict(zip(map(id, below), below))
     return level.get(address)
