@@ -9,6 +9,7 @@ from typing import Any, Callable, Iterable
 
 from ..interpreter import patches
 from ..interpreter.imports import when_imported
+from ..interpreter.objects import attributes_of
 from ..interpreter.unpatched import _thread
 
 _UVICORN = [f"uvicorn.protocols.http.{name}_impl" for name in ("h11", "httptools", "zttp", "zttp_h2")]
@@ -40,6 +41,7 @@ class ServerHooks:
     def __init__(self, listener: Listener, warn: Callable[[str], None]) -> None:
         self._listener = listener
         self._matched: dict[int, tuple[object, object]] = {}  # by thread: a WSGI request's pattern and handler
+        self._scopes: dict[int, Any] = {}  # by the id of a request that gunicorn's ASGI worker is handling
 
         def install(hook: Callable[[Any], None], module: Any) -> None:
             try:
@@ -51,6 +53,8 @@ class ServerHooks:
         hooks: dict[str, Callable[[Any], None]] = {
             **dict.fromkeys(_UVICORN, self._hook_uvicorn),
             **dict.fromkeys(_GUNICORN, self._hook_gunicorn),
+            "gunicorn.asgi.protocol": self._hook_gunicorn_asgi,
+            "gunicorn.workers.gtornado": self._hook_gunicorn_tornado,
             "http.server": self._hook_standard_server,
             "flask.app": self._hook_flask,
         }
@@ -62,18 +66,69 @@ class ServerHooks:
             patches.replace(owner, "run_asgi", self._around_asgi(owner.run_asgi))
 
     def _around_asgi(self, run: Any) -> Any:
-        begin, end = self._listener.begin, self._listener.end
-
         @functools.wraps(run)
         async def run_asgi(cycle: Any, app: Any) -> Any:
-            begin(id(cycle))
+            self._listener.begin(id(cycle))
             try:
                 return await run(cycle, app)
             finally:
-                get = getattr(cycle, "scope", {}).get
-                end(id(cycle), get("method"), get("path"), getattr(get("route"), "path", None), get("endpoint"))
+                self._end_asgi(id(cycle), getattr(cycle, "scope", {}))
 
         return run_asgi
+
+    def _end_asgi(self, token: int, scope: Any) -> None:
+        get = scope.get
+        self._listener.end(token, get("method"), get("path"), getattr(get("route"), "path", None), get("endpoint"))
+
+    def _hook_gunicorn_asgi(self, module: Any) -> None:
+        """One method handles a request, and calls another to make the scope in which the app notes the route."""
+        owner = module.ASGIProtocol
+        for version in ("http", "http2"):
+            handle, build = f"_handle_{version}_request", f"_build_{version}_scope"
+            if version == "http" or hasattr(owner, handle):  # The first releases of this worker have no HTTP/2.
+                patches.replace(owner, build, self._noting_scope(getattr(owner, build)))
+                patches.replace(owner, handle, self._around_gunicorn_asgi(getattr(owner, handle)))
+
+    def _noting_scope(self, build: Any) -> Any:
+        @functools.wraps(build)
+        def build_scope(protocol: Any, request: Any, *arguments: Any, **keywords: Any) -> Any:
+            scope = build(protocol, request, *arguments, **keywords)
+            if id(request) in self._scopes:
+                self._scopes[id(request)] = scope
+            return scope
+
+        return build_scope
+
+    def _around_gunicorn_asgi(self, handle: Any) -> Any:
+        @functools.wraps(handle)
+        async def handle_request(protocol: Any, request: Any, *arguments: Any, **keywords: Any) -> Any:
+            self._listener.begin(id(request))
+            self._scopes[id(request)] = {}
+            try:
+                return await handle(protocol, request, *arguments, **keywords)
+            finally:
+                self._end_asgi(id(request), self._scopes.pop(id(request), {}))
+
+        return handle_request
+
+    def _hook_gunicorn_tornado(self, module: Any) -> None:
+        """That worker serves a WSGI app through a container, and an app of Tornado's own through its handlers."""
+        container, handler = module.WSGIContainer, module.tornado.web.RequestHandler
+        # This fails before Tornado 6.3, and so also in the releases whose `_execute` is not a coroutine.
+        patches.replace(container, "handle_request", self._around_tornado(container.handle_request))
+        patches.replace(handler, "_execute", self._around_tornado(handler._execute))
+
+    def _around_tornado(self, handle: Any) -> Any:
+        @functools.wraps(handle)
+        async def handle_request(owner: Any, *arguments: Any, **keywords: Any) -> Any:
+            request = attributes_of(owner).get("request") or arguments[0]
+            self._listener.begin(id(request))
+            try:
+                return await handle(owner, *arguments, **keywords)
+            finally:
+                self._end_in_thread(request, "method", token=id(request))
+
+        return handle_request
 
     def _hook_gunicorn(self, module: Any) -> None:
         for name in ("handle_request", "handle_http2_request"):
@@ -93,10 +148,11 @@ class ServerHooks:
 
         return handle_request
 
-    def _end_in_thread(self, request: Any, method: str) -> None:
+    def _end_in_thread(self, request: Any, method: str, token: int | None = None) -> None:
         thread = _thread.get_ident()
         pattern, handler = self._matched.pop(thread, (None, None))
-        self._listener.end(thread, getattr(request, method, None), getattr(request, "path", None), pattern, handler)
+        path = getattr(request, "path", None)
+        self._listener.end(token or thread, getattr(request, method, None), path, pattern, handler)
 
     def _hook_standard_server(self, module: Any) -> None:
         """wsgiref and the development servers of Flask and Django build on http.server, each in its own way."""

@@ -160,6 +160,18 @@ def test_a_healthy_server_passes(cli, source, command):
     assert (record["step_source"], record["verdict"]["label"]) == ("requests", "stable")
 
 
+@pytest.mark.parametrize(
+    ("source", "worker", "route"),
+    [(FASTAPI, "asgi", "GET /predict/{name}"), (FLASK, "tornado", "GET /predict/<name>")],
+    ids=["asgi", "tornado"],
+)
+def test_gunicorns_workers_with_an_event_loop_count_their_requests(cli, source, worker, route):
+    command = ("-m", "gunicorn", "app:app", "--worker-class", worker, "--bind", "fd://{}")
+    record, _ = watch_server(cli, source, command, 80, "--steps", "160", stops_itself=True)
+    assert (record["step_source"], record["steps"], record["verdict"]["label"]) == ("requests", 160, "leak")
+    assert record["diagnosis"]["route"] == route
+
+
 def test_the_standard_server_has_its_paths_masked_and_is_stopped_by_steps(cli):
     source = STANDARD + "    server.serve_forever()"
     record, _ = watch_server(cli, source, ("app.py", "{}"), 60, "--steps", "120", stops_itself=True)
