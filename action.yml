@@ -62,8 +62,11 @@ runs:
         if [ -n "$INPUT_CONFIG" ]; then arguments+=(--config "$INPUT_CONFIG"); fi
         if [ -n "$INPUT_SHARD" ]; then arguments+=(--shard "$INPUT_SHARD"); fi
         if [ -n "$INPUT_NAME" ]; then arguments+=("$INPUT_NAME"); fi
-        "$INPUT_PYTHON" -P -c '
-        import os, shlex, sys
+        # The working folder comes off the path, so that none of your files is imported in place of a library.
+        "$INPUT_PYTHON" -c '
+        import sys
+        sys.path[:] = filter(None, sys.path)
+        import os, shlex
         from leakrepro.cli.app import main
         sys.argv += shlex.split(os.environ["INPUT_ARGS"])
         main()' check "${arguments[@]}"

@@ -56,6 +56,7 @@ def test_the_actions_script_passes_on_its_inputs_and_the_exit_status(cli):
     step = next(step for step in ACTION["runs"]["steps"] if step.get("id") == "check")
     inputs = dict.fromkeys(step["env"], "") | {"INPUT_PYTHON": sys.executable, "INPUT_CONFIG": "my checks.toml"}
     inputs |= {"INPUT_SHARD": "2/2", "INPUT_ARGS": "--max-peak '1 MiB' --env 'A=$(touch expanded)'"}
+    cli.write("shlex.py", "raise SystemExit('the project hid a library')")
     assert run_script(cli, step["run"], RUNNER_TEMP=str(cli.folder), GITHUB_OUTPUT="outputs", **inputs) == 1
     outputs = dict(line.split("=", 1) for line in (cli.folder / "outputs").read_text().splitlines())
     assert names_in(f"{outputs['results']}/junit.xml") == ["second"]

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
 from tests.support import KEEPER, ROOT, old_python, unwrapped
 
@@ -103,7 +104,10 @@ def test_installs_and_works_on_python_3_10(cli, source):
 
     assert "flax-lstm" in call(leakrepro, "list", cwd=home)
     assert "LEAK" in call(leakrepro, "run", "keeper.py", LIMIT, cwd=home)
-    assert "PASSED" in call(leakrepro, "check", LIMIT, cwd=home)
+    steps = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]
+    action = next(step["run"] for step in steps if step.get("id") == "check")
+    inputs = f"INPUT_PYTHON={python}", f"INPUT_ARGS={LIMIT}", f"RUNNER_TEMP={home}", "GITHUB_OUTPUT=outputs"
+    assert "PASSED" in call("env", *inputs, "bash", "-eo", "pipefail", "-c", action, cwd=home)
     record = json.loads(call(leakrepro, "watch", "--json", LIMIT, "--", python, "train.py", cwd=home))
     assert (record["verdict"]["label"], record["versions"]["python"][:4]) == ("leak", "3.10")
     call(leakrepro, "report", cwd=home)
