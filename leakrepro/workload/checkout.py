@@ -134,8 +134,10 @@ def _export(repository: Repository, commit: str, folder: Path) -> list[Path]:
     """
     folder.mkdir(parents=True, exist_ok=True)
     copy, data = Repository(folder), folder / ".git"
-    object_format = ["--object-format=sha256"] if len(commit) == _SHA256_DIGITS else []
-    copy.git("init", "--template=", *object_format)
+    # The user's defaults for a new repository must not apply: the copy shares its objects, and has its refs written as
+    # files below. Variables override the configuration, and unlike options they do not trouble an old git.
+    hash_name = "sha256" if len(commit) == _SHA256_DIGITS else "sha1"
+    copy.git("init", "--template=", env={"GIT_DEFAULT_HASH": hash_name, "GIT_DEFAULT_REF_FORMAT": "files"})
     common = repository.root / repository.git("rev-parse", "--git-common-dir")
     (data / "objects" / "info" / "alternates").write_bytes(os.fsencode(common / "objects"))
     (data / "HEAD").write_text(f"{commit}\n")

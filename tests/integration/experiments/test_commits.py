@@ -62,6 +62,27 @@ def project(cli):
     return project
 
 
+@pytest.mark.parametrize(("own", "default"), [("sha1", "sha256"), ("sha256", "sha1")])
+@pytest.mark.parametrize("by", ["variables", "configuration"])
+def test_gits_defaults_for_a_new_repository_do_not_apply_to_the_copy(cli, monkeypatch, own, default, by):
+    """Only git 2.47 and newer know the configuration's keys."""
+    monkeypatch.setenv("GIT_DEFAULT_HASH", own)
+    project = Project(cli.folder / "project")
+    commit = project.commit("Start", {"train.py": "old"})
+    project.git("tag", "v1")
+    project.commit("Go on", {"train.py": "new"})
+    if by == "variables":
+        monkeypatch.setenv("GIT_DEFAULT_HASH", default)
+        monkeypatch.setenv("GIT_DEFAULT_REF_FORMAT", "reftable")
+    else:
+        settings = f"[init]\ndefaultObjectFormat = {default}\ndefaultRefFormat = reftable"
+        monkeypatch.delenv("GIT_DEFAULT_HASH")
+        monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(cli.write("gitconfig", settings)))
+    with checkout.check_out(Repository(project.folder), commit) as copy:
+        assert (copy.folder / "train.py").read_text() == "old"
+        assert Repository(copy.folder).git("describe", "--tags", "--dirty") == "v1"
+
+
 def install(project, kind):
     """The Python of a virtual environment inside the project, where that is installed."""
     venv.create(project.folder / ".venv", symlinks=True)
