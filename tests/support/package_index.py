@@ -36,6 +36,7 @@ class PackageIndex(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.pages, self.files, self.requests = {}, {}, []
+        self.authorizations, self.moved_to = [], None
         self.down = False
         self.downloads_allowed = threading.Event()
         self.downloads_allowed.set()
@@ -54,10 +55,13 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         index, name = self.server, self.path.rstrip("/").rpartition("/")[2]
         index.requests.append(name)
+        index.authorizations.append(self.headers["Authorization"])
         if index.down:
             return None
         if self.headers["Authorization"] != f"Basic {base64.b64encode(f'someone:{PASSWORD}'.encode()).decode()}":
             return self.answer(401)
+        if index.moved_to:
+            return self.answer(302)
         if name in index.files:
             index.downloads_allowed.wait()
             return self.answer(200, index.files[name])
@@ -70,6 +74,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def answer(self, status, body=b"", kind="application/octet-stream"):
         self.send_response(status)
+        if status == 302:
+            self.send_header("Location", self.server.moved_to)
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("Cache-Control", "no-store")

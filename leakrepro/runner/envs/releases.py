@@ -15,6 +15,7 @@ from packaging.version import Version
 from pypi_simple import DistributionPackage, ProjectPage, UnsupportedContentTypeError, UnsupportedRepoVersionError
 
 from leakrepro.errors import BadInputError
+from leakrepro.runner.envs import credentials
 from leakrepro.runner.envs.indexes import Indexes, configured_indexes, local_path
 from leakrepro.runner.envs.uv import UnreachableError
 
@@ -84,10 +85,11 @@ def list_releases(package: str) -> list[Release]:
 
 
 def _files(package: str, indexes: Indexes) -> Iterator[_File]:
-    for location in [*(f"{url.rstrip('/')}/{package}/" for url in indexes.urls), *indexes.find_links]:
+    pages = {f"{url.rstrip('/')}/{package}/": url for url in indexes.urls}
+    for location in [*pages, *indexes.find_links]:
         path = local_path(location)
         if path is None:
-            yield from map(_describe, _fetch(package, location, indexes))
+            yield from map(_describe, _fetch(package, location, pages.get(location, location), indexes))
         elif (page := path if path.is_file() else path / "index.html").is_file():
             yield from map(_describe, ProjectPage.from_html(package, page.read_bytes()).packages)
         elif path.is_dir():
@@ -99,21 +101,14 @@ def _describe(file: DistributionPackage) -> _File:
     return _File(file.filename, day, file.is_yanked, file.requires_python)
 
 
-def _fetch(package: str, url: str, indexes: Indexes) -> list[DistributionPackage]:
-    """Fetch a package's page with the same certificates, proxies and trusted hosts as uv is given."""
-    setting = indexes.variables.get
-    address = url.partition("://")[2].partition("/")[0].rpartition("@")[2]
-    trusted = {address, address.partition(":")[0]}.intersection(setting("UV_INSECURE_HOST", "").split())
-    authorities = setting("SSL_CERT_FILE") or ssl.get_default_verify_paths().cafile or True
+def _fetch(package: str, url: str, index: str, indexes: Indexes) -> list[DistributionPackage]:
+    """Fetch a package's page from that index, with the credentials that uv would use."""
     try:
-        response = requests.get(
-            url,
-            headers={"Accept": _ACCEPT},
-            timeout=_TIMEOUT_SECONDS,
-            verify=not trusted and authorities,
-            cert=setting("SSL_CLIENT_CERT"),
-            proxies={scheme: proxy for scheme in ("http", "https") if (proxy := _own_proxy(scheme, indexes))},
-        )
+        authorization = credentials.from_variables(index, indexes.variables)
+        response = _get(url, authorization, indexes)
+        is_refused = response.status_code in (401, 403, 404)  # Some indexes hide from strangers that they exist.
+        if is_refused and not authorization and (stored := credentials.from_store(url, indexes.variables)):
+            response = _get(url, stored, indexes)
         # Some extra indexes answer "forbidden" for any name that they lack.
         if response.status_code == 404 or (response.status_code == 403 and not url.startswith(tuple(indexes.urls[:1]))):
             return []
@@ -122,6 +117,28 @@ def _fetch(package: str, url: str, indexes: Indexes) -> list[DistributionPackage
         return ProjectPage.from_response(response, package).packages
     except (OSError, ValueError, UnsupportedContentTypeError, UnsupportedRepoVersionError) as error:
         raise UnreachableError(f"Listing the releases of {package} failed with {type(error).__name__}.") from None
+
+
+def _get(url: str, authorization: str | None, indexes: Indexes) -> requests.Response:
+    """Use the same certificates, proxies and trusted hosts as uv is given."""
+
+    def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers["Authorization"] = authorization or ""  # requests drops it on a redirect to another server.
+        return request
+
+    setting = indexes.variables.get
+    address = url.partition("://")[2].partition("/")[0].rpartition("@")[2]
+    trusted = {address, address.partition(":")[0]}.intersection(setting("UV_INSECURE_HOST", "").split())
+    authorities = setting("SSL_CERT_FILE") or ssl.get_default_verify_paths().cafile or True
+    return requests.get(
+        url,
+        headers={"Accept": _ACCEPT},
+        auth=authorize if authorization else None,  # Without it, requests looks in the address and in .netrc.
+        timeout=_TIMEOUT_SECONDS,
+        verify=not trusted and authorities,
+        cert=setting("SSL_CLIENT_CERT"),
+        proxies={scheme: proxy for scheme in ("http", "https") if (proxy := _own_proxy(scheme, indexes))},
+    )
 
 
 def _own_proxy(scheme: str, indexes: Indexes) -> str | None:

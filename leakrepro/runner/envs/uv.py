@@ -52,9 +52,15 @@ def uv_variables() -> dict[str, str]:
     return variables | {"NO_COLOR": "1", "UV_NO_WRAP": "1", "UV_PYTHON_DOWNLOADS": "never"}
 
 
-def ask_uv(arguments: Sequence[str], variables: Mapping[str, str]) -> str:
+def ask_uv(arguments: Sequence[str], variables: Mapping[str, str], question: str = "") -> str:
     answer = subprocess.run(
-        [_find_uv(), *arguments], env=variables, input="", capture_output=True, text=True, errors="replace", check=False
+        [_find_uv(), *arguments],
+        env=variables,
+        input=question,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
     )
     if answer.returncode:
         raise _failure(answer.stderr.splitlines())
