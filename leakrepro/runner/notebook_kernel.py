@@ -22,7 +22,7 @@ import msgspec
 import psutil
 
 # A parent of 1 tells the kernel that it has a launcher, so it prints no greeting, and does not poll that launcher.
-KERNEL_OPTIONS = (
+_KERNEL_OPTIONS = (
     "--IPKernelApp.parent_handle=1", "--IPKernelApp.quiet=False", "--IPKernelApp.capture_fd_output=False",
     "--HistoryManager.hist_file=:memory:",
 )  # fmt: skip
@@ -37,6 +37,7 @@ _POLL_SECONDS = 0.1
 _EXIT_SECONDS = 5
 _START_SECONDS = 600  # If the supervisor has died, the sender waits this long for a kernel's first answer.
 _LONGEST_TRACEBACK = 16000
+_LONGEST_PARENT = 80  # bytes; a socket's whole path may have 107, and the kernel's have 23 after the temporary folder
 
 
 class CodeCell(NamedTuple):
@@ -70,6 +71,15 @@ class KernelDriver:
         self.folder = folder
         self.connection_file = folder / "kernel.json"
         self.cells_file, self.progress_file = folder / "cells.json", folder / "progress.json"
+
+    def add_options(self, argv: list[str]) -> tuple[list[str], dict[str, str]]:
+        """Return the kernel's command and variables. The probe passes the options on through any wrapper.
+
+        They are arguments too where that is safe, since a command can shut the probe out.
+        """
+        is_direct = not {"ipykernel", "ipykernel_launcher"}.isdisjoint(argv)
+        variables = {"LEAKREPRO_KERNEL": json.dumps([str(self.connection_file), *_KERNEL_OPTIONS])}
+        return [*argv, *_KERNEL_OPTIONS] if is_direct else argv, variables
 
     def progress(self) -> Progress:
         return msgspec.json.decode(self.progress_file.read_bytes(), type=Progress)
@@ -169,6 +179,20 @@ def _tail(text: str) -> str:
     return text[-_LONGEST_TRACEBACK:].encode(errors="replace").decode()
 
 
+def _folder_for_sockets() -> str:
+    """Return the temporary folder, or another one if a socket's path would be too long there."""
+    usual = tempfile.gettempdir()
+    for folder in (usual, os.environ.get("XDG_RUNTIME_DIR", ""), "/tmp", "/var/tmp"):
+        if len(os.fsencode(folder)) <= _LONGEST_PARENT and os.access(folder, os.W_OK | os.X_OK):
+            return folder
+    from leakrepro.errors import CannotMeasureError  # The sending process runs this file without the package.
+
+    raise CannotMeasureError(
+        f"A notebook's kernel needs sockets, and the path of {usual} is too long for them. "
+        f"Set TMPDIR to a folder whose path has at most {_LONGEST_PARENT} characters."
+    )
+
+
 @contextlib.contextmanager
 def drive_kernel(cells: Sequence[CodeCell]) -> Iterator[KernelDriver]:
     """Start the process that sends the cells. The caller starts a kernel with the driver's connection file.
@@ -177,7 +201,9 @@ def drive_kernel(cells: Sequence[CodeCell]) -> Iterator[KernelDriver]:
     """
     from jupyter_client.connect import write_connection_file
 
-    with tempfile.TemporaryDirectory(prefix="leakrepro-", ignore_cleanup_errors=True) as folder:
+    with tempfile.TemporaryDirectory(
+        prefix="leakrepro-", dir=_folder_for_sockets(), ignore_cleanup_errors=True
+    ) as folder:
         driver = KernelDriver(Path(folder))
         # The connection uses sockets in a private folder, so that no port is opened.
         key = os.urandom(16).hex().encode()

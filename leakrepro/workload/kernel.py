@@ -15,13 +15,14 @@ from leakrepro.files import printable
 from leakrepro.record.model import CommandRun, Measurement
 from leakrepro.runner.command import Launch
 from leakrepro.runner.interpreter import install_command
-from leakrepro.runner.notebook_kernel import KERNEL_OPTIONS, Progress, drive_kernel
+from leakrepro.runner.notebook_kernel import Progress, drive_kernel
 from leakrepro.runner.results.phases import Part
 from leakrepro.workload.base import Attempt
 from leakrepro.workload.notebook import import_extra, read_notebook, script_of_cells
 
 # Without this, the kernel's debugger prints a warning, though nothing here uses it.
 _QUIET = {"PYDEVD_DISABLE_FILE_VALIDATION": "1"}
+_OWN_PYTHON = ("python", "python3", f"python3.{sys.version_info.minor}")  # Jupyter takes these for its own interpreter.
 _DEFAULT_KERNEL = ("-m", "ipykernel_launcher", "-f", "{connection_file}")
 
 
@@ -51,7 +52,8 @@ class NotebookRun:
     def measure(self, attempt: Attempt, run: Callable[[Launch, Attempt], list[Part]]) -> list[Part]:
         with drive_kernel(self._cells) as driver:
             argv = [word.replace("{connection_file}", str(driver.connection_file)) for word in self._launch.argv]
-            launch = self._launch._replace(argv=[*argv, *KERNEL_OPTIONS], variables=_QUIET | self._variables)
+            argv, options = driver.add_options(argv)
+            launch = self._launch._replace(argv=argv, variables=_QUIET | self._variables | options)
             attempt = attempt.sharing(driver.folder)
             if save := attempt.on_checkpoint:
                 attempt = attempt._replace(
@@ -59,7 +61,8 @@ class NotebookRun:
                 )
             parts, progress = run(launch, attempt), driver.progress()
         if not progress.has_started and parts[0].measurement.outcome == "crashed":
-            install = install_command(argv[0], ["ipykernel"])
+            is_python = os.path.basename(argv[0]).startswith("python")
+            install = install_command(argv[0], ["ipykernel"]) if is_python else "pip install ipykernel"
             raise NeverRanError(
                 f"The kernel of {self._command.label} ended before its first cell. If it lacks ipykernel, run "
                 f"`{install}`, or choose another interpreter with --python.",
@@ -90,12 +93,13 @@ def _find(kernel: str, notebook: str) -> tuple[list[str], dict[str, str]]:
             f"{notebook} asks for the kernel {kernel!r}, which is not installed (installed: {installed}). "
             "Give --python the path of an interpreter that has ipykernel, or install that kernel."
         ) from error
-    if not any("ipykernel" in word for word in spec.argv):
-        raise CannotMeasureError(f"The kernel {kernel!r} is not IPython's. Choose an interpreter with --python.")
-    program, *arguments = spec.argv
-    is_own = program in ("python", "python3")  # Jupyter takes that for its own interpreter
+    # A wrapper script hides which program it starts, so go by the language.
+    if not spec.argv or not (spec.language.lower().startswith("python") or "ipykernel" in " ".join(spec.argv)):
+        raise CannotMeasureError(f"The kernel {kernel!r} is not Python's. Choose an interpreter with --python.")
+    values = {"{resource_dir}": spec.resource_dir, "{prefix}": sys.prefix}
+    program, *arguments = (re.sub(r"\{\w+\}", lambda name: values.get(name[0], name[0]), word) for word in spec.argv)
     variables = {name: os.path.expandvars(value) for name, value in spec.env.items()}
-    return [sys.executable if is_own else program, *arguments], variables
+    return [sys.executable if program in _OWN_PYTHON else program, *arguments], variables
 
 
 def _numbered(measurement: Measurement, progress: Progress) -> Measurement:

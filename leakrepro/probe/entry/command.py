@@ -13,6 +13,7 @@ from ..interpreter.failure_hooks import uncaught_exception
 from ..interpreter.pending_calls import call_in_main_thread
 from ..interpreter.stacks import own_stack
 from ..interpreter.unpatched import _thread
+from ..notebook.kernel_options import add_kernel_options
 from ..program import ipython
 from ..program.failure import report_failure, report_uncaught
 from ..readings.closing import ACTIONS
@@ -35,6 +36,7 @@ class _Command:
         self._session, self.counter = observer.session, observer.counter
         self._reset()
         report_uncaught(self._session.channel)
+        add_kernel_options()
         # This is called after a notebook's last cell, while it still has its variables.
         observer.marker.finish = self._finish
         if unclosed.CAN_LOSE_DATA:

@@ -75,7 +75,7 @@ def _slot_names(code: CodeType) -> list[str]:
 
 
 def address_on_stack(frame: FrameType, depth: int) -> int:
-    """Return the address at that depth of the frame's stack of values. It may be left over, so never take it on trust."""
+    """Return the address at that depth of the frame's stack of values. It may be left over from earlier."""
     if not 0 <= depth < frame.f_code.co_stacksize:
         return 0
     slots, start = _slots(frame, ctypes.c_size_t)

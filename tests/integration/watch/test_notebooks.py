@@ -128,6 +128,66 @@ def test_a_kernel_that_is_missing_is_a_clear_error(cli):
     assert "pip install ipykernel" in cli("watch", "--python", "bare", "train.ipynb", status=3).stderr
 
 
+PRINTS = "import os\nprint('from', os.environ['SITE'])\n_ = os.write(1, b'from C\\n')\n!echo from a shell"
+
+
+def install_kernel(cli, argv, files=(), language="python"):
+    spec = {"argv": argv, "display_name": "Lab", "language": language, "env": {"SITE": "the kernel"}}
+    cli.write("jupyter/kernels/lab/kernel.json", json.dumps(spec))
+    for name, text in dict(files).items():
+        cli.write(f"jupyter/kernels/lab/{name}", text).chmod(0o755)
+    write_notebook(
+        cli.folder,
+        SETUP.partition("!")[0],
+        PRINTS,
+        LOOP.format("history.append(batch)"),
+        kernel="lab",
+        language="python",
+    )
+    return {"JUPYTER_PATH": str(cli.folder / "jupyter"), "IPYTHONDIR": str(cli.folder / "ipython")}
+
+
+START = f"{sys.executable} -m ipykernel_launcher -f"
+KERNELS = {
+    "a launcher beside it": (
+        [f"python3.{sys.version_info[1]}", "{resource_dir}/ipykernel_start.py", "-f", "{connection_file}"],
+        {"ipykernel_start.py": "from ipykernel import kernelapp\nkernelapp.launch_new_instance()"},
+    ),
+    "a wrapper that takes one argument": (
+        ["{resource_dir}/start.sh", "{connection_file}"],
+        {"start.sh": f'#!/bin/sh\n[ $# = 1 ] && {START} "$1"'},
+    ),
+    "a shell's command": (["sh", "-c", "exec {prefix}/bin/python -m ipykernel_launcher --f={connection_file}"], {}),
+}
+
+
+@pytest.mark.parametrize("kind", KERNELS)
+def test_a_kernel_is_started_as_jupyter_starts_it(cli, kind):
+    done = cli("watch", *LIMIT, "--out", "run.json", "train.ipynb", env=install_kernel(cli, *KERNELS[kind]))
+    record = json.loads((cli.folder / "run.json").read_text())
+    assert (record["outcome"], record["steps"], record["verdict"]["label"]) == ("completed", 150, "leak")
+    assert sorted(done.stdout.splitlines()[:3]) == ["from C", "from a shell", "from the kernel"]
+    assert not list(cli.folder.rglob("history.sqlite"))
+
+
+def test_a_kernel_that_cannot_run_the_notebook_is_named(cli):
+    env = install_kernel(cli, ["{resource_dir}/start.sh"], {"start.sh": "#!/bin/sh\necho no such module; exit 1"})
+    said = unwrapped(cli("watch", "train.ipynb", env=env, status=3).stderr)
+    assert "ended before its first cell" in said
+    assert "start.sh -m pip" not in said
+    env = install_kernel(cli, ["R"], language="R")
+    assert "is not Python's" in unwrapped(cli("watch", "train.ipynb", env=env, status=3).stderr)
+
+
+@pytest.mark.parametrize("command", ["watch", "check"])
+def test_a_temporary_folder_may_be_too_long_for_a_socket(cli, command):
+    temporary = cli.folder / ("\N{SNOWMAN}" * 40)
+    temporary.mkdir()
+    write_notebook(cli.folder, SETUP, LOOP.format("pass"))
+    cli(command, *LIMIT, "--timeout", "60", "train.ipynb", env={"TMPDIR": str(temporary)})
+    assert not list(temporary.glob("leakrepro-*"))
+
+
 def test_the_script_of_a_notebook_runs_without_ipython(tmp_path):
     path = write_notebook(
         tmp_path,
