@@ -131,8 +131,9 @@ class TalliedLoop(Loop):
 
     def observe(self, frame: FrameType) -> None:
         super().observe(frame)
-        self._readings += 1
-        self._returns += self.has_left
+        if self.tally.is_open:  # Otherwise most restarts are missed.
+            self._readings += 1
+            self._returns += self.has_left
         self.has_left = False
         self.tally.look_at(frame)
         self.latest_passes()

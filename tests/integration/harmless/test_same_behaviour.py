@@ -15,6 +15,7 @@ ON_EVERY_PYTHON = ("interpreter_state", "profilers", "workers")
 CASES = [(program, None) for program in PROGRAMS] + [(p, v) for v in ("3.10", "3.13") for p in ON_EVERY_PYTHON]
 CASES += [("due_collection", "3.12"), ("due_collection", "3.14"), ("deep_recursion", "3.12")]
 CASES += [("almost_due_collection", "3.7"), ("tuned_collector", "3.7"), ("tuned_collector", "3.14")]
+CASES += [("iterators", version) for version in ("3.7", "3.12", "3.14")]
 
 
 @pytest.mark.parametrize(("program", "version"), CASES)
