@@ -62,6 +62,8 @@ def in_a_function(closed_over=PASSES):
         work("generator")
     for item in Loader():
         work("the same object")
+    for item in range(PASSES, 0, -1):
+        work("backwards")
     for item in [0] * PASSES:
         work("list")
     for item in [[closed_over for _ in "ab"] for _ in range(PASSES) for _ in "a"]:

@@ -110,10 +110,13 @@ class TalliedLoop(Loop):
         self.tally, self._kind = Tally(source, thread), source.kind
         self.is_in_epoch = self.has_left = False
         self._returns = 0  # It has come back onto the stack this often.
+        self._advances = 0  # This many readings have found new passes.
 
     @property
     def counted(self) -> bool:
-        return self.has_count and self.passes >= ENOUGH_PASSES and self.step_loop is None
+        # Passes that all end at once, as in `for thread in threads: thread.join()`, make no curve.
+        is_spread = self._advances >= min(ENOUGH_PASSES, self._readings / 2)
+        return self.has_count and self.passes >= ENOUGH_PASSES and is_spread and self.step_loop is None
 
     @property
     def has_count(self) -> bool:
@@ -136,7 +139,8 @@ class TalliedLoop(Loop):
             self._returns += self.has_left
         self.has_left = False
         self.tally.look_at(frame)
-        self.latest_passes()
+        before = self.passes
+        self._advances += self.latest_passes() > before
 
     def latest_passes(self) -> int:
         self.tally.read()

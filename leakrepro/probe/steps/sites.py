@@ -13,7 +13,7 @@ from .. import linux
 from ..interpreter.warning_filters import quiet_compiler
 from ..program.files import cells, is_user_file
 
-_RANGES = ("range", "trange", "arange")
+_RANGES = ("range", "trange")
 _PROGRESS_BARS = ("tqdm", "track")
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _RUN_ANY_NUMBER_OF_TIMES = (
@@ -246,7 +246,8 @@ def _counter_of_call(call: ast.Call, target: ast.expr) -> tuple[str, int | None,
     if len(arguments) < 3:
         return target.id, start, 1
     stride = arguments[2].id if isinstance(arguments[2], ast.Name) else _integer(arguments[2])
-    return None if stride is None else (target.id, start, stride)
+    is_backwards = isinstance(stride, int) and stride < 0
+    return None if stride is None or is_backwards else (target.id, start, stride)
 
 
 def _end_expression(loop: ast.For | ast.AsyncFor | ast.While) -> ast.expr | None:

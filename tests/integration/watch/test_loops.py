@@ -48,14 +48,24 @@ def test_a_generators_batches_are_steps_and_are_stopped(cli, version):
     assert "gc" in [release["action"] for release in record["releases"]]
 
 
-def test_a_callbacks_own_loop_is_not_taken_for_steps(cli):
-    source = """
-        import time, timeit
-        def forward():
-            for layer in "abcdefgh":
-                time.sleep(0.001)
-        timeit.timeit(forward, number=120)
-    """
+IN_A_CALLBACK = """
+    import time, timeit
+    def forward():
+        for layer in "abcdefgh":
+            time.sleep(0.001)
+    timeit.timeit(forward, number=120)
+"""
+JOINS_THREADS = """
+    import threading, time
+    threads = [threading.Timer(1.5, int) for _ in range(15)] + [threading.Timer(1.7, int)]
+    [thread.start() for thread in threads]
+    for thread in threads:
+        thread.join()
+"""
+
+
+@pytest.mark.parametrize("source", [IN_A_CALLBACK, JOINS_THREADS], ids=["callback", "joins"])
+def test_a_loop_that_does_not_pace_the_work_is_not_taken_for_steps(cli, source):
     assert watch(cli, sys.executable, cli.write("train.py", source))["step_source"] == "time"
 
 
