@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Collection, Mapping, Sequence
 
 from . import linux
 from .budget import IDLE_SECONDS, Budget, due_after
@@ -58,6 +58,7 @@ class Session:
         self._job = job
         self.is_attached = "keep_alive" in job  # The program goes on after an attached session has ended.
         self.on_end: Callable[[], None] | None = None  # An attached session calls this as it ends.
+        self.on_stop: Callable[[], object] = int  # Any thread may call this, and more than once.
         self.main_thread: int = job.get("main_thread") or _thread.get_ident()
         self.channel = Channel(job["channel"], may_block=wait)
         self.lock = _thread.allocate_lock()
@@ -263,15 +264,16 @@ class Session:
         if hold:
             hold.wait()
 
-    def measure_releases(self, actions: Sequence[str], still_to_run: str) -> None:
+    def measure_releases(self, actions: Sequence[str], still_to_run: str, in_use: Collection[int] = ()) -> None:
         with self.lock:
-            measure_releases(self.sampler, actions, still_to_run)
+            measure_releases(self.sampler, actions, still_to_run, in_use)
 
     def stop(self) -> None:
         """Afterwards nothing is read, and no hold, trace or setting of the probe's is left."""
         self.is_active = False
         if self._scheduler:
             self._scheduler.stop()
+        self.on_stop()
         self.sampler.recorder.stop()
         self.sampler.gpu.stop()
         tracing.stop_following()

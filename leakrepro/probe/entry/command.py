@@ -11,12 +11,15 @@ from typing import Any
 
 from ..interpreter.failure_hooks import uncaught_exception
 from ..interpreter.pending_calls import call_in_main_thread
+from ..interpreter.stacks import own_stack
 from ..interpreter.unpatched import _thread
+from ..notebook.kernel_options import add_kernel_options
 from ..program import ipython
 from ..program.failure import report_failure, report_uncaught
 from ..readings.closing import ACTIONS
 from ..steps.counter import Stopping
 from ..steps.stopping import exit_after_waiting
+from ..steps.tallies import iterator_addresses
 from . import unclosed
 from .observer import Observer
 
@@ -33,6 +36,7 @@ class _Command:
         self._session, self.counter = observer.session, observer.counter
         self._reset()
         report_uncaught(self._session.channel)
+        add_kernel_options()
         # This is called after a notebook's last cell, while it still has its variables.
         observer.marker.finish = self._finish
         if unclosed.CAN_LOSE_DATA:
@@ -105,7 +109,7 @@ class _Command:
             self._has_grown = bool(actions) and session.is_active and session.growth.has_grown()
             session.stop()
             if self._has_grown:
-                session.measure_releases(actions, still_to_run="anything")
+                session.measure_releases(actions, still_to_run="anything", in_use=iterator_addresses(own_stack()))
 
     def _finish(self) -> None:
         if self._finished:
