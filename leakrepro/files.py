@@ -1,6 +1,7 @@
 """Where leakrepro keeps things, reading them within a limit, and writing them without leaving half a file."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
@@ -39,7 +40,10 @@ def open_private(path: Path, mode: str = "wb") -> IO[bytes]:
     return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
-def write_atomically(path: Path, content: bytes, *, private: bool = False) -> None:
+def write_atomically(
+    path: Path, content: bytes, *, private: bool = False, before_replacing: Callable[[int], None] | None = None
+) -> None:
+    """`before_replacing` is given the new file's descriptor, before any other process can find that file."""
     path = path.resolve()  # write through a link, not over it
     scratch = _scratch_beside(path)
     try:
@@ -47,6 +51,8 @@ def write_atomically(path: Path, content: bytes, *, private: bool = False) -> No
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
+            if before_replacing:
+                before_replacing(file.fileno())
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

@@ -141,3 +141,8 @@ PLAN_MARGIN = 0.03  # of all that is alive, for code and caches that are loaded 
 HEAP_WASTE = 2  # times a step's temporaries may lie free in malloc's heap; a small language model had 1.4
 GPU_WASTE = 0.2  # the same, for a GPU's caching allocator
 GPU_FRAGMENTED = 0.2  # unused memory against used; PyTorch's rounding alone leaves under a tenth
+
+# One rank differs from the usual one if it leaks this many times as fast, or holds this many times as much and this
+# much more. Ranks get different data, and the first often logs and saves too, so smaller differences are normal.
+RANK_FASTER = 2
+RANK_LARGER, RANK_LARGER_BYTES = 1.5, 64 * MIB

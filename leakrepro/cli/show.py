@@ -1,6 +1,6 @@
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,6 +9,9 @@ from leakrepro.cli import options
 from leakrepro.errors import BadInputError
 from leakrepro.views.terminal.console import make_console
 from leakrepro.views.terminal.scenarios import scenario_as_json, show_scenario
+
+if TYPE_CHECKING:
+    from leakrepro.views.content.result import Result
 
 
 def names_a_record(argument: str) -> bool:
@@ -19,7 +22,11 @@ def names_a_record(argument: str) -> bool:
 
 def show(
     target: Annotated[
-        str | None, typer.Argument(metavar="[NAME|RECORD]", help="A scenario, or a saved result. Default: the latest.")
+        str | None,
+        typer.Argument(
+            metavar="[NAME|RECORD|FOLDER]",
+            help="A scenario, a saved result, or the folder of a job's nodes. Default: the latest result.",
+        ),
     ] = None,
     plot: options.Plot = None,
     export: options.Export = None,
@@ -34,7 +41,7 @@ def show(
 
         _show_result(latest_document(), plot, export, json)
         return
-    if names_a_record(target):
+    if names_a_record(target) or (os.path.isdir(target) and target not in builtin_paths()):
         _show_result(Path(target), plot, export, json)
         return
     scenario = find_scenario(target)
@@ -48,13 +55,25 @@ def show(
         show_scenario(make_console(), scenario)
 
 
+def _load(path: Path) -> "Result":
+    if path.is_dir():
+        from leakrepro.experiments.cluster import read_folder
+        from leakrepro.views.content.cluster import cluster_result
+
+        return cluster_result(read_folder(path))
+    from leakrepro.views.content.kinds import load_result
+
+    return load_result(path)
+
+
 def _show_result(path: Path, plot: str | None, export: list[str] | None, json: bool) -> None:
     from leakrepro.cli.outcome import save_exports
-    from leakrepro.views.content.kinds import load_result
     from leakrepro.views.export import FORMATS, parse_exports
     from leakrepro.views.terminal.result import show_result
 
-    result = load_result(path)
+    if path.is_dir() and (plot is not None or export):
+        raise BadInputError(f"--plot and --export need one record, and {path} is a folder. Give one of its files.")
+    result = _load(path)
     exports = parse_exports(plot, export)
     if not result.only_run and any(FORMATS[wanted.format].needs_one_run for wanted in exports):
         raise BadInputError(f"--export needs the record of one run, and {path} has several. Give one of its runs.")

@@ -10,7 +10,6 @@ from leakrepro.record.model import Device, Outcome
 
 # How torchrun, mp.spawn and a DataLoader say that a child was killed.
 _CHILD_KILLED = re.compile(r"SIGKILL|killed by signal: Killed")
-_BY_THE_KERNEL = "The kernel killed it: the machine or its cgroup ran out of memory."
 _LAST_LINES = 3  # Only these lines of the log are searched, since the program survived any earlier error.
 
 
@@ -18,6 +17,9 @@ class Ending(NamedTuple):
     outcome: Outcome
     sentence: str = ""
     exhausted: Device | None = None  # whose memory ran out
+
+
+KILLED_BY_KERNEL = Ending("out-of-memory", "The kernel killed it: the machine or its cgroup ran out of memory.", "cpu")
 
 
 def _exhaustion(failure: Failed, device: Device) -> Exhaustion | None:
@@ -38,14 +40,14 @@ def ending_of_exception(failure: Failed, device: Device, kernel_killed: bool = F
     if found := _exhaustion(failure, device):
         return Ending("out-of-memory", f"An allocation failed: {summary}", found.device)
     if kernel_killed and _CHILD_KILLED.search(failure.message):
-        return Ending("out-of-memory", _BY_THE_KERNEL, "cpu")
+        return KILLED_BY_KERNEL
     return Ending("crashed", f"The workload raised {summary}")
 
 
 def ending_of_exit(exit_code: int | None, log_tail: str, device: Device, kernel_killed: bool) -> Ending:
     """Explain the end of a process whose probe reported no exception."""
     if kernel_killed and exit_code in (-signal.SIGKILL, 128 + signal.SIGKILL):  # A shell reports the second.
-        return Ending("out-of-memory", _BY_THE_KERNEL, "cpu")
+        return KILLED_BY_KERNEL
     if exit_code != -signal.SIGKILL:
         own_output = log_tail.rpartition("Fatal Python error")[0] or log_tail  # Drop faulthandler's stack dump.
         for line in own_output.strip().splitlines()[-_LAST_LINES:]:

@@ -4,18 +4,32 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable
+from datetime import datetime, timezone
 from pathlib import Path
 
+from msgspec.structs import asdict
+
+from leakrepro import __version__
 from leakrepro.errors import LeakreproError
-from leakrepro.files import write_atomically
-from leakrepro.record.model import Record
-from leakrepro.record.storage import encode, note_latest
+from leakrepro.record.diagnosis import Diagnosis
+from leakrepro.record.heartbeat import IfKilled
+from leakrepro.record.model import FORMAT, Record, Verdict
+from leakrepro.record.running import RunningFile
+from leakrepro.record.storage import claim_destination, note_latest
+from leakrepro.runner.readings.vitals import Outlook, Vitals
+from leakrepro.runner.results.checkpoints import as_if_killed
 from leakrepro.runner.results.phases import Part
+from leakrepro.units import MIB
 
 FIRST_SECONDS, LONGEST_GAP_SECONDS = 5, 30
 CALM_GAP = 3  # After a stable verdict, the next checkpoint waits this many times the length of the run so far.
 # If memory runs out later than this, the job will probably have ended, and a warning would only be noise.
 HORIZON_SECONDS = 14 * 24 * 3600
+# A checkpoint is also due whenever the room in the job's cgroup has halved, down to this much. Judging needs some too.
+LEAST_ROOM = 32 * MIB
+LAST_SHARE = 0.05  # of the limit. Whatever takes only this much more is not why memory runs out.
+CLIMB_SECONDS = 2  # A fast climb is taken to be one and the same for this long, before a checkpoint and after it.
+HEARTBEAT_SECONDS = 1
 
 
 class Checkpoints:
@@ -24,30 +38,88 @@ class Checkpoints:
     def __init__(
         self, path: Path, judge: Callable[[list[Part]], Record], warn: Callable[[Record, Path], None] | None
     ) -> None:
-        self._path, self._judge, self._warn = path, judge, warn
+        self._file, self._judge, self._warn = RunningFile(path), judge, warn
         self._started = time.monotonic()
         self._due = self._started + FIRST_SECONDS
         self._saving: threading.Thread | None = None
+        self._beating: threading.Thread | None = None
+        self._closed = threading.Event()
+        self._rooms: list[tuple[float, int]] = []  # the time of each recent checkpoint, and the cgroup's room then
         self._was_on_course = False
 
-    def offer(self, parts_so_far: Callable[[], list[Part]]) -> None:
+    def claim(self) -> Path:
+        """Return where the record will be, which is another path if another run is using the first."""
+        self._file = claim_destination(self._file.path)
+        return self._file.path
+
+    def offer(self, parts_so_far: Callable[[], list[Part]], vitals: Vitals) -> None:
         now = time.monotonic()
-        if now < self._due or (self._saving and self._saving.is_alive()):
+        if self._beating is None:
+            self._file.beat(vitals.read())
+            self._beating = threading.Thread(target=self._beat, args=[vitals], daemon=True)
+            self._beating.start()
+            self._start(now, vitals, self._write, _unjudged(parts_so_far()[0]))
+        if (self._saving and self._saving.is_alive()) or not (now >= self._due or self._has_halved(vitals)):
             return
-        self._due = now + min(LONGEST_GAP_SECONDS, now - self._started)
-        self._saving = threading.Thread(target=self._save, args=[parts_so_far()])
-        self._saving.start()
+        if now >= self._due:
+            self._due = now + min(LONGEST_GAP_SECONDS, now - self._started)
+        self._start(now, vitals, self._save, parts_so_far(), vitals.outlook(CLIMB_SECONDS))
 
     def finish(self) -> None:
         """Wait for the checkpoint that is being saved. Call this before the final record is saved."""
         if self._saving:
             self._saving.join()
 
-    def _save(self, parts: list[Part]) -> None:
-        record = self._judge(parts)
+    def close(self) -> None:
+        """Call this after the final record is saved, since leakrepro can still be killed while it judges."""
+        self.finish()
+        self._closed.set()
+        if self._beating:
+            self._beating.join()
+        self._file.close()
+
+    def _start(self, now: float, vitals: Vitals, work: Callable[..., None], *arguments: object) -> None:
+        if (room := vitals.latest.room_bytes) is not None:
+            self._rooms = [*(pair for pair in self._rooms if pair[0] > now - LONGEST_GAP_SECONDS), (now, room)]
+        self._saving = threading.Thread(target=work, args=arguments)
+        self._saving.start()
+
+    def _has_halved(self, vitals: Vitals) -> bool:
+        """Only a new low counts, or each step of a job that rises and falls would be saved."""
+        room, least = vitals.latest.room_bytes, min((room for _, room in self._rooms), default=0)
+        return room is not None and LEAST_ROOM <= room < least / 2
+
+    def _beat(self, vitals: Vitals) -> None:
+        """Write each heartbeat that tells something new, and one a second."""
+        written = vitals.latest
+        while not self._closed.wait(vitals.gap):
+            beat = vitals.read()
+            has_changed = (beat.shows_no_memory, beat.signal) != (written.shows_no_memory, written.signal)
+            has_risen = beat.shows_no_memory and (beat.held_bytes or 0) > (written.held_bytes or 0)
+            if has_changed or has_risen or abs(beat.time - written.time) >= HEARTBEAT_SECONDS:
+                self._file.beat(beat)
+                written = beat
+
+    def _write(self, record: Record, if_killed: IfKilled | None = None) -> None:
         with contextlib.suppress(OSError, LeakreproError):  # the final record reports a path that has gone bad
-            write_atomically(self._path, encode(record), private=True)
-            note_latest(self._path)
+            self._file.save(record, if_killed)
+            note_latest(self._file.path)
+
+    def _if_killed(self, parts: list[Part], record: Record, outlook: Outlook | None) -> IfKilled | None:
+        """Judge the run as if memory had run out, if it has shown most of the climb that would take it there."""
+        if outlook is None:
+            return None
+        verdict = record.host_verdict or record.verdict
+        leaked = (verdict.growth_bytes or 0) if verdict.leaks_memory or verdict.limit_bytes else 0
+        if outlook.least_room <= max(LAST_SHARE * outlook.limit, leaked):
+            return IfKilled(record=self._judge(as_if_killed(parts)))
+        if outlook.least_room <= 2 * outlook.climb:
+            return IfKilled(record=self._judge(as_if_killed(parts)), until_seconds=record.seconds + CLIMB_SECONDS)
+        return None
+
+    def _save(self, parts: list[Part], outlook: Outlook | None) -> None:
+        record = self._judge(parts)
+        self._write(record, self._if_killed(parts, record, outlook))
         if record.verdict.label == "stable":  # Judging is the supervisor's largest cost, and nothing is at stake yet.
             self._due = time.monotonic() + min(LONGEST_GAP_SECONDS, CALM_GAP * record.seconds)
         left = seconds_left(record)
@@ -55,8 +127,21 @@ class Checkpoints:
         if self._warn and left is not None and (self._was_on_course or left < 2 * record.seconds):
             warn, self._warn = self._warn, None
             with contextlib.suppress(OSError):
-                warn(record, self._path)
+                warn(record, self._file.path)
         self._was_on_course = left is not None
+
+
+def _unjudged(part: Part) -> Record:
+    """The first record only says that the run began. It needs none of the analysis, which is slow to import."""
+    return Record(
+        **asdict(part.measurement),
+        format=FORMAT,
+        leakrepro=__version__,
+        created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        command=part.command,
+        verdict=Verdict(label="inconclusive", reason="It had only just started; let it run longer."),
+        diagnosis=Diagnosis(),
+    )
 
 
 def seconds_left(record: Record) -> float | None:

@@ -120,8 +120,18 @@ def gravest_record(parts: list[Part]) -> Record:
     judged[index].verdict = record.verdict
     record.accounts = words.describe_accounts(entries, record.cells, parts[0].measurement.pid)
     _add_parts(record, parts, judged, parts[index])
+    record.process_gpu_verdicts = _own_gpu_verdicts(parts, verdicts)
     in_notebook_terms(record)
     return record
+
+
+def _own_gpu_verdicts(parts: list[Part], verdicts: list[Verdicts]) -> dict[int, Verdict]:
+    """The driver's figure is of all processes together, so a verdict that rests on it is left out."""
+    own = {}
+    for part, (_, _, gpu) in zip(parts, verdicts, strict=True):
+        if part.role == "main" and part.measurement.pid and gpu and gpu.layer in part.measurement.samples.layers:
+            own[part.measurement.pid] = gpu
+    return own if len(own) > 1 else {}
 
 
 def _as_judged_part(part: Part, verdict: Verdict) -> PartVerdict:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,10 +58,12 @@ def run_workload(
     with (
         workload.prepare(options) as launcher,
         catch_interrupts(PASSED_SIGNALS if launcher.foreground else ENDING_SIGNALS) as signals,
+        closing(Checkpoints(path, _judge, warn)) as checkpoints,
     ):
+        if keeps_saving:
+            path = checkpoints.claim()
 
         def measure(settings: Settings, log: Path, is_retest: bool = False) -> Record:
-            checkpoints = Checkpoints(path, _judge, warn)
             on_checkpoint = checkpoints.offer if keeps_saving and not is_retest else None
             with (no_display if launcher.foreground else display)(workload.label, settings) as on_progress:
                 sandbox = _sandbox_for(workload, options, is_retest)

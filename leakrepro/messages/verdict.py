@@ -96,6 +96,11 @@ class _Wording:
                     "inconclusive": "which is either too small or filled by a leak",
                 }
                 return f"It ran out of room in the {format_size(shortage.size_bytes)} of /dev/shm, {why[verdict.label]}"
+            case Ground.CROWDED_OUT:
+                return (
+                    "It ran out of memory while it needed no more than before: something else in its cgroup, such as "
+                    f"another process or files in memory, took {format_size(found.taken_by_others or 0)}"
+                )
             case Ground.RAN_OUT_FAST:
                 too_soon = "" if verdict.label == "leak" else ", too soon to tell a leak from warm-up"
                 return f"{_subject(verdict.layer or '')} grew by {verdict.pace} until it {ran_out}{too_soon}"
@@ -193,6 +198,8 @@ class _Wording:
             "crashed": "fix the crash and run it again",
             "interrupted": "let it run longer",
         }
+        if self.found.ground is Ground.CROWDED_OUT:
+            return "watch that too, or give this job a cgroup of its own"
         if measurement.shm:
             return "run it with a larger /dev/shm, so that it gets further"
         is_serving = measurement.server and measurement.step_source in ("requests", "time")

@@ -19,6 +19,8 @@ TREE = "tree"
 TREE_RESIDENT = "tree_resident"
 TREE_SHARED = "tree_shared"
 TMPFS = "tmpfs"  # a part of each of the three tree layers
+CGROUP = "cgroup"  # Other programs may share it, so no verdict rests on it.
+CGROUP_CACHE = "cgroup_cache"
 GPU_PROCESS = "gpu_process"
 GPU_DEVICE = "gpu_device"
 
@@ -58,6 +60,8 @@ TITLES = {
     TREE_RESIDENT: "resident memory of all processes, files included",
     TREE_SHARED: "shared and swapped memory",
     TMPFS: "files that the run made in a tmpfs",
+    CGROUP: "memory of the whole cgroup, without its cache",
+    CGROUP_CACHE: "the cgroup's cache, which the kernel can drop",
     GPU_PROCESS: "GPU memory of the run (NVML)",
     GPU_DEVICE: "GPU memory of the whole device, other programs included",
 }

@@ -10,10 +10,12 @@ from msgspec import Meta, Struct, field
 from leakrepro.record import layers as layer_names
 from leakrepro.record.accounts import Account
 from leakrepro.record.allocations import AllocationStack, Recording
+from leakrepro.record.cgroup import Cgroup
 from leakrepro.record.commit import CommitRun
 from leakrepro.record.diagnosis import Diagnosis
 from leakrepro.record.environment import BuiltEnvironment
 from leakrepro.record.inspection import Inspection, LibraryLine, Origin
+from leakrepro.record.node import Node
 from leakrepro.record.notebook import Cell, Trap
 from leakrepro.record.peak import PeakBreakdown, PeakSample
 from leakrepro.record.server import Server
@@ -177,6 +179,7 @@ class Measurement(Struct, kw_only=True):
     outcome: Outcome
     ending: str = ""  # why the run stopped, unless it completed
     unfinished: bool = False  # it was saved while the run went on
+    running: bool | None = None  # of an unfinished record, whether its leakrepro was alive when the file was read
     exhausted: Device | None = None  # whose memory ran out
     exit_code: int | None = None  # negative for a signal
     steps: Count
@@ -196,6 +199,8 @@ class Measurement(Struct, kw_only=True):
     gpu_allocator_settings: str | None = None  # PyTorch's, as the process had them
     gpu_problem: str | None = None  # why an allocator that was in use could not be read
     available_bytes: Count | None = None  # what the machine or its cgroup had room for, when the run began
+    cgroup: Cgroup | None = None
+    node: Node | None = None  # under torchrun or srun
     settings: Settings
     machine: Machine
     environment: dict[str, str] = {}
@@ -457,6 +462,7 @@ class Record(Measurement, kw_only=True):
     host_verdict: Verdict | None = None
     gpu_verdict: Verdict | None = None  # with several GPUs, the worst
     process_verdicts: dict[int, Verdict] = {}
+    process_gpu_verdicts: dict[int, Verdict] = {}  # of each process's own allocator, if several did the main work
     parts: list[PartVerdict] = []  # if there were several
     accounts: list[Account] = []  # the largest first
     diagnosis: Diagnosis

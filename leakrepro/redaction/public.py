@@ -13,6 +13,7 @@ import msgspec
 from leakrepro.record.gate import Checked
 from leakrepro.record.inspection import Field, Inspection
 from leakrepro.record.model import CommandRun, Record
+from leakrepro.record.node import Node
 from leakrepro.record.secrets import is_listed_variable
 from leakrepro.redaction.review import Review, Use
 from leakrepro.redaction.source import SourceRedactor
@@ -154,6 +155,8 @@ class _Copier:
         return value
 
     def _struct(self, struct: msgspec.Struct) -> msgspec.Struct:
+        if isinstance(struct, Node):
+            return msgspec.structs.replace(struct, host="", job="", master="")
         changes = {
             field.name: self.copy(getattr(struct, field.name), field.name)
             for field in msgspec.structs.fields(struct)

@@ -74,7 +74,7 @@ def measure_command(
         if process.is_foreground:
             process.pass_signals_on(signals)
         supervisor = Supervisor(process, channel, settings, gpu)
-        on_poll = checkpoint_callback(on_checkpoint, parts, supervisor)
+        on_poll = checkpoint_callback(on_checkpoint, parts, supervisor, signals)
         stopped, exit_status = supervisor.supervise(signals, on_progress, on_poll)
         launch.on_exit(exit_status)
         exit_status.error = exit_status.error or sandbox.start_error()

@@ -55,7 +55,7 @@ class NotebookRun:
             attempt = attempt.sharing(driver.folder)
             if save := attempt.on_checkpoint:
                 attempt = attempt._replace(
-                    on_checkpoint=lambda parts: save(lambda: self._named(parts(), driver.progress()))
+                    on_checkpoint=lambda parts, vitals: save(lambda: self._named(parts(), driver.progress()), vitals)
                 )
             parts, progress = run(launch, attempt), driver.progress()
         if not progress.has_started and parts[0].measurement.outcome == "crashed":

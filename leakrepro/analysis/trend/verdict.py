@@ -10,6 +10,7 @@ import numpy as np
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.failure import read_failure
 from leakrepro.analysis.trend.axis import TICK_SECONDS, Axis, on_axis
+from leakrepro.analysis.trend.crowding import taken_by_others
 from leakrepro.analysis.trend.envelope import never_returned
 from leakrepro.analysis.trend.examine import examine, judged_layers
 from leakrepro.analysis.trend.handles import find_descriptor_leak, find_thread_leak
@@ -35,6 +36,7 @@ class Ground(Enum):
     ONE_LONG_CALL = auto()
     ENDED_IN_ONE_PIECE = auto()
     SHM_FULL = auto()
+    CROWDED_OUT = auto()
     RAN_OUT_FAST = auto()
     RAN_OUT_WITHOUT_GROWTH = auto()
     RAN_OUT_WITH_SMALL_LEAK = auto()
@@ -57,6 +59,7 @@ class Assessment:
     ground: Ground = Ground.TREND
     deciding: LayerTrend | None = None
     piece: LastPiece | None = None
+    taken_by_others: int | None = None  # in its cgroup
 
     @property
     def is_still_growing(self) -> bool:
@@ -84,6 +87,9 @@ def assess(measurement: Measurement, device: Device = "cpu") -> Assessment:
         found.verdict, found.ground = Verdict(label="oversized", reason=""), ground
     if found.piece and found.piece.is_most:
         _judge_last_piece(found, found.piece)
+    if device == "cpu" and found.verdict.label != "leak" and (taken := taken_by_others(as_measured)):
+        found.verdict, found.ground = Verdict(label="inconclusive", reason=""), Ground.CROWDED_OUT
+        found.taken_by_others = taken
     if measurement.shm and device == "cpu":
         _judge_full_shm(found, as_measured, measurement.shm)
     elif found.verdict.label == "inconclusive" and measurement.exhausted is None and not axis.by_time:

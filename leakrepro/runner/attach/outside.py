@@ -2,7 +2,7 @@
 
 import os
 
-from leakrepro.collect.endings import Ending
+from leakrepro.collect.endings import KILLED_BY_KERNEL, Ending
 from leakrepro.files import printable
 from leakrepro.record.model import CommandRun, Settings
 from leakrepro.record.progress import OnProgress
@@ -29,7 +29,10 @@ def measure_running_job(
         measurement.environment = {}  # This process's variables are not the job's.
         return [Part(measurement, CommandRun(argv=[printable(word) for word in job.argv], attached=True))]
 
-    stopped, _ = supervisor.supervise(signals, on_progress, checkpoint_callback(on_checkpoint, parts, supervisor))
+    on_poll = checkpoint_callback(on_checkpoint, parts, supervisor, signals)
+    stopped, _ = supervisor.supervise(signals, on_progress, on_poll)
+    if stopped is None and supervisor.kernel_killed:
+        return parts(KILLED_BY_KERNEL)
     if stopped is None:
         return parts(Ending("completed", "The job ended; how is not visible from outside."))
     if stopped.outcome == "timeout":  # Here the timeout says how long to measure, so reaching it is a success.

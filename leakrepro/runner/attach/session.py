@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from leakrepro.collect.endings import Ending, ending_of_exception
+from leakrepro.collect.endings import KILLED_BY_KERNEL, Ending, ending_of_exception
 from leakrepro.errors import CannotMeasureError
 from leakrepro.files import printable
 from leakrepro.record.model import CommandRun, Settings
@@ -76,7 +76,8 @@ def measure_attached(
         keeping_alive.callback(keep_alive.unlink)
         process.has_probe_left = lambda: collector.finished or not job.exists() or refusal.stat().st_size > 0
         _wait_for_start(process, supervisor, signals)
-        stopped, _ = supervisor.supervise(signals, on_progress, checkpoint_callback(on_checkpoint, parts, supervisor))
+        on_poll = checkpoint_callback(on_checkpoint, parts, supervisor, signals)
+        stopped, _ = supervisor.supervise(signals, on_progress, on_poll)
         has_detached = collector.finished or not job.exists()
         keeping_alive.close()
         _wait_for_detach(process, supervisor)
@@ -130,4 +131,6 @@ def _ending(supervisor: Supervisor, stopped: Ending | None, has_detached: bool, 
         return Ending("interrupted", "Interrupted by SIGINT.")
     if failure:
         return ending_of_exception(failure, settings.device)
+    if supervisor.kernel_killed and not has_detached:
+        return KILLED_BY_KERNEL
     return Ending("completed", "" if has_detached else "The process ended; how is not visible from outside.")

@@ -10,6 +10,7 @@ has gone is None, False or empty. Only the checks in `tracing.py` raise OSError.
 `overlay.py` and `landlock.py` are also run by path with `python -I -S`, so they import only the standard library.
 """
 
+from leakrepro.runner.linux.cgroups import Cgroups, GroupUse, find_cgroups
 from leakrepro.runner.linux.gpus import has_gpu_open, has_other_gpu
 from leakrepro.runner.linux.guardian import PASSED_SIGNALS, Order, guardian_command
 from leakrepro.runner.linux.isolation import (
@@ -42,6 +43,7 @@ from leakrepro.runner.linux.process import (
     command_line,
     files_being_written,
     has_standard_input,
+    is_dying,
     mapped_files,
     open_memory_file,
     process_exists,
@@ -56,7 +58,9 @@ __all__ = [  # noqa: RUF022 (grouped by subject)
     "enlarge_pipe",
     # A process
     "process_exists", "command_line", "mapped_files", "has_standard_input", "files_being_written", "open_memory_file",
-    "Activity", "read_activity", "read_shm",
+    "Activity", "read_activity", "read_shm", "is_dying",
+    # Its cgroups
+    "find_cgroups", "Cgroups", "GroupUse",
     # A process's memory
     "ProcessMemory", "read_memory", "Footprint", "read_proportional_footprint", "Mappings", "read_mappings",
     # GPUs

@@ -1,67 +1,184 @@
-"""Read the memory limits of the control groups (cgroups) that this process is in, in version 1 or 2.
+"""Read the memory of the control groups (cgroups) that a process is in, in version 1 or 2.
 
 Containers and schedulers limit memory through cgroups. A group is also bound by the limit of every group above it.
 """
 
+import re
 from collections.abc import Iterator
-from pathlib import Path
-from typing import NamedTuple
+from pathlib import Path, PurePosixPath
+from typing import Literal, NamedTuple
 
 from leakrepro.runner.linux.pseudo_files import read_text
+from leakrepro.units import KIB, MIB
+
+_NO_LIMIT = 2**62  # Version 1 writes a number above this, where version 2 writes "max".
+# Version 1 does not say how much of the kernel's own memory is its cache of file names, which can take gigabytes.
+# So all of it is taken for cache, but for this much, which is about what page tables and stacks need.
+_KERNEL_SHARE, _KERNEL_BYTES = 1 / 256, 4 * MIB
+_AT_HIGH = 0.98  # of memory.high. The kernel reclaims in batches, so a throttled group can be a little below it.
 
 
 class _Layout(NamedTuple):
     """The names that differ between the two versions."""
 
+    version: Literal[1, 2]
     limit_file: str
     usage_file: str
-    cache_keys: tuple[str, ...]  # the entries of memory.stat that count file cache
+    events_file: str
+    cache_keys: tuple[str, ...]  # the entries of memory.stat that the kernel can drop. A tmpfs is in none of them.
 
 
-_VERSION_1 = _Layout("memory.limit_in_bytes", "memory.usage_in_bytes", ("total_inactive_file", "total_active_file"))
-_VERSION_2 = _Layout("memory.max", "memory.current", ("inactive_file", "active_file"))
+_VERSION_1 = _Layout(
+    1,
+    "memory.limit_in_bytes",
+    "memory.usage_in_bytes",
+    "memory.oom_control",
+    ("total_inactive_file", "total_active_file"),
+)
+_VERSION_2 = _Layout(
+    2, "memory.max", "memory.current", "memory.events", ("inactive_file", "active_file", "slab_reclaimable")
+)
 
 
-class MemoryGroup(NamedTuple):
-    """A cgroup that has a memory limit. Sizes are in bytes."""
+class _Group(NamedTuple):
+    folder: Path
+    limit: int | None  # The kernel kills at this one.
+    high: int | None  # It throttles at this one.
 
-    limit: int
-    usage: int
-    cache: int  # The file cache is part of the usage, but the kernel drops it before it kills a process.
+
+class GroupUse(NamedTuple):
+    """One group's memory, in bytes."""
+
+    limit: int | None
+    high: int | None
+    held: int  # its use without `cache`
+    cache: int  # The kernel drops this before it kills or throttles a process.
+    swap_room: int = 0  # how much more it may put in swap
+    throttlings: int = 0  # how often it has gone over `high`, even if dropping cache was enough
 
     @property
-    def headroom(self) -> int:
-        return max(0, self.limit - self.usage + self.cache)
+    def room(self) -> int | None:
+        """How much more it can take before the kernel kills a process."""
+        return None if self.limit is None else max(0, self.limit - self.held) + self.swap_room
+
+    @property
+    def free(self) -> int | None:
+        """How much more it can take before it is killed, throttled or swapped."""
+        lowest = min((limit for limit in (self.limit, self.high) if limit is not None), default=None)
+        return None if lowest is None else max(0, lowest - self.held)
+
+    def is_throttled(self, earlier: "GroupUse") -> bool:
+        if self.high is None:
+            return False
+        return self.held > self.high or (self.throttlings > earlier.throttlings and self.held >= _AT_HIGH * self.high)
 
 
-def memory_groups(root: Path = Path("/")) -> list[MemoryGroup]:
-    """Return the limited groups around this process, innermost first. Tests give a made-up `root`."""
-    groups = []
-    for folder, layout in _group_folders(root):
-        if group := _read_group(folder, layout):
-            groups.append(group)
-    return groups
+class Cgroups(NamedTuple):
+    """A process's own group and those above it, innermost first, with their limits at the time they were found."""
+
+    layout: _Layout
+    groups: tuple[_Group, ...]
+    meminfo: Path | None  # None if the machine has no swap
+
+    @property
+    def folder(self) -> Path:
+        return self.groups[0].folder
+
+    @property
+    def version(self) -> Literal[1, 2]:
+        return self.layout.version
+
+    @property
+    def has_limit(self) -> bool:
+        return any(group.limit is not None for group in self.groups)
+
+    def read(self) -> list[GroupUse]:
+        """Read each group that has a limit of either kind, or the process's own group if none has."""
+        limited = [group for group in self.groups if group.limit is not None or group.high is not None]
+        return [use for group in limited or self.groups[:1] if (use := self._read(group))]
+
+    def count_kills(self) -> int | None:
+        """Count the processes of its own group that were killed for lack of memory. Linux 4.13 began to count."""
+        return _table(self.folder / self.layout.events_file).get("oom_kill")
+
+    def _read(self, group: _Group) -> GroupUse | None:
+        statistics, usage = _table(group.folder / "memory.stat"), _number(group.folder / self.layout.usage_file)
+        if usage is None or not statistics:  # Without the statistics, cache would look like memory in use.
+            return None
+        cache = sum(statistics.get(key, 0) for key in self.layout.cache_keys)
+        if self.version == 1:
+            kernel = _number(group.folder / "memory.kmem.usage_in_bytes") or 0
+            cache += max(0, kernel - round(_KERNEL_SHARE * usage) - _KERNEL_BYTES)
+        events = {} if group.high is None else _table(group.folder / self.layout.events_file)
+        swap_room = self._swap_room(group, usage)
+        return GroupUse(group.limit, group.high, max(0, usage - cache), cache, swap_room, events.get("high", 0))
+
+    def _swap_room(self, group: _Group, usage: int) -> int:
+        if self.meminfo is None or group.limit is None:
+            return 0
+        rooms = [_meminfo(self.meminfo, "SwapFree")]
+        if self.version == 2:
+            for folder in (other.folder for other in self.groups):
+                if (most := _number(folder / "memory.swap.max")) is not None:
+                    rooms.append(most - (_number(folder / "memory.swap.current") or 0))
+        elif _number(group.folder / "memory.swappiness") == 0:
+            return 0
+        elif (most := _number(group.folder / "memory.memsw.limit_in_bytes")) is not None:  # It covers memory and swap.
+            swapped = (_number(group.folder / "memory.memsw.usage_in_bytes") or usage) - usage
+            rooms.append(most - group.limit - max(0, swapped))
+        return max(0, min(rooms))
 
 
-def _group_folders(root: Path) -> Iterator[tuple[Path, _Layout]]:
+def find_cgroups(pid: int | None = None, root: Path = Path("/")) -> Cgroups | None:
+    """Find the groups around a process, by default this one. Tests give a made-up `root`."""
+    for layout, folders in _hierarchies(pid, root):
+        # A container hides the groups above its own, and in version 2 a group may not account for memory.
+        folders = [folder for folder in folders if (folder / layout.usage_file).exists()]
+        groups = [
+            _Group(folder, _number(folder / layout.limit_file), _number(folder / "memory.high")) for folder in folders
+        ]
+        if not groups:
+            continue
+        # Version 1 gives the tightest limit even if its group is hidden.
+        inherited = _table(folders[-1] / "memory.stat").get("hierarchical_memory_limit", _NO_LIMIT)
+        if inherited < (groups[-1].limit or _NO_LIMIT):
+            groups[-1] = groups[-1]._replace(limit=inherited)
+        meminfo = root / "proc/meminfo"
+        return Cgroups(layout, tuple(groups), meminfo if _meminfo(meminfo, "SwapTotal") else None)
+    return None
+
+
+def _hierarchies(pid: int | None, root: Path) -> Iterator[tuple[_Layout, list[Path]]]:
     # Each line is ID:CONTROLLERS:PATH. The line of version 2 names no controllers.
-    for line in read_text(root / "proc/self/cgroup").splitlines():
-        _, controllers, group_path = line.split(":", 2)
+    membership = read_text(root / f"proc/{pid or 'self'}/cgroup")
+    for controllers, path in re.findall(r"^\d+:([^:]*):(/.*)$", membership, re.MULTILINE):
+        own = PurePosixPath(path)
         if controllers and "memory" not in controllers.split(","):
             continue
-        layout = _VERSION_1 if controllers else _VERSION_2
-        mount = root / "sys/fs/cgroup" / controllers
-        own_group = Path(group_path.lstrip("/"))
-        for group in (own_group, *own_group.parents):
-            yield mount / group, layout
+        top, mount = _mount_of(controllers, own, root)
+        if ".." not in (below := own.relative_to(top)).parts:  # Otherwise it is outside this container.
+            yield _VERSION_1 if controllers else _VERSION_2, [mount / group for group in (below, *below.parents)]
 
 
-def _read_group(folder: Path, layout: _Layout) -> MemoryGroup | None:
-    try:
-        limit = int(read_text(folder / layout.limit_file))
-        usage = int(read_text(folder / layout.usage_file))
-        statistics = dict(line.split() for line in read_text(folder / "memory.stat").splitlines())
-        cache = sum(int(statistics.get(key, 0)) for key in layout.cache_keys)
-    except ValueError:  # The limit is "max", or a container hides this group's files.
-        return None
-    return MemoryGroup(limit, usage, cache)
+def _mount_of(controllers: str, own: PurePosixPath, root: Path) -> tuple[str, Path]:
+    """Return the outermost group that is mounted, and its folder."""
+    kind = r"cgroup \S+ (?:\S+,)?memory(?:,\S+)?" if controllers else r"cgroup2 .*"
+    mounts = re.findall(rf"^(?:\S+ ){{3}}(\S+) /(\S*) .* - {kind}$", read_text(root / "proc/self/mountinfo"), re.M)
+    for top, folder in {folder: (top, folder) for top, folder in mounts}.values():  # A later one hides another.
+        if own.is_relative_to(top):
+            return top, root / folder
+    return "/", root / "sys/fs/cgroup" / controllers
+
+
+def _number(path: Path) -> int | None:
+    text = read_text(path).strip()
+    return int(text) if text.isdecimal() and int(text) < _NO_LIMIT else None
+
+
+def _table(path: Path) -> dict[str, int]:
+    return {key: int(value) for key, value in re.findall(r"^(\w+) (\d+)$", read_text(path), re.MULTILINE)}
+
+
+def _meminfo(path: Path, key: str) -> int:
+    found = re.search(rf"^{key}: +(\d+) kB$", read_text(path), re.MULTILINE)
+    return int(found[1]) * KIB if found else 0

@@ -21,10 +21,11 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def free_memory(root: Path = Path("/")) -> int:
-    """Return the least that the machine, or any cgroup around this process, has left. Tests give a made-up `root`."""
-    headrooms = [group.headroom for group in cgroups.memory_groups(root)]
-    return min([psutil.virtual_memory().available, *headrooms])
+def free_memory(root: Path = Path("/"), pid: int | None = None) -> int:
+    """Return the least that the machine, or any cgroup around a process, has left. Tests give a made-up `root`."""
+    groups = cgroups.find_cgroups(pid, root)
+    left = [use.free for use in groups.read() if use.free is not None] if groups else []
+    return min([psutil.virtual_memory().available, *left])
 
 
 def kernel_oom_kills() -> int:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import signal
 import stat
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -44,6 +45,13 @@ def read_shm(pid: int) -> Space | None:
 def process_exists(pid: int) -> bool:
     """A process that has ended still exists until its parent has waited for it."""
     return os.path.exists(f"/proc/{pid}")
+
+
+def is_dying(pid: int) -> bool:
+    """Whether the process has been sent SIGKILL, or has ended in any way. A large one takes seconds to go."""
+    status = read_text(f"/proc/{pid}/status")
+    pending = re.findall(r"^(?:Sig|Shd)Pnd:\s*([0-9a-f]+)$", status, re.MULTILINE)
+    return "\nVmRSS:" not in status or any(int(mask, 16) >> (signal.SIGKILL - 1) & 1 for mask in pending)
 
 
 def command_line(pid: int) -> list[str]:

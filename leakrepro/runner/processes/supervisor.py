@@ -17,6 +17,8 @@ from leakrepro.runner.gpu import GpuMonitor
 from leakrepro.runner.processes.channel import EventChannel
 from leakrepro.runner.processes.process import Exit, Process, kill
 from leakrepro.runner.processes.signals import ENDING_SIGNALS
+from leakrepro.runner.readings.cgroup import CgroupReader
+from leakrepro.runner.readings.kills import KillCounter
 from leakrepro.runner.readings.mappings import MappingReader
 from leakrepro.runner.readings.process_curves import ProcessCurves
 from leakrepro.runner.readings.shm import ShmReader
@@ -52,7 +54,10 @@ class Supervisor:
         self._written = 0
         self._has_sent_sigterm = False
         self.timeout_from = 0.0  # the second of the run from which the timeout counts
-        self._oom_kills = linux.kernel_oom_kills()
+        running_pid = workload.root_pid if workload.root_is_member else None
+        self.cgroup = CgroupReader(running_pid)
+        self.kills = KillCounter(self.cgroup.groups)
+        self.kernel_killed = False  # Once the run is over: whether a SIGKILL that ended it was for lack of memory.
         self.gpu = gpu
         self.collector = Collector(self._started, TableAccess(linux.open_memory_file, linux.process_exists))
         self.tree = ProcessTree(workload.root_pid, workload.root_is_member, settings.memory_limit_bytes)
@@ -60,7 +65,7 @@ class Supervisor:
         self.processes = ProcessCurves()
         self.mappings = MappingReader()
         self.shm = ShmReader()
-        free = linux.free_memory()
+        free = linux.free_memory(pid=running_pid)
         self.available = free + self.tree.held_already()
         if (settings.memory_limit_bytes or 0) > free:
             self.collector.warn(f"The memory limit is above the {format_size(free)} that was free, so it is no guard.")
@@ -68,11 +73,6 @@ class Supervisor:
     @property
     def seconds(self) -> float:
         return (self._ended or time.monotonic()) - self._started
-
-    @property
-    def kernel_killed(self) -> bool:
-        """Whether the kernel killed some process for lack of memory during the run."""
-        return linux.kernel_oom_kills() > self._oom_kills
 
     def supervise(
         self, signals: list[int], on_progress: OnProgress | None, on_poll: Callable[[], None] | None = None
@@ -140,10 +140,12 @@ class Supervisor:
             return signals.count(signal.SIGINT) > interrupts and not self._workload.is_foreground
 
         with self._tolerating_faults():
+            self.kills.sample(self.seconds, self.cgroup.groups, ())
             self.collect()
         peak = self.tree.peak
         exit_status = self._workload.finish(self.tree.known, must_kill)
         self.tree.peak = peak
+        self.kernel_killed = self.kills.explains(self.seconds, exit_status.exit_code)
         return exit_status
 
     def _enforce_memory_limit(self) -> None:
@@ -163,6 +165,9 @@ class Supervisor:
     def _sample(self) -> None:
         reading = self.tree.read()
         self.shm.sample(self.tree.memories)
+        self.kills.sample(self.seconds, self.cgroup.groups, self.tree.memories)
+        if memories := self.tree.memories:
+            self.cgroup.follow(self.seconds, max(memories, key=lambda pid: memories[pid].footprint.held))
         if reading is None:
             return
         self._latest = reading
@@ -174,6 +179,7 @@ class Supervisor:
         row = {layers.TREE: reading.held, layers.TREE_RESIDENT: reading.resident, layers.TREE_SHARED: reading.shared}
         if self.tree.files.bytes:
             row[layers.TMPFS] = reading.in_files
+        row |= self.cgroup.sample(self.seconds)
         if self.gpu:
             row |= self.gpu.read(reading.by_process)
         self.timeline.add(0, self.seconds, row, {"processes": len(reading.by_process)})

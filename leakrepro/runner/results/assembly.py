@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from leakrepro.collect.curves import interpolate
-from leakrepro.collect.endings import Ending
+from leakrepro.collect.endings import KILLED_BY_KERNEL, Ending
 from leakrepro.collect.gpu_stacks import GpuStacks
 from leakrepro.collect.libraries import describe_lines, keeper_sites
 from leakrepro.collect.shm import find_shortage
@@ -84,6 +84,8 @@ class EndedRun(NamedTuple):
             probe_seconds=reporter.probe_seconds,
             peak_bytes=max(filter(None, [supervisor.tree.peak, self.exit.peak]), default=None),
             available_bytes=supervisor.available,
+            cgroup=supervisor.cgroup.summary(supervisor.kills.in_cgroup, self.ending == KILLED_BY_KERNEL),
+            node=supervisor.processes.node(collector.failure.pid if collector.failure else None),
             gpu_peak_bytes=reporter.gpu_peak or None,
             gpu_driver_peak_bytes=gpus.driver_peak(timeline),
             gpu_allocator_settings=own.gpu_settings,

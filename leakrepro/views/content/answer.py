@@ -7,7 +7,7 @@ from leakrepro.views.content import summary
 
 _ANSWERING = (
     "Ended", "Uncaught", "Cause", "Route", "Holder", "Contents", "Line", "Allocated at", "Library", "Created at",
-    "Usual fix", "Second cause", "Notebook", "Time left", "Note",
+    "Usual fix", "Second cause", "Notebook", "Time left", "Note", "Throttled",
 )  # fmt: skip
 
 

@@ -100,6 +100,8 @@ def panels(record: Record) -> list[Panel]:
         chosen.insert(0, record.verdict.layer)
     if record.exhausted == "cpu" or record.processes:
         chosen.append(layers.TREE)  # only the timer saw the last climb, or the other processes
+    if record.cgroup and (record.cgroup.throttled_seconds or (record.cgroup.killed_job and record.cgroup.limit_bytes)):
+        chosen.append(layers.CGROUP)
     # Start-up and shutdown would dwarf the steps, but the last climb before running out is the point.
     timeline = record.timeline if record.exhausted else _during_steps(record.timeline, record.steps)
     by_step = timeline is not record.timeline

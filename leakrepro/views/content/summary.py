@@ -7,7 +7,7 @@ from leakrepro.record import layers
 from leakrepro.record.diagnosis import Diagnosis
 from leakrepro.record.model import MEASURED_OUTCOMES, Follows, PartVerdict, Phase, Record, Verdict
 from leakrepro.units import MIB, format_duration, format_number, format_size, plural
-from leakrepro.views.content import accounts, diagnosis
+from leakrepro.views.content import accounts, cgroup, diagnosis
 
 _ACTIONS = {"gc": "gc.collect()", "caches": "clearing framework caches", "malloc_trim": "malloc_trim"}
 _STEP_SOURCES = {
@@ -58,6 +58,7 @@ def facts(record: Record) -> list[tuple[str, str]]:
     died_at_once = record.first_step and record.verdict.label == "oversized"
     rows = [
         ("Ended", record.ending),
+        ("Throttled", cgroup.throttling(record)),
         ("Uncaught", " ".join(f"{error.rstrip('.')}." for error in record.uncaught)),
         ("Decided by", _deciding_part(record)),
         *diagnosis.facts(record),
@@ -73,6 +74,7 @@ def facts(record: Record) -> list[tuple[str, str]]:
         ("Freed", releases(record)),
         ("Phases", _phases(record.phases)),
         ("Peak", _peak(record)),
+        ("Cgroup", cgroup.use(record)),
         ("Steps", "" if died_at_once else _STEP_SOURCES.get(record.step_source, "").format(record.step_site)),
         ("Run", _duration(record)),
         ("Environment", record.built_environment.description if record.built_environment else ""),

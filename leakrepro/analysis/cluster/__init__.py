@@ -1,0 +1,1 @@
+"""Put the records of several nodes together, and find the rank that differs."""

@@ -1,0 +1,107 @@
+"""Read how close the job is to its cgroup's limit, often enough to have seen it get there.
+
+Kubernetes has the kernel kill every process of a container at once, so there is no chance to look afterwards.
+"""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from leakrepro.record.heartbeat import Heartbeat
+from leakrepro.runner import linux
+from leakrepro.units import GIB, MIB
+
+# The gap between two readings, in seconds, is such that a job which fills memory this fast cannot get there unseen.
+SHORTEST_GAP, LONGEST_GAP = 0.005, 0.5
+FASTEST_FILL = 8 * GIB  # bytes a second
+TIME_SHARE = 0.02  # of a core. A reading costs more on a machine with many cores.
+# With this little room, a job is at its limit. The kernel's counts are no more exact, and it cannot drop all cache.
+SLACK_BYTES, SLACK_SHARE = 8 * MIB, 0.001
+LATE_SECONDS = 0.1  # The next reading can be this late, while the kernel looks for memory to reclaim.
+FREEING_SECONDS = 0.5  # The largest process is killed first, so its memory may be seen to go before the rest are.
+RECENT_SECONDS = 30
+
+
+class Moment(NamedTuple):
+    """What the supervisor knows of the job."""
+
+    seconds: float
+    groups: linux.Cgroups | None
+    signal: str | None  # the one that asked the job to end
+    kernel_killed: bool
+
+
+class Outlook(NamedTuple):
+    limit: int
+    least_room: int  # lately
+    climb: int  # how much room was lost in the last few seconds
+
+
+class Approach:
+    """Decides from successive readings of the room whether the limit has been reached."""
+
+    def __init__(self) -> None:
+        self._recent: deque[tuple[float, int]] = deque()  # pairs of a time and the room
+        self._lows: deque[tuple[float, int]] = deque()  # those of them that have less room than all later ones
+        self._last_at_limit = -math.inf
+
+    def is_at_limit(self, seconds: float, room: int, limit: int, gap: float) -> bool:
+        slack, ahead = max(SLACK_BYTES, SLACK_SHARE * limit), gap + LATE_SECONDS
+        then, earlier = next((pair for pair in reversed(self._recent) if seconds - pair[0] >= gap), (-math.inf, room))
+        # Each step of a healthy job climbs fast too, but only to where it has been before.
+        is_new_low = not self._lows or room < self._lows[0][1] + slack
+        is_reaching = is_new_low and room <= (earlier - room) / (seconds - then) * ahead
+        if room <= slack or is_reaching:
+            self._last_at_limit = seconds
+        is_being_freed = seconds - self._last_at_limit < FREEING_SECONDS and room > earlier + slack
+        self._remember(seconds, room)
+        return room <= slack or is_reaching or is_being_freed
+
+    def _remember(self, seconds: float, room: int) -> None:
+        while self._lows and self._lows[-1][1] >= room:
+            self._lows.pop()
+        for readings in (self._recent, self._lows):
+            readings.append((seconds, room))
+            while readings[0][0] < seconds - RECENT_SECONDS:
+                readings.popleft()
+
+    def recent(self) -> list[tuple[float, int]]:
+        return list(self._recent)
+
+
+class Vitals:
+    """`read` is called from a thread of its own, so a busy supervisor does not delay it."""
+
+    def __init__(self, now: Callable[[], Moment]) -> None:
+        self._now = now
+        self._approach = Approach()
+        self.latest = Heartbeat(time=time.time(), seconds=0.0)
+        self.gap = LONGEST_GAP  # until the next reading
+
+    def read(self) -> Heartbeat:
+        began, now = time.thread_time(), self._now()
+        beat = Heartbeat(time=round(time.time(), 3), seconds=round(now.seconds, 3), signal=now.signal)
+        uses = now.groups.read() if now.groups and now.groups.has_limit else []
+        fullest = min((use for use in uses if use.limit is not None), key=lambda use: use.room or 0, default=None)
+        is_at_limit, self.gap = False, LONGEST_GAP
+        if fullest:
+            beat.held_bytes, beat.limit_bytes, beat.room_bytes = fullest.held, fullest.limit, fullest.room
+            room, cost = fullest.room or 0, time.thread_time() - began
+            self.gap = min(LONGEST_GAP, max(SHORTEST_GAP, room / FASTEST_FILL, cost / TIME_SHARE))
+            is_at_limit = self._approach.is_at_limit(now.seconds, room, fullest.limit or 0, self.gap)
+        if is_at_limit:
+            beat.at_limit_since = self.latest.at_limit_since or beat.seconds
+            beat.held_bytes = max(beat.held_bytes or 0, self.latest.held_bytes or 0)
+        beat.kernel_killed = now.kernel_killed
+        self.latest = beat
+        return beat
+
+    def outlook(self, climb_seconds: float) -> Outlook | None:
+        limit, readings = self.latest.limit_bytes, self._approach.recent()
+        if limit is None or not readings:
+            return None
+        last_second, last_room = readings[-1]
+        before = next(room for seconds, room in readings if seconds >= last_second - climb_seconds)
+        return Outlook(limit, min(room for _, room in readings), before - last_room)
