@@ -4,6 +4,7 @@ import contextlib
 import os
 import select
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -53,19 +54,22 @@ class ChildCgroup:
 def child_cgroup(limit):
     """It stays within every limit that the test itself is under, and has no swap."""
     own = linux.find_cgroups()
-    if own is None:
+    is_at_top = Path("/proc/self/cgroup").read_text() == "0::/\n"  # The top of version 2 has no memory files.
+    if own is None and not is_at_top:
         pytest.skip("this machine has no memory cgroup")
-    group = ChildCgroup(own.folder / f"leakrepro-test-{os.urandom(4).hex()}", own.version)
+    parent, version = (own.folder, own.version) if own else (Path("/sys/fs/cgroup"), 2)
+    limit_file = "memory.limit_in_bytes" if version == 1 else "memory.max"
+    group = ChildCgroup(parent / f"leakrepro-test-{os.urandom(4).hex()}", version)
     try:
         group.folder.mkdir()
     except OSError as error:
         pytest.skip(f"this user may not make a cgroup: {error.strerror}")
     try:
-        if not (group.folder / own.layout.limit_file).exists():
+        if not (group.folder / limit_file).exists():
             pytest.skip("the test's cgroup does not hand the memory controller down")
-        group.write(own.layout.limit_file, limit)
+        group.write(limit_file, limit)
         with contextlib.suppress(OSError):
-            group.write("memory.swappiness" if own.version == 1 else "memory.swap.max", 0)
+            group.write("memory.swappiness" if version == 1 else "memory.swap.max", 0)
         yield group
     finally:
         wait_until(lambda: group.kill_all() or _removed(group.folder))

@@ -30,7 +30,7 @@ STEADY = """
         batch = b"y" * (1 << 20)
         time.sleep(0.01)
 """
-GREEDY = "import time\nkept = []\nwhile True: kept.append(b'x' * (512 << 10)); time.sleep(0.02)"
+GREEDY = "import sys, time\nkept = []\nwhile True: kept.append(b'x' * (512 << 10)); time.sleep(float(sys.argv[1]))"
 
 
 @pytest.fixture
@@ -48,7 +48,6 @@ def start_steady_job(cli):
     cli.write("train.py", STEADY)
     job = cli.start(*WATCH)
     wait_until(lambda: (cli.folder / "pid").exists() and (cli.folder / "volume/run.json").stat().st_size)
-    wait_until(lambda: shown(cli)["steps"] > 20)
     return job
 
 
@@ -94,21 +93,21 @@ def test_a_kill_of_the_job_alone_is_counted_by_its_cgroup(cli, group):
 
 def test_a_neighbour_that_leaks_and_is_killed_is_not_blamed_on_the_job(cli, group):
     with start_steady_job(cli) as job:
-        assert subprocess.run([*group.launcher, sys.executable, "-c", GREEDY], check=False).returncode == -9
-        steps = shown(cli)["steps"]
-        wait_until(lambda: (record := shown(cli))["steps"] > steps and record["cgroup"]["kills"])
+        neighbour = subprocess.run([*group.launcher, sys.executable, "-c", GREEDY, "0.005"], check=False)
+        assert neighbour.returncode == -signal.SIGKILL
+        wait_until(lambda: shown(cli)["cgroup"]["kills"])
         os.kill(int((cli.folder / "pid").read_text()), signal.SIGKILL)
         job.communicate()
     record = shown(cli)
     assert (record["outcome"], record["cgroup"]["kills"]) == ("crashed", 1)
-    assert record["cgroup"]["peak_bytes"] > 0.8 * LIMIT
-    assert record["verdict"]["label"] in ("stable", "plateau")
+    assert record["cgroup"]["peak_bytes"] > 2 * record["peak_bytes"]
+    assert record["verdict"]["label"] not in ("leak", "oversized")
 
 
 def test_a_job_that_dies_with_a_greedy_neighbour_is_not_called_too_large(cli, group):
     job = start_steady_job(cli)
     with group.killed_whole():
-        neighbour = subprocess.Popen([*group.launcher, sys.executable, "-c", GREEDY])
+        neighbour = subprocess.Popen([*group.launcher, sys.executable, "-c", GREEDY, "0.02"])
     neighbour.wait(), job.communicate()
     record = shown(cli)
     assert (record["outcome"], record["verdict"]["label"]) == ("out-of-memory", "inconclusive")

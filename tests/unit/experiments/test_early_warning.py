@@ -1,13 +1,17 @@
 """When a long run is warned that it will run out of memory."""
 
 import json
+from contextlib import closing
 
 import pytest
 from msgspec.structs import replace
 
 from leakrepro.experiments import checkpoints
+from leakrepro.record.model import CommandRun
+from leakrepro.runner.readings.vitals import Moment, Vitals
+from leakrepro.runner.results.phases import Part
 from leakrepro.views.content import summary
-from tests.support import record_of
+from tests.support import measurement_of, record_of
 
 MIB = 1 << 20
 LEAK = {"live": [step * MIB for step in range(200)], "anon": [step * MIB for step in range(200)]}
@@ -18,13 +22,16 @@ def warnings_for(records, tmp_path, monkeypatch):
     warned, now = [], [0]
     monkeypatch.setattr(checkpoints.time, "monotonic", lambda: now[0])
     saver = checkpoints.Checkpoints(
-        tmp_path / "run.json", records.__getitem__, lambda *_: warned.append(now[0] // 60 - 1)
+        tmp_path / "run.json", lambda _: records[now[0] // 60 - 1], lambda *_: warned.append(now[0] // 60 - 1)
     )
-    for index in range(len(records)):
-        now[0] += 60
-        saver.offer(lambda index=index: index)
-        saver.finish()
-        assert json.loads((tmp_path / "run.json").read_text())["verdict"]["label"] == records[index].verdict.label
+    parts, vitals = [Part(measurement_of(), CommandRun(argv=["job"]))], Vitals(lambda: Moment(0, None, None, False))
+    with closing(saver):
+        for record in [None, *records]:  # The first offer only saves that the run began.
+            saver.offer(lambda: parts, vitals)
+            saver.finish()
+            label = json.loads((tmp_path / "run.json").read_text())["verdict"]["label"]
+            assert label == (record.verdict.label if record else "inconclusive")
+            now[0] += 60
     return warned
 
 

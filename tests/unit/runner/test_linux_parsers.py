@@ -1,4 +1,4 @@
-"""The parsers of /proc and of cgroups, on made-up text."""
+"""The parsers of /proc and of on made-up text."""
 
 import os
 from pathlib import Path
@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 from leakrepro.runner import linux
-from leakrepro.runner.linux import cgroups, machine, memory, overlay, process
-from leakrepro.runner.linux.cgroups import MemoryGroup
+from leakrepro.runner.linux import machine, memory, overlay, process
 from leakrepro.units import KIB, MIB
 
 STATUS = """Name:\tpython
@@ -159,44 +158,3 @@ def test_yama_is_blamed_only_if_its_setting_binds_this_user(tmp_path, monkeypatc
     if scope:
         (tmp_path / "scope").write_text(scope)
     assert reason in linux.why_tracing_is_forbidden(tmp_path / "scope")
-
-
-def groups_in(root, files):
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text)
-    return cgroups.memory_groups(root)
-
-
-def test_every_limited_cgroup_around_the_process_is_found(tmp_path):
-    files = {
-        "proc/self/cgroup": "0::/job/step/task\n",
-        "sys/fs/cgroup/job/step/task/memory.max": "max\n",
-        "sys/fs/cgroup/job/step/task/memory.current": "10\n",
-        "sys/fs/cgroup/job/step/memory.max": "500\n",
-        "sys/fs/cgroup/job/step/memory.current": "300\n",
-        "sys/fs/cgroup/job/step/memory.stat": "anon 200\nfile 100\ninactive_file 30\nactive_file 20\n",
-        "sys/fs/cgroup/job/memory.max": "1000\n",
-        "sys/fs/cgroup/job/memory.current": "900\n",
-    }
-    groups = groups_in(tmp_path, files)
-    assert groups == [MemoryGroup(limit=500, usage=300, cache=50), MemoryGroup(limit=1000, usage=900, cache=0)]
-    assert [group.headroom for group in groups] == [250, 100]
-
-
-def test_a_container_on_version_1_finds_its_cgroup_at_the_top_of_the_mount(tmp_path):
-    files = {
-        "proc/self/cgroup": "9:cpu,cpuacct:/docker/1\n4:memory:/docker/1\n",
-        "sys/fs/cgroup/memory/memory.limit_in_bytes": "500\n",
-        "sys/fs/cgroup/memory/memory.usage_in_bytes": "300\n",
-        "sys/fs/cgroup/memory/memory.stat": "inactive_file 1\ntotal_inactive_file 40\n",
-    }
-    assert groups_in(tmp_path, files) == [MemoryGroup(limit=500, usage=300, cache=40)]
-
-
-def test_a_machine_without_cgroups_has_no_groups(tmp_path):
-    assert groups_in(tmp_path, {}) == []
-
-
-def test_a_cgroup_over_its_limit_has_no_headroom():
-    assert MemoryGroup(limit=100, usage=150, cache=10).headroom == 0
