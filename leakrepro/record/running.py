@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -32,36 +32,35 @@ _LOCK_FORMAT, _LOCKED_BYTE = "hhqqi4x", 2**31 - 2
 Writer = Literal["running", "unknown", "gone"]
 
 
+class _Held(NamedTuple):
+    descriptor: int  # It has the lock.
+    identity: str = ""  # It is empty unless the file has a place for a heartbeat.
+
+
 class RunningFile:
-    def __init__(self, path: Path, descriptor: int | None = None) -> None:
-        """`descriptor` has the lock on whatever is at the path now."""
-        self.path = path
-        self._descriptor = descriptor
-        self._identity = ""  # It is empty until the file has room for a heartbeat.
+    def __init__(self, path: Path, descriptor: int | None = None, is_new: bool = False) -> None:
+        """`descriptor` has the lock on whatever is at the path now. With `is_new`, nothing was there before."""
+        self.path, self._is_new = path, is_new
+        self._held = [] if descriptor is None else [_Held(descriptor)]  # There are two while one replaces the other.
         self._beat: Heartbeat | None = None
         self._mutex = threading.Lock()
 
     def save(self, record: Record, if_killed: IfKilled | None = None) -> None:
-        content = msgspec.json.encode(record) + b"\n"
-        if self._beat:
-            other = b'"if_killed":%b,' % msgspec.json.encode(if_killed) if if_killed else b""
-            content = b"%b%b,%b%b" % (HEAD, _padded(self._beat, ""), other, content[1:])
-        kept: list[int] = []
-
-        def keep_locked(descriptor: int) -> None:
-            kept.append(os.dup(descriptor))
-            lock(descriptor)
-
+        """Call `beat` first."""
+        other = b'"if_killed":%b,' % msgspec.json.encode(if_killed) if if_killed else b""
+        content = b"%b%b,%b%b\n" % (HEAD, self._padded(""), other, msgspec.json.encode(record)[1:])
+        earlier = list(self._held)
         try:
-            write_atomically(self.path, content, private=True, before_replacing=keep_locked)
-        except OSError:  # Some file systems cannot rename a file that is open.
-            for descriptor in kept:
-                os.close(descriptor)
-            self._switch_to(None, "")
+            write_atomically(self.path, content, private=True, before_replacing=lambda new: self._hold(os.dup(new)))
+        except OSError:
+            if self._held == earlier:  # It could not even be written, so the last one stays as it is.
+                raise
+            # Some file systems cannot rename a file that is open.
+            self._let_go(self._held)
             write_atomically(self.path, content, private=True)
-            kept = [os.open(self.path, os.O_WRONLY)]
-            lock(kept[0])
-        self._switch_to(kept[0], _identity(os.fstat(kept[0])) if content.startswith(HEAD) else "")
+            self._hold(os.open(self.path, os.O_WRONLY))
+        else:
+            self._let_go(earlier)
 
     def beat(self, beat: Heartbeat) -> None:
         """This is not flushed to the disk, which can take seconds. The kernel keeps it if this process is killed."""
@@ -72,26 +71,32 @@ class RunningFile:
     def close(self) -> None:
         """Let go of the path. If nothing was saved, no empty file is left there."""
         with contextlib.suppress(OSError):
-            if self._descriptor is not None and self.path.stat().st_size == 0 and not self.path.is_symlink():
-                self.path.unlink()
-        self._switch_to(None, "")
+            if self._is_new and self.path.stat().st_size == 0:
+                self.path.resolve().unlink()
+        self._let_go(self._held)
 
-    def _switch_to(self, descriptor: int | None, identity: str) -> None:
+    def _hold(self, descriptor: int) -> None:
+        lock(descriptor)
         with self._mutex:
-            earlier, self._descriptor, self._identity = self._descriptor, descriptor, identity
+            self._held = [*self._held, _Held(descriptor, _identity(os.fstat(descriptor)))]
             self._write_beat()
-        if earlier is not None:
+
+    def _let_go(self, files: list[_Held]) -> None:
+        with self._mutex:
+            self._held = [held for held in self._held if held not in files]
+        for held in files:
             with contextlib.suppress(OSError):
-                os.close(earlier)
+                os.close(held.descriptor)
 
     def _write_beat(self) -> None:
-        if self._beat and self._identity and self._descriptor is not None:
-            with contextlib.suppress(OSError):
-                os.pwrite(self._descriptor, _padded(self._beat, self._identity), len(HEAD))
+        for descriptor, identity in self._held:
+            if identity:
+                with contextlib.suppress(OSError):
+                    os.pwrite(descriptor, self._padded(identity), len(HEAD))
 
-
-def _padded(beat: Heartbeat, identity: str) -> bytes:
-    return msgspec.json.encode(msgspec.structs.replace(beat, file=identity)).ljust(HEARTBEAT_BYTES)
+    def _padded(self, identity: str) -> bytes:
+        beat = self._beat and msgspec.structs.replace(self._beat, file=identity)
+        return msgspec.json.encode(beat).ljust(HEARTBEAT_BYTES)
 
 
 def _identity(status: os.stat_result) -> str:

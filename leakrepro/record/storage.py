@@ -123,6 +123,7 @@ def claim_destination(path: Path) -> running.RunningFile:
 
     Several ranks may have been given one path, and a container that is started again is given the same one.
     """
+    is_new = not os.path.exists(path)
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
     except OSError:  # Saving will report it.
@@ -130,14 +131,15 @@ def claim_destination(path: Path) -> running.RunningFile:
     is_taken = not running.lock(descriptor) or not _is_at(descriptor, path)
     earlier = None if is_taken else _earlier_record(path)
     if not is_taken and not (earlier and (earlier.unfinished or earlier.outcome == "out-of-memory")):
-        return running.RunningFile(path, descriptor)
+        return running.RunningFile(path, descriptor, is_new)
     try:
-        # Our own lock now makes any unfinished record look as if it were running.
         if earlier and not _may_be_written(path):
             kept = _beside(path.resolve(), "killed")
             with contextlib.suppress(OSError):
                 path.resolve().rename(kept)
-                _log.warning("leakrepro: %s had the record of a run that was killed. It is now %s", path, kept)
+                _log.warning(
+                    "leakrepro: %s was of a run that was killed or ran out of memory. It is now %s", path, kept
+                )
                 return claim_destination(path)
     finally:
         os.close(descriptor)

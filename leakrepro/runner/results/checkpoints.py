@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from leakrepro.collect.endings import Ending
 from leakrepro.record.model import Measurement
-from leakrepro.runner.processes.signals import ENDING_SIGNALS
 from leakrepro.runner.processes.supervisor import Supervisor
 from leakrepro.runner.readings.vitals import Moment, Vitals
 from leakrepro.runner.results.phases import Part
@@ -35,7 +34,8 @@ def checkpoint_callback(
         return parts
 
     def now() -> Moment:
-        asked = next((signal.Signals(number).name for number in signals if number in ENDING_SIGNALS), None)
+        # Schedulers send this one before SIGKILL. Programs often handle the others, and go on for days.
+        asked = "SIGTERM" if signal.SIGTERM in signals else None
         seconds = supervisor.seconds
         return Moment(seconds, supervisor.cgroup.groups, asked, supervisor.kills.has_just_killed(seconds))
 

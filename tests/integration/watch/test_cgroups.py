@@ -63,7 +63,7 @@ def test_a_container_that_is_killed_whole_says_why_and_its_restart_keeps_that(cl
     assert "leakrepro was killed with the job" in record["ending"]
 
     cli.write("train.py", "print('restarted')")
-    assert "had the record of a run that was killed" in cli(*WATCH).stderr
+    assert "was of a run that was killed" in cli(*WATCH).stderr
     (kept,) = (cli.folder / "volume").glob("run.*-killed-*.json")
     assert shown(cli, kept) == record
     assert shown(cli)["outcome"] == "completed"

@@ -1,6 +1,8 @@
 """A record that is saved as its run goes on: what it says once leakrepro is gone, and who may take its path."""
 
+import errno
 import json
+import os
 import shutil
 import time
 from contextlib import closing
@@ -79,6 +81,17 @@ def test_where_no_lock_can_be_seen_only_silence_shows_the_end(path, tmp_path, ag
     with closing(start(path, age=age, **beat)):
         record = load_record(shutil.copy(path, tmp_path / "copy.json"))
     assert (record.running, record.outcome) == state
+
+
+def test_a_save_that_fails_leaves_the_run_alive_in_its_last_record(path, monkeypatch):
+    def disk_is_full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with closing(start(path, **FULL)) as file:
+        monkeypatch.setattr(os, "fsync", disk_is_full)
+        with pytest.raises(OSError, match="No space"):
+            file.save(SO_FAR)
+        assert load_record(path).running
 
 
 def test_the_longest_heartbeat_fits_its_place(path):
