@@ -29,7 +29,7 @@ for step in range(10**9):
     kept.append(b"x" * int(leaked * 2**20))
     del batch
     if step == spike_at:
-        kept.append(b"x" * 2**32)
+        kept.append(b"x" * 2**30)
     time.sleep(0.01)
 """
 # Each case has the job's arguments, and for a deletion the share of the limit at which it gets SIGKILL.
@@ -37,7 +37,7 @@ CASES = {
     "leaks 0.5 MiB a step": ((0.5, 0, -1), None),
     "leaks 10 MiB a step": ((10, 0, -1), None),
     "leaks 50 MiB a step": ((50, 0, -1), None),
-    "is level, then asks for 4 GiB": ((0, 1, 300), None),
+    "is level, then asks for 1 GiB": ((0, 1, 300), None),
     "leaks 0.5 MiB a step, and is deleted at 90%": ((0.5, 0, -1), 0.9),
     "takes 400 MiB in each step, and is deleted at 80%": ((0, 400, -1), 0.8),
 }

@@ -106,16 +106,20 @@ class Checkpoints:
             note_latest(self._file.path)
 
     def _if_killed(self, parts: list[Part], record: Record, outlook: Outlook | None) -> IfKilled | None:
-        """Judge the run as if memory had run out, if it has shown most of the climb that would take it there."""
+        """Judge the run as if memory had run out, if it has shown enough of the climb that would take it there."""
         if outlook is None:
             return None
         verdict = record.host_verdict or record.verdict
         leaked = (verdict.growth_bytes or 0) if verdict.leaks_memory or verdict.limit_bytes else 0
         if outlook.least_room <= max(LAST_SHARE * outlook.limit, leaked):
             return IfKilled(record=self._judge(as_if_killed(parts)))
-        if outlook.least_room <= 2 * outlook.climb:
-            return IfKilled(record=self._judge(as_if_killed(parts)), until_seconds=record.seconds + CLIMB_SECONDS)
-        return None
+        if outlook.least_room > 2 * outlook.climb:
+            return None
+        killed = self._judge(as_if_killed(parts))
+        # The first steps of a fast leak look like one large piece of work, so that takes more of the climb to tell.
+        if killed.verdict.label == "oversized" and 2 * outlook.least_room > outlook.climb:
+            return None
+        return IfKilled(record=killed, until_seconds=record.seconds + CLIMB_SECONDS)
 
     def _save(self, parts: list[Part], outlook: Outlook | None) -> None:
         record = self._judge(parts)

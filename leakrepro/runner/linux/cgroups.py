@@ -93,9 +93,13 @@ class Cgroups(NamedTuple):
         return any(group.limit is not None for group in self.groups)
 
     def read(self) -> list[GroupUse]:
-        """Read each group that has a limit of either kind, or the process's own group if none has."""
+        """Read each group that has a limit of either kind, or the process's own group if none has.
+
+        It is empty if any of them cannot be read, as happens when there is no memory left to open a file.
+        """
         limited = [group for group in self.groups if group.limit is not None or group.high is not None]
-        return [use for group in limited or self.groups[:1] if (use := self._read(group))]
+        uses = [self._read(group) for group in limited or self.groups[:1]]
+        return [use for use in uses if use] if all(uses) else []
 
     def count_kills(self) -> int | None:
         """Count the processes of its own group that were killed for lack of memory. Linux 4.13 began to count."""
@@ -134,11 +138,13 @@ def find_cgroups(pid: int | None = None, root: Path = Path("/")) -> Cgroups | No
     for layout, folders in _hierarchies(pid, root):
         # A container hides the groups above its own, and in version 2 a group may not account for memory.
         folders = [folder for folder in folders if (folder / layout.usage_file).exists()]
-        groups = [
-            _Group(folder, _number(folder / layout.limit_file), _number(folder / "memory.high")) for folder in folders
-        ]
-        if not groups:
+        limits = [read_text(folder / layout.limit_file) for folder in folders]
+        if not folders or not all(limits):  # A limit that cannot be read just now must not be taken for none.
             continue
+        groups = [
+            _Group(folder, _parse(limit), _number(folder / "memory.high"))
+            for folder, limit in zip(folders, limits, strict=True)
+        ]
         # Version 1 gives the tightest limit even if its group is hidden.
         inherited = _table(folders[-1] / "memory.stat").get("hierarchical_memory_limit", _NO_LIMIT)
         if inherited < (groups[-1].limit or _NO_LIMIT):
@@ -171,8 +177,11 @@ def _mount_of(controllers: str, own: PurePosixPath, root: Path) -> tuple[str, Pa
 
 
 def _number(path: Path) -> int | None:
-    text = read_text(path).strip()
-    return int(text) if text.isdecimal() and int(text) < _NO_LIMIT else None
+    return _parse(read_text(path))
+
+
+def _parse(text: str) -> int | None:
+    return int(text) if text.strip().isdecimal() and int(text) < _NO_LIMIT else None
 
 
 def _table(path: Path) -> dict[str, int]:

@@ -9,6 +9,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from leakrepro.record.heartbeat import Heartbeat
 from leakrepro.runner import linux
 from leakrepro.units import GIB, MIB
@@ -82,21 +84,28 @@ class Vitals:
 
     def read(self) -> Heartbeat:
         began, now = time.thread_time(), self._now()
-        beat = Heartbeat(time=round(time.time(), 3), seconds=round(now.seconds, 3), signal=now.signal)
-        uses = now.groups.read() if now.groups and now.groups.has_limit else []
-        fullest = min((use for use in uses if use.limit is not None), key=lambda use: use.room or 0, default=None)
-        is_at_limit, self.gap = False, LONGEST_GAP
-        if fullest:
-            beat.held_bytes, beat.limit_bytes, beat.room_bytes = fullest.held, fullest.limit, fullest.room
-            room, cost = fullest.room or 0, time.thread_time() - began
-            self.gap = min(LONGEST_GAP, max(SHORTEST_GAP, room / FASTEST_FILL, cost / TIME_SHARE))
-            is_at_limit = self._approach.is_at_limit(now.seconds, room, fullest.limit or 0, self.gap)
-        if is_at_limit:
-            beat.at_limit_since = self.latest.at_limit_since or beat.seconds
-            beat.held_bytes = max(beat.held_bytes or 0, self.latest.held_bytes or 0)
-        beat.kernel_killed = now.kernel_killed
+        beat = Heartbeat(time=round(time.time(), 3), seconds=round(now.seconds, 3))
+        if now.groups and now.groups.has_limit:
+            uses = [use for use in now.groups.read() if use.limit is not None]
+            # A cgroup with no memory left may not even let a file be opened. The last reading then stands.
+            beat = replace(self.latest, time=beat.time, seconds=beat.seconds)
+            if uses:
+                self._note_use(beat, min(uses, key=lambda use: use.room or 0), time.thread_time() - began)
+        else:
+            self.gap = LONGEST_GAP
+        beat.signal, beat.kernel_killed = now.signal, now.kernel_killed
         self.latest = beat
         return beat
+
+    def _note_use(self, beat: Heartbeat, use: linux.GroupUse, cost_seconds: float) -> None:
+        room = use.room or 0
+        self.gap = min(LONGEST_GAP, max(SHORTEST_GAP, room / FASTEST_FILL, cost_seconds / TIME_SHARE))
+        beat.limit_bytes, beat.room_bytes = use.limit, room
+        if self._approach.is_at_limit(beat.seconds, room, use.limit or 0, self.gap):
+            beat.at_limit_since = beat.at_limit_since or beat.seconds
+            beat.held_bytes = max(use.held, beat.held_bytes or 0)
+        else:
+            beat.at_limit_since, beat.held_bytes = None, use.held
 
     def outlook(self, climb_seconds: float) -> Outlook | None:
         limit, readings = self.latest.limit_bytes, self._approach.recent()

@@ -4,7 +4,7 @@ import pytest
 
 from leakrepro.runner import linux
 from leakrepro.runner.readings.kills import KillCounter
-from leakrepro.runner.readings.vitals import Approach
+from leakrepro.runner.readings.vitals import Approach, Moment, Vitals
 from leakrepro.units import GIB, MIB
 from tests.support.cgroups import version_2_files, write_files
 
@@ -100,3 +100,13 @@ def test_a_job_is_at_its_limit_with_no_room_or_none_by_the_next_reading(rooms):
 )
 def test_a_job_that_is_only_full_or_growing_is_not(rooms):
     assert not at_limit(rooms)[-1]
+
+
+@pytest.mark.parametrize("name", ["memory.current", "memory.stat", "memory.max"])
+def test_a_reading_that_fails_for_lack_of_memory_leaves_the_last_one(tmp_path, name):
+    write_files(tmp_path, {"proc/self/cgroup": "0::/job"} | version_2_files("job", GIB - MIB, limit=GIB))
+    groups = linux.find_cgroups(root=tmp_path)
+    vitals = Vitals(lambda: Moment(1, linux.find_cgroups(root=tmp_path) or groups, None, False))
+    assert vitals.read().shows_no_memory
+    (groups.folder / name).write_text("")
+    assert vitals.read().shows_no_memory
