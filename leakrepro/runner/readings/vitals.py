@@ -46,27 +46,29 @@ class Approach:
 
     def __init__(self) -> None:
         self._recent: deque[tuple[float, int]] = deque()  # pairs of a time and the room
-        self._lows: deque[tuple[float, int]] = deque()  # those of them that have less room than all later ones
-        self._last_at_limit = -math.inf
+        self._survived: deque[tuple[float, int]] = deque()  # those of them after which memory was given back
+        self._low = math.inf  # the least room since the last of those
 
     def is_at_limit(self, seconds: float, room: int, limit: int, gap: float) -> bool:
-        slack, ahead = max(SLACK_BYTES, SLACK_SHARE * limit), gap + LATE_SECONDS
+        slack = max(SLACK_BYTES, SLACK_SHARE * limit)
         then, earlier = next((pair for pair in reversed(self._recent) if seconds - pair[0] >= gap), (-math.inf, room))
+        self._remember(seconds, room, slack)
+        if room <= slack:
+            return True
+        if room > (earlier - room) / (seconds - then) * (gap + LATE_SECONDS):
+            return False
         # Each step of a healthy job climbs fast too, but only to where it has been before.
-        is_new_low = not self._lows or room < self._lows[0][1] + slack
-        is_reaching = is_new_low and room <= (earlier - room) / (seconds - then) * ahead
-        if room <= slack or is_reaching:
-            self._last_at_limit = seconds
-        is_being_freed = seconds - self._last_at_limit < FREEING_SECONDS and room > earlier + slack
-        self._remember(seconds, room)
-        return room <= slack or is_reaching or is_being_freed
+        least = min((low for _, low in self._survived), default=math.inf)
+        return room < least - slack or least <= slack
 
-    def _remember(self, seconds: float, room: int) -> None:
-        while self._lows and self._lows[-1][1] >= room:
-            self._lows.pop()
-        for readings in (self._recent, self._lows):
-            readings.append((seconds, room))
-            while readings[0][0] < seconds - RECENT_SECONDS:
+    def _remember(self, seconds: float, room: int, slack: float) -> None:
+        self._recent.append((seconds, room))
+        if room > self._low + slack:
+            self._survived.append((seconds, int(self._low)))
+            self._low = room
+        self._low = min(self._low, room)
+        for readings in (self._recent, self._survived):
+            while readings and readings[0][0] < seconds - RECENT_SECONDS:
                 readings.popleft()
 
     def recent(self) -> list[tuple[float, int]]:
@@ -80,6 +82,8 @@ class Vitals:
         self._now = now
         self._approach = Approach()
         self.latest = Heartbeat(time=time.time(), seconds=0.0)
+        self._kills: int | None = None  # in the cgroup, when it last reached its limit
+        self._last_at_limit = -math.inf
         self.gap = LONGEST_GAP  # until the next reading
 
     def read(self) -> Heartbeat:
@@ -90,21 +94,22 @@ class Vitals:
             # A cgroup with no memory left may not even let a file be opened. The last reading then stands.
             beat = replace(self.latest, time=beat.time, seconds=beat.seconds)
             if uses:
-                self._note_use(beat, min(uses, key=lambda use: use.room or 0), time.thread_time() - began)
+                self._note_use(beat, now.groups, min(uses, key=lambda use: use.room or 0), time.thread_time() - began)
         else:
             self.gap = LONGEST_GAP
         beat.signal, beat.kernel_killed = now.signal, now.kernel_killed
         self.latest = beat
         return beat
 
-    def _note_use(self, beat: Heartbeat, use: linux.GroupUse, cost_seconds: float) -> None:
+    def _note_use(self, beat: Heartbeat, groups: linux.Cgroups, use: linux.GroupUse, cost_seconds: float) -> None:
         room = use.room or 0
         self.gap = min(LONGEST_GAP, max(SHORTEST_GAP, room / FASTEST_FILL, cost_seconds / TIME_SHARE))
         beat.limit_bytes, beat.room_bytes = use.limit, room
         if self._approach.is_at_limit(beat.seconds, room, use.limit or 0, self.gap):
-            beat.at_limit_since = beat.at_limit_since or beat.seconds
-            beat.held_bytes = max(use.held, beat.held_bytes or 0)
-        else:
+            if beat.at_limit_since is None:
+                beat.at_limit_since, self._kills = beat.seconds, groups.count_kills()
+            beat.held_bytes, self._last_at_limit = max(use.held, beat.held_bytes or 0), beat.seconds
+        elif beat.seconds > self._last_at_limit + FREEING_SECONDS or groups.count_kills() == self._kills:
             beat.at_limit_since, beat.held_bytes = None, use.held
 
     def outlook(self, climb_seconds: float) -> Outlook | None:

@@ -81,7 +81,7 @@ def at_limit(rooms, gap=0.02):
     [
         [20 - step / 10 for step in range(180)],  # a slow leak
         [900] * 50 + list(range(900, 100, -40)),  # a spike whose end was not seen
-        [*range(400, 0, -40), 2, 900],  # the largest process has been killed, and the rest are next
+        [*range(900, 300, -40), *range(900, 100, -40)],  # a step that climbs higher than the last one did
     ],
 )
 def test_a_job_is_at_its_limit_with_no_room_or_none_by_the_next_reading(rooms):
@@ -94,8 +94,9 @@ def test_a_job_is_at_its_limit_with_no_room_or_none_by_the_next_reading(rooms):
         [40] * 50,  # 99% full, and level
         list(range(900, 600, -4)),  # a leak with seconds to go
         [*range(900, 20, -40), *range(900, 100, -40)],  # a step that climbs to where the last one did
+        [*range(900, 20, -40), *range(900, 20, -40)],  # and has got there
         [*range(900, 60, -40), 60, 60],  # a model that has been loaded
-        [*range(400, 0, -40), 2, *[900] * 5],  # a peak that it survived
+        [*range(400, 0, -40), 2, 900],  # a peak that it survived
     ],
 )
 def test_a_job_that_is_only_full_or_growing_is_not(rooms):
@@ -110,3 +111,13 @@ def test_a_reading_that_fails_for_lack_of_memory_leaves_the_last_one(tmp_path, n
     assert vitals.read().shows_no_memory
     (groups.folder / name).write_text("")
     assert vitals.read().shows_no_memory
+
+
+@pytest.mark.parametrize(("seconds", "kills", "is_out"), [(1.1, 1, True), (1.1, 0, False), (9, 1, False)])
+def test_memory_that_a_kill_has_just_freed_does_not_hide_that_it_ran_out(tmp_path, seconds, kills, is_out):
+    write_files(tmp_path, {"proc/self/cgroup": "0::/job"} | version_2_files("job", GIB - MIB, limit=GIB))
+    times = iter([1, seconds])
+    vitals = Vitals(lambda: Moment(next(times), linux.find_cgroups(root=tmp_path), None, False))
+    vitals.read()
+    write_files(tmp_path, version_2_files("job", 50 * MIB, limit=GIB, kills=kills))
+    assert vitals.read().shows_no_memory == is_out
