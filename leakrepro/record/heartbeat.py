@@ -57,6 +57,9 @@ def after_kill(record: Record, beat: Heartbeat, if_killed: IfKilled | None) -> R
     reached = beat.at_limit_since or beat.seconds
     if if_killed and reached <= (if_killed.until_seconds or reached):
         record = if_killed.record
+    elif _had_foretold(record, reached):
+        verdict = replace(record.verdict, steps_to_limit=None, seconds_to_limit=None)
+        record = replace(record, verdict=verdict, host_verdict=record.host_verdict and verdict)
     else:
         record = _with_unseen_climb(record)
     if beat.kernel_killed:
@@ -68,6 +71,14 @@ def after_kill(record: Record, beat: Heartbeat, if_killed: IfKilled | None) -> R
         record.cgroup = replace(cgroup, peak_bytes=peak, kills=None, killed_job=True)
     ending += f" The rest is as it was saved {format_duration(max(0.0, beat.seconds - record.seconds))} earlier."
     return replace(record, running=False, outcome="out-of-memory", exhausted="cpu", ending=ending)
+
+
+def _had_foretold(record: Record, reached: float) -> bool:
+    """Whether the leak that was saved went on for long enough to take most of the room that was left."""
+    verdict = record.verdict
+    if not verdict.leaks_memory or verdict != (record.host_verdict or verdict) or verdict.seconds_to_limit is None:
+        return False
+    return reached - record.seconds >= verdict.seconds_to_limit / 2
 
 
 def _use(beat: Heartbeat) -> str:

@@ -30,10 +30,10 @@ def path(tmp_path):
     return tmp_path / "volume" / "run.json"
 
 
-def start(path, if_killed=None, age=0, **beat):
+def start(path, if_killed=None, age=0, so_far=SO_FAR, **beat):
     file = claim_destination(path)
     file.beat(Heartbeat(time=time.time(), seconds=0))
-    file.save(SO_FAR, if_killed)
+    file.save(so_far, if_killed)
     file.beat(Heartbeat(time=time.time() - age, seconds=12, **beat))
     return file
 
@@ -60,6 +60,14 @@ def test_a_climb_that_was_not_saved_gets_no_cause(path, if_killed):
     record = killed(path, if_killed, **FULL)
     assert (record.outcome, record.verdict.label, record.diagnosis.cause) == ("out-of-memory", "inconclusive", None)
     assert "--memory-limit 900MiB" in record.verdict.reason
+
+
+@pytest.mark.parametrize(("seconds_left", "label"), [(1.5, "leak"), (600, "inconclusive")])
+def test_a_leak_is_the_cause_if_memory_ran_out_about_when_it_foretold(path, seconds_left, label):
+    so_far = record_of(live=[step * MIB for step in range(100)], outcome="interrupted", unfinished=True)
+    so_far.verdict.seconds_to_limit = seconds_left
+    record = killed(path, so_far=so_far, **FULL)
+    assert (record.outcome, record.verdict.label, record.verdict.seconds_to_limit) == ("out-of-memory", label, None)
 
 
 @pytest.mark.parametrize("beat", [{}, ROOMY, FULL | {"signal": "SIGTERM"}])
