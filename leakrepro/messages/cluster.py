@@ -13,9 +13,8 @@ def describe_job(job: Job, differing: Sequence[Rank]) -> str:
     sentences = [_difference(job, differing) if differing else _alike(job)]
     if job.missing_ranks:
         nodes = f" ({numbered('node', job.missing_nodes)})" if job.missing_nodes else ""
-        sentences.append(
-            f"There is no record of {numbered('rank', job.missing_ranks)}{nodes}, so the cause may be there."
-        )
+        doubt = "" if differing else ", so the cause may be there"
+        sentences.append(f"There is no record of {numbered('rank', job.missing_ranks)}{nodes}{doubt}.")
     if any(rank.running for rank in job.ranks):
         sentences.append("It is still running.")
     return " ".join(sentences)
