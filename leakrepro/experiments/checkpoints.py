@@ -28,7 +28,7 @@ HORIZON_SECONDS = 14 * 24 * 3600
 # A checkpoint is also due whenever the room in the job's cgroup has halved, down to this much. Judging needs some too.
 LEAST_ROOM = 32 * MIB
 LAST_SHARE = 0.05  # of the limit. Whatever takes only this much more is not why memory runs out.
-CLIMB_SECONDS = 2  # A fast climb is taken to be one and the same for this long, before a checkpoint and after it.
+LATE_SECONDS = 2  # A climb may reach the limit this much later than its pace foretells, and still be the same one.
 HEARTBEAT_SECONDS = 1
 
 
@@ -63,7 +63,7 @@ class Checkpoints:
             return
         if now >= self._due:
             self._due = now + min(LONGEST_GAP_SECONDS, now - self._started)
-        self._start(now, vitals, self._save, parts_so_far(), vitals.outlook(CLIMB_SECONDS))
+        self._start(now, vitals, self._save, parts_so_far(), vitals.outlook())
 
     def finish(self) -> None:
         """Wait for the checkpoint that is being saved. Call this before the final record is saved."""
@@ -113,13 +113,14 @@ class Checkpoints:
         leaked = (verdict.growth_bytes or 0) if verdict.leaks_memory or verdict.limit_bytes else 0
         if outlook.least_room <= max(LAST_SHARE * outlook.limit, leaked):
             return IfKilled(record=self._judge(as_if_killed(parts)))
-        if outlook.least_room > 2 * outlook.climb:
+        if not outlook.pace or outlook.least_room > 2 * outlook.climb:
             return None
         killed = self._judge(as_if_killed(parts))
         # The first steps of a fast leak look like one large piece of work, so that takes more of the climb to tell.
         if killed.verdict.label == "oversized" and 2 * outlook.least_room > outlook.climb:
             return None
-        return IfKilled(record=killed, until_seconds=record.seconds + CLIMB_SECONDS)
+        until = record.seconds + 2 * outlook.least_room / outlook.pace + LATE_SECONDS
+        return IfKilled(record=killed, until_seconds=until)
 
     def _save(self, parts: list[Part], outlook: Outlook | None) -> None:
         record = self._judge(parts)

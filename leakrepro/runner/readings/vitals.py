@@ -24,6 +24,7 @@ SLACK_BYTES, SLACK_SHARE = 8 * MIB, 0.001
 LATE_SECONDS = 0.1  # The next reading can be this late, while the kernel looks for memory to reclaim.
 FREEING_SECONDS = 0.5  # The largest process is killed first, so its memory may be seen to go before the rest are.
 RECENT_SECONDS = 30
+LEVEL_SECONDS = 2  # A climb is over once no room has been lost for this long.
 
 
 class Moment(NamedTuple):
@@ -38,7 +39,8 @@ class Moment(NamedTuple):
 class Outlook(NamedTuple):
     limit: int
     least_room: int  # lately
-    climb: int  # how much room was lost in the last few seconds
+    climb: int  # how much room was lost since it last held level or gained some
+    pace: float  # of that climb, in bytes a second
 
 
 class Approach:
@@ -112,10 +114,17 @@ class Vitals:
         elif beat.seconds > self._last_at_limit + FREEING_SECONDS or groups.count_kills() == self._kills:
             beat.at_limit_since, beat.held_bytes = None, use.held
 
-    def outlook(self, climb_seconds: float) -> Outlook | None:
+    def outlook(self) -> Outlook | None:
         limit, readings = self.latest.limit_bytes, self._approach.recent()
         if limit is None or not readings:
             return None
         last_second, last_room = readings[-1]
-        before = next(room for seconds, room in readings if seconds >= last_second - climb_seconds)
-        return Outlook(limit, min(room for _, room in readings), before - last_room)
+        began, room_then = readings[-1]
+        for seconds, room in reversed(readings):
+            if room > room_then + SLACK_BYTES:
+                began, room_then = seconds, room
+            elif seconds < began - LEVEL_SECONDS:
+                break
+        climb = room_then - last_room
+        pace = climb / (last_second - began) if last_second > began else 0.0
+        return Outlook(limit, min(room for _, room in readings), climb, pace)

@@ -51,7 +51,7 @@ def saves(tmp_path, monkeypatch):
 
 def test_a_leak_is_saved_each_time_that_the_room_has_halved(saves):
     found = saves(range(0, LIMIT, 10), live=[4 * step * MIB for step in range(100)])
-    assert found == [(510, None), (760, "leak"), (890, "leak"), (950, "leak")]
+    assert found == [(510, "leak"), (760, "leak"), (890, "leak"), (950, "leak")]
 
 
 def test_steps_that_rise_and_fall_are_saved_once(saves):
@@ -60,3 +60,8 @@ def test_steps_that_rise_and_fall_are_saved_once(saves):
 
 def test_a_job_is_called_too_large_only_once_most_of_its_climb_was_seen(saves):
     assert saves([0, 0, 550, 800], live=[MIB] * 100) == [(550, None), (800, "oversized")]
+
+
+def test_a_slow_climb_counts_whole_but_not_with_one_that_had_ended(saves):
+    found = saves([*[450] * 10, *range(450, LIMIT, 10)], live=[MIB] * 100)
+    assert found == [(730, None), (870, "oversized"), (940, "oversized")]
