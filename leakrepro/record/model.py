@@ -10,10 +10,12 @@ from msgspec import Meta, Struct, field
 from leakrepro.record import layers as layer_names
 from leakrepro.record.accounts import Account
 from leakrepro.record.allocations import AllocationStack, Recording
+from leakrepro.record.cgroup import Cgroup
 from leakrepro.record.commit import CommitRun
 from leakrepro.record.diagnosis import Diagnosis
 from leakrepro.record.environment import BuiltEnvironment
 from leakrepro.record.inspection import Inspection, LibraryLine, Origin
+from leakrepro.record.node import Node
 from leakrepro.record.notebook import Cell, Trap
 from leakrepro.record.packages import OwnPackage
 from leakrepro.record.peak import PeakBreakdown, PeakSample
@@ -179,6 +181,7 @@ class Measurement(Struct, kw_only=True):
     outcome: Outcome
     ending: str = ""  # why the run stopped, unless it completed
     unfinished: bool = False  # it was saved while the run went on
+    running: bool | None = None  # of an unfinished record, whether its leakrepro was alive when the file was read
     exhausted: Device | None = None  # whose memory ran out
     exit_code: int | None = None  # negative for a signal
     steps: Count
@@ -198,6 +201,8 @@ class Measurement(Struct, kw_only=True):
     gpu_allocator_settings: str | None = None  # PyTorch's, as the process had them
     gpu_problem: str | None = None  # why an allocator that was in use could not be read
     available_bytes: Count | None = None  # what the machine or its cgroup had room for, when the run began
+    cgroup: Cgroup | None = None
+    node: Node | None = None  # under torchrun or srun
     settings: Settings
     machine: Machine
     environment: dict[str, str] = {}
@@ -462,6 +467,7 @@ class Record(Measurement, kw_only=True):
     host_verdict: Verdict | None = None
     gpu_verdict: Verdict | None = None  # with several GPUs, the worst
     process_verdicts: dict[int, Verdict] = {}
+    process_gpu_verdicts: dict[int, Verdict] = {}  # of each process's own allocator, if several did the main work
     parts: list[PartVerdict] = []  # if there were several
     accounts: list[Account] = []  # the largest first
     diagnosis: Diagnosis
@@ -471,3 +477,18 @@ class Record(Measurement, kw_only=True):
     def workload(self) -> WorkloadInfo:
         saved = self.scenario or self.command
         return saved.info if saved else WorkloadInfo(name="", label="run")
+
+    @property
+    def seconds_left(self) -> float | None:
+        """The seconds until memory runs out.
+
+        It is None if that is not expected, or if the loop, --steps or --timeout will end the run first.
+        """
+        verdict, settings = self.verdict, self.settings
+        left = verdict.seconds_to_limit
+        if left is None or not (verdict.leaks_memory or verdict.limit_bytes):
+            return None
+        if settings.timeout_seconds is not None and self.seconds + left > settings.timeout_seconds:
+            return None
+        last_step = min(filter(None, [settings.steps, self.planned_steps]), default=None)
+        return None if last_step and self.steps + (verdict.steps_to_limit or 0) > last_step else left

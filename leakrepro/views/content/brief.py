@@ -7,13 +7,14 @@ from typing import Any
 import msgspec
 
 from leakrepro.files import printable
+from leakrepro.record.cluster import Cluster, Rank
 from leakrepro.record.diagnosis import Diagnosis
 from leakrepro.record.model import FORMAT, Record
 from leakrepro.views.content.next_step import next_step
 from leakrepro.views.content.result import Result
 
 MOST_BYTES = 3999  # With its newline, the answer is at most 4 KB.
-_RUN = ("outcome", "ending", "unfinished", "exit_code", "steps", "peak_bytes", "gpu_peak_bytes")
+_RUN = ("outcome", "ending", "unfinished", "running", "exit_code", "steps", "peak_bytes", "gpu_peak_bytes")
 _VERDICT = ("label", "reason", "bytes_per_step", "bytes_per_second", "steps_to_limit", "seconds_to_limit")
 _OTHER_LEAK = ("cause", "confirmed", "bytes", "holder", "file", "cell", "line")
 _DIAGNOSIS = (
@@ -35,6 +36,10 @@ def brief_of(result: Result, path: Path | None) -> Any:
         answer |= _keys(record, _RUN) | {"verdict": _keys(record.verdict, _VERDICT)}
         answer |= {"diagnosis": _diagnosis(record.diagnosis), "warnings": record.warnings}
         answer |= {"next_command": shlex.join(step.command) if step.command else None, "next_reason": step.reason}
+    elif isinstance(cluster := result.document, Cluster):
+        answer |= _keys(cluster, ("conclusion", "difference", "differs", "missing_ranks"))
+        by_number = {rank.rank: rank for rank in cluster.ranks}
+        answer["ranks"] = [_rank(by_number[number]) for number in cluster.differs]
     else:
         answer |= {"outcome": getattr(result.document, "outcome", None), "conclusion": result.conclusion}
         answer |= {"warnings": getattr(result.document, "warnings", []), "runs": list(map(_run, result.records))}
@@ -51,11 +56,17 @@ def _diagnosis(diagnosis: Diagnosis) -> dict[str, Any]:
 
 
 def _run(record: Record) -> dict[str, Any]:
+    return {"name": record.workload.label, "peak_bytes": record.peak_bytes} | _finding(record)
+
+
+def _rank(rank: Rank) -> dict[str, Any]:
+    return _keys(rank, ("rank", "node", "host", "record", "outcome", "peak_bytes")) | _finding(rank)
+
+
+def _finding(run: Record | Rank) -> dict[str, Any]:
     return {
-        "name": record.workload.label,
-        "peak_bytes": record.peak_bytes,
-        "verdict": _keys(record.verdict, ("label", "bytes_per_step", "bytes_per_second")),
-        "diagnosis": _keys(record.diagnosis, ("cause", "holder", "file", "line")),
+        "verdict": _keys(run.verdict, ("label", "bytes_per_step", "bytes_per_second")),
+        "diagnosis": run.diagnosis and _keys(run.diagnosis, ("cause", "holder", "file", "line")),
     }
 
 

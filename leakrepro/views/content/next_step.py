@@ -20,9 +20,8 @@ class NextStep(NamedTuple):
 
 def next_step(record: Record, path: Path | None) -> NextStep:
     verdict, diagnosis = record.verdict, record.diagnosis
-    if record.unfinished and record.outcome == "interrupted" and verdict.label != "leak" and path:
-        show = _leakrepro("show", *_BRIEF, str(path))
-        return NextStep("It was saved while the job ran. If the job is still running, read it again later.", show)
+    if record.running and verdict.label != "leak" and path:
+        return NextStep("The job is still running, so read it again later.", _leakrepro("show", *_BRIEF, str(path)))
     if verdict.label in ("leak", "oversized"):
         if record.inspection is None:
             return NextStep("It finds what keeps the memory, and the line.", _again(record, explain=True))

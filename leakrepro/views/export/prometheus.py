@@ -21,7 +21,7 @@ _HELP = {
     "verdict": "1 for the verdict so far, and 0 for the others.",
     "leak_bytes_per_step": "How fast memory leaks.",
     "leak_bytes_per_second": "How fast memory leaks, in a job with no steps.",
-    "time_left_seconds": "How long until memory runs out, at this rate.",
+    "time_left_seconds": "How long until memory runs out at this rate, unless the job is known to end first.",
     "diagnosis_info": "The cause, the holder and the line, where they are known.",
 }
 
@@ -77,7 +77,7 @@ def _samples(record: Record) -> Iterator[_Sample]:
         yield _Sample("leak_bytes_per_step", verdict.bytes_per_step)
         yield _Sample("leak_bytes_per_second", verdict.bytes_per_second)
     if record.unfinished:
-        yield _Sample("time_left_seconds", verdict.seconds_to_limit)
+        yield _Sample("time_left_seconds", record.seconds_left)
     line = diagnosis.place(record, found.file, found.cell, found.line)
     if found.cause or line:
         yield _Sample("diagnosis_info", 1, {"cause": found.cause or "", "holder": found.holder or "", "line": line})
