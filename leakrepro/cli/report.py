@@ -38,6 +38,9 @@ def report(
         list[str] | None,
         typer.Option(metavar="WORD", help="Publish this word, or the value of this --env variable. Repeatable."),
     ] = None,
+    without_project: Annotated[
+        bool, typer.Option("--without-project", help="Do not attach your own modules and configuration.")
+    ] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier report's files.")] = False,
     json: options.Json = False,
 ) -> None:
@@ -67,7 +70,12 @@ def report(
         raise BadInputError(f"The report would replace {path} with a redacted copy. Give another --out.")
     use = Use.UNREVIEWED if is_unattended() else Use.REVIEWED
     attachment = build_attachment(
-        result, use=use, template=template and template.value, redact=redact or [], keep=keep or []
+        result,
+        use=use,
+        template=template and template.value,
+        redact=redact or [],
+        keep=keep or [],
+        with_project=not without_project,
     )
     paths = save_attachment(attachment, folder, force=force)
 

@@ -52,6 +52,7 @@ class Collector:
         self.latest: Stream | None = None  # the stream that the progress display follows
         self._stopped_script: Script | None = None
         self._modules: set[str] = set()  # the modules that any process has imported
+        self.own_modules: dict[str, str] = {}  # the files of those that are the user's
         self.sources = Sources()
         self.installed = Installed()  # It is read afresh for each run, since a package may be installed in between.
         self._loop_around = functools.lru_cache(4096)(self._find_loop)
@@ -90,6 +91,8 @@ class Collector:
                 reporter.packages |= installed_packages(self.installed, tuple(event.folders))
                 reporter.folders = tuple(event.folders) or reporter.folders
                 self._modules.update(event.modules)
+            case events.OwnModules():
+                self.own_modules |= event.files
             case events.Script() if reporter.script is None or reporter.script.path != event.path:
                 # The script is read as the run begins, since people often edit a script while it trains.
                 reporter.script = Script(event.path, event.arguments, read_or_empty(event.path))

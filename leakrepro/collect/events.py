@@ -41,6 +41,10 @@ class Versions(_Event, tag="versions"):
     modules: list[str] = []  # the modules that it has imported
 
 
+class OwnModules(_Event, tag="own-modules"):
+    files: dict[str, str]  # of the user's modules that have been imported since the last such event, by name
+
+
 class PhaseStart(_Event, tag="phase"):
     name: str
 
@@ -214,7 +218,7 @@ Event = (
     Step | Versions | PhaseStart | PhaseEnd | ReferenceSize | Released | Warned | Refused | Failed | Finished
     | Script | LoopFound | InFirstStep | PassesSeen | Origins | CounterLimit | Totals | Stopping | WorkerFailed
     | Explained | Served | CellCompiled | TrapsSeen | RecordingStarted | LoopProgress | ShmRefused | GpusSeen
-    | GpuStacksRead
+    | GpuStacksRead | OwnModules
 )  # fmt: skip
 
 

@@ -15,7 +15,7 @@ from leakrepro.record.diagnosis import Diagnosis
 from leakrepro.record.environment import BuiltEnvironment
 from leakrepro.record.inspection import Inspection, LibraryLine, Origin
 from leakrepro.record.notebook import Cell, Trap
-from leakrepro.record.packages import OwnPackage
+from leakrepro.record.packages import OwnModule, OwnPackage
 from leakrepro.record.peak import PeakBreakdown, PeakSample
 from leakrepro.record.server import Server
 from leakrepro.record.shm import ShmShortage
@@ -205,6 +205,7 @@ class Measurement(Struct, kw_only=True):
     packages: dict[str, str] = {}
     imported: list[str] = []  # those of `packages` that the run imported, itself or through a library
     own_packages: list[OwnPackage] = []
+    own_modules: list[OwnModule] = []
     local_packages: list[str] = []  # those of `packages` that were installed from a folder, editable or not
     pid: int | None = None  # of the process that `samples` are from
     is_worker: bool = False  # that process was read on a timer, and its `samples` have the main process's steps

@@ -1,4 +1,4 @@
-"""The installed packages that are not public libraries."""
+"""The user's own packages and modules, as a run saw them."""
 
 from msgspec import Struct
 
@@ -10,3 +10,10 @@ class OwnPackage(Struct, kw_only=True):
     version: str
     folder: str  # the import folder that it is installed in
     modules: list[str]  # its outermost packages and modules; an editable install has none there
+
+
+class OwnModule(Struct, kw_only=True):
+    """One of the user's modules that some process of the run imported."""
+
+    name: str
+    file: str

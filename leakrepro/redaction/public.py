@@ -13,6 +13,7 @@ import msgspec
 from leakrepro.record.gate import Checked
 from leakrepro.record.inspection import Field, Inspection
 from leakrepro.record.model import CommandRun, Record
+from leakrepro.record.project import ProjectFile
 from leakrepro.record.secrets import is_listed_variable
 from leakrepro.redaction.review import Review, Use
 from leakrepro.redaction.source import SourceRedactor
@@ -55,10 +56,16 @@ def public_command(command: Sequence[str], records: Sequence[Record], use: Use) 
     return make_public(CommandRun(argv=list(command)), records, use).argv
 
 
-def public_script(script: str, context: Context, records: Sequence[Record]) -> Public[str]:
-    """Redact a script that was made from others. The user reads it first, so text that only may be private stays."""
-    public = make_public_with_review(CommandRun(argv=[], source=script), records, Use.REVIEWED, context=context)
-    return Public(public.value.source, public.review)
+def public_script(
+    script: str, context: Context, records: Sequence[Record], files: Sequence[ProjectFile] = ()
+) -> Public[tuple[str, list[ProjectFile]]]:
+    """Redact a script that was made from others, and the files that go with it.
+
+    The user reads them first, so text that only may be private stays.
+    """
+    value = CommandRun(argv=[], source=script), list(files)
+    public = make_public_with_review(value, records, Use.REVIEWED, context=context, files=files)
+    return Public((public.value[0].source, public.value[1]), public.review)
 
 
 def public_check(checked: Checked) -> Checked:
@@ -91,10 +98,11 @@ def make_public_with_review(
     redact: Iterable[str] = (),
     keep: Iterable[str] = (),
     context: Context | None = None,
+    files: Sequence[ProjectFile] = (),
 ) -> Public[Value]:
     """Redact every text in `value`, so that a field that is added later is safe too.
 
-    `records` are the runs that the value was made from.
+    `records` are the runs that the value was made from, and `files` are the project's files that are in it.
     """
     context = context or Context()
     workloads = [record.workload for record in records]
@@ -108,11 +116,12 @@ def make_public_with_review(
     )
     # The sources come first: they tell which words are code, and what their lines become where a log quotes them.
     sources = dict.fromkeys(workload.source for workload in workloads)
-    for source in (*sources, *context.sources):
+    for source in (*sources, *context.sources, *(file.text for file in files if file.is_code)):
         copier.sources.study(source)
     for workload in workloads:
         if workload.is_command:
-            copier.sources.study_arguments(workload.source, workload.arguments)
+            for source in (workload.source, *(file.text for file in files if file.is_code)):
+                copier.sources.study_arguments(source, workload.arguments)
     for source in context.sources[:1]:
         copier.sources.study_arguments(source, context.arguments)
     for source in (*sources, *context.sources):
@@ -154,6 +163,8 @@ class _Copier:
         return value
 
     def _struct(self, struct: msgspec.Struct) -> msgspec.Struct:
+        if isinstance(struct, ProjectFile):
+            return self._file(struct)
         changes = {
             field.name: self.copy(getattr(struct, field.name), field.name)
             for field in msgspec.structs.fields(struct)
@@ -167,6 +178,21 @@ class _Copier:
         if isinstance(struct, Field) and changes["path"] != struct.path:
             changes["name"] = ""  # It may be a key of the program's, which only its path shows to be one.
         return msgspec.structs.replace(struct, **changes)
+
+    def _file(self, file: ProjectFile) -> ProjectFile:
+        review, path = self.redactor.review, self._relative_path(file.relative_path)
+        review.file, review.place = path, ""
+        text = self.sources.source(file.text) if file.is_code else self.redactor.output(file.text)
+        review.file = ""
+        return ProjectFile(path, text, file.is_code)
+
+    def _relative_path(self, path: str) -> str:
+        """Each part changes as it does where the code names it, so that the code still finds the file."""
+        redactor = self.redactor
+        return "/".join(
+            redactor.on_request(part) if part.removesuffix(".py") in redactor.code_names else redactor.name(part)
+            for part in path.split("/")
+        )
 
     def _entry(self, key: object, item: object, field: str) -> object:
         redactor = self.redactor
@@ -201,6 +227,8 @@ class _Copier:
     def _text(self, text: str, field: str) -> str:
         if field == "source":
             return self.sources.source(text)
+        if field.startswith("relative_"):
+            return self._relative_path(text)
         if field == "code":
             return self.sources.line(text)
         if field in _VERSION_FIELDS:

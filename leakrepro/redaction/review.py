@@ -33,6 +33,7 @@ class Review:
 
     def __init__(self) -> None:
         self.place = ""  # where the text that is being redacted comes from
+        self.file = ""  # the attached file that this place is in, if any
         self.replaced: dict[str, Replaced] = {}
         self.kept: dict[str, Kept] = {}
 
@@ -51,5 +52,6 @@ class Review:
         return "; ".join(dict.fromkeys(f"{entry.places[0]}, {entry.reason}" for entry in self.replaced.values()))
 
     def _add_place(self, entry: Replaced | Kept) -> None:
-        if self.place not in entry.places:
-            entry.places.append(self.place)
+        place = f"{self.file} {self.place}".strip()
+        if place not in entry.places:
+            entry.places.append(place)

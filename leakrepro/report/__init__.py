@@ -6,6 +6,9 @@ from pathlib import Path
 from leakrepro.errors import BadInputError
 from leakrepro.files import require_writable, write_atomically
 from leakrepro.report.build import Attachment, build_attachment
+from leakrepro.report.project.contents import MANIFEST
+from leakrepro.report.project.folder import fill_folder
+from leakrepro.report.project.gather import FOLDER
 from leakrepro.report.repro import SIGNATURE
 from leakrepro.views.content.result import Result
 
@@ -19,16 +22,24 @@ def write_attachment(result: Result, folder: Path, *, force: bool = False) -> li
 
 def save_attachment(attachment: Attachment, folder: Path, *, force: bool = False) -> list[Path]:
     """Write the attachment's files. Nothing is written unless all of them may be."""
-    paths = [folder / name for name in attachment.files]
+    inside = f"{FOLDER}/"
+    project = {name.removeprefix(inside): text for name, text in attachment.files.items() if name.startswith(inside)}
+    paths = [folder / name for name in attachment.files if not name.startswith(inside)]
     taken = [path.name for path in paths if os.path.lexists(path)]
+    if project and os.path.lexists(folder / FOLDER):
+        if not (folder / FOLDER / MANIFEST).is_file():  # It may be the user's real project.
+            raise BadInputError(f"{folder} has a {FOLDER!r} that is not an earlier report's. Give another --out.")
+        taken.append(FOLDER)
     if taken and not force:
         raise BadInputError(f"{folder} already has {', '.join(taken)}. Give another --out, or --force to replace.")
     for path in paths:
         require_writable(path, "Give --out a writable folder.")
     for path in paths:
         write_atomically(path, attachment.files[path.name])
+    if project or force:
+        fill_folder(folder / FOLDER, project)
     # Remove an earlier report's scripts, which would be mistaken for this report's.
     for script in (folder / "repro.py", folder / "test_leak.py"):
         if force and script not in paths and script.is_file() and SIGNATURE.encode() in script.read_bytes():
             script.unlink()
-    return paths
+    return [*paths, folder / FOLDER] if project else paths

@@ -12,6 +12,7 @@ from leakrepro.redaction.review import Kept, Replaced, Use
 from leakrepro.report.content import describe
 from leakrepro.report.issue import render_issue
 from leakrepro.report.page import render_page
+from leakrepro.report.project.gather import FOLDER, gather_project
 from leakrepro.report.repro import make_repro
 from leakrepro.units import format_size
 from leakrepro.views.content.kinds import result_of
@@ -39,13 +40,26 @@ def build_attachment(
     redact: Iterable[str] = (),
     keep: Iterable[str] = (),
     with_test: bool = True,
+    with_project: bool = False,
 ) -> Attachment:
-    public = make_public_with_review(result.document, result.records, use, redact=redact, keep=keep)
-    private_runs, review = result.records, public.review
+    """`with_project` adds the user's own modules and configuration, as they are on the disk now."""
+    private_runs = result.records
+    # A commit was measured in a checkout that has gone since.
+    is_here = with_project and private_runs and not private_runs[0].commit
+    private_project = gather_project(private_runs[0]) if is_here else None
+    public = make_public_with_review(
+        (result.document, private_project),
+        private_runs,
+        use,
+        redact=redact,
+        keep=keep,
+        files=private_project.files if private_project else (),
+    )
+    (document, project), review = public.value, public.review
     # Only the saved document has the names that tell which values are private, so the sentences are made from its copy.
-    result = result_of(public.value)
+    result = result_of(document)
     runs = result.records
-    repro = make_repro(runs[0], private_runs[0]) if runs else None
+    repro = make_repro(runs[0], private_runs[0], project, private_project) if runs else None
     repro = repro if with_test or repro is None else repro._replace(test=None)
     content = describe(result, repro)
     picture = FORMATS["png"].render(result)
@@ -63,6 +77,8 @@ def build_attachment(
         files["repro.py"] = repro.script.encode()
     if repro and repro.test:
         files["test_leak.py"] = repro.test.encode()
+    if repro and repro.project:
+        files |= {f"{FOLDER}/{file.relative_path}": file.text.encode() for file in repro.project.files}
     files[ARCHIVE] = _zip(files)
     notes = list(repro.caveats) if repro else []
     if len(files[ARCHIVE]) > MAX_ARCHIVE_BYTES:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from leakrepro.record.model import Record
 from leakrepro.report.headline import headline
+from leakrepro.report.project.gather import FOLDER
 from leakrepro.report.repro import Repro
 from leakrepro.units import format_size
 from leakrepro.views.content import allocations, peak, summary
@@ -204,6 +205,8 @@ def _reproduce(record: Record, repro: Repro) -> list[Block]:
             Paragraph(f"repro.py runs {record.workload.label} and prints its own memory. It does not need leakrepro."),
             Code(f"uv run repro.py\n# or, with every indirect dependency as it was:\n{install}\npython repro.py", "sh"),
         ]
+        if repro.project:
+            blocks.insert(1, Paragraph(f"It needs the folder {FOLDER} beside it, so unpack report.zip first."))
         if repro.test:
             advice = "Its last line says whether it saw this leak. test_leak.py, in report.zip, is the same check as"
             blocks.append(Paragraph(f"{advice} a regression test, which fails until the leak is fixed."))

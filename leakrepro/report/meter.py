@@ -104,6 +104,8 @@ class Meter:
         self.plan, self.tree, self.read_gpu = plan, tree, read_gpu
         self.readings: List[Tuple[float, Dict[str, float]]] = []
         self.steps, self.pid, self.is_at_limit = 0, os.getpid(), False
+        self.has_ended = False  # The program has returned, so what it frees from now on does not count.
+        self.clean_up: Callable[[], object] = lambda: None
         self.using_files = threading.RLock()  # A file that the limit's thread has open must not be counted.
         self.mallinfo = getattr(ctypes.CDLL(None), "mallinfo2", None)  # It needs glibc 2.33 or newer.
         if self.mallinfo:
@@ -209,6 +211,7 @@ class Meter:
         sys.stdout.flush()
         if self.tree:
             self.tree.kill_descendants()
+        self.clean_up()
         os._exit(status)
 
 
@@ -267,6 +270,8 @@ class TimedMeter(Meter):
     def watch(self, began: float) -> None:
         while not self.plan.stops_early or time.monotonic() - began < self.plan.seconds:
             time.sleep(self.plan.read_every)
+            if self.has_ended:
+                return
             self.take_reading(time.monotonic() - began)
         self.stop(0)
 

@@ -5,7 +5,7 @@ import bisect
 from leakrepro.record import layers
 from leakrepro.record.model import Record
 from leakrepro.report import meter
-from leakrepro.report.embedding import embed_meter
+from leakrepro.report.embedding import embed
 from leakrepro.units import MIB, format_size
 from leakrepro.views.content import summary
 
@@ -46,7 +46,7 @@ def meter_source(record: Record, plan: meter.Plan, counting: str, *, uses_leakre
     if uses_leakrepro:
         lines.append("provide_leakrepro()")
     lines.append(f"return {_METERS[counting].__name__}({', '.join(arguments)})")
-    return embed_meter("_make_meter", "\n".join(lines))
+    return embed(meter, "_make_meter()", "\n".join(lines))
 
 
 def make_plan(record: Record, counting: str) -> meter.Plan:

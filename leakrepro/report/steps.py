@@ -6,10 +6,12 @@ import os
 import re
 
 from leakrepro.record.model import Record
+from leakrepro.record.project import Project
 from leakrepro.source.files import try_parse
 from leakrepro.source.syntax import DEFINITIONS, LOOPS
 
-_HOOKS = ("optimizer", "keras", "batches")
+# The libraries whose hooks count steps, by the kind of step source.
+HOOKS = {"optimizer": ("torch",), "keras": ("keras", "tf_keras"), "batches": ("torch",)}
 _STEP = "_meter.step()"
 _COUNT_STEPS = 'if __name__ == "__main__":\n    _meter.count_steps()'
 _WORK = (*LOOPS, *DEFINITIONS)
@@ -31,7 +33,14 @@ def with_steps(record: Record) -> tuple[str, str]:
         lines[row] = f"{before}{_STEP}; {after}" if before.strip() else f"{before}{_STEP}\n{lines[row]}"
         return "loop", "\n".join(lines)
     lines.insert(_end_of_imports(tree), _COUNT_STEPS)
-    return record.step_source if record.step_source in _HOOKS else "time", "\n".join(lines)
+    return record.step_source if record.step_source in HOOKS else "time", "\n".join(lines)
+
+
+def counting_in(project: Project, record: Record) -> str:
+    """Return how the steps of an attached project are counted. Its files stay as they are: launcher.py does it."""
+    if project.relative_loop_file:
+        return "loop"
+    return record.step_source if record.step_source in (*HOOKS, "marked") else "time"
 
 
 def _first_line(node: ast.stmt) -> int:

@@ -41,6 +41,7 @@ class Launch(NamedTuple):
     variables: Mapping[str, str] = {}  # extra ones that the command needs, as a notebook's kernel may
     on_exit: Callable[[Exit], None] = lambda _: None  # This is called first, so a later error cannot lose the status.
     sandbox: Rules | None = None
+    has_seen_enough: Callable[[], bool] = lambda: False  # An experiment is ended once this is true.
 
 
 def measure_command(
@@ -74,6 +75,7 @@ def measure_command(
         if process.is_foreground:
             process.pass_signals_on(signals)
         supervisor = Supervisor(process, channel, settings, gpu)
+        supervisor.has_seen_enough = launch.has_seen_enough
         on_poll = checkpoint_callback(on_checkpoint, parts, supervisor)
         stopped, exit_status = supervisor.supervise(signals, on_progress, on_poll)
         launch.on_exit(exit_status)

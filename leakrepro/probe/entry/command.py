@@ -53,6 +53,7 @@ class _Command:
     def _poll(self) -> float:
         seconds = self.counter.poll()
         if self._modules and self._modules != len(sys.modules) and self.counter.has_stepped:
+            self._observer.describe_new_modules()  # A job that is killed has no later chance to.
             self._get_ahead_of_exit_handlers()
         return seconds
 

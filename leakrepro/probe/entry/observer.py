@@ -14,7 +14,7 @@ from ..notebook.cells import Cells
 from ..session import Session
 from ..steps.counter import TIME_SHARE, StepCounter, Stopping
 from ..steps.requests import Requests
-from .versions import import_folders, loaded_modules, loaded_versions
+from .versions import import_folders, loaded_modules, loaded_versions, own_modules
 
 # leakrepro.step() of every release looks for this name, and the program's release may not be the supervisor's.
 MARKER = "_leakrepro_probe.watch.watcher"
@@ -28,6 +28,7 @@ class Observer:
         attach_frameworks(session.sampler.attach, session.sampler.warn)
         hook_steps(self.counter.tick, session.sampler.warn)
         self.requests = Requests(session, self.counter)
+        self._seen_modules: set[str] = set()
         self.cells = Cells(session, bool(job.get("explain")))
         self.marker: Any = sys.modules.setdefault(MARKER, types.ModuleType(MARKER))
         patches.replace(self.marker, "mark_step", self._marking(getattr(self.marker, "mark_step", None)))
@@ -52,9 +53,15 @@ class Observer:
         channel, script = self.session.channel, getattr(sys.modules.get("__main__"), "__file__", None)
         folders = import_folders() if with_folders else []
         channel.send("versions", versions=loaded_versions(), folders=folders, modules=loaded_modules())
+        self.describe_new_modules()
         if script:
             arguments = [plain_text(argument, 1000) for argument in sys.argv[1:100]]
             channel.send("script", path=plain_text(os.path.abspath(script), 2000), arguments=arguments)
+
+    def describe_new_modules(self) -> None:
+        found = own_modules(self._seen_modules)
+        if found:
+            self.session.channel.send("own-modules", files=found)
 
     def send_totals(self, ended_well: bool) -> None:
         self.requests.report()

@@ -8,6 +8,7 @@ import sys
 from ..channel import plain_text
 from ..frameworks import FRAMEWORKS
 from ..interpreter.objects import attributes_of
+from ..program import files
 
 _NOTABLE = (
     "flair", "flax", "jax", "jaxlib", "optax", "torch", "tensorflow", "keras", "lupa", "transformers", "lightning",
@@ -27,6 +28,19 @@ def loaded_versions() -> dict[str, str]:
 def import_folders() -> list[str]:
     """Return the folders in which the supervisor can find the installed packages."""
     return [plain_text(os.path.abspath(folder), 2000) for folder in sys.path if type(folder) is str]
+
+
+def own_modules(seen: set[str]) -> dict[str, str]:
+    """Return the file of each of the user's modules that is not in `seen`, to which all loaded modules are added."""
+    found = {}
+    for name, module in sys.modules.copy().items():
+        if type(name) is str and name not in seen:
+            seen.add(name)
+            path = attributes_of(module).get("__file__")
+            # A few libraries give a made-up module a file name with no folder.
+            if type(path) is str and "/" in path and not name.startswith("__") and files.is_user_file(path):
+                found[plain_text(name, 300)] = plain_text(os.path.abspath(path), 2000)
+    return found
 
 
 def loaded_modules() -> list[str]:

@@ -52,6 +52,7 @@ class Supervisor:
         self._written = 0
         self._has_sent_sigterm = False
         self.timeout_from = 0.0  # the second of the run from which the timeout counts
+        self.has_seen_enough: Callable[[], bool] = lambda: False
         self._oom_kills = linux.kernel_oom_kills()
         self.gpu = gpu
         self.collector = Collector(self._started, TableAccess(linux.open_memory_file, linux.process_exists))
@@ -194,6 +195,8 @@ class Supervisor:
             return Ending("out-of-memory", f"Stopped at the memory limit of {format_size(limit)}.", "cpu")
         if timeout is not None and self.seconds - self.timeout_from > timeout:
             return Ending("timeout", f"Stopped at the timeout of {format_duration(timeout)}. Raise --timeout.")
+        if self.has_seen_enough():
+            return Ending("timeout", f"Stopped after {format_duration(self.seconds)}, when enough had been seen.")
         return None
 
     def _check_stopping(self) -> Ending | None:

@@ -15,6 +15,7 @@ from leakrepro.collect.shm import find_shortage
 from leakrepro.collect.streams import Reporter, Stream
 from leakrepro.record.inspection import Origin, Site
 from leakrepro.record.model import Curve, Measurement, Settings, StepSource
+from leakrepro.record.packages import OwnModule
 from leakrepro.record.server import Server
 from leakrepro.runner import machine, variables
 from leakrepro.runner.processes.process import Exit
@@ -96,6 +97,7 @@ class EndedRun(NamedTuple):
             packages=reporter.packages,
             imported=collector.imported(reporter),
             own_packages=own_packages(reporter.owners, reporter.folders),
+            own_modules=[OwnModule(name=name, file=file) for name, file in sorted(collector.own_modules.items())],
             local_packages=local_packages(collector.installed, reporter.folders),
             pid=pid,
             is_worker=worker is not None,

@@ -147,7 +147,7 @@ def test_generated_secrets_leave_a_small_script_that_has_lost_their_names():
     for value, where in cases(130):
         context = Context([where.get("source", "")], where.get("arguments", []))
         if "log" not in where:
-            assert value not in public_script(f"connect({value!r})", context, []).value, where
+            assert value not in public_script(f"connect({value!r})", context, []).value[0], where
 
 
 # Put together here, so that no scanner takes them for real ones.

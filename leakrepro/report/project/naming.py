@@ -1,0 +1,81 @@
+"""Find the files that a program names, since a watched run does not show which ones it opened.
+
+A file counts as named if each part of its path, from the folder of some code or from the working folder, is a word in
+the arguments, in the code's strings, or in a configuration file that is named itself. So `config_path="conf"` and a
+`db: dev` in conf/config.yaml name conf/db/dev.yaml, and not conf/db/prod.yaml.
+"""
+
+import ast
+import contextlib
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from leakrepro.report.project.contents import attachable_text
+from leakrepro.report.project.layout import Layout
+from leakrepro.source.files import try_parse
+
+MOST_ENTRIES = 1000  # A folder with more than this holds data, and is not searched to its end.
+_WORD = re.compile(r"[\w-]+(?:\.[\w-]+)*")
+_COMMENT = re.compile(r"(?:^|\s)#.*", re.MULTILINE)
+_NEVER_NAMED = (".git", "__pycache__", "pyproject.toml", "setup.cfg", "setup.py")
+
+
+def path_in(argument: str, cwd: Path) -> tuple[str, Path] | None:
+    """Split an argument that names something on the disk, such as `--config=a.yaml`, into the rest and the path."""
+    option, equals, value = argument.rpartition("=")
+    prefix = option + equals + ("@" if value.startswith("@") else "")  # argparse reads arguments from @FILE.
+    path = Path(os.path.normpath(cwd / argument.removeprefix(prefix)))
+    return (prefix, path) if argument != prefix and os.path.exists(path) else None
+
+
+def named_files(layout: Layout, code: dict[Path, str], arguments: Sequence[str]) -> list[Path]:
+    """Return the named files other than `code`, which has the text of each Python file that ran."""
+    strings = {text for source in code.values() for text in _strings(source)}
+    words = set(_WORD.findall(" ".join([*strings, *arguments])))
+    folders = {layout.cwd}
+    for path in code:
+        above = (folder for folder in path.parents if layout.place(folder))
+        folders.update(folder for folder in above if not folder.name.endswith(("-packages", "bin")))
+        folders.update(Path(os.path.normpath(path.parent / text)) for text in strings if text.startswith("../"))
+    found: dict[Path, None] = {}
+    waiting = [given[1] for argument in arguments if (given := path_in(argument, layout.cwd))]
+    waiting += [Path(text) for text in strings if text.startswith("/") and layout.place(Path(text))]
+    listings: dict[Path, list[Path]] = {}
+    known = -1
+    while known != (known := len(words) + len(folders) + len(found)):
+        for folder in folders - listings.keys():
+            listings[folder] = _entries(folder)
+        waiting += [path for entries in listings.values() for path in entries if {path.name, path.stem} & words]
+        for path in waiting:
+            if path in found or path in code or path in folders:
+                continue
+            if os.path.isdir(path):
+                if not os.path.exists(path / "pyvenv.cfg"):
+                    folders.add(path)
+            # Without its suffix, a module's name is too often an ordinary word. So is the name of a data file.
+            elif path.suffix == ".py" and path.name not in words:
+                continue
+            elif (text := attachable_text(path, layout)) is not None:
+                found[path] = None
+                words.update(_WORD.findall(_COMMENT.sub("", text)))
+            elif path.name in words and os.path.isfile(path):
+                found[path] = None
+        waiting = []
+    return sorted(found)
+
+
+def _strings(source: str) -> Iterator[str]:
+    """The strings that may be paths or parts of them, which docstrings and sentences are not."""
+    for node in ast.walk(try_parse(source) or ast.Module([], [])):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and not re.search(r"[\s\0]", node.value):
+            yield node.value
+
+
+def _entries(folder: Path) -> list[Path]:
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        names: Iterable[str] = (entry.name for entry in itertools.islice(entries, MOST_ENTRIES))
+        return [folder / name for name in names if name not in _NEVER_NAMED]
+    return []
