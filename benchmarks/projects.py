@@ -41,7 +41,7 @@ PROJECTS = {
         "self.trajectory.append([weight.detach().clone() for weight in self.model.parameters()])",
     ),
     "rl_zoo3": Project(  # argparse
-        "rl_zoo3==2.9.2 requests",
+        "rl_zoo3==2.9.2 requests seaborn",
         "rl_zoo3 train --algo a2c --env CartPole-v1 -n 60000 --eval-freq 30000",
         "rl_zoo3/callbacks.py",
         "SaveVecNormalizeCallback",
@@ -69,7 +69,7 @@ def run(*command, cwd=None, check=True):
     }
     result = subprocess.run(list(map(str, command)), cwd=cwd, env=variables, capture_output=True, text=True)
     if check and result.returncode:
-        sys.exit(f"{' '.join(map(str, command))} failed:\n{result.stdout[-2000:]}{result.stderr[-4000:]}")
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{result.stdout[-200:]}{result.stderr[-4000:]}")
     return result
 
 

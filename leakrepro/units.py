@@ -72,6 +72,10 @@ def plural(count: float, noun: str) -> str:
     return f"{format_number(count)} {noun}{'' if count == 1 else 's'}"
 
 
+def listed(names: list[str], most: int = 8) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
 def how_often(pace: float, unit: str) -> str:
     """Put a count for each `unit` into words: "3 times a step", "every step" or "every 20 steps"."""
     if round(pace, 1) > 1:

@@ -13,22 +13,21 @@ from leakrepro.views.terminal.console import make_console
 
 
 def minimize(
-    command: Annotated[
-        list[str] | None, typer.Argument(metavar="-- python SCRIPT... | NOTEBOOK", help="What leaks.")
-    ] = None,
+    command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND... | NOTEBOOK", help="What leaks.")] = None,
     out: Annotated[str, typer.Option(metavar="FILE.py", help="Where to save the small script.")] = "small.py",
     time_budget: Annotated[
         str, typer.Option(metavar="TIME", help="Stop after this long, with the best script so far.")
     ] = "10m",
     memory_limit: options.MemoryLimit = None,
     timeout: Annotated[
-        str | None, typer.Option(metavar="TIME", help="How long to run the original, to find its leak. Default: 60s.")
+        str | None, typer.Option(metavar="TIME", help="The longest that the original may take to show its leak.")
     ] = None,
     python: options.Python = None,
     requirements: options.With = None,
     as_of: options.AsOf = None,
     isolated: options.Isolated = False,
     env: options.Env = None,
+    mine: options.Mine = None,
     network: Annotated[bool, typer.Option("--network", help="Let trials use the network and local sockets.")] = False,
     unprotected: Annotated[
         bool, typer.Option("--unprotected", help="Do not ask, on a machine that allows no sandbox.")
@@ -58,8 +57,9 @@ def minimize(
         as_of=as_of,
         isolated=isolated,
         env=env,
+        mine=mine,
     )
-    budget, target = parse_duration(time_budget, "--time-budget"), find_target(command or [], Path.cwd())
+    budget, target = parse_duration(time_budget, "--time-budget"), find_target(command or [], Path.cwd(), how.mine)
     risk = "Trials run with checks and branches taken out, so one could change any file or service that the script uses"
     require_consent(why_unavailable(), risk, "--unprotected", unprotected)
     result = run.minimize(
@@ -69,7 +69,9 @@ def minimize(
         options.print_json(result)
     else:
         show_minimization(make_console(), result)
-    raise typer.Exit(exits.INTERRUPTED if result.stop == "interrupted" else exits.MEASURED)
+    if result.stop == "interrupted":
+        raise typer.Exit(exits.INTERRUPTED)
+    raise typer.Exit(exits.MEASURED if result.record else exits.CANNOT_MEASURE)
 
 
 def register(app: typer.Typer) -> None:

@@ -86,7 +86,7 @@ def run_project(program: Program, meter: Any, attached: str, is_test: bool) -> N
     if not os.path.isdir(attached):
         sys.exit(f"This needs the folder {attached}, which is in report.zip.")
     here, temporary, pid = os.getcwd(), tempfile.mkdtemp(), os.getpid()
-    meter.clean_up = lambda: os.getpid() == pid and shutil.rmtree(temporary, ignore_errors=True)
+    meter.clean_up = lambda: shutil.rmtree(temporary, ignore_errors=True) if os.getpid() == pid else None
     atexit.register(meter.clean_up)
     root = os.path.join(temporary, "project")
     shutil.copytree(attached, root)

@@ -1,6 +1,5 @@
 """What repro.py and test_leak.py have, and say, when the project's files are attached beside them."""
 
-from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from leakrepro.record.model import Record
@@ -9,9 +8,7 @@ from leakrepro.report import launcher
 from leakrepro.report.embedding import embed
 from leakrepro.report.project.gather import FOLDER
 from leakrepro.report.steps import HOOKS
-from leakrepro.units import plural
-
-MOST_NAMED = 8
+from leakrepro.units import listed, plural
 
 
 def launcher_source(project: Project, record: Record) -> str:
@@ -56,20 +53,16 @@ def attached_names(project: Project) -> set[str]:
 def project_caveats(project: Project, private: Project) -> list[str]:
     code = sum(file.is_code for file in project.files)
     others = [file.relative_path for file in project.files if not (file.is_code or ".dist-info/" in file.relative_path)]
-    named = f", and {plural(len(others), 'file')} that the program names: {_listed(others)}" if others else ""
+    named = f", and {plural(len(others), 'file')} that the program names: {listed(others)}" if others else ""
     caveats = [f"The folder {FOLDER} has the project's own code that the run imported ({plural(code, 'file')}){named}."]
     if project.relative_missing:
         caveats.append(
-            f"The program also names {_listed(project.relative_missing)}. Data and files of secrets are never "
+            f"The program also names {listed(project.relative_missing)}. Data and files of secrets are never "
             f"attached. If it reads one, put that or a stand-in at the same path in {FOLDER}."
         )
     if project.relative_changed:
-        caveats.append(f"These were edited after the run, and may not leak now: {_listed(project.relative_changed)}.")
+        caveats.append(f"These were edited after the run, and may not leak now: {listed(project.relative_changed)}.")
     pairs = zip(private.files, project.files, strict=True)
     if redacted := [after.relative_path for before, after in pairs if before != after]:
-        caveats.append(f"Private text was replaced in {_listed(redacted)}, so repro.py may need the real values.")
+        caveats.append(f"Private text was replaced in {listed(redacted)}, so repro.py may need the real values.")
     return [*caveats, "Other files that the program reads are not attached, and repro.py writes whatever it writes."]
-
-
-def _listed(paths: Sequence[str]) -> str:
-    return ", ".join(paths[:MOST_NAMED]) + (f" and {len(paths) - MOST_NAMED} more" if paths[MOST_NAMED:] else "")

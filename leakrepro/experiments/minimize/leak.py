@@ -1,9 +1,11 @@
 """What makes a leak the same leak."""
 
+import os
 import re
 from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from leakrepro.record import layers
 from leakrepro.record.model import Record
@@ -24,6 +26,7 @@ class Leak(Struct, kw_only=True):
     has_steps: bool
     least_growth: int
     least_steps: int
+    place: str = ""  # the blamed line, as FILE:LINE without the folder
     compiled: str | None = None  # the function that is compiled or traced again, if that is the cause
     is_in_script: bool = False  # The holder is reached from the script's own variables.
     is_allocated: bool = False  # The leak was seen in allocated memory, and not only in resident memory.
@@ -47,6 +50,7 @@ class Leak(Struct, kw_only=True):
             has_steps=record.step_source != "time",
             least_growth=min(LEAST_GROWTH, (record.verdict.growth_bytes or 0) // 2),
             least_steps=min(LEAST_STEPS, record.steps * 3 // 4),
+            place=f"{os.path.basename(diagnosis.file or '')}:{diagnosis.line}",
             compiled=_compiled(record),
             is_in_script=any(
                 found.path == diagnosis.holder
@@ -68,6 +72,11 @@ class Leak(Struct, kw_only=True):
         else:
             is_same = _plain(diagnosis.holder) == _plain(self.holder)
         return record.verdict.label == "leak" and diagnosis.cause == self.cause and is_same and len(libraries) <= 1
+
+    def is_in_excerpt(self, record: Record) -> bool:
+        """An excerpt lacks the objects that led to the container, so only the holder's last name is the same."""
+        names = [re.findall(r"[^\W\d]\w*", holder or "")[-1:] for holder in (self.holder, record.diagnosis.holder)]
+        return names[0] == names[1] and replace(self, holder=record.diagnosis.holder).is_in(record, True)
 
     @property
     def needs_explaining(self) -> bool:

@@ -10,13 +10,17 @@ import msgspec
 from leakrepro.experiments.minimize.leak import Leak
 from leakrepro.experiments.minimize.trees.editing import Mark, changed, edited, id_of, mark_of, source_of
 from leakrepro.files import require_writable, state_dir, write_atomically
+from leakrepro.record.model import Record
 from leakrepro.source.syntax import all_statements
 
 
 class Progress(msgspec.Struct, kw_only=True):
+    original: Record  # of the first run
+    digest: str  # of the user's code as it was then
     leak: Leak
-    source: str  # the best script so far
-    marks: list[Mark | None]  # one for each of its statements, in order
+    source: str = ""  # the best script so far; empty until a trial has leaked
+    marks: list[Mark | None] = []  # one for each of its statements, in order
+    note: str = ""  # on how that script was made
     rejected: set[str] = set()  # the hashes of scripts that did not leak
     saved_sha256: str = ""  # If --out still has this hash, it is our own file and may be replaced.
 
@@ -30,9 +34,13 @@ class Progress(msgspec.Struct, kw_only=True):
         self.source, self.marks = source_of(tree), [mark_of(statement) for statement in all_statements(tree)]
 
 
+def digest_of(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:24]
+
+
 def progress_path(*identity: object) -> Path:
     """The file's name is a hash of `identity`, which has all that could change the result."""
-    path = state_dir() / "minimize" / f"{hashlib.sha256(ascii(identity).encode()).hexdigest()[:24]}.json"
+    path = state_dir() / "minimize" / f"{digest_of(identity)}.json"
     require_writable(path, "Progress is kept there. Set LEAKREPRO_HOME to a writable folder.")
     return path
 

@@ -10,43 +10,43 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from leakrepro import __version__
-from leakrepro.errors import BadInputError, CannotMeasureError
-from leakrepro.experiments.minimize.edits.slicing import with_holder_marked
+from leakrepro.errors import BadInputError
+from leakrepro.experiments.altered.program import AlteredProgram
+from leakrepro.experiments.altered.scratch import Scratch
+from leakrepro.experiments.minimize.confirming import Confirmer, Result, shows_the_leak
+from leakrepro.experiments.minimize.first_run import SHORTEST_SECONDS, find_leak
 from leakrepro.experiments.minimize.leak import Leak
-from leakrepro.experiments.minimize.progress import Progress, load_progress, progress_path, save_progress
-from leakrepro.experiments.minimize.reducer import OutOfTime, Reducer, blamed_statement, with_leak_at
-from leakrepro.experiments.minimize.script.bundle import Bundle, bundle
-from leakrepro.experiments.minimize.script.layout import laid_out, script_block, with_imports_first
+from leakrepro.experiments.minimize.progress import Progress, digest_of, load_progress, progress_path, save_progress
+from leakrepro.experiments.minimize.reducer import OutOfTime, Reducer
+from leakrepro.experiments.minimize.script.bundle import parse_file
+from leakrepro.experiments.minimize.script.layout import with_imports_first
+from leakrepro.experiments.minimize.starts import Program, Start
 from leakrepro.experiments.minimize.target import Target
-from leakrepro.experiments.minimize.trees.editing import count_lines, find_statement, mark_of
-from leakrepro.experiments.minimize.trees.tidy import normalised
+from leakrepro.experiments.minimize.trees.editing import count_lines
 from leakrepro.experiments.minimize.trials.runner import Interrupted, Trials
-from leakrepro.experiments.minimize.trials.scratch import Scratch
-from leakrepro.files import require_writable, write_atomically
+from leakrepro.files import require_writable
+from leakrepro.record.environment import BuiltEnvironment
 from leakrepro.record.minimization import Minimization, Stop
 from leakrepro.record.model import FORMAT, Record
 from leakrepro.record.storage import choose_destination, fresh_name, save_document
-from leakrepro.redaction.dependence import dependence_note
-from leakrepro.redaction.public import Context, public_script
+from leakrepro.report.project.contents import MANIFEST
+from leakrepro.report.project.folder import files_folder_of
 from leakrepro.runner import machine
 from leakrepro.runner.processes.signals import catch_interrupts
-from leakrepro.source.syntax import all_statements
-from leakrepro.units import format_duration, plural
+from leakrepro.units import plural
 from leakrepro.workload import environments
 from leakrepro.workload.base import outside_settings
 from leakrepro.workload.options import Options
 
 log = logging.getLogger(__name__)
 
-FIRST_RUN_SECONDS = 60  # A longer script is judged on this much of its run, unless --timeout is given.
-_NEEDS_NETWORK = re.compile(r"(?i)connect|socket|unreachable|name resolution|offline")
+LONGEST_FIRST_RUN = 600  # seconds, unless the time budget is longer or --timeout is given
 
 
 class Request(NamedTuple):
@@ -62,217 +62,196 @@ class Request(NamedTuple):
 def minimize(request: Request) -> Minimization:
     machine.require_linux()
     began, target, options = time.monotonic(), request.target, request.options
-    whole = bundle(target)
-    state = progress_path(__version__, target, whole.sources, replace(options, timeout=None, memory_limit=None))
+    if target.script:
+        parse_file(target.source, target.script)
+    state = progress_path(__version__, target, replace(options, timeout=None, memory_limit=None))
     progress = load_progress(state)
-    _check_out(request, whole, progress)
-    python, built = environments.interpreter_for_command([target.program, str(target.script)], options, target.cwd)
-    python = python or shutil.which(target.program)
-    if python is None:
-        raise BadInputError(f"There is no program {target.program!r}. Check the command, or give --python.")
+    _check_out(request, progress)
+    python, built = _interpreter(target, options)
     settings = outside_settings(replace(options, explain=True), options.memory_limit or machine.default_memory_limit())
     with (
         catch_interrupts() as signals,
         tempfile.TemporaryDirectory(prefix="leakrepro-", ignore_cleanup_errors=True) as root,
     ):
-        scratch = Scratch(Path(root).resolve(), [target.cwd, target.script.parent], request.network)
-        with contextlib.closing(Trials(target, os.path.abspath(python), settings, scratch, signals)) as trials:
-            work = _Work(request, whole, trials, state)
-            stop, record = work.run(progress, began + request.budget)
+        scratch = Scratch(Path(root).resolve(), [target.cwd, target.folder], request.network)
+        with contextlib.closing(
+            Trials(target, AlteredProgram(python, target.cwd, settings, scratch, signals))
+        ) as trials:
+            work = _Work(request, trials, state, progress, began + request.budget)
+            stop, result = work.run()
     path = None
-    if record:
+    if result.record:
         path = choose_destination(None, fresh_name("minimize"))
-        save_document(environments.note_environment(record, built), path)
+        save_document(environments.note_environment(result.record, built), path)
+    parcel, folder = result.parcel, files_folder_of(request.out)
     return Minimization(
         format=FORMAT,
         script=str(request.out),
-        lines_before=sum(map(count_lines, whole.sources.values())),
-        lines_after=count_lines(work.saved),
+        files=[str(folder / name) for name, content in parcel.entries.items() if content is not None],
+        lines_before=work.program.lines,
+        lines_after=count_lines(parcel.source) + sum(count_lines(file.text) for file in parcel.files if file.is_code),
         record=str(path) if path else None,
-        cause=work.progress.leak.cause,
-        holder=work.progress.leak.holder,
+        confirming_runs=result.runs,
+        cause=result.leak.cause,
+        holder=result.leak.holder,
         stop=stop,
         trials=trials.count,
         seconds=round(time.monotonic() - began, 1),
-        notes=work.notes,
+        notes=result.notes,
     )
 
 
-def _check_out(request: Request, whole: Bundle, progress: Progress | None) -> None:
-    out = request.out
+def _interpreter(target: Target, options: Options) -> tuple[str, BuiltEnvironment | None]:
+    program = target.program
+    if target.is_entry_point and options.chooses_environment:  # Its own Python is what the environment is built on.
+        program, options = "python", replace(options, python=options.python or program)
+    python, built = environments.interpreter_for_command([program, str(target.script or "")], options, target.cwd)
+    python = python or shutil.which(program)
+    if python is None:
+        raise BadInputError(f"There is no program {program!r}. Check the command, or give --python.")
+    return os.path.abspath(python), built
+
+
+def _check_out(request: Request, progress: Progress | None) -> None:
+    out, target, folder = request.out, request.target, files_folder_of(request.out)
     if out.suffix != ".py":
         raise BadInputError(f"--out: {out} is to be a Python script. Give a name that ends in .py.")
-    if out.exists() and any(out.samefile(path) for path in whole.sources):
-        raise BadInputError(f"--out: {out} is part of the original, which is never changed. Give another name.")
+    is_imported = re.search(rf"^\s*(from|import) +{re.escape(out.stem)}\b", target.source, re.MULTILINE)
+    _require_apart(out, [*filter(None, [target.script]), *([target.folder / out.name] if is_imported else [])])
     require_writable(out, "Give --out a path in a writable folder.")
     is_ours = out.exists() and progress and progress.saved_sha256 == hashlib.sha256(out.read_bytes()).hexdigest()
-    if out.exists() and not (is_ours or request.force):
-        raise BadInputError(f"{out} exists. Give another --out, or --force to replace it.")
+    if os.path.lexists(folder) and (folder.is_symlink() or not (folder / MANIFEST).is_file()):
+        raise BadInputError(f"{folder} exists, and the script's own files would go there. Give another --out.")
+    for path in (out, folder):
+        if path.exists() and not (is_ours or request.force):
+            raise BadInputError(f"{path} exists. Give another --out, or --force to replace it.")
+
+
+def _require_apart(out: Path, originals: list[Path]) -> None:
+    folder = files_folder_of(out).resolve()
+    if any(
+        path.exists() and (path.resolve().is_relative_to(folder) or (out.exists() and out.samefile(path)))
+        for path in originals
+    ):
+        raise BadInputError(f"--out: {out} is part of the original, which is never changed. Give another name.")
 
 
 class _Work:
     """One attempt to minimize, from the first run to the saved script."""
 
-    def __init__(self, request: Request, whole: Bundle, trials: Trials, state: Path) -> None:
-        self._request, self._whole, self._trials, self._state = request, whole, trials, state
-        self._first_seconds = request.options.timeout or FIRST_RUN_SECONDS
-        self.notes: list[str] = []
-        self.saved = ""
+    def __init__(
+        self, request: Request, trials: Trials, state: Path, earlier: Progress | None, deadline: float
+    ) -> None:
+        self._request, self._trials, self._state, self._deadline = request, trials, state, deadline
+        self.program, self._progress = self._begin(earlier)
+        self._out = Path(os.path.abspath(request.out))
+        self._reducer: Reducer | None = None
 
-    def run(self, progress: Progress | None, deadline: float) -> tuple[Stop, Record | None]:
+    def _begin(self, earlier: Progress | None) -> tuple[Program, Progress]:
+        request = self._request
+        if earlier and digest_of((program := Program(request.target, earlier.original)).sources) == earlier.digest:
+            log.info("Resuming from %s.", plural(count_lines(earlier.source) or program.lines, "line"))
+            return program, earlier
+        seconds = request.options.timeout or max(request.budget, LONGEST_FIRST_RUN)
         try:
-            first = self._resume(progress) if progress else self._start()
+            original = find_leak(request.target, self._trials, seconds, request.network)
         except Interrupted:
             raise KeyboardInterrupt from None  # Nothing is new, so there is nothing to save.
-        reducer = self._reducer(first, deadline)
+        program = Program(request.target, original)
+        _require_apart(request.out, list(program.sources))
+        progress = Progress(original=original, digest=digest_of(program.sources), leak=Leak.of(original, []))
+        progress.saved_sha256 = earlier.saved_sha256 if earlier else ""
+        log.info("Found: %s.", progress.leak.label)
+        return program, progress
+
+    def run(self) -> tuple[Stop, Result]:
+        self._trials.include(self.program.original)
+        confirmer = Confirmer(self.program, self._trials, self._out, self._request.requirements_of)
         stop: Stop = "finished"
+        result = None
         try:
             try:
-                is_ready = reducer.warm_up()
-                if not (is_ready or progress) and self._whole.modules:
-                    log.info("The leak is not the same with your modules in the script, so they stay apart.")
-                    self._begin_with(bundle(self._request.target, with_modules=False), first)
-                    reducer = self._reducer(first, deadline)
-                    is_ready = reducer.warm_up()
-                if not is_ready:
-                    raise self._lost()
-                reducer.reduce()
+                self._shrink()
             except OutOfTime:
                 stop = "out-of-time"
             self._trials.close()
-            tree, source, record = self._confirm(reducer)
-            source, record = self._confirm_public(source, record, first)
+            result = self._confirm(confirmer)
         except Interrupted:
-            self._save(reducer.tree, self._public(self._with_header(reducer.tree, first), first))
-            return "interrupted", None
-        self._save(tree, source)
-        if stop == "finished":
-            self._state.unlink(missing_ok=True)
-        return stop, record
+            stop = "interrupted"
+        if result is None:
+            best = (self._progress.tree, self._progress.leak) if self._progress.source else self.program.unchanged()[:2]
+            result = confirmer.partly or confirmer.unconfirmed(*best)
+        result = result._replace(notes=[*self._notes(result, stop), *result.notes])
+        result.parcel.save(self._out)
+        self._progress.saved_sha256 = hashlib.sha256(result.parcel.source.encode()).hexdigest()
+        save_progress(self._progress, self._state)
+        if stop == "finished" and result.record:
+            self._state.unlink()
+        return stop, result
 
-    def _reducer(self, first: Record, deadline: float) -> Reducer:
-        known_text = "\n".join([*self._whole.sources.values(), *self._request.target.script_arguments])
-        progress = self.progress
-        self._trials.search_libraries = not progress.leak.is_in_script
-        reducer = Reducer(progress.tree, first, progress.leak, self._trials, known_text, progress.rejected)
-        reducer.deadline, reducer.most_to_confirm = deadline, self._request.budget / 4
-        reducer.on_change = lambda: self._keep(reducer.tree)
-        return reducer
+    def _shrink(self) -> None:
+        for start in self._starts():
+            self._trials.search_libraries = not start.leak.is_in_script
+            rejected = self._progress.rejected
+            reducer = Reducer(start.tree, start.record, start.leak, self._trials, self.program.known_text, rejected)
+            reducer.deadline, reducer.most_to_confirm = self._deadline, self._request.budget / 4
+            self._reducer, self._start = reducer, start
+            reducer.on_change = self._keep
+            if start.record is not self.program.original:  # A fresh run has shown that this very script leaks.
+                self._keep()
+            if reducer.warm_up():
+                reducer.reduce()
+                return
+            if self._progress.source:  # It leaks, though not in trials, so it is confirmed as it is.
+                return
+            self._reducer = None
+            self._trials.forget_preloaded()
 
-    def _start(self) -> Record:
-        target = self._request.target
-        log.info("Running %s once, to find its leak.", target.script.name)
-        if target.is_notebook:
-            record = self._trials.run_fresh(target.source, self._first_seconds, target.script.with_suffix(".py"))
-        else:
-            record = self._trials.run_original(self._first_seconds)
-        _require_a_known_leak(record, self._request.network)
-        self._begin_with(self._whole, record)
-        log.info("Found: %s.", self.progress.leak.label)
-        return record
+    def _starts(self) -> Iterator[Start]:
+        progress = self._progress
+        if progress.source:
+            record = self._trials.run_fresh(progress.source, self._seconds)
+            if shows_the_leak(progress.leak, progress.tree, progress.source, record):
+                yield Start(progress.tree, progress.leak, record, progress.note)
+            log.info("That script does not show the leak now, so this starts again.")
+            progress.source, progress.marks, progress.rejected = "", [], set()
+        yield from self.program.starts(self._trials, self._seconds_left)
 
-    def _begin_with(self, whole: Bundle, record: Record) -> None:
-        self.progress = Progress(leak=Leak.of(record, whole.modules), source="", marks=[])
-        self._keep(self._marked(whole, record))
+    def _keep(self) -> None:
+        assert self._reducer
+        self._progress.take(self._reducer.tree)
+        self._progress.leak, self._progress.note = self._start.leak, self._start.note
+        save_progress(self._progress, self._state)
 
-    def _marked(self, whole: Bundle, record: Record) -> ast.Module:
-        script, diagnosis = self._request.target.script, record.diagnosis
-        is_in_script = diagnosis.file == record.workload.script
-        node = whole.places.get((str(script) if is_in_script else diagnosis.file or "", diagnosis.line or 0))
-        blamed = find_statement(all_statements(whole.tree), node)
-        return with_holder_marked(normalised(with_leak_at(whole.tree, blamed)), diagnosis.holder)
-
-    def _resume(self, progress: Progress) -> Record:
-        log.info("Resuming from %s.", plural(count_lines(progress.source), "line"))
-        self.progress, record = progress, self._trials.run_fresh(progress.source, self._first_seconds)
-        if self._shows_the_leak(progress.tree, progress.source, record):
-            return record
-        log.info("That script does not show the leak now, so this starts again.")
-        return self._start()
-
-    def _shows_the_leak(self, tree: ast.Module, source: str, record: Record) -> bool:
-        leak, blamed = self.progress.leak, blamed_statement(tree, source, record)
-        log.debug(
-            "%s%s", source, (record.outcome, record.verdict.reason, record.diagnosis.cause, record.diagnosis.holder)
-        )
-        is_same = leak.is_in(record, is_at_its_line=blamed is not None and mark_of(blamed) == "leak")
-        # A shortfall of up to 2 is allowed, or a script that only just passed its trial would often fail here.
-        return is_same and leak.shortfall(record) <= 2 and record.outcome != "crashed"
-
-    def _confirm(self, reducer: Reducer) -> tuple[ast.Module, str, Record]:
-        """The smallest script that leaks in two fresh runs, with the record of the second."""
+    def _confirm(self, confirmer: Confirmer) -> Result | None:
+        """The smallest script that leaks in two fresh runs. The last to be tried is the whole program."""
         log.info("Confirming the result in fresh runs.")
-        seconds, out = max(self._first_seconds, 2 * reducer.fresh_seconds), self._request.out.absolute()
-        run, alone = partial(self._trials.run_fresh, seconds=seconds, as_path=out), True
-        for tree in _best_first(reducer.history):
-            source = laid_out(tree)
-            first = run(source, alone=alone)
-            if alone and first.outcome == "crashed":
-                alone = False  # It needs the project's files.
-                first = run(source, alone=alone)
-            # The first run shows what it imports, for the header of the script that the second one runs.
-            if self._shows_the_leak(tree, source, first):
-                source = self._with_header(tree, first)
-                last = run(source, alone=alone)
-                if self._shows_the_leak(tree, source, last):
-                    self._add_notes(last, alone and not _names_a_file(tree))
-                    return tree, source, last
-        raise self._lost()
+        seconds = max(self._seconds, 2 * self._reducer.fresh_seconds if self._reducer else 0)
+        for tree in _best_first(self._reducer.history) if self._reducer else ():
+            if result := confirmer.confirm(tree, self._start.leak, seconds):
+                return result
+        return confirmer.confirm(*self.program.unchanged()[:2], seconds)
 
-    def _public(self, source: str, first: Record) -> str:
-        """The script with private text replaced. Only the original has the names that show which text is secret."""
-        context = Context(list(self._whole.sources.values()), self._request.target.script_arguments)
-        public = public_script(source, context, [first])
-        if public.value != source:
-            self.notes.append(f"Private text was replaced in it: {public.review.summary()}.")
-        return public.value
-
-    def _confirm_public(self, source: str, record: Record, first: Record) -> tuple[str, Record]:
-        """The script to save, and its own record if it leaks as the private one does."""
-        public = self._public(source, first)
-        if public == source:
-            return source, record
-        out = self._request.out
-        last = self._trials.run_fresh(public, max(self._first_seconds, 2 * record.seconds), out.absolute())
-        # The holder's path may have a replaced key in it, so the line stands for the holder.
-        same = [(run.verdict.label, run.diagnosis.cause, run.diagnosis.line) for run in (record, last)]
-        if same[0] == same[1] and last.outcome != "crashed":
-            return public, last
-        self.notes.append("With those replacements it did not show the leak. It was confirmed with the real values.")
-        self.notes += filter(None, [dependence_note(source, public, out.name)])
-        return public, record
-
-    def _lost(self) -> CannotMeasureError:
-        self._state.unlink(missing_ok=True)
-        return CannotMeasureError(
-            f"The leak ({self.progress.leak.label}) did not show again, so there is no result. Check "
-            "that `leakrepro watch --explain` names the same holder every time. More steps usually help."
-        )
-
-    def _add_notes(self, record: Record, alone: bool) -> None:
-        leak = self.progress.leak
-        self.notes = []
-        if not alone:
-            self.notes.append(
-                "It still needs files or modules from your project, so check what it reads before you share it."
+    def _notes(self, result: Result, stop: Stop) -> Iterator[str]:
+        if self._progress.note and result.leak == self._progress.leak:
+            yield self._progress.note
+        if not (result.leak.holder or result.leak.has_line):
+            yield "No holder or line was found for this leak, so only its cause is known to be the same."
+        if stop != "interrupted" and not result.runs:
+            yield (
+                f"The leak ({result.leak.label}) did not show again in a fresh run, even of the whole program. Check "
+                "that `leakrepro watch --explain` names the same holder every time. More steps usually help."
             )
-        if not (leak.holder or leak.has_line):
-            self.notes.append("No holder or line was found for this leak, so only its cause is known to be the same.")
-        if record.outcome != "completed":
-            self.notes.append(f"It does not end by itself. {record.ending}")
 
-    def _with_header(self, tree: ast.Module, record: Record) -> str:
-        python = ".".join(record.versions.get("python", "").split(".")[:2])
-        return script_block(python, self._request.requirements_of(record)) + laid_out(tree)
+    @property
+    def _seconds(self) -> float:
+        return max(self._request.options.timeout or SHORTEST_SECONDS, 2 * self.program.original.seconds)
 
-    def _keep(self, tree: ast.Module) -> None:
-        self.progress.take(tree)
-        save_progress(self.progress, self._state)
-
-    def _save(self, tree: ast.Module, source: str) -> None:
-        write_atomically(self._request.out, source.encode())
-        self.saved, self.progress.saved_sha256 = source, hashlib.sha256(source.encode()).hexdigest()
-        self._keep(tree)
+    def _seconds_left(self) -> float:
+        self._trials.check_signals()
+        if (left := self._deadline - time.monotonic()) <= 0:
+            raise OutOfTime
+        return left
 
 
 def _best_first(history: list[ast.Module]) -> Iterator[ast.Module]:
@@ -281,31 +260,3 @@ def _best_first(history: list[ast.Module]) -> Iterator[ast.Module]:
     indexes = [max(0, len(history) - back) for back in (1, 2, 4, 10)]
     for index in dict.fromkeys([*indexes, 0]):
         yield history[index]
-
-
-def _names_a_file(tree: ast.Module) -> bool:
-    """Whether the script names a file by its whole path, which a run in an empty folder can still read."""
-    texts = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and isinstance(node.value, str))
-    return any(re.match(r"[/~].*\w", text) and os.path.exists(os.path.expanduser(text)) for text in texts)
-
-
-def _require_a_known_leak(record: Record, network: bool) -> None:
-    verdict = record.verdict
-    if record.outcome == "crashed":
-        advice = "Check that the command runs by itself."
-        if not network and _NEEDS_NETWORK.search(record.log_tail):
-            advice = "Trials have no network, and cannot reach local sockets. If it needs either, add --network."
-        raise CannotMeasureError(
-            f"The script failed before any change. {record.ending.rstrip('.')}. {advice}", record.last_log_lines
-        )
-    if verdict.label != "leak":
-        seen = f" in its first {format_duration(record.seconds)}" if record.outcome == "timeout" else ""
-        advice = " If the leak starts later, raise --timeout." if seen else ""
-        raise CannotMeasureError(
-            f"There is nothing to minimize: the verdict{seen} is {verdict.label}, not leak. {verdict.reason}{advice}"
-        )
-    if record.diagnosis.cause is None:
-        raise CannotMeasureError(
-            "It leaks, but the cause was not found, so a smaller script could not be told from one with another leak. "
-            "See what `leakrepro watch --explain` says. More steps usually help."
-        )

@@ -1,64 +1,111 @@
-"""Find the one script that a command line runs, which is the one to shrink."""
+"""Find the Python program that a command line starts, which is the one to shrink."""
 
 import os
 import re
+import shlex
+import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from leakrepro.errors import BadInputError
-from leakrepro.source.files import read_source
+from leakrepro.probe.program.distributions import PLAIN_DISK
+from leakrepro.probe.program.owners import console_script_module
+from leakrepro.probe.program.provider import LAUNCHERS
+from leakrepro.report.project.start import Start, is_python, parse_start
+from leakrepro.source.files import read_or_empty, read_source
 from leakrepro.workload.notebook import script_of_notebook
 
-_PYTHON = re.compile(r"python[\d.]*")
-_HARMLESS_OPTIONS = ("-u", "-B")
 _EXAMPLE = "as in `leakrepro minimize --out small.py -- python train.py`"
+# Where the interpreter's path is long or has a space, an installer starts it through the shell.
+_INTERPRETER = re.compile(r"#!(?:/bin/sh\n'''exec' )?(.*)")
 
 
 class Target(NamedTuple):
-    program: str  # the interpreter, as it was typed
+    program: str  # the interpreter, as it was typed or as a command's first line names it
     arguments: list[str]  # the interpreter's arguments; empty for a notebook, which is converted to a script
     cwd: Path
-    script: Path
+    script: Path | None  # None for a module, until a run has shown where it is
     script_arguments: list[str]
     source: str
-    package: str = ""  # the package that the script is in, if it is run with -m
+    module: str = ""  # what -m names
+    is_entry_point: bool = False  # The script is an installer's, and only calls into a package.
 
     @property
     def is_notebook(self) -> bool:
         return not self.arguments
 
+    @property
+    def name(self) -> str:
+        return self.module or (self.script.name if self.script else "")
 
-def find_target(argv: Sequence[str], cwd: Path) -> Target:
+    @property
+    def folder(self) -> Path:
+        """The folder for a script that takes its place."""
+        return self.cwd if self.module or self.is_entry_point or not self.script else self.script.parent
+
+    @property
+    def package(self) -> str:
+        """The package that the script is in, if it is run with -m."""
+        is_package = self.script is not None and self.script.name == "__main__.py"
+        return self.module if is_package and not self.module.endswith(".__main__") else self.module.rpartition(".")[0]
+
+
+def find_target(argv: Sequence[str], cwd: Path, mine: Sequence[str] = ()) -> Target:
     if not argv:
         raise BadInputError(f"Give the command that leaks, {_EXAMPLE}.")
     if len(argv) == 1 and argv[0].endswith(".ipynb"):
         return _notebook(cwd / argv[0])
-    if not _PYTHON.fullmatch(os.path.basename(argv[0])):
-        raise BadInputError(
-            f"minimize shrinks one Python script, and cannot tell which one {argv[0]!r} runs. Start it with `python`, "
-            f"{_EXAMPLE}."
-        )
-    words = list(argv[1:])
-    while words[:1] and words[0] in _HARMLESS_OPTIONS:
-        del words[0]
-    if words[:1] == ["-m"] and words[1:]:
-        script, package = _module(words[1], cwd)
-        return Target(argv[0], words, cwd, script, words[2:], read_source(script), package)
-    if not words or words[0].startswith("-"):
-        raise BadInputError(f"minimize needs a script straight after `python`, {_EXAMPLE}.")
-    script = Path(os.path.normpath(cwd / words[0]))
-    return Target(argv[0], words, cwd, script, words[1:], read_source(script))
+    start = parse_start(argv)
+    if start is None:
+        raise BadInputError(f"minimize needs a script straight after `python`, or -m and a module, {_EXAMPLE}.")
+    if start.kind == "command":
+        return _command(start, cwd, mine)
+    if start.kind == "module":
+        _refuse_launcher(start.name, start.name, cwd, mine)
+        return Target(argv[0], ["-m", start.name, *start.arguments], cwd, None, start.arguments, "", start.name)
+    return _script(argv[0], start.name, start.arguments, cwd)
 
 
-def _module(name: str, cwd: Path) -> tuple[Path, str]:
-    """The script that `python -m` runs for that name, and its package."""
-    base = cwd.joinpath(*name.split("."))
-    for script, package in ((base / "__main__.py", name), (Path(f"{base}.py"), name.rpartition(".")[0])):
-        if os.path.isfile(script):
-            return script, package
-    raise BadInputError(f"{name} is not a module in this folder. minimize shrinks your own script, so give its path.")
+def _script(python: str, name: str, arguments: list[str], cwd: Path) -> Target:
+    script = Path(os.path.normpath(cwd / name))
+    is_entry_point = console_script_module(str(script), PLAIN_DISK) is not None
+    return Target(python, [name, *arguments], cwd, script, arguments, read_source(script), "", is_entry_point)
+
+
+def _command(start: Start, cwd: Path, mine: Sequence[str]) -> Target:
+    path = shutil.which(cwd / start.name if "/" in start.name else start.name)
+    if path is None and not start.name.endswith(".py"):
+        raise BadInputError(f"There is no program {start.name!r}. Activate its environment, or give its path.")
+    python = path and _interpreter_of(read_or_empty(str(path)))
+    if not (path and python):
+        raise _cannot_tell(start.name)
+    path = os.path.realpath(path)
+    _refuse_launcher(start.name, console_script_module(path, PLAIN_DISK) or "", cwd, mine)
+    return _script(python, path, start.arguments, cwd)
+
+
+def _interpreter_of(text: str) -> str | None:
+    found = _INTERPRETER.match(text)
+    try:
+        return next(filter(is_python, shlex.split(found[1]) if found else []), None)
+    except ValueError:
+        return None
+
+
+def _refuse_launcher(name: str, module: str, cwd: Path, mine: Sequence[str]) -> None:
+    top = module.partition(".")[0]
+    is_own = top in mine or os.path.exists(cwd / top / "__init__.py") or os.path.exists(cwd / f"{top}.py")
+    if not is_own and (top in LAUNCHERS or top in sys.stdlib_module_names):
+        raise _cannot_tell(name)
+
+
+def _cannot_tell(name: str) -> BadInputError:
+    return BadInputError(
+        f"minimize shrinks one Python program of yours, and cannot tell which one {name!r} runs. Start that program "
+        f"itself, {_EXAMPLE}."
+    )
 
 
 def _notebook(path: Path) -> Target:

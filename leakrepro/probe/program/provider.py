@@ -12,7 +12,7 @@ from .owners import FRAMEWORKS, console_script_module
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _PYTHON_OPTION = re.compile(r"-[a-zA-Z]*?([cmWX])(.*)", re.DOTALL)  # one of the interpreter's options that take a value
 # These run the user's code even where no argument names it, or are helpers that a library starts.
-_LAUNCHERS = (
+LAUNCHERS = (
     *FRAMEWORKS, "_pytest", "accelerate", "apache_beam", "celery", "colab_kernel_launcher", "conda", "coverage", "dask",
     "debugpy", "deepspeed", "distributed", "django", "dvc", "fastapi", "fastapi_cli", "flask", "gradio", "granian",
     "gunicorn", "hatch", "horovod", "hypercorn", "ipykernel", "ipykernel_launcher", "IPython", "joblib", "jupyter",
@@ -60,9 +60,9 @@ def provider_of(command: Command, cwd: str, installed: Installed) -> list[str]:
     if not name:
         return []
     program = os.path.basename(name) if name.startswith("/") else name.partition(".")[0]
-    if program in _LAUNCHERS:
+    if program in LAUNCHERS:
         launched = _launched_modules(command.arguments, has_markers=program.endswith("pytest"))
-        return [module for module in launched if module.partition(".")[0] not in _LAUNCHERS][:1]
+        return [module for module in launched if module.partition(".")[0] not in LAUNCHERS][:1]
     return [] if _names_users_code(command.arguments, cwd, installed.disk) else [name]
 
 

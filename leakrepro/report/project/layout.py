@@ -45,6 +45,8 @@ class Layout:
         own = [folder for folder in self.import_folders if folder not in self._installed]
         self.tops = list(dict.fromkeys([self.cwd, *(_top_of(folder) for folder in own if not _is_programs(folder))]))
         self.include(self.modules.values())
+        inside = (Path(root, name.partition(".")[0]) for name, root in roots.items() if root and Path(root) in own)
+        self.package_folders = list(filter(Path.is_dir, dict.fromkeys(inside)))  # those that are not installed
 
     def include(self, paths: Iterable[Path]) -> None:
         """Make room for files that are outside the project. One that is near it keeps its relative path."""

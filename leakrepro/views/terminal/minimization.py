@@ -5,7 +5,7 @@ from pathlib import Path
 from rich.console import Console
 
 from leakrepro.record.minimization import Minimization
-from leakrepro.units import format_duration, plural
+from leakrepro.units import format_duration, listed, plural
 from leakrepro.views.terminal.console import emit, emit_verbatim, facts
 
 LONGEST_SHOWN = 60  # lines of the script
@@ -14,17 +14,24 @@ _STOPS = {
     "out-of-time": "The time budget ran out. Run the same command again to go on.",
     "interrupted": "Interrupted. Run the same command again to go on.",
 }
+_CONFIRMED = (
+    "No. No fresh run of this script has shown the leak.",
+    "Only in a copy of your project. As it is saved, with its own files, it has not shown the leak.",
+    "The same leak, in two fresh runs.",
+)
 
 
 def show_minimization(console: Console, result: Minimization) -> None:
-    if result.lines_after <= LONGEST_SHOWN:
-        emit_verbatim(console, "\n" + Path(result.script).read_text(encoding="utf-8"))
+    source = Path(result.script).read_text(encoding="utf-8")
+    if sum(map(bool, source.split("\n"))) <= LONGEST_SHOWN:
+        emit_verbatim(console, "\n" + source)
     work = f"{plural(result.trials, 'trial')}, {format_duration(result.seconds)}"
     rows = [
         ("Lines", f"{result.lines_before:,} before, {result.lines_after:,} after ({work})"),
         ("Cause", result.cause.replace("-", " ").capitalize()),
         ("Holder", result.holder),
-        ("Confirmed", "The same leak, in two fresh runs." if result.record else "Not yet, by any fresh run."),
+        ("Confirmed", _CONFIRMED[result.confirming_runs]),
+        ("Needs", listed(result.files)),
         ("Stopped", _STOPS[result.stop]),
         *(("Note", note) for note in result.notes),
     ]

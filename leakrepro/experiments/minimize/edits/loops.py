@@ -145,9 +145,8 @@ def _pause(tree: ast.Module, steps: int) -> ast.stmt:
     return marked(parse_statement(f"{'sleep' if is_taken else 'time.sleep'}({seconds})"), "pause")
 
 
-def repeated(tree: ast.Module, body: ast.stmt) -> ast.stmt:
+def repeated(tree: ast.Module, body: ast.stmt, passes: int = 2 * PLENTY_OF_PASSES) -> ast.stmt:
     """A plain loop, to take the place of a library's."""
-    passes = 2 * PLENTY_OF_PASSES
     return ast.For(_counter(tree), parse_expression(f"range({passes})"), [body, _pause(tree, passes)], [], lineno=0)
 
 

@@ -85,6 +85,8 @@ class StandIns:
         items = [self._source_or_none(column) if may_drop else self._source(column) for column in columns]
         if last.kind == "many":
             return f"[{items[0]} for _ in range({last.length})]"
+        if last.kind == "mapping":
+            return f"{{index: {items[0]} for index in range({last.length})}}"
         if last.kind == "dict":
             entries = [f"{key!r}: {item}" for key, item in zip(last.keys, items, strict=True)]
             return "{" + ", ".join(entries) + "}"
@@ -115,7 +117,7 @@ class StandIns:
 
 
 def _is_data(sample: Sample) -> bool:
-    return sample.kind in ("array", "many") or sample.is_model or any(map(_is_data, sample.items))
+    return sample.kind in ("array", "many", "mapping") or sample.is_model or any(map(_is_data, sample.items))
 
 
 def _elements(sample: Sample) -> int:

@@ -6,8 +6,11 @@ import atexit
 import builtins
 import collections
 import contextlib
+import functools
+import itertools
 import json
 import math
+import operator
 import os
 import sys
 import threading
@@ -43,9 +46,20 @@ def describe(value: Any, depth: int = 0) -> dict[str, Any]:
         return {"kind": "many", "length": len(value), "items": [describe(value[0], depth + 1)]}
     if depth < 5 and kind is dict and len(value) <= MOST_ITEMS and all(type(key) is str for key in value):
         return {"kind": "dict", "keys": list(value), "items": [describe(item, depth + 1) for item in value.values()]}
+    if depth < 3 and kind in (dict, collections.OrderedDict) and value:
+        largest = max(itertools.islice(value.values(), 1000), key=_size)
+        if _size(largest):  # These are arrays, such as a model's weights.
+            count = sum(map(_size, value.values())) // _size(largest)
+            return {"kind": "mapping", "length": count, "items": [describe(largest, depth + 1)]}
     is_model = any(str(base.__module__).startswith(_MODEL_MODULES) for base in kind.__mro__)
     length = len(value) if kind is range else None
     return {"kind": "other", "name": kind.__name__, "length": length, "is_model": is_model}
+
+
+def _size(value: Any) -> int:
+    """The number of elements in an array, and 0 for anything else."""
+    is_array = type(value).__module__.partition(".")[0] in _LIBRARIES and hasattr(value, "shape")
+    return int(functools.reduce(operator.mul, value.shape, 1)) if is_array else 0
 
 
 def _describe_array(array: Any, library: str) -> dict[str, Any]:

@@ -1,13 +1,13 @@
 """Make one script of a script, its arguments and the user's own modules that it imports."""
 
 import ast
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from leakrepro.errors import BadInputError
+from leakrepro.experiments.minimize.script.places import after_head, portable_arguments, without_place
 from leakrepro.experiments.minimize.target import Target
 from leakrepro.experiments.minimize.trees.editing import (
     Change,
@@ -16,10 +16,12 @@ from leakrepro.experiments.minimize.trees.editing import (
     edited,
     free_name,
     id_of,
+    marked,
     parse_statement,
     remove,
 )
 from leakrepro.experiments.minimize.trees.renaming import renaming
+from leakrepro.experiments.minimize.trees.tidy import with_missing_imports
 from leakrepro.source.files import PARSE_ERRORS, parse, read_source
 from leakrepro.source.index import FileIndex
 from leakrepro.source.scopes import bound_by, local_names
@@ -28,55 +30,52 @@ from leakrepro.source.syntax import IMPORTS, all_statements, dotted_root, statem
 
 class Bundle(NamedTuple):
     tree: ast.Module
-    sources: dict[Path, str]  # of the script and of each module
     modules: list[str]
     places: dict[tuple[str, int], int]  # the id of the statement at each file and line
 
 
-def bundle(target: Target, with_modules: bool = True) -> Bundle:
-    """The arguments are written into the script, so that it needs none."""
-    arguments = [_relative(argument, target.cwd) for argument in target.script_arguments]
-    bundler = _Bundler(_search_paths(target) if with_modules else [])
-    tree = bundler.add("__main__", target.script, target.source, target.package)
+def bundle(target: Target, modules: Mapping[str, Path]) -> Bundle:
+    """Join the script and those of the user's modules. The arguments are written in, so that it needs none."""
+    assert target.script
+    arguments = portable_arguments(target.script_arguments, target.cwd)
+    bundler = _Bundler(modules)
     first = [parse_statement("import sys"), parse_statement(f"sys.argv[1:] = {arguments!r}")] if arguments else []
-    tree = changed(tree, body=first + tree.body)
-    return Bundle(tree, bundler.sources, [name for name in bundler.exports if name != "__main__"], bundler.places)
-
-
-def _search_paths(target: Target) -> list[Path]:
-    """The folders that the user's own modules may be in."""
-    paths = [target.cwd if target.package else target.script.parent]
-    paths += [target.cwd / folder for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder]
-    if "sys.path" in target.source:  # These are the folders that scripts usually add.
-        paths += [target.cwd, target.script.parent.parent, target.cwd / "src"]
-    return [path for path in paths if "-packages" not in str(path)]
-
-
-def _relative(argument: str, cwd: Path) -> str:
-    """Make a path in the project relative, so that in a trial it names the copy."""
-    option, equals, value = argument.rpartition("=")
-    return f"{option}{equals}{Path(value).relative_to(cwd)}" if Path(value).is_relative_to(cwd) else argument
+    first += bundler.load_package(target.package)
+    tree = with_missing_imports(
+        after_head(bundler.add("__main__", target.script, target.source, target.package), first)
+    )
+    return Bundle(tree, [name for name in bundler.exports if name != "__main__"], bundler.places)
 
 
 class _Bundler:
-    def __init__(self, paths: list[Path]) -> None:
-        self._paths = paths
+    def __init__(self, modules: Mapping[str, Path]) -> None:
+        self._modules = modules
         self.sources: dict[Path, str] = {}
         self.places: dict[tuple[str, int], int] = {}
         self.exports: dict[str, dict[str, str]] = {}  # by module: what each of its names is called in the bundle
         self._meanings: dict[str, str] = {}  # for each name in the bundle, the module or the import that it is from
 
+    def load_package(self, package: str) -> list[ast.stmt]:
+        """The code that `python -m` runs before a module in that package."""
+        parts = package.split(".") if package else []
+        if parts and not self._modules:
+            return [marked(parse_statement(f"import {package}"), "start-up")]
+        return [statement for count in range(len(parts)) for statement in self._load(".".join(parts[: count + 1]))]
+
     def add(self, name: str, path: Path, source: str, package: str) -> ast.Module:
         """The module's code, with that of each module that it is the first to import."""
         self.sources[path] = source
-        tree = _parse(source, path)
+        tree = parse_file(source, path)
         index = FileIndex(tree)
         for line in range(1, source.count("\n") + 2):
             if statement := index.statement_at(line):
                 self.places[str(path), line] = id_of(statement)
         is_main = name == "__main__"
         edit: dict[int, Change] = {id_of(node): remove for node in tree.body if _is_left_out(node, is_main)}
-        tree = self._with_own_names(name, edited(tree, edit), package)
+        for node in all_statements(tree):
+            if isinstance(node, ast.ImportFrom) and node.level and package:
+                edit[id_of(node)] = partial(changed, module=_base(node, package), level=0)
+        tree = self._with_own_names(name, without_place(edited(tree, edit), path, package), package)
         inlined: list[ast.stmt] = []
         for top in tree.body:
             for statement in (top, *all_statements(top)):
@@ -107,31 +106,20 @@ class _Bundler:
                 tree = edited(tree, renaming(tree, name, names[name]))
         return tree
 
-    def _find(self, module: str) -> Path | None:
-        """The module's file, if it is one of the user's."""
-        if not module:
-            return None
-        for folder in self._paths:
-            base = folder.joinpath(*module.split("."))
-            for path in (base / "__init__.py", Path(f"{base}.py")):
-                if os.path.isfile(path):
-                    return path
-        return None
-
     def _own_modules(self, node: ast.Import | ast.ImportFrom, package: str) -> Iterator[str]:
         """The user's modules that the statement runs, in order."""
         base = _base(node, package)
         for alias in node.names:
             parts = [*filter(None, base.split(".")), *alias.name.split(".")]
             modules = (".".join(parts[: count + 1]) for count in range(len(parts)))
-            yield from (module for module in modules if self._find(module))
+            yield from (module for module in modules if module in self._modules)
 
     def _is_own(self, statement: ast.Import | ast.ImportFrom, alias: ast.alias, package: str) -> bool:
         return any(self._own_modules(changed(statement, names=[alias]), package))
 
     def _load(self, module: str) -> list[ast.stmt]:
         """The module's code, or nothing if it is in the bundle already."""
-        path = self._find(module)
+        path = self._modules.get(module)
         if module in self.exports or path is None or path in self.sources:
             return []
         package = module if path.name == "__init__.py" else module.rpartition(".")[0]
@@ -186,7 +174,7 @@ class _Bundler:
         return found if found.isidentifier() else None
 
 
-def _parse(source: str, path: Path) -> ast.Module:
+def parse_file(source: str, path: Path) -> ast.Module:
     try:
         return parse(source)
     except PARSE_ERRORS as error:
@@ -204,6 +192,8 @@ def _base(node: ast.Import | ast.ImportFrom, package: str) -> str:
 
 
 def _is_left_out(node: ast.stmt, is_main: bool) -> bool:
+    if is_main:
+        return False
     if isinstance(node, ast.ImportFrom) and node.module == "__future__":
         return True  # It would have to come first, and annotations are removed anyway.
-    return not is_main and isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
+    return isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"

@@ -22,9 +22,11 @@ from leakrepro.source.syntax import FUNCTIONS, IMPORTS, all_statements, statemen
 
 # Edits use these names, which the script may not have imported.
 _IMPORTS = {
+    "hydra": "import hydra",
     "islice": "from itertools import islice",
     "jax": "import jax",
     "np": "import numpy as np",
+    "os": "import os",
     "sleep": "from time import sleep",
     "tf": "import tensorflow as tf",
     "time": "import time",
@@ -37,7 +39,7 @@ def tidied(tree: ast.Module) -> ast.Module:
     edit: dict[int, Change] = {id_of(node): _simplified for node in ast.walk(tree) if node._fields}
     # Inlining can leave a `global` outside any function.
     edit |= {id_of(node): remove for node in statements_in_scope(tree) if isinstance(node, ast.Global)}
-    return _with_missing_imports(_without_unused_imports(edited(tree, edit)))
+    return with_missing_imports(_without_unused_imports(edited(tree, edit)))
 
 
 def is_inert(node: ast.AST) -> bool:
@@ -132,15 +134,19 @@ def _without_unused_imports(tree: ast.Module) -> ast.Module:
     return edited(tree, edit) if edit else tree
 
 
-def _with_missing_imports(tree: ast.Module) -> ast.Module:
+def with_missing_imports(tree: ast.Module) -> ast.Module:
     """Add the imports that edits rely on, after those that the script begins with."""
     unbound = (_variable_names(tree) & _IMPORTS.keys()) - local_names(tree)
     for statement in all_statements(tree):
         if isinstance(statement, FUNCTIONS):
             unbound -= local_names(statement)
     missing = [parse_statement(_IMPORTS[name]) for name in sorted(unbound)]
-    head = list(itertools.takewhile(lambda node: isinstance(node, IMPORTS) or mark_of(node) == "start-up", tree.body))
+    head = list(itertools.takewhile(lambda node: _is_head(node) or mark_of(node) == "start-up", tree.body))
     return changed(tree, body=[*head, *missing, *tree.body[len(head) :]])
+
+
+def _is_head(node: ast.stmt) -> bool:
+    return isinstance(node, IMPORTS) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
 
 
 def _variable_names(tree: ast.Module) -> set[str]:

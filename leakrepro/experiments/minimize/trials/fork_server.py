@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from leakrepro.experiments.minimize.trials.scratch import Scratch
+from leakrepro.experiments.altered.scratch import Scratch
 from leakrepro.runner.processes.process import Exit, GuardedProcess, kill
 from leakrepro.runner.sandbox import open_sandbox
 

@@ -1,7 +1,8 @@
 """Run an instrumented copy of a script, to learn what runs, how often, and what each expression gives."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -90,9 +91,9 @@ def survey(tree: ast.Module, trials: Trials, seconds: float, is_first: bool = Fa
     """None if the script fails with the instruments in it."""
     leak = next((id_of(statement) for statement in all_statements(tree) if mark_of(statement) == "leak"), None)
     for is_careful in (False, True):
-        instrumented = _instrumented(tree, is_careful)
+        instrumented = _instrumented(tree, [tree], is_careful)
         source = source_of(instrumented)
-        if saved := trials.survey(source, seconds, leak, is_first):
+        if saved := trials.survey(source, seconds, leak, is_first, {}):
             found = msgspec.json.decode(saved, type=Survey)
             # The recorder's stacks are of line numbers in the instrumented script.
             known = set(map(id_of, all_statements(tree)))
@@ -102,11 +103,26 @@ def survey(tree: ast.Module, trials: Trials, seconds: float, is_first: bool = Fa
     return None
 
 
-def _instrumented(tree: ast.Module, is_careful: bool) -> ast.Module:
+def survey_in_place(
+    script: str,
+    path: Path,
+    tree: ast.Module,
+    functions: Sequence[ast.AST],
+    leak: ast.stmt,
+    trials: Trials,
+    seconds: float,
+) -> Survey | None:
+    """Run the whole program, with instruments in some functions of the module at `path`, until `leak` has been seen."""
+    saved = trials.survey(script, seconds, id_of(leak), True, {path: source_of(_instrumented(tree, functions, False))})
+    return msgspec.json.decode(saved, type=Survey) if saved else None
+
+
+def _instrumented(tree: ast.Module, parts: Sequence[ast.AST], is_careful: bool) -> ast.Module:
     """`is_careful` leaves out the functions that a compiler such as Numba or TorchScript may read."""
     edit: dict[int, Change] = {}
-    for node in _watched(tree, imported_names(tree), is_careful):
-        edit[id_of(node)] = _counted if isinstance(node, ast.stmt) else _wrapped
+    for part in parts:
+        for node in _watched(part, imported_names(tree), is_careful):
+            edit[id_of(node)] = _counted if isinstance(node, ast.stmt) else _wrapped
     return edited(tree, edit)
 
 

@@ -1,0 +1,199 @@
+"""Cut the leaking statement out of its module, with its container, and give it a loop and made-up data.
+
+A large project cannot be joined into one script, and each trial of it is slow. An excerpt needs none of the rest.
+"""
+
+import ast
+import builtins
+import contextlib
+import re
+from collections.abc import Iterator
+
+from leakrepro.experiments.minimize.edits.loops import repeated
+from leakrepro.experiments.minimize.edits.stand_ins import NoStandIn, StandIns
+from leakrepro.experiments.minimize.trees.editing import (
+    assignment,
+    becomes,
+    changed,
+    edited,
+    free_name,
+    id_of,
+    marked,
+    parse_expression,
+    parse_statement,
+)
+from leakrepro.source.index import FileIndex
+from leakrepro.source.scopes import bound_by, inline_variables, local_names, names_in, parameter_names
+from leakrepro.source.syntax import (
+    FUNCTIONS,
+    IMPORTS,
+    Function,
+    all_statements,
+    root_name,
+    statements_in_scope,
+    targets_of,
+)
+
+# The excerpt loses the settings that the rest of the program makes, so it calls only libraries that need none.
+_HARMLESS = (
+    "collections", "copy", "functools", "itertools", "jax", "math", "numpy", "pandas", "random", "tensorflow", "time",
+    "torch", "weakref",
+)  # fmt: skip
+_BUILTINS = set(dir(builtins)) - {"eval", "exec", "input", "open", "super", "__import__"}
+_EMPTY = {"list": "[]", "many": "[]", "dict": "{}", "mapping": "{}"}  # by the kind of a sample
+
+
+def functions_for(tree: ast.Module, statement: ast.stmt) -> list[Function]:
+    """The functions whose values an excerpt needs: the statement's own, and its class's constructor."""
+    index = FileIndex(tree)
+    function = index.function_of(statement)
+    if function is None or not isinstance(statement, ast.Expr | ast.Assign | ast.AugAssign):
+        return []
+    owner = next(index.ancestors(function))
+    members = owner.body if isinstance(owner, ast.ClassDef) else []
+    constructors = (node for node in members if isinstance(node, FUNCTIONS) and node.name == "__init__")
+    return list(dict.fromkeys([function, *constructors]))
+
+
+def excerpt(tree: ast.Module, statement: ast.stmt, stand_ins: StandIns, holder: str, passes: int) -> ast.Module | None:
+    """Return None if the statement needs an object that cannot be made up."""
+    try:
+        return _Excerpt(tree, statement, stand_ins, holder).script(passes)
+    except NoStandIn:
+        return None
+
+
+class _Excerpt:
+    def __init__(self, tree: ast.Module, statement: ast.stmt, stand_ins: StandIns, holder: str) -> None:
+        self._tree, self._statement, self._stand_ins = tree, statement, stand_ins
+        self._index = FileIndex(tree)
+        self._function = functions_for(tree, statement)[0]
+        owner = next(self._index.ancestors(self._function))
+        is_method = isinstance(owner, ast.ClassDef) and parameter_names(self._function)[:1] == ["self"]
+        self._class = owner if is_method and isinstance(owner, ast.ClassDef) else None
+        self._holder_names = set(re.findall(r"\w+", holder))
+        self._inline = inline_variables(ast.walk(tree))
+        # The statements that give each name its value, by the function that they go in, or None for the module.
+        self._definitions: dict[tuple[Function | None, str], ast.stmt] = {}
+        self._resolving: set[tuple[Function | None, str]] = set()
+
+    def script(self, passes: int) -> ast.Module:
+        leak = marked(changed(self._with_parts_made(self._statement)), "leak")
+        top = [value for (scope, name), value in self._definitions.items() if not scope and "." not in name]
+        attributes = [value for (scope, name), value in self._definitions.items() if "." in name]
+        body = [value for (scope, _), value in self._definitions.items() if scope]
+        name, call = self._function.name, f"{self._function.name}()"
+        function = changed(parse_statement(f"def {name}({'self' * bool(self._class)}): pass"), body=[*body, leak])
+        if self._class:
+            constructor = [changed(parse_statement("def __init__(self): pass"), body=attributes)] if attributes else []
+            owner = changed(parse_statement(f"class {self._class.name}: pass"), body=[*constructor, function])
+            variable = free_name("instance", {name for part in (*top, owner) for name in names_in(part)})
+            top += [owner, parse_statement(f"{variable} = {self._class.name}()")]
+            call = f"{variable}.{call}"
+        else:
+            top.append(function)
+        script = ast.Module(top, [])
+        return changed(script, body=[*top, repeated(script, parse_statement(call), passes)])
+
+    def _made(self, node: ast.AST) -> ast.AST:
+        """The node as it is, if all that it reads can be made. Otherwise a stand-in for its value."""
+        before = dict(self._definitions)
+        try:
+            if isinstance(node, ast.Name):
+                self._define_name(node)
+            elif self._class and isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "self":
+                self._define_attribute(node, self._class)
+            else:
+                return self._with_parts_made(node)
+            return node
+        except NoStandIn:
+            self._definitions = before
+            if self._may_hold(node) or (stand_in := self._stand_ins.like(node)) is None:
+                raise
+            return stand_in
+
+    def _with_parts_made(self, node: ast.AST) -> ast.AST:
+        parts = (part for part in ast.iter_child_nodes(node) if part._fields)
+        return edited(node, {id_of(part): becomes(self._made(part)) for part in parts}) if node._fields else node
+
+    def _may_hold(self, node: ast.AST) -> bool:
+        """Whether it is on the path to the container, which has to outlive each step."""
+        is_target = isinstance(getattr(node, "ctx", None), ast.Store)
+        return is_target or (getattr(node, "attr", None) or getattr(node, "id", None)) in self._holder_names
+
+    def _define_name(self, node: ast.Name) -> None:
+        name, function = node.id, self._index.function_of(node)
+        if node in self._inline:
+            return
+        if function and name in local_names(function):
+            if function is not self._function or name == "self":
+                raise NoStandIn
+            self._define((function, name), node, function)
+        elif name in local_names(self._tree):
+            self._define((None, name), node, self._tree)
+        elif name not in _BUILTINS:
+            raise NoStandIn
+
+    def _define(self, key: tuple[Function | None, str], use: ast.expr, scope: ast.AST) -> None:
+        if key in self._definitions:
+            return
+        if key in self._resolving:
+            raise NoStandIn
+        self._resolving.add(key)
+        try:
+            definition = self._definition(key[1], use, scope)
+        finally:
+            self._resolving.discard(key)
+        self._definitions[key] = definition
+
+    def _definition(self, name: str, use: ast.expr, scope: ast.AST) -> ast.stmt:
+        target = changed(parse_expression(name), ctx=ast.Store())
+        is_container = (self._stand_ins.kind_of(use) or ("", ""))[0] in _EMPTY and self._is_stored_in(use)
+        if not (is_container or self._may_hold(use)) and (stand_in := self._stand_ins.like(use)):
+            return assignment(target, stand_in)
+        for statement in statements_in_scope(scope):
+            if isinstance(statement, IMPORTS) and (kept := _harmless_import(statement, name)):
+                return kept
+        for value in _values_of(name, scope):
+            with contextlib.suppress(NoStandIn):
+                made = self._made(value)
+                assert isinstance(made, ast.expr)
+                if getattr(made, "value", "") is not None:  # None is there only until the real value is known.
+                    return assignment(target, made)
+        if empty := _EMPTY.get((self._stand_ins.kind_of(use) or ("", ""))[0]):
+            return assignment(target, parse_expression(empty))
+        raise NoStandIn
+
+    def _is_stored_in(self, use: ast.expr) -> bool:
+        statement = self._statement
+        targets = statement.targets if isinstance(statement, ast.Assign) else []
+        receivers = [
+            *targets,
+            getattr(statement, "target", None),
+            getattr(getattr(statement, "value", None), "func", None),
+        ]
+        return any(
+            use in ast.walk(receiver) and root_name(receiver) == root_name(use) for receiver in receivers if receiver
+        )
+
+    def _define_attribute(self, node: ast.Attribute, owner: ast.ClassDef) -> None:
+        if not node.attr.startswith("__"):
+            self._define((None, f"self.{node.attr}"), node, owner)
+
+
+def _values_of(name: str, scope: ast.AST) -> Iterator[ast.expr]:
+    """What is assigned to the name. An attribute may be set in any method of its class, or in the class itself."""
+    is_class = isinstance(scope, ast.ClassDef)
+    for statement in all_statements(scope) if is_class else statements_in_scope(scope):
+        if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
+            wanted = name.removeprefix("self.") if statement in getattr(scope, "body", []) else name
+            if wanted in map(ast.unparse, targets_of(statement)):
+                yield statement.value
+
+
+def _harmless_import(statement: ast.Import | ast.ImportFrom, name: str) -> ast.stmt | None:
+    for alias in statement.names:
+        module = getattr(statement, "module", None) or alias.name
+        if bound_by(alias) == name and not getattr(statement, "level", 0) and module.partition(".")[0] in _HARMLESS:
+            return changed(statement, names=[alias])
+    return None

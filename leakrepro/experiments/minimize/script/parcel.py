@@ -1,0 +1,93 @@
+"""A script as it is saved: its text, and the folder beside it with the files that it needs."""
+
+import ast
+import itertools
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from leakrepro.experiments.minimize.script.places import after_head, marked_paths
+from leakrepro.experiments.minimize.trees.editing import Change, becomes, edited, free_name, parse_expression
+from leakrepro.files import write_atomically
+from leakrepro.record.model import Record
+from leakrepro.record.project import ProjectFile
+from leakrepro.report.project.contents import metadata_files, read_files
+from leakrepro.report.project.folder import files_folder_of, fill_folder
+from leakrepro.report.project.layout import Layout
+from leakrepro.source.scopes import names_in
+
+MOST_LINKS = 200  # in one folder
+
+
+class Needs(NamedTuple):
+    files: list[Path]  # modules, configuration and data, as real paths
+    folders: list[Path]  # those that it writes in
+
+
+class Parcel(NamedTuple):
+    tree: ast.Module
+    source: str
+    files: list[ProjectFile]
+    links: dict[str, Path]  # to what is not copied, because it is data or secret
+    folders: list[str]
+
+    @property
+    def entries(self) -> dict[str, bytes | Path | None]:
+        texts = {file.relative_path: file.text.encode() for file in self.files}
+        return {**dict.fromkeys(self.folders), **texts, **self.links}
+
+    def save(self, out: Path) -> None:
+        fill_folder(files_folder_of(out), self.entries)
+        write_atomically(out, self.source.encode())
+
+
+def packed(tree: ast.Module, needs: Needs, original: Record, out: Path, with_neighbours: bool = False) -> Parcel:
+    """The parcel has no text yet. `with_neighbours` links all else that is beside its files."""
+    layout, marked = Layout(original), marked_paths(tree)
+    files, others = read_files(needs.files, layout)
+    if not (files or others or needs.folders or marked or with_neighbours):
+        return Parcel(tree, "", [], {}, [])
+    layout.include([*others, *(path for _, path in marked.values())])
+    folders = [layout.cwd, *needs.folders, *(path.parent if path.is_file() else path for _, path in marked.values())]
+    if with_neighbours:
+        others += _neighbours([*folders, *(path.parent for path in files)], layout, out)
+    copies = {path: ProjectFile(layout.place(path) or "", file.text, file.is_code) for path, file in files.items()}
+    attached = [*copies.values(), *metadata_files(original, layout, copies.values())]
+    places = [place for place in dict.fromkeys(map(layout.place, folders)) if place]
+    taken = [*places, *(file.relative_path for file in attached)]
+    taken_or_above = {str(folder) for place in taken for folder in (Path(place), *Path(place).parents)}
+    links = {place: path for path in others if (place := layout.place(path)) and place not in taken_or_above}
+    links = {place: path for place, path in links.items() if links.keys().isdisjoint(map(str, Path(place).parents))}
+    imports = any(file.is_code for file in attached) or with_neighbours
+    return Parcel(_with_files(tree, layout, files_folder_of(out).name, imports), "", attached, links, places)
+
+
+def _neighbours(folders: Iterable[Path], layout: Layout, out: Path) -> list[Path]:
+    above = {parent for folder in folders for parent in (folder, *folder.parents) if layout.place(parent)}
+    ours = (out, files_folder_of(out))
+    found = []
+    for folder in sorted(filter(os.path.isdir, above)):
+        if not folder.name.endswith("-packages"):
+            found += [path for path in itertools.islice(folder.iterdir(), MOST_LINKS) if path not in ours]
+    return [path for path in found if path.name not in (".git", "__pycache__")]
+
+
+def _with_files(tree: ast.Module, layout: Layout, folder: str, imports: bool) -> ast.Module:
+    """Begin the script by going to its folder of files, and point its marked paths there."""
+    name = free_name("FILES", names_in(tree))
+
+    def inside(place: str | None) -> str:
+        return name if place in (".", None) else f"os.path.join({name}, {place!r})"
+
+    edit: dict[int, Change] = {}
+    for node, (before, path) in marked_paths(tree).items():
+        edit[node] = becomes(parse_expression((f"{before!r} + " if before else "") + inside(layout.place(path))))
+    lines = [
+        "import os, sys" if imports else "import os",
+        f"{name} = os.path.join(os.path.dirname(os.path.abspath(__file__)), {folder!r})",
+        f"os.chdir({inside(layout.relative_cwd)})",
+    ]
+    if imports:
+        lines.append(f"sys.path[:0] = [{', '.join(map(inside, layout.relative_import_folders))}]")
+    return after_head(edited(tree, edit), ast.parse("\n".join(lines)).body)
