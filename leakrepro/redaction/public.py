@@ -126,6 +126,7 @@ def make_public_with_review(
         copier.sources.study_arguments(source, context.arguments)
     for source in (*sources, *context.sources):
         copier.sources.source(source)
+    copier.copy(list(files), "")
     # This first copy is made only to learn the names and secrets.
     copier.copy(context.arguments, "argv")
     copier.copy([(record.command, record.scenario, record.settings) for record in records], "")
@@ -182,7 +183,7 @@ class _Copier:
     def _file(self, file: ProjectFile) -> ProjectFile:
         review, path = self.redactor.review, self._relative_path(file.relative_path)
         review.file, review.place = path, ""
-        text = self.sources.source(file.text) if file.is_code else self.redactor.output(file.text)
+        text = self.sources.source(file.text) if file.is_code else self.sources.settings(file.text)
         review.file = ""
         return ProjectFile(path, text, file.is_code)
 

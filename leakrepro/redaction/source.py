@@ -31,6 +31,14 @@ _QUOTED_CODE = re.compile(r"( [ |]* )(?!File \")([^ |].*)")
 _USER_LABEL = re.compile(r"(^|_)(user_?name|login)$|(^|_)(db|pg|sql|mysql|postgres|redis|s?ftp|ssh|smtp|api)_?user$")
 _HOST_LABEL = re.compile(r"(^|_)(host_?(name)?|master_addr|node_?name)$")
 _DOUBTFUL_LABEL = re.compile(r"(^|_)(user|author|owner|entity|account|bucket|server|customer|client_id)$")
+# A name and its value on one line of YAML, TOML, JSON or an INI file. A value that is filled in later is left out.
+_SETTING = re.compile(
+    r"""(?:^|(?<=[{,]))[ \t-]*["']?(?P<name>[\w.-]+)["']?[ \t]*[:=][ \t]*["']?"""
+    r"""(?P<value>(?![$%?~|>&*])[^\s"'{}\[\],#]+)""",
+    re.MULTILINE,
+)
+# In JSON and TOML, a number's placeholder needs quotes.
+_BARE_PLACEHOLDER = re.compile(rf'("[ \t]*:[ \t]*|^[\w.-]+[ \t]*=[ \t]*){REDACTED}(?=[ \t]*([,}}]|\r?$))', re.MULTILINE)
 _PUBLIC_SITES = r"([\w-]+\.)*(github\.com|huggingface\.co|(pytorch|tensorflow|python|arxiv|apache|w3)\.org)"
 _DOUBTFUL_SHAPES = {
     "an absolute path": re.compile(r"^/(?!(?:usr|proc|sys|dev|etc|tmp|bin|lib|job:)\b)[\w.-]+/(?!USER\b)[\w.-]+"),
@@ -90,6 +98,25 @@ class SourceRedactor:
                 if self._redactor.knows(name):
                     review.keep(name, "a name in the code")
         return "" if try_parse(source) and not try_parse(redacted) else redacted
+
+    def settings(self, text: str) -> str:
+        """Redact a configuration file. Each value is judged by its name, as a string in a source is."""
+        redactor = self._redactor
+
+        def redact(setting: re.Match[str]) -> str:
+            name, value = setting["name"], setting["value"]
+            if redactor.is_secret(name, value):
+                value = redactor.learn_secret(value, f"given as {name}")
+            elif stand_in := redactor.whole_string(value):
+                value = stand_in
+            elif doubt := self._doubt(value, [name]):
+                value = redactor.doubt(value, doubt)
+            return setting[0].removesuffix(setting["value"]) + value
+
+        for setting in _SETTING.finditer(text):
+            if secrets.is_public_id(setting["name"], setting["value"]):
+                redactor.publish(setting["value"], f"given as {setting['name']}")
+        return _BARE_PLACEHOLDER.sub(rf'\1"{REDACTED}"', _SETTING.sub(redact, redactor.settings(text)))
 
     def line(self, code: str) -> str:
         """Redact one stripped line, of this source or of another file. The line may have been cut short."""

@@ -171,6 +171,11 @@ class Redactor:
         """Redact the text of a string or a comment in a source."""
         return self._lone_passwords(self._known_names(self._by_pattern(self._hide(self._secrets, text), True)))
 
+    def settings(self, text: str) -> str:
+        """Redact a configuration file. As in a source, what the program merely held stays, since the file needs it."""
+        text = self._hide(self._secrets, self.on_request(text))
+        return self._lone_passwords(self._known_names(self._by_pattern(text)))
+
     def output(self, text: str) -> str:
         """Redact what a program printed, which may include its environment."""
         text = self._lone_passwords(self.text(text))
@@ -448,7 +453,7 @@ class Redactor:
         elif login:
             login = self.learn_secret(login, "a login in a URL") + "@"
         is_private = "." not in host or re.search(rf"{_PRIVATE_DOMAIN}\b", host)
-        is_public = scheme in ("file", "hf") or host in ("", "github.com") or host.lower() in self._keep
+        is_public = scheme in ("file", "hf", "pkg") or host in ("", "github.com") or host.lower() in self._keep
         if not is_public and not re.fullmatch(r"[\d.]+", host) and (login or is_private or "http" not in scheme):
             if re.search(r"[\d.-]", host) or host == "localhost":
                 host = self.learn_name(host, HOST, "a host in a URL")
