@@ -156,6 +156,8 @@ class Meter:
     def conclude(self) -> None:
         if os.getpid() != self.pid:
             return
+        with self.using_files:  # Python aborts if a thread is printing as it shuts down.
+            self.has_ended = True
         name = "resident" if self.plan.column == "malloc" and not self.mallinfo else self.plan.column
         lows = self.lows(name)
         if lows:
@@ -270,9 +272,10 @@ class TimedMeter(Meter):
     def watch(self, began: float) -> None:
         while not self.plan.stops_early or time.monotonic() - began < self.plan.seconds:
             time.sleep(self.plan.read_every)
-            if self.has_ended:
-                return
-            self.take_reading(time.monotonic() - began)
+            with self.using_files:
+                if self.has_ended:
+                    return
+                self.take_reading(time.monotonic() - began)
         self.stop(0)
 
     def reported_rate(self) -> float:

@@ -13,9 +13,10 @@ import psutil
 import pytest
 
 from leakrepro.catalog.metadata import read_metadata
+from leakrepro.experiments.altered.program import AlteredProgram
+from leakrepro.experiments.altered.scratch import Scratch
 from leakrepro.experiments.minimize.target import find_target
 from leakrepro.experiments.minimize.trials.runner import Trials
-from leakrepro.experiments.minimize.trials.scratch import Scratch
 from leakrepro.record.model import Settings
 from leakrepro.units import MIB
 from tests.support import unwrapped
@@ -158,7 +159,9 @@ def test_a_script_that_does_not_leak_is_refused_after_one_run(cli, source, messa
         ([], "Give the command that leaks"),
         (["--", "torchrun", "train.py"], "cannot tell which one 'torchrun' runs"),
         ([*PYTHON, "-c", "pass"], "needs a script straight after"),
-        ([*PYTHON, "-m", "json.tool"], "not a module in this folder"),
+        ([*PYTHON, "-m", "json.tool"], "cannot tell which one 'json.tool' runs"),
+        (["--", "no-such-tool"], "There is no program"),
+        (["--", "sh", "train.sh"], "cannot tell which one 'sh' runs"),
         ([*PYTHON, "missing.py"], "missing.py"),
         ([*PYTHON, "broken.py"], "as Python"),
         (["--out=train.py", "--force", *PYTHON, "train.py"], "part of the original"),
@@ -183,7 +186,7 @@ def trials(cli):
     (cli.folder / "scratch").mkdir()
     settings = Settings(steps=None, device="cpu", seed=None, threads=None, memory_limit_bytes=200 * MIB, explain=True)
     scratch = Scratch(cli.folder / "scratch", [target.cwd], network=False)
-    with contextlib.closing(Trials(target, sys.executable, settings, scratch, [])) as trials:
+    with contextlib.closing(Trials(target, AlteredProgram(sys.executable, target.cwd, settings, scratch, []))) as trials:
         yield trials
 
 

@@ -55,7 +55,9 @@ def test_a_bundle_does_what_its_modules_and_arguments_did(cli, encoding):
     script = "# coding: latin-1\n" * (encoding == "latin-1") + script
     (cli.folder / "train.py").write_bytes(script.replace("\n", "\r\n").encode(encoding))
 
-    whole = bundle(find_target(["python", "train.py", "--rate", "2"], cli.folder))
+    modules = {"app": "app/__init__.py", "app.sizes": "app/sizes.py", "app.model": "app/model.py"}
+    target = find_target(["python", "train.py", "--rate", "2"], cli.folder)
+    whole = bundle(target, {name: cli.folder / path for name, path in modules.items()})
     alone = cli.write("elsewhere/small.py", source_of(normalised(whole.tree)))
     assert output_of(alone.parent, alone) == output_of(cli.folder, "train.py", "--rate", "2")
     assert sorted(whole.modules) == ["app", "app.model", "app.sizes"]

@@ -28,7 +28,6 @@ def attachment_of(workload, built=None, **changes):
     [
         (["torchrun", "--nproc-per-node=2", "a.py"], "print()", "more than start one Python script"),
         (["python", "-m", "torch.distributed.run", "a.py"], "print()", "more than start one Python script"),
-        (["python", "-m", "project.train"], "from . import model", "part of a package"),
         (["bash", "train.sh"], "", "no Python source"),
     ],
 )
