@@ -26,7 +26,7 @@ class Program(NamedTuple):
 
 def link_entries(source: str, folder: str) -> None:
     """Let the program find the files that were not attached, such as its data, in the folder where it is started."""
-    for name in os.listdir(source):
+    for name in set(os.listdir(source)) - {"__pycache__"}:
         path, link = os.path.join(source, name), os.path.join(folder, name)
         if not os.path.lexists(link):
             os.symlink(path, link)

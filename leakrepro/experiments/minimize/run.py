@@ -16,7 +16,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from leakrepro import __version__
-from leakrepro.errors import BadInputError
+from leakrepro.errors import BadInputError, LeakreproError
 from leakrepro.experiments.altered.program import AlteredProgram
 from leakrepro.experiments.altered.scratch import Scratch
 from leakrepro.experiments.minimize.confirming import Confirmer, Result, shows_the_leak
@@ -28,7 +28,7 @@ from leakrepro.experiments.minimize.script.bundle import parse_file
 from leakrepro.experiments.minimize.script.layout import with_imports_first
 from leakrepro.experiments.minimize.starts import Program, Start
 from leakrepro.experiments.minimize.target import Target
-from leakrepro.experiments.minimize.trees.editing import count_lines
+from leakrepro.experiments.minimize.trees.editing import count_lines, source_of
 from leakrepro.experiments.minimize.trials.runner import Interrupted, Trials
 from leakrepro.files import require_writable
 from leakrepro.record.environment import BuiltEnvironment
@@ -146,6 +146,8 @@ class _Work:
         self.program, self._progress = self._begin(earlier)
         self._out = Path(os.path.abspath(request.out))
         self._reducer: Reducer | None = None
+        self._fault = ""
+        self._has_gone_back = False  # The best script of the trials could not be confirmed.
 
     def _begin(self, earlier: Progress | None) -> tuple[Program, Progress]:
         request = self._request
@@ -174,6 +176,11 @@ class _Work:
                 self._shrink()
             except OutOfTime:
                 stop = "out-of-time"
+            except (Interrupted, LeakreproError):
+                raise
+            except Exception as error:  # The scripts that have leaked so far are still good.
+                log.debug("The search failed.", exc_info=True)
+                self._fault = f"The search ended early, at a fault in leakrepro ({type(error).__name__}: {error})."
             self._trials.close()
             result = self._confirm(confirmer)
         except Interrupted:
@@ -230,9 +237,15 @@ class _Work:
         for tree in _best_first(self._reducer.history) if self._reducer else ():
             if result := confirmer.confirm(tree, self._start.leak, seconds):
                 return result
+            if self._reducer and tree is self._reducer.tree:
+                self._has_gone_back = bool(self._progress.source)
         return confirmer.confirm(*self.program.unchanged()[:2], seconds)
 
     def _notes(self, result: Result, stop: Stop) -> Iterator[str]:
+        if self._fault:
+            yield self._fault
+        if result.record and self._has_gone_back:
+            yield "A smaller script leaked in trials, but not in fresh runs, so this is an earlier one."
         if self._progress.note and result.leak == self._progress.leak:
             yield self._progress.note
         if not (result.leak.holder or result.leak.has_line):
@@ -256,7 +269,8 @@ class _Work:
 
 def _best_first(history: list[ast.Module]) -> Iterator[ast.Module]:
     """A trial can pass by luck, or because it was forked. So earlier scripts follow, ever further back."""
-    yield with_imports_first(history[-1])
+    if source_of(tidy := with_imports_first(history[-1])) != source_of(history[-1]):
+        yield tidy
     indexes = [max(0, len(history) - back) for back in (1, 2, 4, 10)]
     for index in dict.fromkeys([*indexes, 0]):
         yield history[index]

@@ -10,15 +10,16 @@ from typing import NamedTuple
 from leakrepro.experiments.minimize.edits.loops import MOST_STEPS, PLENTY_OF_PASSES
 from leakrepro.experiments.minimize.edits.slicing import with_holder_marked
 from leakrepro.experiments.minimize.edits.stand_ins import StandIns
+from leakrepro.experiments.minimize.first_run import SHORTEST_SECONDS
 from leakrepro.experiments.minimize.leak import Leak
 from leakrepro.experiments.minimize.reducer import blamed_statement, with_leak_at
 from leakrepro.experiments.minimize.script.bundle import Bundle, bundle
-from leakrepro.experiments.minimize.script.excerpt import excerpt, functions_for
+from leakrepro.experiments.minimize.script.excerpt import excerpts, functions_for
 from leakrepro.experiments.minimize.target import Target
 from leakrepro.experiments.minimize.trees.editing import count_lines, find_statement, mark_of, source_of
 from leakrepro.experiments.minimize.trees.tidy import normalised, tidied
 from leakrepro.experiments.minimize.trials.runner import Trials
-from leakrepro.experiments.minimize.trials.survey import survey_in_place
+from leakrepro.experiments.minimize.trials.survey import Survey, survey_in_place
 from leakrepro.record.model import Record
 from leakrepro.source.files import read_or_empty, try_parse
 from leakrepro.source.index import FileIndex
@@ -59,7 +60,8 @@ class Program:
     def starts(self, trials: Trials, seconds_left: Callable[[], float]) -> Iterator[Start]:
         """`seconds_left` raises OutOfTime when there are none."""
         if self.lines <= MOST_LINES_TO_JOIN or not self.modules:
-            yield self._joined(self.modules)
+            # A module may be written for a newer Python than leakrepro's.
+            yield self._joined({name: path for name, path in self.modules.items() if try_parse(self.sources[path])})
             if not self.modules:
                 return
             log.info("The leak is not the same with your modules in the script.")
@@ -90,25 +92,20 @@ class Program:
         log.info("Running it again, to see what %s is given.", where)
         seconds = min(2 * self.original.seconds + 10, seconds_left())
         seen = survey_in_place(source_of(self.unchanged().tree), path, tree, functions, statement, trials, seconds)
-        leak = Leak.of(self.original, [])
-        for passes in (2 * PLENTY_OF_PASSES, MOST_STEPS) if seen else ():
-            assert seen
-            small = excerpt(tree, statement, StandIns(seen, self.known_text), diagnosis.holder, passes)
-            if small is None:
-                break
-            small = tidied(small)
-            source = source_of(small)
-            record = trials.run_fresh(source, min(60, seconds_left()))
-            blamed = blamed_statement(small, source, record)
-            log.debug("%s%s", source, (record.outcome, record.verdict.reason, record.diagnosis.holder))
-            if blamed and mark_of(blamed) == "leak" and leak.is_in_excerpt(record):
-                note = (
-                    f"It is the statement at {where}, cut out of your program and given made-up data. In your "
-                    f"program, the holder is {diagnosis.holder}."
-                )
-                return Start(with_holder_marked(small, record.diagnosis.holder), Leak.of(record, []), record, note)
-            if record.outcome != "completed":
-                break
+        leak, stand_ins = Leak.of(self.original, []), StandIns(seen or Survey(), self.known_text)
+        for passes in (2 * PLENTY_OF_PASSES, MOST_STEPS):  # A small leak needs many.
+            for small in map(tidied, excerpts(tree, statement, stand_ins, diagnosis.holder, passes)):
+                source = source_of(small)
+                record = trials.run_fresh(source, min(SHORTEST_SECONDS, seconds_left()))
+                blamed = blamed_statement(small, source, record)
+                log.debug("%s%s", source, (record.outcome, record.verdict.reason, record.diagnosis.holder))
+                if blamed and mark_of(blamed) == "leak" and leak.is_in_excerpt(record):
+                    note = (
+                        f"It is the statement at {where}, cut out of your program and given made-up data. In your "
+                        f"program, the holder is {diagnosis.holder}."
+                    )
+                    small = with_holder_marked(small, record.diagnosis.holder)
+                    return Start(small, Leak.of(record, []), record, note)
         seconds_left()
         log.info("That statement does not show the leak by itself.")
         return None

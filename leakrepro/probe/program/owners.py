@@ -10,7 +10,7 @@ from .distributions import Disk, Distribution, Installed, canonical
 
 _LONGEST_CONSOLE_SCRIPT = 1024
 _ENTRY_POINT = re.compile(r"^\s*from ([\w.]+) import (\w+)\b.*^\s*sys\.exit\(\2\b", re.MULTILINE | re.DOTALL)
-_GENERATED = ("__autograph_generated_file", "/torchinductor_")
+_GENERATED = ("__autograph_generated_file", "/torchinductor_", "/_remote_module_")
 # Other libraries are built on these, so a line of theirs is the place to look only if no other library is involved.
 FRAMEWORKS = ("flax", "jax", "jaxlib", "keras", "numpy", "tensorflow", "tensorflow_core", "tf_keras", "torch")
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from itertools import takewhile
 from pathlib import Path
 
 from leakrepro.probe.program.distributions import PLAIN_DISK
@@ -28,13 +29,10 @@ class Layout:
             first = [script.parent]
         roots = {name: import_folder(name, str(file)) for name, file in names.items()}
         self.import_folders = list(dict.fromkeys([*first, *(Path(root) for root in roots.values() if root)]))
-        known = {own.folder for own in record.own_packages}
+        known = {own.folder for own in record.own_packages if own.modules} - {str(self.cwd)}
         # Of a folder that packages are installed in, only the user's packages are a part of the project.
         self._installed = [
-            folder
-            for folder in self.import_folders
-            if folder.name.endswith("-packages")
-            or (str(folder) in known and not _is_top(folder) and folder != self.cwd)
+            folder for folder in self.import_folders if folder.name.endswith("-packages") or str(folder) in known
         ]
         packages = (
             Path(root, names[name].relative_to(root).parts[0])
@@ -68,6 +66,11 @@ class Layout:
     @property
     def relative_import_folders(self) -> list[str]:
         return list(dict.fromkeys(filter(None, map(self.place, self.import_folders))))
+
+    def folders_around(self, path: Path) -> list[Path]:
+        """The project's folders that the file is in. Those that hold other packages or programs too are left out."""
+        own = takewhile(lambda folder: folder not in self._installed and not _is_programs(folder), path.parents)
+        return [folder for folder in own if self.place(folder)]
 
     def is_installed(self, path: Path) -> bool:
         return any(path.is_relative_to(package) for package in self.installed_packages)

@@ -37,8 +37,7 @@ def named_files(layout: Layout, code: dict[Path, str], arguments: Sequence[str])
     words = set(_WORD.findall(" ".join([*strings, *arguments])))
     folders = {layout.cwd}
     for path in code:
-        above = (folder for folder in path.parents if layout.place(folder))
-        folders.update(folder for folder in above if not folder.name.endswith(("-packages", "bin")))
+        folders.update(layout.folders_around(path))
         folders.update(Path(os.path.normpath(path.parent / text)) for text in strings if text.startswith("../"))
     found: dict[Path, None] = {}
     waiting = [given[1] for argument in arguments if (given := path_in(argument, layout.cwd))]

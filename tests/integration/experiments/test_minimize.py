@@ -186,7 +186,9 @@ def trials(cli):
     (cli.folder / "scratch").mkdir()
     settings = Settings(steps=None, device="cpu", seed=None, threads=None, memory_limit_bytes=200 * MIB, explain=True)
     scratch = Scratch(cli.folder / "scratch", [target.cwd], network=False)
-    with contextlib.closing(Trials(target, AlteredProgram(sys.executable, target.cwd, settings, scratch, []))) as trials:
+    with contextlib.closing(
+        Trials(target, AlteredProgram(sys.executable, target.cwd, settings, scratch, []))
+    ) as trials:
         yield trials
 
 

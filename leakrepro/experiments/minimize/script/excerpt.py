@@ -6,6 +6,7 @@ A large project cannot be joined into one script, and each trial of it is slow. 
 import ast
 import builtins
 import contextlib
+import keyword
 import re
 from collections.abc import Iterator
 
@@ -29,7 +30,7 @@ from leakrepro.source.syntax import (
     IMPORTS,
     Function,
     all_statements,
-    root_name,
+    last_name,
     statements_in_scope,
     targets_of,
 )
@@ -40,7 +41,8 @@ _HARMLESS = (
     "torch", "weakref",
 )  # fmt: skip
 _BUILTINS = set(dir(builtins)) - {"eval", "exec", "input", "open", "super", "__import__"}
-_EMPTY = {"list": "[]", "many": "[]", "dict": "{}", "mapping": "{}"}  # by the kind of a sample
+_EMPTY = {"append": "[]", "extend": "[]", "insert": "[]", "add": "set()", "setdefault": "{}", "update": "{}"}
+_OWN_OBJECT = ("self", "cls", "type(self)", "self.__class__")
 
 
 def functions_for(tree: ast.Module, statement: ast.stmt) -> list[Function]:
@@ -55,23 +57,39 @@ def functions_for(tree: ast.Module, statement: ast.stmt) -> list[Function]:
     return list(dict.fromkeys([function, *constructors]))
 
 
-def excerpt(tree: ast.Module, statement: ast.stmt, stand_ins: StandIns, holder: str, passes: int) -> ast.Module | None:
-    """Return None if the statement needs an object that cannot be made up."""
-    try:
-        return _Excerpt(tree, statement, stand_ins, holder).script(passes)
-    except NoStandIn:
-        return None
+def excerpts(
+    tree: ast.Module, statement: ast.stmt, stand_ins: StandIns, holder: str, passes: int
+) -> Iterator[ast.Module]:
+    """First with the container as the code makes it, and then with an empty one in its place.
+
+    There are none if the statement stores an object that cannot be made up.
+    """
+    for is_plain in (False, True):
+        with contextlib.suppress(NoStandIn):
+            yield _Excerpt(tree, statement, stand_ins, holder, is_plain).script(passes)
+
+
+def _container_of(statement: ast.stmt) -> tuple[ast.expr | None, str]:
+    """What the statement adds to, and an empty one of its kind."""
+    match statement:
+        case ast.Expr(ast.Call(ast.Attribute(container, method))) if method in _EMPTY:
+            return container, _EMPTY[method]
+        case ast.Assign([ast.Subscript(container)]):
+            return container, "{}"
+    return None, ""
 
 
 class _Excerpt:
-    def __init__(self, tree: ast.Module, statement: ast.stmt, stand_ins: StandIns, holder: str) -> None:
+    def __init__(self, tree: ast.Module, statement: ast.stmt, stand_ins: StandIns, holder: str, is_plain: bool) -> None:
         self._tree, self._statement, self._stand_ins = tree, statement, stand_ins
         self._index = FileIndex(tree)
         self._function = functions_for(tree, statement)[0]
         owner = next(self._index.ancestors(self._function))
-        is_method = isinstance(owner, ast.ClassDef) and parameter_names(self._function)[:1] == ["self"]
+        is_method = isinstance(owner, ast.ClassDef) and parameter_names(self._function)[:1] in (["self"], ["cls"])
         self._class = owner if is_method and isinstance(owner, ast.ClassDef) else None
-        self._holder_names = set(re.findall(r"\w+", holder))
+        self._holder_names = re.findall(r"[^\W\d]\w*", holder)
+        self._container, self._empty = _container_of(statement)
+        self._is_plain = is_plain
         self._inline = inline_variables(ast.walk(tree))
         # The statements that give each name its value, by the function that they go in, or None for the module.
         self._definitions: dict[tuple[Function | None, str], ast.stmt] = {}
@@ -97,20 +115,33 @@ class _Excerpt:
 
     def _made(self, node: ast.AST) -> ast.AST:
         """The node as it is, if all that it reads can be made. Otherwise a stand-in for its value."""
+        if node is self._container and self._is_plain:
+            return self._plain_container()
         before = dict(self._definitions)
         try:
+            if isinstance(node, ast.Attribute) and self._class and self._is_own_object(node.value):
+                if not node.attr.startswith("__"):
+                    self._define((None, f"self.{node.attr}"), node, self._class)
+                return changed(node, value=parse_expression("self"))
             if isinstance(node, ast.Name):
                 self._define_name(node)
-            elif self._class and isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "self":
-                self._define_attribute(node, self._class)
-            else:
-                return self._with_parts_made(node)
-            return node
+                return node
+            return self._with_parts_made(node)
         except NoStandIn:
             self._definitions = before
             if self._may_hold(node) or (stand_in := self._stand_ins.like(node)) is None:
                 raise
             return stand_in
+
+    def _is_own_object(self, node: ast.expr) -> bool:
+        return self._class is not None and ast.unparse(node) in (*_OWN_OBJECT, self._class.name)
+
+    def _plain_container(self) -> ast.expr:
+        name = self._holder_names[-1] if self._holder_names else ""
+        if not name or keyword.iskeyword(name) or name in local_names(self._function):
+            raise NoStandIn
+        self._definitions[None, name] = parse_statement(f"{name} = {self._empty}")
+        return parse_expression(name)
 
     def _with_parts_made(self, node: ast.AST) -> ast.AST:
         parts = (part for part in ast.iter_child_nodes(node) if part._fields)
@@ -119,14 +150,14 @@ class _Excerpt:
     def _may_hold(self, node: ast.AST) -> bool:
         """Whether it is on the path to the container, which has to outlive each step."""
         is_target = isinstance(getattr(node, "ctx", None), ast.Store)
-        return is_target or (getattr(node, "attr", None) or getattr(node, "id", None)) in self._holder_names
+        return is_target or node is self._container or last_name(node) in self._holder_names
 
     def _define_name(self, node: ast.Name) -> None:
         name, function = node.id, self._index.function_of(node)
-        if node in self._inline:
+        if node in self._inline or (name == "self" and self._class):
             return
         if function and name in local_names(function):
-            if function is not self._function or name == "self":
+            if function is not self._function:
                 raise NoStandIn
             self._define((function, name), node, function)
         elif name in local_names(self._tree):
@@ -148,8 +179,7 @@ class _Excerpt:
 
     def _definition(self, name: str, use: ast.expr, scope: ast.AST) -> ast.stmt:
         target = changed(parse_expression(name), ctx=ast.Store())
-        is_container = (self._stand_ins.kind_of(use) or ("", ""))[0] in _EMPTY and self._is_stored_in(use)
-        if not (is_container or self._may_hold(use)) and (stand_in := self._stand_ins.like(use)):
+        if not self._may_hold(use) and (stand_in := self._stand_ins.like(use)):
             return assignment(target, stand_in)
         for statement in statements_in_scope(scope):
             if isinstance(statement, IMPORTS) and (kept := _harmless_import(statement, name)):
@@ -160,25 +190,7 @@ class _Excerpt:
                 assert isinstance(made, ast.expr)
                 if getattr(made, "value", "") is not None:  # None is there only until the real value is known.
                     return assignment(target, made)
-        if empty := _EMPTY.get((self._stand_ins.kind_of(use) or ("", ""))[0]):
-            return assignment(target, parse_expression(empty))
         raise NoStandIn
-
-    def _is_stored_in(self, use: ast.expr) -> bool:
-        statement = self._statement
-        targets = statement.targets if isinstance(statement, ast.Assign) else []
-        receivers = [
-            *targets,
-            getattr(statement, "target", None),
-            getattr(getattr(statement, "value", None), "func", None),
-        ]
-        return any(
-            use in ast.walk(receiver) and root_name(receiver) == root_name(use) for receiver in receivers if receiver
-        )
-
-    def _define_attribute(self, node: ast.Attribute, owner: ast.ClassDef) -> None:
-        if not node.attr.startswith("__"):
-            self._define((None, f"self.{node.attr}"), node, owner)
 
 
 def _values_of(name: str, scope: ast.AST) -> Iterator[ast.expr]:

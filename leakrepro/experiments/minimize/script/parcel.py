@@ -64,12 +64,9 @@ def packed(tree: ast.Module, needs: Needs, original: Record, out: Path, with_nei
 
 
 def _neighbours(folders: Iterable[Path], layout: Layout, out: Path) -> list[Path]:
-    above = {parent for folder in folders for parent in (folder, *folder.parents) if layout.place(parent)}
-    ours = (out, files_folder_of(out))
-    found = []
-    for folder in sorted(filter(os.path.isdir, above)):
-        if not folder.name.endswith("-packages"):
-            found += [path for path in itertools.islice(folder.iterdir(), MOST_LINKS) if path not in ours]
+    around = {outer for folder in folders for outer in layout.folders_around(folder / "file")}
+    entries = (itertools.islice(folder.iterdir(), MOST_LINKS) for folder in sorted(filter(os.path.isdir, around)))
+    found = [path for paths in entries for path in paths if path not in (out, files_folder_of(out))]
     return [path for path in found if path.name not in (".git", "__pycache__")]
 
 
