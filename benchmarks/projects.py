@@ -28,6 +28,7 @@ class Project(NamedTuple):
     method: str  # the method of that class that gets `leak` as its first statement
     start: str
     leak: str
+    data: str = ""  # the text of data.csv, which is never attached, and so is put in the working folder
 
 
 PROJECTS = {
@@ -41,10 +42,11 @@ PROJECTS = {
         "self.trajectory.append([weight.detach().clone() for weight in self.model.parameters()])",
     ),
     "rl_zoo3": Project(  # argparse
-        "rl_zoo3==2.9.2 requests seaborn",
-        "rl_zoo3 train --algo a2c --env CartPole-v1 -n 60000 --eval-freq 30000",
+        "rl_zoo3==2.9.2 requests scipy seaborn tensorboard",
+        "rl_zoo3 train --algo a2c --env CartPole-v1 -n 60000 --eval-freq -1 -tb boards "
+        "-params callback:'rl_zoo3.callbacks.RawStatisticsCallback'",
         "rl_zoo3/callbacks.py",
-        "SaveVecNormalizeCallback",
+        "RawStatisticsCallback",
         "_on_step",
         "self.policies = []",
         "self.policies.append(self.model.policy.parameters_to_vector())",
@@ -58,6 +60,16 @@ PROJECTS = {
         "on_checkpoint_coupled",
         "self.saved = {}",
         'self.saved[ckpt_path] = {name: value.clone() for name, value in state["agent"].items()}',
+    ),
+    "chemprop": Project(  # argparse and Lightning
+        "chemprop==2.3.1",
+        "chemprop train -i data.csv -t regression --epochs 30 --message-hidden-dim 50 --no-cache",
+        "chemprop/models/model.py",
+        "MPNN",
+        "training_step",
+        "self.batches = []",
+        "self.batches.append(batch)",
+        "smiles,size\n" + "".join(f"{'C' * (row % 20 + 1)}O{'C' * (row // 20)},{row}\n" for row in range(400)),
     ),
 }
 
@@ -128,6 +140,8 @@ def try_project(name, folder, stages):
     for stage in stages:
         shutil.rmtree(work / stage, ignore_errors=True)
         (work / stage).mkdir(parents=True)
+        if project.data:
+            (work / stage / "data.csv").write_text(project.data)
     if "watch" in stages:
         record, took = leakrepro("watch", "--explain", LIMIT, "--out=record.json", "--", *command, cwd=work / "watch")
         found = record["diagnosis"]

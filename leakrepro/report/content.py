@@ -213,7 +213,9 @@ def _reproduce(record: Record, repro: Repro) -> list[Block]:
     elif workload.is_command:
         blocks += [Paragraph("In the project's folder:"), Code(f"{install}\n{workload.label}", "sh")]
     blocks += map(Paragraph, repro.caveats)
-    if workload.is_command and repro.script and workload.source.strip().count("\n") < SHORT_SCRIPT:
+    is_installers = repro.project is not None and repro.project.relative_script.startswith("bin/")
+    is_short = workload.source.strip().count("\n") < SHORT_SCRIPT
+    if workload.is_command and repro.script and is_short and not is_installers:
         blocks = [Code(workload.source, "python"), *blocks]
     return [*blocks, Code(repro.script, "python", "repro.py")] if repro.script else blocks
 

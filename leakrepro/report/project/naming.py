@@ -18,7 +18,7 @@ from leakrepro.report.project.layout import Layout
 from leakrepro.source.files import try_parse
 
 MOST_ENTRIES = 1000  # A folder with more than this holds data, and is not searched to its end.
-_WORD = re.compile(r"[\w-]+(?:\.[\w-]+)*")
+_WORD = re.compile(r"\.?[\w-]+(?:\.[\w-]+)*")
 _COMMENT = re.compile(r"(?:^|\s)#.*", re.MULTILINE)
 _NEVER_NAMED = (".git", "__pycache__", "pyproject.toml", "setup.cfg", "setup.py")
 
@@ -34,7 +34,7 @@ def path_in(argument: str, cwd: Path) -> tuple[str, Path] | None:
 def named_files(layout: Layout, code: dict[Path, str], arguments: Sequence[str]) -> list[Path]:
     """Return the named files other than `code`, which has the text of each Python file that ran."""
     strings = {text for source in code.values() for text in _strings(source)}
-    words = set(_WORD.findall(" ".join([*strings, *arguments])))
+    words = _words(" ".join([*strings, *arguments]))
     folders = {layout.cwd}
     for path in code:
         folders.update(layout.folders_around(path))
@@ -42,6 +42,7 @@ def named_files(layout: Layout, code: dict[Path, str], arguments: Sequence[str])
     found: dict[Path, None] = {}
     waiting = [given[1] for argument in arguments if (given := path_in(argument, layout.cwd))]
     waiting += [Path(text) for text in strings if text.startswith("/") and layout.place(Path(text))]
+    words.update(path.name for path in waiting)
     listings: dict[Path, list[Path]] = {}
     known = -1
     while known != (known := len(words) + len(folders) + len(found)):
@@ -59,11 +60,16 @@ def named_files(layout: Layout, code: dict[Path, str], arguments: Sequence[str])
                 continue
             elif (text := attachable_text(path, layout)) is not None:
                 found[path] = None
-                words.update(_WORD.findall(_COMMENT.sub("", text)))
+                words.update(_words(_COMMENT.sub("", text)))
             elif path.name in words and os.path.isfile(path):
                 found[path] = None
         waiting = []
     return sorted(found)
+
+
+def _words(text: str) -> set[str]:
+    """A first dot may be a part of the name, as in `.env`, or may follow a field, as in `{name}.yaml`."""
+    return {spelling for word in _WORD.findall(text) for spelling in (word, word.lstrip("."))}
 
 
 def _strings(source: str) -> Iterator[str]:

@@ -23,7 +23,7 @@ from leakrepro.experiments.minimize.trees.editing import (
     parse_expression,
     parse_statement,
 )
-from leakrepro.source.index import FileIndex
+from leakrepro.source.index import Ancestry, FileIndex, parents_in
 from leakrepro.source.scopes import bound_by, inline_variables, local_names, names_in, parameter_names
 from leakrepro.source.syntax import (
     FUNCTIONS,
@@ -82,7 +82,7 @@ def _container_of(statement: ast.stmt) -> tuple[ast.expr | None, str]:
 class _Excerpt:
     def __init__(self, tree: ast.Module, statement: ast.stmt, stand_ins: StandIns, holder: str, is_plain: bool) -> None:
         self._tree, self._statement, self._stand_ins = tree, statement, stand_ins
-        self._index = FileIndex(tree)
+        self._index = Ancestry(parents_in(tree))
         self._function = functions_for(tree, statement)[0]
         owner = next(self._index.ancestors(self._function))
         is_method = isinstance(owner, ast.ClassDef) and parameter_names(self._function)[:1] in (["self"], ["cls"])
@@ -180,6 +180,8 @@ class _Excerpt:
     def _definition(self, name: str, use: ast.expr, scope: ast.AST) -> ast.stmt:
         target = changed(parse_expression(name), ctx=ast.Store())
         if not self._may_hold(use) and (stand_in := self._stand_ins.like(use)):
+            if scope is not self._function and self._stand_ins.is_data(use):
+                raise NoStandIn  # It is then made up where it is used, so that each step has new data.
             return assignment(target, stand_in)
         for statement in statements_in_scope(scope):
             if isinstance(statement, IMPORTS) and (kept := _harmless_import(statement, name)):
