@@ -4,7 +4,7 @@ import difflib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from urllib.parse import unquote, urlsplit
 
 from leakrepro.files import printable
@@ -15,16 +15,33 @@ from leakrepro.record.packages import OwnPackage
 _TRACEBACK_FILE = re.compile(r'^\s*File "([^"\n]+)", line \d', re.MULTILINE)
 
 
-def own_packages(owners: Owners, folders: Iterable[str]) -> list[OwnPackage]:
-    """Where several folders have a package, the first is the one that Python imports."""
+def own_packages(owners: Owners, folders: Iterable[str], own_files: Collection[str] = ()) -> list[OwnPackage]:
+    """Where several folders have a package, the first is the one that Python imports.
+
+    An editable install counts too if its project has one of `own_files`, which are the user's imported modules.
+    """
     found: dict[str, OwnPackage] = {}
     for folder in folders:
-        for own in owners.own_distributions(folder):
+        others = owners.installed.distributions(folder) if own_files else []
+        editable = (other for other in others if _is_editable_for(own_files, other, owners.installed))
+        for own in (*owners.own_distributions(folder), *editable):
             roots = (root for root in owners.installed.roots(own) if not root.startswith("__editable__"))
             modules = dict.fromkeys(printable(root.partition(".")[0].strip("/").replace("/", ".")) for root in roots)
             name, version = printable(own.name), printable(own.version)
             found.setdefault(name, OwnPackage(name=name, version=version, folder=folder, modules=list(modules)))
     return list(found.values())
+
+
+def _is_editable_for(files: Collection[str], distribution: Distribution, installed: Installed) -> bool:
+    if distribution.metadata.endswith(".egg-info"):
+        project = distribution.folder if _is_local(distribution, installed) else None
+    else:
+        try:
+            origin = json.loads(installed.disk.text(f"{distribution.metadata}/direct_url.json"))
+            project = unquote(urlsplit(origin["url"]).path) if origin["dir_info"]["editable"] else None
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return False
+    return project is not None and any(file.startswith(f"{project.rstrip('/')}/") for file in files)
 
 
 def local_packages(installed: Installed, folders: Iterable[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """A small project with a leak in a callback, set up in each of the ways that people have theirs."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -74,7 +75,11 @@ def set_up(folder, how, files=FILES):
     (folder / name).write_bytes(content)
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
     subprocess.run([find_uv_bin(), "pip", "install", "-q", "--offline", "--python", python, folder / name], check=True)
-    code = code if how == "editable" else next(folder.glob("venv/lib/python*/site-packages"))
+    [site] = folder.glob("venv/lib/python*/site-packages")
+    if how == "editable":
+        origin = {"url": repository.as_uri(), "dir_info": {"editable": True}}
+        (site / "acme_trainer-1.0.dist-info/direct_url.json").write_text(json.dumps(origin))
+    code = code if how == "editable" else site
     return SetUp([python.with_name("acme-train"), *ARGUMENTS], elsewhere, {}, code)
 
 

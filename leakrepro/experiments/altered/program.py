@@ -33,8 +33,8 @@ class AlteredProgram:
         self._import_folders = layout.import_folders
         # The copy of an installed package has no metadata, so it is known by its modules' names.
         mine = [*self.settings.mine, *(own.name for own in record.own_packages)]
-        mine += [name for own in record.own_packages for name in own.modules]
-        mine += [path.stem for path in layout.installed_packages if not record.own_packages]
+        modules = [name for own in record.own_packages for name in own.modules]
+        mine += modules or [path.stem for path in layout.installed_packages]
         self.settings = replace(self.settings, mine=list(dict.fromkeys(mine)))
 
     @property

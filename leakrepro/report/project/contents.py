@@ -69,7 +69,7 @@ def metadata_files(record: Record, layout: Layout, files: Iterable[ProjectFile])
     names = {canonical(part.removesuffix(".py")) for file in code for part in file.relative_path.split("/")}
     versions = {name: record.packages.get(name, "0") for name in record.local_packages if name in names}
     entry_points, installed = {}, Installed()
-    for own in record.own_packages if code else []:
+    for own in record.own_packages:
         versions[own.name] = own.version
         for found in installed.distributions(own.folder):
             if found.name == own.name:

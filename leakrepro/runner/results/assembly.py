@@ -97,7 +97,7 @@ class EndedRun(NamedTuple):
             versions=reporter.versions,
             packages=reporter.packages,
             imported=collector.imported(reporter),
-            own_packages=own_packages(reporter.owners, reporter.folders),
+            own_packages=own_packages(reporter.owners, reporter.folders, collector.own_modules.values()),
             own_modules=_still_there(collector.own_modules),
             local_packages=local_packages(collector.installed, reporter.folders),
             pid=pid,

@@ -26,7 +26,8 @@ def report_on(cli, project, *options):
 
 @pytest.mark.parametrize("how", ["folder", "src", "editable", "installed"])
 def test_the_attachment_shows_the_leak_without_the_project(cli, how):
-    project = set_up(cli.folder, how)
+    asks_its_version = {"acme/__init__.py": "import importlib.metadata\nimportlib.metadata.version('acme-trainer')\n"}
+    project = set_up(cli.folder, how, FILES | (asks_its_version if how in ("editable", "installed") else {}))
     unpacked = report_on(cli, project)
     (project.code / "acme").rename(project.code / "gone")
     before = contents(unpacked)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from leakrepro.experiments.minimize.script.places import after_head, marked_paths
 from leakrepro.experiments.minimize.trees.editing import Change, becomes, edited, free_name, parse_expression
 from leakrepro.files import write_atomically
+from leakrepro.probe.program.distributions import canonical
 from leakrepro.record.model import Record
 from leakrepro.record.project import ProjectFile
 from leakrepro.report.project.contents import metadata_files, read_files
@@ -46,20 +47,23 @@ def packed(tree: ast.Module, needs: Needs, original: Record, out: Path, with_nei
     """The parcel has no text yet. `with_neighbours` links all else that is beside its files."""
     layout, marked = Layout(original), marked_paths(tree)
     files, others = read_files(needs.files, layout)
-    if not (files or others or needs.folders or marked or with_neighbours):
+    strings = {canonical(str(node.value)) for node in ast.walk(tree) if isinstance(node, ast.Constant)}
+    # A script can ask for its package's version, though it has none of that package's modules left.
+    imports = with_neighbours or any(file.is_code for file in files.values())
+    imports = imports or ("metadata" in ast.unparse(tree) and any(own.name in strings for own in original.own_packages))
+    if not (files or others or needs.folders or marked or imports):
         return Parcel(tree, "", [], {}, [])
     layout.include([*others, *(path for _, path in marked.values())])
     folders = [layout.cwd, *needs.folders, *(path.parent if path.is_file() else path for _, path in marked.values())]
     if with_neighbours:
         others += _neighbours([*folders, *(path.parent for path in files)], layout, out)
     copies = {path: ProjectFile(layout.place(path) or "", file.text, file.is_code) for path, file in files.items()}
-    attached = [*copies.values(), *metadata_files(original, layout, copies.values())]
+    attached = [*copies.values(), *(metadata_files(original, layout, copies.values()) if imports else [])]
     places = [place for place in dict.fromkeys(map(layout.place, folders)) if place]
     taken = [*places, *(file.relative_path for file in attached)]
     taken_or_above = {str(folder) for place in taken for folder in (Path(place), *Path(place).parents)}
     links = {place: path for path in others if (place := layout.place(path)) and place not in taken_or_above}
     links = {place: path for place, path in links.items() if links.keys().isdisjoint(map(str, Path(place).parents))}
-    imports = any(file.is_code for file in attached) or with_neighbours
     return Parcel(_with_files(tree, layout, files_folder_of(out).name, imports), "", attached, links, places)
 
 
