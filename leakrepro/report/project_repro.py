@@ -57,8 +57,8 @@ def project_caveats(project: Project, private: Project) -> list[str]:
     caveats = [f"The folder {FOLDER} has the project's own code that the run imported ({plural(code, 'file')}){named}."]
     if project.relative_missing:
         caveats.append(
-            f"The program also names {listed(project.relative_missing)}. Data and files of secrets are never "
-            f"attached. If it reads one, put that or a stand-in at the same path in {FOLDER}."
+            f"The program also names {listed(project.relative_missing)}. Data, compiled modules and files of secrets "
+            f"are never attached. If it reads one, put that or a stand-in at the same path in {FOLDER}."
         )
     if project.relative_changed:
         caveats.append(f"These were edited after the run, and may not leak now: {listed(project.relative_changed)}.")

@@ -1,11 +1,11 @@
 """The folder that trials run in: a copy of the project, which is made anew whenever a trial has changed it."""
 
 import contextlib
-import itertools
 import os
 import shutil
 from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import islice, takewhile
 from pathlib import Path
 from stat import S_ISDIR
 
@@ -43,6 +43,9 @@ class Scratch:
         """Point an argument that names a place in the project at that place in the copy."""
         option, equals, value = argument.rpartition("=")
         is_inside = any(Path(value).is_relative_to(folder) for folder in self._folders)
+        # An environment inside the project is not copied, so a command of its own stays where it is.
+        between = takewhile(lambda folder: folder not in self._folders, Path(value).parents)
+        is_inside = is_inside and not any(map(is_environment, between))
         return f"{option}{equals}{self.copy}{value}" if is_inside else argument
 
     def restore(self, text: str) -> str:
@@ -143,5 +146,5 @@ class Scratch:
     @staticmethod
     def _entries(folder: Path, most: int | None = None) -> list[Path]:
         with contextlib.suppress(OSError), os.scandir(folder) as entries:
-            return sorted(Path(entry) for entry in itertools.islice(entries, most))
+            return sorted(Path(entry) for entry in islice(entries, most))
         return []

@@ -2,7 +2,6 @@
 
 import ast
 import logging
-import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +19,7 @@ from leakrepro.experiments.minimize.trees.editing import count_lines, find_state
 from leakrepro.experiments.minimize.trees.tidy import normalised, tidied
 from leakrepro.experiments.minimize.trials.runner import Trials
 from leakrepro.experiments.minimize.trials.survey import Survey, survey_in_place
+from leakrepro.record.inspection import Site
 from leakrepro.record.model import Record
 from leakrepro.source.files import read_or_empty, try_parse
 from leakrepro.source.index import FileIndex
@@ -83,12 +83,13 @@ class Program:
         return with_leak_at(whole.tree, find_statement(all_statements(whole.tree), node))
 
     def _excerpt(self, trials: Trials, seconds_left: Callable[[], float]) -> Start | None:
-        diagnosis, path = self.original.diagnosis, Path(self.original.diagnosis.file or "")
+        diagnosis, site = self.original.diagnosis, _adding_site(self.original)
+        path, line = (Path(site.file), site.line) if site else (Path(), 0)
         tree = try_parse(self.sources[path]) if path in self.modules.values() else None
-        statement = tree and FileIndex(tree).statement_at(diagnosis.line or 0)
+        statement = tree and FileIndex(tree).statement_at(line)
         if not (tree and statement and diagnosis.holder and (functions := functions_for(tree, statement))):
             return None
-        where = f"{os.path.basename(path)}:{diagnosis.line}"
+        where = f"{path.name}:{line}"
         log.info("Running it again, to see what %s is given.", where)
         seconds = min(2 * self.original.seconds + 10, seconds_left())
         seen = survey_in_place(source_of(self.unchanged().tree), path, tree, functions, statement, trials, seconds)
@@ -109,3 +110,20 @@ class Program:
         seconds_left()
         log.info("That statement does not show the leak by itself.")
         return None
+
+
+def _adding_site(record: Record) -> Site | None:
+    """The blamed line, or else the only one in the source that adds to the holder. The excerpt's run tests it."""
+    diagnosis = record.diagnosis
+    if diagnosis.file and diagnosis.line:
+        return Site(file=diagnosis.file, line=diagnosis.line)
+    holders = (
+        holder for snapshot in (record.inspection.snapshots if record.inspection else []) for holder in snapshot.holders
+    )
+    sites = {
+        (site.file, site.line): site
+        for holder in holders
+        if holder.path == diagnosis.holder
+        for site in holder.changed_at
+    }
+    return next(iter(sites.values())) if len(sites) == 1 else None

@@ -14,7 +14,7 @@ from ..notebook.cells import Cells
 from ..session import Session
 from ..steps.counter import TIME_SHARE, StepCounter, Stopping
 from ..steps.requests import Requests
-from .versions import import_folders, loaded_modules, loaded_versions, own_modules
+from .versions import OwnModules, import_folders, loaded_modules, loaded_versions
 
 # leakrepro.step() of every release looks for this name, and the program's release may not be the supervisor's.
 MARKER = "_leakrepro_probe.watch.watcher"
@@ -28,7 +28,7 @@ class Observer:
         attach_frameworks(session.sampler.attach, session.sampler.warn)
         hook_steps(self.counter.tick, session.sampler.warn)
         self.requests = Requests(session, self.counter)
-        self._seen_modules: set[str] = set()
+        self._own_modules = OwnModules()
         self.cells = Cells(session, bool(job.get("explain")))
         self.marker: Any = sys.modules.setdefault(MARKER, types.ModuleType(MARKER))
         patches.replace(self.marker, "mark_step", self._marking(getattr(self.marker, "mark_step", None)))
@@ -59,7 +59,7 @@ class Observer:
             channel.send("script", path=plain_text(os.path.abspath(script), 2000), arguments=arguments)
 
     def describe_new_modules(self) -> None:
-        found = own_modules(self._seen_modules)
+        found = self._own_modules.new()
         if found:
             self.session.channel.send("own-modules", files=found)
 

@@ -30,17 +30,35 @@ def import_folders() -> list[str]:
     return [plain_text(os.path.abspath(folder), 2000) for folder in sys.path if type(folder) is str]
 
 
-def own_modules(seen: set[str]) -> dict[str, str]:
-    """Return the file of each of the user's modules that is not in `seen`, to which all loaded modules are added."""
-    found = {}
-    for name, module in sys.modules.copy().items():
-        if type(name) is str and name not in seen:
-            seen.add(name)
-            path = attributes_of(module).get("__file__")
-            # A few libraries give a made-up module a file name with no folder.
-            if type(path) is str and "/" in path and not name.startswith("__") and files.is_user_file(path):
-                found[plain_text(name, 300)] = plain_text(os.path.abspath(path), 2000)
-    return found
+class OwnModules:
+    """Finds the user's modules as they are imported."""
+
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+        self._packages: dict[str, bool] = {}  # whether the package in each folder is the user's
+
+    def new(self) -> dict[str, str]:
+        """Return the file of each, by name, of those that have been imported since the last call."""
+        found = {}
+        for name, module in sys.modules.copy().items():
+            if type(name) is str and name not in self._seen:
+                self._seen.add(name)
+                path = attributes_of(module).get("__file__")
+                # A few libraries give a made-up module a file name with no folder.
+                if type(path) is str and "/" in path and not name.startswith("__") and self._is_own(path):
+                    found[plain_text(name, 300)] = plain_text(os.path.abspath(path), 2000)
+        return found
+
+    def _is_own(self, path: str) -> bool:
+        """A module is whoever's its package is. Asking about each of a framework's thousands would be slow."""
+        folder, _, name = path.rpartition("/")
+        is_package = name == "__init__.py"
+        is_own = self._packages.get(folder.rpartition("/")[0] if is_package else folder)
+        if is_own is None:
+            is_own = files.is_user_file(path)
+        if is_package:
+            self._packages[folder] = is_own
+        return is_own
 
 
 def loaded_modules() -> list[str]:

@@ -1,6 +1,7 @@
 """Which files may be shared, and their text. Code and configuration may be. Data and files of secrets never are."""
 
 import contextlib
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -22,24 +23,31 @@ _SAYS_SETTINGS = re.compile(
 )
 # Redaction knows a secret by its label or its form. In such a file, a value with neither is a secret too.
 _SAYS_SECRETS = re.compile(
-    r"secret|credential|passw|^\.env|(?<![a-z])(tokens?|(api)?keys?|auth)(?![a-z])", re.IGNORECASE
+    r"secret|credential|passw|^\.env|^\.\w+$|(?<![a-z])(tokens?|(api)?keys?|auth)(\.\w+)?$", re.IGNORECASE
 )
 _CODING = re.compile(r"\A((?:.*\n)??[ \t]*#.*coding[:=][ \t]*)[\w.-]+")
 
 
 def attachable_text(path: Path, layout: Layout) -> str | None:
     """Return None if the file is not to be shared, or cannot be read."""
-    if not path.is_file():
+    if not os.path.isfile(path):
         return None
     if path.suffix == ".py":
         text = read_or_empty(str(path))
         return _CODING.sub(r"\1utf-8", text) if text or not path.stat().st_size else None
-    inside = layout.place(path) or path.name
-    is_settings = path.suffix in _CONFIGURATION or (path.suffix in _EITHER and _SAYS_SETTINGS.search(inside))
+    option = layout.options.get(path, "")
+    is_called_settings = option == "@" or _SAYS_SETTINGS.search(f"{option} {layout.place(path) or path.name}")
+    is_settings = path.suffix in _CONFIGURATION or (path.suffix in _EITHER and is_called_settings)
     # What was installed with the code is a part of it, such as a template or a table.
-    if not (is_settings or layout.is_installed(path)) or any(map(_SAYS_SECRETS.search, inside.split("/")[-2:])):
-        return None
-    return small_text(path)
+    return small_text(path) if (is_settings or layout.is_installed(path)) and not _is_secret(path, layout) else None
+
+
+def _is_secret(path: Path, layout: Layout) -> bool:
+    """Tools keep their logins in hidden folders, such as ~/.kube. The folders that the project is in do not count."""
+    homes = [layout.cwd, *layout.import_folders]
+    around = {above for home in homes for above in (home, *home.parents, home.resolve(), *home.resolve().parents)}
+    parts = {path, *path.parents, path.resolve(), *path.resolve().parents} - around
+    return any(_SAYS_SECRETS.search(part.name) for part in parts)
 
 
 def small_text(path: Path) -> str | None:

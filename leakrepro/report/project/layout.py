@@ -8,7 +8,7 @@ from pathlib import Path
 from leakrepro.probe.program.distributions import PLAIN_DISK
 from leakrepro.probe.program.owners import console_script_module
 from leakrepro.record.model import Record
-from leakrepro.report.project.start import import_folder, parse_start
+from leakrepro.report.project.start import import_folder, parse_start, path_in
 
 LEVELS_ABOVE = 2  # A project's top is looked for this far above its code.
 _MARKS_THE_TOP = ("pyproject.toml", "setup.py", ".git")
@@ -21,6 +21,13 @@ class Layout:
         self.cwd, script = Path(workload.folder), Path(workload.script or workload.folder)
         start = parse_start(workload.argv)
         self.modules = {own.name: Path(own.file) for own in record.own_modules if os.path.isabs(own.file)}
+        arguments = start.arguments if start else []
+        # The paths among the arguments, each with the option that it is given to, or with the `@` before it.
+        self.options = {
+            given[1]: given[0] or (previous if previous.startswith("-") else "")
+            for previous, argument in zip(["", *arguments], arguments, strict=False)
+            if (given := path_in(argument, self.cwd))
+        }
         names = dict(self.modules)
         first = []
         if start and start.kind == "module":

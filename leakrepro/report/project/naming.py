@@ -15,20 +15,14 @@ from pathlib import Path
 
 from leakrepro.report.project.contents import attachable_text
 from leakrepro.report.project.layout import Layout
+from leakrepro.report.project.start import path_in
 from leakrepro.source.files import try_parse
 
 MOST_ENTRIES = 1000  # A folder with more than this holds data, and is not searched to its end.
 _WORD = re.compile(r"\.?[\w-]+(?:\.[\w-]+)*")
 _COMMENT = re.compile(r"(?:^|\s)#.*", re.MULTILINE)
+_SYSTEM_FOLDERS = ("", "dev", "etc", "home", "lib", "proc", "root", "run", "sys", "tmp", "usr", "var")
 _NEVER_NAMED = (".git", "__pycache__", "pyproject.toml", "setup.cfg", "setup.py")
-
-
-def path_in(argument: str, cwd: Path) -> tuple[str, Path] | None:
-    """Split an argument that names something on the disk, such as `--config=a.yaml`, into the rest and the path."""
-    option, equals, value = argument.rpartition("=")
-    prefix = option + equals + ("@" if value.startswith("@") else "")  # argparse reads arguments from @FILE.
-    path = Path(os.path.normpath(cwd / argument.removeprefix(prefix)))
-    return (prefix, path) if argument != prefix and os.path.exists(path) else None
 
 
 def named_files(layout: Layout, code: dict[Path, str], arguments: Sequence[str]) -> list[Path]:
@@ -41,7 +35,8 @@ def named_files(layout: Layout, code: dict[Path, str], arguments: Sequence[str])
         folders.update(Path(os.path.normpath(path.parent / text)) for text in strings if text.startswith("../"))
     found: dict[Path, None] = {}
     waiting = [given[1] for argument in arguments if (given := path_in(argument, layout.cwd))]
-    waiting += [Path(text) for text in strings if text.startswith("/") and layout.place(Path(text))]
+    whole = (Path(text) for text in strings if text.startswith("/"))
+    waiting += [path for path in whole if any(path.is_relative_to(top) for top in layout.tops if top.name)]
     words.update(path.name for path in waiting)
     listings: dict[Path, list[Path]] = {}
     known = -1
@@ -53,7 +48,7 @@ def named_files(layout: Layout, code: dict[Path, str], arguments: Sequence[str])
             if path in found or path in code or path in folders:
                 continue
             if os.path.isdir(path):
-                if not os.path.exists(path / "pyvenv.cfg"):
+                if _is_worth_searching(path):
                     folders.add(path)
             # Without its suffix, a module's name is too often an ordinary word. So is the name of a data file.
             elif path.suffix == ".py" and path.name not in words:
@@ -65,6 +60,13 @@ def named_files(layout: Layout, code: dict[Path, str], arguments: Sequence[str])
                 found[path] = None
         waiting = []
     return sorted(found)
+
+
+def _is_worth_searching(folder: Path) -> bool:
+    """It is not if it is an environment, one of the system's folders, or a link back to a folder above it."""
+    is_systems = len(folder.parts) <= 2 and folder.name in _SYSTEM_FOLDERS
+    is_circular = os.path.realpath(folder) in map(os.path.realpath, folder.parents)
+    return not (is_systems or is_circular or os.path.exists(folder / "pyvenv.cfg"))
 
 
 def _words(text: str) -> set[str]:

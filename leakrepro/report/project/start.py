@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from leakrepro.record.workload import WorkloadInfo
@@ -41,6 +42,14 @@ def start_of(workload: WorkloadInfo) -> Start | None:
     if start.kind == "module":
         return start if import_folder(start.name, workload.script) else None
     return start if os.path.basename(start.name) == os.path.basename(workload.script) else None
+
+
+def path_in(argument: str, cwd: Path) -> tuple[str, Path] | None:
+    """Split an argument that names something on the disk, such as `--config=a.yaml`, into the rest and the path."""
+    option, equals, value = argument.rpartition("=")
+    prefix = option + equals + ("@" if value.startswith("@") else "")  # argparse reads arguments from @FILE.
+    path = Path(os.path.normpath(cwd / argument.removeprefix(prefix)))
+    return (prefix, path) if argument != prefix and os.path.exists(path) else None
 
 
 def import_folder(module: str, file: str) -> str | None:

@@ -53,13 +53,26 @@ def test_only_the_configuration_that_is_named_is_attached(tmp_path):
     assert places(project) == ["conf/config.yaml", "conf/db/dev.yaml", "conf/net/big.yaml", "store.py", "train.py"]
 
 
-@pytest.mark.parametrize("name", ["customers.csv", "customers.json", "secrets.yaml", ".env", "conf/api_keys.json"])
+@pytest.mark.parametrize(
+    "name", ["customers.csv", "customers.json", "secrets.yaml", ".env", "conf/api_keys.json", ".kube/config"]
+)
 def test_data_and_files_of_secrets_are_named_but_not_attached(tmp_path, name):
     write(tmp_path, {"train.py": "import store", "store.py": "", name: "Ada Lovelace"})
     record = run_of(tmp_path, "train.py", f"--input={name}", modules={"store": "store.py"})
     files, notes, *_ = attachment_of(record)
     assert not [content for content in files.values() if b"Lovelace" in content]
     assert f"The program also names {name}." in " ".join(notes)
+
+
+@pytest.mark.parametrize("arguments", [["--config", "run1.json"], ["--model-config=run1.json"], ["@run1.json"]])
+def test_an_option_can_say_that_a_file_is_configuration(tmp_path, arguments):
+    write(
+        tmp_path,
+        {"train.py": "A = 'again', 'token_classification'", "run1.json": "{}", "token_classification.yaml": ""},
+    )
+    (tmp_path / "again").symlink_to(tmp_path)
+    project = gather_project(run_of(tmp_path, "train.py", *arguments))
+    assert places(project) == ["run1.json", "token_classification.yaml", "train.py"]
 
 
 def test_a_script_that_needs_nothing_has_no_project(tmp_path):
