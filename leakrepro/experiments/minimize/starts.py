@@ -13,7 +13,7 @@ from leakrepro.experiments.minimize.first_run import SHORTEST_SECONDS
 from leakrepro.experiments.minimize.leak import Leak
 from leakrepro.experiments.minimize.reducer import blamed_statement, with_leak_at
 from leakrepro.experiments.minimize.script.bundle import Bundle, bundle
-from leakrepro.experiments.minimize.script.excerpt import excerpts, functions_for
+from leakrepro.experiments.minimize.script.excerpt import excerpts, functions_for, storing
 from leakrepro.experiments.minimize.target import Target
 from leakrepro.experiments.minimize.trees.editing import count_lines, find_statement, mark_of, source_of
 from leakrepro.experiments.minimize.trees.tidy import normalised, tidied
@@ -24,6 +24,7 @@ from leakrepro.record.model import Record
 from leakrepro.source.files import read_or_empty, try_parse
 from leakrepro.source.index import FileIndex
 from leakrepro.source.syntax import all_statements
+from leakrepro.units import KIB, MIB
 
 log = logging.getLogger(__name__)
 
@@ -94,6 +95,11 @@ class Program:
         seconds = min(2 * self.original.seconds + 10, seconds_left())
         seen = survey_in_place(source_of(self.unchanged().tree), path, tree, functions, statement, trials, seconds)
         leak, stand_ins = Leak.of(self.original, []), StandIns(seen or Survey(), self.known_text)
+        data = "given made-up data"
+        is_possible = any(excerpts(tree, statement, stand_ins, diagnosis.holder, 1))
+        if not is_possible and (simpler := storing(tree, statement, _block_like(self.original))):
+            tree, statement = simpler
+            data = "made to store a plain block of memory, since the real object could not be made up"
         for passes in (2 * PLENTY_OF_PASSES, MOST_STEPS):  # A small leak needs many.
             for small in map(tidied, excerpts(tree, statement, stand_ins, diagnosis.holder, passes)):
                 source = source_of(small)
@@ -102,7 +108,7 @@ class Program:
                 log.debug("%s%s", source, (record.outcome, record.verdict.reason, record.diagnosis.holder))
                 if blamed and mark_of(blamed) == "leak" and leak.is_in_excerpt(record):
                     note = (
-                        f"It is the statement at {where}, cut out of your program and given made-up data. In your "
+                        f"It is the statement at {where}, cut out of your program and {data}. In your "
                         f"program, the holder is {diagnosis.holder}."
                     )
                     small = with_holder_marked(small, record.diagnosis.holder)
@@ -110,6 +116,12 @@ class Program:
         seconds_left()
         log.info("That statement does not show the leak by itself.")
         return None
+
+
+def _block_like(record: Record) -> str:
+    """An expression for about as much memory as one step kept, of a kind that gives the same cause."""
+    size = int(float(f"{min(MIB, max(64 * KIB, record.verdict.bytes_per_step or 0)):.1g}"))
+    return f"np.ones({size // 8})" if record.diagnosis.cause == "retained-arrays" else f"bytearray(b'x') * {size}"
 
 
 def _adding_site(record: Record) -> Site | None:

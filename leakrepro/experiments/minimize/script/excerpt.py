@@ -19,6 +19,7 @@ from leakrepro.experiments.minimize.trees.editing import (
     edited,
     free_name,
     id_of,
+    mark_of,
     marked,
     parse_expression,
     parse_statement,
@@ -69,6 +70,20 @@ def excerpts(
             yield _Excerpt(tree, statement, stand_ins, holder, is_plain).script(passes)
 
 
+def storing(tree: ast.Module, statement: ast.stmt, value: str) -> tuple[ast.Module, ast.stmt] | None:
+    """The module and the statement, with `value` in place of what it stores. None if it is not plain what that is."""
+    match statement:
+        case ast.Expr(ast.Call(ast.Attribute(attr="append"), [stored])):
+            edit = {id_of(stored): becomes(marked(parse_expression(value), "stand-in"))}
+        case ast.Assign([ast.Subscript(container, key)], stored):
+            edit = {id_of(stored): becomes(marked(parse_expression(value), "stand-in"))}
+            edit[id_of(key)] = becomes(parse_expression(f"len({ast.unparse(container)})"))
+        case _:
+            return None
+    tree = edited(tree, edit)
+    return tree, next(other for other in all_statements(tree) if id_of(other) == id_of(statement))
+
+
 def _container_of(statement: ast.stmt) -> tuple[ast.expr | None, str]:
     """What the statement adds to, and an empty one of its kind."""
     match statement:
@@ -115,6 +130,8 @@ class _Excerpt:
 
     def _made(self, node: ast.AST) -> ast.AST:
         """The node as it is, if all that it reads can be made. Otherwise a stand-in for its value."""
+        if mark_of(node) == "stand-in":
+            return node
         if node is self._container and self._is_plain:
             return self._plain_container()
         before = dict(self._definitions)

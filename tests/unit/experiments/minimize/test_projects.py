@@ -11,7 +11,7 @@ from leakrepro.errors import BadInputError
 from leakrepro.experiments.altered.scratch import Scratch
 from leakrepro.experiments.minimize.edits.stand_ins import StandIns
 from leakrepro.experiments.minimize.first_run import LeakShown
-from leakrepro.experiments.minimize.script.excerpt import excerpts
+from leakrepro.experiments.minimize.script.excerpt import excerpts, storing
 from leakrepro.experiments.minimize.script.places import MARK, without_place
 from leakrepro.experiments.minimize.target import find_target
 from leakrepro.experiments.minimize.trees.editing import id_of, source_of
@@ -118,6 +118,16 @@ def test_an_excerpt_runs_alone_and_fills_its_container(line, holder, container):
 
 def test_there_is_no_excerpt_of_an_object_that_cannot_be_made_up():
     assert cut_out("self.kept.append(trainer)", "hook.kept") == []
+
+
+@pytest.mark.parametrize("line", ["self.kept.append(trainer)", "SEEN[trainer.name] = trainer"])
+def test_a_block_can_stand_in_for_such_an_object(line):
+    tree = ast.parse(textwrap.dedent(MODULE).replace("LEAK", line))
+    *_, statement = all_statements(tree)
+    small = next(excerpts(*storing(tree, statement, "np.ones(9)"), StandIns(Survey(), ""), "kept SEEN", 50))
+    variables = {}
+    exec(source_of(tidied(small)).replace("time.sleep", "float"), variables)
+    assert len(variables.get("SEEN") or variables["instance"].kept) == 50
 
 
 def test_the_first_run_goes_on_until_the_leak_has_a_holder_or_has_had_time_to_get_one():
