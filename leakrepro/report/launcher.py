@@ -111,10 +111,7 @@ def run_project(program: Program, meter: Any, attached: str, is_test: bool) -> N
         count_once_imported(meter, program.stepping_library)
     elif hasattr(meter, "count_steps"):
         meter.count_steps()
-    try:
-        if program.module:
-            runpy.run_module(program.module, run_name="__main__", alter_sys=True)
-        else:
-            run_script(sys.argv[0])
-    finally:
-        meter.has_ended = True
+    if program.module:
+        runpy.run_module(program.module, run_name="__main__", alter_sys=True)
+    else:
+        run_script(sys.argv[0])

@@ -104,7 +104,7 @@ class Meter:
         self.plan, self.tree, self.read_gpu = plan, tree, read_gpu
         self.readings: List[Tuple[float, Dict[str, float]]] = []
         self.steps, self.pid, self.is_at_limit = 0, os.getpid(), False
-        self.has_ended = False  # The program has returned, so what it frees from now on does not count.
+        self.has_ended = False
         self.clean_up: Callable[[], object] = lambda: None
         self.using_files = threading.RLock()  # A file that the limit's thread has open must not be counted.
         self.mallinfo = getattr(ctypes.CDLL(None), "mallinfo2", None)  # It needs glibc 2.33 or newer.
@@ -277,6 +277,13 @@ class TimedMeter(Meter):
                     return
                 self.take_reading(time.monotonic() - began)
         self.stop(0)
+
+    def lows(self, name: str) -> List[Tuple[float, float]]:
+        """Leave out a fall at the very end. The work has returned by then, and has freed even what it leaked."""
+        levels = [(sizes.get(name, 0), index) for index, (_, sizes) in enumerate(self.readings)]
+        if levels and max(levels)[1] >= 0.75 * len(levels):
+            del self.readings[max(levels)[1] + 1 :]
+        return super().lows(name)
 
     def reported_rate(self) -> float:
         """The reported run's whole growth over this run's time, because this machine may be faster or slower."""

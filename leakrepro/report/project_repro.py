@@ -11,7 +11,7 @@ from leakrepro.report.steps import HOOKS
 from leakrepro.units import listed, plural
 
 
-def launcher_source(project: Project, record: Record) -> str:
+def launcher_source(project: Project, record: Record, counting: str) -> str:
     """Return the source of `_run_project()`."""
     program = launcher.Program(
         cwd=project.relative_cwd,
@@ -19,8 +19,8 @@ def launcher_source(project: Project, record: Record) -> str:
         arguments=project.script_argv,
         script=project.relative_script,
         module=project.module,
-        loop=_loop(project, record),
-        stepping_library=HOOKS.get(record.step_source, ()),
+        loop=_loop(project, record) if counting == "loop" else None,
+        stepping_library=HOOKS.get(counting, ()),
     )
     defaults = launcher.Program._field_defaults
     fields = [f"    {name}={value!r}," for name, value in program._asdict().items() if defaults.get(name, ...) != value]

@@ -20,7 +20,7 @@ from leakrepro.report.project.gather import FOLDER
 from leakrepro.report.project.start import parse_start, start_of
 from leakrepro.report.project_repro import attached_names, launcher_source, project_caveats
 from leakrepro.report.source import Source, read_source
-from leakrepro.report.steps import counting_in, with_steps
+from leakrepro.report.steps import counting_in, steps_in_a_child, with_steps
 from leakrepro.report.templates import render_template
 from leakrepro.views.terminal.console import literal
 
@@ -55,7 +55,8 @@ def make_repro(
     variables, withheld = _variables(record)
     imports, launcher = source.imports, ""
     if project and private_project:
-        counting, launcher = counting_in(project, record), launcher_source(project, record)
+        counting = counting_in(project, record)
+        launcher = launcher_source(project, record, counting)
         pins = pins._replace(unpinned=[name for name in pins.unpinned if name not in {".", *attached_names(project)}])
         imports = ["leakrepro"] if any("import leakrepro" in file.text for file in project.files) else imports
         caveats = [*project_caveats(project, private_project), *_caveats(record, private, pins, withheld, project)]
@@ -64,6 +65,8 @@ def make_repro(
     if counting == "time":
         caveats.append("No steps can be counted in this script, so repro.py judges by time, which is less certain.")
     plan = make_plan(record, counting)
+    if project and steps_in_a_child(record):
+        plan = plan._replace(column="processes")
     meter = meter_source(record, plan, counting, uses_leakrepro="leakrepro" in imports)
     values = {**_values(record, source, pins, variables), "meter": meter, "launcher": launcher, "folder": FOLDER}
     about = f"{record.workload.label}: {record.verdict.label}. {record.verdict.reason}"

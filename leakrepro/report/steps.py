@@ -38,9 +38,17 @@ def with_steps(record: Record) -> tuple[str, str]:
 
 def counting_in(project: Project, record: Record) -> str:
     """Return how the steps of an attached project are counted. Its files stay as they are: launcher.py does it."""
+    if steps_in_a_child(record):
+        return "time"
     if project.relative_loop_file:
         return "loop"
     return record.step_source if record.step_source in (*HOOKS, "marked") else "time"
+
+
+def steps_in_a_child(record: Record) -> bool:
+    """Whether a process that the program started took the steps. The meter is in the first one, and cannot see them."""
+    parents = {process.pid: process.parent for process in record.processes}
+    return not record.is_worker and parents.get(record.pid or 0) in parents
 
 
 def _first_line(node: ast.stmt) -> int:

@@ -246,6 +246,8 @@ class _Work:
             yield self._fault
         if result.record and self._has_gone_back:
             yield "A smaller script leaked in trials, but not in fresh runs, so this is an earlier one."
+        if stop == "finished" and result.record and self._reducer is None:
+            yield "No smaller script showed the same leak, so this one starts your whole program."
         if self._progress.note and result.leak == self._progress.leak:
             yield self._progress.note
         if not (result.leak.holder or result.leak.has_line):

@@ -92,7 +92,10 @@ def _part(run: EndedRun, command: CommandRun, stream: Stream, role: Role) -> Par
     where = path.rpartition("/")[2] + (f":{line}" if line else "")
     trains = stream.name in _TRAINING_HOOKS
     runs_model = trains or stream.name == "batches" or reporter.loop(stream).runs_model
-    return Part(run.measurement(stream), _with_script(command, reporter), role, where, stream.lines, trains, runs_model)
+    # A process that is spawned from a package's __main__.py has no script, so it takes the one that began the run.
+    first = next(iter(run.supervisor.collector.reporters.values()))
+    command = _with_script(command, first if reporter.script is None and reporter.is_worker else reporter)
+    return Part(run.measurement(stream), command, role, where, stream.lines, trains, runs_model)
 
 
 def _other_phases(run: EndedRun, command: CommandRun, main: Stream) -> Iterator[Part]:

@@ -42,6 +42,15 @@ def test_the_attachment_shows_the_leak_without_the_project(cli, how):
     assert "acme" not in (unpacked / "requirements.txt").read_text() + (unpacked / "constraints.txt").read_text()
 
 
+def test_a_leak_in_a_spawned_process_shows_too(cli):
+    main = "import multiprocessing\nfrom .cli import main\nif __name__ == '__main__':\n"
+    main += "    multiprocessing.get_context('spawn').Process(target=main).start()\n"
+    project = set_up(cli.folder, "folder", FILES | {"acme/__main__.py": main})
+    unpacked = report_on(cli, project._replace(command=[sys.executable, "-m", "acme", "train", "--steps=300"]))
+    done = run(sys.executable, "repro.py", unpacked)
+    assert "\nResult: LEAK." in done.stdout, done.stdout + done.stderr
+
+
 def test_the_regression_test_passes_once_the_installed_package_is_fixed(cli):
     project = set_up(cli.folder, "installed")
     unpacked, python = report_on(cli, project), project.command[0].with_name("python")

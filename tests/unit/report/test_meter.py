@@ -43,6 +43,13 @@ def test_the_result(sizes, answer):
     assert judge.judge(judge.lows("resident")).startswith(answer)
 
 
+@pytest.mark.parametrize(("sizes", "answer"), [([*range(95), 0, 0, 0], "LEAK."), ([7] * 94 + [90, 0, 0], "NO LEAK.")])
+def test_what_is_freed_as_a_timed_run_ends_does_not_hide_its_leak(sizes, answer):
+    judge = meter.TimedMeter(PLAN)
+    judge.readings = [(step / 10, {"resident": size}) for step, size in enumerate(sizes, 1)]
+    assert judge.judge(judge.lows("resident")).startswith(answer)
+
+
 def test_a_file_that_the_meter_has_open_is_not_counted():
     counter = meter.Meter(PLAN._replace(counts=[("open files", "fd")], limit=1))
     is_open = threading.Event()
