@@ -165,9 +165,10 @@ class _Excerpt:
         return edited(node, {id_of(part): becomes(self._made(part)) for part in parts}) if node._fields else node
 
     def _may_hold(self, node: ast.AST) -> bool:
-        """Whether it is on the path to the container, which has to outlive each step."""
+        """Whether it is the call that stores, or is on the path to the container, which has to outlive each step."""
         is_target = isinstance(getattr(node, "ctx", None), ast.Store)
-        return is_target or node is self._container or last_name(node) in self._holder_names
+        is_the_call = isinstance(self._statement, ast.Expr) and node is self._statement.value
+        return is_target or is_the_call or node is self._container or last_name(node) in self._holder_names
 
     def _define_name(self, node: ast.Name) -> None:
         name, function = node.id, self._index.function_of(node)

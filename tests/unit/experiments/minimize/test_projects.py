@@ -94,6 +94,7 @@ def cut_out(line, holder):
     array = Sample("array", name="numpy", shape=(9,), dtype="float64")
     arrays = [node for node in ast.walk(tree) if ast.unparse(node) in ("batch", "trainer.output", "warehouse.take()")]
     survey = Survey(samples={id_of(node): [array] for node in arrays})
+    survey.samples[id_of(statement.value)] = [array if isinstance(statement, ast.Assign) else Sample("plain")]
     return [source_of(tidied(small)) for small in excerpts(tree, statement, StandIns(survey, ""), holder, 50)]
 
 
