@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from leakrepro.record.model import Record
 from leakrepro.report.headline import headline
+from leakrepro.report.project.gather import FOLDER
 from leakrepro.report.repro import Repro
 from leakrepro.units import format_size
 from leakrepro.views.content import allocations, peak, summary
@@ -204,13 +205,17 @@ def _reproduce(record: Record, repro: Repro) -> list[Block]:
             Paragraph(f"repro.py runs {record.workload.label} and prints its own memory. It does not need leakrepro."),
             Code(f"uv run repro.py\n# or, with every indirect dependency as it was:\n{install}\npython repro.py", "sh"),
         ]
+        if repro.project:
+            blocks.insert(1, Paragraph(f"It needs the folder {FOLDER} beside it, so unpack report.zip first."))
         if repro.test:
             advice = "Its last line says whether it saw this leak. test_leak.py, in report.zip, is the same check as"
             blocks.append(Paragraph(f"{advice} a regression test, which fails until the leak is fixed."))
     elif workload.is_command:
         blocks += [Paragraph("In the project's folder:"), Code(f"{install}\n{workload.label}", "sh")]
     blocks += map(Paragraph, repro.caveats)
-    if workload.is_command and repro.script and workload.source.strip().count("\n") < SHORT_SCRIPT:
+    is_installers = repro.project is not None and repro.project.relative_script.startswith("bin/")
+    is_short = workload.source.strip().count("\n") < SHORT_SCRIPT
+    if workload.is_command and repro.script and is_short and not is_installers:
         blocks = [Code(workload.source, "python"), *blocks]
     return [*blocks, Code(repro.script, "python", "repro.py")] if repro.script else blocks
 

@@ -104,6 +104,8 @@ class Meter:
         self.plan, self.tree, self.read_gpu = plan, tree, read_gpu
         self.readings: List[Tuple[float, Dict[str, float]]] = []
         self.steps, self.pid, self.is_at_limit = 0, os.getpid(), False
+        self.has_ended = False
+        self.clean_up: Callable[[], object] = lambda: None
         self.using_files = threading.RLock()  # A file that the limit's thread has open must not be counted.
         self.mallinfo = getattr(ctypes.CDLL(None), "mallinfo2", None)  # It needs glibc 2.33 or newer.
         if self.mallinfo:
@@ -154,6 +156,8 @@ class Meter:
     def conclude(self) -> None:
         if os.getpid() != self.pid:
             return
+        with self.using_files:  # Python aborts if a thread is printing as it shuts down.
+            self.has_ended = True
         name = "resident" if self.plan.column == "malloc" and not self.mallinfo else self.plan.column
         lows = self.lows(name)
         if lows:
@@ -209,6 +213,7 @@ class Meter:
         sys.stdout.flush()
         if self.tree:
             self.tree.kill_descendants()
+        self.clean_up()
         os._exit(status)
 
 
@@ -267,8 +272,18 @@ class TimedMeter(Meter):
     def watch(self, began: float) -> None:
         while not self.plan.stops_early or time.monotonic() - began < self.plan.seconds:
             time.sleep(self.plan.read_every)
-            self.take_reading(time.monotonic() - began)
+            with self.using_files:
+                if self.has_ended:
+                    return
+                self.take_reading(time.monotonic() - began)
         self.stop(0)
+
+    def lows(self, name: str) -> List[Tuple[float, float]]:
+        """Leave out a fall at the very end. The work has returned by then, and has freed even what it leaked."""
+        levels = [(sizes.get(name, 0), index) for index, (_, sizes) in enumerate(self.readings)]
+        if levels and max(levels)[1] >= 0.75 * len(levels):
+            del self.readings[max(levels)[1] + 1 :]
+        return super().lows(name)
 
     def reported_rate(self) -> float:
         """The reported run's whole growth over this run's time, because this machine may be faster or slower."""

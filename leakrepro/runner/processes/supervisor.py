@@ -54,6 +54,7 @@ class Supervisor:
         self._written = 0
         self._has_sent_sigterm = False
         self.timeout_from = 0.0  # the second of the run from which the timeout counts
+        self.has_seen_enough: Callable[[], bool] = lambda: False
         running_pid = workload.root_pid if workload.root_is_member else None
         self.cgroup = CgroupReader(running_pid)
         self.kills = KillCounter(self.cgroup.groups)
@@ -200,6 +201,8 @@ class Supervisor:
             return Ending("out-of-memory", f"Stopped at the memory limit of {format_size(limit)}.", "cpu")
         if timeout is not None and self.seconds - self.timeout_from > timeout:
             return Ending("timeout", f"Stopped at the timeout of {format_duration(timeout)}. Raise --timeout.")
+        if self.has_seen_enough():
+            return Ending("timeout", f"Stopped after {format_duration(self.seconds)}, when enough had been seen.")
         return None
 
     def _check_stopping(self) -> Ending | None:
