@@ -63,7 +63,7 @@ _BY_GROUND = {
 }
 _CAVEATS = {
     Ground.IN_SOURCE: " (found in the source, not seen as it ran)",
-    Ground.MENTIONS: " (or in another thread meanwhile)",
+    Ground.MENTIONS: " (or in other code that runs meanwhile)",
 }
 _NEARLY_ALL = 0.9  # sizes are estimates, so a closer figure would be noise
 _OCCASIONAL = 0.5  # entries a step

@@ -236,6 +236,7 @@ class Trace(Struct, kw_only=True):
     calls: list[Call]
     threads: bool  # other threads were running the user's code, so a change may not be this thread's
     in_all_threads: bool = False  # those other threads were followed too
+    is_narrow: bool = False  # only the user's functions that name a likely holder were followed
     escapes: list[Escape] = []
     outlasting: list[str] = []  # holders that were still there once their variable had been assigned anew
 

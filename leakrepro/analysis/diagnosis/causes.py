@@ -86,7 +86,7 @@ class Ground(IntEnum):
     SURROUNDS = auto()  # All of the growth happens during it.
     # From here on, they are guesses.
     IN_SOURCE = auto()
-    MENTIONS = auto()  # It names the holder, and was running when another thread may have added to that.
+    MENTIONS = auto()  # It names the holder, and was running when code that was not followed may have added to that.
     ONLY_ALLOCATES = auto()  # Some other line may be the one that gives the memory to the holder.
     TOUCHES = auto()  # It is the first to write to a pool's new pages.
 

@@ -52,9 +52,10 @@ def _trace_sets(evidence: Evidence, suspect: Suspect) -> list[list[Trace]]:
 
 
 def _reliable_traces(evidence: Evidence, traces: Sequence[Trace]) -> list[Trace]:
-    """Leave out traces beside a thread that was not followed. What it adds shows up on whichever line is running."""
+    """Leave out traces beside a thread or a function that was not followed. What that adds shows up on other lines."""
     is_in_a_thread = lines.is_allocated_in_a_thread(evidence)
-    return [trace for trace in traces if trace.in_all_threads or not (trace.threads or is_in_a_thread)]
+    whole = [trace for trace in traces if not trace.is_narrow]
+    return [trace for trace in whole if trace.in_all_threads or not (trace.threads or is_in_a_thread)]
 
 
 def _totals(traces: Sequence[Trace], suspect: Suspect, field: str) -> Counter[Site]:
@@ -120,7 +121,7 @@ def _runs_the_tasks(evidence: Evidence, site: Site) -> bool:
 
 
 def _line_running_meanwhile(evidence: Evidence, suspect: Suspect) -> Iterator[Blame]:
-    """When other threads run too, a line counts only if its own text adds to the holder or names it."""
+    """When other code runs unseen, a line counts only if its own text adds to the holder or names it."""
     holder = suspect.holder
     for traces in _trace_sets(evidence, suspect):
         if blame := _busiest_line(traces, suspect, lambda site: site in holder.changed_at):

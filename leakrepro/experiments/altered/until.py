@@ -29,7 +29,7 @@ class Watcher:
     def has_seen_enough(self) -> bool:
         return self._enough.is_set()
 
-    def offer(self, parts_so_far: Callable[[], list[Part]]) -> None:
+    def offer(self, parts_so_far: Callable[[], list[Part]], vitals: object = None) -> None:
         age = time.monotonic() - self._started
         if self._until and age >= self._due and not (self._judging and self._judging.is_alive()):
             self._due = age * (1 + GAP_SHARE)

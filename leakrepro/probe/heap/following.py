@@ -34,6 +34,8 @@ class Following:
         self._sampler, self._budget, self._snapshots, self._schedule = sampler, budget, snapshots, schedule
         self._watcher: LineWatcher | None = None
         self._is_pressing = False  # The memory grows, and has a likely holder.
+        # A project can run so many lines in a step that a trace ends before the one that adds. The next is then narrow.
+        self._goes_narrow = False
         # This is when each suspect was last seen to grow on a line, or was found too small for that.
         self._placed: dict[str, float] = {}
 
@@ -74,18 +76,21 @@ class Following:
             ]
         likely = [suspect for suspect in suspects if suspect.grower.is_worth_testing]
         minor = [suspect for suspect in suspects if not suspect.grower.is_worth_testing][:MOST_MINOR_HOLDERS]
-        meters = [HolderMeter(suspect.path, suspect.grower, pause.thread) for suspect in (*likely, *minor)]
+        names = [name for suspect in likely for name in suspect.names] if self._goes_narrow else []
+        measured = likely if names else (*likely, *minor)
+        meters = [HolderMeter(suspect.path, suspect.grower, pause.thread) for suspect in measured]
         for suspect in likely[:2]:
-            if suspect.main_field and is_alone:
+            if suspect.main_field and is_alone and not names:
                 path = suspect.path + "[*]" + spell(suspect.main_field)
                 meters.append(FieldMeter(path, suspect.grower, suspect.main_field, pause.thread))
         watcher = self._watcher = LineWatcher(
             meters,
-            counter_meters(self._sampler, growth.growing()),
+            [] if names else counter_meters(self._sampler, growth.growing()),
             {path for suspect in likely[:2] for path in suspect.library_files},
             {name for framework in self._sampler.frameworks for name in framework.last_compiled},
             pause.thread,
-            Escapes() if self._snapshots.lacks_holder and is_alone else None,
+            Escapes() if self._snapshots.lacks_holder and is_alone and not names else None,
+            names,
         )
         self._is_pressing = self._budget.is_pressing and bool(likely)
         if pause.is_held:
@@ -127,6 +132,8 @@ class Following:
         self.stop()
         self._budget.spend(watcher.cost)
         seen = watcher.tally.seen_growing()
+        is_unplaced = any(suspect.grower.is_worth_testing and suspect.path not in seen for suspect in self._suspects())
+        self._goes_narrow = watcher.ran_out and is_unplaced and not watcher.only_naming
         small = [suspect.path for suspect in self._suspects() if seen and suspect.grower.size < NOTICEABLE]
         self._placed.update(dict.fromkeys([*seen, *small], self._schedule.age))
         escapes = watcher.escapes.as_fields() if watcher.escapes else []
@@ -140,5 +147,6 @@ class Following:
             "calls": watcher.tally.calls(watcher.compiled),
             "threads": roots.has_user_threads(besides=watcher.thread),
             "in_all_threads": monitoring.EXISTS,
+            "is_narrow": bool(watcher.only_naming),
         }
         self._sampler.channel.send("traced", trace=trace, since=watcher.began, until=watcher.ended)

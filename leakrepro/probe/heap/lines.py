@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import sys
 from types import CodeType, FrameType
-from typing import Callable, Sequence
+from typing import Callable, Collection, Sequence
 
 from ..frameworks import COMPILER_CODE, CONVERTED_PREFIXES, uncompiled
 from ..interpreter import listeners, monitoring, tracing
@@ -48,8 +48,14 @@ class LineWatcher(tracing.LineListener):
         compiled: set[str],
         thread: int,
         escapes: Escapes | None = None,
+        only_naming: Collection[str] = (),
     ) -> None:
-        """`holders` has the likeliest first. `compiled` names the functions that have been compiled."""
+        """`holders` has the likeliest first. `compiled` names the functions that have been compiled.
+
+        With `only_naming`, the trace is *narrow*. It follows only the user's functions that use one of those names.
+        """
+        self.only_naming = frozenset(only_naming)
+        self.ran_out = False  # The user's lines took all of its time.
         self._holders, self._meters = holders, [*holders, *counters]
         self.compiled, self.thread = compiled, thread
         self._is_followed = dict.fromkeys(library_files, True)  # by file
@@ -94,7 +100,14 @@ class LineWatcher(tracing.LineListener):
     # ---- In the program's threads ----
 
     def follows(self, code: CodeType) -> bool:
-        return self._follows_file(code.co_filename) or self._may_be_compiled(code)
+        return self._follows_lines(code) or self._may_be_compiled(code)
+
+    def _follows_lines(self, code: CodeType) -> bool:
+        if not self._follows_file(code.co_filename):
+            return False
+        if not self.only_naming or code.co_filename in self._library_files:
+            return True
+        return not self.only_naming.isdisjoint(code.co_names + code.co_varnames + code.co_freevars + code.co_cellvars)
 
     def _follows_file(self, path: str) -> bool:
         is_followed = self._is_followed.get(path)
@@ -124,12 +137,14 @@ class LineWatcher(tracing.LineListener):
         path = frame.f_code.co_filename
         if self._is_followed.get(path) is False:  # Most lines are a library's, and must not cost another call.
             return False
-        return self._follows_file(path) and self._guarded(self._move, frame)
+        return self._follows_lines(frame.f_code) and self._guarded(self._move, frame)
 
     def on_return(self, frame: FrameType) -> bool:
         self._events += 1
         self._positions[_thread.get_ident()].depth -= 1
-        return self._is_followed.get(frame.f_code.co_filename, False) and self._guarded(self._leave, frame)
+        code = frame.f_code
+        is_followed = self._is_followed.get(code.co_filename, False) and self._follows_lines(code)
+        return is_followed and self._guarded(self._leave, frame)
 
     def _guarded(self, note: Callable[[FrameType], None], frame: FrameType) -> bool:
         began, is_in_library = time.thread_time(), frame.f_code.co_filename in self._library_files
@@ -144,7 +159,8 @@ class LineWatcher(tracing.LineListener):
         if self._seconds[True] > MOST_SECONDS:
             self._is_followed.update(dict.fromkeys(self._library_files, False))
         on_lines = self._seconds[False] - (self.escapes.cost if self.escapes else 0)  # Escapes has its own limit.
-        if on_lines > MOST_SECONDS or self.ended is not None:
+        self.ran_out = on_lines > MOST_SECONDS
+        if self.ran_out or self.ended is not None:
             return self.end()
         return False
 

@@ -51,6 +51,7 @@ class SnapshotContext(NamedTuple):
 
 class Suspect(NamedTuple):
     path: str
+    names: list[str]  # Code that adds to the holder usually has one of these.
     grower: Grower
     library_files: list[str]  # These files define the holder's owner.
     main_field: Edge | None  # If the holder is a library's, this field of its entries has most of the bytes.
@@ -192,9 +193,8 @@ def _examine(
     if is_tested:
         description["retained"] = _retained(grower, census.fresh(), running)
     library_files = library_files_of(grower, running) if grower.is_worth_testing else []
-    return description, Suspect(
-        path, without_parts(grower), library_files, fields.main if description["is_foreign"] else None
-    )
+    main_field = fields.main if description["is_foreign"] else None
+    return description, Suspect(path, description["names"], without_parts(grower), library_files, main_field)
 
 
 def _objects_at(grower: Grower, running: roots.Running) -> list[Any]:

@@ -137,3 +137,38 @@ def test_libraries_in_a_folder_on_pythonpath_are_not_the_users(cli, version):
     record = explain(cli, "--env", "PYTHONPATH=vendor", "--", python, "train.py")
     assert_line(record, "train.py")
     assert (record["diagnosis"]["library"], record["diagnosis"]["library_version"]) == ("engine", "2.1")
+
+
+MANY_LINES = """
+import time
+def featurize(size):
+    total = 0
+    for number in range(150_000):
+        total += number % 7
+    return [bytearray(size) for _ in range(4)]
+
+def batches():
+    for _ in range(120):
+        yield featurize(200_000)
+
+class Model:
+    def __init__(self):
+        self.seen = []
+
+    def training_step(self, batch):
+        self.seen.append(batch)  # here
+
+def fit(model, loader):
+    hooks = [model.training_step]
+    for step, batch in enumerate(loader):
+        hooks[0](batch)
+        time.sleep(0.02)
+
+fit(Model(), batches())
+"""
+
+
+@pytest.mark.parametrize("version", ["this", "3.14"])
+def test_the_line_is_found_in_a_step_with_more_lines_than_can_be_followed(cli, version):
+    python = sys.executable if version == "this" else old_python(version) or pytest.skip("needs Python 3.14")
+    assert_line(explain(cli, "--", python, cli.write("train.py", MANY_LINES)), "train.py")
