@@ -27,6 +27,7 @@ static int (*real_munmap)(void *, size_t);
 static void *note_block(void *block, size_t size, const void *caller)
 {
     bool is_nested = allocator_has_new && (contains(allocator, caller) || contains(recorder, caller));
+    thread.caller = caller;
     note_allocation(is_nested ? NULL : block, size, FROM_MALLOC);
     return block;
 }

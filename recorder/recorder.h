@@ -45,6 +45,20 @@ struct sample {
     uint32_t next;
     uint16_t stack;
     uint8_t source;
+    uint32_t period, past; /* `past` is an index into `pasts`, or zero if no other period has resized it. */
+    const void *caller;    /* This code called malloc. */
+};
+
+/* The size that a block had when another period resized it. */
+struct past {
+    int64_t size;
+    uint32_t period, before;
+};
+
+/* What a period has freed of the memory that other periods allocated at one site. */
+struct release {
+    int64_t bytes;
+    uint32_t period, site;
 };
 
 /* An anonymous mapping, or a large block that is not all resident yet. */
@@ -56,6 +70,7 @@ struct region {
     bool is_block;
     /* It is measured this many more times whatever that costs, since it may be a brief temporary. */
     uint8_t early_measurements;
+    uint32_t period;
 };
 
 /* The recorder's own notes on a stack, which the supervisor does not need. */
@@ -109,6 +124,9 @@ struct state {
     struct malloc_reading malloc_reading;
     int64_t small_bytes; /* This is the part of `levels.resident` that is in small blocks, and so only an estimate. */
 
+    bool has_periods;
+    uint32_t period, past_count, release_count;
+
     bool has_layout;
     struct layout layout;
     uintptr_t busiest_thread;
@@ -123,6 +141,9 @@ struct state {
     struct stack_state stacks[MAX_STACKS];
     struct region regions[MAX_REGIONS];
     struct sample samples[MAX_SAMPLES];
+    struct past pasts[1 << 18];
+    struct release releases[1 << 18];
+    uint32_t latest_release[MAX_SITES];
 } __attribute__((aligned(65536)));
 
 struct thread {
@@ -130,6 +151,11 @@ struct thread {
     uint32_t random;
     uint8_t interval_bits; /* The countdown was drawn for an interval of two to this power. Zero means that it was not. */
     bool is_inside, is_ignored, is_native, is_cut_short;
+    const void *caller;
+    /* With periods, these tell a resize: the medium block that was last allocated, or is being reallocated. */
+    uintptr_t newest;
+    struct past moved;
+    int64_t countdown_then;
 };
 
 struct range {
@@ -209,6 +235,10 @@ void start_moments(void);
 void measure_crest(void);
 void note_moment(uint16_t stack, int64_t size);
 void note_present_moment(void);
+
+/* periods.c */
+void note_period_free(const struct sample *old, bool is_moving);
+void note_period_allocation(uintptr_t address);
 
 /* names.c */
 uint32_t intern_name(const void *characters, size_t size, int width);

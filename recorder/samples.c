@@ -13,7 +13,9 @@
 /* The interval doubles with each so many live samples, which keeps them within their table. */
 #define SAMPLES_PER_DOUBLING 8192
 #define MAX_COUNTED 16384
-#define TIME_SHARE 0.004 /* Each pace may take this share of the time. */
+/* Each pace may take this share of the time. A period is short, so it needs more samples in that time. */
+#define TIME_SHARE (state.has_periods ? 0.015 : 0.004)
+#define SURE_IN_PERIOD (256 << 10) /* From this size, a period's block is always sampled. */
 #define PACING_SECONDS 0.02
 #define LONGEST_SAMPLE_SECONDS 100e-6 /* A thread that took longer was descheduled. */
 #define USUAL_SAMPLE_SECONDS 20e-6    /* A sample is taken to cost this much if there was none to time. */
@@ -53,11 +55,29 @@ static double chance_of(size_t size, int bits)
     return size >= LARGE_BLOCK || intervals > 20 ? 1 : -expm1(-intervals);
 }
 
+static void idle(void)
+{
+    thread.countdown = IDLE_COUNTDOWN;
+    thread.interval_bits = 0;
+}
+
+static bool wants_every_block(size_t size)
+{
+    if (state.has_periods)
+        return size >= SURE_IN_PERIOD || !state.paces[thread.is_native][true].doublings;
+    return state.wants_moments;
+}
+
 /* Returns the block's weight, or zero if it is not sampled. A small block is off the countdown already. */
 static int64_t choose(size_t size)
 {
+    if (state.has_periods && !state.period) {
+        if (size < MEDIUM_BLOCK)
+            idle();
+        return 0;
+    }
     if (size >= MEDIUM_BLOCK) {
-        bool takes_all = state.wants_moments && state.sample_count < MAX_SAMPLES / 2;
+        bool takes_all = wants_every_block(size) && state.sample_count < MAX_SAMPLES / 2;
         double chance = takes_all ? 1 : chance_of(size, interval_bits(true));
         return draw() < chance ? (int64_t)((double)size / chance) : 0;
     }
@@ -134,8 +154,11 @@ static void remove_sample(uintptr_t address, bool is_moving)
             note_unwound_free(sample->stack, address);
             state.stacks[sample->stack].users--;
         }
+        if (state.has_periods)
+            note_period_free(sample, is_moving);
         add_to_totals(sample, -1, is_moving);
         *link = sample->next;
+        sample->address = 0;
         sample->next = state.free_sample;
         state.free_sample = number;
     }
@@ -147,6 +170,8 @@ static void insert_sample(struct sample sample)
 {
     uint32_t number = state.free_sample ? state.free_sample : ++state.samples_used, index = filter_index(sample.address);
     state.free_sample = state.samples[number].next;
+    sample.period = state.period;
+    sample.caller = sample.source == FROM_MALLOC ? thread.caller : NULL;
     sample.next = state.sample_buckets[index % BUCKETS];
     state.samples[number] = sample;
     state.sample_buckets[index % BUCKETS] = number;
@@ -164,13 +189,13 @@ static void take_sample(uintptr_t address, size_t size, int64_t weight, enum sou
     enum kind kind = source == FROM_RESERVATION ? KIND_POOL : is_mapping ? KIND_MAPPED : KIND_HEAP;
     uint16_t stack = use_stack(sites, depth, kind, thread.is_native);
     state.table->stacks[stack].sampled_time = state.now;
-    struct region region = {.start = address, .end = address + size, .scale = 1, .stack = stack};
+    struct region region = {.start = address, .end = address + size, .scale = 1, .stack = stack, .period = state.period};
     if (is_mapping) {
         region.scale = (float)weight / (float)size;
         add_region(region);
     } else {
-        insert_sample((struct sample){address, (int64_t)size, weight, 0, stack, source});
-        if (size >= LARGE_BLOCK && has_room) {
+        insert_sample((struct sample){address, (int64_t)size, weight, .stack = stack, .source = source});
+        if (size >= LARGE_BLOCK && has_room && !state.has_periods) { /* A period is charged for untouched pages too. */
             region.is_block = true;
             region.untouched = use_stack(sites, depth, KIND_UNTOUCHED, thread.is_native);
             add_region(region);
@@ -178,7 +203,7 @@ static void take_sample(uintptr_t address, size_t size, int64_t weight, enum sou
             book(stack, weight, false);
         }
     }
-    if (source != FROM_PYTHON)
+    if (source != FROM_PYTHON && !state.has_periods)
         consider_unwinding(stack, address, size);
 }
 
@@ -187,8 +212,7 @@ void *note_allocation(void *address, size_t size, enum source source)
 {
     int error = errno;
     if (thread.is_ignored || !lock()) {
-        thread.countdown = IDLE_COUNTDOWN;
-        thread.interval_bits = 0;
+        idle();
         return address;
     }
     if (source < FROM_MMAP && may_be_sampled(address))
@@ -203,6 +227,8 @@ void *note_allocation(void *address, size_t size, enum source source)
     } else if (address && size >= MEDIUM_BLOCK && source == FROM_MALLOC && state.counted_blocks < MAX_COUNTED) {
         insert_sample((struct sample){.address = (uintptr_t)address, .size = (int64_t)size, .source = source});
     }
+    if (state.has_periods && size >= MEDIUM_BLOCK)
+        note_period_allocation((uintptr_t)address);
     unlock();
     errno = error;
     return address;

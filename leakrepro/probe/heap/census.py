@@ -179,8 +179,11 @@ class Census:
 
     def kind_of(self, thing: Any) -> Kind:
         if id(type(thing)) not in self._kinds:
-            self._kinds[id(type(thing))] = classify(type(thing))
+            self._kinds[id(type(thing))] = self._classify(type(thing))
         return self._kinds[id(type(thing))]
+
+    def _classify(self, kind: type) -> Kind:
+        return classify(kind)
 
     def _note_extensions(self, named: Variables) -> None:
         for name, value in named:
@@ -212,7 +215,7 @@ class Census:
         for thing in things:
             kind = kinds.get(id(type(thing)))
             if kind is None:
-                kind = kinds[id(type(thing))] = classify(type(thing))
+                kind = kinds[id(type(thing))] = self._classify(type(thing))
             role = kind[0]
             if role != "skip" and (role != "class" or self._enters_class(thing)) and claim(id(thing)):
                 claimed.append(thing)

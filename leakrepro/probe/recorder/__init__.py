@@ -70,6 +70,16 @@ def _stop() -> None:
         table.close()
 
 
+def start_alone() -> tuple[Any, bool]:
+    """Start it for a reader in this process, who must stop it. Return the library, and whether it can read stacks."""
+    global _table
+    _start()
+    table, _table = _table, None
+    if table:
+        table.close()
+    return _native, _has_stacks
+
+
 def print_object_statistics(print_to: Any, stream: ctypes.c_void_p) -> None:
     """Call Python's `print_to` with the recorder's hook taken out, since it prints nothing while there is one."""
     if _native:

@@ -1,0 +1,236 @@
+"""Find what the tests have allocated that is still alive, and what holds it.
+
+It takes two looks. The first comes before the session's fixtures are torn down, since a test can leave memory in one.
+The second comes after the last test's outcome is settled, since collecting garbage can raise warnings.
+"""
+
+import contextlib
+import functools
+import itertools
+import sys
+import types
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from leakrepro.probe.frameworks import undisturbed
+from leakrepro.probe.heap.trails import Trail, TrailFinder
+from leakrepro.probe.interpreter import collector
+from leakrepro.probe.interpreter.gil import pause_threads, resume_threads
+from leakrepro.probe.interpreter.stacks import other_threads
+from leakrepro.probe.interpreter.unpatched import _thread, gc
+from leakrepro.probe.linux import runnable_threads
+from leakrepro.probe.program import files, roots
+from leakrepro.probe.recorder.periods import Frame, Part, Periods, library_at
+from leakrepro.suite.findings import Excuse
+
+MOST_COLLECTIONS = 3  # A finalizer can leave more garbage.
+_RUNNER = ("_pytest", "pytest", "pluggy", "xdist", "execnet", "coverage", "leakrepro")
+# Python keeps these on the runner's behalf: the last failure, the warnings so far, and the source of tracebacks.
+_RECORDS = {("sys", "last_value"), ("sys", "last_exc"), ("sys", "last_traceback"), ("linecache", "cache")}
+# The table of a dict whose keys are strings has a header, an index of slots, and entries for two thirds of those.
+_HEADER, _ENTRY = (32, 16) if sys.version_info >= (3, 11) else (40, 24)
+_DICT_TABLE_SIZES = {_HEADER + 2**bits * (2 if bits < 16 else 4) + 2**bits * 2 // 3 * _ENTRY for bits in range(12, 32)}
+
+Stack = tuple[Frame, ...]
+Variables = Iterable[tuple[roots.Root, dict[str, Any]]]
+
+
+class Kept(NamedTuple):
+    """The live samples that one period took under one stack, and that have one trail."""
+
+    period: int
+    stack: Stack
+    size: int
+    variance: float = 0.0
+    trail: Trail = ()  # It is empty if no Python object was found to hold them.
+    excuse: Excuse | None = None
+    library: str = ""  # If nothing holds them, this native library called malloc.
+
+
+@functools.cache
+def is_runners_module(name: str) -> bool:
+    """Whether it is part of pytest or of a plugin."""
+    package = name.partition(".")[0]
+    return (package in _RUNNER or package.startswith("pytest_")) and not files.is_user_file(roots.file_of(name))
+
+
+@functools.cache
+def is_runners_file(path: str) -> bool:
+    place = None if files.is_user_file(path) else files.installed.place_of(path)
+    return is_runners_module(place.inside.partition("/")[0]) if place else files.owner(path) == "probe"
+
+
+def inside_test(stack: Stack) -> Iterator[Frame]:
+    return itertools.takewhile(lambda frame: not is_runners_file(frame.file), stack)
+
+
+def _is_a_record(root: roots.Root, name: str) -> bool:
+    return name == "__warningregistry__" or (root.name, name) in _RECORDS
+
+
+def _is_runners_work(stack: Stack) -> bool:
+    outside_python = (frame.file for frame in stack if files.owner(frame.file) != "python")
+    return is_runners_file(next(outside_python, ""))
+
+
+def _is_import(stack: Stack) -> bool:
+    return any(frame.file.startswith("<frozen importlib") for frame in stack)
+
+
+class Survey:
+    def __init__(self, periods: Periods, smallest: int, modules: Variables) -> None:
+        """`modules` are those that sys.modules may not have, such as a conftest.py."""
+        self._periods, self._smallest = periods, smallest
+        self._parts = periods.live_parts()
+        examples = {part.stack: part for part in self._parts}
+        self._stacks = {number: periods.stack_of(part) for number, part in examples.items()}
+        imports = {number for number, stack in self._stacks.items() if _is_import(stack)}
+        self._excuses: dict[int, Excuse] = {part.address: "import" for part in self._parts if part.stack in imports}
+        self._trails: dict[int, Trail] = {}
+        self._in_fixtures: set[int] = set()  # These blocks were freed by the teardown of the session's fixtures.
+        self._gone: set[int] = set()
+        self._collected = 0
+        self.problem: str | None = None
+        self._finder = TrailFinder(periods, [*roots.modules(), *modules])
+        self._finder.avoids_module, self._finder.avoids_variable = is_runners_module, _is_a_record
+
+    @property
+    def periods(self) -> set[int]:
+        """The periods that may have kept something."""
+        return {part.period for part in self._unplaced()}
+
+    def look_at_own(self, variables: Variables) -> None:
+        """Search from the user's modules, from other threads, and from these variables."""
+
+        def begin() -> None:
+            self._finder.of_script(roots.running_variables(_thread.get_ident(), (), lambda code: False, set()))
+            for root, named in variables:
+                self._finder.of_root(root, named)
+
+        self._trails.update(self._search(begin))
+
+    def before_teardown(self) -> None:
+        """Pause the collector, so that what is freed until `after_teardown` is not garbage that was waiting."""
+        collector.pause_collector()
+        self._collected = collector.count_collected()
+
+    def after_teardown(self, last_period: int) -> None:
+        try:
+            if collector.count_collected() == self._collected:
+                self._note_gone()
+                self._in_fixtures = {part.address for part in self._parts if part.period != last_period} & self._gone
+        finally:
+            collector.resume_collector()
+
+    def finish(self, runner: object, failed_period: int | None) -> list[Kept]:
+        """Take the second look. pytest still has the traceback of `failed_period`."""
+        self._note_gone()
+        for _ in range(MOST_COLLECTIONS):
+            has_collected = self._has_unplaced() and gc.collect()
+            self._note_gone()
+            if not has_collected:
+                break
+        self._share_trails()
+        by_runner = {number for number, stack in self._stacks.items() if _is_runners_work(stack)}
+        self._excuse(lambda part: part.stack in by_runner, "pytest")
+        self._trails.update(self._search(self._finder.of_libraries))
+        self._share_trails()
+        held = self._search(functools.partial(self._begin_at_runner, runner))
+        by_runner = {part.stack for part in self._parts if part.address in held}
+        # Native memory behind the variables of a traceback cannot be reached by any walk.
+        self._excuse(lambda part: part.stack in by_runner or part.period == failed_period, "pytest")
+        self._excuse(lambda part: not part.whole, "pool")
+        # The interpreter's table of interned strings is out of any walk's reach, and grows in whichever test fills it.
+        self._excuse(lambda part: part.whole in _DICT_TABLE_SIZES, "cache")
+        return self._totals()
+
+    def _begin_at_runner(self, runner: object) -> None:
+        finder = self._finder
+        finder.avoids_module, finder.avoids_variable = (
+            (lambda module: module.startswith("leakrepro.")),
+            (lambda *_: False),
+        )
+        finder.of_root(roots.Root("", "", 1), {"runner": runner, "hook": sys.gettrace()})
+        finder.of_libraries()
+
+    def _unplaced(self) -> Iterator[Part]:
+        placed = {*self._trails, *self._excuses, *self._gone}
+        return (part for part in self._parts if part.address not in placed)
+
+    def _has_unplaced(self) -> bool:
+        return sum(part.weight for part in self._unplaced()) >= self._smallest
+
+    def _note_gone(self) -> None:
+        alive = {part.address for part in self._periods.live_parts()}
+        self._gone = {part.address for part in self._parts} - alive
+
+    def _excuse(self, applies: Callable[[Part], bool], excuse: Excuse) -> None:
+        self._excuses.update({part.address: excuse for part in self._unplaced() if applies(part)})
+
+    def _search(self, begin: Callable[[], object]) -> dict[int, Trail]:
+        if not self._has_unplaced():
+            return {}
+        with _paused():
+            try:
+                begin()
+                return self._finder.walk({part.address for part in self._unplaced()})
+            except Exception as error:
+                self.problem = f"The search for holders stopped early: {getattr(error, 'reason', None) or repr(error)}."
+                return {}
+            finally:
+                self._finder.release()
+
+    def _share_trails(self) -> None:
+        """A walk cannot reach every block, such as a tensor's native parts. Those go with others of their stack."""
+        votes: defaultdict[tuple[int, bool], Counter[Trail]] = defaultdict(Counter)
+        for part in self._parts:
+            if part.address in self._trails:
+                votes[part.stack, part.address in self._gone][self._trails[part.address]] += part.weight
+        winners = {key: counts.most_common(1)[0][0] for key, counts in votes.items()}
+        for part in self._parts:
+            trail = winners.get((part.stack, part.address in self._gone))
+            if trail and (part.address not in self._gone or part.address in self._in_fixtures):
+                self._trails.setdefault(part.address, trail)
+
+    def _totals(self) -> list[Kept]:
+        groups, libraries = defaultdict(list), functools.cache(library_at)
+        for part in self._parts:
+            trail, excuse = self._trails.get(part.address, ()), self._excuses.get(part.address)
+            if trail or part.address not in self._gone or (part.address in self._in_fixtures and part.whole):
+                groups[
+                    part.period, part.stack, trail, excuse, "" if trail or excuse else libraries(part.caller)
+                ].append(part)
+        return [
+            Kept(
+                period,
+                self._stacks[stack],
+                sum(part.weight for part in parts),
+                sum(part.weight * (part.weight - part.size) for part in parts),
+                trail,
+                excuse,
+                library,
+            )
+            for (period, stack, trail, excuse, library), parts in groups.items()
+        ]
+
+
+def variables_of_modules(things: Iterable[object]) -> Variables:
+    """The variables of those that are modules, and that another module has pushed out of sys.modules."""
+    for module in things:
+        if type(module) is types.ModuleType and sys.modules.get(module.__name__) is not module:
+            yield roots.Root(str(vars(module).get("__file__") or ""), module.__name__, 0), vars(module)
+
+
+@contextlib.contextmanager
+def _paused() -> Iterator[None]:
+    """Keep the collector and other threads from running, and PyTorch's modes from seeing the walk."""
+    collector.take_turn()
+    try:
+        if other_threads():
+            pause_threads(runnable_threads)
+        with undisturbed():
+            yield
+    finally:
+        resume_threads()
+        collector.end_turn()
