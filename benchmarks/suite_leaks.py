@@ -25,7 +25,6 @@ from support import MIB
 SUITES = {
     "more-itertools": ("11.2.1", ["tests"]),
     "networkx": ("3.6.1", [f"networkx/{part}" for part in ("classes", "generators", "linalg", "readwrite")]),
-    "rich": ("15.0.0", ["tests"]),
 }
 # Each has its statement, and the end of the name of its holder.
 LEAKS = {

@@ -86,7 +86,7 @@ def rank(
     excused = [finding for finding in findings if finding.excuse is not None]
 
     def totals(chosen: list[Finding], key: Callable[[Finding], Hashable]) -> list[Total]:
-        return [total for total in _grouped(chosen, key) if total.size >= smallest and total.is_over(0)]
+        return [total for total in _grouped(chosen, key) if total.is_over(smallest - 1)]
 
     lines = totals([finding for finding in kept if finding.holder or finding.file], place_of)
     return Ranking(

@@ -14,7 +14,7 @@ from leakrepro.source.files import Sources
 from leakrepro.source.memos import Guard, guards_at
 from leakrepro.suite.blaming import Blame, Blamer
 from leakrepro.suite.findings import Excuse, Finding
-from leakrepro.suite.survey import Kept, Stack, inside_test
+from leakrepro.suite.survey import Kept, Stack, inside_test, own_frame
 from leakrepro.units import format_number
 
 FEW = 8  # A cache that has more entries, or that more tests add to, has not just filled once.
@@ -121,17 +121,17 @@ class Judge:
 
 
 def _worth_naming(everything: list[Kept], smallest: int) -> list[Kept]:
-    """Leave out the variables and lines that have little from all the tests together. Reading their source is slow."""
+    """Leave out what is little both for its test, and for its origin over all tests. Reading its source is slow."""
 
     def origin(kept: Kept) -> object:
         if kept.trail:
-            return next((step.path for step in kept.trail if step.kind != "value"), kept.trail[0].path)
-        return next((frame for frame in kept.stack if files.is_user_file(frame.file)), None)
+            return next((step.path for step in kept.trail if step.kind != "value"), kept.trail[-1].path)
+        return own_frame(kept.stack)
 
     sizes: Counter[object] = Counter()
     for kept in everything:
-        sizes[origin(kept)] += kept.size
-    return [kept for kept in everything if sizes[origin(kept)] >= smallest / 2]
+        sizes.update({origin(kept): kept.size, kept.period: kept.size})
+    return [kept for kept in everything if max(sizes[origin(kept)], sizes[kept.period]) >= smallest]
 
 
 def _merged(findings: list[Finding]) -> list[Finding]:

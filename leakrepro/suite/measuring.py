@@ -16,7 +16,7 @@ from leakrepro.source.files import Sources
 from leakrepro.suite.findings import Finding
 from leakrepro.suite.judging import Judge
 from leakrepro.suite.packages import installed_with_tests
-from leakrepro.suite.survey import Survey, Variables, variables_of_modules
+from leakrepro.suite.survey import Survey, Variables, variables_of_modules, without_collector
 
 Wrapper = Generator[None, Any, None]
 
@@ -148,6 +148,7 @@ class Measuring:
                 failed = self._last_called if hasattr(sys, "last_traceback") else None
                 tests = {self._numbers[name]: name for name in self._ended}
                 kept = [kept for kept in survey.finish(session, failed) if kept.period in tests]
-                findings = Judge(tests, self._periods.released, Sources()).findings(kept, self._smallest)
+                with without_collector():  # Parsing makes many objects, and each collection would go through the heap.
+                    findings = Judge(tests, self._periods.released, Sources()).findings(kept, self._smallest)
                 return Outcome(findings, list(self._ended), list(filter(None, [survey.problem])))
         return Outcome([], [], self._problems)

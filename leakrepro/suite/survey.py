@@ -24,8 +24,8 @@ from leakrepro.probe.program import files, roots
 from leakrepro.probe.recorder.periods import Frame, Part, Periods, library_at
 from leakrepro.suite.findings import Excuse
 
-MOST_COLLECTIONS = 3  # A finalizer can leave more garbage.
-_RUNNER = ("_pytest", "pytest", "pluggy", "xdist", "execnet", "coverage", "leakrepro")
+MOST_COLLECTIONS = 3
+_RUNNER = ("_pytest", "pytest", "pluggy", "xdist", "execnet", "coverage", "hypothesis", "leakrepro")
 # Python keeps these on the runner's behalf: the last failure, the warnings so far, and the source of tracebacks.
 _RECORDS = {("sys", "last_value"), ("sys", "last_exc"), ("sys", "last_traceback"), ("linecache", "cache")}
 # The table of a dict whose keys are strings has a header, an index of slots, and entries for two thirds of those.
@@ -65,6 +65,11 @@ def inside_test(stack: Stack) -> Iterator[Frame]:
     return itertools.takewhile(lambda frame: not is_runners_file(frame.file), stack)
 
 
+def own_frame(stack: Stack) -> Frame | None:
+    """The innermost frame of the user's."""
+    return next((frame for frame in stack if files.is_user_file(frame.file)), None)
+
+
 def _is_a_record(root: roots.Root, name: str) -> bool:
     return name == "__warningregistry__" or (root.name, name) in _RECORDS
 
@@ -85,12 +90,14 @@ class Survey:
         self._parts = periods.live_parts()
         examples = {part.stack: part for part in self._parts}
         self._stacks = {number: periods.stack_of(part) for number, part in examples.items()}
+        self._own_frames = {number: own_frame(stack) for number, stack in self._stacks.items()}
         imports = {number for number, stack in self._stacks.items() if _is_import(stack)}
         self._excuses: dict[int, Excuse] = {part.address: "import" for part in self._parts if part.stack in imports}
         self._trails: dict[int, Trail] = {}
         self._in_fixtures: set[int] = set()  # These blocks were freed by the teardown of the session's fixtures.
         self._gone: set[int] = set()
         self._collected = 0
+        self._is_thorough = True  # If a search is left out, what remains is too little to report, and may be pytest's.
         self.problem: str | None = None
         self._finder = TrailFinder(periods, [*roots.modules(), *modules])
         self._finder.avoids_module, self._finder.avoids_variable = is_runners_module, _is_a_record
@@ -126,14 +133,15 @@ class Survey:
     def finish(self, runner: object, failed_period: int | None) -> list[Kept]:
         """Take the second look. pytest still has the traceback of `failed_period`."""
         self._note_gone()
+        self._share_trails()
+        by_runner = {number for number, stack in self._stacks.items() if _is_runners_work(stack)}
+        self._excuse(lambda part: part.stack in by_runner, "pytest")
+        # A finalizer can leave more garbage, and so can an array of objects.
         for _ in range(MOST_COLLECTIONS):
             has_collected = self._has_unplaced() and gc.collect()
             self._note_gone()
             if not has_collected:
                 break
-        self._share_trails()
-        by_runner = {number for number, stack in self._stacks.items() if _is_runners_work(stack)}
-        self._excuse(lambda part: part.stack in by_runner, "pytest")
         self._trails.update(self._search(self._finder.of_libraries))
         self._share_trails()
         held = self._search(functools.partial(self._begin_at_runner, runner))
@@ -159,7 +167,12 @@ class Survey:
         return (part for part in self._parts if part.address not in placed)
 
     def _has_unplaced(self) -> bool:
-        return sum(part.weight for part in self._unplaced()) >= self._smallest
+        """Whether enough is left to report, for one test or one line. Each further search takes time."""
+        sizes: Counter[object] = Counter()
+        for part in self._unplaced():
+            sizes.update({part.period: part.weight, self._own_frames[part.stack]: part.weight})
+        del sizes[None]
+        return max(sizes.values(), default=0) >= self._smallest
 
     def _note_gone(self) -> None:
         alive = {part.address for part in self._periods.live_parts()}
@@ -170,11 +183,15 @@ class Survey:
 
     def _search(self, begin: Callable[[], object]) -> dict[int, Trail]:
         if not self._has_unplaced():
+            self._is_thorough = False
             return {}
         with _paused():
             try:
                 begin()
-                return self._finder.walk({part.address for part in self._unplaced()})
+                found = self._finder.walk({part.address for part in self._unplaced()})
+                if self._finder.has_stopped_early:
+                    self.problem = "Some holders may be missing, since there are too many objects to go through."
+                return found
             except Exception as error:
                 self.problem = f"The search for holders stopped early: {getattr(error, 'reason', None) or repr(error)}."
                 return {}
@@ -197,6 +214,8 @@ class Survey:
         groups, libraries = defaultdict(list), functools.cache(library_at)
         for part in self._parts:
             trail, excuse = self._trails.get(part.address, ()), self._excuses.get(part.address)
+            if not (trail or excuse or self._is_thorough):
+                continue
             if trail or part.address not in self._gone or (part.address in self._in_fixtures and part.whole):
                 groups[
                     part.period, part.stack, trail, excuse, "" if trail or excuse else libraries(part.caller)
@@ -223,14 +242,21 @@ def variables_of_modules(things: Iterable[object]) -> Variables:
 
 
 @contextlib.contextmanager
-def _paused() -> Iterator[None]:
-    """Keep the collector and other threads from running, and PyTorch's modes from seeing the walk."""
+def without_collector() -> Iterator[None]:
     collector.take_turn()
     try:
-        if other_threads():
-            pause_threads(runnable_threads)
-        with undisturbed():
-            yield
+        yield
     finally:
-        resume_threads()
         collector.end_turn()
+
+
+@contextlib.contextmanager
+def _paused() -> Iterator[None]:
+    """Keep the collector and other threads from running, and PyTorch's modes from seeing the walk."""
+    with without_collector(), undisturbed():
+        try:
+            if other_threads():
+                pause_threads(runnable_threads)
+            yield
+        finally:
+            resume_threads()

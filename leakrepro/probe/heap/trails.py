@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import array
 import collections
+import contextvars
 import types
 import weakref
 from typing import Any, Callable, NamedTuple, Tuple
@@ -26,15 +27,16 @@ from ..interpreter.objects import (
     module_of,
     name_of,
 )
+from ..interpreter.references import referents
 from ..program import roots
 from ..recorder.periods import Periods
-from .census import MAX_NAMED_ITEMS, Census, Variables
+from .census import MAX_NAMED_ITEMS, Census, TooLarge, Variables
 from .kinds import Kind
-from .sampling import SAMPLE, stride_for
+from .sampling import stride_for
 
 MOST_ENTRIES = 20_000  # Of a longer collection, about this many entries are walked.
 MOST_STEPS = 14  # A longer path is cut off here.
-_BATCH = 20_000
+_BATCH = 5000
 _basic_size_of = type.__dict__["__basicsize__"].__get__
 _maxlen_of = vars(collections.deque)["maxlen"].__get__
 # A string is shorter than its type says, and a weak reference points to what it does not keep.
@@ -70,8 +72,9 @@ class TrailFinder(Census):
     """Call `of_script`, `of_root` or `of_libraries` to say where to begin, and then `walk`."""
 
     def __init__(self, periods: Periods, modules: list[tuple[roots.Root, dict[str, Any]]]) -> None:
-        super().__init__(bool, modules, is_large=False)
+        super().__init__(bool, modules, is_large=True)
         self._periods = periods
+        self.has_stopped_early = False
         # Objects of those modules' classes are not entered, and nor are those variables.
         self.avoids_module: Callable[[str], bool] = lambda module: False
         self.avoids_variable: Callable[[roots.Root, str], bool] = lambda root, name: False
@@ -86,10 +89,14 @@ class TrailFinder(Census):
     def walk(self, wanted: set[int]) -> dict[int, Trail]:
         """Return the trail of each wanted block that is reached, by its address. Nothing is reached twice."""
         found: dict[int, int] = {}
-        done = 0
+        done, is_full = 0, False
         while done < len(self._things):
             batch = self._things[done : done + _BATCH]
-            self._open_all(batch, done)
+            try:
+                if not is_full:
+                    self._open_all(batch, done)
+            except TooLarge:
+                is_full = self.has_stopped_early = True
             for index, block, is_field in self._periods.match(array.array("Q", map(id, batch)), _field_sizes(batch)):
                 if block in wanted and not (is_field and block in found):
                     found[block] = done + index
@@ -108,19 +115,33 @@ class TrailFinder(Census):
         self._visits = self._next_check = 0
 
     def _open_all(self, batch: list[Any], first: int) -> None:
-        kinds, things, parents = self._kinds, self._things, self._parents
+        """Queue the new objects that these lead to. Most edges lead to few objects, so repeats are dropped in bulk."""
+        kinds = self._kinds
+        inside: list[Any] = []
+        parents: list[int] = []
         for index, thing in enumerate(batch, first):
-            kind = kinds[id(type(thing))]
-            if kind.role == "atom":
+            role, _, _, base, _, _ = kinds[id(type(thing))]
+            if role == "atom":
                 continue
-            self._index = index
-            if kind.collection is not None and kind.collection.__len__(thing) > SAMPLE:
-                inside = self._claimed(_many_entries(thing, kind.collection))
+            if base is not None and base.__len__(thing) > MOST_ENTRIES:
+                found = _some_entries(thing, base)
+            elif base is dict:
+                found = [*referents(thing), *dict.keys(thing)]
+            elif base or _is_ordinary(thing, role):
+                found = referents(thing)
             else:
-                inside = self._open(thing, 1.0)[0]
-            if inside:
-                things += inside
-                parents.extend([index] * len(inside))
+                self._index = index
+                claimed = self._open(thing, 1.0)[0]
+                self._things += claimed
+                self._parents.extend([index] * len(claimed))
+                continue
+            inside += found
+            parents += [index] * len(found)
+        addresses = list(map(id, inside))
+        first_parents = dict(zip(reversed(addresses), reversed(parents)))
+        claimed = self._claimed(list(dict(zip(addresses, inside)).values()))
+        self._things += claimed
+        self._parents.extend(map(first_parents.__getitem__, map(id, claimed)))
 
     # ---- Where it differs from the usual census ----
 
@@ -185,7 +206,14 @@ class TrailFinder(Census):
         return self._alike[key]
 
 
-def _many_entries(collection: Any, base: Any) -> list[Any]:
+def _is_ordinary(thing: Any, role: str) -> bool:
+    """Whether the collector shows all that it refers to, in a form that can be named."""
+    if role == "function":
+        return not thing.__closure__
+    return role == "plain" and type(thing) is not types.GeneratorType and type(thing) is not contextvars.ContextVar
+
+
+def _some_entries(collection: Any, base: Any) -> list[Any]:
     stride = stride_for(base.__len__(collection), MOST_ENTRIES)
     if base is dict:
         return [*list(dict.values(collection))[::stride], *list(dict.keys(collection))[::stride]]
