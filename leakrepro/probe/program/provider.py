@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Iterator, NamedTuple, Sequence
+from typing import Iterable, Iterator, NamedTuple, Sequence
 
 from .distributions import Disk, Installed
 from .owners import FRAMEWORKS, console_script_module
 
-MOST_ANCESTORS = 8
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _PYTHON_OPTION = re.compile(r"-[a-zA-Z]*?([cmWX])(.*)", re.DOTALL)  # one of the interpreter's options that take a value
 # These run the user's code even where no argument names it, or are helpers that a library starts.
@@ -36,18 +35,22 @@ class Command(NamedTuple):
     arguments: Sequence[str]
 
 
-def providers(pid: int, installed: Installed, leakrepro: str) -> list[str]:
-    """Return names for `Owners`. A worker runs its parent's code, so the Python processes above this one count too."""
+def providers(processes: Iterable[tuple[Sequence[str], str]], installed: Installed, leakrepro: str) -> list[str]:
+    """Return names for `Owners`, given the command and the folder of this process and of each one above it.
+
+    A worker runs its parent's code, so they all count, up to the first that is not Python or is leakrepro.
+    """
     found: list[str] = []
-    for process, words in _python_ancestors(pid, installed.disk):
-        command = _parse(words)
-        cwd = f"/proc/{process}/cwd"
+    for depth, (words, cwd) in enumerate(processes):
+        if not words or (depth and not _PYTHON.fullmatch(os.path.basename(words[0]))):
+            break
+        command = _parse(words[1:])
         if command.script:
             # A command is often a link to the script that its package installed.
             command = command._replace(script=os.path.realpath(os.path.join(cwd, command.script)))
-        if command.script.startswith(os.path.realpath(leakrepro) + "/"):
+        if depth and command.script.startswith(os.path.realpath(leakrepro) + "/"):
             break
-        found += provider_of(command, cwd, installed)
+        found += [name for name in provider_of(command, cwd, installed) if not _is_here(name, command, cwd, installed)]
     return found
 
 
@@ -61,6 +64,13 @@ def provider_of(command: Command, cwd: str, installed: Installed) -> list[str]:
         launched = _launched_modules(command.arguments, has_markers=program.endswith("pytest"))
         return [module for module in launched if module.partition(".")[0] not in _LAUNCHERS][:1]
     return [] if _names_users_code(command.arguments, cwd, installed.disk) else [name]
+
+
+def _is_here(module: str, command: Command, cwd: str, installed: Installed) -> bool:
+    """Whether `python -m` finds it in the current folder. An installed package of that name is then a stranger."""
+    top = module.partition(".")[0]
+    is_found = installed.disk.text(f"{cwd}/{top}.py") or "__init__.py" in installed.disk.names(f"{cwd}/{top}")
+    return bool(command.module and is_found) and not installed.distribution_of_module(os.path.realpath(cwd), module)
 
 
 def _package_of_script(script: str, installed: Installed) -> str | None:
@@ -128,14 +138,3 @@ def _parse(words: Sequence[str]) -> Command:
             if option.group(1) in "cm":
                 return Command(value if option.group(1) == "m" else "", "", rest)
     return Command("", rest[0] if rest else "", rest[1:])
-
-
-def _python_ancestors(pid: int, disk: Disk) -> Iterator[tuple[int, list[str]]]:
-    """This process and those above it, each with its interpreter's arguments, up to the first that is not Python."""
-    for depth in range(MOST_ANCESTORS):
-        words = disk.text(f"/proc/{pid}/cmdline").split("\0")[:-1]
-        if not words or (depth and not _PYTHON.fullmatch(os.path.basename(words[0]))):
-            return
-        yield pid, words[1:]
-        fields = disk.text(f"/proc/{pid}/stat").rpartition(")")[2].split()
-        pid = int(fields[1]) if fields else 0
