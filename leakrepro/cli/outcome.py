@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 
 def present_run(run: "SavedRun", console: Console, exports: Sequence["Export"], json: JsonForm) -> None:
+    from leakrepro.messages.accounts import WHICH_TESTS
     from leakrepro.views.content.run import run_result
     from leakrepro.views.terminal.result import show_failure, show_record
 
@@ -33,6 +34,8 @@ def present_run(run: "SavedRun", console: Console, exports: Sequence["Export"], 
         other = "the threads running" if record.verdict.threads else "the files open"
         kept = other if record.verdict.only_other_leak else "the memory"
         emit_verbatim(console, f"Add --explain to find what keeps {kept}, and the line to change.", "dim")
+    if record.command and record.command.runs_pytest and WHICH_TESTS not in record.verdict.reason and not json:
+        emit_verbatim(console, WHICH_TESTS, "dim")
     emit_verbatim(console, run.unsaved or f"Record saved to {run.path}", "red" if run.unsaved else "dim")
     if exports:
         save_exports(run_result(record), exports, console)

@@ -6,6 +6,7 @@ from datetime import datetime, timezone
 from msgspec.structs import asdict, replace
 
 from leakrepro import __version__
+from leakrepro.analysis.accounts.kinds import Why
 from leakrepro.analysis.accounts.ledger import Entry, excuse_of, is_a_small_cache
 from leakrepro.analysis.accounts.run import account_for, during, loaded_by, verdict_of
 from leakrepro.analysis.accounts.stages import Stage
@@ -95,7 +96,7 @@ def _record(
 
 def gravest_record(parts: list[Part]) -> Record:
     """Account for all the growth, and return the record of the phase, script, rank or worker whose verdict decides."""
-    verdicts = [judge_memories(as_judged(part.measurement, part.role)) for part in parts]
+    verdicts = [_unless_pytests(part, judge_memories(as_judged(part.measurement, part.role))) for part in parts]
     judged = [_as_judged_part(part, found[0]) for part, found in zip(parts, verdicts, strict=True)]
     survey = parts[0].survey or Survey([])
     program = Program(survey.trees, survey.cells)
@@ -122,6 +123,19 @@ def gravest_record(parts: list[Part]) -> Record:
     _add_parts(record, parts, judged, parts[index])
     in_notebook_terms(record)
     return record
+
+
+def _unless_pytests(part: Part, verdicts: Verdicts) -> Verdicts:
+    """Make a leak inconclusive if each step is a test, and the tests' own code allocates little of what grows."""
+    (verdict, host, gpu), measurement = verdicts, part.measurement
+    is_by_test = part.command.runs_pytest and (measurement.step_site or "").startswith("main.py:")
+    if gpu or not (is_by_test and measurement.recording) or verdict.label != "leak" or verdict.other_leak:
+        return verdicts
+    stacks = with_growth(measurement, verdict)
+    by_pytest = sum(stack.growth_bytes or 0 for stack in stacks if not stack.user_frame)
+    if sum(stack.growth_bytes or 0 for stack in stacks if stack.user_frame) > by_pytest:
+        return verdicts
+    return Verdict(label="inconclusive", reason=words.PYTESTS_RECORDS), host, gpu
 
 
 def _as_judged_part(part: Part, verdict: Verdict) -> PartVerdict:
@@ -194,9 +208,11 @@ def _unless_in_doubt(part: Part, verdicts: Verdicts, entries: list[Entry]) -> Ve
     """Make a healthy verdict inconclusive if part of the run was not measured, or much growth is unexplained."""
     (verdict, host, gpu), measurement = verdicts, part.measurement
     doubt = max((entry for entry in entries if entry.is_much_unexplained), key=lambda entry: entry.bytes, default=None)
+    # A longer run would not settle what a test has left, so that comes before any other reason for doubt.
+    is_open = verdict.label == "inconclusive" and doubt is not None and doubt.why is Why.LEFT_BY_A_TEST
     if measurement.unmeasured and verdict.label not in ("leak", "oversized"):
         verdict = Verdict(label="inconclusive", reason=measurement.unmeasured)
-    elif doubt and verdict.label in ("stable", "plateau") and not verdict.limit_bytes:
+    elif doubt and (is_open or verdict.label in ("stable", "plateau")) and not verdict.limit_bytes:
         reason = words.unexplained(doubt, measurement.cells, part.command.label, measurement.inspection is not None)
         verdict = replace(host or verdict, label="inconclusive", reason=reason, bound_bytes=None)
     else:

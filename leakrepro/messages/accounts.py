@@ -37,7 +37,10 @@ REASONS = {
     Why.MAY_KEEP_MORE: "Later code reads it, but a library's results can keep far more than is used of them.",
     Why.MAY_BE_ONE_PASS: "It may be the activations of one forward pass, since too few passes were counted.",
     Why.MAY_BE_ONE_PIECE: "No loop was seen to go round as it grew, so it may be what one piece of work needs.",
+    Why.LEFT_BY_A_TEST: "A test allocated it, and it was still there when the tests had ended.",
 }
+WHICH_TESTS = "To see which tests keep memory, run pytest with --leakrepro."
+PYTESTS_RECORDS = f"Memory grows with each test, but mostly in pytest's own records. {WHICH_TESTS}"
 _ORIGINS = {
     "imports": "imports",
     "small": "small allocations",
@@ -114,7 +117,9 @@ def leaking(entry: Entry, verdict: Verdict, cells: Mapping[str, Cell]) -> str:
 
 
 def unexplained(entry: Entry, cells: Mapping[str, Cell], command: str, has_snapshots: bool) -> str:
-    if entry.why is Why.FEW_JUMPS:
+    if entry.why is Why.LEFT_BY_A_TEST:
+        advice = WHICH_TESTS
+    elif entry.why is Why.FEW_JUMPS:
         advice = f"Run that loop for longer, with at least 5 passes, such as 5 epochs: leakrepro check -- {command}"
     elif has_snapshots:
         advice = f"Make that code run for longer, with leakrepro.step() at each pass: leakrepro check -- {command}"

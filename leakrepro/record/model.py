@@ -433,6 +433,10 @@ class CommandRun(Struct, kw_only=True):
         return f"Cell {self.cell}" if self.cell else shlex.join(self.argv)
 
     @property
+    def runs_pytest(self) -> bool:
+        return any(word.rpartition("/")[2] in ("pytest", "py.test") for word in self.argv)
+
+    @property
     def info(self) -> WorkloadInfo:
         return WorkloadInfo(
             name=shlex.join(self.argv),

@@ -18,7 +18,7 @@ from leakrepro.suite.survey import Kept, Stack, inside_test, own_frame
 from leakrepro.units import format_number
 
 FEW = 8  # A cache that has more entries, or that more tests add to, has not just filled once.
-# These keep work buffers and plans from their first call on. Arrays get their data elsewhere: in _multiarray and libc10.
+# These keep work buffers and plans from their first call on. Arrays get their data in _multiarray and libc10.
 _NUMERICAL_CODE = re.compile(r"/(numpy|scipy|torch)(\.libs)?/(?!.*(_multiarray|libc10))|/lib(mkl|openblas)")
 # A call of malloc from these says nothing about whose memory it is.
 _GO_BETWEENS = re.compile(r"(lib)?(python|stdc\+\+|c\.so|ffi)|_ctypes|_cffi")

@@ -42,6 +42,7 @@ class Why(Enum):
     MAY_KEEP_MORE = "unexplained", 3
     MAY_BE_ONE_PASS = "unexplained", 4
     MAY_BE_ONE_PIECE = "unexplained", 5
+    LEFT_BY_A_TEST = "unexplained", 6
 
     @property
     def kind(self) -> Kind:

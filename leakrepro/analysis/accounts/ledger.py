@@ -85,6 +85,8 @@ def _ruling(growth: Growth, all_series: list[Series]) -> Ruling:
     if series.origin == "free" and not growth.leaking_stage:
         return Ruling(Why.ALLOCATOR)
     ruling = kind_of(growth)
+    if ruling.why.kind != "leak" and ruling.why is not Why.HAS_LIMIT and _is_left_by_a_test(growth):
+        return Ruling(Why.LEFT_BY_A_TEST)
     is_one_piece = series.piece >= th.MOST * rise.bytes and not growth.leaking_stage
     if ruling.why.kind in ("leak", "unexplained") and is_one_piece and growth.view.measurement.exhausted == "cpu":
         return Ruling(Why.ONE_PIECE)
@@ -95,6 +97,13 @@ def _ruling(growth: Growth, all_series: list[Series]) -> Ruling:
     if ruling.why.kind == "leak" and not growth.leaking_stage and _only_wanders(growth):
         return Ruling(Why.LEVELLED_OFF)
     return ruling
+
+
+def _is_left_by_a_test(growth: Growth) -> bool:
+    """Each test runs once, so the end of its growth does not show that it is bounded."""
+    run = growth.view.measurement
+    has_ended = run.outcome in ("completed", "crashed") and not run.ends_in_loop  # pytest fails if a test does.
+    return has_ended and growth.series.is_in_a_test and growth.series.final >= th.MUCH_UNEXPLAINED
 
 
 def _only_wanders(growth: Growth) -> bool:

@@ -66,6 +66,10 @@ class Series:
         return any(frame.file.endswith("/asyncio/events.py") for frame in self.frames)
 
     @property
+    def is_in_a_test(self) -> bool:
+        return any(frame.function == "pytest_runtest_call" for frame in self.frames)
+
+    @property
     def is_in_a_library(self) -> bool:
         """Whether a library allocated the memory. NumPy does not count, since it keeps nothing that it allocates."""
         return any(frame.owner in ("library", "framework") and "/numpy/" not in frame.file for frame in self.frames)

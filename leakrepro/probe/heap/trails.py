@@ -40,7 +40,7 @@ _BATCH = 5000
 _basic_size_of = type.__dict__["__basicsize__"].__get__
 _maxlen_of = vars(collections.deque)["maxlen"].__get__
 # A string is shorter than its type says, and a weak reference points to what it does not keep.
-_WITHOUT_FIELDS = (str, weakref.ref, *weakref.ProxyTypes)
+_WITHOUT_FIELDS: Any = (str, weakref.ref, *weakref.ProxyTypes)
 
 
 class Step(NamedTuple):

@@ -26,8 +26,14 @@ cells: dict[str, str] = {}  # the source of a notebook's cells, by the file name
 
 def _is_import_folder(folder: str) -> bool:
     """Whether Python has looked for a module there. That stays true after the folder has left sys.path."""
+    return folder in _import_folders(len(sys.path_importer_cache))
+
+
+@functools.lru_cache(maxsize=1)
+def _import_folders(finder_count: int) -> set[str]:
+    """The count only says when to read them again. Doing that for each file takes seconds in a large project."""
     paths = (attributes_of(finder).get("path") for finder in list(sys.path_importer_cache.values()))
-    return any(type(path) is str and path.rstrip("/") == folder for path in paths)
+    return {path.rstrip("/") for path in paths if type(path) is str}
 
 
 installed = Installed(Disk(linux.read_file, linux.list_folder), _is_import_folder)

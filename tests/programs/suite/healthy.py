@@ -52,7 +52,7 @@ def test_lazy_import():
 
 @pytest.mark.parametrize("number", range(2))
 def test_caches(number):
-    assert shop.embeddings() and shop.table("prices") and shop.index() and shop.model() and shop.TOKENIZER.vocabulary
+    assert all([shop.embeddings(), shop.table("prices"), shop.index(), shop.model(), shop.TOKENIZER.vocabulary])
 
 
 @pytest.mark.parametrize("number", range(4))
@@ -99,7 +99,7 @@ class TestWithUnittest(unittest.TestCase):
         self.data = bytes(20 * MIB)
 
     def test_data(self):
-        self.assertEqual(len(self.data), len(self.shared))
+        assert len(self.data) == len(self.shared)
 
 
 def test_asyncio():
@@ -129,7 +129,7 @@ def test_references():
 def without_time_or_files():
     with mock.patch("builtins.open", side_effect=OSError) as opening, mock.patch.object(time, "monotonic") as clock:
         yield
-    assert not opening.called and not clock.called
+    assert (opening.called, clock.called) == (False, False)
 
 
 def test_mocks(without_time_or_files):
