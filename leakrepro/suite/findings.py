@@ -82,6 +82,9 @@ def smallest_for(limit: int | None) -> int:
 def rank(
     findings: Sequence[Finding], ran: Iterable[str], measured: set[str], problems: Iterable[str], smallest: int
 ) -> Ranking:
+    # A worker that ran only one of a holder's tests has not seen that each replaces what the last one left.
+    bounded = {finding.holder for finding in findings if finding.excuse == "replaced"}
+    findings = [finding._replace(excuse="replaced") if finding.holder in bounded else finding for finding in findings]
     kept = [finding for finding in findings if finding.excuse is None]
     excused = [finding for finding in findings if finding.excuse is not None]
 

@@ -14,7 +14,7 @@ from leakrepro.source.files import Sources
 from leakrepro.source.memos import Guard, guards_at
 from leakrepro.suite.blaming import Blame, Blamer
 from leakrepro.suite.findings import Excuse, Finding
-from leakrepro.suite.survey import Kept, Stack, inside_test, own_frame
+from leakrepro.suite.survey import FIXTURE, TEST, Kept, Stack, inside_test, own_frame
 from leakrepro.units import format_number
 
 FEW = 8  # A cache that has more entries, or that more tests add to, has not just filled once.
@@ -22,6 +22,7 @@ FEW = 8  # A cache that has more entries, or that more tests add to, has not jus
 _NUMERICAL_CODE = re.compile(r"/(numpy|scipy|torch)(\.libs)?/(?!.*(_multiarray|libc10))|/lib(mkl|openblas)")
 # A call of malloc from these says nothing about whose memory it is.
 _GO_BETWEENS = re.compile(r"(lib)?(python|stdc\+\+|c\.so|ffi)|_ctypes|_cffi")
+_ROOTS = {FIXTURE: "a session fixture", TEST: "which pytest keeps until the end"}
 
 
 class Judge:
@@ -74,10 +75,11 @@ class Judge:
             return "suspected from the source"
         if holder is None:
             return f"allocated by {printable(library)}" if ".so" in library and not _GO_BETWEENS.match(library) else ""
-        if holder.kind == "value":
-            return "with what earlier tests added" if blame.is_addition and self._has_released_as_much(kept) else ""
+        if holder.kind == "value" and blame.is_addition and self._has_released_as_much(kept):
+            return "with what earlier tests added"
         if holder is not self._cache_on(kept, blame):
-            return ""
+            root = blame.trail[0].root
+            return _ROOTS.get(root.name, f"in {root.name}(), in a thread") if root and root.first_line else ""
         cache = f"a cache of {format_number(holder.entries)} {'entry' if holder.entries == 1 else 'entries'}"
         if holder.is_method:
             return f"{cache}, each with its `self`"

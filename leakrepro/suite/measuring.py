@@ -16,7 +16,7 @@ from leakrepro.source.files import Sources
 from leakrepro.suite.findings import Finding
 from leakrepro.suite.judging import Judge
 from leakrepro.suite.packages import installed_with_tests
-from leakrepro.suite.survey import Survey, Variables, variables_of_modules, without_collector
+from leakrepro.suite.survey import FIXTURE, TEST, Survey, Variables, variables_of_modules, without_collector
 
 Wrapper = Generator[None, Any, None]
 
@@ -43,6 +43,7 @@ class Measuring:
         self._fixtures: dict[Any, None] = {}  # the definitions of the session's fixtures
         self._survey: Survey | None = None
         self._problems: list[str] = []
+        self._is_interrupted = False
         self._seconds = 0.0  # The first look took this long, inside a test's teardown.
 
     def _push(self, period: int) -> None:
@@ -110,8 +111,11 @@ class Measuring:
         self._push(0)
         if hasattr(self._config.hook, "pytest_timeout_cancel_timer"):  # The look is no part of the test's time.
             self._config.hook.pytest_timeout_cancel_timer(item=item)
-        with self._guarded():
-            self._look().before_teardown()
+        try:
+            with self._guarded():
+                self._look().before_teardown()
+        except KeyboardInterrupt:  # If it went on, the fixtures would never be torn down.
+            self._is_interrupted = True
         self._seconds = time.perf_counter() - began
 
     @contextlib.contextmanager
@@ -134,14 +138,16 @@ class Measuring:
         for fixture in self._fixtures:
             if fixture.cached_result:
                 file = getattr(getattr(fixture.func, "__code__", None), "co_filename", "")
-                yield Root(file, fixture.argname, 1), {fixture.argname: fixture.cached_result[0]}
+                yield Root(file, FIXTURE, 1), {fixture.argname: fixture.cached_result[0]}
         for item in items:
             parameters = getattr(getattr(item, "callspec", None), "params", {})
             instance = getattr(vars(item).get("_obj"), "__self__", None)
-            yield Root(str(item.path), item.name, 1), {**parameters, "self": instance}
+            yield Root(str(item.path), TEST, 1), {**parameters, "self": instance}
 
     def finish(self, session: pytest.Session) -> Outcome:
         """A test that was interrupted is not measured, since its own variables and fixtures are still alive."""
+        if self._is_interrupted:
+            raise KeyboardInterrupt
         if self._ended:
             with self._guarded():
                 survey = self._survey or self._look()

@@ -108,5 +108,5 @@ def _not_counted(ranking: Ranking) -> Iterator[str]:
 
 def _not_measured(ranking: Ranking) -> Iterator[str]:
     if ranking.unmeasured:
-        cause = "" if ranking.problems else " Each was interrupted, or ran in a process that crashed or was forked."
-        yield f"Not measured: {plural(len(ranking.unmeasured), 'test')}.{cause}"
+        cause = "" if ranking.problems else " (interrupted, or in a process that crashed or forked)"
+        yield f"Not measured: {plural(len(ranking.unmeasured), 'test')}{cause}."

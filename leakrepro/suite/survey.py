@@ -32,6 +32,9 @@ _RECORDS = {("sys", "last_value"), ("sys", "last_exc"), ("sys", "last_traceback"
 _HEADER, _ENTRY = (32, 16) if sys.version_info >= (3, 11) else (40, 24)
 _DICT_TABLE_SIZES = {_HEADER + 2**bits * (2 if bits < 16 else 4) + 2**bits * 2 // 3 * _ENTRY for bits in range(12, 32)}
 
+# These stand for the function's name, in the roots of what pytest keeps for the user.
+FIXTURE, TEST = "<fixture>", "<test>"
+
 Stack = tuple[Frame, ...]
 Variables = Iterable[tuple[roots.Root, dict[str, Any]]]
 

@@ -54,6 +54,7 @@ class Step(NamedTuple):
     capacity: int | None = None
     hits: int = 0  # of an lru_cache
     is_method: bool = False  # The lru_cache is around a method, so it keeps each `self`.
+    root: roots.Root | None = None  # where the path begins, if this is its first step
 
 
 Trail = Tuple[Step, ...]
@@ -235,7 +236,7 @@ def _described(place: _Place) -> _Place:
     thing, (how, key) = place.things[-1], place.edges[-1]
     path = plain_text(roots.spell_path(place.root, place.edges, place.things), 300)
     if not place.trail:
-        step = Step(path, str(key), place.root.file)
+        step = Step(path, str(key), place.root.file, root=place.root)
     elif how == "attr":
         owner = place.things[-2]
         home = roots.file_of(module_of(owner if is_a(owner, type) else type(owner)))
@@ -251,9 +252,10 @@ def _with_contents(step: Step, thing: Any) -> Step:
     if type(thing) is LruCache:
         state, function = LruCache.cache_info(thing), attributes_of(thing).get("__wrapped__")
         is_method = type(function) is types.FunctionType and function.__code__.co_varnames[:1] == ("self",)
-        return Step(*step[:3], "lru_cache", state.currsize, state.maxsize, state.hits, is_method)
+        step = step._replace(kind="lru_cache", entries=state.currsize, capacity=state.maxsize)
+        return step._replace(hits=state.hits, is_method=is_method)
     base = collection_base(type(thing))
     if base in (None, tuple, frozenset):
         return step
     capacity = _maxlen_of(thing) if base is collections.deque else None
-    return Step(*step[:3], "dict" if base is dict else "sequence", base.__len__(thing), capacity)
+    return step._replace(kind="dict" if base is dict else "sequence", entries=base.__len__(thing), capacity=capacity)
