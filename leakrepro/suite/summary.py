@@ -37,8 +37,11 @@ def summary(ranking: Ranking, folder: Path, width: int, shows_all: bool) -> Iter
         count = f"{'at least ' if line.error else ''}{plural(len(line.findings), 'test')}"
         yield from ("", _heading(line, f"in all, from {count}, such as"), _INDENT + line.main.test)
         yield from (_INDENT + text for text in _place(line.main, folder, width))
-    for note in (*_not_counted(ranking), *_not_measured(ranking), *ranking.problems):
-        yield from ("", *wrap(note))
+    notes = [*_not_counted(ranking), *_not_measured(ranking), *ranking.problems]
+    if notes and ranking.measured:
+        yield ""
+    for note in notes:
+        yield from wrap(note)
 
 
 def failure(test: Total, limit: str, folder: Path, width: int) -> str:
@@ -107,6 +110,6 @@ def _not_counted(ranking: Ranking) -> Iterator[str]:
 
 
 def _not_measured(ranking: Ranking) -> Iterator[str]:
-    if ranking.unmeasured:
+    if ranking.unmeasured and (ranking.measured or not ranking.problems):
         cause = "" if ranking.problems else " (interrupted, or in a process that crashed or forked)"
         yield f"Not measured: {plural(len(ranking.unmeasured), 'test')}{cause}."

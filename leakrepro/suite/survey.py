@@ -148,6 +148,7 @@ class Survey:
         self._trails.update(self._search(self._finder.of_libraries))
         self._share_trails()
         held = self._search(functools.partial(self._begin_at_runner, runner))
+        self._finder.avoided.clear()
         by_runner = {part.stack for part in self._parts if part.address in held}
         # Native memory behind the variables of a traceback cannot be reached by any walk.
         self._excuse(lambda part: part.stack in by_runner or part.period == failed_period, "pytest")
@@ -162,7 +163,7 @@ class Survey:
             (lambda module: module.startswith("leakrepro.")),
             (lambda *_: False),
         )
-        finder.of_root(roots.Root("", "", 1), {"runner": runner, "hook": sys.gettrace()})
+        finder.of_root(roots.Root("", "", 1), {"runner": runner, "hook": sys.gettrace(), "met": finder.avoided[:]})
         finder.of_libraries()
 
     def _unplaced(self) -> Iterator[Part]:

@@ -9,9 +9,10 @@ from __future__ import annotations
 import array
 import collections
 import contextvars
+import itertools
 import types
 import weakref
-from typing import Any, Callable, NamedTuple, Tuple
+from typing import Any, Callable, NamedTuple, Sequence, Tuple
 
 from ..channel import plain_text
 from ..frameworks.base import Arrays, Buffer
@@ -79,6 +80,8 @@ class TrailFinder(Census):
         # Objects of those modules' classes are not entered, and nor are those variables.
         self.avoids_module: Callable[[str], bool] = lambda module: False
         self.avoids_variable: Callable[[roots.Root, str], bool] = lambda root, name: False
+        self.avoided: list[Any] = []  # those that were met in the libraries, for a later walk to begin at
+        self._avoided_kinds: set[int] = set()
         self._things: list[Any] = []
         self._parents = array.array("q")  # an index into `_things`, or -1 for a variable
         self._places: dict[int, _Place] = {}
@@ -108,10 +111,11 @@ class TrailFinder(Census):
         return {block: self._place_of(index).trail for block, index in found.items()}
 
     def release(self) -> None:
-        """Drop every reference to the program's objects. Call it after each walk, even one that failed."""
+        """Drop the references to the program's objects, apart from `avoided`. Call it after every walk."""
         for kept in (self._things, self._places, self._alike, self._edges, self._buffers, self._kinds):
             kept.clear()
         self._graph_nodes.clear()
+        self._avoided_kinds.clear()
         del self._parents[:]
         self._visits = self._next_check = 0
 
@@ -147,8 +151,18 @@ class TrailFinder(Census):
     # ---- Where it differs from the usual census ----
 
     def _classify(self, kind: type) -> Kind:
-        usual = super()._classify(kind)
-        return usual._replace(role="skip") if self.avoids_module(module_of(kind)) else usual
+        if not self.avoids_module(module_of(kind)):
+            return super()._classify(kind)
+        self._avoided_kinds.add(id(kind))
+        return super()._classify(kind)._replace(role="skip")
+
+    def _claimed(self, things: Sequence[Any]) -> list[Any]:
+        claimed = super()._claimed(things)
+        if self._in_libraries and self._avoided_kinds:
+            self.avoided += itertools.compress(
+                things, map(self._avoided_kinds.__contains__, map(id, map(type, things)))
+            )
+        return claimed
 
     def _claim_variables(self, root: roots.Root, variables: dict[str, Any], only_defined: bool = False) -> Variables:
         if not root.first_line and self.avoids_module(root.name):

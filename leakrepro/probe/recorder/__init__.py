@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import os
 import sys
 from typing import Any, Callable, NamedTuple
@@ -46,6 +47,8 @@ def _start(with_moments: bool = False) -> None:
     _native.recorder_tick.restype = _native.recorder_try_layout.restype = ctypes.c_bool
     _native.recorder_exact_bytes.restype = _native.recorder_take_excess.restype = ctypes.c_int64
     descriptor = _native.recorder_start(with_moments)
+    if descriptor == -errno.EBUSY:
+        raise OSError("the recorder is in use. Use only one of `leakrepro watch` and `pytest --leakrepro` at a time")
     if descriptor < 0:
         raise OSError(f"the recorder could not start ({os.strerror(-descriptor)})")
     _table, _has_stacks = Descriptor(descriptor), _try_layout()
