@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from leakrepro.files import printable
+from leakrepro.probe.frameworks import PHASE_CODE
 from leakrepro.probe.heap.trails import Step
 from leakrepro.probe.program import files
 from leakrepro.probe.recorder.periods import Frame
@@ -60,7 +61,8 @@ class Judge:
         if self._has_filled_once(kept, blame, test_count):
             return "cache"
         if holder is None:
-            return "pool" if test_count <= FEW and not blame.suspect and _NUMERICAL_CODE.search(kept.library) else None
+            is_set_up = _NUMERICAL_CODE.search(kept.library) or any(map(_is_compiling, kept.stack))
+            return "pool" if is_set_up and test_count <= FEW and not blame.suspect else None
         if holder.capacity is not None and holder.entries >= holder.capacity:
             return "replaced"
         has_one_value = blame.is_assignment or (holder.kind == "value" and not blame.is_addition)
@@ -120,6 +122,11 @@ class Judge:
         # A cached property stores its result under the name of its function.
         properties = [inner.function for inner, outer in itertools.pairwise(frames) if outer.function == "__get__"]
         return [*map(Guard, properties), *(guard for frame in frames for guard in self._guards[frame])]
+
+
+def _is_compiling(frame: Frame) -> bool:
+    compilers = ((part, name) for part, name, phase in PHASE_CODE if phase == "compiling")
+    return any(part in frame.file and name in ("", frame.function) for part, name in compilers)
 
 
 def _worth_naming(everything: list[Kept], smallest: int) -> list[Kept]:

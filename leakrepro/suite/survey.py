@@ -102,6 +102,8 @@ class Survey:
         self._collected = 0
         self._is_thorough = True  # If a search is left out, what remains is too little to report, and may be pytest's.
         self.problem: str | None = None
+        if periods.is_full:
+            self.problem = "Some lines are missing, since the suite ran too many. Run a part of it to see them."
         self._finder = TrailFinder(periods, [*roots.modules(), *modules])
         self._finder.avoids_module, self._finder.avoids_variable = is_runners_module, _is_a_record
 
@@ -159,10 +161,8 @@ class Survey:
 
     def _begin_at_runner(self, runner: object) -> None:
         finder = self._finder
-        finder.avoids_module, finder.avoids_variable = (
-            (lambda module: module.startswith("leakrepro.")),
-            (lambda *_: False),
-        )
+        finder.avoids_module = lambda module: module.startswith("leakrepro.")
+        finder.avoids_variable = lambda root, name: False
         finder.of_root(roots.Root("", "", 1), {"runner": runner, "hook": sys.gettrace(), "met": finder.avoided[:]})
         finder.of_libraries()
 
@@ -214,28 +214,25 @@ class Survey:
             if trail and (part.address not in self._gone or part.address in self._in_fixtures):
                 self._trails.setdefault(part.address, trail)
 
+    def _is_kept(self, part: Part) -> bool:
+        if part.address in self._trails:
+            return True
+        if part.address in self._gone:  # It was garbage, unless it was native memory in one of the session's fixtures.
+            return part.address in self._in_fixtures and part.whole > 0
+        return part.address in self._excuses or self._is_thorough
+
     def _totals(self) -> list[Kept]:
-        groups, libraries = defaultdict(list), functools.cache(library_at)
-        for part in self._parts:
+        groups, library_of = defaultdict(list), functools.cache(library_at)
+        for part in filter(self._is_kept, self._parts):
             trail, excuse = self._trails.get(part.address, ()), self._excuses.get(part.address)
-            if not (trail or excuse or self._is_thorough):
-                continue
-            if trail or part.address not in self._gone or (part.address in self._in_fixtures and part.whole):
-                groups[
-                    part.period, part.stack, trail, excuse, "" if trail or excuse else libraries(part.caller)
-                ].append(part)
-        return [
-            Kept(
-                period,
-                self._stacks[stack],
-                sum(part.weight for part in parts),
-                sum(part.weight * (part.weight - part.size) for part in parts),
-                trail,
-                excuse,
-                library,
-            )
-            for (period, stack, trail, excuse, library), parts in groups.items()
-        ]
+            library = "" if trail or excuse else library_of(part.caller)
+            groups[part.period, part.stack, trail, excuse, library].append(part)
+        totals = []
+        for (period, stack, trail, excuse, library), parts in groups.items():
+            size = sum(part.weight for part in parts)
+            variance = sum(part.weight * (part.weight - part.size) for part in parts)
+            totals.append(Kept(period, self._stacks[stack], size, variance, trail, excuse, library))
+        return totals
 
 
 def variables_of_modules(things: Iterable[object]) -> Variables:

@@ -48,6 +48,7 @@ class Periods:
         for name in ("live_parts", "match_objects", "released"):
             getattr(self._native, f"recorder_{name}").restype = ctypes.c_int64
         self._frames: dict[int, Frame] = {}
+        self.is_full = False  # A stack was read whose line had no room in the recorder's table.
         self.enter: Callable[[int], object] = self._native.recorder_set_period
         self.enter(0)
 
@@ -74,6 +75,7 @@ class Periods:
         """The innermost frame comes first. Read it at once, since its slot is reused when its blocks are freed."""
         sites = (ctypes.c_uint32 * _MAX_DEPTH)()
         depth = self._native.recorder_read_stack(part.stack, sites)
+        self.is_full |= depth > 0 and not sites[0]
         return tuple([self._frames.get(site) or self._read_frame(site) for site in sites[:depth] if site])
 
     def _read_frame(self, site: int) -> Frame:

@@ -169,6 +169,25 @@ def test_garbage_that_warns_does_not_fail_the_last_test(cli, run):
     assert "warnings summary" not in alone + measured
 
 
+def test_native_memory_in_a_session_fixture_counts(cli, measure):
+    tests = """
+        import sqlite3, pytest
+
+        @pytest.fixture(scope="session")
+        def database():
+            connection = sqlite3.connect(":memory:")
+            yield connection
+            connection.close()
+
+        def test_fills(database):
+            database.execute("create table blobs as select zeroblob(30000000)")  # line: fills
+
+        def test_last():
+            pass
+    """
+    assert by_name(measure(cli.write("native.py", tests))) == {"fills": (pytest.approx(31, rel=0.5), None, "fills")}
+
+
 def test_it_works_under_coverage(cli, measure):
     cli.write("conftest.py", "import coverage\ncoverage.Coverage(data_file=None, branch=True).start()\n")
     found = by_name(measure("leaking.py", "healthy.py", "-k", "global or healthy"))
