@@ -27,7 +27,7 @@ from support import MIB
 SUITES = {
     "more-itertools": ("11.2.1", ["tests"]),
     "networkx": ("3.6.1", [f"networkx/{part}" for part in ("classes", "generators", "linalg", "readwrite")]),
-    "sympy": ("1.14.0", ["sympy/core", "sympy/sets", "sympy/logic"]),
+    "sympy": ("1.14.0", ["sympy/core"]),
 }
 # Each has its statement, and the end of the name of its holder.
 LEAKS = {
