@@ -7,6 +7,7 @@ The second comes after the last test's outcome is settled, since collecting garb
 import contextlib
 import functools
 import itertools
+import re
 import sys
 import types
 from collections import Counter, defaultdict
@@ -32,6 +33,8 @@ _RECORDS = {("sys", "last_value"), ("sys", "last_exc"), ("sys", "last_traceback"
 _HEADER, _ENTRY = (32, 16) if sys.version_info >= (3, 11) else (40, 24)
 _DICT_TABLE_SIZES = {_HEADER + 2**bits * (2 if bits < 16 else 4) + 2**bits * 2 // 3 * _ENTRY for bits in range(12, 32)}
 
+# Python's objects and the data of arrays come from these. What another library allocates lies out of a walk's sight.
+_IN_SIGHT = re.compile(r"libpython|_multiarray|libc10")
 # These stand for the function's name, in the roots of what pytest keeps for the user.
 FIXTURE, TEST = "<fixture>", "<test>"
 
@@ -82,6 +85,10 @@ def _is_runners_work(stack: Stack) -> bool:
     return is_runners_file(next(outside_python, ""))
 
 
+def _is_out_of_sight(library: str) -> bool:
+    return ".so" in library and not _IN_SIGHT.search(library)
+
+
 def _is_import(stack: Stack) -> bool:
     return any(frame.file.startswith("<frozen importlib") for frame in stack)
 
@@ -96,6 +103,8 @@ class Survey:
         self._own_frames = {number: own_frame(stack) for number, stack in self._stacks.items()}
         imports = {number for number, stack in self._stacks.items() if _is_import(stack)}
         self._excuses: dict[int, Excuse] = {part.address: "import" for part in self._parts if part.stack in imports}
+        self._libraries = {caller: library_at(caller) for caller in {part.caller for part in self._parts}}
+        self._native_callers = {caller for caller, library in self._libraries.items() if _is_out_of_sight(library)}
         self._trails: dict[int, Trail] = {}
         self._in_fixtures: set[int] = set()  # These blocks were freed by the teardown of the session's fixtures.
         self._gone: set[int] = set()
@@ -120,7 +129,7 @@ class Survey:
             for root, named in variables:
                 self._finder.of_root(root, named)
 
-        self._trails.update(self._search(begin))
+        self._trails.update(self._search(begin, for_native=True))
 
     def before_teardown(self) -> None:
         """Pause the collector, so that what is freed until `after_teardown` is not garbage that was waiting."""
@@ -143,7 +152,7 @@ class Survey:
         self._excuse(lambda part: part.stack in by_runner, "pytest")
         # A finalizer can leave more garbage, and so can an array of objects.
         for _ in range(MOST_COLLECTIONS):
-            has_collected = self._has_unplaced() and gc.collect()
+            has_collected = self._has_unplaced(with_native=True) and gc.collect()
             self._note_gone()
             if not has_collected:
                 break
@@ -170,11 +179,12 @@ class Survey:
         placed = {*self._trails, *self._excuses, *self._gone}
         return (part for part in self._parts if part.address not in placed)
 
-    def _has_unplaced(self) -> bool:
+    def _has_unplaced(self, with_native: bool) -> bool:
         """Whether enough is left to report, for one test or one line. Each further search takes time."""
         sizes: Counter[object] = Counter()
         for part in self._unplaced():
-            sizes.update({part.period: part.weight, self._own_frames[part.stack]: part.weight})
+            if with_native or part.caller not in self._native_callers:
+                sizes.update({part.period: part.weight, self._own_frames[part.stack]: part.weight})
         del sizes[None]
         return max(sizes.values(), default=0) >= self._smallest
 
@@ -185,8 +195,8 @@ class Survey:
     def _excuse(self, applies: Callable[[Part], bool], excuse: Excuse) -> None:
         self._excuses.update({part.address: excuse for part in self._unplaced() if applies(part)})
 
-    def _search(self, begin: Callable[[], object]) -> dict[int, Trail]:
-        if not self._has_unplaced():
+    def _search(self, begin: Callable[[], object], for_native: bool = False) -> dict[int, Trail]:
+        if not self._has_unplaced(for_native):
             self._is_thorough = False
             return {}
         with _paused():
@@ -219,13 +229,13 @@ class Survey:
             return True
         if part.address in self._gone:  # It was garbage, unless it was native memory in one of the session's fixtures.
             return part.address in self._in_fixtures and part.whole > 0
-        return part.address in self._excuses or self._is_thorough
+        return part.address in self._excuses or self._is_thorough or part.caller in self._native_callers
 
     def _totals(self) -> list[Kept]:
-        groups, library_of = defaultdict(list), functools.cache(library_at)
+        groups = defaultdict(list)
         for part in filter(self._is_kept, self._parts):
             trail, excuse = self._trails.get(part.address, ()), self._excuses.get(part.address)
-            library = "" if trail or excuse else library_of(part.caller)
+            library = "" if trail or excuse else self._libraries[part.caller]
             groups[part.period, part.stack, trail, excuse, library].append(part)
         totals = []
         for (period, stack, trail, excuse, library), parts in groups.items():
