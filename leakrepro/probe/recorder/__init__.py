@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import os
 import sys
 from typing import Any, Callable, NamedTuple
@@ -46,6 +47,8 @@ def _start(with_moments: bool = False) -> None:
     _native.recorder_tick.restype = _native.recorder_try_layout.restype = ctypes.c_bool
     _native.recorder_exact_bytes.restype = _native.recorder_take_excess.restype = ctypes.c_int64
     descriptor = _native.recorder_start(with_moments)
+    if descriptor == -errno.EBUSY:
+        raise OSError("the recorder is in use. Use only one of `leakrepro watch` and `pytest --leakrepro` at a time")
     if descriptor < 0:
         raise OSError(f"the recorder could not start ({os.strerror(-descriptor)})")
     _table, _has_stacks = Descriptor(descriptor), _try_layout()
@@ -73,6 +76,16 @@ def _stop() -> None:
 def tested_library() -> Any:
     """Return the C library if it is known to read this Python's frames rightly, and None if not."""
     return _native if _has_stacks else None
+
+
+def start_alone() -> tuple[Any, bool]:
+    """Start it for a reader in this process, who must stop it. Return the library, and whether it can read stacks."""
+    global _table
+    _start()
+    table, _table = _table, None
+    if table:
+        table.close()
+    return _native, _has_stacks
 
 
 def print_object_statistics(print_to: Any, stream: ctypes.c_void_p) -> None:

@@ -65,6 +65,10 @@ def test_the_next_command_follows_from_the_verdict(changes, command):
     assert answer["next_reason"]
 
 
+def test_a_test_suite_is_sent_to_the_pytest_plugin():
+    assert brief(replace(LEAK, command=CommandRun(argv=["pytest", "-q"])))["next_command"] == "pytest -q --leakrepro"
+
+
 def test_its_keys_have_the_values_of_the_records():
     whole, answer = msgspec.to_builtins(LEAK), brief(LEAK)
     assert answer["verdict"].items() <= whole["verdict"].items()
