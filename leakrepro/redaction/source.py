@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 from leakrepro.record import secrets
 from leakrepro.redaction import stand_ins, tokens
+from leakrepro.redaction.configuration import without_secrets
 from leakrepro.redaction.labelled import Labelled
 from leakrepro.redaction.labels import Labels
 from leakrepro.redaction.literals import Literal, find_literals, find_passages, replace_literals
@@ -116,7 +117,8 @@ class SourceRedactor:
         for setting in _SETTING.finditer(text):
             if secrets.is_public_id(setting["name"], setting["value"]):
                 redactor.publish(setting["value"], f"given as {setting['name']}")
-        return _BARE_PLACEHOLDER.sub(rf'\1"{REDACTED}"', _SETTING.sub(redact, redactor.settings(text)))
+        text = redactor.settings(without_secrets(text, redactor))
+        return _BARE_PLACEHOLDER.sub(rf'\1"{REDACTED}"', _SETTING.sub(redact, text))
 
     def line(self, code: str) -> str:
         """Redact one stripped line, of this source or of another file. The line may have been cut short."""

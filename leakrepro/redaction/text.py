@@ -260,6 +260,9 @@ class Redactor:
         """Return whether the word identifies nobody, even as the name of a user or a host."""
         return secrets.is_generic(word) or secrets.is_plain_value(word) or self._is_code_word(word)
 
+    def is_kept(self, text: str) -> bool:
+        return text.lower() in self._keep
+
     def is_withheld(self, text: str) -> bool:
         return text in self._withheld
 

@@ -23,7 +23,10 @@ def next_step(record: Record, path: Path | None) -> NextStep:
     if record.running and verdict.label != "leak" and path:
         return NextStep("The job is still running, so read it again later.", _leakrepro("show", *_BRIEF, str(path)))
     if record.command and record.command.runs_pytest and verdict.label in ("leak", "inconclusive"):
-        return NextStep("It says which tests keep memory.", [*record.command.argv, "--leakrepro"])
+        return NextStep(
+            "It says which tests keep memory. leakrepro must be installed beside pytest.",
+            [*record.command.argv, "--leakrepro"],
+        )
     if verdict.label in ("leak", "oversized"):
         if record.inspection is None:
             return NextStep("It finds what keeps the memory, and the line.", _again(record, explain=True))
