@@ -92,7 +92,7 @@ def report(
     emit_verbatim(console, f"Title: {attachment.title}", "bold")
     advice = (
         "Paste that title and report.md into the issue, and attach curve.png and report.zip. Read them first: they "
-        "hold the measured source and the end of its log. To take out more, add --redact TEXT. To publish a word, "
+        "hold the measured source, and the end of any log. To take out more, add --redact TEXT. To publish a word, "
         "add --keep WORD."
     )
     emit(console, literal(advice))

@@ -45,6 +45,8 @@ def recall_record(path: Path) -> Record | None:
 
 def read_document(path: Path) -> dict[str, Any]:
     """Parse any saved result, and check that this release reads its format."""
+    if path.is_dir():
+        raise BadInputError(f"{path} is a folder. Give one of its records. `leakrepro show {path}` says which differs.")
     document = _read_json(path)
     if not isinstance(document, dict) or type(version := document.get("format")) is not int or version < 1:
         raise BadInputError(f"{path} is not a leakrepro record: it has no format number. Give a file saved by `run`.")

@@ -19,6 +19,8 @@ from leakrepro.redaction.text import Redactor
 
 OUTER_NAMES = 4  # how many of the keys around a value may name it
 _NAME_KEYS, _VALUE_KEY = ("name", "key"), "value"
+# A variable with a default, as OmegaConf, a shell and Spring write it.
+_WITH_DEFAULT = re.compile(r"\$\{(?:[\w.]+:(?=[\w.]+ *,))?([\w.]+) *(?:,|:[-=]|(?<=[A-Z\d]):)([^${}]+)\}")
 _NO_SECRET = re.compile(rf"\$\{{.*\}}|\w+://{HOST}/|{HIDDEN.pattern}")  # It is filled in later, or is a stand-in.
 
 
@@ -33,7 +35,7 @@ def without_secrets(text: str, redactor: Redactor) -> str:
         for line in filter(None, map(str.strip, secret.value.splitlines())):
             stand_in = redactor.learn_secret(line, f"given as {name}")
             for spelling in (line, json.dumps(line)[1:-1], json.dumps(line, ensure_ascii=False)[1:-1]):
-                as_a_value = rf"(?:(?<=\\n)|(?<![\w.-])){re.escape(spelling)}(?![\w.-]|[\"']?[ \t]*[:=])"
+                as_a_value = rf"(?:(?<=\\n|:-)|(?<![\w.-])){re.escape(spelling)}(?![\w.-]|[\"']?[ \t]*[:=])"
                 text = re.sub(as_a_value, NUMBER if secret.is_number else stand_in, text)
     # A secret that is spelled in some other way, as with escapes or across lines, cannot be cut out of its file.
     for name, _ in _secrets_in(text, redactor):
@@ -89,3 +91,5 @@ def _leaves(value: Any, keys: tuple[str, ...], seen: set[tuple[int, tuple[str, .
     elif isinstance(value, str | int) and not isinstance(value, bool):
         names = [*keys[-1:], *(f"{outer}.{keys[-1]}" for outer in keys[:-1])]
         yield _Setting(names, str(value), isinstance(value, int))
+        for variable, default in _WITH_DEFAULT.findall(str(value)):
+            yield _Setting([*names, variable], default.strip(" '\""), is_number=False)

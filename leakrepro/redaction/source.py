@@ -254,7 +254,7 @@ class SourceRedactor:
 
     def _doubt(self, text: str, labels: list[str]) -> str | None:
         """Say why a string that is not a secret may still be private, or return None."""
-        is_stand_in = text in (USER, HOST) or HIDDEN.search(text) or stand_ins.ADDRESS.fullmatch(text)
+        is_stand_in = text in (USER, HOST, f"{USER}@{HOST}") or HIDDEN.search(text) or stand_ins.ADDRESS.fullmatch(text)
         if is_stand_in or text in ("0.0.0.0", "127.0.0.1") or self._redactor.is_common(text):
             return None
         for label in labels:

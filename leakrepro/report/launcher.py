@@ -3,7 +3,9 @@
 import ast
 import atexit
 import builtins
+import contextlib
 import importlib.machinery
+import itertools
 import os
 import runpy
 import shutil
@@ -18,20 +20,45 @@ class Program(NamedTuple):
     cwd: str
     import_folders: List[str]
     arguments: List[str]
+    began: float  # when the reported run did, in seconds since 1970
     script: str = ""
     module: str = ""
     loop: Optional[Tuple[str, int, str]] = None  # the file, line and text of the loop whose passes are the steps
     stepping_library: Tuple[str, ...] = ()  # the names of the library whose hook counts the steps
 
 
-def link_entries(source: str, folder: str) -> None:
-    """Let the program find the files that were not attached, such as its data, in the folder where it is started."""
-    for name in set(os.listdir(source)) - {"__pycache__"}:
-        path, link = os.path.join(source, name), os.path.join(folder, name)
-        if not os.path.lexists(link):
-            os.symlink(path, link)
-        elif os.path.isdir(path) and os.path.isdir(link):
-            link_entries(path, link)
+def mirror(source: str, folder: str, began: float, most_bytes: int = 512 << 20, most_entries: int = 20000) -> None:
+    """Give the program copies of the files around it, such as its data, so that it cannot write over them."""
+    waiting, files, linked = [""], [], []
+    left_out: List[str] = []
+    for inside in waiting:
+        with contextlib.suppress(OSError), os.scandir(os.path.join(source, inside)) as found:
+            entries = list(itertools.islice(found, most_entries + 1))
+            if inside and len(entries) > most_entries and not os.path.lexists(os.path.join(folder, inside)):
+                linked.append(inside)
+                continue
+            most_entries = max(0, most_entries - len(entries))
+            os.makedirs(os.path.join(folder, inside), exist_ok=True)
+            for entry in entries:
+                is_tools = entry.name.startswith((".", "__pycache__")) or os.path.exists(entry.path + "/pyvenv.cfg")
+                if entry.is_file():
+                    files.append((entry.stat().st_size, entry.stat().st_mtime, os.path.join(inside, entry.name)))
+                elif entry.is_dir() and not is_tools and not (folder + "/").startswith(entry.path + "/"):
+                    waiting.append(os.path.join(inside, entry.name))
+    for size, changed, name in sorted(files):
+        if not os.path.lexists(os.path.join(folder, name)):
+            most_bytes -= size
+            if most_bytes >= 0:
+                with contextlib.suppress(OSError):
+                    shutil.copy2(os.path.join(source, name), os.path.join(folder, name))
+            else:  # What has changed since the reported run began may be its output, such as a checkpoint.
+                (linked if changed < began else left_out).append(name)
+    for name in linked:
+        os.symlink(os.path.join(source, name), os.path.join(folder, name))
+    if linked:
+        print("Too large to copy, so the program uses the real ones:", *linked[-5:], file=sys.stderr)
+    if left_out:
+        print("Too large to copy. To use these, put links to them in project/:", *left_out[-5:], file=sys.stderr)
 
 
 def count_passes(meter: Any, file: str, line: int, text: str) -> None:
@@ -89,7 +116,7 @@ def run_project(program: Program, meter: Any, attached: str, is_test: bool) -> N
     meter.clean_up = lambda: shutil.rmtree(temporary, ignore_errors=True) if os.getpid() == pid else None
     atexit.register(meter.clean_up)
     root = os.path.join(temporary, "project")
-    shutil.copytree(attached, root)
+    shutil.copytree(attached, root, symlinks=True)
     cwd = os.path.normpath(os.path.join(root, program.cwd))
     os.makedirs(cwd, exist_ok=True)
     folders = [os.path.normpath(os.path.join(root, folder)) for folder in program.import_folders]
@@ -98,7 +125,7 @@ def run_project(program: Program, meter: Any, attached: str, is_test: bool) -> N
         sys.path[:] = [*real, *sys.path[1:], *folders]
     else:
         sys.path[:1] = folders
-        link_entries(here, cwd)
+        mirror(here, cwd, program.began)
     os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)  # for the programs that it starts
     sys.dont_write_bytecode = True
     os.chdir(cwd)

@@ -1,5 +1,6 @@
 """What repro.py and test_leak.py have, and say, when the project's files are attached beside them."""
 
+from datetime import datetime
 from pathlib import PurePosixPath
 
 from leakrepro.record.model import Record
@@ -17,6 +18,7 @@ def launcher_source(project: Project, record: Record, counting: str) -> str:
         cwd=project.relative_cwd,
         import_folders=project.relative_import_folders,
         arguments=project.script_argv,
+        began=int(datetime.fromisoformat(record.created).timestamp() - record.seconds),
         script=project.relative_script,
         module=project.module,
         loop=_loop(project, record) if counting == "loop" else None,
@@ -65,4 +67,4 @@ def project_caveats(project: Project, private: Project) -> list[str]:
     pairs = zip(private.files, project.files, strict=True)
     if redacted := [after.relative_path for before, after in pairs if before != after]:
         caveats.append(f"Private text was replaced in {listed(redacted)}, so repro.py may need the real values.")
-    return [*caveats, "Other files that the program reads are not attached, and repro.py writes whatever it writes."]
+    return [*caveats, "Other files are not attached. What repro.py writes by an absolute path is really written."]

@@ -82,3 +82,14 @@ def test_aliases_that_repeat_without_end_are_read_once():
     levels = "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(30))
     text = f"a0: &a0 [x]\n{levels}loop: &loop [*loop]\n"
     assert redacted(text)[0] == text
+
+
+@pytest.mark.parametrize(
+    "value", ["${oc.env:NAME,wombat}", "${env:NAME, 'wombat'}", "${NAME:-wombat}", "${NAME:wombat}", "x${NAME:=wombat}"]
+)
+@pytest.mark.parametrize(("key", "variable"), [("password", "LOGIN"), ("login", "DB_PASSWORD")])
+def test_a_variables_default_is_a_secret_too(key, variable, value):
+    plain = 'other: "${oc.env:API_TOKEN}"\nsecret: ${db.secret}\nout: ${oc.env:OUT,results}\n'
+    text = redacted(f'{key}: "{value.replace("NAME", variable)}"\n{plain}')[0]
+    assert "wombat" not in text
+    assert text.endswith(plain)
