@@ -129,5 +129,5 @@ def _with_ending(measurement: Measurement, progress: Progress) -> Measurement:
         settings=replace(measurement.settings, device="gpu") if exhausted == "gpu" else measurement.settings,
         exit_code=1,
         traceback=printable(failure.traceback),
-        users_files=[*measurement.cells, *measurement.own_modules.values()],
+        users_files=[*measurement.cells, *(module.file for module in measurement.own_modules)],
     )
