@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import math
 import numbers
 from types import FrameType
@@ -57,6 +58,8 @@ class Probe:
         first, last = self._done == 1, self._done == self.total_steps
         if first or last:
             self._pin_frames(outermost_only=not last)
+        if first and gc.isenabled():
+            gc.collect()  # Otherwise start-up's garbage is freed at the end, and passes for what the steps left.
         with self._session.lock:
             counts, seconds = {"probe": self._done}, ended - self._step_began
             if first:
