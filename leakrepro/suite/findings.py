@@ -11,7 +11,7 @@ from leakrepro.units import KIB
 SMALLEST = 256 * KIB  # Less than this is not reported, unless the limit is lower.
 FEWEST_SHARING = 3  # A line is reported by itself if this many tests keep memory there.
 
-Excuse = Literal["import", "cache", "replaced", "pool", "pytest"]
+Excuse = Literal["import", "cache", "replaced", "pool", "pytest", "failure"]
 
 
 class Finding(NamedTuple):
@@ -26,6 +26,7 @@ class Finding(NamedTuple):
     code: str = ""
     note: str = ""  # what else is known of the holder
     excuse: Excuse | None = None  # why it is not the test's leak
+    unsure: int = 0  # This much of `size` may not be the test's, for all that the search could tell.
 
 
 class Total(NamedTuple):
@@ -50,6 +51,9 @@ class Total(NamedTuple):
         """Whether it is more than that, even if the samples have overstated it."""
         return self.size - self.error > size
 
+    def is_surely_over(self, size: int) -> bool:
+        return self.is_over(size + sum(finding.unsure for finding in self.findings))
+
 
 class Ranking(NamedTuple):
     tests: list[Total]
@@ -69,7 +73,7 @@ class Ranking(NamedTuple):
                 *({"id": name, **unknown, "also": []} for name in self.unmeasured),
             ],
             "lines": [{**_fields_of(line), "test_count": len(line.findings)} for line in self.lines],
-            "not_counted": [{"reason": total.main.excuse, **_fields_of(total)} for total in self.excused],
+            "not_counted": [_fields_of_excused(total) for total in self.excused],
             "measured_count": self.measured,
             "problems": self.problems,
         }
@@ -95,7 +99,7 @@ def rank(
     return Ranking(
         totals(kept, lambda finding: finding.test),
         [line for line in lines if len(line.findings) >= FEWEST_SHARING],
-        totals(excused, lambda finding: (finding.excuse, finding.holder)),
+        totals(excused, lambda finding: (finding.excuse, subject_of(finding))),
         len(measured),
         [name for name in ran if name not in measured],
         list(dict.fromkeys(problems)),
@@ -105,6 +109,11 @@ def rank(
 
 def place_of(finding: Finding) -> Hashable:
     return finding.holder, finding.file, finding.line
+
+
+def subject_of(excused: Finding) -> str | None:
+    """What to call memory that is not counted."""
+    return excused.test if excused.excuse == "failure" else excused.holder
 
 
 def others_in(test: Total) -> list[Finding]:
@@ -123,6 +132,11 @@ def _fields_of(total: Total) -> dict[str, Any]:
     main = total.main
     place = {"holder": main.holder, "file": main.file, "line": main.line, "note": main.note or None}
     return {"kept_bytes": total.size, "error_bytes": total.error, **place}
+
+
+def _fields_of_excused(total: Total) -> dict[str, Any]:
+    main = total.main
+    return {"reason": main.excuse, "id": main.test if main.excuse == "failure" else None, **_fields_of(total)}
 
 
 def _others_in(test: Total) -> list[dict[str, Any]]:

@@ -54,7 +54,7 @@ class Judge:
             file, line = blame.line or (None, None)
             place = (holder, printable(file), line, self._sources(file).text(line)) if file and line else (holder,)
             finding = Finding(self._tests[kept.period], kept.size, kept.variance, *place)
-            yield finding._replace(note=note, excuse=self._excuse(kept, blame, test_count))
+            yield finding._replace(note=note, unsure=kept.unsure, excuse=self._excuse(kept, blame, test_count))
 
     def _excuse(self, kept: Kept, blame: Blame, test_count: int) -> Excuse | None:
         holder = blame.holder
@@ -146,7 +146,8 @@ def _worth_naming(everything: list[Kept], smallest: int) -> list[Kept]:
 def _merged(findings: list[Finding]) -> list[Finding]:
     merged: dict[Finding, Finding] = {}
     for finding in findings:
-        key = finding._replace(size=0, variance=0.0)
+        key = finding._replace(size=0, variance=0.0, unsure=0)
         earlier = merged.get(key, key)
-        merged[key] = key._replace(size=earlier.size + finding.size, variance=earlier.variance + finding.variance)
+        size, unsure = earlier.size + finding.size, earlier.unsure + finding.unsure
+        merged[key] = key._replace(size=size, unsure=unsure, variance=earlier.variance + finding.variance)
     return list(merged.values())

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import sys
+import weakref
 from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple
 
@@ -41,6 +42,7 @@ class Measuring:
         self._stack = [0]  # The last is the present period.
         self._latest = self._last_called = 0
         self._fixtures: dict[Any, None] = {}  # the definitions of the session's fixtures
+        self._failures: list[tuple[int, weakref.ref[Any]]] = []  # each period that raised, and pytest's record of that
         self._survey: Survey | None = None
         self._problems: list[str] = []
         self._is_interrupted = False
@@ -100,8 +102,10 @@ class Measuring:
         fixturedef.addfinalizer(functools.partial(self._push, 0))
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
-    def pytest_runtest_makereport(self) -> Wrapper:
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Wrapper:
         outcome = yield
+        if call.excinfo and item.nodeid in self._numbers:
+            self._failures.append((self._numbers[item.nodeid], weakref.ref(call.excinfo)))
         if self._seconds and not outcome.excinfo:
             report = outcome.get_result()
             report.duration, self._seconds = max(0.0, report.duration - self._seconds), 0.0
@@ -144,6 +148,11 @@ class Measuring:
             instance = getattr(vars(item).get("_obj"), "__self__", None)
             yield Root(str(item.path), TEST, 1), {**parameters, "self": instance}
 
+    def _on_record(self) -> set[int]:
+        """The periods whose traceback is still alive, and with it the test's variables."""
+        periods = {period for period, record in self._failures if record() is not None}
+        return periods | {self._last_called} if hasattr(sys, "last_traceback") else periods
+
     def finish(self, session: pytest.Session) -> Outcome:
         """A test that was interrupted is not measured, since its own variables and fixtures are still alive."""
         if self._is_interrupted:
@@ -151,9 +160,10 @@ class Measuring:
         if self._ended:
             with self._guarded():
                 survey = self._survey or self._look()
-                failed = self._last_called if hasattr(sys, "last_traceback") else None
+                survey.collect_garbage()
+                raised = {period for period, _ in self._failures}
                 tests = {self._numbers[name]: name for name in self._ended}
-                kept = [kept for kept in survey.finish(session, failed) if kept.period in tests]
+                kept = [kept for kept in survey.finish(session, raised, self._on_record()) if kept.period in tests]
                 with without_collector():  # Parsing makes many objects, and each collection would go through the heap.
                     findings = Judge(tests, self._periods.released, Sources()).findings(kept, self._smallest)
                 return Outcome(findings, list(self._ended), list(filter(None, [survey.problem])))

@@ -10,8 +10,9 @@ import pytest
 
 from leakrepro.errors import BadInputError
 from leakrepro.files import require_writable
-from leakrepro.suite.findings import smallest_for
-from leakrepro.suite.reporting import WORKER_KEY, Reporting, Settings
+from leakrepro.suite.findings import Finding, smallest_for
+from leakrepro.suite.reporting import Reporting, Settings
+from leakrepro.suite.workers import Sender, Workers
 from leakrepro.units import parse_size
 
 if TYPE_CHECKING:
@@ -45,9 +46,13 @@ def configure(config: pytest.Config) -> None:
         raise pytest.UsageError(str(error)) from None
     if isinstance(recorder, str) and settings.limit is not None:
         raise pytest.UsageError(f"--leakrepro-limit cannot be checked. {recorder}")
-    reporting = None if is_worker else Reporting(config, settings)
-    ending = _Ending(measuring, reporting, [recorder] if isinstance(recorder, str) else [])
-    for plugin in filter(None, (measuring, reporting, ending)):
+    problems = [recorder] if isinstance(recorder, str) else []
+    if is_worker:
+        plugins: list[object] = [measuring, _WorkerEnding(measuring, problems, Sender(config))]
+    else:
+        reporting, workers = Reporting(config, settings), Workers()
+        plugins = [measuring, reporting, workers, _Ending(measuring, problems, reporting, workers)]
+    for plugin in filter(None, plugins):
         config.pluginmanager.register(plugin, f"leakrepro-{type(plugin).__name__.strip('_').lower()}")
 
 
@@ -90,20 +95,40 @@ def _is_installed(name: str) -> bool:
     return bool(package and (importlib.util.find_spec(package) or any(distributions(name=name))))
 
 
+def _outcome(
+    session: pytest.Session, measuring: "Measuring | None", problems: list[str]
+) -> tuple[list[Finding], list[str], list[str]]:
+    try:
+        return measuring.finish(session) if measuring else ([], [], problems)
+    except KeyboardInterrupt:  # The fixtures must still be torn down.
+        session.exitstatus = pytest.ExitCode.INTERRUPTED
+        return [], [], ["The search for holders was interrupted."]
+
+
+class _WorkerEnding:
+    def __init__(self, measuring: "Measuring | None", problems: list[str], sender: Sender) -> None:
+        self._measuring, self._problems, self._sender = measuring, problems, sender
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        self._sender.announce_search()
+        self._sender.send(_outcome(session, self._measuring, self._problems))
+
+
 class _Ending:
-    def __init__(self, measuring: "Measuring | None", reporting: Reporting | None, problems: list[str]) -> None:
-        self._measuring, self._reporting, self._problems = measuring, reporting, problems
+    def __init__(
+        self, measuring: "Measuring | None", problems: list[str], reporting: Reporting, workers: Workers
+    ) -> None:
+        self._measuring, self._problems, self._reporting, self._workers = measuring, problems, reporting, workers
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         """This comes before the JUnit file and the list of failures are written, so they include the limit's."""
-        try:
-            outcome = self._measuring.finish(session) if self._measuring else ([], [], self._problems)
-        except KeyboardInterrupt:  # The fixtures must still be torn down.
-            outcome = [], [], ["The search for holders was interrupted."]
-            session.exitstatus = pytest.ExitCode.INTERRUPTED
-        if self._reporting:
+        self._reporting.add(*_outcome(session, self._measuring, self._problems))
+        if session.exitstatus == pytest.ExitCode.INTERRUPTED:
+            terminal = session.config.pluginmanager.get_plugin("terminalreporter")
+            problems = self._workers.wait(lambda text: terminal and terminal.write(f"\n{text}", flush=True))
+            self._reporting.add([], [], problems)
+        for outcome in self._workers.outcomes():
             self._reporting.add(*outcome)
-            self._reporting.finish(session)
-        else:
-            vars(session.config)["workeroutput"][WORKER_KEY] = json.dumps(outcome)
+        self._reporting.finish(session)

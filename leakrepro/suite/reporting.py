@@ -12,8 +12,6 @@ from leakrepro.files import write_atomically
 from leakrepro.suite import summary
 from leakrepro.suite.findings import Finding, Ranking, Total, rank, smallest_for
 
-WORKER_KEY = "leakrepro"
-
 
 class Settings(NamedTuple):
     limit: int | None
@@ -40,12 +38,6 @@ class Reporting:
         plugins = self._config.pluginmanager.get_plugins()
         self._junit = next((plugin for plugin in plugins if type(plugin).__name__ == "LogXML"), None)
 
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_testnodedown(self, node: Any) -> None:
-        """xdist calls this when a worker ends, and twice if it was interrupted. One that crashed has no output."""
-        if outcome := getattr(node, "workeroutput", {}).pop(WORKER_KEY, None):
-            self.add(*json.loads(outcome))
-
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         reports = self._reports.setdefault(report.nodeid, {})
@@ -58,7 +50,12 @@ class Reporting:
         limit = self._settings.limit
         ranking = rank(self._findings, self._reports, self._measured, self._problems, smallest_for(limit))
         self._ranking = ranking
-        over = [test for test in ranking.tests if limit is not None and test.is_over(limit) and self._can_fail(test)]
+        over = []
+        for test in filter(self._can_fail, ranking.tests):
+            if limit is not None and test.is_surely_over(limit):
+                over.append(test)
+            elif limit is not None and test.is_over(limit):
+                ranking.problems.append(f"{test.main.test} is not failed, since that memory may not be its own.")
         if over:
             self._fail(over)
         is_unchecked = limit is not None and ranking.unmeasured and not ranking.measured

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from pathlib import Path
 
-from leakrepro.suite.findings import Excuse, Finding, Ranking, Total, others_in, place_of
+from leakrepro.suite.findings import Excuse, Finding, Ranking, Total, others_in, place_of, subject_of
 from leakrepro.units import format_size, plural
 
 MOST_SHOWN = 10
@@ -17,6 +17,7 @@ _EXCUSES: dict[Excuse | None, str] = {
     "replaced": "that only replaced older data",
     "pool": "in native libraries' pools",
     "pytest": "of pytest's own records",
+    "failure": "that is either leaked or held by the traceback of a failure",
 }
 
 
@@ -102,7 +103,7 @@ def _not_counted(ranking: Ranking) -> Iterator[str]:
     parts = []
     for excuse in dict.fromkeys(total.main.excuse for total in ranking.excused):
         totals = [total for total in ranking.excused if total.main.excuse == excuse]
-        holders = [total.main.holder for total in totals if total.main.holder]
+        holders = [name for total in totals if (name := subject_of(total.main))]
         named = f" ({', '.join(holders[:MOST_ALIKE])}{', ...' if holders[MOST_ALIKE:] else ''})" if holders else ""
         parts.append(f"{format_size(sum(total.size for total in totals))} {_EXCUSES[excuse]}{named}")
     if parts:

@@ -52,6 +52,7 @@ class Kept(NamedTuple):
     trail: Trail = ()  # It is empty if no Python object was found to hold them.
     excuse: Excuse | None = None
     library: str = ""  # If nothing holds them, this native library called malloc.
+    unsure: int = 0  # This much of `size` may be garbage, or pytest's.
 
 
 @functools.cache
@@ -108,7 +109,11 @@ class Survey:
         self._trails: dict[int, Trail] = {}
         self._in_fixtures: set[int] = set()  # These blocks were freed by the teardown of the session's fixtures.
         self._gone: set[int] = set()
+        self._gone_before: set[int] = set()  # These were freed before that teardown began,
+        self._gone_after: set[int] = set()  # and these by the time that it ended.
+        self._unsure: set[int] = set()
         self._collected = 0
+        self._has_stopped_early = False
         self._is_thorough = True  # If a search is left out, what remains is too little to report, and may be pytest's.
         self.problem: str | None = None
         if periods.is_full:
@@ -135,37 +140,52 @@ class Survey:
         """Pause the collector, so that what is freed until `after_teardown` is not garbage that was waiting."""
         collector.pause_collector()
         self._collected = collector.count_collected()
+        self._note_gone()  # The look itself makes objects, so it may have started a collection.
+        self._gone_before = self._gone
 
     def after_teardown(self, last_period: int) -> None:
         try:
+            self._note_gone()
+            self._gone_after = self._gone
             if collector.count_collected() == self._collected:
-                self._note_gone()
-                self._in_fixtures = {part.address for part in self._parts if part.period != last_period} & self._gone
+                earlier = {part.address for part in self._parts if part.period != last_period}
+                self._in_fixtures = earlier & (self._gone - self._gone_before)
         finally:
             collector.resume_collector()
 
-    def finish(self, runner: object, failed_period: int | None) -> list[Kept]:
-        """Take the second look. pytest still has the traceback of `failed_period`."""
+    def collect_garbage(self) -> None:
+        """Call this before `finish`. A traceback is a cycle, so the variables of a test that raised wait for it."""
         self._note_gone()
-        self._share_trails()
-        by_runner = {number for number, stack in self._stacks.items() if _is_runners_work(stack)}
-        self._excuse(lambda part: part.stack in by_runner, "pytest")
         # A finalizer can leave more garbage, and so can an array of objects.
         for _ in range(MOST_COLLECTIONS):
             has_collected = self._has_unplaced(with_native=True) and gc.collect()
             self._note_gone()
             if not has_collected:
                 break
+
+    def finish(self, runner: object, raised: set[int], on_record: set[int]) -> list[Kept]:
+        """Take the second look. Of the periods that have `raised`, pytest still has the tracebacks of `on_record`."""
+        # An object with a cycle outlives its fixture's teardown, and is then collected along with the tests' garbage.
+        self._unsure = self._share_trails(self._gone - self._gone_after, raised)
+        self._share_trails(self._in_fixtures, set())
+        alive = {part.address for part in self._parts} - self._gone
+        self._share_trails(alive, on_record)
+        by_runner = {number for number, stack in self._stacks.items() if _is_runners_work(stack)}
+        self._excuse(lambda part: part.stack in by_runner, "pytest")
         self._trails.update(self._search(self._finder.of_libraries))
-        self._share_trails()
+        self._share_trails(alive, on_record)
         held = self._search(functools.partial(self._begin_at_runner, runner))
         self._finder.avoided.clear()
         by_runner = {part.stack for part in self._parts if part.address in held}
+        self._excuse(lambda part: part.stack in by_runner, "pytest")
+        self._share_trails(alive, set())
         # Native memory behind the variables of a traceback cannot be reached by any walk.
-        self._excuse(lambda part: part.stack in by_runner or part.period == failed_period, "pytest")
+        self._excuse(lambda part: part.period in on_record, "failure")
         self._excuse(lambda part: not part.whole, "pool")
         # The interpreter's table of interned strings is out of any walk's reach, and grows in whichever test fills it.
         self._excuse(lambda part: part.whole in _DICT_TABLE_SIZES, "cache")
+        if self._has_stopped_early:  # The rest of the walk might have shown a cache, or one of pytest's records.
+            self._unsure |= {part.address for part in self._unplaced()}
         return self._totals()
 
     def _begin_at_runner(self, runner: object) -> None:
@@ -204,25 +224,34 @@ class Survey:
                 begin()
                 found = self._finder.walk({part.address for part in self._unplaced()})
                 if self._finder.has_stopped_early:
+                    self._has_stopped_early = True
                     self.problem = "Some holders may be missing, since there are too many objects to go through."
                 return found
             except Exception as error:
+                self._has_stopped_early = True
                 self.problem = f"The search for holders stopped early: {getattr(error, 'reason', None) or repr(error)}."
                 return {}
             finally:
                 self._finder.release()
 
-    def _share_trails(self) -> None:
-        """A walk cannot reach every block, such as a tensor's native parts. Those go with others of their stack."""
-        votes: defaultdict[tuple[int, bool], Counter[Trail]] = defaultdict(Counter)
-        for part in self._parts:
+    def _share_trails(self, among: set[int], skipped_periods: set[int]) -> set[int]:
+        """A walk cannot reach every block, such as a tensor's native parts. Those go with others of their stack.
+
+        The blocks `among` were freed at one time, or not at all. Return those that got a trail.
+        """
+        parts = [part for part in self._parts if part.address in among]
+        votes: defaultdict[int, Counter[Trail]] = defaultdict(Counter)
+        for part in parts:
             if part.address in self._trails:
-                votes[part.stack, part.address in self._gone][self._trails[part.address]] += part.weight
-        winners = {key: counts.most_common(1)[0][0] for key, counts in votes.items()}
-        for part in self._parts:
-            trail = winners.get((part.stack, part.address in self._gone))
-            if trail and (part.address not in self._gone or part.address in self._in_fixtures):
-                self._trails.setdefault(part.address, trail)
+                votes[part.stack][self._trails[part.address]] += part.weight
+        winners = {stack: counts.most_common(1)[0][0] for stack, counts in votes.items()}
+        shared = {
+            part.address: winners[part.stack]
+            for part in parts
+            if part.address not in self._trails and part.stack in winners and part.period not in skipped_periods
+        }
+        self._trails.update(shared)
+        return set(shared)
 
     def _is_kept(self, part: Part) -> bool:
         if part.address in self._trails:
@@ -241,7 +270,8 @@ class Survey:
         for (period, stack, trail, excuse, library), parts in groups.items():
             size = sum(part.weight for part in parts)
             variance = sum(part.weight * (part.weight - part.size) for part in parts)
-            totals.append(Kept(period, self._stacks[stack], size, variance, trail, excuse, library))
+            unsure = sum(part.weight for part in parts if part.address in self._unsure)
+            totals.append(Kept(period, self._stacks[stack], size, variance, trail, excuse, library, unsure))
         return totals
 
 

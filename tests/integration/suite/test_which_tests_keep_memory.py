@@ -3,8 +3,10 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import time
 from xml.etree import ElementTree
 
 import pytest
@@ -38,13 +40,16 @@ ENDING = """
 def run(cli):
     shutil.copytree(PROGRAMS, cli.folder, dirs_exist_ok=True)
 
-    def run(*arguments, status=0, path=()):
+    def run(*arguments, status=0, path=(), meanwhile=lambda process: None):
         command = [sys.executable, "-m", "pytest", "-q", "-p", "leakrepro.pytest_plugin", *arguments]
         paths = os.pathsep.join(map(str, [*path, ROOT]))
         environment = os.environ | {"PYTHONPATH": paths, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "COLUMNS": "80"}
-        done = subprocess.run(command, cwd=cli.folder, env=environment, capture_output=True, text=True)
-        assert done.returncode == status, done.stdout[-3000:] + done.stderr[-3000:]
-        return done.stdout + done.stderr
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        with subprocess.Popen(command, cwd=cli.folder, env=environment, start_new_session=True, **pipes) as process:
+            meanwhile(process)
+            output = process.communicate()[0]
+        assert process.returncode == status, output[-6000:]
+        return output
 
     return run
 
@@ -145,6 +150,72 @@ def test_a_run_that_is_cut_short_reports_what_it_could_measure(cli, measure, end
     tests = measure("ending.py", *options, status=status)["tests"]
     assert {test["id"].partition("::")[2]: test["kept_bytes"] and test["kept_bytes"] // MIB for test in tests} == kept
     assert (cli.folder / "torn down").exists() == ("exit" not in ending)
+
+
+@pytest.mark.parametrize("presses", [1, 2])
+def test_ctrl_c_under_xdist_waits_for_the_workers_until_it_is_pressed_again(cli, measure, presses):
+    cli.write("ending.py", ENDING.format("open('running', 'w').close(); signal.pause()"))
+    if presses == 2:
+        stalling = """
+            import signal
+            from leakrepro.suite.survey import Survey
+
+            Survey.finish = lambda *_: (open("searching", "w").close(), signal.pause())
+        """
+        cli.write("conftest.py", stalling)
+
+    def press(process):
+        for name in ("running", "searching")[:presses]:
+            while not (cli.folder / name).exists() and process.poll() is None:
+                time.sleep(0.05)
+            if name == "searching":
+                next(line for line in process.stdout if "waiting for the workers" in line or "Interrupt" in line)
+            os.killpg(process.pid, signal.SIGINT)
+
+    result = measure("ending.py", *XDIST, "1", status=2, meanwhile=press)
+    kept = {test["id"]: test["kept_bytes"] // MIB for test in result["tests"] if test["kept_bytes"]}
+    assert kept == ({"ending.py::test_keeps": 5} if presses == 1 else {})
+    assert any("was interrupted" in problem for problem in result["problems"]) == (presses == 2)
+    assert (cli.folder / "torn down").exists()
+
+
+@pytest.mark.parametrize("last", ["leaks_one_of_four_and_fails", "passes"])
+def test_the_variables_of_a_test_that_raised_are_not_its_leak(cli, measure, last):
+    order = f"def pytest_collection_modifyitems(items):\n    items.sort(key=lambda item: item.name == 'test_{last}')\n"
+    cli.write("conftest.py", order)
+    result = measure("failing.py", status=1)
+    assert by_name(result) == {"leaks_one_of_four_and_fails": (about(8), "failing.KEPT", "one_of_four")}
+    undecided = [entry["id"] for entry in result["not_counted"] if entry["reason"] == "failure"]
+    assert undecided == ([] if last == "passes" else [f"failing.py::test_{last}"])
+
+
+def test_garbage_that_the_search_itself_collects_was_not_in_a_session_fixture(cli, run):
+    tests = """
+        import gc, pytest
+
+        @pytest.fixture(scope="session", autouse=True)
+        def without_collector():
+            gc.disable()
+
+        @pytest.mark.xfail
+        def test_fails():
+            data = bytes(30 << 20)
+            assert len(data) == 0
+
+        def test_last(request):
+            def collect_soon():
+                gc.set_threshold(gc.get_count()[0] + 300)
+                gc.enable()
+
+            request.addfinalizer(collect_soon)
+    """
+    assert "No test keeps" in run(cli.write("garbage.py", tests), "--leakrepro-limit=1MiB")
+
+
+def test_a_search_that_stopped_early_fails_no_test(cli, run):
+    cli.write("conftest.py", "from leakrepro.probe.heap import census\ncensus.MAX_OBJECTS = 0\n")
+    output = unwrapped(run("leaking.py", "-k", "native", "--leakrepro-limit=1MiB"))
+    assert "leaking.py::test_native is not failed, since that memory may not be its own." in output
 
 
 def test_garbage_that_warns_does_not_fail_the_last_test(cli, run):
