@@ -127,7 +127,7 @@ class _Ending:
         self._reporting.add(*_outcome(session, self._measuring, self._problems))
         if session.exitstatus == pytest.ExitCode.INTERRUPTED:
             terminal = session.config.pluginmanager.get_plugin("terminalreporter")
-            problems = self._workers.wait(lambda text: terminal and terminal.write(f"\n{text}", flush=True))
+            problems = self._workers.wait(lambda text: terminal and terminal.write(f"\n{text}\n", flush=True))
             self._reporting.add([], [], problems)
         for outcome in self._workers.outcomes():
             self._reporting.add(*outcome)

@@ -60,7 +60,7 @@ def test_has_a_broken_fixture(broken):
 
 def test_keeps_excinfo():
     data = variables()
-    with pytest.raises(ValueError) as excinfo:
+    with pytest.raises(ValueError, match=r"\d") as excinfo:
         raise ValueError(len(data))
     assert excinfo.value.args
 
@@ -68,12 +68,12 @@ def test_keeps_excinfo():
 class Cases(unittest.TestCase):
     def test_unittest_fails(self):
         data = variables()
-        self.assertEqual(len(data), 0)
+        self.fail(len(data))
 
     def test_subtest_fails(self):
         data = variables()
         with self.subTest():
-            self.assertEqual(len(data), 0)
+            self.fail(len(data))
 
 
 def test_passes():
