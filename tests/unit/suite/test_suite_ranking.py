@@ -67,3 +67,15 @@ def test_what_one_worker_saw_replaced_is_excused_on_the_others():
 def test_the_package_under_test_is_named_by_its_project(cli, file, text, names):
     cli.write(file, text)
     assert list(projects_at(cli.folder)) == names
+
+
+def test_memory_that_may_not_be_the_tests_is_shown_but_is_not_surely_over_a_limit():
+    (test,) = ranked(finding("a", 9 * MIB, unsure=6 * MIB)).tests
+    assert test.size == 9 * MIB
+    assert (test.is_surely_over(2 * MIB), test.is_surely_over(4 * MIB)) == (True, False)
+
+
+def test_memory_behind_a_traceback_is_not_counted_and_names_its_test():
+    ranking = ranked(Finding("fails", 9 * MIB, excuse="failure"))
+    assert ranking.tests == []
+    assert "(fails)" in text_of(ranking)
