@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from leakrepro.probe.frameworks import undisturbed
-from leakrepro.probe.heap.trails import Trail, TrailFinder
+from leakrepro.probe.heap.trails import MOST_ENTRIES, Trail, TrailFinder
 from leakrepro.probe.interpreter import collector
 from leakrepro.probe.interpreter.gil import pause_threads, resume_threads
 from leakrepro.probe.interpreter.stacks import other_threads
@@ -88,6 +88,11 @@ def _is_runners_work(stack: Stack) -> bool:
 
 def _is_out_of_sight(library: str) -> bool:
     return ".so" in library and not _IN_SIGHT.search(library)
+
+
+def _was_sampled(trail: Trail) -> bool:
+    """Whether the walk skipped entries on the way, which explains why it did not reach a block."""
+    return any(step.entries > MOST_ENTRIES for step in trail)
 
 
 def _is_import(stack: Stack) -> bool:
@@ -166,7 +171,8 @@ class Survey:
     def finish(self, runner: object, raised: set[int], on_record: set[int]) -> list[Kept]:
         """Take the second look. Of the periods that have `raised`, pytest still has the tracebacks of `on_record`."""
         # An object with a cycle outlives its fixture's teardown, and is then collected along with the tests' garbage.
-        self._unsure = self._share_trails(self._gone - self._gone_after, raised)
+        collected = self._share_trails(self._gone - self._gone_after, raised)
+        self._unsure = {address for address in collected if not _was_sampled(self._trails[address])}
         self._share_trails(self._in_fixtures, set())
         alive = {part.address for part in self._parts} - self._gone
         self._share_trails(alive, on_record)

@@ -259,6 +259,25 @@ def test_native_memory_in_a_session_fixture_counts(cli, measure):
     assert by_name(measure(cli.write("native.py", tests))) == {"fills": (pytest.approx(31, rel=0.5), None, "fills")}
 
 
+def test_a_long_list_in_a_session_fixture_with_a_cycle_fails_the_limit(cli, run):
+    tests = """
+        import types, pytest
+
+        @pytest.fixture(scope="session")
+        def store():
+            store = types.SimpleNamespace(rows=[])
+            store.cycle = store
+            return store
+
+        def test_fills(store):
+            store.rows.extend(bytes(1000) for _ in range(100_000))
+
+        def test_last():
+            pass
+    """
+    assert "FAILED cycle.py::test_fills" in run(cli.write("cycle.py", tests), "--leakrepro-limit=50MiB", status=1)
+
+
 def test_it_works_under_coverage(cli, measure):
     cli.write("conftest.py", "import coverage\ncoverage.Coverage(data_file=None, branch=True).start()\n")
     found = by_name(measure("leaking.py", "healthy.py", "-k", "global or healthy"))
