@@ -12,6 +12,7 @@ from leakrepro.experiments.altered.until import Until
 from leakrepro.experiments.minimize.leak import Leak
 from leakrepro.experiments.minimize.reducer import blamed_statement
 from leakrepro.experiments.minimize.script.layout import laid_out, script_block
+from leakrepro.experiments.minimize.script.looked_for import widening
 from leakrepro.experiments.minimize.script.parcel import Needs, Parcel, packed
 from leakrepro.experiments.minimize.script.places import MARK
 from leakrepro.experiments.minimize.starts import Program
@@ -67,9 +68,12 @@ class Confirmer:
         first = self._trials.run_fresh(source, seconds, self._until(leak, tree, source))
         if not shows_the_leak(leak, tree, source, first):
             return None
-        needs = self._measured_needs(first)
-        for with_neighbours in (False, True):
-            private = self._parcel(tree, needs, first, with_neighbours)
+        tried = []
+        for needs in widening(self._measured_needs(first), Layout(self._program.original), self._code_of(first)):
+            private = self._parcel(tree, needs, first)
+            if (private.source, private.entries) in tried:
+                continue
+            tried.append((private.source, private.entries))
             public, notes = self._public(private)
             self.partly = self.partly or Result(public, leak, 1, None, [*notes, *self._notes_on(public)])
             last = self._run(public, leak, seconds)
@@ -82,8 +86,6 @@ class Confirmer:
                 notes.append("With those replacements it did not show the leak. It was confirmed with the real values.")
                 notes += filter(None, [dependence_note(private.source, public.source, self._out.name)])
                 return Result(public, leak, 2, last, [*notes, *self._notes_on(public, last)])
-            if last.outcome != "crashed":
-                break
         return None
 
     def unconfirmed(self, tree: ast.Module, leak: Leak) -> Result:
@@ -97,6 +99,11 @@ class Confirmer:
         public, notes = self._public(self._parcel(tree, needs, program.original))
         return Result(public, leak, 0, None, [*notes, *self._notes_on(public)])
 
+    def _code_of(self, record: Record) -> dict[Path, str]:
+        modules = (Path(own.file) for own in record.own_modules)
+        script = {Path(record.workload.script or ""): record.workload.source}
+        return {path: self._program.sources.get(path, "") for path in modules} | script
+
     def _measured_needs(self, record: Record) -> Needs:
         scratch, script = self._trials.scratch, Path(record.workload.script or "")
         modules = [Path(own.file) for own in record.own_modules]
@@ -104,15 +111,14 @@ class Confirmer:
         # Only a file system that notes when a file is read has noted the script. Nothing is noted inside a link.
         unseen = [path for path in read if os.path.isdir(path)] if script in read else [Path("/")]
         if unseen:
-            code = {path: self._program.sources.get(path, "") for path in modules} | {script: record.workload.source}
-            named = named_files(Layout(self._program.original), code, [])
+            named = named_files(Layout(self._program.original), self._code_of(record), [])
             read += [path for path in named if any(map(path.is_relative_to, unseen))]
         kept = [path for path in read if path != script and "__pycache__" not in path.parts]
         kept = [path for path in kept if not path.parent.name.endswith((".egg-info", ".dist-info"))]
         return Needs([*modules, *kept], scratch.folders_written())
 
-    def _parcel(self, tree: ast.Module, needs: Needs, record: Record, with_neighbours: bool = False) -> Parcel:
-        parcel = packed(tree, needs, self._program.original, self._out, with_neighbours)
+    def _parcel(self, tree: ast.Module, needs: Needs, record: Record) -> Parcel:
+        parcel = packed(tree, needs, self._program.original, self._out)
         python = ".".join(record.versions.get("python", "").split(".")[:2])
         return parcel._replace(source=script_block(python, self._requirements_of(record)) + laid_out(parcel.tree))
 
@@ -126,9 +132,12 @@ class Confirmer:
         context = Context(sources, program.target.script_arguments)
         public = public_script(parcel.source, context, [program.original], parcel.files)
         source, files = public.value
-        if (source, files) == (parcel.source, parcel.files):
-            return parcel, []
-        return parcel._replace(source=source, files=files), [f"Private text was replaced: {public.review.summary()}."]
+        notes = []
+        if (source, files) != (parcel.source, parcel.files):
+            notes.append(f"Private text was replaced: {public.review.summary()}.")
+        if parcel.secrets:
+            notes.append(f"Files that may hold secrets were saved empty: {listed(list(parcel.secrets))}.")
+        return parcel._replace(source=source, files=files).without_secrets(), notes
 
     def _run(self, parcel: Parcel, leak: Leak, seconds: float) -> Record:
         return self._trials.run_apart(self._out, parcel.save, seconds, self._until(leak, parcel.tree, parcel.source))
@@ -141,8 +150,8 @@ class Confirmer:
         notes, folder = [], files_folder_of(self._out)
         if parcel.links:
             notes.append(
-                f"It still needs files of yours that were not copied, since they may be data or secrets. {folder.name} "
-                f"has links to them, which another machine cannot follow: {listed(list(parcel.links))}."
+                f"It still needs files of yours that were not copied, since they are data. {folder.name} has links "
+                f"to them, so an archive of it may get their contents: {listed(list(parcel.links))}."
             )
         if _names_a_file(parcel.tree):
             notes.append("It names a file by its whole path, so check what it reads before you share it.")

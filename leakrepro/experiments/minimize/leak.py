@@ -4,9 +4,11 @@ import os
 import re
 from collections.abc import Iterable
 
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from leakrepro.analysis.trend.readings import bytes_by_step
 from leakrepro.record import layers
 from leakrepro.record.model import Record
 from leakrepro.units import MIB
@@ -14,6 +16,8 @@ from leakrepro.units import MIB
 # A smaller or shorter leak would be found by one run and missed by the next.
 LEAST_GROWTH = 4 * MIB
 LEAST_STEPS = 30
+# The share of its earlier rate that a leak still has at the end of a long run. Resident memory rises less evenly.
+EXACT_SHARE, RESIDENT_SHARE = 0.75, 0.5
 _ALLOCATED = (layers.LIVE, layers.OBJECTS)
 _COUNTERS = {"recompilation": "compilations", "retracing": "traces"}  # by cause
 
@@ -87,6 +91,24 @@ class Leak(Struct, kw_only=True):
         """How many times longer the run would have to be, for the leak to be found every time. At most 1 if it is."""
         by_steps = self.least_steps / max(1, record.steps) if self.has_steps else 0
         return max(by_steps, self.least_growth / max(1, self._growth(record)))
+
+    def levels_off_in(self, record: Record) -> bool:
+        """Whether a long run's growth has slowed or stopped by its end, as that of a cache does."""
+        verdict, counter = record.verdict, _COUNTERS.get(self.cause)
+        if verdict.label in ("stable", "plateau"):
+            return True
+        if counter and record.samples.counts(counter)[0]:
+            steps, values = record.samples.counts(counter)
+        elif verdict.layer and not verdict.only_other_leak:
+            steps, values = bytes_by_step(record, verdict.layer)
+        else:
+            return False
+        if len(steps) < LEAST_STEPS:
+            return False
+        # The first quarter has the warm-up in it.
+        _, start, middle, late, end = np.interp(np.linspace(steps[0], steps[-1], 5), steps, values)
+        is_exact = counter or verdict.layer in _ALLOCATED
+        return bool(end <= late or end - late < (EXACT_SHARE if is_exact else RESIDENT_SHARE) * (middle - start))
 
     def _growth(self, record: Record) -> float:
         """A forked trial copies each page that it touches, so its resident memory grows more than a fresh run's."""

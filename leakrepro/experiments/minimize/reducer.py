@@ -85,7 +85,7 @@ class Reducer:
         self.most_to_confirm = 0.0  # seconds before the deadline that may be kept for the fresh runs
         self.on_change: Callable[[], None] = lambda: None
         self._record, self._leak, self._trials, self._known_text = record, leak, trials, known_text
-        self._survey, self._surveyed = Survey(), tree
+        self.survey, self._surveyed = Survey(), tree
         self._tried: set[tuple[str, int]] = set()
         self._start_up = record.samples.seconds[0] if record.samples.seconds else 0.0
         self._seconds = record.seconds - self._start_up
@@ -104,9 +104,9 @@ class Reducer:
         seconds, variables = self._timeout + self._start_up, variables_set(self.tree)
         self._trials.preload(modules_imported(self.tree), variables, seconds)
         self._update_survey(is_first=True)
-        if self._survey.variables:  # The script computed them, and a library may read them as it is imported.
+        if self.survey.variables:  # The script computed them, and a library may read them as it is imported.
             self._trials.forget_preloaded()
-        self._trials.preload(self._survey.modules, variables | self._survey.variables, seconds)
+        self._trials.preload(self.survey.modules, variables | self.survey.variables, seconds)
         if self._try_large_edits(*next(self._cuts())) or self._cut_steps() or self._leaks(self.tree):
             return True
         log.info("The leak did not show after a fork, so each trial will import the libraries itself.")
@@ -129,15 +129,21 @@ class Reducer:
         self._cut_sizes()
         self._polish()
 
+    def go_back_to(self, count: int) -> None:
+        """Keep only that many scripts. A search that resumes will not make the next one again."""
+        self.rejected.add(_digest(self.history[count]))
+        del self.history[count:]
+        self.on_change()
+
     # ---- The stages ----
 
     def _cuts(self) -> Iterator[tuple[int, Edit]]:
         """Ways to cut the steps, the deepest first, each with about how many are left."""
         record = self._record
         is_endless, steps = record.outcome != "completed", max(1, record.steps)
-        running = self._survey.loops(self.tree)
+        running = self.survey.loops(self.tree)
         # The share is of what the source asks for, and the run may have been stopped long before that.
-        planned = max(steps, loops.planned_passes(running, self._survey)) if is_endless else steps
+        planned = max(steps, loops.planned_passes(running, self.survey)) if is_endless else steps
         affordable = steps * QUICK_SECONDS / 2 / max(self._seconds, 0.1)
         enough = 2 * self._leak.least_growth / (record.verdict.bytes_per_step or math.inf)
         is_slow = affordable < STEPS_TO_KEEP[0] / 4
@@ -145,10 +151,10 @@ class Reducer:
         for wanted in targets:
             left = min(steps, max(wanted, enough, min(affordable, STEPS_TO_KEEP[-1])))
             if record.steps:
-                yield round(left), loops.fewer_steps(self.tree, self._survey, left / planned, planned)
+                yield round(left), loops.fewer_steps(self.tree, self.survey, left / planned, planned)
             else:  # No steps were counted, so the share has to come from the time.
                 share = min(1, wanted / 50 * QUICK_SECONDS / self._seconds)
-                yield 0, loops.fewer_steps(self.tree, self._survey, share, planned)
+                yield 0, loops.fewer_steps(self.tree, self.survey, share, planned)
 
     def _cut_steps(self) -> bool:
         return any(self._try(self._apply(edit), "fewer steps") for _, edit in self._cuts())
@@ -156,21 +162,21 @@ class Reducer:
     def _try_large_edits(self, steps: int, cut: Edit) -> bool:
         """The whole script is the slowest to run, so try the large edits as one."""
         tree = self._apply(combined([cut, *self._known_values()]), True)
-        return self._slice(tree and edited(tree, loops.paced(tree, self._survey, steps)))
+        return self._slice(tree and edited(tree, loops.paced(tree, self.survey, steps)))
 
     def _known_values(self) -> list[Edit]:
-        return [*proposals.fixed_values(self.tree, self._stand_ins), *proposals.never_run(self.tree, self._survey)]
+        return [*proposals.fixed_values(self.tree, self._stand_ins), *proposals.never_run(self.tree, self.survey)]
 
     def _fix_values(self, depth: int) -> None:
         self._try_together(self._known_values(), "fixed values for options", depth)
 
     def _pace(self) -> None:
-        self._try(self._apply(loops.paced(self.tree, self._survey)), "a pace that can be measured")
+        self._try(self._apply(loops.paced(self.tree, self.survey)), "a pace that can be measured")
 
     def _slice(self, tree: ast.Module | None) -> bool:
         if tree is None or not has_mark(tree, "leak"):
             return False
-        slices = (tidied(sliced(tree, self._survey.callers, with_methods)) for with_methods in (False, True))
+        slices = (tidied(sliced(tree, self.survey.callers, with_methods)) for with_methods in (False, True))
         return any(self._try(smaller, "what the leak does not use") for smaller in slices)
 
     def _remove_lines(self, is_thorough: bool) -> bool:
@@ -190,7 +196,7 @@ class Reducer:
         return self.tree is not before
 
     def _proposals(self) -> list[Proposal]:
-        found = list(proposals.statement_edits(self.tree, self._survey, self._stand_ins, self._leak.holder or ""))
+        found = list(proposals.statement_edits(self.tree, self.survey, self._stand_ins, self._leak.holder or ""))
         return found + list(proposals.expression_edits(self.tree, self._stand_ins))
 
     def _join(self, propose: Callable[[ast.Module], Iterable[Proposal]], what: str) -> None:
@@ -283,7 +289,7 @@ class Reducer:
         """The best script with this edit, and what follows from it. None if that cannot leak."""
         if not edit:
             return None
-        callers = self._survey.callers
+        callers = self.survey.callers
         before, was_needed = _analysed(self.tree, callers)
         tree = tidied(edited(self.tree, edit))
         if reslice and has_mark(tree, "leak"):
@@ -295,7 +301,7 @@ class Reducer:
         """Whether the script is worth a trial: it compiles, and has kept the leak, the pause and its settings."""
         if any(has_mark(self.tree, mark) and not has_mark(tree, mark) for mark in ("leak", "pause")):
             return False
-        if loses_a_setting(_analysed(self.tree, self._survey.callers)[0], Dependencies(tree)):
+        if loses_a_setting(_analysed(self.tree, self.survey.callers)[0], Dependencies(tree)):
             return False
         try:
             with warnings.catch_warnings():
@@ -308,7 +314,7 @@ class Reducer:
     def _try(self, tree: ast.Module | None, what: str, is_fresh: bool = False) -> bool:
         if tree is None or source_of(tree) == source_of(self.tree) or not self._is_sound(tree):
             return False
-        digest = hashlib.sha256(source_of(tree).encode()).hexdigest()[:16]
+        digest = _digest(tree)
         if digest in self.rejected:
             return False
         lines = count_lines(source_of(self.tree))
@@ -343,15 +349,15 @@ class Reducer:
         return True
 
     def _update_survey(self, is_first: bool = False) -> None:
-        if is_first or self._surveyed is not self.tree or not self._survey.is_whole:
+        if is_first or self._surveyed is not self.tree or not self.survey.is_whole:
             self._check_time()
             seconds = min(self._timeout, self._seconds_left)
-            self._survey = survey(self.tree, self._trials, seconds, is_first) or self._survey
+            self.survey = survey(self.tree, self._trials, seconds, is_first) or self.survey
             self._surveyed = self.tree
 
     @property
     def _stand_ins(self) -> StandIns:
-        return StandIns(self._survey, self._known_text)
+        return StandIns(self.survey, self._known_text, self.tree)
 
     @property
     def _timeout(self) -> float:
@@ -367,7 +373,11 @@ class Reducer:
 
     @property
     def _seconds_left(self) -> float:
-        return self.deadline - min(3 * self.fresh_seconds, self.most_to_confirm) - time.monotonic()
+        return self.deadline - min(5 * self.fresh_seconds, self.most_to_confirm) - time.monotonic()
+
+
+def _digest(tree: ast.Module) -> str:
+    return hashlib.sha256(source_of(tree).encode()).hexdigest()[:16]
 
 
 def _growth(record: Record) -> float:
@@ -389,7 +399,7 @@ def _analysed(tree: ast.Module, callers: frozenset[int]) -> tuple[Dependencies, 
 
 def _describe(proposal: Proposal) -> str:
     kind = proposal.kind.partition(" ")[0]
-    if kind in ("join", "once", "count"):
+    if kind in ("join", "once", "count", "counter"):
         return "a simpler loop"
     described = {
         "remove": "statements removed",

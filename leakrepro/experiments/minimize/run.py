@@ -21,6 +21,7 @@ from leakrepro.experiments.altered.program import AlteredProgram
 from leakrepro.experiments.altered.scratch import Scratch
 from leakrepro.experiments.minimize.confirming import Confirmer, Result, shows_the_leak
 from leakrepro.experiments.minimize.first_run import SHORTEST_SECONDS, find_leak
+from leakrepro.experiments.minimize.lasting import TIMES_LONGER, LongRuns
 from leakrepro.experiments.minimize.leak import Leak
 from leakrepro.experiments.minimize.progress import Progress, digest_of, load_progress, progress_path, save_progress
 from leakrepro.experiments.minimize.reducer import OutOfTime, Reducer
@@ -47,6 +48,15 @@ from leakrepro.workload.options import Options
 log = logging.getLogger(__name__)
 
 LONGEST_FIRST_RUN = 600  # seconds, unless the time budget is longer or --timeout is given
+_UNDONE = "A smaller script stopped growing in a longer run, so this is an earlier one."
+_LONG_RUN_NOTES: dict[bool | None, list[str]] = {  # by whether the growth levels off
+    False: [],
+    None: ["It could not be run for longer, so it is not known whether its growth goes on."],
+    True: [
+        f"In a run {TIMES_LONGER} times as long its growth levels off, so it may be a cache that is filling. "
+        "Watch your program for longer before you report a leak."
+    ],
+}
 
 
 class Request(NamedTuple):
@@ -234,11 +244,19 @@ class _Work:
         """The smallest script that leaks in two fresh runs. The last to be tried is the whole program."""
         log.info("Confirming the result in fresh runs.")
         seconds = max(self._seconds, 2 * self._reducer.fresh_seconds if self._reducer else 0)
-        for tree in _best_first(self._reducer.history) if self._reducer else ():
-            if result := confirmer.confirm(tree, self._start.leak, seconds):
-                return result
-            if self._reducer and tree is self._reducer.tree:
-                self._has_gone_back = bool(self._progress.source)
+        if reducer := self._reducer:
+            long_runs = LongRuns(self._trials, self._start.leak, reducer.survey, seconds)
+            history = long_runs.before_the_limit(reducer.history)
+            if has_undone := len(history) < len(reducer.history):
+                reducer.go_back_to(len(history))
+            for tree in _best_first(history):
+                if result := confirmer.confirm(tree, self._start.leak, seconds):
+                    notes = [_UNDONE] if has_undone else []
+                    if self._progress.source:
+                        notes += _LONG_RUN_NOTES[long_runs.levels_off(tree)]
+                    return result._replace(notes=[*result.notes, *notes])
+                if tree is history[-1]:
+                    self._has_gone_back = bool(self._progress.source)
         return confirmer.confirm(*self.program.unchanged()[:2], seconds)
 
     def _notes(self, result: Result, stop: Stop) -> Iterator[str]:

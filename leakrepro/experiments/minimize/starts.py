@@ -11,6 +11,7 @@ from leakrepro.experiments.minimize.edits.loops import MOST_STEPS, PLENTY_OF_PAS
 from leakrepro.experiments.minimize.edits.slicing import with_holder_marked
 from leakrepro.experiments.minimize.edits.stand_ins import StandIns
 from leakrepro.experiments.minimize.first_run import SHORTEST_SECONDS
+from leakrepro.experiments.minimize.lasting import LongRuns
 from leakrepro.experiments.minimize.leak import Leak
 from leakrepro.experiments.minimize.reducer import blamed_statement, with_leak_at
 from leakrepro.experiments.minimize.script.bundle import Bundle, bundle
@@ -107,6 +108,8 @@ class Program:
                 blamed = blamed_statement(small, source, record)
                 log.debug("%s%s", source, (record.outcome, record.verdict.reason, record.diagnosis.holder))
                 if blamed and mark_of(blamed) == "leak" and leak.is_in_excerpt(record):
+                    if LongRuns(trials, leak, Survey(), min(SHORTEST_SECONDS, seconds_left())).levels_off(small):
+                        continue
                     note = (
                         f"It is the statement at {where}, cut out of your program and {data}. In your "
                         f"program, the holder is {diagnosis.holder}."

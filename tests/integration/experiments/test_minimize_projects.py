@@ -1,6 +1,7 @@
 """`minimize` on packages, console scripts, and programs that need files."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -130,3 +131,49 @@ def test_a_leak_that_never_shows_again_still_gives_a_script_and_says_so(cli):
     done = cli(*MINIMIZE, "--time-budget=1s", "--", sys.executable, "train.py", status=3)
     assert "No fresh run of this script has shown the leak" in unwrapped(done.stdout)
     assert "kept.append" in (cli.folder / "small.py").read_text()
+
+
+def test_files_that_are_only_looked_for_are_copied_or_empty_and_nothing_is_linked(cli):
+    source = """
+        import glob, os, time
+        assert os.path.exists("configs/train.yaml") and os.path.isdir("results") and glob.glob("data/*.csv")
+        kept, login = [], open(".env").read()
+        for step in range(150):
+            kept.append(b"x" * 200_000)
+            time.sleep(0.01)
+    """
+    cli.write("train.py", source)
+    cli.write("configs/train.yaml", f"size: 3\napi_key: {PASSWORD}\n")
+    for name in (".env", "data/customers.csv", "configs/other.yaml", "notes/plan.md", "unused.py"):
+        cli.write(name, PASSWORD)
+    (cli.folder / "results").mkdir()
+    result = cli.json(*MINIMIZE, "--time-budget=1s", "--", sys.executable, "train.py")
+    folder = cli.folder / "small_files"
+    assert result["confirming_runs"] == 2
+    assert sorted(result["files"]) == [f"small_files/{n}" for n in (".env", "configs/train.yaml", "data/customers.csv")]
+    assert "size: 3" in (folder / "configs/train.yaml").read_text()
+    assert not [path for path in folder.rglob("*") if path.is_symlink()]
+    assert not [path for path, content in contents(folder).items() if PASSWORD.encode() in content]
+
+
+def test_a_made_up_key_does_not_turn_the_leak_into_a_cache(cli):
+    # Each part of the key repeats, so only the longer run can show that made-up parts are too few.
+    source = """
+        import time
+        seen = {}
+        def rows():
+            number = 0
+            while True:
+                tens, ones = divmod(number, 12)
+                yield (tens + ones) % 12, ones, tens // 12
+                number += 1
+        for step, (row, column, page) in zip(range(100), rows()):
+            seen[row, column, page] = b"x" * (200_000 + row)
+            time.sleep(0.01)
+    """
+    cli.write("train.py", source)
+    result = cli.json(*MINIMIZE, "--time-budget=60s", "--", sys.executable, "train.py")
+    script = (cli.folder / "small.py").read_text()
+    longer, variables = re.sub(r"range\(\d+\)", "range(1000)", script).replace("200000", "1"), {}
+    exec(longer.replace("time.sleep", "float"), variables)
+    assert (result["confirming_runs"], len(variables["seen"])) == (2, 1000), script

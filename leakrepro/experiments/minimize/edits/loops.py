@@ -15,6 +15,7 @@ from leakrepro.experiments.minimize.trees.editing import (
     becomes,
     changed,
     edited,
+    has_mark,
     id_of,
     mark_of,
     marked,
@@ -22,6 +23,7 @@ from leakrepro.experiments.minimize.trees.editing import (
     parse_statement,
     remove,
 )
+from leakrepro.experiments.minimize.trees.tidy import NEW_NUMBER
 from leakrepro.experiments.minimize.trials.survey import Survey
 from leakrepro.source.scopes import local_names, names_in
 from leakrepro.source.syntax import Loop, all_statements, called_name
@@ -164,6 +166,33 @@ def more_steps(tree: ast.Module, factor: float) -> Edit:
     return {}
 
 
+def lengthened(tree: ast.Module, survey: Survey, factor: int) -> Edit:
+    """Make the outermost loop that has a count that many times as long, or else a library's. Empty if there is none."""
+    running = {id_of(loop) for loop in survey.loops(tree)}
+    loops = (node for node in all_statements(tree) if isinstance(node, ast.For))
+    calls = [
+        part for loop in loops if id_of(loop) in running or has_mark(loop, "pause") for part in ast.walk(loop.iter)
+    ]
+    counts = [
+        call.args[:2][-1]
+        for call in calls
+        if isinstance(call, ast.Call) and call.args and called_name(call) in ("range", "trange", "islice")
+    ]
+    counts += [node.value for node in ast.walk(tree) if isinstance(node, ast.keyword) and _is_step_count(node)]
+    if not counts:
+        return {}
+    edit: dict[int, Change] = {id_of(counts[0]): lambda count: ast.BinOp(count, ast.Mult(), ast.Constant(factor))}
+    for pause in (statement for statement in all_statements(tree) if mark_of(statement) == "pause"):
+        match pause:
+            case ast.Expr(ast.Call(args=[ast.Constant(float(seconds)) as given])):
+                edit[id_of(given)] = becomes(ast.Constant(2 * seconds / factor))
+    return edit
+
+
+def _is_step_count(keyword: ast.keyword) -> bool:
+    return bool(_STEP_COUNT.search(keyword.arg or "")) and type(getattr(keyword.value, "value", None)) is int
+
+
 def _has_counter(items: ast.expr) -> bool:
     if isinstance(items, ast.Call) and items.args and called_name(items) == "tqdm":
         return _has_counter(items.args[0])
@@ -238,5 +267,9 @@ def loop_edits(tree: ast.Module, survey: Survey, stand_ins: StandIns) -> Iterato
         if len(running) > 1 or loop not in running:
             yield "once", id_of(loop), _run_once(loop, stand_ins)
         if isinstance(loop, ast.For):
+            calls = (node for node in ast.walk(loop) if called_name(node) == "next" and ast.unparse(node) == NEW_NUMBER)
+            counters = {id_of(call): name for call in calls if (name := stand_ins.counter_at(call)) != NEW_NUMBER}
+            if counters:
+                yield "counter", id_of(loop), {call: becomes(parse_expression(name)) for call, name in counters.items()}
             for index, edit in enumerate(_counting(tree, loop, _length(loop, survey), stand_ins)):
                 yield f"count {index}", id_of(loop), edit

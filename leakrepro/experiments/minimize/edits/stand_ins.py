@@ -5,9 +5,14 @@ import math
 from collections.abc import Sequence
 
 from leakrepro.experiments.minimize.trees.editing import id_of, marked, parse_expression
+from leakrepro.experiments.minimize.trees.tidy import NEW_NUMBER
 from leakrepro.experiments.minimize.trials.survey import Sample, Survey
+from leakrepro.source.scopes import local_names
+from leakrepro.source.syntax import DEFINITIONS, all_statements, called_name
 
 LONGEST_NUMBER = 10  # A number with more characters was computed, perhaps from private data.
+MOST_USES = 8  # of a step's number in one step, as by several callbacks
+LARGEST_START = 1000  # A counter that starts above this is an id or a time, so its stand-in starts at 0.
 _DEVICES = ("cpu", "cuda", "mps")
 
 
@@ -16,9 +21,17 @@ class NoStandIn(Exception):
 
 
 class StandIns:
-    def __init__(self, survey: Survey, known_text: str) -> None:
-        """A string is repeated only if it is in `known_text`: any other came from data or from the environment."""
+    def __init__(self, survey: Survey, known_text: str, tree: ast.Module | None = None) -> None:
+        """A string is repeated only if it is in `known_text`: any other came from data or from the environment.
+
+        `tree` is the script that was surveyed, if the stand-ins are to go into that.
+        """
         self._survey, self._known_text = survey, known_text
+        self._counters = _counters(tree, survey) if tree else {}
+
+    def counter_at(self, node: ast.AST) -> str:
+        """An expression that gives a new number in each step."""
+        return self._counters.get(id_of(node), NEW_NUMBER)
 
     def fixed_value(self, node: ast.AST) -> ast.expr | None:
         """The literal for an expression that gave the same plain value every time."""
@@ -31,11 +44,12 @@ class StandIns:
 
     def like(self, node: ast.AST) -> ast.expr | None:
         """A stand-in for the node, or None. Only data is made up. A value that may be a setting must be exact."""
-        samples = self._survey.samples.get(id_of(node), [])
+        samples = self._survey.samples_of(node)
         if not (self.is_data(node) or self._keeps_its_meaning(samples)):
             return None
         try:
-            return marked(parse_expression(self._source(samples)), "stand-in")
+            source = self._source(samples).replace(NEW_NUMBER, self.counter_at(node))
+            return marked(parse_expression(source), "stand-in")
         except NoStandIn:
             return None
 
@@ -105,7 +119,7 @@ class StandIns:
     def _plain(self, samples: Sequence[Sample]) -> str:
         values = [sample.value for sample in samples]
         if type(values[0]) is int:
-            return _between(values)
+            return _counting_from(min(values)) if samples[0].never_repeats else _between(values)
         is_fixed = len(set(values)) == 1
         if type(values[0]) is float:
             if not is_fixed:
@@ -114,6 +128,28 @@ class StandIns:
         if type(values[0]) is str and not (is_fixed and self._is_public(samples[0])):
             return "'text'" if is_fixed else "str(np.random.rand())"
         return repr(values[-1])
+
+
+def _counters(tree: ast.Module, survey: Survey) -> dict[int, str]:
+    """For each node in a loop that counts from 0 and is entered only once, that loop's variable."""
+    found: dict[int, str] = {}
+    for loop in all_statements(tree):
+        match loop:
+            case ast.For(ast.Name(name), ast.Call(args=[_])) if called_name(loop.iter) == "range":
+                is_own = name not in local_names(ast.Module(loop.body, []))
+                waiting: list[ast.AST] = [*loop.body] if is_own and survey.runs(loop) == 1 else []
+                while waiting:
+                    node = waiting.pop()
+                    is_nested = isinstance(node, (*DEFINITIONS, ast.Lambda))  # It may run at any time.
+                    # Code in a long inner loop needs many numbers in one step.
+                    if isinstance(node, ast.expr) and survey.runs(node) <= MOST_USES * survey.passes(loop):
+                        found[id_of(node)] = name
+                    waiting += [] if is_nested else [part for part in ast.iter_child_nodes(node) if part._fields]
+    return found
+
+
+def _counting_from(first: int) -> str:
+    return f"{NEW_NUMBER} + {first}" if 0 < first <= LARGEST_START else NEW_NUMBER
 
 
 def _is_data(sample: Sample) -> bool:
@@ -136,7 +172,9 @@ def _between(values: Sequence[int]) -> str:
 
 def _size(values: Sequence[int]) -> str:
     """One dimension of an array. It varies only if it had three sizes or more, since a last batch is often shorter."""
-    return str(max(values)) if len(set(values)) <= 2 else _between(values)
+    if len(set(values)) <= 2:
+        return str(max(values))
+    return _counting_from(values[0]) if list(values) == sorted(values) else _between(values)
 
 
 def _tuple(items: Sequence[str]) -> str:

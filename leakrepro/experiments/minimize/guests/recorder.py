@@ -22,6 +22,7 @@ LONGEST_TEXT = 200
 FIRST_SAMPLES = 12  # After this many samples of one expression, ever fewer are taken.
 STACK_STRIDE = 101  # This is a prime, so that callers that take turns are all seen.
 MOST_STACKS = 8
+MOST_REMEMBERED = 4096  # values of one expression
 ENOUGH_HITS, ENOUGH_SECONDS = 12, 3  # A first survey stops once the leaking statement has run this often and this long.
 _SCALARS = (bool, int, float, str, type(None))
 _LIBRARIES = {"numpy": "numpy", "torch": "torch", "jax": "jax", "jaxlib": "jax", "tensorflow": "tensorflow"}
@@ -77,12 +78,46 @@ def _describe_array(array: Any, library: str) -> dict[str, Any]:
     }
 
 
+class _Series:
+    """The values of one expression, or of one of its items. Samples are too few to show whether any comes back."""
+
+    def __init__(self) -> None:
+        self._seen: set[object] = set()
+        self._last: object = None
+        self._has_come_back = False
+
+    def add(self, value: object) -> None:
+        if self._has_come_back or value == self._last:  # A step's number is often used several times in a row.
+            return
+        self._last, self._has_come_back = value, value in self._seen
+        if len(self._seen) < MOST_REMEMBERED:
+            self._seen.add(value)
+
+    @property
+    def never_repeats(self) -> bool:
+        return len(self._seen) > 2 and not self._has_come_back
+
+
+def _numbers(value: Any) -> list[tuple[int | None, object]]:
+    """The value's whole numbers, each with its position among the items. None is the position of the value itself."""
+    kind = type(value)
+    if kind is int or (kind.__module__ == "numpy" and "int" in kind.__name__):
+        return [(None, int(value))]
+    if kind not in (tuple, list, dict) or len(value) > MOST_ITEMS:
+        return []
+    items = list(value.values() if kind is dict else value)
+    found: list[tuple[int | None, object]] = [(at, item) for at, item in enumerate(items) if type(item) is int]
+    is_key = kind is tuple and found and all(type(item) in _SCALARS for item in items)
+    return [*found, (None, value)] if is_key else found
+
+
 class Recorder:
     def __init__(self, request: dict[str, Any]) -> None:
         self._request, self._pid, self._variables = request, os.getpid(), dict(os.environ)
         self._counts: dict[int, int] = collections.defaultdict(int)
         self._constants: dict[int, Any] = {}
         self._samples: dict[int, list[dict[str, Any]]] = collections.defaultdict(list)
+        self._series: dict[tuple[int, int | None], _Series] = collections.defaultdict(_Series)
         self._stacks: dict[bool, list[tuple[int, ...]]] = {True: [], False: []}  # by whether it was at the leak
         self._first_hit = math.inf
         self._saving = threading.Lock()
@@ -101,6 +136,8 @@ class Recorder:
         has_changed = first is not _VARIES and not (is_plain and type(first) is type(value) and first == value)
         if has_changed:
             self._constants[node] = _VARIES
+        for position, number in _numbers(value):
+            self._series[node, position].add(number)
         if has_changed or self._is_sampled(node):
             try:
                 self._samples[node].append(describe(value))
@@ -146,6 +183,7 @@ class Recorder:
             "counts": self._counts.copy(),
             "constants": [node for node, value in self._constants.copy().items() if value is not _VARIES],
             "samples": {node: samples[:] for node, samples in self._samples.copy().items()},
+            "never_repeating": [key for key, series in self._series.copy().items() if series.never_repeats],
             "stacks": list(dict(stacks.most_common(MOST_STACKS if self._stacks[True] else 1))),
             "modules": [name for name, module in sys.modules.copy().items() if _is_installed(module)],
             "variables": {name: value for name, value in os.environ.items() if self._variables.get(name) != value},

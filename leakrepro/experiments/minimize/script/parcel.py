@@ -1,9 +1,6 @@
 """A script as it is saved: its text, and the folder beside it with the files that it needs."""
 
 import ast
-import itertools
-import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,17 +10,17 @@ from leakrepro.files import write_atomically
 from leakrepro.probe.program.distributions import canonical
 from leakrepro.record.model import Record
 from leakrepro.record.project import ProjectFile
-from leakrepro.report.project.contents import metadata_files, read_files
+from leakrepro.report.project.contents import _is_secret, metadata_files, read_files
 from leakrepro.report.project.folder import files_folder_of, fill_folder
 from leakrepro.report.project.layout import Layout
 from leakrepro.source.scopes import names_in
 
-MOST_LINKS = 200  # in one folder
-
 
 class Needs(NamedTuple):
     files: list[Path]  # modules, configuration and data, as real paths
-    folders: list[Path]  # those that it writes in
+    folders: list[Path]  # those that it writes in or looks for
+    looked_for: tuple[Path, ...] = ()  # files that it never opens, though it may test that they exist
+    has_metadata: bool = False  # Its package's metadata goes with it, even if nothing shows that it asks for that.
 
 
 class Parcel(NamedTuple):
@@ -32,46 +29,45 @@ class Parcel(NamedTuple):
     files: list[ProjectFile]
     links: dict[str, Path]  # to what is not copied, because it is data or secret
     folders: list[str]
+    secrets: tuple[str, ...] = ()  # files of secrets that it reads, which are links only until it is made public
 
     @property
     def entries(self) -> dict[str, bytes | Path | None]:
         texts = {file.relative_path: file.text.encode() for file in self.files}
         return {**dict.fromkeys(self.folders), **texts, **self.links}
 
+    def without_secrets(self) -> "Parcel":
+        """An archiver follows links, so a link to a secret would publish it."""
+        links = {place: path for place, path in self.links.items() if place not in self.secrets}
+        return self._replace(files=[*self.files, *(ProjectFile(place, "") for place in self.secrets)], links=links)
+
     def save(self, out: Path) -> None:
         fill_folder(files_folder_of(out), self.entries)
         write_atomically(out, self.source.encode())
 
 
-def packed(tree: ast.Module, needs: Needs, original: Record, out: Path, with_neighbours: bool = False) -> Parcel:
-    """The parcel has no text yet. `with_neighbours` links all else that is beside its files."""
+def packed(tree: ast.Module, needs: Needs, original: Record, out: Path) -> Parcel:
+    """The parcel has no text yet. A file that is only looked for is never linked: it is a copy, or else empty."""
     layout, marked = Layout(original), marked_paths(tree)
-    files, others = read_files(needs.files, layout)
+    files, others = read_files([*needs.files, *needs.looked_for], layout)
     strings = {canonical(str(node.value)) for node in ast.walk(tree) if isinstance(node, ast.Constant)}
     # A script can ask for its package's version, though it has none of that package's modules left.
-    imports = with_neighbours or any(file.is_code for file in files.values())
+    imports = needs.has_metadata or any(file.is_code for file in files.values())
     imports = imports or ("metadata" in ast.unparse(tree) and any(own.name in strings for own in original.own_packages))
     if not (files or others or needs.folders or marked or imports):
         return Parcel(tree, "", [], {}, [])
     layout.include([*others, *(path for _, path in marked.values())])
     folders = [layout.cwd, *needs.folders, *(path.parent if path.is_file() else path for _, path in marked.values())]
-    if with_neighbours:
-        others += _neighbours([*folders, *(path.parent for path in files)], layout, out)
     copies = {path: ProjectFile(layout.place(path) or "", file.text, file.is_code) for path, file in files.items()}
     attached = [*copies.values(), *(metadata_files(original, layout, copies.values()) if imports else [])]
+    attached += [ProjectFile(place, "") for path in others if path not in needs.files and (place := layout.place(path))]
     places = [place for place in dict.fromkeys(map(layout.place, folders)) if place]
     taken = [*places, *(file.relative_path for file in attached)]
     taken_or_above = {str(folder) for place in taken for folder in (Path(place), *Path(place).parents)}
     links = {place: path for path in others if (place := layout.place(path)) and place not in taken_or_above}
     links = {place: path for place, path in links.items() if links.keys().isdisjoint(map(str, Path(place).parents))}
-    return Parcel(_with_files(tree, layout, files_folder_of(out).name, imports), "", attached, links, places)
-
-
-def _neighbours(folders: Iterable[Path], layout: Layout, out: Path) -> list[Path]:
-    around = {outer for folder in folders for outer in layout.folders_around(folder / "file")}
-    entries = (itertools.islice(folder.iterdir(), MOST_LINKS) for folder in sorted(filter(os.path.isdir, around)))
-    found = [path for paths in entries for path in paths if path not in (out, files_folder_of(out))]
-    return [path for path in found if path.name not in (".git", "__pycache__")]
+    secrets = tuple(place for place, path in links.items() if path.is_file() and _is_secret(path, layout))
+    return Parcel(_with_files(tree, layout, files_folder_of(out).name, imports), "", attached, links, places, secrets)
 
 
 def _with_files(tree: ast.Module, layout: Layout, folder: str, imports: bool) -> ast.Module:

@@ -20,11 +20,13 @@ from leakrepro.experiments.minimize.trees.editing import (
 from leakrepro.source.scopes import bound_by, local_names, names_in
 from leakrepro.source.syntax import FUNCTIONS, IMPORTS, all_statements, statements_in_scope
 
-# Edits use these names, which the script may not have imported.
+NEW_NUMBER = "next(new_numbers)"  # a counter, for code that no loop's variable reaches
+# Edits use these names, which the script may not have.
 _IMPORTS = {
     "hydra": "import hydra",
     "islice": "from itertools import islice",
     "jax": "import jax",
+    "new_numbers": "new_numbers = iter(range(10 ** 9))",
     "np": "import numpy as np",
     "os": "import os",
     "sleep": "from time import sleep",

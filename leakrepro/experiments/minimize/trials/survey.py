@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from leakrepro.experiments.minimize.trees.editing import (
     Change,
@@ -45,6 +46,7 @@ class Sample(msgspec.Struct, frozen=True):
     highest: int = 1  # the largest value in an array of integers
     has_gradient: bool = False
     is_model: bool = False  # an object of a framework, such as a layer
+    never_repeats: bool = False  # The recorder leaves this to `Survey.samples_of`.
 
 
 class Survey(msgspec.Struct):
@@ -54,6 +56,8 @@ class Survey(msgspec.Struct):
     counts: dict[int, int] = {}  # A loop's passes are under the negative of its id.
     constants: set[int] = set()  # the expressions that always gave the same plain value
     samples: dict[int, list[Sample]] = {}
+    # The expressions that never went back to an earlier value, with the item's position, or None for the whole.
+    never_repeating: set[tuple[int, int | None]] = set()
     stacks: list[list[int]] = []  # the statements that led to the leaking one, outermost first; the usual way is first
     modules: list[str] = []  # the installed modules that the script imported
     variables: dict[str, str] = {}  # the environment variables that the script set
@@ -66,6 +70,18 @@ class Survey(msgspec.Struct):
     def callers(self) -> frozenset[int]:
         """The statements of every stack, since only a trial can tell which stack brings the memory."""
         return frozenset(node for stack in self.stacks for node in stack)
+
+    def samples_of(self, node: ast.AST) -> list[Sample]:
+        """The samples, with each number marked that has to be new every time."""
+        return [self._with_novelty(id_of(node), sample) for sample in self.samples.get(id_of(node), [])]
+
+    def _with_novelty(self, node: int, sample: Sample) -> Sample:
+        is_new = (node, None) in self.never_repeating
+        numbers = [index for index, item in enumerate(sample.items) if type(item.value) is int]
+        # In a key such as (epoch, batch), each part may repeat although the whole does not.
+        new = [index for index in numbers if (node, index) in self.never_repeating] or (numbers[-1:] if is_new else [])
+        items = tuple(replace(item, never_repeats=index in new) for index, item in enumerate(sample.items))
+        return replace(sample, never_repeats=is_new, items=items)
 
     def is_only_way_in(self, node: int) -> bool:
         return bool(self.stacks) and all(node in stack for stack in self.stacks)

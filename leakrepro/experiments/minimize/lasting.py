@@ -1,0 +1,51 @@
+"""Tell a leak from a cache that is filling. In a trial they look the same, so this takes a much longer run."""
+
+import ast
+import bisect
+import logging
+
+from leakrepro.experiments.minimize.edits.loops import lengthened
+from leakrepro.experiments.minimize.leak import Leak
+from leakrepro.experiments.minimize.script.layout import with_imports_first
+from leakrepro.experiments.minimize.trees.editing import edited, has_mark, source_of
+from leakrepro.experiments.minimize.trials.runner import Trials
+from leakrepro.experiments.minimize.trials.survey import Survey
+
+log = logging.getLogger(__name__)
+
+TIMES_LONGER = 8
+
+
+class LongRuns:
+    def __init__(self, trials: Trials, leak: Leak, survey: Survey, seconds: float) -> None:
+        self._trials, self._leak, self._survey, self._seconds = trials, leak, survey, seconds
+        self._known: dict[str, bool | None] = {}
+
+    def levels_off(self, tree: ast.Module) -> bool | None:
+        """None if the script could not be made to run for longer. The memory limit may end the run early."""
+        key = source_of(with_imports_first(tree))
+        if key not in self._known:
+            self._known[key] = self._measure(tree)
+        return self._known[key]
+
+    def _measure(self, tree: ast.Module) -> bool | None:
+        if not (edit := lengthened(tree, self._survey, TIMES_LONGER)):
+            return None
+        source = source_of(edited(tree, edit))
+        record = self._trials.run_fresh(source, self._seconds)
+        log.debug("%s%s", source, (record.outcome, record.steps, record.verdict.reason))
+        if self._leak.levels_off_in(record):
+            return True
+        has_run_out = record.outcome == "completed" and record.steps < TIMES_LONGER / 2 * self._leak.least_steps
+        is_short = record.outcome == "crashed" or (has_run_out and self._leak.has_steps)
+        return None if is_short or record.verdict.label != "leak" else False
+
+    def before_the_limit(self, history: list[ast.Module]) -> list[ast.Module]:
+        """The scripts up to the edit that put a limit on the growth. All of them, if no edit did."""
+        # The whole program is slow to run. The next script has fewer steps, and nothing in it is made up.
+        first = 0 if has_mark(history[0], "pause") else 1
+        if len(history) <= first + 1 or not self.levels_off(history[-1]) or self.levels_off(history[first]):
+            return history
+        log.info("That script stops growing in a longer run, so the edit that caused this is undone.")
+        end = bisect.bisect(history, False, first + 1, len(history) - 1, key=lambda tree: bool(self.levels_off(tree)))
+        return history[:end]
