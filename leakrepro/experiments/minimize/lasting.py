@@ -40,12 +40,15 @@ class LongRuns:
         is_short = record.outcome == "crashed" or (has_run_out and self._leak.has_steps)
         return None if is_short or record.verdict.label != "leak" else False
 
-    def before_the_limit(self, history: list[ast.Module]) -> list[ast.Module]:
-        """The scripts up to the edit that put a limit on the growth. All of them, if no edit did."""
+    def faithful(self, history: list[ast.Module]) -> list[ast.Module]:
+        """The scripts before the edit that put a limit on the growth, or took one away. All of them, if none did."""
         # The whole program is slow to run. The next script has fewer steps, and nothing in it is made up.
         first = 0 if has_mark(history[0], "pause") else 1
-        if len(history) <= first + 1 or not self.levels_off(history[-1]) or self.levels_off(history[first]):
+        if len(history) <= first + 1 or (last := self.levels_off(history[-1])) is None:
             return history
-        log.info("That script stops growing in a longer run, so the edit that caused this is undone.")
-        end = bisect.bisect(history, False, first + 1, len(history) - 1, key=lambda tree: bool(self.levels_off(tree)))
+        # A made-up counter can take a limit away, if it stands for one that would have wrapped around later.
+        if not (last or has_mark(history[-1], "stand-in")) or bool(self.levels_off(history[first])) == last:
+            return history
+        log.info("That script grows differently in a longer run, so the edit that caused this is undone.")
+        end = bisect.bisect(history, False, first + 1, len(history) - 1, key=lambda tree: self.levels_off(tree) == last)
         return history[:end]

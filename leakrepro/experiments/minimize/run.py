@@ -48,7 +48,7 @@ from leakrepro.workload.options import Options
 log = logging.getLogger(__name__)
 
 LONGEST_FIRST_RUN = 600  # seconds, unless the time budget is longer or --timeout is given
-_UNDONE = "A smaller script stopped growing in a longer run, so this is an earlier one."
+_UNDONE = "A smaller script grew differently in a longer run, so this is an earlier one."
 _LONG_RUN_NOTES: dict[bool | None, list[str]] = {  # by whether the growth levels off
     False: [],
     None: ["It could not be run for longer, so it is not known whether its growth goes on."],
@@ -246,7 +246,7 @@ class _Work:
         seconds = max(self._seconds, 2 * self._reducer.fresh_seconds if self._reducer else 0)
         if reducer := self._reducer:
             long_runs = LongRuns(self._trials, self._start.leak, reducer.survey, seconds)
-            history = long_runs.before_the_limit(reducer.history)
+            history = long_runs.faithful(reducer.history)
             if has_undone := len(history) < len(reducer.history):
                 reducer.go_back_to(len(history))
             for tree in _best_first(history):

@@ -181,6 +181,7 @@ def lengthened(tree: ast.Module, survey: Survey, factor: int) -> Edit:
     counts += [node.value for node in ast.walk(tree) if isinstance(node, ast.keyword) and _is_step_count(node)]
     if not counts:
         return {}
+    counts.sort(key=lambda count: ast.unparse(count) == "1")  # Edits may have relied on there being only one pass.
     edit: dict[int, Change] = {id_of(counts[0]): lambda count: ast.BinOp(count, ast.Mult(), ast.Constant(factor))}
     for pause in (statement for statement in all_statements(tree) if mark_of(statement) == "pause"):
         match pause:

@@ -15,7 +15,7 @@ from leakrepro.experiments.minimize.edits.stand_ins import StandIns
 from leakrepro.experiments.minimize.guests.recorder import Recorder
 from leakrepro.experiments.minimize.lasting import LongRuns
 from leakrepro.experiments.minimize.leak import Leak
-from leakrepro.experiments.minimize.trees.editing import edited, id_of, parse_statement, source_of
+from leakrepro.experiments.minimize.trees.editing import edited, id_of, marked, parse_statement, source_of
 from leakrepro.experiments.minimize.trees.tidy import tidied
 from leakrepro.experiments.minimize.trials.survey import Survey
 from leakrepro.source.syntax import all_statements
@@ -105,4 +105,11 @@ def test_a_longer_run_has_more_steps_and_shorter_pauses():
 def test_the_edit_that_limited_the_growth_is_undone(steady, kept):
     history = [script(f"{'steady' if index < steady else 'full'}({index})") for index in range(6)]
     trials = SimpleNamespace(run_fresh=lambda source, _: run_of("steady" if "steady" in source else "full"))
-    assert LongRuns(trials, LEAK, Survey(), 60).before_the_limit(history) == history[:kept]
+    assert LongRuns(trials, LEAK, Survey(), 60).faithful(history) == history[:kept]
+
+
+def test_a_made_up_counter_does_not_make_a_leak_of_a_cache():
+    history = [script(f"{name}()") for name in ("full", "full_too", "steady", "steady_too")]
+    marked(history[-1].body[0].body[0].value, "stand-in")
+    trials = SimpleNamespace(run_fresh=lambda source, _: run_of("steady" if "steady" in source else "full"))
+    assert LongRuns(trials, LEAK, Survey(), 60).faithful(history) == history[:2]
