@@ -17,8 +17,8 @@ TIMES_LONGER = 8
 
 
 class LongRuns:
-    def __init__(self, trials: Trials, leak: Leak, survey: Survey, seconds: float) -> None:
-        self._trials, self._leak, self._survey, self._seconds = trials, leak, survey, seconds
+    def __init__(self, trials: Trials, leak: Leak, surveys: list[Survey], seconds: float) -> None:
+        self._trials, self._leak, self._surveys, self._seconds = trials, leak, surveys, seconds
         self._known: dict[str, bool | None] = {}
 
     def levels_off(self, tree: ast.Module) -> bool | None:
@@ -29,7 +29,7 @@ class LongRuns:
         return self._known[key]
 
     def _measure(self, tree: ast.Module) -> bool | None:
-        if not (edit := lengthened(tree, self._survey, TIMES_LONGER)):
+        if not (edit := lengthened(tree, self._surveys, TIMES_LONGER)):
             return None
         source = source_of(edited(tree, edit))
         record = self._trials.run_fresh(source, self._seconds)
@@ -42,12 +42,15 @@ class LongRuns:
 
     def faithful(self, history: list[ast.Module]) -> list[ast.Module]:
         """The scripts before the edit that put a limit on the growth, or took one away. All of them, if none did."""
-        # The whole program is slow to run. The next script has fewer steps, and nothing in it is made up.
-        first = 0 if has_mark(history[0], "pause") else 1
-        if len(history) <= first + 1 or (last := self.levels_off(history[-1])) is None:
+        if len(history) < 2 or (last := self.levels_off(history[-1])) is None:
             return history
         # A made-up counter can take a limit away, if it stands for one that would have wrapped around later.
-        if not (last or has_mark(history[-1], "stand-in")) or bool(self.levels_off(history[first])) == last:
+        if not (last or has_mark(history[-1], "stand-in")):
+            return history
+        # The whole program is slow to run. The next script has fewer steps, and no made-up value yet. But it has
+        # fixed values, which can set a limit.
+        first = 0 if last or has_mark(history[0], "pause") else 1
+        if bool(self.levels_off(history[first])) == last:
             return history
         log.info("That script grows differently in a longer run, so the edit that caused this is undone.")
         end = bisect.bisect(history, False, first + 1, len(history) - 1, key=lambda tree: self.levels_off(tree) == last)

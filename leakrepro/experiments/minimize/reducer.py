@@ -80,12 +80,13 @@ class Reducer:
     ) -> None:
         """`record` is of a fresh run of `tree`, and `rejected` has the hashes of scripts that have failed before."""
         self.history = [tree]  # every script that has leaked, the best last
+        self.surveys: list[Survey] = []  # Each shows the way to the leak in the scripts of its time.
         self.rejected = rejected
         self.deadline = math.inf
         self.most_to_confirm = 0.0  # seconds before the deadline that may be kept for the fresh runs
         self.on_change: Callable[[], None] = lambda: None
         self._record, self._leak, self._trials, self._known_text = record, leak, trials, known_text
-        self.survey, self._surveyed = Survey(), tree
+        self._survey, self._surveyed = Survey(), tree
         self._tried: set[tuple[str, int]] = set()
         self._start_up = record.samples.seconds[0] if record.samples.seconds else 0.0
         self._seconds = record.seconds - self._start_up
@@ -104,9 +105,9 @@ class Reducer:
         seconds, variables = self._timeout + self._start_up, variables_set(self.tree)
         self._trials.preload(modules_imported(self.tree), variables, seconds)
         self._update_survey(is_first=True)
-        if self.survey.variables:  # The script computed them, and a library may read them as it is imported.
+        if self._survey.variables:  # The script computed them, and a library may read them as it is imported.
             self._trials.forget_preloaded()
-        self._trials.preload(self.survey.modules, variables | self.survey.variables, seconds)
+        self._trials.preload(self._survey.modules, variables | self._survey.variables, seconds)
         if self._try_large_edits(*next(self._cuts())) or self._cut_steps() or self._leaks(self.tree):
             return True
         log.info("The leak did not show after a fork, so each trial will import the libraries itself.")
@@ -141,9 +142,9 @@ class Reducer:
         """Ways to cut the steps, the deepest first, each with about how many are left."""
         record = self._record
         is_endless, steps = record.outcome != "completed", max(1, record.steps)
-        running = self.survey.loops(self.tree)
+        running = self._survey.loops(self.tree)
         # The share is of what the source asks for, and the run may have been stopped long before that.
-        planned = max(steps, loops.planned_passes(running, self.survey)) if is_endless else steps
+        planned = max(steps, loops.planned_passes(running, self._survey)) if is_endless else steps
         affordable = steps * QUICK_SECONDS / 2 / max(self._seconds, 0.1)
         enough = 2 * self._leak.least_growth / (record.verdict.bytes_per_step or math.inf)
         is_slow = affordable < STEPS_TO_KEEP[0] / 4
@@ -151,10 +152,10 @@ class Reducer:
         for wanted in targets:
             left = min(steps, max(wanted, enough, min(affordable, STEPS_TO_KEEP[-1])))
             if record.steps:
-                yield round(left), loops.fewer_steps(self.tree, self.survey, left / planned, planned)
+                yield round(left), loops.fewer_steps(self.tree, self._survey, left / planned, planned)
             else:  # No steps were counted, so the share has to come from the time.
                 share = min(1, wanted / 50 * QUICK_SECONDS / self._seconds)
-                yield 0, loops.fewer_steps(self.tree, self.survey, share, planned)
+                yield 0, loops.fewer_steps(self.tree, self._survey, share, planned)
 
     def _cut_steps(self) -> bool:
         return any(self._try(self._apply(edit), "fewer steps") for _, edit in self._cuts())
@@ -162,21 +163,21 @@ class Reducer:
     def _try_large_edits(self, steps: int, cut: Edit) -> bool:
         """The whole script is the slowest to run, so try the large edits as one."""
         tree = self._apply(combined([cut, *self._known_values()]), True)
-        return self._slice(tree and edited(tree, loops.paced(tree, self.survey, steps)))
+        return self._slice(tree and edited(tree, loops.paced(tree, self._survey, steps)))
 
     def _known_values(self) -> list[Edit]:
-        return [*proposals.fixed_values(self.tree, self._stand_ins), *proposals.never_run(self.tree, self.survey)]
+        return [*proposals.fixed_values(self.tree, self._stand_ins), *proposals.never_run(self.tree, self._survey)]
 
     def _fix_values(self, depth: int) -> None:
         self._try_together(self._known_values(), "fixed values for options", depth)
 
     def _pace(self) -> None:
-        self._try(self._apply(loops.paced(self.tree, self.survey)), "a pace that can be measured")
+        self._try(self._apply(loops.paced(self.tree, self._survey)), "a pace that can be measured")
 
     def _slice(self, tree: ast.Module | None) -> bool:
         if tree is None or not has_mark(tree, "leak"):
             return False
-        slices = (tidied(sliced(tree, self.survey.callers, with_methods)) for with_methods in (False, True))
+        slices = (tidied(sliced(tree, self._survey.callers, with_methods)) for with_methods in (False, True))
         return any(self._try(smaller, "what the leak does not use") for smaller in slices)
 
     def _remove_lines(self, is_thorough: bool) -> bool:
@@ -196,7 +197,7 @@ class Reducer:
         return self.tree is not before
 
     def _proposals(self) -> list[Proposal]:
-        found = list(proposals.statement_edits(self.tree, self.survey, self._stand_ins, self._leak.holder or ""))
+        found = list(proposals.statement_edits(self.tree, self._survey, self._stand_ins, self._leak.holder or ""))
         return found + list(proposals.expression_edits(self.tree, self._stand_ins))
 
     def _join(self, propose: Callable[[ast.Module], Iterable[Proposal]], what: str) -> None:
@@ -289,7 +290,7 @@ class Reducer:
         """The best script with this edit, and what follows from it. None if that cannot leak."""
         if not edit:
             return None
-        callers = self.survey.callers
+        callers = self._survey.callers
         before, was_needed = _analysed(self.tree, callers)
         tree = tidied(edited(self.tree, edit))
         if reslice and has_mark(tree, "leak"):
@@ -301,7 +302,7 @@ class Reducer:
         """Whether the script is worth a trial: it compiles, and has kept the leak, the pause and its settings."""
         if any(has_mark(self.tree, mark) and not has_mark(tree, mark) for mark in ("leak", "pause")):
             return False
-        if loses_a_setting(_analysed(self.tree, self.survey.callers)[0], Dependencies(tree)):
+        if loses_a_setting(_analysed(self.tree, self._survey.callers)[0], Dependencies(tree)):
             return False
         try:
             with warnings.catch_warnings():
@@ -349,15 +350,16 @@ class Reducer:
         return True
 
     def _update_survey(self, is_first: bool = False) -> None:
-        if is_first or self._surveyed is not self.tree or not self.survey.is_whole:
+        if is_first or self._surveyed is not self.tree or not self._survey.is_whole:
             self._check_time()
             seconds = min(self._timeout, self._seconds_left)
-            self.survey = survey(self.tree, self._trials, seconds, is_first) or self.survey
+            self._survey = survey(self.tree, self._trials, seconds, is_first) or self._survey
             self._surveyed = self.tree
+            self.surveys.append(Survey(stacks=self._survey.stacks))
 
     @property
     def _stand_ins(self) -> StandIns:
-        return StandIns(self.survey, self._known_text, self.tree)
+        return StandIns(self._survey, self._known_text, self.tree)
 
     @property
     def _timeout(self) -> float:

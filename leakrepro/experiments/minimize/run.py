@@ -245,7 +245,7 @@ class _Work:
         log.info("Confirming the result in fresh runs.")
         seconds = max(self._seconds, 2 * self._reducer.fresh_seconds if self._reducer else 0)
         if reducer := self._reducer:
-            long_runs = LongRuns(self._trials, self._start.leak, reducer.survey, seconds)
+            long_runs = LongRuns(self._trials, self._start.leak, reducer.surveys, seconds)
             history = long_runs.faithful(reducer.history)
             if has_undone := len(history) < len(reducer.history):
                 reducer.go_back_to(len(history))

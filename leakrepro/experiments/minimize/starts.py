@@ -108,7 +108,7 @@ class Program:
                 blamed = blamed_statement(small, source, record)
                 log.debug("%s%s", source, (record.outcome, record.verdict.reason, record.diagnosis.holder))
                 if blamed and mark_of(blamed) == "leak" and leak.is_in_excerpt(record):
-                    if LongRuns(trials, leak, Survey(), min(SHORTEST_SECONDS, seconds_left())).levels_off(small):
+                    if LongRuns(trials, leak, [], min(SHORTEST_SECONDS, seconds_left())).levels_off(small):
                         continue
                     note = (
                         f"It is the statement at {where}, cut out of your program and {data}. In your "

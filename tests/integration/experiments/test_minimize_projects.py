@@ -157,7 +157,7 @@ def test_files_that_are_only_looked_for_are_copied_or_empty_and_nothing_is_linke
 
 
 def test_a_made_up_key_does_not_turn_the_leak_into_a_cache(cli):
-    # Each part of the key repeats, so only the longer run can show that made-up parts are too few.
+    # In so few steps the page never changes and the other parts repeat, so only the longer run shows the limit.
     source = """
         import time
         seen = {}
@@ -172,7 +172,7 @@ def test_a_made_up_key_does_not_turn_the_leak_into_a_cache(cli):
             time.sleep(0.01)
     """
     cli.write("train.py", source)
-    result = cli.json(*MINIMIZE, "--time-budget=60s", "--", sys.executable, "train.py")
+    result = cli.json(*MINIMIZE, "--time-budget=15s", "--", sys.executable, "train.py")
     script = (cli.folder / "small.py").read_text()
     longer, variables = re.sub(r"range\(\d+\)", "range(1000)", script).replace("200000", "1"), {}
     exec(longer.replace("time.sleep", "float"), variables)

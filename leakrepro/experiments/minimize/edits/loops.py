@@ -166,9 +166,9 @@ def more_steps(tree: ast.Module, factor: float) -> Edit:
     return {}
 
 
-def lengthened(tree: ast.Module, survey: Survey, factor: int) -> Edit:
+def lengthened(tree: ast.Module, surveys: list[Survey], factor: int) -> Edit:
     """Make the outermost loop that has a count that many times as long, or else a library's. Empty if there is none."""
-    running = {id_of(loop) for loop in survey.loops(tree)}
+    running = {id_of(loop) for survey in surveys for loop in survey.loops(tree)}
     loops = (node for node in all_statements(tree) if isinstance(node, ast.For))
     calls = [
         part for loop in loops if id_of(loop) in running or has_mark(loop, "pause") for part in ast.walk(loop.iter)

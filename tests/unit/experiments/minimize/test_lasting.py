@@ -96,20 +96,20 @@ def script(text):
 
 def test_a_longer_run_has_more_steps_and_shorter_pauses():
     tree = script("work()")
-    longer = source_of(edited(tree, lengthened(tree, Survey(), 8)))
+    longer = source_of(edited(tree, lengthened(tree, [], 8)))
     assert longer == "for step in range(80 * 8):\n    work()\n    time.sleep(0.0025)\n"
-    assert not lengthened(ast.parse("serve()"), Survey(), 8)
+    assert not lengthened(ast.parse("serve()"), [], 8)
 
 
 @pytest.mark.parametrize(("steady", "kept"), [(0, 6), (1, 1), (3, 3), (5, 5), (6, 6)])
 def test_the_edit_that_limited_the_growth_is_undone(steady, kept):
     history = [script(f"{'steady' if index < steady else 'full'}({index})") for index in range(6)]
     trials = SimpleNamespace(run_fresh=lambda source, _: run_of("steady" if "steady" in source else "full"))
-    assert LongRuns(trials, LEAK, Survey(), 60).faithful(history) == history[:kept]
+    assert LongRuns(trials, LEAK, [], 60).faithful(history) == history[:kept]
 
 
 def test_a_made_up_counter_does_not_make_a_leak_of_a_cache():
     history = [script(f"{name}()") for name in ("full", "full_too", "steady", "steady_too")]
     marked(history[-1].body[0].body[0].value, "stand-in")
     trials = SimpleNamespace(run_fresh=lambda source, _: run_of("steady" if "steady" in source else "full"))
-    assert LongRuns(trials, LEAK, Survey(), 60).faithful(history) == history[:2]
+    assert LongRuns(trials, LEAK, [], 60).faithful(history) == history[:2]
