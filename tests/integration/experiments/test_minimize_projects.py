@@ -174,6 +174,6 @@ def test_a_made_up_key_does_not_turn_the_leak_into_a_cache(cli):
     cli.write("train.py", source)
     result = cli.json(*MINIMIZE, "--time-budget=15s", "--", sys.executable, "train.py")
     script = (cli.folder / "small.py").read_text()
-    longer, variables = re.sub(r"range\(\d+\)", "range(1000)", script).replace("200000", "1"), {}
+    longer, variables = re.sub(r"(range\(|\), )\d+\)(?=.*:\n)", r"\g<1>1000)", script).replace("200000", "1"), {}
     exec(longer.replace("time.sleep", "float"), variables)
     assert (result["confirming_runs"], len(variables["seen"])) == (2, 1000), script

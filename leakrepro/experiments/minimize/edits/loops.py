@@ -170,24 +170,26 @@ def lengthened(tree: ast.Module, surveys: list[Survey], factor: int) -> Edit:
     """Make the outermost loop that has a count that many times as long, or else a library's. Empty if there is none."""
     running = {id_of(loop) for survey in surveys for loop in survey.loops(tree)}
     loops = (node for node in all_statements(tree) if isinstance(node, ast.For))
-    calls = [
-        part for loop in loops if id_of(loop) in running or has_mark(loop, "pause") for part in ast.walk(loop.iter)
-    ]
-    counts = [
-        call.args[:2][-1]
-        for call in calls
-        if isinstance(call, ast.Call) and call.args and called_name(call) in ("range", "trange", "islice")
-    ]
-    counts += [node.value for node in ast.walk(tree) if isinstance(node, ast.keyword) and _is_step_count(node)]
+    groups = [_counts_in(loop.iter) for loop in loops if id_of(loop) in running or has_mark(loop, "pause")]
+    groups += [[node.value] for node in ast.walk(tree) if isinstance(node, ast.keyword) and _is_step_count(node)]
+    # A loop of one pass comes last, since edits may have relied on that.
+    counts = min(filter(None, groups), key=lambda group: ast.unparse(group[0]) == "1", default=[])
     if not counts:
         return {}
-    counts.sort(key=lambda count: ast.unparse(count) == "1")  # Edits may have relied on there being only one pass.
-    edit: dict[int, Change] = {id_of(counts[0]): lambda count: ast.BinOp(count, ast.Mult(), ast.Constant(factor))}
+    edit: dict[int, Change] = dict.fromkeys(
+        map(id_of, counts), lambda n: ast.BinOp(n, ast.Mult(), ast.Constant(factor))
+    )
     for pause in (statement for statement in all_statements(tree) if mark_of(statement) == "pause"):
         match pause:
             case ast.Expr(ast.Call(args=[ast.Constant(float(seconds)) as given])):
                 edit[id_of(given)] = becomes(ast.Constant(2 * seconds / factor))
     return edit
+
+
+def _counts_in(items: ast.expr) -> list[ast.expr]:
+    """Every number that can end a loop over the items, such as both of those in `islice(range(100), 80)`."""
+    calls = (node for node in ast.walk(items) if isinstance(node, ast.Call) and node.args)
+    return [call.args[:2][-1] for call in calls if called_name(call) in ("range", "trange", "islice")]
 
 
 def _is_step_count(keyword: ast.keyword) -> bool:

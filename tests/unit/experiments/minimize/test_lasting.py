@@ -98,6 +98,8 @@ def test_a_longer_run_has_more_steps_and_shorter_pauses():
     tree = script("work()")
     longer = source_of(edited(tree, lengthened(tree, [], 8)))
     assert longer == "for step in range(80 * 8):\n    work()\n    time.sleep(0.0025)\n"
+    tree.body[0].iter = ast.parse("islice(range(100), 80)", mode="eval").body
+    assert "in islice(range(100 * 8), 80 * 8):" in source_of(edited(tree, lengthened(tree, [], 8)))
     assert not lengthened(ast.parse("serve()"), [], 8)
 
 
