@@ -80,6 +80,7 @@ class Reducer:
     ) -> None:
         """`record` is of a fresh run of `tree`, and `rejected` has the hashes of scripts that have failed before."""
         self.history = [tree]  # every script that has leaked, the best last
+        self.surveys: list[Survey] = []  # Each shows the way to the leak in the scripts of its time.
         self.rejected = rejected
         self.deadline = math.inf
         self.most_to_confirm = 0.0  # seconds before the deadline that may be kept for the fresh runs
@@ -128,6 +129,12 @@ class Reducer:
                 pass
         self._cut_sizes()
         self._polish()
+
+    def go_back_to(self, count: int) -> None:
+        """Keep only that many scripts. A search that resumes will not make the next one again."""
+        self.rejected.add(_digest(self.history[count]))
+        del self.history[count:]
+        self.on_change()
 
     # ---- The stages ----
 
@@ -308,7 +315,7 @@ class Reducer:
     def _try(self, tree: ast.Module | None, what: str, is_fresh: bool = False) -> bool:
         if tree is None or source_of(tree) == source_of(self.tree) or not self._is_sound(tree):
             return False
-        digest = hashlib.sha256(source_of(tree).encode()).hexdigest()[:16]
+        digest = _digest(tree)
         if digest in self.rejected:
             return False
         lines = count_lines(source_of(self.tree))
@@ -348,10 +355,11 @@ class Reducer:
             seconds = min(self._timeout, self._seconds_left)
             self._survey = survey(self.tree, self._trials, seconds, is_first) or self._survey
             self._surveyed = self.tree
+            self.surveys.append(Survey(stacks=self._survey.stacks))
 
     @property
     def _stand_ins(self) -> StandIns:
-        return StandIns(self._survey, self._known_text)
+        return StandIns(self._survey, self._known_text, self.tree)
 
     @property
     def _timeout(self) -> float:
@@ -367,7 +375,11 @@ class Reducer:
 
     @property
     def _seconds_left(self) -> float:
-        return self.deadline - min(3 * self.fresh_seconds, self.most_to_confirm) - time.monotonic()
+        return self.deadline - min(5 * self.fresh_seconds, self.most_to_confirm) - time.monotonic()
+
+
+def _digest(tree: ast.Module) -> str:
+    return hashlib.sha256(source_of(tree).encode()).hexdigest()[:16]
 
 
 def _growth(record: Record) -> float:
@@ -389,7 +401,7 @@ def _analysed(tree: ast.Module, callers: frozenset[int]) -> tuple[Dependencies, 
 
 def _describe(proposal: Proposal) -> str:
     kind = proposal.kind.partition(" ")[0]
-    if kind in ("join", "once", "count"):
+    if kind in ("join", "once", "count", "counter"):
         return "a simpler loop"
     described = {
         "remove": "statements removed",
