@@ -39,10 +39,12 @@ def attachable_text(path: Path, layout: Layout) -> str | None:
     is_called_settings = option == "@" or _SAYS_SETTINGS.search(f"{option} {layout.place(path) or path.name}")
     is_settings = path.suffix in _CONFIGURATION or (path.suffix in _EITHER and is_called_settings)
     # What was installed with the code is a part of it, such as a template or a table.
-    return small_text(path) if (is_settings or layout.is_installed(path)) and not _is_secret(path, layout) else None
+    return (
+        small_text(path) if (is_settings or layout.is_installed(path)) and not may_hold_secrets(path, layout) else None
+    )
 
 
-def _is_secret(path: Path, layout: Layout) -> bool:
+def may_hold_secrets(path: Path, layout: Layout) -> bool:
     """Tools keep their logins in hidden folders, such as ~/.kube. The folders that the project is in do not count."""
     homes = [layout.cwd, *layout.import_folders]
     around = {above for home in homes for above in (home, *home.parents, home.resolve(), *home.resolve().parents)}

@@ -10,7 +10,7 @@ from leakrepro.files import write_atomically
 from leakrepro.probe.program.distributions import canonical
 from leakrepro.record.model import Record
 from leakrepro.record.project import ProjectFile
-from leakrepro.report.project.contents import _is_secret, metadata_files, read_files
+from leakrepro.report.project.contents import may_hold_secrets, metadata_files, read_files
 from leakrepro.report.project.folder import files_folder_of, fill_folder
 from leakrepro.report.project.layout import Layout
 from leakrepro.source.scopes import names_in
@@ -66,7 +66,7 @@ def packed(tree: ast.Module, needs: Needs, original: Record, out: Path) -> Parce
     taken_or_above = {str(folder) for place in taken for folder in (Path(place), *Path(place).parents)}
     links = {place: path for path in others if (place := layout.place(path)) and place not in taken_or_above}
     links = {place: path for place, path in links.items() if links.keys().isdisjoint(map(str, Path(place).parents))}
-    secrets = tuple(place for place, path in links.items() if path.is_file() and _is_secret(path, layout))
+    secrets = tuple(place for place, path in links.items() if path.is_file() and may_hold_secrets(path, layout))
     return Parcel(_with_files(tree, layout, files_folder_of(out).name, imports), "", attached, links, places, secrets)
 
 
