@@ -148,7 +148,7 @@ def featurize(size):
     return [bytearray(size) for _ in range(4)]
 
 def batches():
-    for _ in range(120):
+    for _ in range(400):  # A busy machine needs time for a second trace.
         yield featurize(200_000)
 
 class Model:
