@@ -54,6 +54,16 @@ def largest_bump(values: Array) -> float:
     return float((values - np.maximum(np.minimum.accumulate(values), never_returned(values))).max())
 
 
+def recurring_bump(values: Array) -> float:
+    """Like `largest_bump`, but without a fall that happens only once, as when a loop frees what it kept as it ends."""
+    bump = largest_bump(values)
+    falls = troughs(values, th.MOST * bump) if bump else []
+    if len(falls) != 1:
+        return bump
+    top = int(np.argmax(values[: falls[0]]))
+    return max(largest_bump(values[: top + 1]), largest_bump(values[falls[0] :]))
+
+
 def jitter(values: Array) -> float:
     """The typical change from one point to the next, less the trend."""
     changes = np.diff(values)

@@ -4,7 +4,14 @@ import numpy as np
 
 from leakrepro.analysis import thresholds as th
 from leakrepro.analysis.trend.axis import TICK_SECONDS
-from leakrepro.analysis.trend.envelope import Rate, block_lows, largest_bump, robust_rate, rolling_median
+from leakrepro.analysis.trend.envelope import (
+    Rate,
+    block_lows,
+    largest_bump,
+    recurring_bump,
+    robust_rate,
+    rolling_median,
+)
 from leakrepro.analysis.trend.garbage import rising_teeth, unless_garbage
 from leakrepro.analysis.trend.readings import (
     SENSITIVITY,
@@ -87,7 +94,10 @@ def _is_scratch_space(measurement: Measurement, finding: LayerTrend) -> bool:
         return False
     if shape.trend is Trend.FLAT:
         return shape.rate.high * measurement.steps > th.IN_USE.jump  # too loose a bound to quote
-    scatter = largest_bump(np.asarray(bytes_by_step(measurement, finding.layer)[1]))
+    steps, values = map(np.asarray, bytes_by_step(measurement, finding.layer))
+    scatter, judged = recurring_bump(values), values[steps >= th.WARMUP_SHARE * steps[-1]]
+    if largest_bump(rolling_median(judged, th.MEDIAN_OF)) > th.NOISE_MARGIN * scatter:
+        return False  # It climbed over many steps, and fell once.
     is_line = shape.trend is Trend.GROWING and shape.evenness >= th.LINE
     return shape.trend is Trend.NOISY or not (is_line or shape.growth > scatter)
 

@@ -78,6 +78,20 @@ def test_an_array_that_is_filling_is_not_blamed_for_a_leak_beside_it(cli):
     assert_blames(record, "python-objects", "kept")
 
 
+def test_a_loop_that_frees_all_that_it_kept_in_its_last_pass_has_still_leaked(cli):
+    source = """
+        import time
+        kept = []
+        for step in range(400):
+            kept.append(b"x" * 100_000)
+            time.sleep(0.005)
+            if step == 399:
+                kept.clear()
+                time.sleep(1)
+    """
+    assert watch(cli, source)["verdict"]["label"] == "leak"
+
+
 def library(name):
     return ctypes.util.find_library(name) or pytest.skip(f"lib{name} is not installed")
 

@@ -25,6 +25,7 @@ from tests.support.sandbox import listening, needs_sandbox, was_reached
 
 MINIMIZE = ["minimize", "--memory-limit=1GiB", "--unprotected"]
 PYTHON = ["--", sys.executable]
+TORCHRUN = os.path.join(os.path.dirname(sys.executable), "torchrun")
 
 STORE = """
     SALT = "a private word"
@@ -157,7 +158,7 @@ def test_a_script_that_does_not_leak_is_refused_after_one_run(cli, source, messa
     ("arguments", "message"),
     [
         ([], "Give the command that leaks"),
-        (["--", "torchrun", "train.py"], "cannot tell which one 'torchrun' runs"),
+        (["--", TORCHRUN, "train.py"], "cannot tell which one"),
         ([*PYTHON, "-c", "pass"], "needs a script straight after"),
         ([*PYTHON, "-m", "json.tool"], "cannot tell which one 'json.tool' runs"),
         (["--", "no-such-tool"], "There is no program"),

@@ -282,6 +282,20 @@ def test_scratch_space_caught_by_a_timer_is_not_growth():
     assert {in_mid_step(seed, 200 * KIB) for seed in range(30)} <= {"leak", "inconclusive"}
 
 
+@pytest.mark.parametrize("source", ["marked", "loop"])
+@pytest.mark.parametrize("length", [60, 600])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_climb_that_is_given_back_once_is_not_stable(seed, length, source):
+    def label(steps_after):
+        rng = np.random.default_rng(seed)
+        kept = np.linspace(0, 8 * MIB * 100 ** rng.random(), length) * (np.arange(length) < length - steps_after)
+        live = curves.level(rng, length) + kept
+        return judge(measurement_of(live=live, anon=live + 20 * MIB, step_source=source)).label
+
+    assert label(1) == label(2) == "leak"
+    assert {label(round(share * length)) for share in (0.06, 0.1, 0.2, 0.4)} <= {"leak", "inconclusive"}
+
+
 def test_a_fragmenting_heap_that_rests_briefly_has_not_stopped():
     bursts = BASE + 3 * MIB * np.clip(np.arange(400) - 120, 0, 220)
     assert judge(measurement_of(live=[BASE] * 400, anon=bursts)).label == "inconclusive"
