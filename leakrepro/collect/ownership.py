@@ -36,11 +36,8 @@ def _is_editable_for(files: Collection[str], distribution: Distribution, install
     if distribution.metadata.endswith(".egg-info"):
         project = distribution.folder if _is_local(distribution, installed) else None
     else:
-        try:
-            origin = json.loads(installed.disk.text(f"{distribution.metadata}/direct_url.json"))
-            project = unquote(urlsplit(origin["url"]).path) if origin["dir_info"]["editable"] else None
-        except (ValueError, LookupError, TypeError, AttributeError):
-            return False
+        path, is_editable = _local_origin(distribution, installed)
+        project = path if is_editable else None
     return project is not None and any(file.startswith(f"{project.rstrip('/')}/") for file in files)
 
 
@@ -53,14 +50,23 @@ def local_packages(installed: Installed, folders: Iterable[str]) -> list[str]:
 def _is_local(distribution: Distribution, installed: Installed) -> bool:
     if distribution.metadata.endswith(".egg-info"):  # `setup.py develop` leaves it in the project's own folder.
         return installed.place_of(distribution.metadata) is None and not installed.files(distribution)
-    try:
-        url = urlsplit(json.loads(installed.disk.text(f"{distribution.metadata}/direct_url.json"))["url"])
-    except (ValueError, LookupError, TypeError, AttributeError):
+    path, _ = _local_origin(distribution, installed)
+    if path is None:
         return False
     # Conda's packages name a folder too, but one on the machine that built them.
     is_condas = installed.disk.text(f"{distribution.metadata}/INSTALLER").strip() == "conda"
     # A wheel on disk is as often a public one that was downloaded, as on a cluster with no network.
-    return url.scheme == "file" and not is_condas and os.path.splitext(unquote(url.path))[1] != ".whl"
+    return not is_condas and not path.endswith(".whl")
+
+
+def _local_origin(distribution: Distribution, installed: Installed) -> tuple[str | None, bool]:
+    """The folder or file here that it was installed from, if any, and whether the install is editable."""
+    try:
+        origin = json.loads(installed.disk.text(f"{distribution.metadata}/direct_url.json"))
+        url, is_editable = urlsplit(origin["url"]), bool(origin.get("dir_info", {}).get("editable"))
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return None, False
+    return unquote(url.path) if url.scheme == "file" else None, is_editable
 
 
 def unmatched_warnings(mine: Iterable[str], owners: Owners, folders: tuple[str, ...]) -> Iterator[str]:

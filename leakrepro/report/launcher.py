@@ -20,45 +20,41 @@ class Program(NamedTuple):
     cwd: str
     import_folders: List[str]
     arguments: List[str]
-    began: float  # when the reported run did, in seconds since 1970
     script: str = ""
     module: str = ""
     loop: Optional[Tuple[str, int, str]] = None  # the file, line and text of the loop whose passes are the steps
     stepping_library: Tuple[str, ...] = ()  # the names of the library whose hook counts the steps
 
 
-def mirror(source: str, folder: str, began: float, most_bytes: int = 512 << 20, most_entries: int = 20000) -> None:
-    """Give the program copies of the files around it, such as its data, so that it cannot write over them."""
-    waiting, files, linked = [""], [], []
-    left_out: List[str] = []
+def mirror(source: str, folder: str, most_bytes: int = 512 << 20, most_entries: int = 20000) -> None:
+    """Give the program copies of the files around it, such as its data. Through a link, it could write over them."""
+    waiting, files, left_out = [""], [], []
     for inside in waiting:
         with contextlib.suppress(OSError), os.scandir(os.path.join(source, inside)) as found:
             entries = list(itertools.islice(found, most_entries + 1))
             if inside and len(entries) > most_entries and not os.path.lexists(os.path.join(folder, inside)):
-                linked.append(inside)
+                left_out.append(inside)
                 continue
             most_entries = max(0, most_entries - len(entries))
             os.makedirs(os.path.join(folder, inside), exist_ok=True)
             for entry in entries:
                 is_tools = entry.name.startswith((".", "__pycache__")) or os.path.exists(entry.path + "/pyvenv.cfg")
                 if entry.is_file():
-                    files.append((entry.stat().st_size, entry.stat().st_mtime, os.path.join(inside, entry.name)))
+                    files.append((entry.stat().st_size, os.path.join(inside, entry.name)))
                 elif entry.is_dir() and not is_tools and not (folder + "/").startswith(entry.path + "/"):
                     waiting.append(os.path.join(inside, entry.name))
-    for size, changed, name in sorted(files):
+    for size, name in sorted(files):
         if not os.path.lexists(os.path.join(folder, name)):
             most_bytes -= size
             if most_bytes >= 0:
                 with contextlib.suppress(OSError):
                     shutil.copy2(os.path.join(source, name), os.path.join(folder, name))
-            else:  # What has changed since the reported run began may be its output, such as a checkpoint.
-                (linked if changed < began else left_out).append(name)
-    for name in linked:
-        os.symlink(os.path.join(source, name), os.path.join(folder, name))
-    if linked:
-        print("Too large to copy, so the program uses the real ones:", *linked[-5:], file=sys.stderr)
+            else:
+                left_out.append(name)
     if left_out:
-        print("Too large to copy. To use these, put links to them in project/:", *left_out[-5:], file=sys.stderr)
+        names = ", ".join(left_out[-5:]) + (f" and {len(left_out) - 5} more" if len(left_out) > 5 else "")
+        advice = "If the program only reads one, put a link to it at the same path in project/."
+        print(f"Too large to copy, and so left out: {names}. {advice}", file=sys.stderr)
 
 
 def count_passes(meter: Any, file: str, line: int, text: str) -> None:
@@ -125,7 +121,7 @@ def run_project(program: Program, meter: Any, attached: str, is_test: bool) -> N
         sys.path[:] = [*real, *sys.path[1:], *folders]
     else:
         sys.path[:1] = folders
-        mirror(here, cwd, program.began)
+        mirror(here, cwd)
     os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)  # for the programs that it starts
     sys.dont_write_bytecode = True
     os.chdir(cwd)

@@ -1,6 +1,5 @@
 """What repro.py and test_leak.py have, and say, when the project's files are attached beside them."""
 
-from datetime import datetime
 from pathlib import PurePosixPath
 
 from leakrepro.record.model import Record
@@ -18,7 +17,6 @@ def launcher_source(project: Project, record: Record, counting: str) -> str:
         cwd=project.relative_cwd,
         import_folders=project.relative_import_folders,
         arguments=project.script_argv,
-        began=int(datetime.fromisoformat(record.created).timestamp() - record.seconds),
         script=project.relative_script,
         module=project.module,
         loop=_loop(project, record) if counting == "loop" else None,

@@ -71,9 +71,9 @@ class Confirmer:
         tried = []
         for needs in widening(self._measured_needs(first), Layout(self._program.original), self._code_of(first)):
             private = self._parcel(tree, needs, first)
-            if (private.source, private.entries) in tried:
+            if (private.source, private.entries, private.data) in tried:
                 continue
-            tried.append((private.source, private.entries))
+            tried.append((private.source, private.entries, private.data))
             public, notes = self._public(private)
             self.partly = self.partly or Result(public, leak, 1, None, [*notes, *self._notes_on(public)])
             last = self._run(public, leak, seconds)
@@ -140,7 +140,8 @@ class Confirmer:
         return parcel._replace(source=source, files=files).without_secrets(), notes
 
     def _run(self, parcel: Parcel, leak: Leak, seconds: float) -> Record:
-        return self._trials.run_apart(self._out, parcel.save, seconds, self._until(leak, parcel.tree, parcel.source))
+        until = self._until(leak, parcel.tree, parcel.source)
+        return self._trials.run_apart(self._out, parcel.save_with_data, seconds, until)
 
     @staticmethod
     def _until(leak: Leak, tree: ast.Module, source: str) -> Until:
@@ -148,10 +149,10 @@ class Confirmer:
 
     def _notes_on(self, parcel: Parcel, record: Record | None = None) -> list[str]:
         notes, folder = [], files_folder_of(self._out)
-        if parcel.links:
+        if parcel.data:
             notes.append(
-                f"It still needs files of yours that were not copied, since they are data. {folder.name} has links "
-                f"to them, so an archive of it may get their contents: {listed(list(parcel.links))}."
+                f"It still reads data of yours, which was not saved with it. Before you run it, copy this or a "
+                f"stand-in to the same path in {folder.name}: {listed(list(parcel.data))}."
             )
         if _names_a_file(parcel.tree):
             notes.append("It names a file by its whole path, so check what it reads before you share it.")

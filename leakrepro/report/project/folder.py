@@ -24,8 +24,8 @@ def empty_folder(folder: Path) -> None:
                     parent.rmdir()
 
 
-def fill_folder(folder: Path, entries: Mapping[str, bytes | Path | None]) -> None:
-    """Each entry is a file's content, the target of a link, or None for a folder. No link is written through."""
+def fill_folder(folder: Path, entries: Mapping[str, bytes | None]) -> None:
+    """Each entry is a file's content, or None for a folder. No link is written through."""
     empty_folder(folder)
     manifest = "".join(f"{name}\n" for name in entries).encode(errors="surrogateescape")
     for name, content in {MANIFEST: manifest, **entries}.items() if entries else ():
@@ -39,8 +39,6 @@ def fill_folder(folder: Path, entries: Mapping[str, bytes | Path | None]) -> Non
         path.unlink(missing_ok=True)
         if content is None:
             path.mkdir()
-        elif isinstance(content, Path):
-            path.symlink_to(content)
         else:
             path.write_bytes(content)
 

@@ -56,7 +56,7 @@ def gather_project(record: Record) -> Project | None:
 
 
 def _from_minimize(script: Path) -> dict[Path, ProjectFile]:
-    """`minimize` has measured what its script reads. Its links lead to data, which is never attached."""
+    """`minimize` has measured what its script reads. Data that the user has added since is never attached."""
     listed = (path for path in listed_in(files_folder_of(script)) if path.resolve() == path)
     texts = {path: small_text(path) for path in listed}
     return {path: ProjectFile("", text, path.suffix == ".py") for path, text in texts.items() if text is not None}

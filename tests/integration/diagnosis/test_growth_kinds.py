@@ -98,7 +98,9 @@ def library(name):
 
 @pytest.mark.parametrize("name", ["jemalloc", "tcmalloc_minimal"])
 def test_reads_a_malloc_that_was_preloaded(cli, name):
-    record = watch(cli, script("kept.append(bytes(8000))", "kept = []"), "--env", f"LD_PRELOAD={library(name)}")
+    # jemalloc counts ten such blocks at a time, so a shorter run gives a rough rate.
+    source = script("kept.append(bytes(8000))", "kept = []", steps=1200)
+    record = watch(cli, source, "--env", f"LD_PRELOAD={library(name)}")
     assert (record["verdict"]["label"], record["verdict"]["layer"], record["warnings"]) == ("leak", "live", [])
     assert record["verdict"]["bytes_per_step"] == pytest.approx(8192, rel=0.15)
 

@@ -100,7 +100,7 @@ def test_a_hydra_script_keeps_the_configuration_that_it_reads(cli):
     assert afresh(cli)["holder"] == "history"
 
 
-def test_data_is_linked_and_a_folder_that_it_writes_in_is_made(cli):
+def test_data_is_named_but_not_saved_and_a_folder_that_it_writes_in_is_made(cli):
     source = """
         import time
         rows, kept = open("data/customers.csv").read(), []
@@ -113,8 +113,9 @@ def test_data_is_linked_and_a_folder_that_it_writes_in_is_made(cli):
     data = cli.write("data/customers.csv", "Ada\n")
     (cli.folder / "logs").mkdir()
     result = cli.json(*MINIMIZE, "--time-budget=1s", "--", sys.executable, "train.py")
-    assert (cli.folder / "small_files/data/customers.csv").readlink() == data
+    assert os.listdir(cli.folder / "small_files/data") == []
     assert (result["confirming_runs"], "data/customers.csv" in result["notes"][0]) == (2, True)
+    shutil.copy(data, cli.folder / "small_files/data")
     subprocess.run([sys.executable, "small.py"], cwd=cli.folder, check=True)
     assert (os.listdir(cli.folder / "logs"), os.listdir(cli.folder / "small_files/logs")) == ([], ["run.txt"])
 

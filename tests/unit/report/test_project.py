@@ -157,7 +157,8 @@ def test_a_report_never_replaces_a_real_folder_called_project(tmp_path):
 def test_saving_again_removes_only_what_was_saved_and_writes_through_no_link(tmp_path):
     folder, data = tmp_path / "files", tmp_path / "data"
     write(data, {"rows.csv": "mine"})
-    fill_folder(folder, {"old/a.py": b"", "data": data})
+    fill_folder(folder, {"old/a.py": b""})
+    (folder / "data").symlink_to(data)
     (folder / "notes.txt").write_text("mine")
     fill_folder(folder, {"data/rows.csv": b"ours"})
     assert sorted(os.listdir(folder)) == [".leakrepro", "data", "notes.txt"]

@@ -27,27 +27,34 @@ class Parcel(NamedTuple):
     tree: ast.Module
     source: str
     files: list[ProjectFile]
-    links: dict[str, Path]  # to what is not copied, because it is data or secret
+    data: dict[str, Path]  # what it reads that is never saved: a copy could be shared, and a link written through
     folders: list[str]
-    secrets: tuple[str, ...] = ()  # files of secrets that it reads, which are links only until it is made public
+    secrets: tuple[str, ...] = ()  # files of secrets that it reads, which are among the data until it is made public
 
     @property
-    def entries(self) -> dict[str, bytes | Path | None]:
+    def entries(self) -> dict[str, bytes | None]:
         texts = {file.relative_path: file.text.encode() for file in self.files}
-        return {**dict.fromkeys(self.folders), **texts, **self.links}
+        folders = [*self.folders, *(str(Path(place).parent) for place in self.data)]
+        return {**dict.fromkeys(folders), **texts}
 
     def without_secrets(self) -> "Parcel":
-        """An archiver follows links, so a link to a secret would publish it."""
-        links = {place: path for place, path in self.links.items() if place not in self.secrets}
-        return self._replace(files=[*self.files, *(ProjectFile(place, "") for place in self.secrets)], links=links)
+        """Nobody should be told to copy a secret into a folder that is made to be shared."""
+        data = {place: path for place, path in self.data.items() if place not in self.secrets}
+        return self._replace(files=[*self.files, *(ProjectFile(place, "") for place in self.secrets)], data=data)
 
     def save(self, out: Path) -> None:
         fill_folder(files_folder_of(out), self.entries)
         write_atomically(out, self.source.encode())
 
+    def save_with_data(self, out: Path) -> None:
+        """Only for a run in the sandbox, which keeps writes from the real files."""
+        self.save(out)
+        for place, path in self.data.items():
+            (files_folder_of(out) / place).symlink_to(path)
+
 
 def packed(tree: ast.Module, needs: Needs, original: Record, out: Path) -> Parcel:
-    """The parcel has no text yet. A file that is only looked for is never linked: it is a copy, or else empty."""
+    """The parcel has no text yet. A file that is only looked for is a copy, or else empty."""
     layout, marked = Layout(original), marked_paths(tree)
     files, others = read_files([*needs.files, *needs.looked_for], layout)
     strings = {canonical(str(node.value)) for node in ast.walk(tree) if isinstance(node, ast.Constant)}
@@ -64,10 +71,10 @@ def packed(tree: ast.Module, needs: Needs, original: Record, out: Path) -> Parce
     places = [place for place in dict.fromkeys(map(layout.place, folders)) if place]
     taken = [*places, *(file.relative_path for file in attached)]
     taken_or_above = {str(folder) for place in taken for folder in (Path(place), *Path(place).parents)}
-    links = {place: path for path in others if (place := layout.place(path)) and place not in taken_or_above}
-    links = {place: path for place, path in links.items() if links.keys().isdisjoint(map(str, Path(place).parents))}
-    secrets = tuple(place for place, path in links.items() if path.is_file() and may_hold_secrets(path, layout))
-    return Parcel(_with_files(tree, layout, files_folder_of(out).name, imports), "", attached, links, places, secrets)
+    data = {place: path for path in others if (place := layout.place(path)) and place not in taken_or_above}
+    data = {place: path for place, path in data.items() if data.keys().isdisjoint(map(str, Path(place).parents))}
+    secrets = tuple(place for place, path in data.items() if path.is_file() and may_hold_secrets(path, layout))
+    return Parcel(_with_files(tree, layout, files_folder_of(out).name, imports), "", attached, data, places, secrets)
 
 
 def _with_files(tree: ast.Module, layout: Layout, folder: str, imports: bool) -> ast.Module:
