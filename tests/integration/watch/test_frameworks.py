@@ -1,12 +1,12 @@
 """`watch` on the real libraries."""
 
-import socket
 import sys
 
 import pytest
 
 from leakrepro.units import KIB
 from tests.support import unwrapped
+from tests.support.distributed import leaking_on, torchrun
 from tests.support.watching import assert_leaks, watch
 
 pytestmark = pytest.mark.framework
@@ -87,28 +87,9 @@ def test_shows_that_the_loader_worker_grows(cli, start_method):
 
 
 def test_names_the_rank_that_leaks_under_torchrun(cli):
-    cli.write(
-        "ddp.py",
-        """
-        import time, torch
-        torch.distributed.init_process_group("gloo")
-        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1))
-        optimizer = torch.optim.SGD(model.parameters())
-        kept = []
-        for step in range(300):
-            model(torch.ones(8)).sum().backward()
-            optimizer.step()
-            time.sleep(0.005)
-            if torch.distributed.get_rank() == 1:
-                kept.append(torch.ones(8 * 1024))
-        torch.distributed.destroy_process_group()
-        """,
-    )
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    cli.write("ddp.py", leaking_on(rank=1, bytes_per_step=32 * KIB))
     options = ["--out", "r.json", "--env", "GLOO_SOCKET_IFNAME=lo"]
-    record = watch(cli, *torchrun, f"--master-port={port}", "ddp.py", options=options)
+    record = watch(cli, *torchrun(), "--nproc-per-node=2", "ddp.py", options=options)
     assert_leaks(record, 32 * KIB)
     by_rank = {p["rank"]: record["process_verdicts"][str(p["pid"])]["label"] for p in record["processes"]}
     assert (by_rank[0], by_rank[1]) == ("stable", "leak")

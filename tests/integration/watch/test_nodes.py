@@ -1,36 +1,19 @@
 """Several nodes that save their records in one folder."""
 
 import json
-import socket
 import sys
 
 import pytest
 
+from leakrepro.units import KIB
 from tests.support import unwrapped, wait_until
-
-TRAIN = """
-    import time, torch
-    torch.distributed.init_process_group("gloo")
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1))
-    optimizer = torch.optim.SGD(model.parameters())
-    kept = []
-    for step in range(300):
-        model(torch.ones(8)).sum().backward()
-        optimizer.step()
-        time.sleep(0.005)
-        if torch.distributed.get_rank() == 2:
-            kept.append(torch.ones(32 * 1024))
-    torch.distributed.destroy_process_group()
-"""
+from tests.support.distributed import leaking_on, torchrun
 
 
 @pytest.mark.framework
 def test_two_torchrun_nodes_give_one_answer_with_the_rank_that_leaks(cli):
-    cli.write("train.py", TRAIN)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1"]
-    watch = ["watch", "--memory-limit", "2GiB", "--out", "shared/", "--", *torchrun, f"--master-port={port}"]
+    cli.write("train.py", leaking_on(rank=2, bytes_per_step=128 * KIB))
+    watch = ["watch", "--memory-limit", "2GiB", "--out", "shared/", "--", *torchrun(), "--nnodes=2"]
     nodes = [
         cli.start(
             *watch, f"--node-rank={node}", f"--nproc-per-node={node + 1}", "train.py", env={"GLOO_SOCKET_IFNAME": "lo"}
