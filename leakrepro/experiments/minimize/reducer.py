@@ -80,6 +80,7 @@ class Reducer:
     ) -> None:
         """`record` is of a fresh run of `tree`, and `rejected` has the hashes of scripts that have failed before."""
         self.history = [tree]  # every script that has leaked, the best last
+        self._run_lengths: set[int] = set()
         self.surveys: list[Survey] = []  # Each shows the way to the leak in the scripts of its time.
         self.rejected = rejected
         self.deadline = math.inf
@@ -166,7 +167,8 @@ class Reducer:
         return self._slice(tree and edited(tree, loops.paced(tree, self._survey, steps)))
 
     def _known_values(self) -> list[Edit]:
-        return [*proposals.fixed_values(self.tree, self._stand_ins), *proposals.never_run(self.tree, self._survey)]
+        fixed = proposals.fixed_values(self.tree, self._stand_ins, self._run_lengths)
+        return [*fixed, *proposals.never_run(self.tree, self._survey)]
 
     def _fix_values(self, depth: int) -> None:
         self._try_together(self._known_values(), "fixed values for options", depth)
@@ -356,6 +358,8 @@ class Reducer:
             self._survey = survey(self.tree, self._trials, seconds, is_first) or self._survey
             self._surveyed = self.tree
             self.surveys.append(Survey(stacks=self._survey.stacks))
+            if is_first:  # Later, the steps have been cut.
+                self._run_lengths = loops.run_lengths(self.tree, self._survey)
 
     @property
     def _stand_ins(self) -> StandIns:

@@ -2,10 +2,11 @@
 
 import ast
 import math
+import operator
 import re
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from leakrepro.experiments.minimize.edits.stand_ins import StandIns
 from leakrepro.experiments.minimize.trees.editing import (
@@ -33,6 +34,8 @@ PLENTY_OF_PASSES = 40  # A loop with this many passes can serve as the steps.
 MOST_STEPS = 2000
 _WORTH_CUTTING = 0.8  # A larger share of the steps saves too little time.
 _STEP_COUNT = re.compile(r"epochs|steps|iter|episodes|trials", re.IGNORECASE)
+_RUN_LENGTH = re.compile(f"{_STEP_COUNT.pattern}|total", re.IGNORECASE)
+_VARIABLES = (ast.Name, ast.Attribute, ast.Subscript)
 
 
 def _counter(tree: ast.Module) -> ast.Name:
@@ -166,8 +169,29 @@ def more_steps(tree: ast.Module, factor: float) -> Edit:
     return {}
 
 
+def run_lengths(tree: ast.Module, survey: Survey) -> set[int]:
+    """The ids of the variables that hold the number of steps. A cache's size may be equal, so the name counts too."""
+    running = survey.loops(tree)
+    lengths = [_length(loop, survey) for loop in running]
+    planned = {*lengths, *accumulate(lengths, operator.mul)}
+    counts = (count for loop in running if isinstance(loop, ast.For) for count in _counts_in(loop.iter))
+    names = {ast.unparse(node) for count in counts for node in ast.walk(count) if isinstance(node, _VARIABLES)}
+    found = set()
+    for node in ast.walk(tree):
+        values = (
+            [sample.value for sample in survey.samples.get(id_of(node), [])] if isinstance(node, _VARIABLES) else []
+        )
+        is_equal = bool(values) and type(values[0]) is int and values[0] in planned and id_of(node) in survey.constants
+        if is_equal and (ast.unparse(node) in names or _RUN_LENGTH.search(ast.unparse(node))):
+            found.add(id_of(node))
+    return found
+
+
 def lengthened(tree: ast.Module, surveys: list[Survey], factor: int) -> Edit:
-    """Make the outermost loop that has a count that many times as long, or else a library's. Empty if there is none."""
+    """Make the outermost loop that has a count that many times as long, or else a library's. Empty if there is none.
+
+    A schedule is stretched with it. Past its end it would repeat its values, and a leak that they feed would level off.
+    """
     running = {id_of(loop) for survey in surveys for loop in survey.loops(tree)}
     loops = (node for node in all_statements(tree) if isinstance(node, ast.For))
     groups = [_counts_in(loop.iter) for loop in loops if id_of(loop) in running or has_mark(loop, "pause")]
@@ -176,8 +200,10 @@ def lengthened(tree: ast.Module, surveys: list[Survey], factor: int) -> Edit:
     counts = min(filter(None, groups), key=lambda group: ast.unparse(group[0]) == "1", default=[])
     if not counts:
         return {}
+    in_counts = {id_of(node) for count in counts for node in ast.walk(count)}
+    others = [node for node in ast.walk(tree) if mark_of(node) == "run-length" and id_of(node) not in in_counts]
     edit: dict[int, Change] = dict.fromkeys(
-        map(id_of, counts), lambda n: ast.BinOp(n, ast.Mult(), ast.Constant(factor))
+        map(id_of, [*counts, *others]), lambda n: ast.BinOp(n, ast.Mult(), ast.Constant(factor))
     )
     for pause in (statement for statement in all_statements(tree) if mark_of(statement) == "pause"):
         match pause:

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -45,15 +45,20 @@ class Proposal(NamedTuple):
         return self.kind, self.node
 
 
-def fixed_values(tree: ast.AST, stand_ins: StandIns) -> Iterator[Edit]:
-    """Put the value in place of each option, or other expression, that always gave the same plain value."""
+def fixed_values(tree: ast.AST, stand_ins: StandIns, run_lengths: Collection[int] = ()) -> Iterator[Edit]:
+    """Put the value in place of each option, or other expression, that always gave the same plain value.
+
+    Each of `run_lengths` stays a number of its own, with a mark, so that a longer run can stretch it.
+    """
     for child in ast.iter_child_nodes(tree):
         calls = {called_name(node) for node in ast.walk(child) if isinstance(node, ast.Call)}
         is_setting = _is_read(child) and not isinstance(tree, ast.Expr) and calls <= _READS_A_SETTING
-        if is_setting and (value := stand_ins.fixed_value(child)):
-            yield {id_of(child): becomes(changed(value, mark=None))}
+        is_length = id_of(child) in run_lengths
+        has_length = has_mark(child, "run-length") or any(id_of(node) in run_lengths for node in ast.walk(child))
+        if is_setting and (is_length or not has_length) and (value := stand_ins.fixed_value(child)):
+            yield {id_of(child): becomes(changed(value, mark="run-length" if is_length else None))}
         else:
-            yield from fixed_values(child, stand_ins)
+            yield from fixed_values(child, stand_ins, run_lengths)
 
 
 def _is_read(node: ast.AST) -> bool:

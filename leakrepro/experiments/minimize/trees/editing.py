@@ -17,6 +17,7 @@ Mark = Literal[
     "holder",  # a statement that sets an attribute along the holder's path
     "pause",  # the sleep that makes the loop slow enough to measure
     "start-up",  # a statement that acts on the imports; a forked trial has done those, so only a fresh run tests it
+    "run-length",  # a number that was the program's count of steps, as in a schedule
     "stand-in",  # an expression that replaces data
 ]
 

@@ -10,14 +10,15 @@ import numpy as np
 import pytest
 
 from leakrepro.experiments.minimize.edits.excerpt import excerpts
-from leakrepro.experiments.minimize.edits.loops import lengthened, repeated
+from leakrepro.experiments.minimize.edits.loops import lengthened, repeated, run_lengths
+from leakrepro.experiments.minimize.edits.proposals import fixed_values
 from leakrepro.experiments.minimize.edits.stand_ins import StandIns
 from leakrepro.experiments.minimize.guests.recorder import Recorder
 from leakrepro.experiments.minimize.lasting import LongRuns
 from leakrepro.experiments.minimize.leak import Leak
-from leakrepro.experiments.minimize.trees.editing import edited, id_of, marked, parse_statement, source_of
+from leakrepro.experiments.minimize.trees.editing import combined, edited, id_of, marked, parse_statement, source_of
 from leakrepro.experiments.minimize.trees.tidy import tidied
-from leakrepro.experiments.minimize.trials.survey import Survey
+from leakrepro.experiments.minimize.trials.survey import Survey, _instrumented
 from leakrepro.source.syntax import all_statements
 from leakrepro.units import MIB
 from tests.support import record_of
@@ -101,6 +102,38 @@ def test_a_longer_run_has_more_steps_and_shorter_pauses():
     tree.body[0].iter = ast.parse("islice(range(100), 80)", mode="eval").body
     assert "in islice(range(100 * 8), 80 * 8):" in source_of(edited(tree, lengthened(tree, [], 8)))
     assert not lengthened(ast.parse("serve()"), [], 8)
+
+
+@pytest.mark.parametrize(
+    ("key", "goes_on"),
+    [
+        ("abs(step - config.n)", True),
+        ("min(step, config.n - config.warmup)", True),
+        ("schedule(step, config.n)", True),
+        ("step % config.cache_size", False),
+        ("step % config.warmup_steps", False),
+    ],
+)
+def test_a_longer_run_stretches_a_schedule_but_no_other_limit(tmp_path, key, goes_on):
+    tree = ast.parse(
+        "config = SimpleNamespace(n=100, cache_size=100, warmup=10, warmup_steps=50)\n"
+        "def schedule(step, total):\n    return step % total\n"
+        f"for step in range(config.n):\n    seen.add({key})"
+    )
+    recorder = Recorder({"path": os.fspath(tmp_path / "survey.json"), "leak": None})
+    instruments = {"_survey_gave": recorder.gave, "_survey_ran": recorder.ran}
+    exec(
+        source_of(_instrumented(tree, [tree], False)),
+        {**instruments, "SimpleNamespace": SimpleNamespace, "seen": set()},
+    )
+    recorder.save()
+    survey = msgspec.json.decode((tmp_path / "survey.json").read_bytes(), type=Survey)
+    survey.stacks = [[id_of(tree.body[-1].body[0])]]
+    fixed = edited(tree, combined(fixed_values(tree, StandIns(survey, "", tree), run_lengths(tree, survey))))
+    assert "config." not in source_of(fixed)
+    variables = {"SimpleNamespace": SimpleNamespace, "seen": set()}
+    exec(source_of(edited(fixed, lengthened(fixed, [survey], 8))), variables)
+    assert (len(variables["seen"]) > 700) == goes_on
 
 
 @pytest.mark.parametrize(("steady", "kept"), [(0, 6), (1, 1), (3, 3), (5, 5), (6, 6)])
