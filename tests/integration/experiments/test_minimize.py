@@ -25,7 +25,6 @@ from tests.support.sandbox import listening, needs_sandbox, was_reached
 
 MINIMIZE = ["minimize", "--memory-limit=1GiB", "--unprotected"]
 PYTHON = ["--", sys.executable]
-TORCHRUN = os.path.join(os.path.dirname(sys.executable), "torchrun")
 
 STORE = """
     SALT = "a private word"
@@ -158,7 +157,7 @@ def test_a_script_that_does_not_leak_is_refused_after_one_run(cli, source, messa
     ("arguments", "message"),
     [
         ([], "Give the command that leaks"),
-        (["--", TORCHRUN, "train.py"], "cannot tell which one"),
+        (["--", "torchrun", "train.py"], "cannot tell which one 'torchrun' runs"),
         ([*PYTHON, "-c", "pass"], "needs a script straight after"),
         ([*PYTHON, "-m", "json.tool"], "cannot tell which one 'json.tool' runs"),
         (["--", "no-such-tool"], "There is no program"),
@@ -176,7 +175,8 @@ def test_bad_input_gets_one_error_and_changes_nothing(cli, arguments, message):
     for name, source in {"train.py": TRAIN, "store.py": STORE, "broken.py": "def ("}.items():
         cli.write(name, source)
     before = contents(cli.folder)
-    assert message in unwrapped(cli.in_process(*MINIMIZE, *arguments, status=2).stderr)
+    activated = {"PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}
+    assert message in unwrapped(cli.in_process(*MINIMIZE, *arguments, status=2, env=activated).stderr)
     assert contents(cli.folder) == before
 
 
