@@ -95,6 +95,12 @@ def dotted_root(node: ast.AST) -> ast.Name | None:
     return node if isinstance(node, ast.Name) else None
 
 
+def strings_in(node: ast.AST | None) -> Iterator[str]:
+    """Every string literal. None stands for source that could not be parsed."""
+    parts = ast.walk(node) if node else ()
+    return (part.value for part in parts if isinstance(part, ast.Constant) and isinstance(part.value, str))
+
+
 def arguments_in(call: ast.Call) -> list[ast.expr]:
     """The values that the call is given, by position and then by keyword."""
     return [*call.args, *(keyword.value for keyword in call.keywords)]

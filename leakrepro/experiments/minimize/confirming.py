@@ -26,6 +26,7 @@ from leakrepro.report.project.folder import files_folder_of
 from leakrepro.report.project.layout import Layout
 from leakrepro.report.project.naming import named_files
 from leakrepro.report.source import read_source
+from leakrepro.source.syntax import strings_in
 from leakrepro.units import format_duration, listed
 
 log = logging.getLogger(__name__)
@@ -174,5 +175,4 @@ class Confirmer:
 
 def _names_a_file(tree: ast.Module) -> bool:
     """Whether the script names a file by its whole path, which a run in an empty folder can still read."""
-    texts = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and isinstance(node.value, str))
-    return any(re.match(r"[/~].*\w", text) and os.path.exists(os.path.expanduser(text)) for text in texts)
+    return any(re.match(r"[/~].*\w", text) and os.path.exists(os.path.expanduser(text)) for text in strings_in(tree))

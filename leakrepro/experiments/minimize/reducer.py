@@ -2,7 +2,6 @@
 
 import ast
 import functools
-import hashlib
 import logging
 import math
 import time
@@ -15,6 +14,7 @@ from leakrepro.experiments.minimize.edits.proposals import Proposal
 from leakrepro.experiments.minimize.edits.slicing import needed, resliced, settled, sliced
 from leakrepro.experiments.minimize.edits.stand_ins import StandIns
 from leakrepro.experiments.minimize.leak import Leak
+from leakrepro.experiments.minimize.progress import digest_of
 from leakrepro.experiments.minimize.trees.dependencies import Dependencies
 from leakrepro.experiments.minimize.trees.editing import (
     Change,
@@ -133,7 +133,7 @@ class Reducer:
 
     def go_back_to(self, count: int) -> None:
         """Keep only that many scripts. A search that resumes will not make the next one again."""
-        self.rejected.add(_digest(self.history[count]))
+        self.rejected.add(digest_of(source_of(self.history[count])))
         del self.history[count:]
         self.on_change()
 
@@ -317,7 +317,7 @@ class Reducer:
     def _try(self, tree: ast.Module | None, what: str, is_fresh: bool = False) -> bool:
         if tree is None or source_of(tree) == source_of(self.tree) or not self._is_sound(tree):
             return False
-        digest = _digest(tree)
+        digest = digest_of(source_of(tree))
         if digest in self.rejected:
             return False
         lines = count_lines(source_of(self.tree))
@@ -380,10 +380,6 @@ class Reducer:
     @property
     def _seconds_left(self) -> float:
         return self.deadline - min(5 * self.fresh_seconds, self.most_to_confirm) - time.monotonic()
-
-
-def _digest(tree: ast.Module) -> str:
-    return hashlib.sha256(source_of(tree).encode()).hexdigest()[:16]
 
 
 def _growth(record: Record) -> float:

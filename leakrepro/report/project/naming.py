@@ -5,7 +5,6 @@ the arguments, in the code's strings, or in a configuration file that is named i
 `db: dev` in conf/config.yaml name conf/db/dev.yaml, and not conf/db/prod.yaml.
 """
 
-import ast
 import contextlib
 import itertools
 import os
@@ -17,6 +16,7 @@ from leakrepro.report.project.contents import attachable_text
 from leakrepro.report.project.layout import Layout
 from leakrepro.report.project.start import path_in
 from leakrepro.source.files import try_parse
+from leakrepro.source.syntax import strings_in
 
 MOST_ENTRIES = 1000  # A folder with more than this holds data, and is not searched to its end.
 _WORD = re.compile(r"\.?[\w-]+(?:\.[\w-]+)*")
@@ -76,9 +76,7 @@ def _words(text: str) -> set[str]:
 
 def _strings(source: str) -> Iterator[str]:
     """The strings that may be paths or parts of them, which docstrings and sentences are not."""
-    for node in ast.walk(try_parse(source) or ast.Module([], [])):
-        if isinstance(node, ast.Constant) and isinstance(node.value, str) and not re.search(r"[\s\0]", node.value):
-            yield node.value
+    return (text for text in strings_in(try_parse(source)) if not re.search(r"[\s\0]", text))
 
 
 def _entries(folder: Path) -> list[Path]:

@@ -17,6 +17,7 @@ from leakrepro.experiments.minimize.trees.editing import (
     becomes,
     changed,
     edited,
+    find_statement,
     free_name,
     id_of,
     mark_of,
@@ -81,7 +82,8 @@ def storing(tree: ast.Module, statement: ast.stmt, value: str) -> tuple[ast.Modu
         case _:
             return None
     tree = edited(tree, edit)
-    return tree, next(other for other in all_statements(tree) if id_of(other) == id_of(statement))
+    found = find_statement(all_statements(tree), id_of(statement))
+    return (tree, found) if found else None
 
 
 def _container_of(statement: ast.stmt) -> tuple[ast.expr | None, str]:

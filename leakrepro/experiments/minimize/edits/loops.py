@@ -178,12 +178,11 @@ def run_lengths(tree: ast.Module, survey: Survey) -> set[int]:
     names = {ast.unparse(node) for count in counts for node in ast.walk(count) if isinstance(node, _VARIABLES)}
     found = set()
     for node in ast.walk(tree):
-        values = (
-            [sample.value for sample in survey.samples.get(id_of(node), [])] if isinstance(node, _VARIABLES) else []
-        )
-        is_equal = bool(values) and type(values[0]) is int and values[0] in planned and id_of(node) in survey.constants
-        if is_equal and (ast.unparse(node) in names or _RUN_LENGTH.search(ast.unparse(node))):
-            found.add(id_of(node))
+        if isinstance(node, _VARIABLES) and id_of(node) in survey.constants:
+            name, samples = ast.unparse(node), survey.samples.get(id_of(node), [])
+            is_equal = any(type(sample.value) is int and sample.value in planned for sample in samples[:1])
+            if is_equal and (name in names or _RUN_LENGTH.search(name)):
+                found.add(id_of(node))
     return found
 
 

@@ -51,10 +51,11 @@ def fixed_values(tree: ast.AST, stand_ins: StandIns, run_lengths: Collection[int
     Each of `run_lengths` stays a number of its own, with a mark, so that a longer run can stretch it.
     """
     for child in ast.iter_child_nodes(tree):
-        calls = {called_name(node) for node in ast.walk(child) if isinstance(node, ast.Call)}
+        nodes = list(ast.walk(child))
+        calls = {called_name(node) for node in nodes if isinstance(node, ast.Call)}
         is_setting = _is_read(child) and not isinstance(tree, ast.Expr) and calls <= _READS_A_SETTING
         is_length = id_of(child) in run_lengths
-        has_length = has_mark(child, "run-length") or any(id_of(node) in run_lengths for node in ast.walk(child))
+        has_length = any(id_of(node) in run_lengths or mark_of(node) == "run-length" for node in nodes)
         if is_setting and (is_length or not has_length) and (value := stand_ins.fixed_value(child)):
             yield {id_of(child): becomes(changed(value, mark="run-length" if is_length else None))}
         else:

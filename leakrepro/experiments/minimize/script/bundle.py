@@ -50,7 +50,7 @@ def bundle(target: Target, modules: Mapping[str, Path]) -> Bundle:
 class _Bundler:
     def __init__(self, modules: Mapping[str, Path]) -> None:
         self._modules = modules
-        self.sources: dict[Path, str] = {}
+        self._added: set[Path] = set()
         self.places: dict[tuple[str, int], int] = {}
         self.exports: dict[str, dict[str, str]] = {}  # by module: what each of its names is called in the bundle
         self._meanings: dict[str, str] = {}  # for each name in the bundle, the module or the import that it is from
@@ -64,7 +64,7 @@ class _Bundler:
 
     def add(self, name: str, path: Path, source: str, package: str) -> ast.Module:
         """The module's code, with that of each module that it is the first to import."""
-        self.sources[path] = source
+        self._added.add(path)
         tree = parse_file(source, path)
         index = FileIndex(tree)
         for line in range(1, source.count("\n") + 2):
@@ -120,7 +120,7 @@ class _Bundler:
     def _load(self, module: str) -> list[ast.stmt]:
         """The module's code, or nothing if it is in the bundle already."""
         path = self._modules.get(module)
-        if module in self.exports or path is None or path in self.sources:
+        if module in self.exports or path is None or path in self._added:
             return []
         package = module if path.name == "__init__.py" else module.rpartition(".")[0]
         return self.add(module, path, read_source(path), package).body

@@ -1,6 +1,5 @@
 """The files and folders that a script may test for or list. Neither leaves a trace, as reading a file does."""
 
-import ast
 import itertools
 import os
 import re
@@ -12,6 +11,7 @@ from leakrepro.report.project.contents import attachable_text
 from leakrepro.report.project.layout import Layout
 from leakrepro.report.project.naming import named_files
 from leakrepro.source.files import try_parse
+from leakrepro.source.syntax import strings_in
 
 MOST_LISTED = 200  # files in one folder
 
@@ -29,8 +29,7 @@ def widening(read: Needs, layout: Layout, code: dict[Path, str]) -> Iterator[Nee
 
 
 def _named_folders(layout: Layout, code: dict[Path, str]) -> list[Path]:
-    nodes = (node for source in code.values() for node in ast.walk(try_parse(source) or ast.Module([], [])))
-    texts = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+    texts = {text for source in code.values() for text in strings_in(try_parse(source))}
     # A folder may come after an option's `=`, and before a pattern or a file's name.
     starts = (Path(re.split(r"[*?{]", text.rpartition("=")[2])[0]) for text in texts)
     paths = {Path(os.path.normpath(layout.cwd / part)) for start in starts for part in (start, start.parent)}
