@@ -44,6 +44,11 @@ class Keeper(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     calls: list[str] = []
     advice: str
     source: str
+    release: str = ""
+    zone: str = ""
+    arguments: dict[str, dict[str, str]] = {}
+    variables: dict[str, str] = {}
+    keeps_values: bool = False
 
 
 @functools.cache

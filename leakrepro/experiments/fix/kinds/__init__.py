@@ -4,6 +4,23 @@ from collections.abc import Callable, Iterable
 
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.change import Change
+from leakrepro.experiments.fix.kinds import (
+    arguments,
+    build_once,
+    calls,
+    clear_caches,
+    close,
+    closures,
+    cycles,
+    dynamic,
+    jit,
+    logits,
+    reload,
+    reset,
+    unregister,
+    variables,
+    zone,
+)
 
 Kind = Callable[[Case], Iterable[Change]]
 
@@ -12,6 +29,20 @@ KINDS: list[Kind] = [
     # What the user's own code keeps:
     #
     # What a library keeps for it:
-    #
+    unregister.changes,
+    close.changes,
+    reset.changes,
+    zone.changes,
+    dynamic.changes,
+    build_once.changes,
+    closures.changes,
+    jit.changes,
+    arguments.changes,
+    logits.changes,
+    calls.changes,
+    cycles.changes,
+    variables.changes,
+    clear_caches.changes,
+    reload.changes,
     # Releases, and jobs that are too big:
 ]

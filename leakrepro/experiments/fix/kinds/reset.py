@@ -1,0 +1,183 @@
+"""Empty a library's object that outlives the passes, with a method that it really has."""
+
+import re
+from collections.abc import Iterator
+
+import libcst as cst
+
+from leakrepro.experiments.fix.case import Case
+from leakrepro.experiments.fix.change import Change, Likelihood
+from leakrepro.experiments.fix.draft import Draft
+from leakrepro.experiments.fix.editing import Source
+from leakrepro.experiments.fix.libraries import classes_behind, classes_on_path, described, known_keepers
+from leakrepro.experiments.fix.lifetime import name_result, release
+from leakrepro.experiments.fix.passes import (
+    Spot,
+    all_calls,
+    finish,
+    is_inside,
+    now_and_then,
+    passes,
+    repeating,
+    siblings,
+    suspect_calls,
+)
+from leakrepro.experiments.fix.spelling import binds, last_name, qualified, receiver, root
+
+_CAUSES = ("retained-arrays", "python-objects", "retained-graph", "native-memory", "outside-malloc")
+# In the order in which they are preferred.
+_VERBS = ("reset", "clear", "flush", "free", "release", "purge", "empty", "close", "expunge", "commit")
+_MOST_METHODS = 2
+# These neither add to an object nor read what it has gathered.
+_NEUTRAL = re.compile(r"to|cpu|cuda|train|eval|set_\w+|" + "|".join(rf"{verb}\w*" for verb in _VERBS))
+
+
+def changes(case: Case) -> Iterator[Change]:
+    holder = case.holder
+    if case.diagnosis.cause not in _CAUSES or (holder and not holder.is_foreign and not known_keepers(case)):
+        return
+    for source, call, subject in _subjects(case):
+        methods = [keeper.release for keeper in known_keepers(case) if keeper.release]
+        if methods:
+            yield from _emptied(case, Spot(source, call), subject, methods[0], Likelihood.LIKELY)
+            continue
+        yield from _removed_result(case, source, call)
+        for method, likelihood in _discovered(case, source, call)[:_MOST_METHODS]:
+            yield from _emptied(case, Spot(source, call), subject, method, likelihood)
+    yield from _emptied_directly(case)
+
+
+def _subjects(case: Case) -> list[tuple[Source, cst.Call, str]]:
+    """The objects that the blamed lines call, or whose methods they call. One on the holder's path is preferred."""
+    found = {}
+    on_path = re.findall(r"\w+", case.diagnosis.holder or "")
+    for source, call in suspect_calls(case):
+        is_called = last_name(call.func) in on_path or receiver(call) is None
+        subject = call.func if is_called else receiver(call)
+        if subject and not qualified(source, subject) and not any(source.find(cst.Call, subject)):
+            found[source.code(subject)] = (source, call, source.code(subject))
+    named = [one for code, one in found.items() if code.partition("[")[0].rpartition(".")[2] in on_path]
+    return named or [one for one in found.values() if receiver(one[1])]
+
+
+def _attributes(case: Case) -> set[str]:
+    """The libraries' attributes on the holder's path."""
+    holder = case.holder
+    return {name.rpartition(".")[2] for name in holder.keepers} | set(holder.names[:1]) if holder else set()
+
+
+def _verb(method: str) -> int:
+    words = re.split(r"_|(?=[A-Z])|(?=cache)", method)
+    return next((index for index, verb in enumerate(_VERBS) if verb in words), len(_VERBS))
+
+
+def _discovered(case: Case, source: Source, call: cst.Call) -> list[tuple[str, Likelihood]]:
+    """The methods that may empty the object, the likeliest first."""
+    found = {}
+    for description in classes_behind(case, source, call):
+        for name, method in description.methods.items():
+            if method.required or name.startswith("_") or name == last_name(call.func):
+                continue
+            is_named = _verb(name) < len(_VERBS)
+            if is_named and _attributes(case) & set(method.empties):
+                found[name] = Likelihood.LIKELY
+            elif is_named and "*" in method.empties:
+                found[name] = Likelihood.POSSIBLE
+            elif name in _VERBS[:2] or (is_named and "cache" in name.lower()):
+                # An extension's methods have no source to read.
+                found[name] = Likelihood.LAST_RESORT
+    return sorted(found.items(), key=lambda item: (item[1], _verb(item[0]), len(item[0])))
+
+
+def _emptied(case: Case, spot: Spot, subject: str, method: str, likelihood: Likelihood) -> Iterator[Change]:
+    source, line = spot.source, f"{subject}.{method}()"
+    around = passes(case, spot)
+    if not around:
+        return
+    name, adding = subject.rpartition(".")[2], last_name(getattr(spot.node, "func", None))
+    readers = [
+        Spot(other, call)
+        for other, call in all_calls(case)
+        if (owner := receiver(call)) is not None
+        and other.code(owner).rpartition(".")[2] == name
+        and last_name(call.func) != adding
+        and not _NEUTRAL.fullmatch(last_name(call.func))
+    ]
+    # Emptying the object would take away what a line after the loop reads.
+    if any(not passes(case, reader) for reader in readers):
+        return
+    draft = Draft()
+    place = (
+        _after_last_reader(case, draft, spot, readers, method) if readers else now_and_then(draft, around[0], [line], 1)
+    )
+    if place:
+        keeps = not readers and isinstance(source.parent(spot.node), cst.Expr) and method == "reset"
+        is_known_safe = any(keeper.release == method and keeper.keeps_values for keeper in known_keepers(case))
+        yield draft.change(f"Call {line} {place}", likelihood, keeps or is_known_safe)
+    if method == "clear" and not readers:
+        # What the last pass leaves is then still there after the loop, as a figure that is saved needs.
+        draft = Draft()
+        first = next(one for one in around[0].body if name in {part.value for part in source.find(cst.Name, one)})
+        if root(subject) not in binds(source, first):
+            draft.before(source, first, line)
+            yield draft.change(f"Call {line} before {source.place(first)}", likelihood)
+
+
+def _after_last_reader(case: Case, draft: Draft, adding: Spot, readers: list[Spot], method: str) -> str | None:
+    reader = readers[-1]
+    source, call = reader
+    assert isinstance(call, cst.Call)
+    line = f"{source.code(receiver(call) or call)}.{method}()"
+    own, filling = passes(case, reader), passes(case, adding)
+    shared = next((one for one in own if any(one.scope is other.scope for other in filling)), None)
+    if own[0].scope is filling[0].scope:
+        # The line may run only now and then, and it reads what has been gathered since.
+        first = last = reader.statement
+        if source.lines(first).start < source.lines(adding.node).start and first in own[0].body:
+            last = Spot(*adding).statement if adding.statement in own[0].body else first
+    else:
+        # An inner loop that reads the object, such as one over batches, has to end first.
+        at = shared if shared and shared.source is source and is_inside(source, call, shared.scope) else own[0]
+        at = next((one for one in own if not one.is_loop and is_inside(source, one.scope, at.scope)), at)
+        first = last = at.statement
+    block = siblings(source, first)
+    if any(line in source.code(later) for later in block[block.index(last) :]):
+        return None
+    finish(draft, source, [last], [line])
+    return f"after {source.place(last)}"
+
+
+def _removed_result(case: Case, source: Source, call: cst.Call) -> Iterator[Change]:
+    """Remove what a call of matplotlib's adds to its Axes."""
+    if case.holder and "_children" in _attributes(case) and "matplotlib" in case.holder.owner:
+        draft, spot = Draft(), Spot(source, call)
+        name = name_result(draft, spot, "artist") if receiver(call) else None
+        is_list = last_name(call.func) == "plot" and name and "," not in name
+        name = name and name.strip("(),[]")
+        lines = ["for line in {0}:\n    line.remove()" if is_list else "{0}.remove()"]
+        if name and "," not in name and release(case, draft, spot, [name], lines):
+            yield draft.change(f"Remove what {source.place(call)} draws, once it has been used", Likelihood.LIKELY)
+
+
+def _emptied_directly(case: Case) -> Iterator[Change]:
+    """Empty a module's or a class's own collection, or a public one that no method empties."""
+    holder, at = case.holder, repeating(case)
+    if holder is None or at is None or not holder.is_foreign:
+        return
+    draft, first = Draft(), root(holder.path)
+    is_variable = any(first == name.value for name in at.source.find(cst.Name, at.scope))
+    for owner in classes_on_path(case)[:1] if not is_variable else []:
+        methods = found.methods if (found := described(case).get(owner)) else {}
+        for name, method in methods.items():
+            is_module = not owner.rpartition(".")[2][:1].isupper()
+            if is_module and not method.required and _verb(name) < len(_VERBS) and holder.names[0] in method.empties:
+                line = f"{draft.spell(at.source, owner, name)}()"
+                yield draft.change(f"Call {line} {now_and_then(draft, at, [line], 1)}", Likelihood.POSSIBLE)
+                return
+    is_read = any(
+        last_name(node) == holder.names[0] for one in case.sources.values() for node in one.find(cst.Attribute)
+    )
+    is_plain = re.fullmatch(r"\w+(\.[A-Za-z]\w*|\[-?\d+\])+", holder.path)
+    if is_variable and is_plain and not is_read and holder.kind in ("list", "dict", "deque", "set", "OrderedDict"):
+        line = f"{holder.path}.clear()"
+        yield draft.change(f"Call {line} {now_and_then(draft, at, [line], 1)}", Likelihood.LAST_RESORT)
