@@ -47,15 +47,23 @@ def summarise(name: str, role: Role, runs: Sequence[Record]) -> Entry:
     )
 
 
-def _quantities(record: Record) -> dict[Quantity, float | None]:
-    samples = record.samples
-    # Use the same stretch of every run, since warm-ups differ and early steps may do less work.
-    late = max(record.steps / 2, record.verdict.warmup_steps or 1)
+def _late_step(record: Record) -> float:
+    """Use the same stretch of every run, since warm-ups differ and early steps may do less work."""
+    return max(record.steps / 2, record.verdict.warmup_steps or 1)
+
+
+def seconds_per_step(record: Record) -> float | None:
+    samples, late = record.samples, _late_step(record)
     timed = zip(samples.step, samples.step_seconds, strict=True)
     times = [seconds for step, seconds in timed if seconds is not None and step > late]
     rows = [row for row in zip(samples.step, samples.seconds, strict=True) if row[0] >= late]
     if not times and rows and rows[-1][0] > rows[0][0]:  # a watched loop's steps are counted, but not timed
         times = [(rows[-1][1] - rows[0][1]) / (rows[-1][0] - rows[0][0])]
+    return statistics.fmean(times) if times and min(times) >= 0 and max(times) > 0 else None
+
+
+def _quantities(record: Record) -> dict[Quantity, float | None]:
+    samples, late = record.samples, _late_step(record)
     layer = layers.GPU_ALLOCATED if record.settings.device == "gpu" else layers.LIVE
     in_use = [value for step, value in zip(*samples.readings(layer, highs=True), strict=True) if step > late]
     return {
@@ -65,7 +73,7 @@ def _quantities(record: Record) -> dict[Quantity, float | None]:
         "gpu_peak_bytes": record.gpu_peak_bytes,
         "gpu_driver_peak_bytes": record.gpu_driver_peak_bytes,
         "in_use_bytes": max(in_use, default=None),
-        "seconds_per_step": statistics.fmean(times) if times and min(times) >= 0 and max(times) > 0 else None,
+        "seconds_per_step": seconds_per_step(record),
     }
 
 

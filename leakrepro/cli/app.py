@@ -28,6 +28,7 @@ _COMMANDS = (
     "run",
     "watch",
     "attach",
+    "fix",
     "compare",
     "sweep",
     "check",

@@ -43,8 +43,8 @@ def minimize(
     """
     if importlib.util.find_spec("libcst") is None:
         raise CannotMeasureError("minimize needs libcst. Install it with `pip install libcst`.")
+    from leakrepro.experiments.altered.target import find_target
     from leakrepro.experiments.minimize import run
-    from leakrepro.experiments.minimize.target import find_target
     from leakrepro.report.pins import requirements_of
     from leakrepro.runner.sandbox import why_unavailable
     from leakrepro.views.terminal.minimization import show_minimization

@@ -4,9 +4,10 @@ import contextlib
 import functools
 import os
 import re
+import stat
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,10 +23,19 @@ _CACHES = ("MPLCONFIGDIR", "NUMBA_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR
 _OVERLAY_REFUSALS = ("Value too large for", "Read-only file system", "Invalid cross-device link", "resource busy")
 
 
+class Written(NamedTuple):
+    """A file that a command wrote in its sandbox."""
+
+    name: str  # its path from the top of its file system, or from $TMPDIR
+    path: Path  # where it can be read, until the sandbox is closed
+    is_temporary: bool
+
+
 class Rules(NamedTuple):
     shared: tuple[Path, ...] = ()  # folders of leakrepro's own, in which the program's writes are real
     is_trusted: bool = True  # False for code that leakrepro has altered
     network: bool = True  # whether it may reach the network, and the local sockets of other programs
+    on_written: Callable[[Written], None] | None = None  # It is shown each file, before those are thrown away.
 
     def sharing(self, *folders: Path) -> "Rules":
         return self._replace(shared=(*self.shared, *folders))
@@ -57,7 +67,9 @@ class Sandbox(InPlace):
     def __init__(self, rules: Rules, folder: Path, has_overlay: bool) -> None:
         self._rules, self._folder, self._has_overlay = rules, folder, has_overlay
         self._temporary = folder / "temporary"
-        self._temporary.mkdir()
+        self._caches = self._temporary / ".cache"
+        self._caches.mkdir(parents=True)
+        self._opened = self._caches.stat().st_mtime_ns
 
     def wrap(self, argv: Sequence[str], cwd: Path, variables: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
         rules, variables = self._rules, {**variables, **self._variables()}
@@ -73,7 +85,8 @@ class Sandbox(InPlace):
     def _variables(self) -> dict[str, str]:
         if self._has_overlay and self._rules.is_trusted:  # The user's own program keeps its usual caches.
             return {}
-        variables = dict.fromkeys(("TMPDIR", *_CACHES), str(self._temporary)) | {"PYTHONDONTWRITEBYTECODE": "1"}
+        variables = dict.fromkeys(_CACHES, str(self._caches))
+        variables |= {"TMPDIR": str(self._temporary), "PYTHONDONTWRITEBYTECODE": "1"}
         if not self._rules.network:
             variables["HF_HUB_OFFLINE"] = "1"  # Otherwise Hugging Face's libraries retry for minutes.
         return variables
@@ -102,6 +115,14 @@ class Sandbox(InPlace):
                     found.add((path, os.lstat(path).st_ctime_ns))
         return found
 
+    def written(self) -> Iterator[Written]:
+        """The overlay also has copies of files that were never written to. Those have kept their earlier times."""
+        for top in (self._temporary, *Path(linux.overlay_changes_folder(self._folder)).glob("*")):
+            for parent, _, files in os.walk(top):
+                for path in (Path(parent, name) for name in files):
+                    if (found := path.lstat()).st_mtime_ns >= self._opened and stat.S_ISREG(found.st_mode):
+                        yield Written(str(path.relative_to(top)), path, top == self._temporary)
+
 
 def _likely_places(argv: Sequence[str], cwd: Path, variables: Mapping[str, str]) -> list[str]:
     """Guess where the command will write, from its arguments and variables, so that the overlay can prepare there.
@@ -126,7 +147,11 @@ def open_sandbox(rules: Rules | None) -> Iterator[InPlace]:
     place = _find_place()
     parent = place if isinstance(place, Path) else Path(tempfile.gettempdir())
     with scratch_folder(parent, PREFIX) as folder:
-        yield Sandbox(rules, folder, has_overlay=isinstance(place, Path))
+        sandbox = Sandbox(rules, folder, has_overlay=isinstance(place, Path))
+        yield sandbox
+        if rules.on_written:
+            for written in sandbox.written():
+                rules.on_written(written)
 
 
 def why_unavailable() -> str | None:

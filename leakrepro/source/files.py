@@ -24,14 +24,14 @@ MAX_LINE_LENGTH = 200  # characters that are quoted from one line
 PARSE_ERRORS = (SyntaxError, ValueError, RecursionError, MemoryError)
 
 
-def parse(code: str) -> ast.Module:
+def parse(code: str | bytes) -> ast.Module:
     """Parse without printing warnings about the user's code. Raises one of PARSE_ERRORS."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return ast.parse(code)
 
 
-def try_parse(code: str) -> ast.Module | None:
+def try_parse(code: str | bytes) -> ast.Module | None:
     try:
         return parse(code)
     except PARSE_ERRORS:

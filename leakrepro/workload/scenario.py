@@ -34,7 +34,7 @@ class ScenarioWorkload(Workload):
         self.scenario, self.is_builtin = scenario, scenario.builtin
         self._variant, self._given, self._given_limit = variant, dict(knobs or {}), memory_limit
         self.selection = select(scenario, variant, knobs, memory_limit)
-        self.name, self.label = scenario.name, _describe(self.selection).label
+        self.name, self.label = scenario.name, describe_selection(self.selection).label
         self.knobs, self.values, self.variants = scenario.knobs, self.selection.knobs, scenario.metadata.variants
         self.steps, self.memory_limit = self.selection.steps, self.selection.memory_limit
 
@@ -68,9 +68,8 @@ class ScenarioWorkload(Workload):
     def python(self, options: Options) -> str | None:
         return interpreter_for_scenario(self.selection, options).python
 
-    def prepare(self, options: Options) -> AbstractContextManager[Launcher]:
-        python, built = interpreter_for_scenario(self.selection, options)
-        settings = Settings(
+    def settings(self, options: Options) -> Settings:
+        return Settings(
             steps=options.steps or self.steps,
             device=options.device,
             seed=options.seed,
@@ -84,6 +83,9 @@ class ScenarioWorkload(Workload):
             mine=options.mine,
         )
 
+    def prepare(self, options: Options) -> AbstractContextManager[Launcher]:
+        python, built = interpreter_for_scenario(self.selection, options)
+
         def measure(attempt: Attempt) -> Measured:
             in_python = replace(attempt.settings, python=python)
             measurement = measure_scenario(
@@ -96,12 +98,12 @@ class ScenarioWorkload(Workload):
                 rules=attempt.sandbox,
             )
             measurement.settings.python = options.python
-            return measurement, _describe(self.selection)
+            return measurement, describe_selection(self.selection)
 
-        return nullcontext(Launcher(settings, measure, lambda record: note_environment(record, built)))
+        return nullcontext(Launcher(self.settings(options), measure, lambda record: note_environment(record, built)))
 
 
-def _describe(selection: Selection) -> ScenarioRun:
+def describe_selection(selection: Selection) -> ScenarioRun:
     scenario, metadata = selection.scenario, selection.scenario.metadata
     variant = metadata.variants[selection.variant] if selection.variant else Variant()
     return ScenarioRun(

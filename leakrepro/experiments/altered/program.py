@@ -44,7 +44,7 @@ class AlteredProgram:
         folders = [str(self.scratch.place(folder)) for folder in self._import_folders]
         return {"PYTHONPATH": os.pathsep.join(filter(None, [*folders, inherited]))} if folders else {}
 
-    def alter(self, changes: Mapping[Path, str]) -> None:
+    def alter(self, changes: Mapping[Path, str | bytes]) -> None:
         """Make the copy anew, with these texts in place of these files. A file need not exist."""
         self.scratch.reset()
         self.log.unlink(missing_ok=True)  # An earlier run could have left a link here.
@@ -52,7 +52,7 @@ class AlteredProgram:
             self.scratch.write(self.scratch.place(path), text)
 
     def run(
-        self, arguments: Sequence[str], changes: Mapping[Path, str], seconds: float, until: Until | None = None
+        self, arguments: Sequence[str], changes: Mapping[Path, str | bytes], seconds: float, until: Until | None = None
     ) -> Record:
         """`arguments` are the interpreter's. A console script is run by its path."""
         self.alter(changes)
@@ -76,7 +76,7 @@ class AlteredProgram:
     ) -> Record:
         given = {name: variables.get(name, value) for name, value in self.settings.env.items()}
         settings = replace(self.settings, timeout_seconds=seconds, env=given)
-        watcher = Watcher(until, lambda parts: self._restored(gravest_record(parts)))
+        watcher = Watcher(until, lambda parts: self.restored(gravest_record(parts)))
         launch = Launch([self.python, *arguments], cwd, "log", False, None, variables, sandbox=self.scratch.rules)
         launch = launch._replace(has_seen_enough=watcher.has_seen_enough)
         parts = measure_command(launch, settings, self.log, self.signals, None, watcher.offer)
@@ -86,7 +86,8 @@ class AlteredProgram:
         record.command.argv = ["python", *arguments]
         if watcher.has_seen_enough():
             record.settings.timeout_seconds = record.seconds
-        return self._restored(record)
+        return self.restored(record)
 
-    def _restored(self, record: Record) -> Record:
+    def restored(self, record: Record) -> Record:
+        """Put the user's paths in place of the copy's."""
         return msgspec.json.decode(self.scratch.restore(msgspec.json.encode(record).decode()), type=Record)

@@ -52,7 +52,7 @@ class Scratch:
         """Put the user's paths in place of the trial's."""
         return text.replace(str(self.copy), "").replace(str(self.empty), "")
 
-    def write(self, path: Path, text: str) -> None:
+    def write(self, path: Path, content: str | bytes) -> None:
         """Write a file for a trial. It replaces a link, and is never written through one."""
         for folder in reversed(path.parents):
             if folder.is_relative_to(self.root) and folder.is_symlink():
@@ -63,7 +63,7 @@ class Scratch:
                     (folder / entry.name).symlink_to(entry)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
-        path.write_text(text, encoding="utf-8")
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
         self._written.append(path)
 
     def reset(self) -> None:
@@ -92,11 +92,16 @@ class Scratch:
         entries = ((path, found) for path, found in self._walk(self.copy) if path in known)
         return [Path(self.restore(path)) for path, found in entries if found.st_atime_ns and not S_ISDIR(found.st_mode)]
 
+    def written(self) -> list[Path]:
+        """The files and folders in the copy that the last trial made or changed."""
+        before = set(self._listing or [])
+        changed = (Path(path) for path, *state in self._list() if (path, *state) not in before)
+        return [path for path in changed if path not in self._written]
+
     def folders_written(self) -> list[Path]:
         """The user's paths of the project's folders in which the last trial made or changed a file."""
-        before, known = set(self._listing or []), {path for path, _, _ in self._listing or []}
-        written = (path for path, *state in self._list() if (path, *state) not in before)
-        folders = {os.path.dirname(path) for path in written if Path(path) not in self._written} & known
+        known = {path for path, _, _ in self._listing or []}
+        folders = {str(path.parent) for path in self.written()} & known
         return sorted({Path(self.restore(folder)) for folder in folders} - set(self._folders))
 
     def _list(self) -> list[tuple[str, int, int]]:

@@ -1,11 +1,11 @@
 """Run the user's program as it is, until its leak shows."""
 
 import logging
-import re
 
 from leakrepro.errors import BadInputError, CannotMeasureError
+from leakrepro.experiments.altered.original import LeakShown, failure_of
+from leakrepro.experiments.altered.target import Target
 from leakrepro.experiments.altered.until import Until
-from leakrepro.experiments.minimize.target import Target
 from leakrepro.experiments.minimize.trials.runner import Trials
 from leakrepro.record.model import Record
 from leakrepro.report.project.start import start_of
@@ -14,23 +14,6 @@ from leakrepro.units import format_duration
 log = logging.getLogger(__name__)
 
 SHORTEST_SECONDS = 60  # Loading and warming up can look like a leak, so a run is not stopped before this.
-_NEEDS_NETWORK = re.compile(r"(?i)connect|socket|unreachable|name resolution|offline")
-
-
-class LeakShown:
-    """Tells from the records of a run so far whether it has gone on for long enough."""
-
-    def __init__(self) -> None:
-        self._since: float | None = None  # the second from which it has been leaking
-
-    def __call__(self, record: Record) -> bool:
-        if record.verdict.label != "leak":
-            self._since = None
-            log.info("No leak after %s. The run goes on until one shows.", format_duration(record.seconds))
-            return False
-        self._since = self._since or record.seconds
-        # The search for the holder follows the growth, but some leaks have no holder to find.
-        return record.diagnosis.holder is not None or record.seconds >= 1.5 * self._since
 
 
 def find_leak(target: Target, trials: Trials, seconds: float, network: bool) -> Record:
@@ -47,12 +30,7 @@ def find_leak(target: Target, trials: Trials, seconds: float, network: bool) -> 
 def _require_a_known_leak(record: Record, network: bool) -> None:
     verdict = record.verdict
     if record.outcome == "crashed":
-        advice = "Check that the command runs by itself."
-        if not network and _NEEDS_NETWORK.search(record.log_tail):
-            advice = "Trials have no network, and cannot reach local sockets. If it needs either, add --network."
-        raise CannotMeasureError(
-            f"The script failed before any change. {record.ending.rstrip('.')}. {advice}", record.last_log_lines
-        )
+        raise failure_of(record, network)
     if verdict.label != "leak":
         seen = f" in its first {format_duration(record.seconds)}" if record.outcome == "timeout" else ""
         advice = " If the leak starts later, raise --timeout." if seen else ""

@@ -1,7 +1,6 @@
 """How far an unfinished `minimize` got, kept on disk so that the same command resumes it."""
 
 import ast
-import hashlib
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import msgspec
 
 from leakrepro.experiments.minimize.leak import Leak
 from leakrepro.experiments.minimize.trees.editing import Mark, changed, edited, id_of, mark_of, source_of
-from leakrepro.files import require_writable, state_dir, write_atomically
+from leakrepro.files import write_atomically
 from leakrepro.record.model import Record
 from leakrepro.source.syntax import all_statements
 
@@ -32,17 +31,6 @@ class Progress(msgspec.Struct, kw_only=True):
 
     def take(self, tree: ast.Module) -> None:
         self.source, self.marks = source_of(tree), [mark_of(statement) for statement in all_statements(tree)]
-
-
-def digest_of(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:24]
-
-
-def progress_path(*identity: object) -> Path:
-    """The file's name is a hash of `identity`, which has all that could change the result."""
-    path = state_dir() / "minimize" / f"{digest_of(identity)}.json"
-    require_writable(path, "Progress is kept there. Set LEAKREPRO_HOME to a writable folder.")
-    return path
 
 
 def load_progress(path: Path) -> Progress | None:

@@ -6,7 +6,6 @@ import hashlib
 import logging
 import os
 import re
-import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -18,21 +17,21 @@ from msgspec.structs import replace
 from leakrepro import __version__
 from leakrepro.errors import BadInputError, LeakreproError
 from leakrepro.experiments.altered.program import AlteredProgram
+from leakrepro.experiments.altered.resuming import digest_of, progress_path
 from leakrepro.experiments.altered.scratch import Scratch
+from leakrepro.experiments.altered.target import Target, interpreter_for
 from leakrepro.experiments.minimize.confirming import Confirmer, Result, shows_the_leak
 from leakrepro.experiments.minimize.first_run import SHORTEST_SECONDS, find_leak
 from leakrepro.experiments.minimize.lasting import TIMES_LONGER, LongRuns
 from leakrepro.experiments.minimize.leak import Leak
-from leakrepro.experiments.minimize.progress import Progress, digest_of, load_progress, progress_path, save_progress
+from leakrepro.experiments.minimize.progress import Progress, load_progress, save_progress
 from leakrepro.experiments.minimize.reducer import OutOfTime, Reducer
 from leakrepro.experiments.minimize.script.bundle import parse_file
 from leakrepro.experiments.minimize.script.layout import with_imports_first
 from leakrepro.experiments.minimize.starts import Program, Start
-from leakrepro.experiments.minimize.target import Target
 from leakrepro.experiments.minimize.trees.editing import count_lines, source_of
 from leakrepro.experiments.minimize.trials.runner import Interrupted, Trials
 from leakrepro.files import require_writable
-from leakrepro.record.environment import BuiltEnvironment
 from leakrepro.record.minimization import Minimization, Stop
 from leakrepro.record.model import FORMAT, Record
 from leakrepro.record.storage import choose_destination, fresh_name, save_document
@@ -74,10 +73,10 @@ def minimize(request: Request) -> Minimization:
     began, target, options = time.monotonic(), request.target, request.options
     if target.script:
         parse_file(target.source, target.script)
-    state = progress_path(__version__, target, replace(options, timeout=None, memory_limit=None))
+    state = progress_path("minimize", __version__, target, replace(options, timeout=None, memory_limit=None))
     progress = load_progress(state)
     _check_out(request, progress)
-    python, built = _interpreter(target, options)
+    python, built = interpreter_for(target, options)
     settings = outside_settings(replace(options, explain=True), options.memory_limit or machine.default_memory_limit())
     with (
         catch_interrupts() as signals,
@@ -109,17 +108,6 @@ def minimize(request: Request) -> Minimization:
         seconds=round(time.monotonic() - began, 1),
         notes=result.notes,
     )
-
-
-def _interpreter(target: Target, options: Options) -> tuple[str, BuiltEnvironment | None]:
-    program = target.program
-    if target.is_entry_point and options.chooses_environment:  # Its own Python is what the environment is built on.
-        program, options = "python", replace(options, python=options.python or program)
-    python, built = environments.interpreter_for_command([program, str(target.script or "")], options, target.cwd)
-    python = python or shutil.which(program)
-    if python is None:
-        raise BadInputError(f"There is no program {program!r}. Check the command, or give --python.")
-    return os.path.abspath(python), built
 
 
 def _check_out(request: Request, progress: Progress | None) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from leakrepro.experiments.altered.target import Target
 from leakrepro.experiments.minimize.edits.excerpt import excerpts, functions_for, storing
 from leakrepro.experiments.minimize.edits.loops import MOST_STEPS, PLENTY_OF_PASSES
 from leakrepro.experiments.minimize.edits.slicing import with_holder_marked
@@ -15,7 +16,6 @@ from leakrepro.experiments.minimize.lasting import LongRuns
 from leakrepro.experiments.minimize.leak import Leak
 from leakrepro.experiments.minimize.reducer import blamed_statement, with_leak_at
 from leakrepro.experiments.minimize.script.bundle import Bundle, bundle
-from leakrepro.experiments.minimize.target import Target
 from leakrepro.experiments.minimize.trees.editing import count_lines, find_statement, mark_of, source_of
 from leakrepro.experiments.minimize.trees.tidy import normalised, tidied
 from leakrepro.experiments.minimize.trials.runner import Trials

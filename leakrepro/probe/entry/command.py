@@ -9,6 +9,7 @@ import os
 import sys
 from typing import Any
 
+from .. import witness
 from ..interpreter.failure_hooks import uncaught_exception
 from ..interpreter.pending_calls import call_in_main_thread
 from ..interpreter.stacks import own_stack
@@ -35,6 +36,7 @@ class _Command:
         self._observer = observer = Observer(job, self._describe_program, stopping)
         self._session, self.counter = observer.session, observer.counter
         self._reset()
+        witness.start_if_asked(self.counter.hook_steps)
         report_uncaught(self._session.channel)
         add_kernel_options()
         # This is called after a notebook's last cell, while it still has its variables.

@@ -11,6 +11,7 @@ import sys
 import types
 from typing import Any
 
+from .. import witness
 from ..channel import plain_text
 from ..frameworks import attach_frameworks
 from ..frameworks.base import Framework
@@ -37,6 +38,7 @@ def main(job_path: str) -> int:
     report_uncaught(channel)
     session.start()
     probe = Probe(job, session)
+    witness.start_if_asked()
     loading = True
     try:
         module = _load(job)

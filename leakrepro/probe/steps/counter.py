@@ -113,6 +113,9 @@ class StepCounter:
             counts[loop.name] = loop.final_passes() if ended_well else loop.latest_passes()
         return counts
 
+    def hook_steps(self, source: str) -> int:
+        return self._hooks[source].steps if source in self._hooks else 0
+
     def mark_step(self) -> None:
         self.tick("marked")
 

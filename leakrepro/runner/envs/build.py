@@ -33,6 +33,7 @@ class Recipe(NamedTuple):
     requirements: list[str]
     as_of: date | None = None
     layered: bool = False  # The interpreter's own packages stay visible, behind these.
+    alone: bool = False  # Their dependencies are not installed, so the interpreter's own releases of those are used.
 
     def __str__(self) -> str:
         packages = ", ".join(map(without_credentials, self.requirements)) or "no packages"
@@ -71,6 +72,7 @@ def ensure_environment(recipe: Recipe) -> Interpreter:
 def _digest(recipe: Recipe, indexes: Indexes) -> str:
     python = recipe.python
     parts = [os.path.realpath(python.path), python.version, recipe.layered and python.package_folders]
+    parts += ["alone"] if recipe.alone else []
     content = msgspec.json.encode([*map(ascii, parts), sorted(recipe.requirements), recipe.as_of, indexes.identity()])
     return hashlib.sha256(content).hexdigest()[:10]
 
@@ -141,6 +143,8 @@ def _install_arguments(recipe: Recipe, folder: Path, indexes: Indexes) -> list[s
     arguments = ["pip", "install", "--python", str(cache.python_in(folder))]
     if not indexes.urls:
         arguments.append("--no-index")
+    if recipe.alone:
+        arguments.append("--no-deps")
     if recipe.as_of:
         arguments.append(f"--exclude-newer={recipe.as_of}T23:59:59Z")
         # A pinned release is exempt from the date, because its files may have been uploaded years after it came out.

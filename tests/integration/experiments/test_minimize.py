@@ -15,7 +15,7 @@ import pytest
 from leakrepro.catalog.metadata import read_metadata
 from leakrepro.experiments.altered.program import AlteredProgram
 from leakrepro.experiments.altered.scratch import Scratch
-from leakrepro.experiments.minimize.target import find_target
+from leakrepro.experiments.altered.target import find_target
 from leakrepro.experiments.minimize.trials.runner import Trials
 from leakrepro.record.model import Settings
 from leakrepro.units import MIB

@@ -7,10 +7,10 @@ import textwrap
 
 import pytest
 
+from leakrepro.experiments.altered.target import find_target
 from leakrepro.experiments.minimize.edits import proposals
 from leakrepro.experiments.minimize.reducer import with_leak_at
 from leakrepro.experiments.minimize.script.bundle import bundle
-from leakrepro.experiments.minimize.target import find_target
 from leakrepro.experiments.minimize.trees.editing import edited, source_of
 from leakrepro.experiments.minimize.trees.tidy import normalised, tidied
 from leakrepro.source.syntax import all_statements

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from leakrepro.errors import BadInputError
+from leakrepro.experiments.altered.target import Target
 from leakrepro.experiments.minimize.script.places import after_head, portable_arguments, without_place
-from leakrepro.experiments.minimize.target import Target
 from leakrepro.experiments.minimize.trees.editing import (
     Change,
     becomes,

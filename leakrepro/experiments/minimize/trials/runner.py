@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from leakrepro.collect.endings import Ending
 from leakrepro.experiments.altered.program import AlteredProgram
+from leakrepro.experiments.altered.target import Target
 from leakrepro.experiments.altered.until import Until
 from leakrepro.experiments.judging import gravest_record
 from leakrepro.experiments.minimize.script.places import MARK
-from leakrepro.experiments.minimize.target import Target
 from leakrepro.experiments.minimize.trials.fork_server import ForkServer
 from leakrepro.record.model import CommandRun, Record, Settings
 from leakrepro.runner.processes.channel import EventChannel

@@ -1,4 +1,4 @@
-"""Find the Python program that a command line starts, which is the one to shrink."""
+"""Find the Python program that a command line starts, which is the one to alter."""
 
 import os
 import re
@@ -9,15 +9,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from leakrepro.errors import BadInputError
 from leakrepro.probe.program.distributions import PLAIN_DISK
 from leakrepro.probe.program.owners import console_script_module
 from leakrepro.probe.program.provider import LAUNCHERS
+from leakrepro.record.environment import BuiltEnvironment
 from leakrepro.report.project.start import Start, is_python, parse_start
 from leakrepro.source.files import read_or_empty, read_source
+from leakrepro.workload import environments
 from leakrepro.workload.notebook import script_of_notebook
+from leakrepro.workload.options import Options
 
-_EXAMPLE = "as in `leakrepro minimize --out small.py -- python train.py`"
 # Where the interpreter's path is long or has a space, an installer starts it through the shell.
 _INTERPRETER = re.compile(r"#!(?:/bin/sh\n'''exec' )?(.*)")
 
@@ -52,18 +56,34 @@ class Target(NamedTuple):
         return self.module if is_package and not self.module.endswith(".__main__") else self.module.rpartition(".")[0]
 
 
-def find_target(argv: Sequence[str], cwd: Path, mine: Sequence[str] = ()) -> Target:
+class _Unclear(Exception):
+    """The command starts some program, but which one cannot be told from its name."""
+
+
+def find_target(argv: Sequence[str], cwd: Path, mine: Sequence[str] = (), asker: str = "minimize") -> Target:
+    """`asker` is the command of leakrepro's that the errors speak of."""
+    example = f"as in `leakrepro {asker} -- python train.py`"
     if not argv:
-        raise BadInputError(f"Give the command that leaks, {_EXAMPLE}.")
+        raise BadInputError(f"Give the command that leaks, {example}.")
     if len(argv) == 1 and argv[0].endswith(".ipynb"):
         return _notebook(cwd / argv[0])
     start = parse_start(argv)
     if start is None:
-        raise BadInputError(f"minimize needs a script straight after `python`, or -m and a module, {_EXAMPLE}.")
+        raise BadInputError(f"{asker} needs a script straight after `python`, or -m and a module, {example}.")
+    try:
+        return _started_by(argv, start, cwd, mine)
+    except _Unclear:
+        raise BadInputError(
+            f"{asker} works on one Python program of yours, and cannot tell which one {start.name!r} runs. Start that "
+            f"program itself, {example}."
+        ) from None
+
+
+def _started_by(argv: Sequence[str], start: Start, cwd: Path, mine: Sequence[str]) -> Target:
     if start.kind == "command":
         return _command(start, cwd, mine)
     if start.kind == "module":
-        _refuse_launcher(start.name, start.name, cwd, mine)
+        _refuse_launcher(start.name, cwd, mine)
         return Target(argv[0], ["-m", start.name, *start.arguments], cwd, None, start.arguments, "", start.name)
     return _script(argv[0], start.name, start.arguments, cwd)
 
@@ -80,9 +100,9 @@ def _command(start: Start, cwd: Path, mine: Sequence[str]) -> Target:
         raise BadInputError(f"There is no program {start.name!r}. Activate its environment, or give its path.")
     python = path and _interpreter_of(read_or_empty(str(path)))
     if not (path and python):
-        raise _cannot_tell(start.name)
+        raise _Unclear
     path = os.path.realpath(path)
-    _refuse_launcher(start.name, console_script_module(path, PLAIN_DISK) or "", cwd, mine)
+    _refuse_launcher(console_script_module(path, PLAIN_DISK) or "", cwd, mine)
     return _script(python, path, start.arguments, cwd)
 
 
@@ -94,18 +114,22 @@ def _interpreter_of(text: str) -> str | None:
         return None
 
 
-def _refuse_launcher(name: str, module: str, cwd: Path, mine: Sequence[str]) -> None:
+def _refuse_launcher(module: str, cwd: Path, mine: Sequence[str]) -> None:
     top = module.partition(".")[0]
     is_own = top in mine or os.path.exists(cwd / top / "__init__.py") or os.path.exists(cwd / f"{top}.py")
     if not is_own and (top in LAUNCHERS or top in sys.stdlib_module_names):
-        raise _cannot_tell(name)
+        raise _Unclear
 
 
-def _cannot_tell(name: str) -> BadInputError:
-    return BadInputError(
-        f"minimize shrinks one Python program of yours, and cannot tell which one {name!r} runs. Start that program "
-        f"itself, {_EXAMPLE}."
-    )
+def interpreter_for(target: Target, options: Options) -> tuple[str, BuiltEnvironment | None]:
+    program = target.program
+    if target.is_entry_point and options.chooses_environment:  # Its own Python is what the environment is built on.
+        program, options = "python", replace(options, python=options.python or program)
+    python, built = environments.interpreter_for_command([program, str(target.script or "")], options, target.cwd)
+    python = python or shutil.which(program)
+    if python is None:
+        raise BadInputError(f"There is no program {program!r}. Check the command, or give --python.")
+    return os.path.abspath(python), built
 
 
 def _notebook(path: Path) -> Target:

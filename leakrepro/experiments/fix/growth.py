@@ -1,0 +1,41 @@
+"""Measure how much a run still grew in its second half, to set a changed program against the original.
+
+A verdict looks at one run, and excuses some growth, such as a buffer that is filling. This does not.
+"""
+
+import numpy as np
+
+from leakrepro.analysis.trend.readings import bytes_by_step, curve_of
+from leakrepro.record import layers
+from leakrepro.record.model import Record
+
+MIDDLE, END = (0.4, 0.6), (0.8, 1.0)  # as shares of the run
+SPAN = END[0] - MIDDLE[0]
+FEWEST_READINGS = 5
+LOW = 25  # This percentile stands for a stretch. It is under a step's scratch space, and over a fall at the very end.
+
+
+def late_growth(record: Record, layer: str) -> float | None:
+    """The bytes that the layer gained from the middle of the run to its end. None if it was read too seldom."""
+    places, sizes = bytes_by_step(record, layer)
+    if record.step_source == "time":
+        places, sizes = curve_of(record, layer).sizes(layer, by_time=True)
+    if len(set(places)) < FEWEST_READINGS:
+        return None
+    first, last = places[0], places[-1]
+
+    def level(start: float, end: float) -> float:
+        grid = np.linspace(first + start * (last - first), first + end * (last - first), 50)
+        return float(np.percentile(np.interp(grid, places, sizes), LOW))
+
+    return level(*END) - level(*MIDDLE)
+
+
+def share_left(before: Record, after: Record, layer: str) -> float | None:
+    """The share of the original's growth that the changed program still has, in `layer` or in the one that it grows."""
+    original = max(late_growth(before, layer) or 0, SPAN * (before.verdict.growth_bytes or 0) / 2)
+    moved = after.verdict.layer if after.verdict.label != "stable" else None
+    if moved and after.verdict.label != "leak" and moved in layers.RESIDENT_LAYERS:
+        moved = None  # An allocator's free space comes and goes.
+    growths = [growth for name in {layer, moved or layer} if (growth := late_growth(after, name)) is not None]
+    return max(0, *growths) / original if growths and original > 0 else None

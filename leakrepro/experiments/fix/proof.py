@@ -1,0 +1,235 @@
+"""Judge one change: has the leak gone, is the peak no higher, and does the program compute the same?"""
+
+import statistics
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec import Struct
+
+from leakrepro.analysis import comparison
+from leakrepro.experiments.fix.baseline import Baseline, parsed
+from leakrepro.experiments.fix.change import Change
+from leakrepro.experiments.fix.growth import share_left
+from leakrepro.experiments.fix.results.expectation import ROUNDING, Expectation
+from leakrepro.experiments.fix.trials import places
+from leakrepro.experiments.fix.trials.runner import Run, Trials
+from leakrepro.record import layers
+from leakrepro.record.fix import Proof, Result
+from leakrepro.record.model import Record
+from leakrepro.units import MIB, format_size, plural
+
+# Each of these is a share of the original's growth.
+GONE = 0.05  # A level curve shows this much by chance.
+LESS = 0.75  # A change that leaves less has fixed one of several leaks.
+RESULTS = 0.25  # What is left may be this large, if it is data that the program goes on to read.
+TRICKLE = 0.02  # Or this large, if it was there before and is not the leak that was diagnosed.
+FEWER_STEPS = 0.9  # A loop's passes are counted on a timer, so a count within this share may be the same.
+PEAK_NOISE = 0.05, 2 * MIB  # a share of the peak, and its least size
+TIME_NOISE = 0.2  # of one run against another
+
+
+class Outcome(Struct, kw_only=True):
+    result: Result
+    reason: str
+    proof: Proof | None = None  # without the patch, which is made last
+    explained: Record | None = None  # what is left, if it leaks less
+
+
+class Rejected(Exception):
+    def __init__(self, result: Result, reason: str, explained: Record | None = None) -> None:
+        self.outcome = Outcome(result=result, reason=reason, explained=explained)
+
+
+class Judge:
+    def __init__(self, first: Record, baseline: Baseline, trials: Trials) -> None:
+        self._first, self._baseline, self._trials = first, baseline, trials
+        self._originals = [run.record for run in baseline.runs]
+        self._layer = first.verdict.layer or layers.TREE
+        one, other = (run.results for run in baseline.runs)
+        self._expectation = Expectation(one, other, parsed(trials.originals).values(), trials.program.arguments)
+
+    @property
+    def obstacle(self) -> str:
+        """Why no change could be proven, whatever it did."""
+        if any(record.verdict.label == "leak" for record in self._originals) or self._grows_again():
+            return ""
+        return (
+            "The original did not leak when it was run again, so a run without the leak would show nothing. Give it "
+            "more steps or a higher --memory-limit."
+        )
+
+    def _grows_again(self) -> bool:
+        return all((share_left(self._first, record, self._layer) or 0) > RESULTS for record in self._originals)
+
+    def judge(self, change: Change, run_it: Callable[[bool], Run]) -> Outcome:
+        """`run_it` runs the changed program, with --explain or without."""
+        try:
+            run = run_it(False)
+            proof = self._prove(change, run, run_it)
+            if self._layer in layers.RESIDENT_LAYERS:  # Fragmentation spares some runs by chance.
+                self._prove(change, run_it(False), run_it)
+        except Rejected as rejected:
+            return rejected.outcome
+        return Outcome(result="proven", reason="The leak is gone, and the results are the same.", proof=proof)
+
+    def _prove(self, change: Change, run: Run, run_it: Callable[[bool], Run]) -> Proof:
+        after = run.record
+        if after.outcome == "out-of-memory":
+            raise Rejected("still-leaks" if after.verdict.label == "leak" else "higher-peak", after.ending)
+        if after.outcome != "completed":
+            raise Rejected("failed", after.ending)
+        share = self._share_left(after)
+        memory = "The leak is gone" if share <= GONE else "It leaks less" if share <= LESS else "It still leaks"
+        verdict = self._expectation.judge(run.results)
+        if difference := verdict.difference or self._other_steps(after):
+            raise Rejected("changes-results", f"{memory}, but the results differ: {difference}")
+        if share > LESS:
+            pace = f", by {after.verdict.pace}" if after.verdict.label == "leak" else ""
+            raise Rejected("still-leaks", f"Memory still grows{pace}.")
+        notes = self._what_is_left(change, after, share, run_it)
+        self._require_no_higher_peak(after)
+        if shortfall := verdict.shortfall or self._unseen_reads(change):
+            raise Rejected("too-little-to-compare", f"{memory}, but too little can be compared: {shortfall}")
+        if not verdict.is_exact:
+            notes.append(
+                f"Some numbers differ by rounding, or as they do between two runs (from {ROUNDING:g} of each)."
+            )
+        ratio, noise = self._time(after)
+        return Proof(
+            change=change.description,
+            diff="",
+            folder="",
+            compared=list(verdict.compared),
+            not_compared=list(verdict.not_compared),
+            notes=notes + self._limits(change),
+            time_ratio=ratio,
+            time_noise=noise,
+            after=after,
+        )
+
+    def _share_left(self, after: Record) -> float:
+        if old := self._first.verdict.other_leak:
+            new = after.verdict.other_leak
+            if new or self._first.verdict.only_other_leak:
+                return new.rate / old.rate if new else float(after.verdict.label == "leak")
+        shares = [share_left(original, after, self._layer) for original in self._originals]
+        if measured := [share for share in shares if share is not None]:
+            return statistics.fmean(measured)
+        # The fix made it too quick to be read often. Its peak still says what it kept.
+        saved = min(record.peak_bytes or 0 for record in self._originals) - (after.peak_bytes or 0)
+        growth = min(record.verdict.growth_bytes or 0 for record in self._originals)
+        if after.peak_bytes and growth and saved >= (1 - GONE) * growth:
+            return 0
+        if after.verdict.label in ("stable", "leak"):
+            return float(after.verdict.label == "leak")
+        raise Rejected("inconclusive", f"{after.verdict.reason} Give it more steps.")
+
+    def _other_steps(self, after: Record) -> str:
+        one, other = self._originals
+        if not (one.steps == other.steps and one.step_source == after.step_source and after.steps):
+            return ""
+        if one.step_source == "loop":
+            lines = (self._loop_text(record) for record in (one, after))
+            is_same = len(set(lines)) > 1 or FEWER_STEPS <= after.steps / max(1, one.steps) <= 1 / FEWER_STEPS
+        else:
+            is_same = after.steps == one.steps
+        return "" if is_same else f"it takes {plural(after.steps, 'step')}, and the original {one.steps:,}."
+
+    @staticmethod
+    def _loop_text(record: Record) -> str:
+        """The start of the counted loop, such as `for step`. It tells whether two runs counted the same one."""
+        file, _, line = (record.step_site or "").rpartition(":")
+        lines = record.workload.source.splitlines() if (record.workload.script or "").endswith(file) else []
+        return "".join(lines[int(line or 0) - 1 :][:1]).strip().partition(" in ")[0] or file
+
+    def _what_is_left(self, change: Change, after: Record, share: float, run_it: Callable[[bool], Run]) -> list[str]:
+        """Return notes on any growth that may stay, or reject the change for it."""
+        if share <= GONE and after.verdict.label != "leak":
+            return []
+        explained = run_it(True).record
+        diagnosis, first = explained.diagnosis, self._first.diagnosis
+        pace = after.verdict.pace if after.verdict.label == "leak" else f"{share:.0%} of the growth"
+        if explained.verdict.label != "leak":
+            names = places.holder_names(explained)
+        else:
+            names = places.holder_names(explained) if diagnosis.holder else set()
+        trees = parsed({**self._trials.originals, **change.files})
+        if share <= RESULTS and diagnosis.cause != "retained-graph" and places.reads_of(names, trees, whole=True):
+            return [f"It still keeps {pace}, in `{min(names)}`. The program goes on to read that."]
+        is_same = (diagnosis.cause, diagnosis.holder) == (first.cause, first.holder)
+        where = f", in `{diagnosis.holder}`" if diagnosis.holder else ""
+        is_new = not is_same and self._is_from(change, explained)
+        if share <= TRICKLE and not (is_same or is_new or after.verdict.other_leak):
+            return [f"A far smaller growth is left, which this change has no part in: {pace}{where}."]
+        if is_new and diagnosis.holder != first.holder:
+            raise Rejected("other-leak", f"Another leak takes its place: {pace}{where}.")
+        can_go_on = explained.verdict.label == "leak"
+        raise Rejected("leaks-less", f"It still leaks {pace}{where}.", explained if can_go_on else None)
+
+    def _is_from(self, change: Change, explained: Record) -> bool:
+        """Whether the growth is at a line that the change wrote."""
+        path, line = Path(explained.diagnosis.file or ""), explained.diagnosis.line
+        if not line or path not in change.files:
+            return False
+        old_lines = {text.strip() for text in self._trials.originals.get(path, b"").splitlines()}
+        return b"".join(change.files[path].splitlines()[line - 1 : line]).strip() not in old_lines
+
+    def _require_no_higher_peak(self, after: Record) -> None:
+        for name in ("peak_bytes", "gpu_peak_bytes"):
+            peaks, peak = [getattr(record, name) or 0 for record in self._originals], getattr(after, name) or 0
+            if all(peaks) and peak > max(peaks) + max(PEAK_NOISE[0] * max(peaks), PEAK_NOISE[1]):
+                reason = f"The leak is gone, but the peak rises from {format_size(max(peaks))} to {format_size(peak)}."
+                raise Rejected("higher-peak", reason)
+
+    def _unrun_reads(self) -> list[str]:
+        reads = (self._trials.place_name((Path(file), line)) for file, line in self._baseline.plan.reads)
+        return [place for place in reads if place not in self._baseline.runs[0].results.ran]
+
+    def _unseen_reads(self, change: Change) -> str:
+        """A shortened run may never get to the line that needs what a change throws away."""
+        if change.keeps_values or self._baseline.plan.steps is None:
+            return ""
+        advice = "Give it so little work that the original runs to its own end."
+        if self._originals[0].ending:
+            return f"the original was stopped inside its loop, so the code after that never ran. {advice}"
+        if unrun := self._unrun_reads():
+            return f"{unrun[0]} reads what the leak keeps, and never ran in these steps. {advice}"
+        return ""
+
+    def _limits(self, change: Change) -> list[str]:
+        plan, unrun = self._baseline.plan, self._unrun_reads() if self._baseline.plan.marks else []
+        notes = []
+        if plan.steps:
+            how = "stopped" if self._originals[0].ending else "had their loops ended"
+            notes.append(f"Both versions {how} after {plural(self._originals[0].steps or plan.steps, 'step')}.")
+        if unrun and not change.keeps_values:
+            notes.append(f"{unrun[0]} reads what the leak kept, but this command never runs it. Check it yourself.")
+        return notes
+
+    def _time(self, after: Record) -> tuple[float | None, float]:
+        """A step's time is used where every run has one, since start-up would hide a cost."""
+        records = [*self._originals, after]
+        times = [comparison.seconds_per_step(record) for record in records]
+        if not all(times) or len({(record.step_source, record.steps) for record in records}) > 1:
+            times = [record.seconds for record in records]
+        one, other, changed = (time or 0 for time in times)
+        if not (one and other):
+            return None, TIME_NOISE
+        return round(2 * changed / (one + other), 3), round(max(TIME_NOISE, abs(one - other) / min(one, other)), 3)
+
+
+def judge_smaller_job(change: Change, after: Record) -> Outcome:
+    """A job that is too big dies before it has results, so only a change that is meant to alter them can be offered."""
+    if after.outcome == "out-of-memory":
+        return Outcome(result="still-too-big", reason=after.ending)
+    if after.outcome != "completed":
+        return Outcome(result="failed", reason=after.ending)
+    if after.verdict.label == "leak":
+        return Outcome(result="other-leak", reason=f"It fits at first, but then leaks {after.verdict.pace}.")
+    fits = f"It fits, with a peak of {format_size(after.gpu_peak_bytes or after.peak_bytes or 0)}"
+    if not change.alters_results:
+        reason = f"{fits}. But the original runs out of memory first, so there are no results to compare with."
+        return Outcome(result="too-little-to-compare", reason=reason)
+    notes = [f"It was stopped after {plural(after.steps, 'step')}."] if after.ending else []
+    proof = Proof(change=change.description, diff="", folder="", alters_results=True, notes=notes, after=after)
+    return Outcome(result="proven", reason=f"{fits}. It is meant to alter the results.", proof=proof)

@@ -1,0 +1,1 @@
+"""What a run computed, and whether another run computed the same."""
