@@ -72,18 +72,24 @@ def _load(path: Path) -> "Result":
 
 def _show_result(path: Path, plot: str | None, export: list[str] | None, json: options.JsonForm) -> None:
     from leakrepro.cli.outcome import print_result, save_exports
+    from leakrepro.record.fix import Fix
     from leakrepro.views.export import FORMATS, parse_exports
+    from leakrepro.views.terminal.fix import show_fix
     from leakrepro.views.terminal.result import show_result
 
     if path.is_dir() and (plot is not None or export):
         raise BadInputError(f"--plot and --export need one record, and {path} is a folder. Give one of its files.")
     result = _load(path)
     exports = parse_exports(plot, export)
-    if not result.only_run and any(FORMATS[wanted.format].needs_one_run for wanted in exports):
+    # A fix has one run with a problem, so that is the one to export.
+    has_one_run = result.only_run or isinstance(result.document, Fix)
+    if not has_one_run and any(FORMATS[wanted.format].needs_one_run for wanted in exports):
         raise BadInputError(f"--export needs the record of one run, and {path} has several. Give one of its runs.")
     console = make_console(stderr=bool(json))
     if json:
         print_result(result, json, path)
+    elif isinstance(result.document, Fix):
+        show_fix(console, result.document)
     else:
         show_result(console, result)
     save_exports(result, exports, console)

@@ -9,7 +9,9 @@ import msgspec
 from leakrepro.files import printable
 from leakrepro.record.cluster import Cluster, Rank
 from leakrepro.record.diagnosis import Diagnosis
+from leakrepro.record.fix import Fix
 from leakrepro.record.model import FORMAT, Record
+from leakrepro.views.content.fix import applying_commands
 from leakrepro.views.content.next_step import next_step
 from leakrepro.views.content.result import Result
 
@@ -22,7 +24,7 @@ _DIAGNOSIS = (
     "library_line", "route", "fix",
 )  # fmt: skip
 # Only these may lose their end. A path or a command that did would be wrong, so it becomes null instead.
-_SENTENCES = ("ending", "reason", "fix", "warnings", "conclusion", "next_reason", "name")
+_SENTENCES = ("ending", "reason", "fix", "warnings", "conclusion", "next_reason", "name", "change")
 # The most characters of a sentence and of any other text, and the most entries of a list. The first that fits is used.
 _LIMITS = ((1000, 1500, 12), (400, 1000, 6), (200, 500, 3), (100, 200, 1), (30, 30, 0))
 
@@ -40,6 +42,11 @@ def brief_of(result: Result, path: Path | None) -> Any:
         answer |= _keys(cluster, ("conclusion", "difference", "differs", "missing_ranks"))
         by_number = {rank.rank: rank for rank in cluster.ranks}
         answer["ranks"] = [_rank(by_number[number]) for number in cluster.differs]
+    elif isinstance(fix := result.document, Fix):
+        answer |= _keys(fix, ("proven", "patch", "stop")) | {"conclusion": result.conclusion}
+        answer |= {"proof": fix.proof and _keys(fix.proof, ("change", "alters_results"))}
+        answer |= {"tried": [_keys(each, ("change", "result", "reason")) for each in fix.tried]}
+        answer["next_command"] = " && ".join(applying_commands(fix)) or None
     else:
         answer |= {"outcome": getattr(result.document, "outcome", None), "conclusion": result.conclusion}
         answer |= {"warnings": getattr(result.document, "warnings", []), "runs": list(map(_run, result.records))}

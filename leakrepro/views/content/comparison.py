@@ -2,11 +2,12 @@
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from leakrepro.messages.peak import PART_NAMES
 from leakrepro.record import layers
 from leakrepro.record.comparison import Comparison, Entry, Quantity
+from leakrepro.record.model import Record
 from leakrepro.units import format_duration, format_size, plural
 from leakrepro.views.content import summary
 from leakrepro.views.content.curves import MIN_STEPS_TO_DRAW, growth_overlay, overlay
@@ -33,10 +34,11 @@ def comparison_result(comparison: Comparison) -> Result:
     if not any("gpu_driver_peak_bytes" in entry.spreads for entry in entries):
         del cells["Driver's peak"]
     telling_first = sorted(entries, key=lambda entry: (entry.label != "leak", not entry.ran_out))
+    trades_layers = any(entry.contrast and entry.contrast.effect == "mixed" for entry in entries)
     return Result(
         document=comparison,
         title=f"Comparison of {comparison.title}" + (f", median (range) of {repeats} runs" if repeats > 1 else ""),
-        figures=[figure for figure in _figures(entries) if figure.series],
+        figures=figures_together({entry.name: entry.record for entry in entries}, trades_layers),
         headings=list(cells),
         rows=[[cell(entry) for cell in cells.values()] for entry in entries],
         facts=_facts(comparison),
@@ -86,18 +88,19 @@ def _peak(entry: Entry, quantity: Quantity) -> str:
     return ("at least " if cut_short else "") + _spread(entry, quantity, format_size)
 
 
-def _figures(entries: Sequence[Entry]) -> list[Figure]:
-    records = {entry.name: entry.record for entry in entries}
-    chosen = _layers_to_draw(entries)
+def figures_together(records: Mapping[str, Record], trades_layers: bool = False) -> list[Figure]:
+    """Draw several runs in the same charts, each under its name."""
+    chosen = _layers_to_draw(list(records.values()), trades_layers)
     leaks = [record.verdict for record in records.values() if record.verdict.leaks_memory]
     if leaks and len(chosen) == 1:
-        return [growth_overlay(records, chosen[0], leaks[0])]
-    return [overlay(records, layer) for layer in chosen]
+        figures = [growth_overlay(records, chosen[0], leaks[0])]
+    else:
+        figures = [overlay(records, layer) for layer in chosen]
+    return [figure for figure in figures if figure.series]
 
 
-def _layers_to_draw(entries: Sequence[Entry]) -> list[str]:
+def _layers_to_draw(records: Sequence[Record], trades_layers: bool) -> list[str]:
     """Choose the layer that grew, or both live and resident memory if a variant trades one for the other."""
-    records = [entry.record for entry in entries]
     leaks = [record.verdict for record in records if record.verdict.label == "leak"]
     if leaks and not any(verdict.leaks_memory for verdict in leaks):
         return [layers.THREADS if leaks[0].threads else layers.OPEN_DESCRIPTORS]
@@ -110,7 +113,7 @@ def _layers_to_draw(entries: Sequence[Entry]) -> list[str]:
         wanted = [outside]  # only the timer sees the last climb
     elif not leaking and any(record.processes for record in records):
         wanted = [outside]  # the probe's layers are of one process among several
-    elif any(entry.contrast and entry.contrast.effect == "mixed" for entry in entries):
+    elif trades_layers:
         wanted = [layers.GPU_ALLOCATED if on_gpu else layers.LIVE, layers.ANON]
     else:
         wanted = [next(filter(None, leaking + grown), layers.GPU_ALLOCATED if on_gpu else layers.ANON)]

@@ -7,11 +7,13 @@ from typing import Any
 from leakrepro.errors import BadInputError
 from leakrepro.record.bisection import Bisection
 from leakrepro.record.comparison import Comparison
+from leakrepro.record.fix import Fix
 from leakrepro.record.model import Record
 from leakrepro.record.storage import convert_document, read_document
 from leakrepro.record.sweep import Sweep
 from leakrepro.views.content.bisection import bisection_result
 from leakrepro.views.content.comparison import comparison_result
+from leakrepro.views.content.fix import fix_result
 from leakrepro.views.content.result import Result
 from leakrepro.views.content.run import run_result
 from leakrepro.views.content.sweep import sweep_result
@@ -22,6 +24,7 @@ _KINDS: dict[str, tuple[type[Any], Callable[[Any], Result]]] = {
     "comparison": (Comparison, comparison_result),
     "sweep": (Sweep, sweep_result),
     "bisection": (Bisection, bisection_result),
+    "fix": (Fix, fix_result),
 }
 
 
@@ -35,5 +38,5 @@ def load_result(path: Path) -> Result:
 
 
 def result_of(document: object) -> Result:
-    """`document` is a record, a comparison, a sweep or a bisection."""
+    """`document` is a record, a comparison, a sweep, a bisection or a fix."""
     return dict(_KINDS.values())[type(document)](document)

@@ -24,7 +24,7 @@ class Figure(NamedTuple):
 class Result(NamedTuple):
     """What a format draws. All its text is plain, and each format escapes it."""
 
-    document: object  # what is saved: a record, a comparison, a sweep or a bisection
+    document: object  # what is saved: a record, a comparison, a sweep, a bisection or a fix
     title: str
     conclusion: str
     figures: Sequence[Figure]

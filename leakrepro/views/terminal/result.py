@@ -90,6 +90,12 @@ def show_result(console: Console, result: Result) -> None:
             show_failure(console, record)
         return
     emit(console, literal(result.title, "bold"), "")
+    show_runs(console, result)
+    emit(console, literal(result.conclusion, "bold"))
+
+
+def show_runs(console: Console, result: Result) -> None:
+    """Show the charts, the table and the facts of a result of several runs."""
     for figure in result.figures:
         emit(console, literal(figure.title), draw_figure(figure, console.width, has_unicode(console)), "")
     table = columns(*result.headings)
@@ -98,7 +104,6 @@ def show_result(console: Console, result: Result) -> None:
     emit(console, table, "")
     if result.facts:
         emit(console, facts(result.facts), "")
-    emit(console, literal(result.conclusion, "bold"))
 
 
 def draw_figure(figure: Figure, width: int, unicode: bool) -> Text:
