@@ -10,7 +10,7 @@ from leakrepro.analysis import comparison
 from leakrepro.experiments.fix.baseline import Baseline, parsed
 from leakrepro.experiments.fix.change import Change
 from leakrepro.experiments.fix.growth import share_left
-from leakrepro.experiments.fix.results.expectation import ROUNDING, Expectation
+from leakrepro.experiments.fix.results.expectation import Expectation
 from leakrepro.experiments.fix.trials import places
 from leakrepro.experiments.fix.trials.runner import Run, Trials
 from leakrepro.record import layers
@@ -91,9 +91,7 @@ class Judge:
         if shortfall := verdict.shortfall or self._unseen_reads(change):
             raise Rejected("too-little-to-compare", f"{memory}, but too little can be compared: {shortfall}")
         if not verdict.is_exact:
-            notes.append(
-                f"Some numbers differ by rounding, or as they do between two runs (from {ROUNDING:g} of each)."
-            )
+            notes.append("Some numbers differ in their last digits, by rounding.")
         ratio, noise = self._time(after)
         return Proof(
             change=change.description,

@@ -9,12 +9,12 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
+from leakrepro.experiments.altered.resuming import digest_of
 from leakrepro.experiments.minimize.edits import loops, proposals
 from leakrepro.experiments.minimize.edits.proposals import Proposal
 from leakrepro.experiments.minimize.edits.slicing import needed, resliced, settled, sliced
 from leakrepro.experiments.minimize.edits.stand_ins import StandIns
 from leakrepro.experiments.minimize.leak import Leak
-from leakrepro.experiments.minimize.progress import digest_of
 from leakrepro.experiments.minimize.trees.dependencies import Dependencies
 from leakrepro.experiments.minimize.trees.editing import (
     Change,

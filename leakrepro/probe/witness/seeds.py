@@ -20,6 +20,6 @@ def seed_everything(with_tensorflow: bool) -> None:
 
 def _seed_numpy(numpy_random: Any) -> None:
     numpy_random.seed(SEED)
-    generators = getattr(numpy_random, "bit_generator", None)
+    generators: Any = getattr(numpy_random, "bit_generator", None)
     if hasattr(generators, "randbits"):  # `default_rng()` and `RandomState()` take their entropy from this.
         generators.randbits = random.Random(SEED).getrandbits

@@ -12,9 +12,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from leakrepro.experiments.fix.results.gathering import Kind, Results
 from leakrepro.experiments.fix.results.lines import HOLE, settled, split
 from leakrepro.experiments.fix.results.measures import Meters
+from leakrepro.experiments.fix.results.texts import Kind, Results
 from leakrepro.source.syntax import called_name, strings_in
 from leakrepro.units import plural
 
@@ -101,15 +101,15 @@ class Expectation:
         for place, (before, after) in enumerate(itertools.pairwise(pieces)):
             column, again = ([row.numbers[place] for row in run] for run in (rows, others))
             spread = max(map(_distance, column, again))
-            label = next((piece for piece in pieces[place::-1] if re.search(r"[^\W\d]", piece)), "")
+            label = next((piece for piece in pieces[place::-1] if re.search(r"[^\W\d]", piece)), str(place))
             if self._meters.reads(key.name if key.kind == "value" else label, before, after, column, spread > 0):
                 tolerances.append(None)
             elif spread > JITTER:
                 tolerances.append(None)
-                unknown.add(label or place)
+                unknown.add(label)
             else:
                 tolerances.append(max(ROUNDING, JITTER_ROOM * spread))
-                results |= {label or place} if self._is_computed(column) else set()
+                results |= {label} if self._is_computed(column) else set()
         return Series(rows, tolerances, len(results), len(unknown))
 
     def _is_computed(self, column: list[str]) -> bool:

@@ -93,10 +93,9 @@ class _Marker:
                 yield from self._wrap(value, f"value({key!r},{position},")
 
     def _wrap(self, node: ast.expr, call: str) -> Iterator[_Insertion]:
-        assert node.end_lineno and node.end_col_offset is not None
         self._count += 1  # An earlier mark goes around a later one.
         yield _Insertion(node.lineno, node.col_offset, self._count, f"{NAME}.{call}(")
-        yield _Insertion(node.end_lineno, node.end_col_offset, -self._count, _END)
+        yield _Insertion(node.end_lineno or 0, node.end_col_offset or 0, -self._count, _END)
 
 
 def header_of(statement: ast.stmt) -> ast.expr | None:

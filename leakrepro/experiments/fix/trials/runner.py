@@ -16,7 +16,8 @@ from msgspec.structs import replace
 from leakrepro.experiments.altered.program import AlteredProgram
 from leakrepro.experiments.altered.until import Until
 from leakrepro.experiments.fix.change import Change
-from leakrepro.experiments.fix.results.gathering import Gatherer, Results
+from leakrepro.experiments.fix.results.texts import Results
+from leakrepro.experiments.fix.trials.gathering import Gatherer
 from leakrepro.experiments.fix.trials.marks import Marks, marked, unmarked
 from leakrepro.experiments.fix.trials.places import Place, moved_lines
 from leakrepro.experiments.fix.trials.programs import Program, Start

@@ -8,11 +8,11 @@ import pytest
 from msgspec.structs import replace
 
 from leakrepro.errors import BadInputError
+from leakrepro.experiments.altered.original import LeakShown
 from leakrepro.experiments.altered.scratch import Scratch
 from leakrepro.experiments.altered.target import find_target
 from leakrepro.experiments.minimize.edits.excerpt import excerpts, storing
 from leakrepro.experiments.minimize.edits.stand_ins import StandIns
-from leakrepro.experiments.minimize.first_run import LeakShown
 from leakrepro.experiments.minimize.script.places import MARK, without_place
 from leakrepro.experiments.minimize.trees.editing import id_of, source_of
 from leakrepro.experiments.minimize.trees.tidy import tidied

@@ -9,32 +9,16 @@ import os
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Literal
-
-from msgspec import Struct
+from typing import IO
 
 from leakrepro.experiments.altered.scratch import Scratch
 from leakrepro.experiments.fix.results.lines import without_accidents
+from leakrepro.experiments.fix.results.texts import Kind, Results, Text
 from leakrepro.experiments.fix.trials.marks import LOSS
 from leakrepro.runner.sandbox import Written
 from leakrepro.units import MIB
 
 LONGEST_TEXT = 4 * MIB  # A longer file is compared by its hash, and a longer output by its start and its end.
-Kind = Literal["output", "log", "file", "temporary", "loss", "value"]
-
-
-class Text(Struct, kw_only=True):
-    """One source of results, as lines. A file that is not text has a line with the hash of each of its parts."""
-
-    kind: Kind
-    name: str
-    lines: list[str]
-    is_hashed: bool = False
-
-
-class Results(Struct, kw_only=True):
-    texts: list[Text] = []
-    ran: list[str] = []  # the marked statements that ran, as FILE:LINE
 
 
 class Gatherer:
