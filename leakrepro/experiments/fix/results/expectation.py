@@ -159,9 +159,8 @@ class Expectation:
             elif key.kind in ("loss", "value"):
                 yield f"{key.source} has {plural(count, 'value')}, and had {len(series.rows):,}."
             elif count:
-                yield f"{key.source} has {plural(count, 'line')} like {_quoted(series.rows[0].line)}, and had " + (
-                    f"{len(series.rows):,}."
-                )
+                like = _quoted(series.rows[0].line)
+                yield f"{key.source} has {plural(count, 'line')} like {like}, and had {len(series.rows):,}."
             else:
                 yield f"{_quoted(series.rows[0].line)} is no longer in {key.source}."
         changing = {key[:2] for key in self._changing}

@@ -88,7 +88,7 @@ class _Marker:
                 yield _Insertion(statement.lineno, statement.col_offset, 0, f"{NAME}.ran({place!r}); ")
         for name, position, value in _named_values(statement):
             is_loss = _LOSS_NAME.search(name) and "(" not in name
-            if isinstance(value, _COMPUTED) and ((is_loss and marks.losses) or marks.values):
+            if (position is not None or isinstance(value, _COMPUTED)) and ((is_loss and marks.losses) or marks.values):
                 key = f"{LOSS if is_loss else VALUE}:{scope}:{name}"
                 yield from self._wrap(value, f"value({key!r},{position},")
 
