@@ -1,5 +1,6 @@
 """Show a run that has just ended."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 def present_run(run: "SavedRun", console: Console, exports: Sequence["Export"], json: JsonForm) -> None:
     from leakrepro.messages.accounts import WHICH_TESTS
+    from leakrepro.views.content.next_step import fixing_command
     from leakrepro.views.content.run import run_result
     from leakrepro.views.terminal.result import show_failure, show_record
 
@@ -34,6 +36,8 @@ def present_run(run: "SavedRun", console: Console, exports: Sequence["Export"], 
         other = "the threads running" if record.verdict.threads else "the files open"
         kept = other if record.verdict.only_other_leak else "the memory"
         emit_verbatim(console, f"Add --explain to find what keeps {kept}, and the line to change.", "dim")
+    if not json and (command := fixing_command(record)):
+        emit_verbatim(console, f"To find a fix and prove it: {shlex.join(command)}")
     if record.command and record.command.runs_pytest and WHICH_TESTS not in record.verdict.reason and not json:
         emit_verbatim(console, WHICH_TESTS, "dim")
     emit_verbatim(console, run.unsaved or f"Record saved to {run.path}", "red" if run.unsaved else "dim")

@@ -53,6 +53,7 @@ def report(
     from leakrepro.redaction.public import is_unattended
     from leakrepro.redaction.review import Use
     from leakrepro.report import build_attachment, save_attachment
+    from leakrepro.report.fix import find_proven_fix
     from leakrepro.views.content.kinds import load_result
     from leakrepro.views.terminal.review import show_review
 
@@ -69,6 +70,7 @@ def report(
     if os.path.realpath(path) == os.path.realpath(folder / "record.json"):
         raise BadInputError(f"The report would replace {path} with a redacted copy. Give another --out.")
     use = Use.UNREVIEWED if is_unattended() else Use.REVIEWED
+    found = find_proven_fix(result.only_run) if result.only_run else None
     attachment = build_attachment(
         result,
         use=use,
@@ -76,7 +78,10 @@ def report(
         redact=redact or [],
         keep=keep or [],
         with_project=not without_project,
+        fix=found[0] if found else None,
     )
+    if found:
+        attachment.notes.append(f"The report includes the fix that was proven for this program, from {found[1]}.")
     paths = save_attachment(attachment, folder, force=force)
 
     if json:

@@ -10,6 +10,7 @@ from typing import Any, Generic, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 
+from leakrepro.record.fix import Proof, Tried
 from leakrepro.record.gate import Checked
 from leakrepro.record.inspection import Field, Inspection
 from leakrepro.record.model import CommandRun, Record
@@ -24,7 +25,7 @@ Value = TypeVar("Value")
 
 CI_VARIABLES = ("CI", "GITHUB_ACTIONS", "JENKINS_URL", "TF_BUILD")
 
-_OUTPUT_FIELDS = ("log_tail", "traceback", "ending", "detail", "uncaught")
+_OUTPUT_FIELDS = ("log_tail", "traceback", "ending", "detail", "uncaught", "compared", "not_compared", "then")
 _ARGUMENT_FIELDS = ("argv", "script_argv", "command")
 _VARIABLE_FIELDS = ("env", "environment")
 _VERSION_FIELDS = ("versions", "version", "packages", "reported_versions", "before", "after")
@@ -167,6 +168,8 @@ class _Copier:
     def _struct(self, struct: msgspec.Struct) -> msgspec.Struct:
         if isinstance(struct, Node):
             return msgspec.structs.replace(struct, host="", job="", master="")
+        if isinstance(struct, Proof):  # A few lines of a file cannot be redacted, so a report makes the diff again.
+            struct = msgspec.structs.replace(struct, diff="")
         if isinstance(struct, ProjectFile):
             return self._file(struct)
         changes = {
@@ -177,6 +180,8 @@ class _Copier:
         if hasattr(struct, "source_sha256") and changes.get("source") != getattr(struct, "source", None):
             # With the old hash, a guess at what was taken out could be checked.
             changes["source_sha256"] = hashlib.sha256(changes["source"].encode()).hexdigest()
+        if isinstance(struct, Tried):
+            changes["reason"] = self.sources.output(changes["reason"])  # It may quote what the program printed.
         if isinstance(struct, Inspection):
             changes["retired"] = {}  # Without their types, nothing tells which of these texts are private.
         if isinstance(struct, Field) and changes["path"] != struct.path:

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from leakrepro.record.model import Record
+from leakrepro.report.fix import PATCH, ReportedFix
 from leakrepro.report.headline import headline
 from leakrepro.report.project.gather import FOLDER
 from leakrepro.report.repro import Repro
-from leakrepro.units import format_size
+from leakrepro.units import format_size, listed
 from leakrepro.views.content import allocations, peak, summary
+from leakrepro.views.content.fix import ALTERS_RESULTS, conclusion_of, fix_result, outcome_of, proof_of
 from leakrepro.views.content.result import Result
 from leakrepro.views.content.run import run_result
 
@@ -86,6 +88,7 @@ Block = Paragraph | Facts | Table | Code | Curves | Shares | Flames
 
 TITLES = {
     "verdict": "Verdict",
+    "fix": "Fix",
     "allocations": "Where it is allocated",
     "evidence": "Evidence",
     "ruled-out": "Ruled out",
@@ -101,7 +104,7 @@ class Content(NamedTuple):
     parts: dict[str, list[Block]]  # by the keys of TITLES; empty where there is nothing to say
 
 
-def describe(result: Result, repro: Repro | None) -> Content:
+def describe(result: Result, repro: Repro | None, fix: ReportedFix | None = None) -> Content:
     """Lay out the report.
 
     A result of several runs is followed by the details of the most telling one, which `repro` is for.
@@ -121,6 +124,8 @@ def describe(result: Result, repro: Repro | None) -> Content:
                 parts[name] = [Paragraph(f"For {record.workload.label}:")]
     if record and repro:
         _add_details(parts, record, repro)
+    if fix:
+        parts["fix"] = _fix(fix)
     if result.command:
         parts["reproduce"] += [Paragraph("With leakrepro:"), Code(shlex.join(["leakrepro", *result.command]), "sh")]
     return Content(title, {name: list(filter(_says_something, blocks)) for name, blocks in parts.items()})
@@ -141,6 +146,25 @@ def _add_details(parts: dict[str, list[Block]], record: Record, repro: Repro) ->
     parts["reproduce"] = _reproduce(record, repro)
     parts["logs"] = _logs(record)
     parts["environment"] += _environment(record)
+
+
+def _fix(reported: ReportedFix) -> list[Block]:
+    fix, proof = reported.fix, proof_of(reported.fix)
+    lead, sentence = conclusion_of(fix)
+    blocks: list[Block] = [Paragraph(sentence, lead)]
+    if proof:
+        result = fix_result(fix)
+        if proof.alters_results:
+            blocks.append(Paragraph(ALTERS_RESULTS))
+        if proof.diff:
+            blocks += [Code(proof.diff, "diff"), Paragraph(f"This is {PATCH}, in report.zip.")]
+        if reported.relative_left_out:
+            blocks.append(Paragraph(f"The change to {listed(reported.relative_left_out)} is not attached."))
+        if proof.then:
+            blocks += [Paragraph("Then run:" if proof.diff else "Run:"), Code("\n".join(proof.then), "sh")]
+        blocks += [Curves(result), Table(result.headings, result.rows), Facts(result.facts)]
+    failed = [[each.change, outcome_of(each), each.reason] for each in fix.tried if each.result != "proven"]
+    return [*blocks, Table(["Also tried" if proof else "Tried", "Result", "Why"], failed)]
 
 
 def _findings(record: Record, facts: list[tuple[str, str]]) -> Facts:

@@ -53,7 +53,8 @@ def _block(block: Block, allowance: int) -> str:
             return _block(block.table, allowance)
         case Code(text, language, folded):
             if len(text) > allowance and language != "text":  # half a program is of no use
-                return f"{folded or 'The command'} is too long to show here. It is in report.zip."
+                name = folded or ("The patch" if language == "diff" else "The command")
+                return f"{name} is too long to show here. It is in report.zip."
             fenced = markdown.fence(text if len(text) <= allowance else f"[...]{text[-allowance - 1 :]}", language)
             return markdown.details(folded, fenced) if folded else fenced
         case Flames():

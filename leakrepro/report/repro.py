@@ -11,13 +11,13 @@ from packaging.utils import canonicalize_name
 
 from leakrepro.record.model import Record
 from leakrepro.record.project import Project
+from leakrepro.record.start import parse_start, start_of
 from leakrepro.redaction.dependence import dependence_note
 from leakrepro.redaction.stand_ins import HIDDEN
 from leakrepro.report.headline import headline
 from leakrepro.report.meter_plan import make_plan, meter_source
 from leakrepro.report.pins import Pins, pin
 from leakrepro.report.project.gather import FOLDER
-from leakrepro.report.project.start import parse_start, start_of
 from leakrepro.report.project_repro import attached_names, launcher_source, project_caveats
 from leakrepro.report.source import Source, read_source
 from leakrepro.report.steps import counting_in, steps_in_a_child, with_steps

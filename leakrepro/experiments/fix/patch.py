@@ -1,6 +1,5 @@
 """Write the patch of a change, and work out what a patch from elsewhere would change."""
 
-import difflib
 import io
 import os
 import re
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from leakrepro.errors import BadInputError
 from leakrepro.experiments.fix.diffs import REMAKE, FileDiff, read_diffs
+from leakrepro.source.patches import unified_diff
 
 
 def make_patch(files: Mapping[Path, bytes], cwd: Path) -> tuple[bytes, Path]:
@@ -28,29 +28,10 @@ def make_patch(files: Mapping[Path, bytes], cwd: Path) -> tuple[bytes, Path]:
     names = [side / path.relative_to(folder) for path in contents for side in (Path(), Path("a"), Path("b"))]
     from_root = folder != root and any(name.is_relative_to(below) for name in names)
     diffs = [
-        _diff(path, content, path.relative_to(root if from_root else folder), with_header=from_root)
+        unified_diff(path.relative_to(root if from_root else folder), _read(path), content, with_header=from_root)
         for path, content in sorted(contents.items())
     ]
     return b"".join(diffs), cwd if is_here else folder
-
-
-def _diff(path: Path, content: bytes, name: Path, with_header: bool) -> bytes:
-    before = _read(path)
-    old, new = _quoted("a" / name), _quoted("b" / name)
-    # Git ends a line only at a line feed, which is also how BytesIO divides them.
-    lines = list(difflib.diff_bytes(difflib.unified_diff, list(io.BytesIO(before or b"")), list(io.BytesIO(content))))
-    if not lines:
-        return b""
-    header = b"diff --git %s %s\n%s" % (old, new, b"new file mode 100644\n" if before is None else b"")
-    end = b"\t\n" if b" " in old else b"\n"
-    names = b"--- " + (b"/dev/null\n" if before is None else old + end) + b"+++ " + new + end
-    hunks = (line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in lines[2:])
-    return (header if with_header else b"") + names + b"".join(hunks)
-
-
-def _quoted(name: Path) -> bytes:
-    escaped, count = re.subn(rb'[\x00-\x1f"\\]', lambda found: b"\\%03o" % found[0][0], os.fsencode(name))
-    return b'"%s"' % escaped if count else escaped
 
 
 def _project_root(folder: Path) -> Path:

@@ -8,7 +8,7 @@ from leakrepro.experiments.altered.until import Until
 from leakrepro.experiments.minimize.target import Target
 from leakrepro.experiments.minimize.trials.runner import Trials
 from leakrepro.record.model import Record
-from leakrepro.report.project.start import start_of
+from leakrepro.record.start import start_of
 from leakrepro.units import format_duration
 
 log = logging.getLogger(__name__)

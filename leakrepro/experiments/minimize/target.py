@@ -13,7 +13,7 @@ from leakrepro.errors import BadInputError
 from leakrepro.probe.program.distributions import PLAIN_DISK
 from leakrepro.probe.program.owners import console_script_module
 from leakrepro.probe.program.provider import LAUNCHERS
-from leakrepro.report.project.start import Start, is_python, parse_start
+from leakrepro.record.start import Start, is_python, parse_start
 from leakrepro.source.files import read_or_empty, read_source
 from leakrepro.workload.notebook import script_of_notebook
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from leakrepro.record.model import Record
 from leakrepro.record.project import Project, ProjectFile
+from leakrepro.record.start import path_in, start_of
 from leakrepro.report.project.contents import listed_in, metadata_files, read_files, small_text
 from leakrepro.report.project.folder import files_folder_of
 from leakrepro.report.project.layout import Layout
 from leakrepro.report.project.naming import named_files
-from leakrepro.report.project.start import path_in, start_of
 
 FOLDER = "project"  # in the attachment
 PLACEHOLDER = "{project}"  # In an argument, this stands for the folder's full path.

@@ -8,7 +8,7 @@ from pathlib import Path
 from leakrepro.probe.program.distributions import PLAIN_DISK
 from leakrepro.probe.program.owners import console_script_module
 from leakrepro.record.model import Record
-from leakrepro.report.project.start import import_folder, parse_start, path_in
+from leakrepro.record.start import import_folder, parse_start, path_in
 
 LEVELS_ABOVE = 2  # A project's top is looked for this far above its code.
 _MARKS_THE_TOP = ("pyproject.toml", "setup.py", ".git")

@@ -12,9 +12,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from leakrepro.record.start import path_in
 from leakrepro.report.project.contents import attachable_text
 from leakrepro.report.project.layout import Layout
-from leakrepro.report.project.start import path_in
 from leakrepro.source.files import try_parse
 from leakrepro.source.syntax import strings_in
 

@@ -24,7 +24,7 @@ def fix_result(fix: Fix) -> Result:
     return Result(
         document=fix,
         title=f"Fix for {fix.before.workload.label}",
-        conclusion=" ".join(headline(fix)),
+        conclusion=" ".join(conclusion_of(fix)),
         figures=figures_together(runs) if proof else [panel.figure for panel in panels(fix.before)[:1]],
         records=list(runs.values()),
         command=fix.command,
@@ -38,7 +38,7 @@ def proof_of(fix: Fix) -> Proof | None:
     return fix.proof if fix.proven else None
 
 
-def headline(fix: Fix) -> tuple[str, str]:
+def conclusion_of(fix: Fix) -> tuple[str, str]:
     """Return the conclusion: a few words that lead it, and the rest."""
     if (proof := proof_of(fix)) is None:
         return "Nothing is proven:", fix.reason or f"{plural(len(fix.tried), 'change')} did not pass the proof."

@@ -1,4 +1,4 @@
-"""The command to run after a run, for a script or a coding agent."""
+"""The command to run after a run, for a person, a script or a coding agent."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from leakrepro.record.model import Record
 from leakrepro.record.secrets import LEFT_OUT
+from leakrepro.record.start import start_of
 from leakrepro.views.content.run import repeating_arguments
 
 _BRIEF = ("--json", "--brief")
@@ -28,6 +29,8 @@ def next_step(record: Record, path: Path | None) -> NextStep:
             [*record.command.argv, "--leakrepro"],
         )
     if verdict.label in ("leak", "oversized"):
+        if command := fixing_command(record, "--json"):
+            return NextStep("It finds the cause, tries changes on a copy, and writes a proven patch.", command)
         if record.inspection is None:
             return NextStep("It finds what keeps the memory, and the line.", _again(record, explain=True))
         if diagnosis.library and diagnosis.fix and "leakrepro report" in diagnosis.fix and path:
@@ -42,6 +45,23 @@ def next_step(record: Record, path: Path | None) -> NextStep:
             return NextStep("More steps are needed for a verdict.", _again(record, steps=verdict.suggested_steps))
         return NextStep("Do what verdict.reason says, and then measure it again.", _again(record))
     return NextStep("The steps that ran do not leak.")
+
+
+def fixing_command(record: Record, *options: str) -> list[str]:
+    """Return the `fix` command for the run's problem, or nothing if `fix` cannot run that program."""
+    if record.verdict.label not in ("leak", "oversized") or LEFT_OUT in record.settings.env.values():
+        return []
+    if command := record.command:
+        is_one_program = start_of(record.workload) and not (command.cell or record.cells or command.runs_pytest)
+        if not is_one_program or command.attached or record.server or record.commit:
+            return []
+    elif record.settings.device == "gpu":
+        return []
+    settings = replace(record.settings, explain=False, timeout_seconds=None, seed=None, threads=None, device="cpu")
+    if command and record.environment.get("CUDA_VISIBLE_DEVICES") == "":
+        settings.env = settings.env | {"CUDA_VISIBLE_DEVICES": ""}  # This is what --device cpu does.
+    arguments = repeating_arguments(replace(record, settings=settings, environment={}), is_here=True)
+    return _leakrepro("fix", *options, *arguments[1:]) if arguments else []
 
 
 def _again(record: Record, **settings: object) -> list[str]:

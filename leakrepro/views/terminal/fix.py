@@ -7,7 +7,14 @@ from rich.text import Text
 
 from leakrepro.record.fix import Fix
 from leakrepro.units import format_duration, plural
-from leakrepro.views.content.fix import ALTERS_RESULTS, applying_commands, fix_result, headline, outcome_of, proof_of
+from leakrepro.views.content.fix import (
+    ALTERS_RESULTS,
+    applying_commands,
+    conclusion_of,
+    fix_result,
+    outcome_of,
+    proof_of,
+)
 from leakrepro.views.terminal.console import emit, emit_verbatim, facts, literal
 from leakrepro.views.terminal.result import show_runs
 
@@ -17,7 +24,7 @@ _STOPS = {"out-of-time": "The time budget ran out.", "interrupted": "Interrupted
 
 def show_fix(console: Console, fix: Fix) -> None:
     proof = proof_of(fix)
-    lead, sentence = headline(fix)
+    lead, sentence = conclusion_of(fix)
     colour = "red" if proof is None else "yellow" if proof.alters_results else "green"
     emit(console, literal(fix.before.workload.label, "bold"), "")
     emit(console, Text.assemble(literal(f"{lead.upper()} ", f"bold {colour}"), literal(sentence)), "")

@@ -14,11 +14,14 @@ from leakrepro.record.inspection import Inspection
 from leakrepro.record.model import CommandRun, ScenarioRun, Settings
 from leakrepro.units import GIB, MIB
 from leakrepro.views.content.brief import brief_of
+from leakrepro.views.content.next_step import fixing_command
 from leakrepro.views.content.run import run_result
 from tests.support import record_of
 
 RISING = [step * MIB for step in range(100)]
 COMMAND = CommandRun(argv=["python", "my train.py"])
+SCRIPT = replace(COMMAND, script="/p/my train.py")
+SCENARIO = ScenarioRun(name="a", path="/a.py", knobs={"size": 3}, changed_knobs=["size"])
 LEAK = record_of(COMMAND, live=RISING)
 
 
@@ -43,7 +46,20 @@ def settings_of(**changes):
         ),
         ({"command": replace(COMMAND, attached=True), "pid": 42}, "attach --json --brief 42"),
         ({"command": replace(COMMAND, attached=True), "pid": 42, "inspection": Inspection()}, None),
-        ({"command": None, "scenario": ScenarioRun(name="a", path="/a.py")}, "run --json --brief /a.py --explain"),
+        ({"command": None, "scenario": SCENARIO}, "fix --json /a.py --size=3"),
+        (
+            {"command": None, "scenario": SCENARIO, "settings": settings_of(device="gpu")},
+            "run --json --brief /a.py --size=3 --device=gpu --explain",
+        ),
+        (
+            {
+                "command": SCRIPT,
+                "settings": settings_of(steps=9, explain=True, memory_limit_bytes=GIB, timeout_seconds=9, mine=["a"]),
+                "environment": {"CUDA_VISIBLE_DEVICES": ""},
+            },
+            "fix --json --steps=9 --memory-limit=1024MiB --mine=a --env=CUDA_VISIBLE_DEVICES= -- python 'my train.py'",
+        ),
+        ({"command": SCRIPT, "settings": settings_of(env={"TOKEN": "<redacted>"})}, None),
         ({"settings": settings_of(env={"TOKEN": "<redacted>"})}, None),
         (
             {"inspection": Inspection(), "diagnosis": Diagnosis(library="x", fix="`leakrepro report` makes a report.")},
@@ -63,6 +79,29 @@ def test_the_next_command_follows_from_the_verdict(changes, command):
     answer = brief(replace(LEAK, **{"settings": settings_of(), **changes}))
     assert answer["next_command"] == (command and f"leakrepro {command}")
     assert answer["next_reason"]
+
+
+@pytest.mark.parametrize(
+    ("line", "script", "can_fix"),
+    [
+        ("python -u train.py --lr 3", "/p/train.py", True),
+        ("python -m app.train", "/p/app/train.py", True),
+        ("acme-train", "/env/bin/acme-train", True),
+        ("torchrun train.py", "/p/train.py", False),
+        ("bash job.sh", "/p/train.py", False),
+        ("python -c pass", None, False),
+        ("python -m pytest", "/env/pytest/__main__.py", False),
+    ],
+)
+@pytest.mark.parametrize("label", ["leak", "oversized", "stable"])
+def test_fix_is_named_for_a_problem_in_a_program_that_it_can_run(line, script, can_fix, label):
+    command = CommandRun(argv=line.split(), script=script)
+    record = replace(LEAK, command=command, settings=settings_of(), verdict=replace(LEAK.verdict, label=label))
+    assert fixing_command(record) == (
+        ["leakrepro", "fix", "--", *command.argv] if can_fix and label != "stable" else []
+    )
+    assert not fixing_command(replace(record, command=replace(command, attached=True)))
+    assert not fixing_command(replace(record, command=replace(command, cell=3)))
 
 
 def test_a_test_suite_is_sent_to_the_pytest_plugin():
