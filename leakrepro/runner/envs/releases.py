@@ -1,5 +1,6 @@
 """List a package's releases with their dates, including yanked ones and those for other Pythons."""
 
+import functools
 import os
 import ssl
 from collections import defaultdict
@@ -50,10 +51,20 @@ class Release(NamedTuple):
         series = Version(python).release[:2]
         platforms = {*tags.platform_tags(), "any"}
         here = {tag for tag in self.wheels if tag.platform in platforms}
-        if not here or not here.isdisjoint([*tags.cpython_tags(series), *tags.compatible_tags(series)]):
+        if not here or not here.isdisjoint(_supported_tags(series)):
             return None
         offered = {Version(f"3.{tag.interpreter[3:]}") for tag in here if tag.interpreter.startswith("cp3")}
         return f"It has wheels for Python {', '.join(map(str, sorted(offered)))}, not {python}." if offered else None
+
+    def has_wheel(self, python: str) -> bool:
+        """Whether it can be installed on that Python and this machine without being built."""
+        series = Version(python).release[:2]
+        return not (self.obstacle(python) or self.wheels.isdisjoint(_supported_tags(series)))
+
+
+@functools.cache
+def _supported_tags(series: tuple[int, ...]) -> frozenset[tags.Tag]:
+    return frozenset([*tags.cpython_tags(series), *tags.compatible_tags(series)])
 
 
 def list_releases(package: str) -> list[Release]:

@@ -97,9 +97,8 @@ def test_the_next_command_follows_from_the_verdict(changes, command):
 def test_fix_is_named_for_a_problem_in_a_program_that_it_can_run(line, script, can_fix, label):
     command = CommandRun(argv=line.split(), script=script)
     record = replace(LEAK, command=command, settings=settings_of(), verdict=replace(LEAK.verdict, label=label))
-    assert fixing_command(record) == (
-        ["leakrepro", "fix", "--", *command.argv] if can_fix and label != "stable" else []
-    )
+    is_named = can_fix and label != "stable"
+    assert fixing_command(record) == (["leakrepro", "fix", "--", *command.argv] if is_named else [])
     assert not fixing_command(replace(record, command=replace(command, attached=True)))
     assert not fixing_command(replace(record, command=replace(command, cell=3)))
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.change import Change
+from leakrepro.experiments.fix.kinds import release, smaller_job
 
 Kind = Callable[[Case], Iterable[Change]]
 
@@ -14,4 +15,6 @@ KINDS: list[Kind] = [
     # What a library keeps for it:
     #
     # Releases, and jobs that are too big:
+    release.changes,
+    smaller_job.changes,
 ]
