@@ -94,6 +94,7 @@ def applying_commands(fix: Fix) -> list[str]:
         return []
     if not (proof.diff and fix.patch):
         return proof.then
-    patch, here = os.path.abspath(fix.patch), os.getcwd()
+    here, command = os.getcwd(), fix.before.command
+    patch = os.path.normpath(os.path.join(command.cwd if command else here, fix.patch))
     words = ["apply", patch.removeprefix(f"{here}/")] if proof.folder == here else ["-C", proof.folder, "apply", patch]
     return [shlex.join(["git", *words]), *proof.then]

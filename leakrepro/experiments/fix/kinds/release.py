@@ -70,6 +70,8 @@ def _ranked(case: Case, libraries: Libraries) -> Iterator[tuple[str, Likelihood]
 def _newer(releases: list[Release], installed: Version, python: str) -> list[Version]:
     """The final releases after the installed one, each in the same build if the index has that."""
     current = Version(installed.public)
+    if all(Version(release.version.public) != current for release in releases):
+        return []  # What is installed came from elsewhere, so the index may have someone else's package of that name.
     builds: dict[Version, Version] = {}
     for release in releases:
         version = release.version

@@ -1,6 +1,7 @@
 """For a job that is too big, make the planner's changes with the options that the program already has."""
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 
 from leakrepro.experiments.fix.case import Case
@@ -22,7 +23,7 @@ _SWITCHES = {
     "no-grad": r"no_grad|inference_mode",
     "donate-arguments": r"donate\w*",
 }
-_ALTER_RESULTS = ("smaller-batch", "mixed-precision", "sparse-gradients", "smaller-optimizer")
+_ALTER_RESULTS = (*_SIZES, "mixed-precision", "sparse-gradients", "smaller-optimizer")
 # The plan is an estimate, so its size is then divided by these too.
 _FURTHER = {1: Likelihood.LIKELY, 2: Likelihood.POSSIBLE, 8: Likelihood.LAST_RESORT}
 
@@ -31,6 +32,8 @@ def changes(case: Case) -> Iterator[Change]:
     if case.record.verdict.label != "oversized":
         return
     options, seen = options_of(case), set()
+    if case.record.scenario:  # Its parameters are its knobs, which are given to it.
+        options = [option for option in options if option.origin is not Origin.PARAMETER]
     for remedies, likelihood in _candidates(case):
         made = {remedy.name: found for remedy in remedies if (found := _settings(case, options, remedy))}
         settings = [setting for found in made.values() for setting in found]
@@ -46,7 +49,13 @@ def changes(case: Case) -> Iterator[Change]:
                 keeps_values=True,
                 alters_results=any(name in _ALTER_RESULTS for name in made),
                 arguments=arguments,
+                then=_command(case, arguments) if arguments else "",
             )
+
+
+def _command(case: Case, arguments: Sequence[str]) -> str:
+    argv = case.record.workload.argv
+    return shlex.join([*argv[: len(argv) - len(case.arguments)], *arguments])
 
 
 def _candidates(case: Case) -> Iterator[tuple[Sequence[Remedy], Likelihood]]:
@@ -56,7 +65,7 @@ def _candidates(case: Case) -> Iterator[tuple[Sequence[Remedy], Likelihood]]:
     # A change that keeps the results comes first, if it may be enough by itself.
     for remedy in remedies:
         is_enough = plan and remedy.bytes >= plan.needed_bytes - plan.limit_bytes
-        if is_enough and remedy.name not in (*_ALTER_RESULTS, *_SIZES):
+        if is_enough and remedy.name not in _ALTER_RESULTS:
             yield [remedy], Likelihood.LIKELY
     size = next((remedy for remedy in (*planned, *remedies) if remedy.name in _SIZES), None)
     others = [remedy for remedy in planned if remedy.name not in _SIZES]
@@ -73,19 +82,17 @@ def _candidates(case: Case) -> Iterator[tuple[Sequence[Remedy], Likelihood]]:
 
 def _settings(case: Case, options: list[Option], remedy: Remedy) -> Settings:
     """What makes this change. It is empty if the program has no option for it."""
+    found = case.record.peak_breakdown
+    training = (found and found.training) or Training()
     if remedy.name in _SIZES:
-        found = case.record.peak_breakdown
-        return _smaller(options, remedy, (found and found.training) or Training())
-    if case.record.scenario:  # Its switches are its known answers.
-        return []
+        return _smaller(options, remedy, training)
     if remedy.name == "smaller-optimizer":
         # transformers' `optim` takes these names. Any other option has to list the name among its choices.
-        found_training = case.record.peak_breakdown and case.record.peak_breakdown.training
-        is_trainers = found_training and found_training.trainer == "transformers"
+        is_trainers = training.trainer == "transformers"
         return [
             (option, str(choice))
             for option in _first([each for each in _named(options, r"optim(izer)?|opt") if each.value])
-            for choice in option.choices or [remedy.choice] * bool(is_trainers and "optim" in option.roles)
+            for choice in option.choices or [remedy.choice] * (is_trainers and "optim" in option.roles)
             if str(choice).lower() == remedy.choice
         ]
     if remedy.name not in _SWITCHES:
