@@ -137,12 +137,18 @@ def _is_callback(case: Case, source: Source, function: cst.FunctionDef) -> bool:
 
 
 def repeating(case: Case) -> Pass | None:
-    """The innermost loop that repeats the blamed line. Where a library runs the loop, it is the function called."""
+    """The loop that repeats the blamed line: the one whose passes were counted as steps, or else the innermost.
+
+    Where a library runs the loop, it is the function that the library calls.
+    """
     for spot in suspects(case):
-        if found := passes(case, spot):
-            return next((one for one in found if one.is_loop), found[-1])
+        found = passes(case, spot)
         if isinstance(spot.node, cst.For | cst.While) and isinstance(spot.node.body, cst.IndentedBlock):
-            return Pass(spot.source, spot.node, spot.node.body.body[0])
+            found.append(Pass(spot.source, spot.node, spot.node.body.body[0]))
+        loops = [one for one in found if one.is_loop]
+        counted = [one for one in loops if (case.record.step_site or "").endswith(one.source.place(one.scope))]
+        if found:
+            return next(iter(counted or loops), found[-1])
     return None
 
 
@@ -186,17 +192,20 @@ def period(case: Case) -> int:
 
 def now_and_then(draft: Draft, at: Pass, lines: Sequence[str], every: int) -> str:
     """Run the lines at the end of every so many passes. Returns how often that is, in words."""
-    if every == 1 or not isinstance(at.scope, cst.For) or at.scope.asynchronous:
-        finish(draft, at.source, at.body[at.body.index(at.statement) :], lines)
-        return f"at the end of {at.label}"
-    indented = "".join(f"    {line}\n" for line in lines)
-    guarded = f"if {_counter(draft, at.source, at.scope)} % {every} == 0:\n{indented}"
-    finish(draft, at.source, at.body[at.body.index(at.statement) :], [guarded])
-    return f"every {every} passes of {at.label}"
+    counter = _counter(draft, at) if every > 1 else None
+    if counter:
+        lines = [f"if {counter} % {every} == 0:\n" + "".join(f"    {line}\n" for line in lines)]
+    finish(draft, at.source, at.body[at.body.index(at.statement) :], lines)
+    return f"in every {every} passes of {at.label}" if counter else f"at the end of {at.label}"
 
 
-def _counter(draft: Draft, source: Source, loop: cst.For) -> str:
-    """The variable that counts the loop's passes. The loop is given one if it has none."""
+def _counter(draft: Draft, at: Pass) -> str | None:
+    """The variable that counts the passes. A `for` loop is given one if it has none."""
+    source, loop = at.source, at.scope
+    if not isinstance(loop, cst.For) or loop.asynchronous:
+        sums = (line for line in source.find(cst.AugAssign, loop) if Spot(source, line).statement in at.body)
+        counts = (line for line in sums if isinstance(line.operator, cst.AddAssign) and source.code(line.value) == "1")
+        return next((dotted(line.target) for line in counts), None)
     counted, name = loop.iter, ""
     if isinstance(counted, cst.Call) and dotted(counted.func) == "range" and len(counted.args) < 3:
         name = dotted(loop.target)

@@ -15,8 +15,10 @@ from leakrepro.experiments.fix.kinds import (
     dynamic,
     jit,
     logits,
+    release,
     reload,
     reset,
+    smaller_job,
     unregister,
     variables,
     zone,
@@ -45,4 +47,6 @@ KINDS: list[Kind] = [
     clear_caches.changes,
     reload.changes,
     # Releases, and jobs that are too big:
+    release.changes,
+    smaller_job.changes,
 ]

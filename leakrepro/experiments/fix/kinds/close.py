@@ -12,7 +12,16 @@ from leakrepro.experiments.fix.editing import Source
 from leakrepro.experiments.fix.libraries import assignments, described, known_keepers, related_calls
 from leakrepro.experiments.fix.lifetime import name_result, release
 from leakrepro.experiments.fix.passes import Spot, all_calls, finish, now_and_then, passes, repeating, suspects
-from leakrepro.experiments.fix.spelling import argument, dotted, imported_as, last_name, qualified, reads, receiver, snake_case
+from leakrepro.experiments.fix.spelling import (
+    argument,
+    dotted,
+    imported_as,
+    last_name,
+    qualified,
+    reads,
+    receiver,
+    snake_case,
+)
 
 # These causes are the very thing that was left open.
 _LEFT_OPEN = ("threads", "open-descriptors", "shared-mappings", "tmpfs-files")

@@ -10,20 +10,16 @@ from leakrepro.experiments.fix.draft import Draft
 from leakrepro.experiments.fix.passes import (
     Pass,
     Spot,
-    all_calls,
-    finish,
     now_and_then,
     passes,
     period,
     repeating,
     suspects,
 )
-from leakrepro.experiments.fix.spelling import argument, dotted, last_name, parameters, qualified, receiver
+from leakrepro.experiments.fix.spelling import dotted, last_name, parameters
 
 
 def changes(case: Case) -> Iterator[Change]:
-    if case.diagnosis.cause in ("native-cycle", "retained-graph", "native-memory"):
-        yield from _without_gradients(case)
     if case.diagnosis.cause == "garbage-cycles":
         yield from _weak_reference(case)
         yield from _collected(case)
@@ -76,36 +72,3 @@ def _main_loop(case: Case) -> Pass | None:
     calls = (call for call in source.find(cst.Call)) if source else ()
     loops = (one for call in calls for one in reversed(passes(case, Spot(case.sources[case.script], call))))
     return next((one for one in loops if one.is_loop), None)
-
-
-def _without_gradients(case: Case) -> Iterator[Change]:
-    """With create_graph, a gradient's graph refers to the tensor that has the gradient."""
-    for source, call in all_calls(case):
-        around = passes(case, Spot(source, call))
-        if last_name(call.func) != "backward" or not argument(call, "create_graph") or not around:
-            continue
-        for at in around[:2]:
-            if at.source is not source:
-                break
-            lines = [f"{name}.grad = None" for name in _made_in(at, "requires_grad")]
-            lines += [f"{name}.zero_grad(set_to_none=True)" for name in _models(at)]
-            if lines:
-                draft = Draft()
-                finish(draft, source, at.body[at.body.index(at.statement) :], lines)
-                # Nothing can read the gradient of a tensor that the next pass replaces.
-                keeps = at.is_loop and not _models(at)
-                yield draft.change(f"Drop the gradients at the end of {at.label}", Likelihood.LIKELY, keeps)
-                break
-
-
-def _made_in(at: Pass, sign: str) -> list[str]:
-    lines = at.source.find(cst.Assign, at.scope)
-    made = [line for line in lines if any(name.value.startswith(sign) for name in at.source.find(cst.Name, line.value))]
-    return [name for line in made if (name := dotted(line.targets[0].target))]
-
-
-def _models(at: Pass) -> list[str]:
-    source = at.source
-    calls = (call for call in source.find(cst.Call, at.scope) if last_name(call.func).endswith("parameters"))
-    names = [dotted(receiver(call)) for call in calls if not qualified(source, call.func)]
-    return list(dict.fromkeys(filter(None, names)))
