@@ -133,7 +133,7 @@ def _led_by(new: Sequence[Any], statement: Any) -> list[Any]:
     lines = list(statement.leading_lines)
     blank = next((index for index, line in enumerate(lines) if line.comment), len(lines))
     gap = []
-    if any(isinstance(one, cst.FunctionDef | cst.ClassDef) for one in (new[-1], statement)):
+    if any(isinstance(one, cst.FunctionDef | cst.ClassDef) for one in (*new, statement)):
         gap = lines[:blank] or [cst.EmptyLine(indent=False)]
     first = new[0].with_changes(leading_lines=[*lines[:blank], *new[0].leading_lines])
     return [first, *new[1:], statement.with_changes(leading_lines=[*gap, *lines[blank:]])]

@@ -55,7 +55,8 @@ def name_result(draft: Draft, spot: Spot, wanted: str) -> str | None:
 def release(case: Case, draft: Draft, spot: Spot, needs: Sequence[str], lines: Sequence[str], depth: int = 0) -> bool:
     """Add lines where the use of what a statement made ends. Returns whether such a place was found.
 
-    `needs` are expressions, as the statement would spell them. The lines have {0}, {1} and so on in their place.
+    `needs` are expressions, as the statement would spell them. The lines have {0}, {1} and so on in their place,
+    and <module:name> for what a module has, since they may end up in another file.
     """
     spot = Spot(spot.source, spot.statement)
     around = passes(case, spot)
@@ -69,8 +70,15 @@ def release(case: Case, draft: Draft, spot: Spot, needs: Sequence[str], lines: S
             return _release_in_callers(case, draft, spot, scope, needs, lines, depth)
     statements = _while_in_use(spot, scope, needs)
     if statements:
-        finish(draft, spot.source, statements, [line.format(*needs) for line in lines])
+        finish(draft, spot.source, statements, _spelled(draft, spot.source, lines, needs))
     return bool(statements)
+
+
+def _spelled(draft: Draft, source: Source, lines: Sequence[str], needs: Sequence[str]) -> list[str]:
+    def spell(found: re.Match[str]) -> str:
+        return draft.spell(source, found[1], found[2])
+
+    return [re.sub(r"<([\w.]+):(\w+)>", spell, line).format(*needs) for line in lines]
 
 
 def _while_in_use(spot: Spot, scope: cst.CSTNode, needs: Sequence[str]) -> list[cst.CSTNode]:
@@ -145,7 +153,7 @@ def _release_with_object(
     for method in source.find(cst.FunctionDef, owner):
         name = method.name.value
         if ENDING.fullmatch(name) and name in called and isinstance(method.body, cst.IndentedBlock):
-            finish(draft, source, method.body.body, [line.format(*kept) for line in lines])
+            finish(draft, source, method.body.body, _spelled(draft, source, lines, kept))
             return True
     found = False
     for other, call in callers(case, source, init):

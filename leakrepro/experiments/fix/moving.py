@@ -129,7 +129,8 @@ def altered_in_place(way: Way) -> set[str]:
     """The variables whose objects a pass may alter: by a method, or by assigning an item or an attribute."""
     source = way.source
     within = source.module if way.is_function else way.left
-    found = {root(source.code(owner)) for call in source.find(cst.Call, within) if (owner := receiver(call))}
+    owners = (receiver(call) for call in source.find(cst.Call, within))
+    found = {root(source.code(owner)) for owner in owners if owner and not isinstance(owner, cst.Call)}
     for target in source.find((cst.AssignTarget, cst.AugAssign), within):
         assert isinstance(target, cst.AssignTarget | cst.AugAssign)
         if not isinstance(target.target, cst.Name):

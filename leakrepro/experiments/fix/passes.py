@@ -196,7 +196,7 @@ def now_and_then(draft: Draft, at: Pass, lines: Sequence[str], every: int) -> st
     if counter:
         lines = [f"if {counter} % {every} == 0:\n" + "".join(f"    {line}\n" for line in lines)]
     finish(draft, at.source, at.body[at.body.index(at.statement) :], lines)
-    return f"in every {every} passes of {at.label}" if counter else f"at the end of {at.label}"
+    return f"once in {every} passes of {at.label}" if counter else f"at the end of {at.label}"
 
 
 def _counter(draft: Draft, at: Pass) -> str | None:

@@ -23,6 +23,7 @@ _ALTERS = re.compile(
     r"close|shutdown|join|start|terminate|stop|seek|read\w*|getvalue|compute|integers|normal|random|choice"
 )
 _NO_BUILDING = ("fragmentation", "too-large", "pinned-views", "retained-graph", "filling-buffer", "copy-on-write")
+_DRAWS = re.compile(r"rand|rng|time|now|uuid|next|input|read|sample|temp")
 _MOST = 2
 
 
@@ -50,7 +51,15 @@ def _builders(case: Case) -> list[tuple[Source, cst.Call]]:
         is_used = not isinstance(source.parent(call), cst.Expr | cst.WithItem | cst.Raise)
         if is_used and not framework_of(source, call) and (is_named or is_operation or _CONSTANT_ARRAY.fullmatch(name)):
             found.append((source, _with_chain(source, call)))
-    return list(dict.fromkeys(found))
+    # A part of a larger object is not worth building by itself.
+    whole = [one for one in found if not any(other is not one[1] and is_inside(*one, other) for _, other in found)]
+    return list(dict.fromkeys(one for one in whole if not _draws(*one)))
+
+
+def _draws(source: Source, call: cst.Call) -> bool:
+    """Whether the call's arguments differ each time by themselves, as a random number or the time does."""
+    inner = (one for given in call.args for one in source.find(cst.Call, given))
+    return any(_DRAWS.search(qualified(source, one.func) or source.code(one.func)) for one in inner)
 
 
 def _with_chain(source: Source, call: cst.Call) -> cst.Call:

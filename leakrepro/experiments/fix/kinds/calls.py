@@ -10,7 +10,7 @@ from leakrepro.experiments.fix.compiling import COMPILED_AGAIN
 from leakrepro.experiments.fix.draft import Draft
 from leakrepro.experiments.fix.editing import Source
 from leakrepro.experiments.fix.libraries import assignments, uses
-from leakrepro.experiments.fix.passes import Spot, passes, suspect_calls
+from leakrepro.experiments.fix.passes import Spot, all_calls, passes, suspect_calls
 from leakrepro.experiments.fix.spelling import argument, dotted, last_name, qualified, reads, receiver
 
 
@@ -18,14 +18,16 @@ def changes(case: Case) -> Iterator[Change]:
     # What one of the user's own containers keeps would be kept all the same.
     if case.holder and not case.holder.is_foreign and case.diagnosis.cause not in COMPILED_AGAIN:
         return
+    # The blamed line is the one that makes the items which are lost.
+    for source, call in all_calls(case) if uses(case, "onnxruntime") else []:
+        if last_name(call.func) == "run" and passes(case, Spot(source, call)):
+            yield from _given_arrays(case, source, call)
     for source, call in suspect_calls(case):
         if not passes(case, Spot(source, call)):
             continue
         method = last_name(call.func) if receiver(call) else ""
         if method == "predict" and (uses(case, "tensorflow") or uses(case, "keras")):
             yield from _called_directly(source, call)
-        elif method == "run" and uses(case, "onnxruntime"):
-            yield from _given_arrays(case, source, call)
         elif method == "run" and case.diagnosis.cause == "growing-graph":
             yield from _loaded(source, call)
 

@@ -108,8 +108,7 @@ def _close_figure(case: Case, draft: Draft, spot: Spot) -> bool:
         name = name_result(draft, spot, "fig") or ""
     elif name and isinstance(parent, cst.Assign) and not isinstance(parent.targets[0].target, cst.Tuple):
         name += "[0]"
-    close = draft.spell(source, "matplotlib.pyplot", "close")
-    return bool(name) and release(case, draft, spot, [name], [f"{close}({{0}})"])
+    return bool(name) and release(case, draft, spot, [name], ["<matplotlib.pyplot:close>({0})"])
 
 
 def _closed(case: Case, source: Source, call: cst.Call) -> Iterator[Change]:

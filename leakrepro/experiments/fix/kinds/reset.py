@@ -36,15 +36,20 @@ def changes(case: Case) -> Iterator[Change]:
     holder = case.holder
     if case.diagnosis.cause not in _CAUSES or (holder and not holder.is_foreign and not known_keepers(case)):
         return
-    for source, call, subject in _subjects(case):
+    found: list[Change] = []
+    subjects = _subjects(case)
+    for source, call, subject in subjects:
         methods = [keeper.release for keeper in known_keepers(case) if keeper.release]
         if methods:
-            yield from _emptied(case, Spot(source, call), subject, methods[0], Likelihood.LIKELY)
+            found += _emptied(case, Spot(source, call), subject, methods[0], Likelihood.LIKELY)
             continue
-        yield from _removed_result(case, source, call)
+        found += _removed_result(case, source, call)
         for method, likelihood in _discovered(case, source, call)[:_MOST_METHODS]:
-            yield from _emptied(case, Spot(source, call), subject, method, likelihood)
-    yield from _emptied_directly(case)
+            found += _emptied(case, Spot(source, call), subject, method, likelihood)
+    yield from found
+    is_read = any(_readers(case, Spot(source, call), subject) for source, call, subject in subjects)
+    if not is_read and all(change.likelihood is not Likelihood.LIKELY for change in found):
+        yield from _emptied_directly(case)
 
 
 def _subjects(case: Case) -> list[tuple[Source, cst.Call, str]]:
@@ -89,20 +94,25 @@ def _discovered(case: Case, source: Source, call: cst.Call) -> list[tuple[str, L
     return sorted(found.items(), key=lambda item: (item[1], _verb(item[0]), len(item[0])))
 
 
+def _readers(case: Case, adding: Spot, subject: str) -> list[Spot]:
+    """The calls of the object's other methods, which may read what it has gathered."""
+    name, method = subject.rpartition(".")[2], last_name(getattr(adding.node, "func", None))
+    return [
+        Spot(source, call)
+        for source, call in all_calls(case)
+        if (owner := receiver(call)) is not None
+        and source.code(owner).rpartition(".")[2] == name
+        and last_name(call.func) != method
+        and not _NEUTRAL.fullmatch(last_name(call.func))
+    ]
+
+
 def _emptied(case: Case, spot: Spot, subject: str, method: str, likelihood: Likelihood) -> Iterator[Change]:
     source, line = spot.source, f"{subject}.{method}()"
     around = passes(case, spot)
     if not around:
         return
-    name, adding = subject.rpartition(".")[2], last_name(getattr(spot.node, "func", None))
-    readers = [
-        Spot(other, call)
-        for other, call in all_calls(case)
-        if (owner := receiver(call)) is not None
-        and other.code(owner).rpartition(".")[2] == name
-        and last_name(call.func) != adding
-        and not _NEUTRAL.fullmatch(last_name(call.func))
-    ]
+    name, readers = subject.rpartition(".")[2], _readers(case, spot, subject)
     # Emptying the object would take away what a line after the loop reads.
     if any(not passes(case, reader) for reader in readers):
         return

@@ -11,7 +11,7 @@ from leakrepro.experiments.fix.draft import Draft
 from leakrepro.experiments.fix.editing import Source
 from leakrepro.experiments.fix.libraries import Method, classes_behind
 from leakrepro.experiments.fix.lifetime import name_result, release
-from leakrepro.experiments.fix.passes import INLINE, Spot, all_calls, is_inside, passes, suspect_calls
+from leakrepro.experiments.fix.passes import INLINE, Spot, all_calls, is_inside, passes, suspect_calls, suspects
 from leakrepro.experiments.fix.spelling import argument, binds, dotted, last_name, qualified, reads, receiver
 
 HOOK = re.compile(r"register_\w+_hook")
@@ -50,15 +50,15 @@ def changes(case: Case) -> Iterator[Change]:
 def _registering_calls(case: Case) -> list[tuple[Source, cst.Call]]:
     """The blamed line may only make a handler, or be inside a callback. The call that registers it is then sought."""
     blamed = suspect_calls(case)
-    names = {name for source, call in blamed for name in binds(source, Spot(source, call).statement)}
-    for source, call in blamed:
-        if function := Spot(source, call).function:
-            names.add(function.name.value)
+    names = {name for spot in suspects(case) for name in binds(*spot)}
+    names |= {spot.function.name.value for spot in suspects(case) if spot.function}
     holder = case.diagnosis.holder or ""
     found = list(blamed)
     for source, call in all_calls(case):
         is_given = any(last_name(given.value) in names for given in call.args) and _opposites(last_name(call.func))
         is_named = last_name(call.func) == "addHandler" and ".handlers" in holder
+        # The blamed line may be inside the user's own method that registers.
+        is_named |= last_name(call.func) in names and bool(_opposites(last_name(call.func)))
         is_exit = qualified(source, call.func) == "atexit.register" and not holder
         if is_given or is_named or is_exit:
             found.append((source, call))
@@ -152,7 +152,7 @@ def _exit_function(case: Case, source: Source, call: cst.Call) -> Iterator[Chang
         return
     draft, name = Draft(), source.code(function)
     is_called = any(last_name(other.func) == function.attr.value for _, other in all_calls(case))
-    lines = [f"{draft.spell(source, 'atexit', 'unregister')}({{0}})"]
+    lines = ["<atexit:unregister>({0})"]
     # What was left for the exit is done as the object's use ends.
     if release(case, draft, Spot(source, call), [name], lines if is_called else ["{0}()", *lines]):
         yield draft.change(f"Unregister `{name}` from atexit once its object has been used", Likelihood.LIKELY)
