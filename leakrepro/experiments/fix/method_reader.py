@@ -100,11 +100,9 @@ def _emptied(name: str, methods: dict[str, Any], seen: set[str]) -> set[str]:
     for node in _nodes(methods[name]):
         if isinstance(node, ast.Delete):
             found.update(map(_attribute, node.targets))
-        elif isinstance(node, (ast.Assign, ast.AnnAssign)) and _is_empty(node.value):
+        elif isinstance(node, (ast.Assign, ast.AnnAssign)):
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                is_slice = isinstance(target, ast.Subscript) and isinstance(target.slice, ast.Slice)
-                if is_slice or isinstance(target, ast.Attribute):
-                    found.add(_attribute(target))
+                found |= _given_empty(target, node.value)
         elif isinstance(node, ast.Call):
             called = _attribute(node.func)
             owner = _attribute(node.func.value) if isinstance(node.func, ast.Attribute) else "self"
@@ -116,6 +114,13 @@ def _emptied(name: str, methods: dict[str, Any], seen: set[str]) -> set[str]:
             elif called in _EMPTYING:
                 found.add(owner)
     return found - {""}
+
+
+def _given_empty(target: ast.AST, value: ast.AST | None) -> set[str]:
+    if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+        return set().union(*map(_given_empty, target.elts, value.elts))
+    is_slice = isinstance(target, ast.Subscript) and isinstance(target.slice, ast.Slice)
+    return {_attribute(target)} if (is_slice or isinstance(target, ast.Attribute)) and _is_empty(value) else set()
 
 
 def _is_empty(value: ast.AST | None) -> bool:

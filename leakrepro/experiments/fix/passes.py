@@ -9,7 +9,7 @@ import libcst as cst
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.draft import Draft
 from leakrepro.experiments.fix.editing import Source
-from leakrepro.experiments.fix.spelling import binds, dotted, last_name, reads
+from leakrepro.experiments.fix.spelling import binds, dotted, last_name, reads, receiver
 
 Scope = cst.For | cst.While | cst.FunctionDef
 SCOPES = (cst.For, cst.While, cst.FunctionDef)
@@ -95,6 +95,9 @@ def callers(case: Case, source: Source, function: cst.FunctionDef) -> list[tuple
     name, owner = function.name.value, class_of(source, function)
     if owner and name == "__init__":
         name, owner = owner.name.value, None
+    if owner and name in ("__call__", "forward", "call"):
+        instances = {last_name(line.targets[0].target) for line in _constructions(case, owner)} - {""}
+        return [(other, call) for other, call in all_calls(case) if last_name(call.func) in instances]
     found = []
     for other, call in all_calls(case):
         if last_name(call.func) != name or is_inside(other, call, function):
@@ -106,6 +109,16 @@ def callers(case: Case, source: Source, function: cst.FunctionDef) -> list[tuple
         if is_same:
             found.append((other, call))
     return found
+
+
+def _constructions(case: Case, made: cst.ClassDef) -> Iterator[cst.Assign]:
+    for source in case.sources.values():
+        for line in source.find(cst.Assign):
+            first = line.value
+            while isinstance(first, cst.Call) and last_name(first.func) != made.name.value:
+                first = receiver(first) or first.func
+            if isinstance(first, cst.Call):
+                yield line
 
 
 def passes(case: Case, spot: Spot, entered: Sequence[cst.CSTNode] = ()) -> list[Pass]:

@@ -28,6 +28,8 @@ def changes(case: Case) -> Iterator[Change]:
         method = last_name(call.func) if receiver(call) else ""
         if method == "predict" and (uses(case, "tensorflow") or uses(case, "keras")):
             yield from _called_directly(source, call)
+        elif qualified(source, call.func) in ("tensorflow.py_function", "tensorflow.numpy_function"):
+            yield from _called_eagerly(case, source, call)
         elif method == "run" and case.diagnosis.cause == "growing-graph":
             yield from _loaded(source, call)
 
@@ -39,6 +41,21 @@ def _called_directly(source: Source, call: cst.Call) -> Iterator[Change]:
         draft, model = Draft(), source.code(receiver(call) or call)
         draft.replace(source, call, f"{model}({source.code(inputs.value)}, training=False).numpy()")
         yield draft.change(f"Call `{model}` in place of its predict() at {source.place(call)}", Likelihood.LIKELY, True)
+
+
+def _called_eagerly(case: Case, source: Source, call: cst.Call) -> Iterator[Change]:
+    """Outside a graph, py_function() only registers one more wrapper around the function."""
+    function, inputs, dtype = (argument(call, name, index) for index, name in enumerate(("func", "inp", "Tout")))
+    around = passes(case, Spot(source, call))
+    is_eager = any(one.is_loop for one in around) and not any(getattr(one.scope, "decorators", ()) for one in around)
+    if function and inputs and dtype and is_eager and dotted(function.value) and dotted(dtype.value):
+        given = f"*{source.code(inputs.value)}"
+        if isinstance(inputs.value, cst.List):
+            given = ", ".join(source.code(element.value) for element in inputs.value.elements)
+        draft, name = Draft(), dotted(function.value)
+        convert = draft.spell(source, "tensorflow", "convert_to_tensor")
+        draft.replace(source, call, f"{convert}({name}({given}), {dotted(dtype.value)})")
+        yield draft.change(f"Call {name}() directly at {source.place(call)}", Likelihood.LIKELY)
 
 
 def _given_arrays(case: Case, source: Source, call: cst.Call) -> Iterator[Change]:

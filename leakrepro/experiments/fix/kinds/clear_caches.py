@@ -1,5 +1,6 @@
 """Clear a framework's caches now and then. That costs time, and changes no result."""
 
+import re
 from collections.abc import Iterator
 
 import libcst as cst
@@ -11,12 +12,15 @@ from leakrepro.experiments.fix.draft import Draft
 from leakrepro.experiments.fix.libraries import has_imported, uses
 from leakrepro.experiments.fix.passes import Pass, Spot, all_calls, now_and_then, passes, period, repeating
 from leakrepro.experiments.fix.spelling import imported_as, last_name, qualified
+from leakrepro.record.inspection import CACHE
 
 _UNEXPLAINED = ("native-memory", "python-objects", "retained-arrays", "garbage-cycles")
 
 
 def changes(case: Case) -> Iterator[Change]:
     at, cause = repeating(case), case.diagnosis.cause
+    if at and case.holder and case.holder.is_foreign and case.holder.maker == CACHE:
+        yield from _function_cache(case, at, case.holder.path)
     is_compiling = cause in COMPILED_AGAIN
     if not is_compiling and (cause not in _UNEXPLAINED or (case.holder and not case.holder.is_foreign)):
         return
@@ -36,6 +40,13 @@ def _called(at: Pass, module: str, function: str, every: int, likelihood: Likeli
     draft = Draft()
     line = f"{draft.spell(at.source, module, function)}()"
     return draft.change(f"Call {line} {now_and_then(draft, at, [line], every)}", likelihood, True)
+
+
+def _function_cache(case: Case, at: Pass, path: str) -> Iterator[Change]:
+    """Clear a library's functools cache, which the holder's path names."""
+    found = re.fullmatch(r"((?:[a-z_]\w*\.)+)([\w.]+)\.<cache>", path)
+    if found and has_imported(case, path.partition(".")[0]):
+        yield _called(at, found[1].rstrip("."), f"{found[2]}.cache_clear", period(case), Likelihood.POSSIBLE)
 
 
 def _keras_session(case: Case) -> Iterator[Change]:

@@ -44,7 +44,8 @@ def changes(case: Case) -> Iterator[Change]:
     cause = case.diagnosis.cause
     if cause not in (*_LEFT_OPEN, *_KEPT):
         return
-    if "Gcf.figs" in (case.diagnosis.holder or "") or any("Gcf.figs" in one.classes for one in known_keepers(case)):
+    holder = case.holder
+    if "Gcf.figs" in (case.diagnosis.holder or "") or (holder and holder.owner.startswith("matplotlib.")):
         yield from _figures(case)
         return
     yield from _parsed_elements(case)
@@ -116,10 +117,11 @@ def _closed(case: Case, source: Source, call: cst.Call) -> Iterator[Change]:
     draft, spot, made = Draft(), Spot(source, call), last_name(call.func)
     wanted = snake_case(made).rpartition("_")[2] if made[:1].isupper() else "handle"
     name = name_result(draft, spot, wanted) if lines else None
-    if name and "," not in name and release(case, draft, spot, [name], lines):
+    if name and last_name(call.func) == "mkstemp":
+        name = name.strip("()").partition(",")[0] if "," in name else f"{name}[0]"
+    if name and name != "_" and "," not in name and release(case, draft, spot, [name], lines):
         likelihood = Likelihood.LIKELY if case.diagnosis.cause in _LEFT_OPEN else Likelihood.POSSIBLE
-        said = " and ".join(line.format(name) for line in lines)
-        yield draft.change(f"Call {said} once what {source.place(call)} makes has been used", likelihood)
+        yield draft.change(f"Close what {made}() makes at {source.place(call)}, once it has been used", likelihood)
 
 
 def _closing_lines(case: Case, source: Source, call: cst.Call) -> Sequence[str]:
@@ -129,13 +131,18 @@ def _closing_lines(case: Case, source: Source, call: cst.Call) -> Sequence[str]:
     if made in ("malloc", "calloc", "aligned_alloc") and (library := dotted(receiver(call))):
         pointer = imported_as(source, "ctypes.c_void_p")
         return [f"{library}.free({pointer}({{0}}))"] if pointer else []
+    if name in ("os.open", "tempfile.mkstemp"):
+        return ["<os:close>({0})"]
+    if known := next((keeper.release for keeper in known_keepers(case) if keeper.threads), None):
+        return [f"{{0}}.{known}()"] if made[:1].isupper() else []
     if made in _STANDARD and (made != "open" or not name):
         return _STANDARD[made]
     found = described(case).get(name) if name else None
     methods = found.methods if found else {}
     closing = next((one for one in _CLOSING if one in methods and not methods[one].required), None)
     # A function called `open` or `connect` seldom says what it returns.
-    if closing is None and not methods and made in ("open", "connect"):
+    is_opening = made in ("open", "connect") or (name and case.diagnosis.cause == "open-descriptors")
+    if closing is None and not methods and is_opening:
         closing = "close"
     return [f"{{0}}.{closing}()"] if closing else []
 

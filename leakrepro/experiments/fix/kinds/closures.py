@@ -24,7 +24,7 @@ from leakrepro.experiments.fix.moving import (
     with_parameters,
 )
 from leakrepro.experiments.fix.passes import Spot, is_inside
-from leakrepro.experiments.fix.spelling import dotted, last_name, qualified, reads, receiver
+from leakrepro.experiments.fix.spelling import dotted, imported_as, last_name, qualified, reads, receiver
 
 # These hand keyword arguments on to the function that they wrap.
 _TRANSPARENT = re.compile(r"jax\.(grad|value_and_grad)")
@@ -81,13 +81,17 @@ def _without_closure(draft: Draft, way: Way, compiled: Compiled) -> list[str]:
     objects = [name for name in passed if _is_object(source, function, name)]
     values = {name: name if name in objects else _as_tensor(draft, compiled, name) for name in passed}
     wrapper = _with_static(draft, compiled, objects) if compiled.framework == "jax" else compiled.wrapper
-    opened = with_parameters(function, passed)
+    opened = with_parameters(_without_constants(source, function, passed), passed)
     lines: list[Any] = [*map(bare, moved)]
     if isinstance(function, cst.FunctionDef):
         uses = [name for name in _uses(way, function.name.value) if not is_inside(source, name, compiled.wrapper)]
         if not can_move(way, [function]) or (uses and not compiled.decorated):
             return []
-        lines.append(bare(opened.deep_replace(compiled.wrapper, wrapper) if compiled.decorated else opened))
+        decorators = [
+            new.with_changes(decorator=wrapper) if old.decorator is compiled.wrapper else new
+            for old, new in zip(function.decorators, opened.decorators, strict=True)
+        ]
+        lines.append(bare(opened.with_changes(decorators=decorators)))
         moved = [*moved, function]
     else:
         wrapper = _with_wrapped(wrapper, compiled, function, opened)
@@ -106,6 +110,16 @@ def _without_closure(draft: Draft, way: Way, compiled: Compiled) -> list[str]:
         draft.remove(source, statement)
     needs = {name for one in moved for name in needed_at_once(source, one)} - way.changing
     return passed if place_before(draft, way, lines, needs) else []
+
+
+def _without_constants(source: Source, function: Any, passed: Sequence[str]) -> Any:
+    """tf.constant() does not take the tensor that a parameter is."""
+    for call in source.find(cst.Call, function):
+        if qualified(source, call.func) == "tensorflow.constant" and call.args and dotted(call.args[0].value) in passed:
+            name = cst.parse_expression(imported_as(source, "tensorflow.convert_to_tensor") or source.code(call.func))
+            plain = call.args[0].value if len(call.args) == 1 else call.with_changes(func=name)
+            return function.deep_replace(call, plain)
+    return function
 
 
 def _with_wrapped(wrapper: Any, compiled: Compiled, old: cst.CSTNode, new: cst.CSTNode) -> Any:

@@ -21,10 +21,10 @@ def changes(case: Case) -> Iterator[Change]:
     is_native = case.diagnosis.cause in ("native-memory", "outside-malloc", "framework-cache")
     if not (holder.is_foreign if holder else is_native):
         return
-    seen = set()
+    seen, is_pipeline = set(), any(keeper.zone for keeper in known_keepers(case))
     for source, call in suspect_calls(case):
         name = dotted(receiver(call) or call.func)
-        is_stateless = last_name(call.func) in _STATELESS or (receiver(call) is None and known_keepers(case))
+        is_stateless = last_name(call.func) in _STATELESS or (receiver(call) is None and is_pipeline)
         if not name or name in seen or qualified(source, call.func) or not is_stateless:
             continue
         seen.add(name)

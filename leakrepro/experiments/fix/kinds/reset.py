@@ -12,6 +12,7 @@ from leakrepro.experiments.fix.editing import Source
 from leakrepro.experiments.fix.libraries import classes_behind, classes_on_path, described, known_keepers
 from leakrepro.experiments.fix.lifetime import name_result, release
 from leakrepro.experiments.fix.passes import (
+    Pass,
     Spot,
     all_calls,
     finish,
@@ -22,7 +23,7 @@ from leakrepro.experiments.fix.passes import (
     siblings,
     suspect_calls,
 )
-from leakrepro.experiments.fix.spelling import binds, last_name, qualified, receiver, root
+from leakrepro.experiments.fix.spelling import binds, dotted, last_name, qualified, receiver, root
 
 _CAUSES = ("retained-arrays", "python-objects", "retained-graph", "native-memory", "outside-malloc")
 # In the order in which they are preferred.
@@ -84,7 +85,8 @@ def _discovered(case: Case, source: Source, call: cst.Call) -> list[tuple[str, L
             if method.required or name.startswith("_") or name == last_name(call.func):
                 continue
             is_named = _verb(name) < len(_VERBS)
-            if is_named and _attributes(case) & set(method.empties):
+            # A property may stand for an attribute with a longer name.
+            if is_named and any(attribute.endswith(tuple(method.empties)) for attribute in _attributes(case)):
                 found[name] = Likelihood.LIKELY
             elif is_named and "*" in method.empties:
                 found[name] = Likelihood.POSSIBLE
@@ -108,29 +110,33 @@ def _readers(case: Case, adding: Spot, subject: str) -> list[Spot]:
 
 
 def _emptied(case: Case, spot: Spot, subject: str, method: str, likelihood: Likelihood) -> Iterator[Change]:
-    source, line = spot.source, f"{subject}.{method}()"
+    line = f"{subject}.{method}()"
     around = passes(case, spot)
     if not around:
         return
-    name, readers = subject.rpartition(".")[2], _readers(case, spot, subject)
+    readers = _readers(case, spot, subject)
     # Emptying the object would take away what a line after the loop reads.
     if any(not passes(case, reader) for reader in readers):
+        return
+    if method == "clear" and _is_drawing(case):
+        yield from _cleared_first(around[0], subject, likelihood)
         return
     draft = Draft()
     place = (
         _after_last_reader(case, draft, spot, readers, method) if readers else now_and_then(draft, around[0], [line], 1)
     )
     if place:
-        keeps = not readers and isinstance(source.parent(spot.node), cst.Expr) and method == "reset"
-        is_known_safe = any(keeper.release == method and keeper.keeps_values for keeper in known_keepers(case))
-        yield draft.change(f"Call {line} {place}", likelihood, keeps or is_known_safe)
-    if method == "clear" and not readers:
-        # What the last pass leaves is then still there after the loop, as a figure that is saved needs.
-        draft = Draft()
-        first = next(one for one in around[0].body if name in {part.value for part in source.find(cst.Name, one)})
-        if root(subject) not in binds(source, first):
-            draft.before(source, first, line)
-            yield draft.change(f"Call {line} before {source.place(first)}", likelihood)
+        keeps = any(keeper.release == method and keeper.keeps_values for keeper in known_keepers(case))
+        yield draft.change(f"Call {line} {place}", likelihood, keeps)
+
+
+def _cleared_first(at: Pass, subject: str, likelihood: Likelihood) -> Iterator[Change]:
+    """What the last pass leaves is then still there after the loop, as a figure that is saved needs."""
+    source, draft, line = at.source, Draft(), f"{subject}.clear()"
+    first = next((one for one in at.body if subject in map(dotted, source.find((cst.Name, cst.Attribute), one))), None)
+    if first and root(subject) not in binds(source, first):
+        draft.before(source, first, line)
+        yield draft.change(f"Call {line} before {source.place(first)}", likelihood)
 
 
 def _after_last_reader(case: Case, draft: Draft, adding: Spot, readers: list[Spot], method: str) -> str | None:
@@ -157,9 +163,15 @@ def _after_last_reader(case: Case, draft: Draft, adding: Spot, readers: list[Spo
     return f"after {source.place(last)}"
 
 
+def _is_drawing(case: Case) -> bool:
+    return case.holder is not None and case.holder.owner.startswith("matplotlib.")
+
+
 def _removed_result(case: Case, source: Source, call: cst.Call) -> Iterator[Change]:
     """Remove what a call of matplotlib's adds to its Axes."""
-    if case.holder and "_children" in _attributes(case) and "matplotlib" in case.holder.owner:
+    later = siblings(source, Spot(source, call).statement)
+    shown = (last_name(one.func) for line in later for one in source.find(cst.Call, line))
+    if _is_drawing(case) and any(re.match("savefig|draw|pause|grab_frame|print_", name) for name in shown):
         draft, spot = Draft(), Spot(source, call)
         name = name_result(draft, spot, "artist") if receiver(call) else None
         is_list = last_name(call.func) == "plot" and name and "," not in name

@@ -1,6 +1,6 @@
 import pytest
 
-from leakrepro.experiments.fix.kinds import arguments, calls, clear_caches, cycles, logits, reload, variables
+from leakrepro.experiments.fix.kinds import arguments, calls, clear_caches, cycles, logits, recording, reload, variables
 from tests.support.fixing import added_by, case_of
 from tests.support.libraries import kept_by, text, texts_by
 
@@ -100,3 +100,45 @@ def test_the_argmax_moves_from_the_metrics_to_each_batch():
         "trainer = Trainer(model, compute_metrics=accuracy, "
         "preprocess_logits_for_metrics=lambda logits, labels: logits.argmax(-1))",
     ]
+
+
+def test_a_profiler_gets_a_schedule_unless_its_events_are_read():
+    script = (
+        "from torch import profiler\nwith profiler.profile() as run:\n    for x in xs:\n        model(x)  # leaks\n"
+    )
+    assert added_by(recording.changes, case_of(script, cause="native-memory")) == [
+        "with profiler.profile(schedule=profiler.schedule(wait=1, warmup=1, active=3, repeat=1)) as run:\nrun.step()"
+    ]
+    assert added_by(recording.changes, case_of(f"{script}print(run.key_averages())\n", cause="native-memory")) == []
+
+
+def test_a_tape_that_is_entered_again_is_made_anew():
+    script = """
+        import tensorflow as tf
+        tape = tf.GradientTape(persistent=True)
+        for x in xs:
+            with tape:
+                loss = model(x)  # leaks
+    """
+    (changed,) = texts_by(recording.changes, case_of(script, cause="native-memory"))
+    assert "for x in xs:\n    tape = tf.GradientTape(persistent=True)\n    with tape:\n" in changed
+
+
+def test_sown_values_are_popped_in_the_loop_that_calls_the_model():
+    script = """
+        from flax import nnx
+        class Net(nnx.Module):
+            def __call__(self, x):
+                self.sow(nnx.Intermediate, "seen", x)  # leaks
+        model = Net()
+        for x in xs:
+            model(x)
+    """
+    case = case_of(script, cause="retained-arrays", holder="model.seen")
+    assert added_by(recording.changes, case) == ["nnx.pop(model, nnx.Intermediate)"]
+
+
+def test_a_librarys_function_cache_is_cleared():
+    seen = kept_by("scoring.words.Splitter.split.<cache>", "functools._lru_cache_wrapper")
+    case = case_of("import scoring\nwhile True:\n    scoring.score(next(lines))  # leaks\n", **seen)
+    assert added_by(clear_caches.changes, case) == ["scoring.words.Splitter.split.cache_clear()"]
