@@ -1,5 +1,6 @@
 """Gather edits that depend on each other, in one file or several, into a change."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -136,4 +137,10 @@ def _led_by(new: Sequence[Any], statement: Any) -> list[Any]:
     if any(isinstance(one, cst.FunctionDef | cst.ClassDef) for one in (*new, statement)):
         gap = lines[:blank] or [cst.EmptyLine(indent=False)]
     first = new[0].with_changes(leading_lines=[*lines[:blank], *new[0].leading_lines])
-    return [first, *new[1:], statement.with_changes(leading_lines=[*gap, *lines[blank:]])]
+    rest = [
+        one.with_changes(leading_lines=[*gap, *one.leading_lines])
+        if isinstance(one, cst.FunctionDef) or isinstance(earlier, cst.FunctionDef)
+        else one
+        for earlier, one in itertools.pairwise(new)
+    ]
+    return [first, *rest, statement.with_changes(leading_lines=[*gap, *lines[blank:]])]

@@ -1,5 +1,6 @@
 """Find what repeats a line, also through the user's function calls, and add code where one pass of it ends."""
 
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -73,7 +74,12 @@ def own_calls(spot: Spot) -> list[cst.Call]:
 
 
 def all_calls(case: Case) -> Iterator[tuple[Source, cst.Call]]:
-    return ((source, call) for source in case.sources.values() for call in source.find(cst.Call))
+    return ((source, call) for source in case.sources.values() for call in _calls_in(source))
+
+
+@functools.lru_cache(maxsize=256)
+def _calls_in(source: Source) -> list[cst.Call]:
+    return list(source.find(cst.Call))
 
 
 def siblings(source: Source, statement: cst.CSTNode) -> list[cst.CSTNode]:

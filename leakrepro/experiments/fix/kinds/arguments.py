@@ -29,7 +29,7 @@ def changes(case: Case) -> Iterator[Change]:
         if keeper in known or is_possible:
             found += _documented(case, keeper, Likelihood.LIKELY if keeper in known else Likelihood.POSSIBLE)
     is_inside_library = holder.is_foreign if holder else cause in (*_NATIVE, "retained-arrays", "python-objects")
-    yield from found or (list(_discovered(case))[:_MOST] if is_inside_library else [])
+    yield from found or (list(_discovered(case))[:_MOST] if is_inside_library and not known else [])
 
 
 def _documented(case: Case, keeper: Keeper, likelihood: Likelihood) -> Iterator[Change]:

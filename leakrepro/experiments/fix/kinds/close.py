@@ -51,7 +51,7 @@ def changes(case: Case) -> Iterator[Change]:
     yield from _parsed_elements(case)
     yield from _waiting_tasks(case)
     # What is in one of the user's own containers is no library's doing.
-    if cause in _LEFT_OPEN or case.holder is None or case.holder.is_foreign:
+    if cause in _LEFT_OPEN or ((holder is None or holder.is_foreign) and not known_keepers(case)):
         for source, call in related_calls(case):
             if passes(case, Spot(source, call)) and not isinstance(source.parent(call), cst.WithItem):
                 yield from _closed(case, source, call)

@@ -149,7 +149,7 @@ def _tensors_for_numbers(case: Case, compiled: Compiled, function: Function | No
                 )
         listed = ", ".join(f"`{name}`" for name in numbers)
         yield draft.change(
-            f"Pass {listed} to {compiled.name}() as a {dtype} tensor".replace("  ", " "), likelihood, True
+            f"Pass {listed} to {compiled.name}() as a tensor{f' of {dtype}' if dtype else ''}", likelihood, True
         )
 
 

@@ -44,12 +44,15 @@ def changes(case: Case) -> Iterator[Change]:
         if methods:
             found += _emptied(case, Spot(source, call), subject, methods[0], Likelihood.LIKELY)
             continue
+        # Asking takes seconds, and the table knows of no such method.
+        if known_keepers(case) and not _is_drawing(case):
+            continue
         found += _removed_result(case, source, call)
         for method, likelihood in _discovered(case, source, call)[:_MOST_METHODS]:
             found += _emptied(case, Spot(source, call), subject, method, likelihood)
     yield from found
     is_read = any(_readers(case, Spot(source, call), subject) for source, call, subject in subjects)
-    if not is_read and all(change.likelihood is not Likelihood.LIKELY for change in found):
+    if not is_read and not known_keepers(case) and all(change.likelihood is not Likelihood.LIKELY for change in found):
         yield from _emptied_directly(case)
 
 

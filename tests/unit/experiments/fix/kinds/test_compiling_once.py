@@ -34,6 +34,7 @@ def test_a_compiled_function_moves_out_of_the_loop_with_what_it_needs():
 
             def loss(w, x):
                 return (w @ x).sum()
+
             gradient = jax.jit(jax.grad(loss))
 
             for x in batches:
