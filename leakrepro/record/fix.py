@@ -32,6 +32,7 @@ class Proof(Struct, kw_only=True):
     change: str
     diff: str  # the patch's text; empty if only the command changes
     folder: str  # where `git apply` takes it
+    tidied: str | None = None  # with --try, the path of a copy of the patch that `git apply` is sure to take
     then: list[str] = []  # commands to run after that, such as one that installs a release
     alters_results: bool = False  # The change is meant to, as a smaller batch is, so results were not compared.
     compared: list[str] = []  # what was the same, such as "6 lines of output"

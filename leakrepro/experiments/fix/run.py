@@ -24,10 +24,11 @@ from leakrepro.experiments.fix.proof import Judge, Outcome, judge_smaller_job
 from leakrepro.experiments.fix.search import Found, OutOfTime, fingerprint, search
 from leakrepro.experiments.fix.trials.programs import Program
 from leakrepro.experiments.fix.trials.runner import Interrupted, Plan, Trials
-from leakrepro.files import require_writable, write_atomically
+from leakrepro.files import require_writable, state_dir, write_atomically
 from leakrepro.record.fix import Fix, Proof, Tried
 from leakrepro.record.minimization import Stop
 from leakrepro.record.model import FORMAT, Record
+from leakrepro.record.storage import fresh_name
 from leakrepro.runner import machine
 from leakrepro.runner.processes.signals import catch_interrupts
 from leakrepro.units import format_duration
@@ -119,7 +120,11 @@ def _deliver(found: Found, request: Request, trials: Trials) -> tuple[Proof, str
         proof, diff=diff.decode(errors="replace"), folder=str(folder), then=[change.then][: bool(change.then)]
     )
     if request.trying:
-        return proof, str(request.trying)
+        if request.trying.is_file() and request.trying.read_bytes() == diff:
+            return proof, str(request.trying)
+        tidied = state_dir() / "runs" / f"{fresh_name('fix')}.patch"
+        write_atomically(tidied, diff, private=True)
+        return replace(proof, tidied=str(tidied)), str(request.trying)
     if diff:
         write_atomically(request.out, diff)
     return proof, str(request.out) if diff else None

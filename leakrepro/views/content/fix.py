@@ -95,6 +95,6 @@ def applying_commands(fix: Fix) -> list[str]:
     if not (proof.diff and fix.patch):
         return proof.then
     here, command = os.getcwd(), fix.before.command
-    patch = os.path.normpath(os.path.join(command.cwd if command else here, fix.patch))
+    patch = os.path.normpath(os.path.join(command.cwd if command else here, proof.tidied or fix.patch))
     words = ["apply", patch.removeprefix(f"{here}/")] if proof.folder == here else ["-C", proof.folder, "apply", patch]
     return [shlex.join(["git", *words]), *proof.then]

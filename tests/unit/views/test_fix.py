@@ -37,6 +37,10 @@ def test_in_the_project_the_command_is_short(show, tmp_path):
     assert show(fix_of(CommandRun(argv=["python"], cwd=str(tmp_path)))).endswith("\n  git apply fix.patch\n")
 
 
+def test_a_patch_from_elsewhere_is_applied_in_the_form_that_git_takes(show):
+    assert show(fix_of(proof={"tidied": "/state/a.patch"})).endswith("git -C /project apply /state/a.patch\n")
+
+
 def test_a_change_that_alters_results_does_not_claim_the_same_results(show):
     proof = {"alters_results": True, "diff": "", "compared": [], "then": ["python train.py --batch 8"]}
     text = unwrapped(show(fix_of(proof=proof, patch=None)))

@@ -6,10 +6,12 @@ import pytest
 from msgspec.structs import replace
 from packaging.specifiers import Specifier
 
+from leakrepro.experiments.fix import search
 from leakrepro.experiments.fix.case import Case
-from leakrepro.experiments.fix.change import Likelihood
+from leakrepro.experiments.fix.change import Change, Likelihood
 from leakrepro.experiments.fix.editing import Source
 from leakrepro.experiments.fix.kinds import release
+from leakrepro.experiments.fix.proof import Outcome
 from leakrepro.experiments.fix.releases.pins import Pins
 from leakrepro.record.allocations import AllocationStack, Frame, NativeFrame
 from leakrepro.record.diagnosis import Diagnosis
@@ -197,3 +199,20 @@ def test_the_pin_of_a_repository_is_found_from_its_subfolder(tmp_path):
     (tmp_path / ".git").mkdir()
     (tmp_path / "requirements.txt").write_text("fast-tables\n")
     assert raised(tmp_path / "jobs") == {tmp_path / "requirements.txt": b"fast-tables>=2.0\n"}
+
+
+@pytest.mark.parametrize(("fixed", "broken"), [(0, 1), (3, 4), (2, 9), (7, 8), (5, 20), (6, 6)])
+def test_the_first_fixed_release_is_found_even_if_later_ones_break_the_program(monkeypatch, fixed, broken):
+    *earlier, newest = (Change(str(number), {}, requirements=[f"a=={number}"]) for number in range(12))
+    monkeypatch.setattr(search, "_proposed", lambda *_: [newest._replace(smaller=earlier)])
+    tried = []
+
+    def attempt(change):
+        tried.append(number := int(change.description))
+        return Outcome(
+            result="failed" if number >= broken else "proven" if number >= fixed else "still-leaks", reason=""
+        )
+
+    found = search.search(record_of(live=[1, 2, 3]), None, attempt)
+    assert (found and int(found[0].description)) == (fixed if fixed < broken else None)
+    assert len(tried) <= 5
