@@ -51,11 +51,11 @@ def _show_diff(console: Console, diff: str) -> None:
 
 
 def _show_tried(console: Console, fix: Fix) -> None:
-    if all(each.result == "proven" for each in fix.tried):
-        return
     rows = [
         (outcome_of(each).capitalize(), Text("\n").join([literal(each.change), literal(each.reason, "dim")]))
         for each in fix.tried
+        if each.result != "proven"
     ]
-    heading = f"Tried {plural(len(rows), 'change')} in {format_duration(fix.seconds)}"
-    emit(console, literal(heading, "bold"), facts(rows), "")
+    if rows:
+        work = f"Tried {plural(len(fix.tried), 'change')} in {format_duration(fix.seconds)}."
+        emit(console, literal(f"{work} Not proven:", "bold"), facts(rows), "")

@@ -68,11 +68,14 @@ def test_dashboards_show_a_job_that_is_still_running(cli, node_exporter):
     assert 'leakrepro_running{run="a"} 0' in node_exporter()
 
 
-def test_following_the_next_command_leads_to_the_line(cli):
+def test_the_next_command_is_fix_which_finds_the_line(cli):
     cli.write("my train.py", LEAKS)
     first = cli("watch", "--json", "--brief", "--memory-limit", "1GiB", "--", sys.executable, "my train.py").stdout
     assert len(first.encode()) <= 4000
-    second = json.loads(cli(*shlex.split(json.loads(first)["next_command"])[1:]).stdout)
-    assert (second["diagnosis"]["holder"], second["diagnosis"]["code"][-6:]) == ("kept", "# here")
-    assert json.loads(cli.in_process("show", second["record"], "--json", "--brief").stdout) == second
+    answer = json.loads(first)
+    assert json.loads(cli.in_process("show", answer["record"], "--json", "--brief").stdout) == answer
+    command, *arguments = shlex.split(answer["next_command"])[1:]
+    with cli.start(command, "--time-budget=0.1s", *arguments) as process:
+        found = json.loads(process.communicate()[0])["before"]["diagnosis"]
+    assert (command, found["holder"], found["code"][-6:]) == ("fix", "kept", "# here")
     assert "Add --json" in cli.refusal("show", "--brief")
