@@ -19,6 +19,7 @@ from leakrepro.record.model import Record
 log = logging.getLogger(__name__)
 
 MOST_STACKED = 4  # changes in one patch
+_TOO_FAR = ("failed", "changes-results", "higher-peak")
 Found = tuple[Change, Outcome]
 
 
@@ -36,8 +37,8 @@ def search(first: Record, trials: Trials, attempt: Callable[[Change], Outcome]) 
             continue
         seen.add(fingerprint(change))
         outcome = attempt(change)
-        if outcome.result == "proven":
-            return _smallest((change, outcome), attempt)
+        if found := _smallest(change, outcome, attempt):
+            return found
         if outcome.result == "too-little-to-compare" and change.keeps_values and first.verdict.label == "leak":
             return None  # No other change would give more to compare.
         if outcome.explained and stacked < MOST_STACKED:
@@ -49,19 +50,23 @@ def fingerprint(change: Change) -> str:
     return digest_of((sorted(change.files.items()), list(change.requirements), change.arguments))
 
 
-def _smallest(found: Found, attempt: Callable[[Change], Outcome]) -> Found:
-    """Bisect the smaller steps of a proven change, such as the releases before the newest."""
-    left = list(found[0].smaller)
+def _smallest(change: Change, outcome: Outcome, attempt: Callable[[Change], Outcome]) -> Found | None:
+    """Bisect the smaller steps of a change, such as the releases before the newest, for the first that is proven.
+
+    A step that still leaks is too small. One that breaks the program, or alters its results, has gone too far.
+    """
+    found = (change, outcome) if outcome.result == "proven" else None
+    left = list(change.smaller) if outcome.result in ("proven", *_TOO_FAR) else []
     try:
         while left:
             middle = (len(left) - 1) // 2
             outcome = attempt(left[middle])
             if outcome.result == "proven":
-                found, left = (left[middle], outcome), left[:middle]
-            else:
-                left = left[middle + 1 :]
+                found = left[middle], outcome
+            left = left[:middle] if outcome.result in ("proven", *_TOO_FAR) else left[middle + 1 :]
     except (OutOfTime, Interrupted):
-        assert found[1].proof
+        if not (found and found[1].proof):
+            raise
         found[1].proof.notes.append("An earlier release may fix it too. The search for the first was cut short.")
     return found
 
