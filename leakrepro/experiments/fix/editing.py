@@ -1,6 +1,6 @@
 """Read and edit one of the user's files with libcst, which keeps its formatting, newlines and encoding."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,7 +9,9 @@ from libcst.metadata import MetadataWrapper, ParentNodeProvider, PositionProvide
 
 Node = TypeVar("Node", bound=cst.CSTNode)
 # A sequence takes the place of one statement, argument or element. An empty one removes it.
-Edits = Mapping[cst.CSTNode, cst.CSTNode | Sequence[cst.CSTNode]]
+Replacement = cst.CSTNode | Sequence[cst.CSTNode]
+# A function is given the node with the edits inside it already made.
+Edits = Mapping[cst.CSTNode, Replacement | Callable[[Any], Replacement]]
 LOOPS = (cst.For, cst.While)
 
 
@@ -49,6 +51,11 @@ class Source:
         position = self._positions[node]
         return range(position.start.line, position.end.line + 1)
 
+    def span(self, node: cst.CSTNode) -> tuple[tuple[int, int], tuple[int, int]]:
+        """The line and column of the node's start and end, without its parentheses."""
+        position = self._positions[node]
+        return (position.start.line, position.start.column), (position.end.line, position.end.column)
+
     def place(self, node: cst.CSTNode) -> str:
         """Where the node is, as FILE:LINE without the folder."""
         return f"{self.path.name}:{self.lines(node).start}"
@@ -63,10 +70,13 @@ class Source:
     def edited(self, edits: Edits, imports: Sequence[str] = ()) -> dict[Path, bytes]:
         """Return the file with these edits, as `Change.files` takes it. `imports` are lines such as "import gc"."""
         module = self.module.visit(_Editor(edits))
-        present = {self.code(node) for line in self.module.body for node in line.children}
+        present = {self.code(node) for node in self.find((cst.Import, cst.ImportFrom)) if self._is_at_top(node)}
         added = [self.statement(line) for line in imports if line not in present]
         at = _after_imports(module)
         return {self.path: module.with_changes(body=[*module.body[:at], *added, *module.body[at:]]).bytes}
+
+    def _is_at_top(self, small: cst.CSTNode) -> bool:
+        return self.parent(self.parent(small) or small) is self.module
 
 
 class _Editor(cst.CSTTransformer):
@@ -75,6 +85,7 @@ class _Editor(cst.CSTTransformer):
 
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:
         new = self._edits.get(original_node, updated_node)
+        new = new(updated_node) if callable(new) else new
         return new if isinstance(new, cst.CSTNode) else cst.FlattenSentinel(new)
 
 

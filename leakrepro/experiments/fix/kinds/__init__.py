@@ -4,12 +4,52 @@ from collections.abc import Callable, Iterable
 
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.change import Change
+from leakrepro.experiments.fix.kinds import (
+    bound_cache,
+    bound_queue,
+    carried_state,
+    clear_gradients,
+    copy_view,
+    cut_chain,
+    detach,
+    drop_field,
+    drop_traceback,
+    drop_unread,
+    keep_best,
+    keep_last,
+    no_grad,
+    plain_numbers,
+    reduce_first,
+    remove_finished,
+    restart_cycle,
+    running_total,
+    unshare_default,
+)
 
 Kind = Callable[[Case], Iterable[Change]]
 
 # Among changes that are equally likely, those of an earlier kind are tried first.
 KINDS: list[Kind] = [
     # What the user's own code keeps:
+    detach.changes,
+    carried_state.changes,
+    no_grad.changes,
+    clear_gradients.changes,
+    copy_view.changes,
+    drop_traceback.changes,
+    drop_unread.changes,
+    drop_field.changes,
+    keep_last.changes,
+    keep_best.changes,
+    reduce_first.changes,
+    plain_numbers.changes,
+    running_total.changes,
+    cut_chain.changes,
+    remove_finished.changes,
+    bound_cache.changes,
+    bound_queue.changes,
+    restart_cycle.changes,
+    unshare_default.changes,
     #
     # What a library keeps for it:
     #
