@@ -20,9 +20,11 @@ from leakrepro.experiments.fix.kinds import (
     no_grad,
     plain_numbers,
     reduce_first,
+    release,
     remove_finished,
     restart_cycle,
     running_total,
+    smaller_job,
     unshare_default,
 )
 
@@ -54,4 +56,6 @@ KINDS: list[Kind] = [
     # What a library keeps for it:
     #
     # Releases, and jobs that are too big:
+    release.changes,
+    smaller_job.changes,
 ]
