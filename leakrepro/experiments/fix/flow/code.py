@@ -57,6 +57,9 @@ class Code(Program):
         self._reaching: dict[ast.AST, list[Binding]] = {}
         self._following: set[ast.expr] = set()  # the chain that `origins` is on
         for node in self.nodes:
+            if isinstance(node, ast.ExceptHandler) and node.name:
+                self._variables[self.function_of(node)].add(node.name)
+        for node in self.nodes:
             self._add(node)
 
     def _add(self, node: ast.AST) -> None:
@@ -73,8 +76,7 @@ class Code(Program):
         if isinstance(node, ast.arg):
             return Name(self.function_of(node), node.arg)
         if isinstance(node, ast.ExceptHandler):
-            function = self.function_of(node)  # An exception's name alone does not make a variable of the function's.
-            return Name(function if node.name in self._variables[function] else None, node.name or "")
+            return Name(self.function_of(node), node.name or "")
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             owner = next(outer for outer in self.ancestors(node) if isinstance(outer, _SCOPES))
             if isinstance(owner, ast.ClassDef):
@@ -272,7 +274,9 @@ class Code(Program):
                 return [value for value in given if value] if given and all(given) else None
             case ast.Tuple(elts=targets) as whole:
                 wholes = [part for value in self.assigned(whole) or [] for part in self.origins(value)]
-                tuples = [part.elts for part in wholes if isinstance(part, ast.Tuple) and len(part.elts) == len(targets)]
+                tuples = [
+                    part.elts for part in wholes if isinstance(part, ast.Tuple) and len(part.elts) == len(targets)
+                ]
                 position = next(number for number, target in enumerate(targets) if target is binding)
                 return [parts[position] for parts in tuples] if tuples and len(tuples) == len(wholes) else None
             case ast.For(iter=items) | ast.comprehension(iter=items):

@@ -64,13 +64,14 @@ class Container:
             for use in self.uses
             if use.how is How.ADDS
             for found in stores_in(code, code.statement_of(use.node))
-            if found.target is use.node
+            if found.target is use.node and not found.is_in_lambda
         ]
         self.readers = [use for use in self.uses if use.how not in (How.ADDS, How.CLEARS)]
         outer = (use for use in self.all_uses if len(use.steps) < len(self.steps) and self._is_on_way(use))
         # Code out of sight may have it if it came from there, or if what has it goes there.
         self.is_private = (
             store in self.stores
+            and len(self.stores) == sum(use.how is How.ADDS for use in self.uses)
             and all(is_empty(start) for start in self.starts)
             and not any(use.how is How.WHOLE for use in outer)
             and all(use.is_direct for use in self.uses if use.how is How.ADDS)

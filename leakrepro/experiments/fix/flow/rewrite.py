@@ -1,6 +1,7 @@
 """Gather edits to the nodes of a `Code`, and make them with libcst, which keeps the user's formatting."""
 
 import ast
+import functools
 import re
 import textwrap
 from collections import defaultdict
@@ -193,17 +194,17 @@ class Rewrite:
         lines = re.split(r"\r\n|\r|\n", source.module.code)
         ends = [(node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)]
         start, end = ((line, len(lines[line - 1].encode()[:offset].decode())) for line, offset in ends)
-        within: cst.CSTNode | None = source.module
-        while within:
-            spans = {child: source.span(child) for child in within.children}
-            for child, span in spans.items():
-                is_match = span[0] == start if hasattr(node, "body") and isinstance(node, ast.stmt) else span[1] <= end
-                if isinstance(child, kind) and start <= span[0] and is_match:
-                    return child
-            inner = (child for child, span in spans.items() if span[0] < end and start < span[1])
-            decorated = (child for child, span in spans.items() if span[0] >= end and hasattr(child, "decorators"))
-            within = next(inner, None) or next(decorated, None)  # A definition's span leaves out its decorators.
+        is_compound = isinstance(node, ast.stmt) and hasattr(node, "body")
+        for found, (first, last) in _spans(source):
+            if isinstance(found, kind) and (first == start if is_compound else start <= first and last <= end):
+                return found
         return None
+
+
+@functools.lru_cache(maxsize=8)
+def _spans(source: Source) -> list[tuple[cst.CSTNode, tuple[tuple[int, int], tuple[int, int]]]]:
+    nodes: Iterator[cst.CSTNode] = source.find((cst.BaseExpression, cst.BaseStatement, cst.BaseSmallStatement))
+    return [(node, source.span(node)) for node in nodes]
 
 
 def listed(code: Code, nodes: Sequence[ast.expr]) -> str:

@@ -11,7 +11,7 @@ from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.flow.code import Code, code_of
 from leakrepro.record.inspection import Holder
 from leakrepro.source.program import Name
-from leakrepro.source.syntax import called_name, last_name, targets_of
+from leakrepro.source.syntax import called_name, last_name, own_expressions, targets_of
 
 ANY = "*"  # In a path, this is an index or a key that is not a constant.
 Steps = tuple[str, ...]  # the keys, positions and attributes that lead from a container to one of its parts
@@ -43,6 +43,7 @@ class Store(NamedTuple):
     value: ast.expr
     way: Way
     key: ast.expr | None = None
+    is_in_lambda: bool = False  # Then only its value can be changed, and not its statement.
 
     @property
     def adds(self) -> bool:
@@ -56,8 +57,9 @@ class Store(NamedTuple):
 def root_of(node: ast.expr) -> tuple[ast.expr, Steps]:
     """`rows` and ("loss", ANY) for `rows["loss"][epoch]`."""
     match node:
-        case ast.Subscript(value=outer, slice=key) | ast.Call(
-            func=ast.Attribute(value=outer, attr="setdefault" | "get"), args=[key, *_]
+        case (
+            ast.Subscript(value=outer, slice=key)
+            | ast.Call(func=ast.Attribute(value=outer, attr="setdefault" | "get"), args=[key, *_])
         ):
             root, steps = root_of(outer)
             return root, (*steps, step_of(key))
@@ -73,13 +75,13 @@ def step_of(key: ast.expr | None) -> str:
 
 
 def stores_in(code: Code, statement: ast.AST) -> Iterator[Store]:
+    if isinstance(statement, ast.stmt):
+        for node in own_expressions(statement):
+            if isinstance(node, ast.Lambda) and (store := _store_by(code, statement, node.body)):
+                yield store._replace(is_in_lambda=True)
     match statement:
-        case ast.Expr(value=ast.Call(func=ast.Attribute(value=target, attr=method), args=[first, *_] as args) as call):
-            classes = (code.definitions.get(called_name(origin), []) for origin in code.origins(target))
-            is_users = code.callees(call) and (last_name(target) == "self" or any(classes))
-            if method in _METHODS and not is_users and not code.dotted(target).startswith(("torch", "sys", "os")):
-                value = args[-1] if method in ("insert", "setdefault") or "index" in method else first
-                yield Store(statement, target, value, _METHODS[method], first if method == "setdefault" else None)
+        case ast.Expr(value=call) if store := _store_by(code, statement, call):
+            yield store
         case ast.AugAssign(target=target, value=value):
             is_list = isinstance(value, ast.List | ast.ListComp | ast.Tuple)
             is_list |= any(isinstance(origin, ast.List) for origin in code.origins(target))
@@ -94,6 +96,17 @@ def stores_in(code: Code, statement: ast.AST) -> Iterator[Store]:
                     yield Store(statement, target.value, part, Way.SETS, target.slice)
                 else:
                     yield Store(statement, target, part, Way.ASSIGNS)
+
+
+def _store_by(code: Code, statement: ast.stmt, call: ast.expr) -> Store | None:
+    match call:
+        case ast.Call(func=ast.Attribute(value=target, attr=method), args=[first, *_] as args) if method in _METHODS:
+            classes = (code.definitions.get(called_name(origin), []) for origin in code.origins(target))
+            is_users = code.callees(call) and (last_name(target) == "self" or any(classes))
+            if not is_users and not code.dotted(target).startswith(("torch.", "sys.", "os.")):
+                value = args[-1] if method in ("insert", "setdefault") or "index" in method else first
+                return Store(statement, target, value, _METHODS[method], first if method == "setdefault" else None)
+    return None
 
 
 def stores_to(code: Code, name: Name | None) -> list[Store]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from leakrepro.experiments.fix.case import Case
-from leakrepro.experiments.fix.flow.code import Code
+from leakrepro.experiments.fix.flow.code import Code, is_stored
 from leakrepro.experiments.fix.flow.stores import ANY, Steps, Store, Way, is_empty, name_of, step_of, stores_to
 from leakrepro.source.syntax import COMPREHENSIONS, Function, arguments_in, called_name, last_name
 
@@ -87,6 +87,9 @@ def parts_of(code: Code, store: Store) -> list[Part]:
         elif carries_on(node):
             for term in _terms_of(node):
                 visit(term, steps)
+        elif attributes := _attributes_given_to(code, node):
+            for key, value in (*(field for origin in origins for field in fields_of(code, origin)), *attributes):
+                visit(value, (*steps, key))
         elif origins and all(fields_of(code, origin) or is_empty(origin) for origin in origins):
             for key, value in (field for origin in origins for field in fields_of(code, origin)):
                 visit(value, (*steps, key))
@@ -100,6 +103,15 @@ def parts_of(code: Code, store: Store) -> list[Part]:
 
     visit(store.value, ())
     return [part for part in found.values() if sort_of(code, part.node) is not Sort.PLAIN]
+
+
+def _attributes_given_to(code: Code, node: ast.expr) -> list[tuple[str, ast.expr]]:
+    """What lines such as `record.loss = loss` give to an object of the user's."""
+    if not isinstance(node, ast.Name) or not any(called_name(one) in code.definitions for one in code.origins(node)):
+        return []
+    parents = (code.parents[load] for binding in code.reaching(node) for load in code.readers(binding))
+    targets = (parent for parent in parents if isinstance(parent, ast.Attribute) and is_stored(parent))
+    return [(target.attr, value) for target in targets for value in code.assigned(target) or []]
 
 
 def _terms_of(node: ast.expr) -> list[ast.expr]:
@@ -260,7 +272,10 @@ def may_vary(nodes: Iterable[ast.AST]) -> bool:
     """Whether running these again may give another result. Random numbers from a seed that they set do not."""
     calls = [node for node in nodes if isinstance(node, ast.Call)]
     is_seeded = any(called_name(call) in _SEEDING and call.args for call in calls)
-    return any(_CHANGING.fullmatch(called_name(call)) or (_RANDOM.search(called_name(call)) and not is_seeded) for call in calls)
+    return any(
+        _CHANGING.fullmatch(called_name(call)) or (_RANDOM.search(called_name(call)) and not is_seeded)
+        for call in calls
+    )
 
 
 def loss_inputs(code: Code) -> set[ast.AST]:

@@ -38,7 +38,9 @@ def changes(case: Case) -> Iterator[Change]:
         if _is_memo(container):
             rewrite, store = Rewrite(code), container.store
             name = rewrite.text(store.target)
-            rewrite.insert_before(store.statement, f"if len({name}) >= {bound}:\n    {name}.pop(next(iter({name})), None)")
+            rewrite.insert_before(
+                store.statement, f"if len({name}) >= {bound}:\n    {name}.pop(next(iter({name})), None)"
+            )
             description = f"Keep only the newest {bound} entries of the cache {container.label}"
             yield from rewrite.changes(description, Likelihood.LIKELY, _is_repeatable(code, store.value))
 
@@ -68,9 +70,15 @@ def _as_property(code: Code, method: Function, maker: ast.expr, likelihood: Like
     """A cached method's keys keep every object. If it takes nothing else, each object can keep its own result."""
     owner = code.parents[method]
     others = [one for one in method.decorator_list if one is not maker]
-    if not isinstance(owner, ast.ClassDef) or ast.unparse(method.args) != "self" or len(code.definitions[method.name]) > 1:
+    if (
+        not isinstance(owner, ast.ClassDef)
+        or ast.unparse(method.args) != "self"
+        or len(code.definitions[method.name]) > 1
+    ):
         return
-    if re.search(r"__slots__|slots=True|NamedTuple", ast.unparse(owner)) or set(map(called_name, others)) - {"property"}:
+    if re.search(r"__slots__|slots=True|NamedTuple", ast.unparse(owner)) or set(map(called_name, others)) - {
+        "property"
+    }:
         return
     rewrite, name = Rewrite(code), maker.func if isinstance(maker, ast.Call) else maker
     mentions = [node for node in code.nodes if isinstance(node, ast.Attribute) and node.attr == method.name]
@@ -109,7 +117,9 @@ def _is_memo(container: Container) -> bool:
             return False
     # The store must be skipped on a hit. If it always runs, it replaces a state that the next call builds on.
     block = code.block_of(store.statement)
-    returns = any(isinstance(node, ast.Return) for one in block[: block.index(store.statement)] for node in ast.walk(one))
+    returns = any(
+        isinstance(node, ast.Return) for one in block[: block.index(store.statement)] for node in ast.walk(one)
+    )
     is_conditional = returns or isinstance(code.parents[store.statement], ast.If | ast.ExceptHandler)
     looked_up = {use.node for use in container.readers}
     is_changed = any(use.how is How.ADDS or is_stored(code.parents[use.node]) for use in container.uses_under())

@@ -12,7 +12,13 @@ from leakrepro.experiments.fix.flow.stores import blamed_statements
 from leakrepro.source.syntax import called_name, last_name
 
 _USUAL = 8
-_QUEUES = {"queue.Queue", "queue.SimpleQueue", "asyncio.Queue", "multiprocessing.Queue", "multiprocessing.JoinableQueue"}
+_QUEUES = {
+    "queue.Queue",
+    "queue.SimpleQueue",
+    "asyncio.Queue",
+    "multiprocessing.Queue",
+    "multiprocessing.JoinableQueue",
+}
 
 
 def changes(case: Case) -> Iterator[Change]:

@@ -87,9 +87,13 @@ def _detached(case: Case, code: Code, store: Store, name: str) -> str:
     """An expression for the state without its graph, which depends on whether it is one tensor or several."""
     holder, kind = case.holder, ""
     if holder and last_name(store.target) in holder.names:
-        kind = "tuple" if holder.path.endswith("]") and holder.kind == "Tensor" and "'" not in holder.path else holder.kind
+        kind = (
+            "tuple" if holder.path.endswith("]") and holder.kind == "Tensor" and "'" not in holder.path else holder.kind
+        )
     if not kind:
-        starts = [origin for other in stores_to(code, code.name_of(store.target)) for origin in code.origins(other.value)]
+        starts = [
+            origin for other in stores_to(code, code.name_of(store.target)) for origin in code.origins(other.value)
+        ]
         is_lstm = any("LSTM" in called_name(node) for node in code.inputs(store.value) if isinstance(node, ast.Call))
         is_unknown = not any(sort_of(code, start) is Sort.ARRAY for start in starts)
         if any(isinstance(start, ast.List | ast.ListComp) for start in starts):

@@ -48,7 +48,9 @@ def _drop(case: Case, rewrite: Rewrite, container: Container, store: Store, fiel
     code, entry = container.code, store.value
     origins = code.origins(entry)
     values = [value for origin in origins for key, value in fields_of(code, origin) if key in fields]
-    is_sized = any(use.how is not How.PICKS for use in container.uses_under() if len(use.steps) == len(container.steps) + 1)
+    is_sized = any(
+        use.how is not How.PICKS for use in container.uses_under() if len(use.steps) == len(container.steps) + 1
+    )
     if len(values) == len(fields) * len(origins) and all(_is_only_stored(code, one, store, fields) for one in origins):
         if not any(effects_of(code, value) for value in values):
             for value in values:
@@ -113,7 +115,9 @@ def _copy_without(case: Case, rewrite: Rewrite, code: Code, entry: ast.expr, fie
         if not all(field.isidentifier() for field in fields):
             break
         if not isinstance(owner, ast.ClassDef):
-            is_named = isinstance(origins[0], ast.Call) and "namedtuple" in map(called_name, code.origins(origins[0].func))
+            is_named = isinstance(origins[0], ast.Call) and "namedtuple" in map(
+                called_name, code.origins(origins[0].func)
+            )
             return f"{text}._replace({emptied})" if is_named else None
         if "NamedTuple" in map(last_name, owner.bases):
             return f"{text}._replace({emptied})"

@@ -37,8 +37,6 @@ def changes(case: Case) -> Iterator[Change]:
 
 def _drop(rewrite: Rewrite, container: Container) -> bool:
     code, stores = container.code, container.stores
-    if len(stores) != sum(use.how is How.ADDS for use in container.uses):
-        return False
     # Adding to a part of a dict can make that part, and then the dict's keys depend on it.
     outer = (use for use in container.all_uses if len(use.steps) < len(container.steps))
     has_keys_read = ANY in container.steps and any(use.how not in (How.PICKS, How.ADDS, How.CLEARS) for use in outer)
@@ -85,5 +83,7 @@ def _feeds_only_itself(code: Code, stores: list[Store]) -> bool:
     is_shared = any(isinstance(binding, ast.arg) for binding in bindings) or any(not one or one.bases for one in owners)
     starts = [origin for binding in bindings for origin in code.assigned(binding) or []]
     is_alias = any(isinstance(start, ast.Name | ast.Attribute | ast.Subscript) for start in starts)
-    in_effects = any(load in ast.walk(effect) for one in stores for effect in effects_of(code, one.value) for load in loads)
+    in_effects = any(
+        load in ast.walk(effect) for one in stores for effect in effects_of(code, one.value) for load in loads
+    )
     return not (is_shared or is_alias or in_effects or any(is_reflected(code, binding) for binding in bindings))

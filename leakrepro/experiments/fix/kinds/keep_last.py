@@ -104,8 +104,12 @@ def _spelled(container: Container, size: ast.expr) -> str | None:
     if all(is_fixed_at(code, size, store.statement) for store in container.stores):
         return ast.unparse(size) if dotted_root(size) else f"({ast.unparse(size)})"
     origins = code.origins(size)
-    numbers = [one.value for one in origins if isinstance(one, ast.Constant) and isinstance(one.value, int) and one.value]
-    is_changed = any(isinstance(code.parents[node], ast.AugAssign) for node in code.inputs(size) if node in code.parents)
+    numbers = [
+        one.value for one in origins if isinstance(one, ast.Constant) and isinstance(one.value, int) and one.value
+    ]
+    is_changed = any(
+        isinstance(code.parents[node], ast.AugAssign) for node in code.inputs(size) if node in code.parents
+    )
     return str(max(numbers)) if numbers and len(numbers) == len(origins) and not is_changed else None
 
 
@@ -125,7 +129,9 @@ def _after_reading(rewrite: Rewrite, container: Container) -> bool:
         isinstance(node, ast.Break | ast.Continue) for node in ast.walk(filling)
     )
     is_after = all(use.node.lineno > (filling.end_lineno or 0) for use in readers)
-    if not (adds_always and is_after and all(isinstance(one, ast.expr) and ast.unparse(one) == passes for one in sizes)):
+    if not (
+        adds_always and is_after and all(isinstance(one, ast.expr) and ast.unparse(one) == passes for one in sizes)
+    ):
         return False
     rewrite.insert_before(filling, f"{rewrite.text(container.store.target)}.clear()")
     return True

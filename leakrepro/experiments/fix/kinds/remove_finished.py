@@ -31,8 +31,12 @@ def changes(case: Case) -> Iterator[Change]:
             if not readers:
                 rewrite = Rewrite(code)
                 method = "remove" if store.is_append else "discard"
-                rewrite.insert_after(store.statement, f"{store.value.id}.add_done_callback({rewrite.text(store.target)}.{method})")
-                yield from rewrite.changes(f"Remove each task from {listed(code, [store.target])} as it ends", Likelihood.LIKELY, True)
+                rewrite.insert_after(
+                    store.statement, f"{store.value.id}.add_done_callback({rewrite.text(store.target)}.{method})"
+                )
+                yield from rewrite.changes(
+                    f"Remove each task from {listed(code, [store.target])} as it ends", Likelihood.LIKELY, True
+                )
 
 
 def _while_reading(code: Code, loop: ast.For, names: list[str]) -> Iterator[Change]:
@@ -72,7 +76,11 @@ def _while_reading(code: Code, loop: ast.For, names: list[str]) -> Iterator[Chan
         if is_dict:
             return
         rewrite.replace(node, f"({name}.pop(0) for _ in range(len({name})))")
-    elif len(lookups) == 1 and code.statement_of(lookups[0]) in loop.body and isinstance(code.parents[lookups[0]], ast.Assign):
+    elif (
+        len(lookups) == 1
+        and code.statement_of(lookups[0]) in loop.body
+        and isinstance(code.parents[lookups[0]], ast.Assign)
+    ):
         rewrite.replace(lookups[0], f"{name}.pop({future.id})")
     elif lookups:
         rewrite.insert_after(loop.body[-1], f"del {name}[{future.id}]")
@@ -92,7 +100,9 @@ def _when_picked(container: Container) -> Iterator[Change]:
     # A key that is drawn at random, or whose entry is updated, will be wanted again.
     keys = (store.key for store in container.stores if store.key)
     if isinstance(pick, ast.Subscript) and isinstance(pick.ctx, ast.Load) and not isinstance(pick.slice, ast.Constant):
-        is_random = any("rand" in called_name(part) or "choice" in called_name(part) for part in code.inputs(pick.slice))
+        is_random = any(
+            "rand" in called_name(part) or "choice" in called_name(part) for part in code.inputs(pick.slice)
+        )
         is_remembered = any(code.statement_of(key) is code.statement_of(pick) for key in keys)
         if not (is_random or is_remembered):
             rewrite.replace(pick, f"{rewrite.text(node)}.pop({rewrite.text(pick.slice)})")

@@ -34,7 +34,9 @@ def changes(case: Case) -> Iterator[Change]:
         elif origins == [items] and not _uses_one_pass(code, items):
             count = rewrite.imported("itertools.count", call, replacing=call.func)
             rewrite.replace(call, f"(item for _ in {count}() for item in {rewrite.text(items)})")
-        description = f"Start `{ast.unparse(items)[:50]}` again for each pass, in place of cycle() at {code.place(call)}"
+        description = (
+            f"Start `{ast.unparse(items)[:50]}` again for each pass, in place of cycle() at {code.place(call)}"
+        )
         likelihood = Likelihood.LIKELY if is_named else Likelihood.POSSIBLE
         yield from rewrite.changes(description, likelihood, keeps_values=not _may_vary(code, items))
 
@@ -42,7 +44,11 @@ def changes(case: Case) -> Iterator[Change]:
 def _is_one_pass(code: Code, node: ast.expr) -> bool:
     functions = code.callees(node) if isinstance(node, ast.Call) else []
     is_generator = any(isinstance(part, ast.Yield | ast.YieldFrom) for one in functions for part in ast.walk(one))
-    return is_generator or isinstance(node, ast.GeneratorExp) or (isinstance(node, ast.Call) and called_name(node) in _ONE_PASS)
+    return (
+        is_generator
+        or isinstance(node, ast.GeneratorExp)
+        or (isinstance(node, ast.Call) and called_name(node) in _ONE_PASS)
+    )
 
 
 def _uses_one_pass(code: Code, items: ast.expr) -> bool:

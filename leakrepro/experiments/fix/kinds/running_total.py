@@ -31,7 +31,9 @@ def changes(case: Case) -> Iterator[Change]:
                 rewrite.replace(read[0], f"({text})" if is_operand and " " in text else text)
         for store in container.stores:
             total, count = names(store.target)
-            rewrite.replace_statement(store.statement, f"{total} = {total} + {rewrite.operand(store.value)}", f"{count} += 1")
+            rewrite.replace_statement(
+                store.statement, f"{total} = {total} + {rewrite.operand(store.value)}", f"{count} += 1"
+            )
         for use in container.uses:
             if use.how is How.CLEARS:
                 rewrite.replace_statement(code.statement_of(use.node), f"{', '.join(names(use.node))} = 0, 0")

@@ -44,9 +44,13 @@ def _for_each_object(code: Code, attribute: ast.Name, value: ast.expr) -> Iterat
         return
     for method in owner.body:
         if isinstance(method, FUNCTIONS) and method.name == "__init__":
-            first = next((one for one in method.body if not isinstance(one, ast.Expr) or "self" in ast.unparse(one)), None)
+            first = next(
+                (one for one in method.body if not isinstance(one, ast.Expr) or "self" in ast.unparse(one)), None
+            )
             line = f"self.{attribute.id} = {rewrite.text(value)}"
             rewrite.insert_before(first, line) if first else rewrite.insert_after(method.body[-1], line)
             rewrite.replace_statement(code.statement_of(attribute))
-    description = f"Give each `{owner.name}` its own `{attribute.id}`, in place of the class's at {code.place(attribute)}"
+    description = (
+        f"Give each `{owner.name}` its own `{attribute.id}`, in place of the class's at {code.place(attribute)}"
+    )
     yield from rewrite.changes(description, Likelihood.POSSIBLE, keeps_values=False)
