@@ -90,12 +90,12 @@ def stores_in(code: Code, statement: ast.AST) -> Iterator[Store]:
             targets = targets_of(statement)
             targets = [part for target in targets for part in getattr(target, "elts", [target])]
             is_paired = isinstance(value, ast.Tuple) and len(value.elts) == len(targets) > 1
-            for number, target in enumerate(targets):
+            for number, one in enumerate(targets):
                 part = value.elts[number] if isinstance(value, ast.Tuple) and is_paired else value
-                if isinstance(target, ast.Subscript):
-                    yield Store(statement, target.value, part, Way.SETS, target.slice)
+                if isinstance(one, ast.Subscript):
+                    yield Store(statement, one.value, part, Way.SETS, one.slice)
                 else:
-                    yield Store(statement, target, part, Way.ASSIGNS)
+                    yield Store(statement, one, part, Way.ASSIGNS)
 
 
 def _store_by(code: Code, statement: ast.stmt, call: ast.expr) -> Store | None:

@@ -123,9 +123,8 @@ def _is_memo(container: Container) -> bool:
     is_conditional = returns or isinstance(code.parents[store.statement], ast.If | ast.ExceptHandler)
     looked_up = {use.node for use in container.readers}
     is_changed = any(use.how is How.ADDS or is_stored(code.parents[use.node]) for use in container.uses_under())
-    is_recursive = code.function_of(store.statement) in (
-        function for node in code.inputs(store.value) if isinstance(node, ast.Call) for function in code.callees(node)
-    )
+    calls = (node for node in code.inputs(store.value) if isinstance(node, ast.Call))
+    is_recursive = any(code.is_inside(store.statement, function) for call in calls for function in code.callees(call))
     builds_on = not looked_up.isdisjoint(code.inputs(store.value))
     return How.PICKS in hows and is_guarded and is_conditional and not (is_changed or builds_on or is_recursive)
 

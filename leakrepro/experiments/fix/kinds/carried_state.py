@@ -47,9 +47,11 @@ def changes(case: Case) -> Iterator[Change]:
         starts = (other.value for other in stores_to(code, code.name_of(store.target)))
         may_be_none = any(isinstance(start, ast.Constant) for start in starts)
         before.insert_before(mentions[0], f"if {name} is not None:\n    {line}" if may_be_none else line)
-    yield from after.changes(f"{description} after each step", likelihood, keeps_values)
+    # The gradient of a step's own result may still have to go through an attribute when its method returns.
     if any(isinstance(store.target, ast.Attribute) and store.target in trained for store in recurrent):
-        yield from before.changes(f"{description} before each step", Likelihood.POSSIBLE, keeps_values)
+        yield from before.changes(f"{description} before each step", likelihood, keeps_values)
+        likelihood = Likelihood.POSSIBLE
+    yield from after.changes(f"{description} after each step", likelihood, keeps_values)
 
 
 def _is_carried(code: Code, store: Store) -> bool:

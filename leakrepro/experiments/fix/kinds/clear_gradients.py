@@ -14,7 +14,7 @@ _CAUSES = (causes.NATIVE_CYCLE, causes.RETAINED_GRAPH, causes.NATIVE_MEMORY, cau
 
 
 def changes(case: Case) -> Iterator[Change]:
-    if case.diagnosis.cause not in (cause.name for cause in _CAUSES):
+    if case.diagnosis.cause not in [cause.name for cause in _CAUSES]:
         return
     code = code_of(case)
     likelihood = Likelihood.POSSIBLE if case.diagnosis.cause == causes.RETAINED_ARRAYS.name else Likelihood.LIKELY
@@ -48,15 +48,18 @@ def _clearing(code: Code, call: ast.Call, rest: list[ast.stmt]) -> Iterator[str]
                 yield f"for {ast.unparse(loop.target)} in {ast.unparse(loop.iter)}:\n    {line}"
             elif not any(isinstance(outer, COMPREHENSIONS) for outer in code.ancestors(node)):
                 yield line
-        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "step":
-            if any(".optim" in code.dotted(getattr(made, "func", made)) for made in code.origins(node.func.value)):
-                yield f"{ast.unparse(node.func.value)}.zero_grad(set_to_none=True)"
+        elif isinstance(node, ast.Attribute) and node.attr == "step" and _is_optimizer(code, node.value):
+            yield f"{ast.unparse(node.value)}.zero_grad(set_to_none=True)"
     # A model that is dropped with its gradients stays too, even if nothing reads them.
     scope = code.scope_of(call)
     for node in code.inputs(call.func):
         is_model = isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and code.scope_of(node) is scope
         if isinstance(node, ast.Call) and is_model and _is_made_anew(code, node.func, call):
             yield f"{ast.unparse(node.func)}.zero_grad(set_to_none=True)"
+
+
+def _is_optimizer(code: Code, node: ast.expr) -> bool:
+    return any(".optim" in code.dotted(getattr(made, "func", made)) for made in code.origins(node))
 
 
 def _is_made_anew(code: Code, model: ast.expr, call: ast.Call) -> bool:

@@ -51,13 +51,15 @@ def _drop(case: Case, rewrite: Rewrite, container: Container, store: Store, fiel
     is_sized = any(
         use.how is not How.PICKS for use in container.uses_under() if len(use.steps) == len(container.steps) + 1
     )
-    if len(values) == len(fields) * len(origins) and all(_is_only_stored(code, one, store, fields) for one in origins):
-        if not any(effects_of(code, value) for value in values):
-            for value in values:
-                parent = code.parents[value]
-                is_key = isinstance(parent, ast.Dict) or called_name(code.parents[parent]) == "dict"
-                rewrite.remove_field(value) if is_key and not is_sized else rewrite.replace(value, "None")
-            return True
+    is_spelled_out = len(values) == len(fields) * len(origins) and not any(effects_of(code, one) for one in values)
+    if is_spelled_out and all(_is_only_stored(code, origin, store, fields) for origin in origins):
+        for value in values:
+            parent = code.parents[value]
+            if (isinstance(parent, ast.Dict) or called_name(code.parents[parent]) == "dict") and not is_sized:
+                rewrite.remove_field(value)
+            else:
+                rewrite.replace(value, "None")
+        return True
     if not isinstance(entry, ast.Name | ast.Call):
         return False
     # The entry is in use with those fields, so the container gets a copy without them. Nothing may change it later.

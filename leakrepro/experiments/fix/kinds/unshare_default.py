@@ -21,9 +21,9 @@ def changes(case: Case) -> Iterator[Change]:
             default = default_of(parent, node)
             if default and is_empty(default):
                 yield from _for_each_call(code, node, default)
-        elif isinstance(parent, ast.Assign | ast.AnnAssign) and isinstance(code.parents[parent], ast.ClassDef):
-            if isinstance(node, ast.Name) and parent.value and is_empty(parent.value):
-                yield from _for_each_object(code, node, parent.value)
+        elif isinstance(node, ast.Name) and isinstance(code.parents[parent], ast.ClassDef):
+            for value in filter(is_empty, code.assigned(node) or []):
+                yield from _for_each_object(code, node, value)
 
 
 def _for_each_call(code: Code, parameter: ast.arg, default: ast.expr) -> Iterator[Change]:
