@@ -1,7 +1,7 @@
 """Choose which change to try next: the likeliest first, and further ones on top of a change that leaks less."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import libcst as cst
@@ -9,7 +9,7 @@ import libcst as cst
 from leakrepro.errors import LeakreproError
 from leakrepro.experiments.altered.resuming import digest_of
 from leakrepro.experiments.fix.case import Case
-from leakrepro.experiments.fix.change import Change, Likelihood
+from leakrepro.experiments.fix.change import Change
 from leakrepro.experiments.fix.editing import Source
 from leakrepro.experiments.fix.kinds import KINDS
 from leakrepro.experiments.fix.proof import Outcome
@@ -30,7 +30,6 @@ class OutOfTime(Exception):
 def search(first: Record, trials: Trials, attempt: Callable[[Change], Outcome]) -> Found | None:
     waiting = [(change, 1) for change in _proposed(first, NO_CHANGE, trials)]
     seen: set[str] = set()
-    larger: dict[str, Sequence[Change]] = {}  # for a smaller step, those between it and one that broke the program
     while waiting:
         waiting.sort(key=lambda entry: entry[0].likelihood)  # Equals stay in order, so a smaller patch comes first.
         change, stacked = waiting.pop(0)
@@ -44,15 +43,6 @@ def search(first: Record, trials: Trials, attempt: Callable[[Change], Outcome]) 
             return None  # No other change would give more to compare.
         if outcome.explained and stacked < MOST_STACKED:
             waiting += [(further, stacked + 1) for further in _proposed(outcome.explained, change, trials)]
-        # The newest release may break the program where an earlier one that is fixed does not, so bisect for that.
-        is_too_far = outcome.result in ("failed", "changes-results")
-        if steps := change.smaller if is_too_far else larger.get(fingerprint(change)):
-            middle = (len(steps) - 1) // 2
-            step = steps[middle]._replace(
-                smaller=steps[:middle], likelihood=max(change.likelihood, Likelihood.POSSIBLE)
-            )
-            larger[fingerprint(step)] = steps[middle + 1 :]
-            waiting.append((step, stacked))
     return None
 
 
