@@ -13,6 +13,7 @@ from leakrepro.experiments.fix.passes import Spot, own_calls, suspect_calls
 from leakrepro.experiments.fix.spelling import dotted, imports, last_name, qualified, receiver
 from leakrepro.messages.advice import Keeper, keepers
 
+_FRAMEWORKS = ("jax", "numpy", "tensorflow", "torch")
 _MOST_CLASSES = 8  # of those on a holder's path, from each end
 
 
@@ -101,7 +102,10 @@ def described(case: Case) -> dict[str, Description]:
     """Everything of a library's that a kind may ask about, by its full name. It takes one run for them all."""
     names = classes_on_path(case)
     for source, call in related_calls(case):
-        names += [qualified(source, call.func), qualified(source, receiver(call))]
+        name = qualified(source, call.func)
+        # A framework takes seconds to import, and its plain functions have nothing to offer.
+        if name.partition(".")[0] not in _FRAMEWORKS or not last_name(call.func).islower():
+            names += [name, qualified(source, receiver(call)) if last_name(call.func)[:1].islower() else ""]
     # Importing one of the user's own modules would run it.
     own = {part for path in case.sources for part in (path.stem, path.parent.name)} | {"", "__main__"}
     names = [name for name in dict.fromkeys(names) if name.partition(".")[0] not in own]

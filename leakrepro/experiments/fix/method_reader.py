@@ -6,6 +6,7 @@ This file is run by the program's own Python, which may be 3.7, so it imports on
 from __future__ import annotations
 
 import ast
+import functools
 import importlib
 import inspect
 import textwrap
@@ -75,6 +76,7 @@ def _parameters(function: Any) -> dict[str, str | None]:
     }
 
 
+@functools.lru_cache(maxsize=4096)
 def _nodes(function: Any) -> list[ast.AST]:
     if not hasattr(inspect.unwrap(function), "__code__"):
         return []

@@ -7,7 +7,7 @@ import libcst as cst
 
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.draft import Draft
-from leakrepro.experiments.fix.editing import Source
+from leakrepro.experiments.fix.editing import LOOPS, Source
 from leakrepro.experiments.fix.passes import Spot, callers, class_of, is_inside, passes, siblings
 from leakrepro.experiments.fix.spelling import argument, binds, dotted, parameters, qualified, reads, receiver, root
 
@@ -136,6 +136,21 @@ def altered_in_place(way: Way) -> set[str]:
         if not isinstance(target.target, cst.Name):
             found.add(root(source.code(target.target)))
     return found
+
+
+def reads_what_is_reassigned(way: Way, node: cst.CSTNode) -> bool:
+    """Whether the node reads an attribute or an item that gets new values, of which a trace would keep the first."""
+    source = way.source
+    read = {source.code(part) for part in source.find((cst.Attribute, cst.Subscript), node)}
+    names = {code.rpartition(".")[2] for code in read}
+    for line in source.find((cst.AssignTarget, cst.AugAssign)):
+        assert isinstance(line, cst.AssignTarget | cst.AugAssign)
+        function = Spot(source, line).function
+        is_setup = function.name.value == "__init__" if function else not any(source.around(line, LOOPS))
+        targets = source.find((cst.Attribute, cst.Subscript), line.target)
+        if not is_setup and any(source.code(target).rpartition(".")[2] in names for target in targets):
+            return True
+    return False
 
 
 def place_before(draft: Draft, way: Way, lines: Sequence[Any], needs: Collection[str]) -> bool:

@@ -7,12 +7,25 @@ import libcst as cst
 
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.change import Change, Likelihood
-from leakrepro.experiments.fix.compiling import COMPILED_AGAIN, compiled_functions, framework_of
+from leakrepro.experiments.fix.compiling import (
+    COMPILED_AGAIN,
+    Compiled,
+    compiled_functions,
+    definition_of,
+    framework_of,
+)
 from leakrepro.experiments.fix.draft import Draft
 from leakrepro.experiments.fix.editing import Source
 from leakrepro.experiments.fix.libraries import related_calls
-from leakrepro.experiments.fix.moving import Way, altered_in_place, assigned_name, move_out, ways_out
-from leakrepro.experiments.fix.passes import INLINE, Spot, is_inside
+from leakrepro.experiments.fix.moving import (
+    Way,
+    altered_in_place,
+    assigned_name,
+    move_out,
+    reads_what_is_reassigned,
+    ways_out,
+)
+from leakrepro.experiments.fix.passes import INLINE, Spot, callers, is_inside
 from leakrepro.experiments.fix.spelling import dotted, imports, last_name, qualified, reads, receiver, snake_case
 
 _BUILDS = re.compile(r"[A-Z]\w*|(make|build|create|load|get|init|setup)(_\w+)?|from_pretrained|blank|pipeline|compile")
@@ -32,14 +45,29 @@ def changes(case: Case) -> Iterator[Change]:
         return
     likelihood = Likelihood.LIKELY if case.diagnosis.cause in COMPILED_AGAIN else Likelihood.POSSIBLE
     for compiled in compiled_functions(case):
-        spot = Spot(compiled.source, compiled.decorated or compiled.wrapper)
+        source, spot = compiled.source, Spot(compiled.source, compiled.decorated or compiled.wrapper)
+        ways = ways_out(case, spot)
+        if not ways or reads_what_is_reassigned(ways[0], definition_of(case, compiled) or spot.node):
+            continue
         # A compiled model may be a new one, with new weights.
-        is_function = not any(compiled.source.find(cst.Call, compiled.wrapped or cst.Name("none")))
-        yield from _moved(case, spot, f"compiled_{last_name(compiled.wrapped) or 'function'}", likelihood, is_function)
+        is_function = compiled.wrapped is None or not any(source.find(cst.Call, compiled.wrapped))
+        wanted = f"compiled_{last_name(compiled.wrapped) or 'function'}"
+        found: list[Change] = []
+        factory = spot.function
+        if factory and compiled.framework != "torch" and _returns_it(compiled, factory):
+            for call in callers(case, source, factory):
+                found += _moved(case, Spot(*call), compiled.name or wanted, likelihood, False)
+        yield from found or _moved(case, spot, wanted, likelihood, is_function)
     # What one of the user's own containers keeps would be kept all the same.
     if case.holder is None or case.holder.is_foreign or case.diagnosis.cause in COMPILED_AGAIN:
         found = [change for source, call in _builders(case) for change in _built_once(case, source, call)]
         yield from found[:_MOST]
+
+
+def _returns_it(compiled: Compiled, function: cst.FunctionDef) -> bool:
+    values = [line.value for line in compiled.source.find(cst.Return, function)]
+    values += [part.value for value in values if isinstance(value, cst.Tuple) for part in value.elements]
+    return any(value is compiled.wrapper or dotted(value) == (compiled.name or "?") for value in values)
 
 
 def _builders(case: Case) -> list[tuple[Source, cst.Call]]:
@@ -48,6 +76,9 @@ def _builders(case: Case) -> list[tuple[Source, cst.Call]]:
         name = qualified(source, call.func)
         is_operation = case.diagnosis.cause == "growing-graph" and not last_name(call.func).startswith("run")
         is_named = _BUILDS.fullmatch(last_name(call.func)) and (name or isinstance(call.func, cst.Name))
+        # At a module's top level, each worker that is spawned would start workers again.
+        if name.startswith("multiprocessing.") or name.endswith("ProcessPoolExecutor"):
+            continue
         is_used = not isinstance(source.parent(call), cst.Expr | cst.WithItem | cst.Raise)
         if is_used and not framework_of(source, call) and (is_named or is_operation or _CONSTANT_ARRAY.fullmatch(name)):
             found.append((source, _with_chain(source, call)))

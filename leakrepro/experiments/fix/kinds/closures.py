@@ -20,14 +20,16 @@ from leakrepro.experiments.fix.moving import (
     needed_statements,
     only_definition,
     place_before,
+    reads_what_is_reassigned,
     ways_out,
     with_parameters,
 )
 from leakrepro.experiments.fix.passes import Spot, is_inside
-from leakrepro.experiments.fix.spelling import dotted, imported_as, last_name, qualified, reads, receiver
+from leakrepro.experiments.fix.spelling import binds, dotted, imported_as, last_name, qualified, reads, receiver
 
 # These hand keyword arguments on to the function that they wrap.
 _TRANSPARENT = re.compile(r"jax\.(grad|value_and_grad)")
+_MAKES_FUNCTION = re.compile(r"jax\.(grad|value_and_grad|vmap)|functools\.partial|optax\.(sgd|adamw?|rmsprop|chain)")
 
 
 def changes(case: Case) -> Iterator[Change]:
@@ -70,31 +72,47 @@ def _without_closure(draft: Draft, way: Way, compiled: Compiled) -> list[str]:
     source, function = compiled.source, _innermost(compiled)
     if isinstance(function, cst.Name):
         function = only_definition(way, function.value)
-    if not isinstance(function, cst.FunctionDef | cst.Lambda) or any(source.find(cst.Nonlocal, function)):
+    if function is None or any(source.find(cst.Nonlocal, function)) or reads_what_is_reassigned(way, function):
         return []
     moved, changing = needed_statements(way, function)
-    # Only what the function reads itself can become its parameter, and no other function can.
-    is_function = any(isinstance(only_definition(way, name), cst.FunctionDef) for name in changing)
-    if not changing or not changing <= reads(source, function) or is_function or not can_move(way, moved):
+    helpers = _helpers(way, changing)
+    for helper in helpers:
+        more, needed = needed_statements(way, helper)
+        moved, changing = [*moved, *(one for one in more if one not in moved)], changing | needed
+    changing -= {name for helper in helpers for name in binds(source, helper)}
+    # Only what these read themselves can become a parameter.
+    own = {name for node in (function, *helpers) for name in reads(source, node)}
+    if not changing or not changing <= own or not can_move(way, moved):
         return []
     passed = sorted(changing)
-    objects = [name for name in passed if _is_object(source, function, name)]
+    objects = [name for name in passed if any(_is_object(source, node, name) for node in (function, *helpers))]
     values = {name: name if name in objects else _as_tensor(draft, compiled, name) for name in passed}
     wrapper = _with_static(draft, compiled, objects) if compiled.framework == "jax" else compiled.wrapper
-    opened = with_parameters(_without_constants(source, function, passed), passed)
     lines: list[Any] = [*map(bare, moved)]
+    uses: list[cst.Name] = []
     if isinstance(function, cst.FunctionDef):
         uses = [name for name in _uses(way, function.name.value) if not is_inside(source, name, compiled.wrapper)]
         if not can_move(way, [function]) or (uses and not compiled.decorated):
             return []
+        opened = _opened(source, function, helpers, passed)
         decorators = [
             new.with_changes(decorator=wrapper) if old.decorator is compiled.wrapper else new
             for old, new in zip(function.decorators, opened.decorators, strict=True)
         ]
         lines.append(bare(opened.with_changes(decorators=decorators)))
         moved = [*moved, function]
+    elif isinstance(function, cst.Lambda) and not helpers:
+        wrapper = _with_wrapped(wrapper, compiled, function, _opened(source, function, [], passed))
+    elif isinstance(function, cst.Lambda | cst.Call) and compiled.wrapped:
+        # What is compiled, such as vmap(...), gets a function around it that has the new parameters.
+        name, code = draft.new_name(source, f"_{compiled.name or 'step'}"), source.code(compiled.wrapped)
+        called = f"({code})" if isinstance(compiled.wrapped, cst.Lambda) else code
+        lines.append(
+            _opened(source, cst.parse_statement(f"def {name}(*args):\n    return {called}(*args)"), helpers, passed)
+        )
+        wrapper = _with_wrapped(wrapper, compiled, compiled.wrapped, cst.Name(name))
     else:
-        wrapper = _with_wrapped(wrapper, compiled, function, opened)
+        return []
     if not compiled.decorated:
         name = assigned_name(source, compiled.wrapper)
         statement = Spot(source, compiled.wrapper).statement
@@ -106,10 +124,44 @@ def _without_closure(draft: Draft, way: Way, compiled: Compiled) -> list[str]:
         lines.append(f"{name} = {source.code(wrapper)}")
     for use in uses:
         _pass_to(draft, source, use, use.value, values)
-    for statement in moved:
+    for statement in (*moved, *(one for one in helpers if _is_only_used_in(way, one, [function, *helpers]))):
         draft.remove(source, statement)
     needs = {name for one in moved for name in needed_at_once(source, one)} - way.changing
     return passed if place_before(draft, way, lines, needs) else []
+
+
+def _helpers(way: Way, changing: set[str]) -> list[cst.CSTNode]:
+    """The statements that make those variables which are functions or optimizers. They cannot be passed."""
+    source, found = way.source, set[cst.CSTNode]()
+    waiting = list(changing)
+    while waiting:
+        statement = only_definition(way, waiting.pop())
+        if statement and statement not in found and _makes_function(source, statement):
+            found.add(statement)
+            waiting += needed_statements(way, statement)[1]
+    return sorted(found, key=lambda statement: source.lines(statement).start)
+
+
+def _makes_function(source: Source, statement: cst.CSTNode) -> bool:
+    line = statement.body[0] if isinstance(statement, cst.SimpleStatementLine) else None
+    value = line.value if isinstance(line, cst.Assign) else statement
+    if isinstance(value, cst.Call):
+        return bool(_MAKES_FUNCTION.fullmatch(qualified(source, value.func)))
+    return isinstance(value, cst.FunctionDef | cst.Lambda)
+
+
+def _is_only_used_in(way: Way, helper: cst.CSTNode, users: Sequence[cst.CSTNode]) -> bool:
+    uses = (use for name in binds(way.source, helper) for use in _uses(way, name))
+    return all(any(is_inside(way.source, use, user) for user in users) for use in uses)
+
+
+def _opened(source: Source, function: Any, helpers: Sequence[cst.CSTNode], passed: Sequence[str]) -> Any:
+    """The function with the new parameters, and with its helpers defined inside it."""
+    opened = with_parameters(_without_constants(source, function, passed), passed)
+    if not helpers:
+        return opened
+    body, start = opened.body.body, int(opened.get_docstring() is not None)
+    return opened.with_changes(body=cst.IndentedBlock([*body[:start], *map(bare, helpers), *body[start:]]))
 
 
 def _without_constants(source: Source, function: Any, passed: Sequence[str]) -> Any:

@@ -14,7 +14,7 @@ from leakrepro.experiments.fix.lifetime import name_result, release
 from leakrepro.experiments.fix.passes import INLINE, Spot, all_calls, is_inside, passes, suspect_calls, suspects
 from leakrepro.experiments.fix.spelling import argument, binds, dotted, last_name, qualified, reads, receiver
 
-HOOK = re.compile(r"register_\w+_hook")
+HOOK = re.compile(r"register_(\w+_)?hook")
 _OPPOSITES = {
     "add": ("remove", "delete", "del"),
     "register": ("unregister", "deregister", "remove"),
@@ -81,6 +81,9 @@ def _hooks(case: Case) -> Iterator[Change]:
                 handle = f"{{{len(needs)}}}"
                 each = draft.new_name(spot.source, "handle") if is_many else ""
                 lines.append(f"for {each} in {handle}:\n    {each}.remove()" if is_many else f"{handle}.remove()")
+                # A list that the program already has may outlive the pass.
+                if isinstance(spot.source.parent(spot.node), cst.Arg):
+                    lines.append(f"{handle}.clear()")
                 needs.append(name)
         if needs and release(case, draft, _whole(case, group[-1]), needs, lines):
             is_blamed = "_hooks" in (case.diagnosis.holder or "") or any(spot.node in blamed for spot in group)

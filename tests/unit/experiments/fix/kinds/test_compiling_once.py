@@ -203,3 +203,45 @@ def test_a_changing_number_is_passed_as_a_tensor():
 def test_changing_shapes_reduce_retracing():
     case = traced(STEP, *({"x": f"float32[{size}]", "count": "1"} for size in (3, 4)))
     assert added_by(dynamic.changes, case) == ["@tf.function(reduce_retracing=True)"]
+
+
+def test_a_factory_that_is_given_the_same_values_is_called_once():
+    script = """
+        import jax
+        def make_step(model):
+            return jax.jit(lambda w: model.apply(w))
+        for epoch in range(9):
+            step = make_step(model)
+            w = step(w)  # leaks
+    """
+    assert "step = make_step(model)\nfor epoch" in changed(build_once, script)[0]
+
+
+def test_a_helper_that_reads_the_batch_moves_into_the_compiled_function():
+    script = """
+        import jax
+        for batch in batches:
+            def loss(w):
+                return (w @ batch).sum()
+            @jax.jit
+            def step(w):
+                return w - jax.grad(loss)(w)
+            w = step(w)  # leaks
+    """
+    assert changed(closures, script)[0].endswith(
+        "def step(w, batch):\n    def loss(w):\n        return (w @ batch).sum()\n    return w - jax.grad(loss)(w)\n\n"
+        "for batch in batches:\n    w = step(w, batch=batch)\n"
+    )
+
+
+def test_a_function_that_reads_an_attribute_which_gets_new_values_is_not_compiled_once():
+    script = """
+        import jax
+        class Agent:
+            def act(self, x):
+                self.rate *= 0.9
+                return jax.jit(lambda x: x * self.rate)(x)  # leaks
+        for x in xs:
+            agent.act(x)
+    """
+    assert changed(build_once, script) == changed(closures, script) == []
