@@ -101,7 +101,11 @@ def only_definition(way: Way, name: str) -> cst.CSTNode | None:
     is_counted = isinstance(left, cst.For) and any(part.value == name for part in source.find(cst.Name, left.target))
     if len(binding) != 1 or is_given or is_counted:
         return None
-    return binding[0] if isinstance(binding[0], cst.SimpleStatementLine | cst.FunctionDef) else None
+    statement, block = binding[0], source.parent(binding[0]) or left
+    # Otherwise some line may read a value from before the loop, or from an earlier pass.
+    readers = [line for line in source.find(cst.SimpleStatementLine, left.body) if name in reads(source, line)]
+    is_first = all(is_inside(source, line, block) for line in readers)
+    return statement if is_first and isinstance(statement, cst.SimpleStatementLine | cst.FunctionDef) else None
 
 
 def _only_encloses(source: Source, line: cst.CSTNode, name: str) -> bool:

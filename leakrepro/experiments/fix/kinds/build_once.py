@@ -22,6 +22,7 @@ from leakrepro.experiments.fix.moving import (
     altered_in_place,
     assigned_name,
     move_out,
+    only_definition,
     reads_what_is_reassigned,
     ways_out,
 )
@@ -147,6 +148,9 @@ def _moved(case: Case, spot: Spot, wanted: str, likelihood: Likelihood, keeps_va
         if is_inside(source, inline, spot.statement) and reads(source, node) - reads(source, inline):
             return
     for way in ways_out(case, spot):
+        # A variable that has another value in some passes is being renewed on purpose.
+        if (name := assigned_name(source, node)) and only_definition(way, name) is None:
+            continue
         draft = Draft()
         if move_out(case, draft, way, node, wanted):
             what = node.name.value if isinstance(node, cst.FunctionDef) else source.code(node).partition("(")[0] + "()"

@@ -50,7 +50,7 @@ def _function_cache(case: Case, at: Pass, path: str) -> Iterator[Change]:
 
 
 def _keras_session(case: Case) -> Iterator[Change]:
-    """Clear the session in the loop that builds a model in each pass. No model may be older than that pass."""
+    """Clear the session in the loop that builds a model in each pass."""
     built = [Spot(source, call) for source, call in all_calls(case) if _builds_model(Spot(source, call))]
     loops = [one for spot in built for one in passes(case, spot)]
     at = next((one for one in loops if one.is_loop), loops[-1] if loops else None)
@@ -67,7 +67,9 @@ def _keras_session(case: Case) -> Iterator[Change]:
     has_docstring = isinstance(at.scope, cst.FunctionDef) and at.scope.get_docstring() is not None
     draft.before(source, at.body[has_docstring], line)
     likelihood = Likelihood.POSSIBLE if case.diagnosis.cause in COMPILED_AGAIN else Likelihood.LAST_RESORT
-    yield draft.change(f"Call {line} at the start of {at.label}", likelihood, True)
+    # In graph mode, a model that is older than the pass stops working.
+    keeps_values = all(passes(case, spot) for spot in built)
+    yield draft.change(f"Call {line} at the start of {at.label}", likelihood, keeps_values)
 
 
 def _builds_model(spot: Spot) -> bool:

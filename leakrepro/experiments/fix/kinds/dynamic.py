@@ -47,7 +47,7 @@ def changes(case: Case) -> Iterator[Change]:
             compiled.framework == "torch"
             and last_name(getattr(compiled.wrapper, "func", compiled.wrapper)) == "compile"
         ):
-            yield from _with_option(compiled, "dynamic", "True", Likelihood.POSSIBLE)
+            yield from _with_option(compiled, "dynamic", "True", Likelihood.LAST_RESORT)
 
 
 def _seen(case: Case, function: Function | None) -> dict[str, list[str]]:

@@ -36,7 +36,7 @@ def changes(case: Case) -> Iterator[Change]:
 def _set(source: Source, variables: Mapping[str, str], likelihood: Likelihood) -> Iterator[Change]:
     body = source.module.body
     first = next((line for line in body if _imports_library(source, line)), None)
-    if first is None or any(name.encode() in source.content for name in variables):
+    if first is None or any(text.raw_value in variables for text in source.find(cst.SimpleString)):
         return
     has_os = any(
         imports(source).get(name) == "os" == name for line in body[: body.index(first)] for name in binds(source, line)

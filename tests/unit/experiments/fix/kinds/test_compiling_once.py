@@ -97,6 +97,7 @@ def test_a_constant_array_moves_out_of_a_comprehension():
     "body",
     [
         "model = Ridge()  # leaks\n    model.fit(fold)",
+        "print(model)\n    if fold:\n        model = Ridge()  # leaks",
         "model = Ridge(fold)  # leaks\n    print(model)",
         "model = Ridge(seen)  # leaks\n    seen.append(fold)",
     ],
