@@ -19,6 +19,7 @@ from leakrepro.experiments.fix.flow.stores import (
     root_of,
     step_of,
     stores_in,
+    stores_to,
 )
 from leakrepro.source.syntax import FUNCTIONS, Function, called_name, last_name, strings_in
 
@@ -42,7 +43,12 @@ class Use(NamedTuple):
     node: ast.expr  # It gives the container, or the part of it at `steps`.
     steps: Steps
     how: How
-    is_direct: bool = True  # The node is that very object, and not a slice, a copy or something that has it.
+    is_slice: bool = False  # The node gives only some of its entries.
+    is_wrapped: bool = False  # The node gives something else that has it, such as a dict.
+
+    @property
+    def is_direct(self) -> bool:
+        return not (self.is_slice or self.is_wrapped)
 
 
 class Container:
@@ -66,7 +72,7 @@ class Container:
             for found in stores_in(code, code.statement_of(use.node))
             if found.target is use.node and not found.is_in_lambda
         ]
-        self.readers = [use for use in self.uses if use.how not in (How.ADDS, How.CLEARS)]
+        self.readers = [use for use in self.uses if use.how not in (How.ADDS, How.CLEARS) and not use.is_slice]
         outer = (use for use in self.all_uses if len(use.steps) < len(self.steps) and self._is_on_way(use))
         # Code out of sight may have it if it came from there, or if what has it goes there.
         self.is_private = (
@@ -156,7 +162,7 @@ class _At(NamedTuple):
 
     steps: Steps = ()
     inside: Steps = ()
-    is_direct: bool = True
+    is_slice: bool = False
 
     def down(self, step: str) -> "_At | None":
         if not self.inside:
@@ -168,7 +174,7 @@ class _At(NamedTuple):
 
     @property
     def copied(self) -> "_At":
-        return self if self.inside else self._replace(is_direct=False)
+        return self if self.inside else self._replace(is_slice=True)
 
 
 class _Reader:
@@ -179,7 +185,7 @@ class _Reader:
 
     def _note(self, node: ast.expr, at: _At, how: How) -> None:
         if how is How.WHOLE or not at.inside:
-            self.uses.append(Use(node, at.steps, how, at.is_direct and not at.inside))
+            self.uses.append(Use(node, at.steps, how, at.is_slice, bool(at.inside)))
 
     def follow(self, node: ast.expr, at: _At | None) -> None:
         if at is None or (node, at) in self._seen:
@@ -327,6 +333,12 @@ class _Reader:
         if called in ("len", "bool"):
             self._note(node, at, How.COUNTS if called == "len" else How.TESTS)
             return True
+        if self._code.dotted(call.func) == "pandas.DataFrame" and (columns := self._columns_read(call)) is not None:
+            self._note(node, at, How.ITERATES)
+            for part in (entry and entry.down(column) for column in columns):
+                if part:
+                    self.uses.append(Use(node, part.steps, How.WHOLE, is_wrapped=True))
+            return True
         if called in _SAME_ENTRIES or (called in ("sorted", "nlargest", "nsmallest") and call.keywords):
             result = entry and entry.within(ANY)
         elif called in ("enumerate", "zip"):
@@ -338,6 +350,31 @@ class _Reader:
         self._note(node, at, How.ITERATES)
         self.follow(call, result)
         return called in (*_SAME_ENTRIES, "enumerate", "zip") or self._follow_key(call, node, at)
+
+    def _columns_read(self, table: ast.Call) -> list[str] | None:
+        """The columns that are read of a table made from dicts, if each use of it names some or only counts it."""
+        code = self._code
+        rows = table.args[0] if len(table.args) == 1 and not table.keywords else None
+        stores = stores_to(code, code.name_of(rows)) if rows else []
+        entries = [origin for store in stores if store.adds for origin in code.origins(store.value)]
+        if not entries or not all(isinstance(entry, ast.Dict) for entry in entries):
+            return None
+        parent = code.parents[table]
+        loads: list[ast.expr] = [table]
+        if isinstance(parent, ast.Assign) and len(parent.targets) == 1 and isinstance(parent.targets[0], ast.Name):
+            loads = code.readers(parent.targets[0])
+        columns: list[str] = []
+        for load in loads:
+            match code.parents[load]:
+                case ast.Subscript(slice=key) if all(
+                    isinstance(one, ast.Constant) for one in getattr(key, "elts", [key])
+                ):
+                    columns += strings_in(key)
+                case ast.Call(func=ast.Name(id="len")):
+                    pass
+                case _:
+                    return None
+        return columns
 
     def _follow_key(self, call: ast.Call, node: ast.expr, at: _At) -> bool:
         """Follow each entry into the function that it is sorted by."""

@@ -49,10 +49,7 @@ class Rewrite:
 
     def apply(self, node: ast.expr, form: str) -> None:
         """Replace the expression by a form such as "{}.detach()" or "float({})"."""
-        self.replace(node, self.fill(form, node))
-
-    def fill(self, form: str, node: ast.expr) -> str:
-        return form.replace("({})", f"({self.text(node)})").replace("{}.", f"{self.operand(node)}.")
+        self.replace(node, re.sub(r"\{}(\.?)", lambda at: f"{self.operand(node)}." if at[1] else self.text(node), form))
 
     def replace(self, node: ast.expr, text: str) -> None:
         if string := self._f_string_around(node):

@@ -1,4 +1,4 @@
-"""Tell whether a stored tensor is one number, and whether a Python number would do in its place."""
+"""Tell which parts of an entry are large, which are one number, and whether a Python number would do for those."""
 
 import ast
 import re
@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.flow.code import Code
 from leakrepro.experiments.fix.flow.reads import Container, How, Use, uses_of
-from leakrepro.experiments.fix.flow.stores import Store, Way, is_empty, name_of, root_of
-from leakrepro.experiments.fix.flow.values import REDUCTIONS, Part, Sort, measured_shape, sort_of
+from leakrepro.experiments.fix.flow.stores import ANY, Store, Way, is_empty, name_of, root_of
+from leakrepro.experiments.fix.flow.values import REDUCTIONS, Part, Sort, fields_of, measured_shape, sort_of
 from leakrepro.source.syntax import called_name, last_name
 
+_LEAST_SHARE = 0.05  # of the entries' bytes; a smaller field is not worth a reader's doubt
 _ARITHMETIC = ("sum", "min", "max", "abs", "sorted")  # Given tensors, these return tensors.
 
 
@@ -54,6 +55,19 @@ def _scalar_if(code: Code, node: ast.expr) -> Iterator[ast.expr | None]:
                 yield None
         case _ if not (isinstance(node, ast.Attribute) and node.attr == "loss"):
             yield None
+
+
+def large_fields(case: Case, code: Code, store: Store) -> list[str]:
+    if case.holder and case.holder.fields:
+        least = _LEAST_SHARE * sum(field.bytes for field in case.holder.fields)
+        return [field.name for field in case.holder.fields if field.bytes >= least]
+    fields = (field for origin in code.origins(store.value) for field in fields_of(code, origin))
+    large = (
+        key
+        for key, value in fields
+        if key != ANY and sort_of(code, value) is not Sort.PLAIN and not is_scalar(case, code, Part(value, (key,)))
+    )
+    return list(dict.fromkeys(large))
 
 
 def is_used_as_tensor(code: Code, part: Part, store: Store) -> bool:

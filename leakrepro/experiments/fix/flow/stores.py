@@ -152,7 +152,7 @@ def holder_stores(case: Case) -> list[Store]:
         return []
     on_line = [store for statement in blamed[:1] for store in stores_in(code, statement)]
     path = holder.path if holder else case.diagnosis.holder or ""
-    words = re.findall(r"[A-Za-z_]\w*", re.sub(r"\[[^]]*]", "", path))[::-1]
+    words = _with_default(code, path) + re.findall(r"[A-Za-z_]\w*", re.sub(r"\[[^]]*]", "", path))[::-1]
     keys = tuple(re.findall(r"\['([^']*)']", path))
     # The path may go on into the entries, or begin at the object that has the holder, so its last word comes first.
     for word in words[: 1 if holder and holder.is_foreign else None]:
@@ -164,12 +164,24 @@ def holder_stores(case: Case) -> list[Store]:
             if stores := [store for store in stores if _may_be_under(store, keys)]:
                 return stores
     # The holder may be filled under another name, or have none because its memory is native.
-    found = [store for store in on_line if store.way is not Way.ASSIGNS]
+    found = [store for store in on_line if store.way is not Way.ASSIGNS or reads_itself(code, store)]
     if not found and not (holder and holder.is_foreign):
         made = {node for statement in blamed for node in ast.walk(statement) if isinstance(node, ast.Call)}
         adding = (store for node in code.nodes for store in stores_in(code, node) if store.adds)
         found = [store for store in adding if made and not made.isdisjoint(code.inputs(store.value))]
     return [store for store in stores_to(code, name_of(code, found[0])) if not is_start(code, store)] if found else []
+
+
+def reads_itself(code: Code, store: Store) -> bool:
+    return name_of(code, store) in map(code.name_of, ast.walk(store.value))
+
+
+def _with_default(code: Code, path: str) -> list[str]:
+    """The parameter whose default value a path such as `fit.__defaults__[0]` leads to."""
+    found = re.search(r"(\w+)\.__defaults__\[(\d+)]$", path)
+    functions = code.functions_named(ast.Name(found[1])) if found else []
+    with_defaults = (one.args.args[len(one.args.args) - len(one.args.defaults) :] for one in functions)
+    return [some[int(found[2])].arg for some in with_defaults if found and int(found[2]) < len(some)]
 
 
 def _may_be_under(store: Store, keys: Steps) -> bool:
@@ -186,9 +198,8 @@ def is_start(code: Code, store: Store) -> bool:
     function = code.function_of(store.statement)
     is_once = function is None or function.name == "__init__" or isinstance(store.target, ast.Name)
     name = name_of(code, store)
-    is_fresh = name not in map(code.name_of, ast.walk(store.value))
     is_global = function and name and isinstance(store.target, ast.Name) and name.scope is not function
-    return is_once and is_fresh and not is_global and not code.loop_of(store.statement)
+    return is_once and not reads_itself(code, store) and not is_global and not code.loop_of(store.statement)
 
 
 def is_empty(node: ast.expr) -> bool:

@@ -206,7 +206,7 @@ def is_view(code: Code, node: ast.expr) -> bool:
     """Whether the source shows that it may be a part of a larger array, and share that array's memory."""
     for origin in code.origins(node):
         match origin:
-            case ast.Subscript():
+            case ast.Subscript(slice=key) if not isinstance(getattr(key, "value", None), str):
                 return True
             case ast.Call() if called_name(origin) in _SLICING:
                 return True
@@ -288,6 +288,17 @@ def loss_inputs(code: Code) -> set[ast.AST]:
         by_library += code.functions_named(ast.Name("forward"))
     roots += [value for function in by_library for value in code.returns(function)]
     return code.inputs(*roots, stops=WITHOUT_GRAPH)
+
+
+def is_never_trained(code: Code, node: ast.AST, store: Store, trained: set[ast.AST]) -> bool:
+    """Whether no gradient goes through what the store keeps.
+
+    A module's attribute often feeds its result only in evaluation. If training went through it as well, the second
+    backward() would fail, unless it is told to retain the graph.
+    """
+    retains = any(word.arg in ("retain_graph", "create_graph") for call in code.calls for word in call.keywords)
+    is_repeated = all(code.loop_of(call) or code.function_of(call) for call in filter(takes_gradient, code.calls))
+    return node not in trained or (isinstance(store.target, ast.Attribute) and is_repeated and not retains)
 
 
 TRAINING_HOOKS = ("training_step", "compute_loss")  # A library takes the gradient of what these return.

@@ -13,10 +13,19 @@ from leakrepro.experiments.fix.flow.stores import (
     blamed_statements,
     holder_stores,
     keeps_graph,
+    reads_itself,
     stores_in,
     stores_to,
 )
-from leakrepro.experiments.fix.flow.values import WITHOUT_GRAPH, Sort, loss_inputs, parts_of, sort_of, takes_gradient
+from leakrepro.experiments.fix.flow.values import (
+    WITHOUT_GRAPH,
+    Sort,
+    is_never_trained,
+    loss_inputs,
+    parts_of,
+    sort_of,
+    takes_gradient,
+)
 from leakrepro.source.syntax import called_name, last_name
 
 
@@ -35,7 +44,7 @@ def changes(case: Case) -> Iterator[Change]:
     states = list({code.name_of(store.target): store for store in recurrent or states}.values())
     likelihood = Likelihood.LIKELY if recurrent else Likelihood.POSSIBLE
     trained = loss_inputs(code)
-    keeps_values = all(store.target not in trained for store in states)
+    keeps_values = all(is_never_trained(code, store.target, store, trained) for store in states)
     description = f"Detach {listed(code, [store.target for store in states])}"
 
     after, before = Rewrite(code), Rewrite(code)
@@ -68,7 +77,7 @@ def _is_carried(code: Code, store: Store) -> bool:
 
 
 def _is_sum(code: Code, store: Store) -> bool:
-    return code.name_of(store.target) in map(code.name_of, ast.walk(store.value)) and bool(parts_of(code, store))
+    return reads_itself(code, store) and bool(parts_of(code, store))
 
 
 def _mentions(code: Code, store: Store) -> list[ast.stmt]:

@@ -8,12 +8,10 @@ from leakrepro.experiments.fix.change import Change, Likelihood
 from leakrepro.experiments.fix.flow.code import Code, code_of, is_stored
 from leakrepro.experiments.fix.flow.reads import Container, How, containers_of, may_match, uses_of
 from leakrepro.experiments.fix.flow.rewrite import Rewrite
-from leakrepro.experiments.fix.flow.scalars import is_scalar
-from leakrepro.experiments.fix.flow.stores import ANY, Store, Way
-from leakrepro.experiments.fix.flow.values import Part, Sort, effects_of, fields_of, sort_of
+from leakrepro.experiments.fix.flow.scalars import large_fields
+from leakrepro.experiments.fix.flow.stores import Store, Way
+from leakrepro.experiments.fix.flow.values import effects_of, fields_of
 from leakrepro.source.syntax import called_name, last_name
-
-_LEAST_SHARE = 0.05  # of the entries' bytes; a smaller field is not worth a reader's doubt
 
 
 def changes(case: Case) -> Iterator[Change]:
@@ -23,25 +21,12 @@ def changes(case: Case) -> Iterator[Change]:
             continue  # The whole of it can go.
         rewrite, dropped = Rewrite(code), []
         for store in container.stores:
-            fields = [field for field in _large_fields(case, code, store) if not container.uses_under(field)]
+            fields = [field for field in large_fields(case, code, store) if not container.uses_under(field)]
             if fields and store.way is not Way.EXTENDS and _drop(case, rewrite, container, store, fields):
                 dropped += fields
         names = " and ".join(f"position {one}" if one.isdecimal() else f"`{one}`" for one in dict.fromkeys(dropped))
         description = f"Leave {names}, which nothing reads, out of the entries of {container.label}"
         yield from rewrite.changes(description, Likelihood.LIKELY, keeps_values=True)
-
-
-def _large_fields(case: Case, code: Code, store: Store) -> list[str]:
-    if case.holder and case.holder.fields:
-        least = _LEAST_SHARE * sum(field.bytes for field in case.holder.fields)
-        return [field.name for field in case.holder.fields if field.bytes >= least]
-    fields = (field for origin in code.origins(store.value) for field in fields_of(code, origin))
-    large = (
-        key
-        for key, value in fields
-        if key != ANY and sort_of(code, value) is not Sort.PLAIN and not is_scalar(case, code, Part(value, (key,)))
-    )
-    return list(dict.fromkeys(large))
 
 
 def _drop(case: Case, rewrite: Rewrite, container: Container, store: Store, fields: list[str]) -> bool:

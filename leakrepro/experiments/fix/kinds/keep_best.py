@@ -17,7 +17,7 @@ _LIST = "\0"  # where a choice has the list
 def changes(case: Case) -> Iterator[Change]:
     code = code_of(case)
     for container in containers_of(case):
-        readers = [use for use in container.readers if use.is_direct and use.how is not How.TESTS]
+        readers = [use for use in container.readers if use.how is not How.TESTS]
         choices = {_choice(container, use) for use in readers if not _is_after_sort(code, use, readers)}
         is_list = all(store.is_append and not effects_of(code, store.target) for store in container.stores)
         modules = {code.module_of(node) for node in (*(use.node for use in readers), container.store.statement)}
@@ -37,7 +37,9 @@ def _choice(container: Container, use: Use) -> str | None:
     parent = code.parents[use.node]
     is_in_place = isinstance(parent, ast.Attribute) and parent.attr == "sort"
     call = code.parents[parent] if is_in_place else parent
-    if not isinstance(call, ast.Call) or not all(code.is_constant(word.value) for word in call.keywords):
+    if not (use.is_direct and isinstance(call, ast.Call)) or not all(
+        code.is_constant(word.value) for word in call.keywords
+    ):
         return None
     source, called = code.source_of(call), called_name(call)
     texts = [ast.get_source_segment(source.module.code, word) or "" for word in call.keywords if word.arg != "default"]

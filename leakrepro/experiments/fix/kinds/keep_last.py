@@ -1,4 +1,4 @@
-"""Keep only the newest entries of a container, where no line reads any other."""
+"""Keep only the newest entries of a container, or its first few, where no line reads any other."""
 
 import ast
 from collections.abc import Iterator
@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.change import Change, Likelihood
 from leakrepro.experiments.fix.flow.code import Code, code_of, is_same
-from leakrepro.experiments.fix.flow.reads import Container, How, Use, containers_of
-from leakrepro.experiments.fix.flow.rewrite import Rewrite
-from leakrepro.experiments.fix.flow.stores import ANY, Way
+from leakrepro.experiments.fix.flow.reads import Container, How, Use, containers_of, is_reflected
+from leakrepro.experiments.fix.flow.rewrite import Rewrite, listed
+from leakrepro.experiments.fix.flow.stores import ANY, Store, Way, holder_stores
 from leakrepro.experiments.fix.flow.values import effects_of, is_fixed_at
 from leakrepro.source.syntax import called_name, dotted_root
 
@@ -17,17 +17,17 @@ Size = int | ast.expr
 
 def changes(case: Case) -> Iterator[Change]:
     code = code_of(case)
-    rewrite, labels, keeps_values = Rewrite(code), [], True
+    rewrite, labels = Rewrite(code), []
     for container in containers_of(case):
-        if any(effects_of(code, store.target) for store in container.stores):
-            continue
-        if _by_step(rewrite, container) if container.is_dict else _by_position(rewrite, container):
+        ways = (_by_step,) if container.is_dict else (_by_position, _after_reading)
+        is_plain = not any(effects_of(code, store.target) for store in container.stores)
+        if is_plain and any(way(rewrite, container) for way in ways):
             labels.append(container.label)
-        elif not container.is_dict and _after_reading(rewrite, container):
-            labels.append(container.label)
-            keeps_values = False
-    description = f"Keep only the newest entries of {' and '.join(labels)}, as no others are read"
-    yield from rewrite.changes(description, Likelihood.LIKELY, keeps_values)
+    stores = holder_stores(case)
+    if not labels and _when_joined(rewrite, code, stores):
+        labels.append(listed(code, [store.target for store in stores]))
+    description = f"Keep only the entries of {' and '.join(labels)} that are read"
+    yield from rewrite.changes(description, Likelihood.LIKELY, keeps_values=True)
 
 
 def _is_list(container: Container) -> bool:
@@ -37,33 +37,74 @@ def _is_list(container: Container) -> bool:
 
 
 def _by_position(rewrite: Rewrite, container: Container) -> bool:
-    code, readers = container.code, [use for use in container.readers if use.is_direct]
-    sizes = [_tail(code, use) for use in readers if use.how not in (How.COUNTS, How.TESTS)]
-    if not sizes or not (size := _largest(container, sizes)):
+    code, stores = container.code, container.stores
+    picks = [use for use in container.readers if use.how not in (How.COUNTS, How.TESTS)]
+    heads = [_head(code, use.node) for use in picks]
+    sizes = [_tail(code, use.node) for use, head in zip(picks, heads, strict=True) if not head]
+    first, last = _largest(code, stores, [*filter(None, heads)]), _largest(code, stores, sizes)
+    if not picks or (any(heads) and not first) or (sizes and not last) or not _is_list(container):
         return False
-    counts = [_compared_with(code, use, size) for use in readers if use.how is How.COUNTS]
+    counts = [_compared_with(code, use, last or "") for use in container.readers if use.how is How.COUNTS]
     # A list that is at least as long as any length it is compared with gives each comparison the same result.
-    enough = _largest(container, sizes + counts)
-    if not _is_list(container) or not (enough or all(store.is_append for store in container.stores)):
+    enough = _largest(code, stores, sizes + counts)
+    is_counted = bool(counts) and not enough
+    if is_counted and not all(store.is_append for store in stores):
         return False
-    for store in container.stores:
+    for store in stores:
         name = rewrite.text(store.target)
-        if enough:
-            rewrite.insert_after(store.statement, f"del {name}[{_tail_bound(enough)}]")
-        else:  # Its length is read, so each old entry leaves an empty place.
-            place = f"-{int(size) + 1}" if size.isdecimal() else f"-{size} - 1"
-            rewrite.insert_after(store.statement, f"if len({name}) > {size}:\n    {name}[{place}] = None")
+        if is_counted:  # Each entry that goes leaves an empty place.
+            place = f"-{int(last or 0) + 1}" if not last or last.isdecimal() else f"-{last} - 1"
+            length = " + ".join(filter(None, (first, last)))
+            rewrite.insert_after(store.statement, f"if len({name}) > {length}:\n    {name}[{place}] = None")
+        else:
+            rewrite.insert_after(store.statement, f"del {name}[{_between(first, enough)}]")
     return True
 
 
-def _tail_bound(size: str) -> str:
-    return f":-{size}" if size.isalnum() or size.isidentifier() else f": -{size}"
+def _when_joined(rewrite: Rewrite, code: Code, stores: list[Store]) -> bool:
+    """For an array that is made longer, as in `rows = np.vstack([rows, new])`."""
+    if len(stores) != 1 or stores[0].way is not Way.ASSIGNS:
+        return False
+    store = stores[0]
+    match store.value:
+        case ast.Call(args=[ast.List(elts=[old, *_]) | ast.Tuple(elts=[old, *_]), *axes], keywords=keywords):
+            is_by_rows = all(ast.unparse(axis) == "0" for axis in (*axes, *(word.value for word in keywords)))
+            if called_name(store.value) not in ("cat", "concatenate", "vstack") or not is_by_rows:
+                return False
+        case ast.BinOp(left=old, op=ast.Add(), right=ast.List()):
+            pass
+        case _:
+            return False
+    loads = [load for load in code.readers(store.target) if load is not old]
+    size = _largest(code, stores, [_tail(code, load) for load in loads])
+    if not size or not is_same(old, store.target) or is_reflected(code, store.target):
+        return False
+    rewrite.replace(store.value, f"{rewrite.operand(store.value)}[-{size}:]")
+    return True
 
 
-def _tail(code: Code, use: Use) -> Size | None:
-    """How many entries from the end this use reads, as in `rows[-1]` and `rows[-size:]`."""
-    parent = code.parents[use.node]
-    if isinstance(parent, ast.Subscript) and isinstance(parent.ctx, ast.Load) and parent.value is use.node:
+def _between(first: str | None, last: str | None) -> str:
+    """The slice that has all but those first and last entries."""
+    is_simple = all(part.isdecimal() or part.isidentifier() for part in (first, last) if part)
+    return (":" if is_simple else " : ").join([first or "", f"-{last}" if last else ""]).strip()
+
+
+def _head(code: Code, node: ast.expr) -> Size | None:
+    """How many entries from the start are read, as in `rows[0]` and `rows[:8]`."""
+    match code.parents[node]:
+        case ast.Subscript(slice=ast.Constant(value=int(index)), ctx=ast.Load()):
+            return index + 1
+        case ast.Subscript(slice=ast.Slice(lower=None, upper=ast.expr() as size, step=None), ctx=ast.Load()):
+            numbers = [getattr(origin, "value", None) for origin in code.origins(size)]
+            if all(isinstance(number, int) for number in numbers):  # A negative size would count from the end.
+                return size.value if isinstance(size, ast.Constant) and isinstance(size.value, int) else size
+    return None
+
+
+def _tail(code: Code, node: ast.expr) -> Size | None:
+    """How many entries from the end are read, as in `rows[-1]` and `rows[-size:]`."""
+    parent = code.parents[node]
+    if isinstance(parent, ast.Subscript) and isinstance(parent.ctx, ast.Load) and parent.value is node:
         index = parent.slice
         is_forward = not isinstance(index, ast.Slice) or (index.step is None and _is_from_end(index.upper))
         match index.lower if isinstance(index, ast.Slice) else index:
@@ -87,10 +128,10 @@ def _compared_with(code: Code, use: Use, size: str) -> Size | None:
     return None
 
 
-def _largest(container: Container, sizes: list[Size | None]) -> str | None:
+def _largest(code: Code, stores: list[Store], sizes: list[Size | None]) -> str | None:
     """An expression for the largest of the sizes, if each means the same wherever the container is added to."""
     texts: list[str | None] = [
-        _spelled(container, size) if size else None for size in sizes if not isinstance(size, int)
+        _spelled(code, stores, size) if size else None for size in sizes if not isinstance(size, int)
     ]
     if None in texts:
         return None
@@ -99,9 +140,8 @@ def _largest(container: Container, sizes: list[Size | None]) -> str | None:
     return None if not parts else parts[0] if len(parts) == 1 else f"max({', '.join(parts)})"
 
 
-def _spelled(container: Container, size: ast.expr) -> str | None:
-    code = container.code
-    if all(is_fixed_at(code, size, store.statement) for store in container.stores):
+def _spelled(code: Code, stores: list[Store], size: ast.expr) -> str | None:
+    if all(is_fixed_at(code, size, store.statement) for store in stores):
         return ast.unparse(size) if dotted_root(size) else f"({ast.unparse(size)})"
     origins = code.origins(size)
     numbers = [
@@ -114,9 +154,9 @@ def _spelled(container: Container, size: ast.expr) -> str | None:
 
 
 def _after_reading(rewrite: Rewrite, container: Container) -> bool:
-    """Empty a list at the end of each pass of a loop that adds to it, and reads back as many entries as it added."""
-    code, readers = container.code, [use for use in container.readers if use.is_direct]
-    sizes = [_tail(code, use) for use in readers]
+    """Empty a list at the start of each pass of a loop that adds to it, and reads back as many entries as it added."""
+    code, readers = container.code, container.readers
+    sizes = [_tail(code, use.node) for use in readers]
     loops = {code.loop_of(use.node) for use in readers}
     if len(loops) != 1 or not (loop := loops.pop()) or not _is_list(container) or len(container.stores) != 1:
         return False
@@ -154,8 +194,8 @@ def _by_step(rewrite: Rewrite, container: Container) -> bool:
         match code.parents[use.node]:
             case ast.Subscript(slice=key, ctx=ast.Load()) | ast.Compare(left=key) if use.is_direct:
                 pass
-            case ast.Attribute(attr="get") as method if getattr(code.parents[method], "args", None):
-                key = code.parents[method].args[0]  # type: ignore[attr-defined]
+            case ast.Attribute(attr="get") as method if arguments := getattr(code.parents[method], "args", None):
+                key = arguments[0]
             case _:
                 return False
         name, offset = _offset(key)

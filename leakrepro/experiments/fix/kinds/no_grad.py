@@ -67,5 +67,5 @@ def _is_off(contexts: Iterator[ast.expr]) -> bool:
 
 def _computes(code: Code, nodes: list[ast.AST]) -> bool:
     """Whether it calls an object that the program made or was given, as a model is."""
-    calls = (node.func for node in nodes if isinstance(node, ast.Call))
+    calls = (node.func for node in nodes if isinstance(node, ast.Call) and not code.record_fields(node))
     return any(code.reaching(func) or called_name(func) in ("forward", "generate", "encode") for func in calls)

@@ -41,7 +41,13 @@ def _reduce(rewrite: Rewrite, container: Container, steps: Steps, values: list[a
     found: dict[ast.expr, ast.expr] = {}  # each reduction, and the array that it begins with
     for use in container.uses_under(*steps):
         is_each = use.is_direct and len(use.steps) == depth
-        arrays = [use.node] if is_each else _joined(code, use) if not steps and len(use.steps) == depth - 1 else []
+        arrays = (
+            [use.node]
+            if is_each
+            else _joined(code, use)
+            if use.is_direct and not steps and len(use.steps) == depth - 1
+            else []
+        )
         if not arrays:
             return
         for array in arrays:
@@ -91,6 +97,8 @@ def _reduction_of(code: Code, array: ast.expr, by_row: bool) -> ast.expr | None:
             return None
         if isinstance(outer, ast.Call):
             is_method = code.is_inside(array, outer.func)
+            if isinstance(outer.func, ast.Name) and outer.func.id == "len" and not by_row:
+                return outer
             if called_name(outer) in _REDUCING and (is_method or code.dotted(outer.func)):
                 is_rowwise = _axis(outer, 0 if is_method else 1) in (1, 2, 3, -1)
                 # With a dimension, PyTorch's max and min give a pair.

@@ -104,7 +104,8 @@ def _when_picked(container: Container) -> Iterator[Change]:
             "rand" in called_name(part) or "choice" in called_name(part) for part in code.inputs(pick.slice)
         )
         is_remembered = any(code.statement_of(key) is code.statement_of(pick) for key in keys)
-        if not (is_random or is_remembered):
+        is_repeated = code.loop_of(pick) or code.scope_of(pick) is not code.scope_of(container.store.statement)
+        if is_repeated and not (is_random or is_remembered):
             rewrite.replace(pick, f"{rewrite.text(node)}.pop({rewrite.text(pick.slice)})")
     description = f"Remove each entry of {listed(code, [node])} as it is read"
     yield from rewrite.changes(description, Likelihood.POSSIBLE, keeps_values=False)
