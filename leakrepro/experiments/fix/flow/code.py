@@ -19,7 +19,6 @@ from leakrepro.source.syntax import (
     called_name,
     inner_statements,
     last_name,
-    root_name,
 )
 
 # A variable or an attribute that is assigned, a parameter, or the name in an `except`.
@@ -340,11 +339,19 @@ class Code(Program):
             if isinstance(node, ast.Call):
                 yield from (value for function in self.callees(node) for value in self.returns(function))
 
-    def is_constant(self, node: ast.AST, variables: frozenset[str] = frozenset()) -> bool:
-        """Whether it means the same wherever and whenever it is written in its file, but for those variables."""
-        own = variables | {part.arg for part in ast.walk(node) if isinstance(part, ast.arg)}
-        names = (part for part in ast.walk(node) if isinstance(part, ast.Name) and part.id not in own)
-        return not any(self.reaching(name) and root_name(name) not in self.imports for name in names)
+    def is_constant(self, node: ast.AST) -> bool:
+        """Whether it means the same wherever and whenever it is written in its file."""
+        own = {part.arg for part in ast.walk(node) if isinstance(part, ast.arg)}
+        for name in (part for part in ast.walk(node) if isinstance(part, ast.Name) and part.id not in own):
+            bindings = self.bindings[self.name_of(name)]
+            statements = [self.statement_of(binding) for binding in bindings]
+            # A setting at the top of the file is assigned before any function runs.
+            is_setting = (
+                len(bindings) == 1 and name.id.isupper() and self.parents[statements[0]] is self.module_of(name)
+            )
+            if bindings and not (is_setting and isinstance(getattr(statements[0], "value", None), ast.Constant)):
+                return False
+        return True
 
     def unused_name(self, wanted: str) -> str:
         taken = {last_name(node) for node in self.nodes} | set(self.imports) | set(self.definitions)

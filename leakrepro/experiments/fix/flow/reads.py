@@ -149,12 +149,13 @@ def is_reflected(code: Code, binding: Binding) -> bool:
         called = called_name(call)
         if called in ("getattr", "attrgetter") and word in strings_in(call):
             return True
-        is_any = called == "getattr" and not isinstance(call.args[1], ast.Constant)
+        is_any = called == "getattr" and not all(isinstance(name, ast.Constant) for name in call.args[1:2])
         is_dump = called in _REFLECTING and (shows_fields or called not in ("print", "repr", "str"))
         given = (part for argument in call.args[:1] for part in getattr(argument, "values", [argument]))
         if (is_any or is_dump) and any(is_instance(part) for part in given if isinstance(part, ast.expr)):
             return True
-    return any(last_name(node) == "__dict__" and is_instance(getattr(node, "value", node)) for node in code.nodes)  # type: ignore[arg-type]
+    attributes = (node for node in code.nodes if isinstance(node, ast.Attribute) and node.attr == "__dict__")
+    return any(is_instance(attribute.value) for attribute in attributes)
 
 
 class _At(NamedTuple):
@@ -200,7 +201,7 @@ class _Reader:
             case ast.Expr() | ast.Compare(ops=[ast.Is() | ast.IsNot()]):
                 pass
             case ast.Assign(targets=targets):
-                return all([self._bind(target, node, at) for target in targets])  # noqa: C419
+                return self._bind_all(targets, node, at)
             case ast.AnnAssign(target=target):
                 return self._bind(target, node, at)
             case ast.NamedExpr(target=target):
@@ -258,7 +259,7 @@ class _Reader:
                 return False
             if isinstance(self._code.parents[target], ast.Assign):
                 self._note(node, at, How.ITERATES)
-            return all([self._bind(part, node, at.down(str(n))) for n, part in enumerate(target.elts)])  # noqa: C419
+            return all(self._bind(part, node, at.down(str(number))) for number, part in enumerate(target.elts))
         if isinstance(target, ast.Subscript):
             return False
         for load in self._code.readers(target):
@@ -270,10 +271,10 @@ class _Reader:
         if function is None:
             return False
         code = self._code
-        callers = code.callers(function)
+        callers: Sequence[ast.expr] = code.callers(function)
         named = [node for node in code.nodes if last_name(node) == function.name and not code.is_called(node)]
         if "property" in map(called_name, function.decorator_list):
-            callers, named = [node for node in named if isinstance(node, ast.Attribute)], []  # type: ignore[misc]
+            callers, named = [node for node in named if isinstance(node, ast.Attribute)], []
         for call in callers:
             self.follow(call, at)
         owner = code.parents[function]
@@ -302,7 +303,7 @@ class _Reader:
             self._note(node, at, How.PICKS)
             if isinstance(parent.ctx, ast.Load) or isinstance(call, ast.AugAssign):
                 self.follow(parent, at.down(parent.attr))
-            return not parent.attr.startswith("_") or parent.attr.strip("_") != parent.attr[2:-2]
+            return not parent.attr.startswith("__")
         match parent.attr:
             case "append" | "appendleft" | "extend" | "add" | "insert" | "update" | "put" | "put_nowait":
                 self._note(node, at, How.ADDS)
@@ -397,5 +398,5 @@ class _Reader:
         is_plain = all(isinstance(one, FUNCTIONS) and not one.args.kwarg for one in functions)
         return bool(given) and all(given) and is_plain and self._bind_all((one[0] for one in given), node, at)
 
-    def _bind_all(self, parameters: Iterable[ast.arg], node: ast.expr, at: _At) -> bool:
-        return all([self._bind(parameter, node, at) for parameter in parameters])  # noqa: C419
+    def _bind_all(self, targets: Iterable[Binding], node: ast.expr, at: _At) -> bool:
+        return all(self._bind(target, node, at) for target in targets)

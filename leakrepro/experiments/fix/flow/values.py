@@ -236,6 +236,11 @@ def effects_of(code: Code, node: ast.AST) -> list[ast.expr]:
     return [node] if inner and is_conditional and isinstance(node, ast.expr) else inner
 
 
+def is_task(code: Code, node: ast.expr) -> bool:
+    """asyncio keeps its tasks only weakly, so a collection of them has a purpose even if nothing reads it."""
+    return any(called_name(origin) in ("create_task", "ensure_future") for origin in code.origins(node))
+
+
 def _only_assigns(function: Function) -> bool:
     return not any(isinstance(node, ast.Call | ast.Subscript | ast.AugAssign) for node in ast.walk(function))
 

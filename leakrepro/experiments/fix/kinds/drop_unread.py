@@ -10,7 +10,7 @@ from leakrepro.experiments.fix.flow.code import Code, code_of
 from leakrepro.experiments.fix.flow.reads import Container, How, containers_of, is_reflected
 from leakrepro.experiments.fix.flow.rewrite import Rewrite, listed
 from leakrepro.experiments.fix.flow.stores import ANY, Store, Way, holder_stores, name_of
-from leakrepro.experiments.fix.flow.values import effects_of, parts_of
+from leakrepro.experiments.fix.flow.values import effects_of, is_task, parts_of
 
 
 def changes(case: Case) -> Iterator[Change]:
@@ -37,6 +37,8 @@ def changes(case: Case) -> Iterator[Change]:
 
 def _drop(rewrite: Rewrite, container: Container) -> bool:
     code, stores = container.code, container.stores
+    if any(is_task(code, store.value) for store in stores):
+        return False
     # Adding to a part of a dict can make that part, and then the dict's keys depend on it.
     outer = (use for use in container.all_uses if len(use.steps) < len(container.steps))
     has_keys_read = ANY in container.steps and any(use.how not in (How.PICKS, How.ADDS, How.CLEARS) for use in outer)

@@ -24,7 +24,7 @@ def changes(case: Case) -> Iterator[Change]:
     for container in containers_of(case):
         if any(store.way is Way.EXTENDS for store in container.stores):
             continue
-        fields = [dict(fields_of(code, store.value)) for store in container.stores]
+        fields = [dict(fields_of(code, _entry(code, store.value))) for store in container.stores]
         choices: list[tuple[Steps, list[ast.expr]]] = [((), [store.value for store in container.stores])]
         if all(fields):
             choices = [((key,), [one[key] for one in fields]) for key in fields[0] if all(key in one for one in fields)]
@@ -41,13 +41,8 @@ def _reduce(rewrite: Rewrite, container: Container, steps: Steps, values: list[a
     found: dict[ast.expr, ast.expr] = {}  # each reduction, and the array that it begins with
     for use in container.uses_under(*steps):
         is_each = use.is_direct and len(use.steps) == depth
-        arrays = (
-            [use.node]
-            if is_each
-            else _joined(code, use)
-            if use.is_direct and not steps and len(use.steps) == depth - 1
-            else []
-        )
+        is_all = use.is_direct and not steps and len(use.steps) == depth - 1
+        arrays = [use.node] if is_each else _joined(code, use) if is_all else []
         if not arrays:
             return
         for array in arrays:
@@ -55,14 +50,26 @@ def _reduce(rewrite: Rewrite, container: Container, steps: Steps, values: list[a
             if reduction is None or code.module_of(array) is not code.module_of(values[0]):
                 return
             found[reduction] = array
-    forms = {_form(reduction, array) for reduction, array in found.items()}
-    if len(forms) == 1:
-        form = forms.pop()
-        for value in values:
-            as_argument = form.replace(f"({_VALUE}", f"({rewrite.text(value)}") if f"{_VALUE}." not in form else form
-            rewrite.replace(value, as_argument.replace(_VALUE, rewrite.operand(value)))
-        for reduction, array in found.items():
-            rewrite.replace(reduction, rewrite.text(array))
+    forms = list(dict.fromkeys(_form(reduction, array) for reduction, array in found.items()))
+    # Several reductions are stored as a tuple, which cannot be joined, and which names the value more than once.
+    is_each = all(use.is_direct and len(use.steps) == depth for use in container.uses_under(*steps))
+    if not forms or (len(forms) > 1 and not (is_each and all(isinstance(value, ast.Name) for value in values))):
+        return
+    for value in values:
+        texts = [form.replace(f"{_VALUE}.", f"{rewrite.operand(value)}.") for form in forms]
+        texts = [text.replace(f"({_VALUE})", f"({rewrite.text(value)})") for text in texts]
+        text = texts[0] if len(texts) == 1 else f"({', '.join(texts)})"
+        rewrite.replace(value, text.replace(_VALUE, rewrite.operand(value)))
+    for reduction, array in found.items():
+        position = f"[{forms.index(_form(reduction, array))}]" if len(forms) > 1 else ""
+        rewrite.replace(reduction, rewrite.text(array) + position)
+
+
+def _entry(code: Code, value: ast.expr) -> ast.expr:
+    """The expression that builds the entry, if a variable only carries it from there to the container."""
+    bindings = code.reaching(value) if isinstance(value, ast.Name) else []
+    given = code.assigned(bindings[0]) if len(bindings) == 1 and code.readers(bindings[0]) == [value] else None
+    return given[0] if given and len(given) == 1 else value
 
 
 def _joined(code: Code, use: Use) -> list[ast.expr]:

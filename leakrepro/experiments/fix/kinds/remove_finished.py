@@ -8,7 +8,7 @@ from leakrepro.experiments.fix.change import Change, Likelihood
 from leakrepro.experiments.fix.flow.code import Code, code_of, is_same
 from leakrepro.experiments.fix.flow.reads import Container, How, containers_of
 from leakrepro.experiments.fix.flow.rewrite import Rewrite, listed
-from leakrepro.experiments.fix.flow.stores import holder_stores
+from leakrepro.experiments.fix.flow.values import is_task
 from leakrepro.source.syntax import called_name, last_name
 
 _WRAPPING = ("as_completed", "tqdm", "enumerate", "zip")
@@ -16,27 +16,22 @@ _WRAPPING = ("as_completed", "tqdm", "enumerate", "zip")
 
 def changes(case: Case) -> Iterator[Change]:
     code = code_of(case)
-    if case.holder and (case.holder.has_futures or case.holder.entry_kind in ("Future", "ApplyResult", "Task")):
+    if case.holder:
         for loop in code.nodes:
             if isinstance(loop, ast.For):
                 yield from _while_reading(code, loop, case.holder.names)
     for container in containers_of(case):
-        if container.is_dict:
-            yield from _when_picked(container)
-    for store in holder_stores(case):
-        # A set of tasks is there only to keep them until they end.
-        is_task = all(called_name(origin) in ("create_task", "ensure_future") for origin in code.origins(store.value))
-        if is_task and store.adds and not store.key and isinstance(store.value, ast.Name):
-            readers = Container(code, store).readers
-            if not readers:
-                rewrite = Rewrite(code)
-                method = "remove" if store.is_append else "discard"
-                rewrite.insert_after(
-                    store.statement, f"{store.value.id}.add_done_callback({rewrite.text(store.target)}.{method})"
-                )
-                yield from rewrite.changes(
-                    f"Remove each task from {listed(code, [store.target])} as it ends", Likelihood.LIKELY, True
-                )
+        yield from _when_picked(container) if container.is_dict else _when_done(container)
+
+
+def _when_done(container: Container) -> Iterator[Change]:
+    """A collection of tasks that nothing reads is there only to keep them until they end."""
+    code, rewrite = container.code, Rewrite(container.code)
+    for store in [] if container.readers else container.stores:
+        if isinstance(store.value, ast.Name) and is_task(code, store.value):
+            remove = f"{rewrite.text(store.target)}.{'remove' if store.is_append else 'discard'}"
+            rewrite.insert_after(store.statement, f"{store.value.id}.add_done_callback({remove})")
+    yield from rewrite.changes(f"Remove each task from {container.label} as it ends", Likelihood.LIKELY, True)
 
 
 def _while_reading(code: Code, loop: ast.For, names: list[str]) -> Iterator[Change]:
@@ -50,6 +45,11 @@ def _while_reading(code: Code, loop: ast.For, names: list[str]) -> Iterator[Chan
         node = node.args[position]
     if last_name(node) not in names or not isinstance(future, ast.Name):
         return
+    parents = (code.parents[load] for load in code.readers(future))
+    if not (is_unordered or any(isinstance(one, ast.Await) or last_name(one) in ("result", "get") for one in parents)):
+        return
+    if is_unordered and any(code.dotted(part) == "asyncio.as_completed" for part in ast.walk(loop.iter)):
+        return  # It gives new coroutines, and not the tasks.
     rewrite, name, origins = Rewrite(code), ast.unparse(node), code.origins(node)
     is_dict = all(isinstance(origin, ast.Dict | ast.DictComp) for origin in origins)
     loads = [load for binding in code.reaching(node) for load in code.readers(binding) if load is not node]
@@ -73,7 +73,7 @@ def _while_reading(code: Code, loop: ast.For, names: list[str]) -> Iterator[Chan
     for call in counts:
         rewrite.replace(call, total)
     if not is_unordered:
-        if is_dict:
+        if is_dict or not all(isinstance(origin, ast.List | ast.ListComp) for origin in origins):
             return
         rewrite.replace(node, f"({name}.pop(0) for _ in range(len({name})))")
     elif (

@@ -19,19 +19,26 @@ def changes(case: Case) -> Iterator[Change]:
         parent = code.parents[node]
         if isinstance(node, ast.arg) and isinstance(parent, ast.arguments):
             default = default_of(parent, node)
-            if default and is_empty(default):
+            if default and any(map(_is_shared, code.origins(default))):
                 yield from _for_each_call(code, node, default)
         elif isinstance(node, ast.Name) and isinstance(code.parents[parent], ast.ClassDef):
             for value in filter(is_empty, code.assigned(node) or []):
                 yield from _for_each_object(code, node, value)
 
 
+def _is_shared(default: ast.expr) -> bool:
+    return is_empty(default) or isinstance(default, ast.List | ast.Dict)
+
+
 def _for_each_call(code: Code, parameter: ast.arg, default: ast.expr) -> Iterator[Change]:
     rewrite, function, name = Rewrite(code), code.function_of(parameter), parameter.arg
     if function:
         first = function.body[ast.get_docstring(function) is not None]
-        rewrite.replace(default, "None")
-        rewrite.insert_before(first, f"if {name} is None:\n    {name} = {rewrite.text(default)}")
+        if is_empty(default):
+            rewrite.replace(default, "None")
+            rewrite.insert_before(first, f"if {name} is None:\n    {name} = {rewrite.text(default)}")
+        else:
+            rewrite.insert_before(first, f"{name} = {name}.copy()")
         description = f"Make a new `{name}` for each call of `{function.name}` at {code.place(function)}"
         yield from rewrite.changes(description, Likelihood.POSSIBLE, keeps_values=False)
 

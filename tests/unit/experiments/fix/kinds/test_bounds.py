@@ -31,7 +31,8 @@ def test_the_size_is_one_that_the_run_fills_many_times():
 
 
 def test_a_cached_method_is_cached_on_its_object():
-    text = "import functools\nclass A:\n    @functools.cache\n    def load(self):\n        return 1\nprint(f'{A().load()}')\n"
+    text = "import functools\nclass A:\n    @functools.cache\n    def load(self):\n        return 1\n"
+    text += "print(f'{A().load()}')\n"
     assert added_by(bound_cache.changes, cached(text))[0] == "@functools.cached_property\nprint(f'{A().load}')"
 
 
@@ -129,6 +130,12 @@ def test_a_default_list_is_made_for_each_call():
     assert added_by(unshare_default.changes, case) == [
         "def fit(callbacks=None):\nif callbacks is None:\ncallbacks = []"
     ]
+
+
+def test_a_default_that_is_a_global_list_is_copied():
+    text = "USUAL = [log]\ndef fit(callbacks=USUAL):\n    callbacks.append(Stop())  # leaks\nfit()\n"
+    case = case_of(text, cause="retained-arrays", holder="USUAL")
+    assert added_by(unshare_default.changes, case) == ["callbacks = callbacks.copy()"]
 
 
 def test_a_class_list_is_made_for_each_object():

@@ -193,6 +193,15 @@ def test_a_field_that_may_be_read_stays(after):
     assert not list(drop_field.changes(filling("kept.append({'n': step, 'x': x})", after, seen=seen("x"))))
 
 
+@pytest.mark.parametrize(
+    ("read", "count"), [("table['n'].mean(), len(table)", 1), ("table[['n', 'x']]", 0), ("table", 0)]
+)
+def test_a_table_reads_the_columns_that_are_named(read, count):
+    after = f"table = pd.DataFrame(kept)\n    print({read})"
+    case = filling("kept.append({'n': step, 'x': x})", after, "import pandas as pd", seen=seen("x"))
+    assert len(list(drop_field.changes(case))) == count
+
+
 def test_a_method_of_the_entries_reads_their_fields():
     outside = RESULT + "    def size(self):\n        return self.{}\n"
     cases = [

@@ -161,6 +161,12 @@ def test_an_entry_that_is_trained_through_is_detached_only_as_it_is_stored():
     ]
 
 
+def test_a_value_that_is_a_tensor_only_at_times_is_tested_first():
+    logger = "def log(**metrics):\n    for name, value in metrics.items():\n        kept[name].append(value)"
+    case = training(f"kept = defaultdict(list)\n{logger}", "log(loss=loss, rate=0.1)")
+    assert added_by(detach.changes, case) == ["kept[name].append(value.detach() if torch.is_tensor(value) else value)"]
+
+
 def test_a_hook_that_keeps_its_output():
     case = case_of(
         """

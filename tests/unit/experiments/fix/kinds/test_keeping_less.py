@@ -2,7 +2,14 @@
 
 import pytest
 
-from leakrepro.experiments.fix.kinds import keep_best, keep_last, reduce_first, remove_finished, running_total
+from leakrepro.experiments.fix.kinds import (
+    keep_best,
+    keep_chosen,
+    keep_last,
+    reduce_first,
+    remove_finished,
+    running_total,
+)
 from tests.support.fixing import SCRIPT, added_by, case_of
 
 PROGRAM = """
@@ -43,6 +50,9 @@ def check(kind, case, added, capsys):
         ("if len(kept) > 3: print(kept[-2])", "del kept[:-4]"),
         ("if len(kept) >= WINDOW: print(kept[-WINDOW:-1])", "del kept[:-WINDOW]"),
         ("print(kept[-WINDOW:], kept[-9:])", "del kept[: -max(WINDOW, 9)]"),
+        ("print(kept[-1], kept[0])", "del kept[1:-1]"),
+        ("print(kept[:WINDOW])", "del kept[WINDOW:]"),
+        ("print(len(kept), kept[:2], kept[-1])", "if len(kept) > 2 + 1:\nkept[-2] = None"),
         ("print(len(kept), kept[-3:])", "if len(kept) > 3:\nkept[-4] = None"),
     ],
 )
@@ -54,7 +64,9 @@ def test_only_the_newest_entries_stay(inside, added, capsys):
     ("inside", "after"),
     [
         ("print(kept[-1])", "if DEBUG: print(kept)"),
-        ("print(kept[-1], kept[0])", ""),
+        ("print(kept[-1], kept[step])", ""),
+        ("print(kept[-1])", "torch.save({'rows': kept}, path)"),
+        ("print(kept[:-1])", ""),
         ("print(kept[-step:])", ""),
         ("print(kept[-3:9])", ""),
         ("print(kept[-1::-1])", ""),
@@ -128,6 +140,43 @@ def test_the_others_stay_if_they_may_matter(after):
 
 
 @pytest.mark.parametrize(
+    ("start", "store", "after"),
+    [
+        ("[]", "kept.append({'n': step % 5, 'x': x})", "print(max(kept, key=lambda e: e['n'])['x'], kept[2]['n'])"),
+        ("[]", "kept.append((step % 5, x))", "_, x = min(kept, key=lambda e: e[0])\nprint(x, [n for n, _ in kept])"),
+        ("[]; ns = []", "kept.append(x)\n    ns.append(step % 5)", "print(kept[int(np.argmax(ns))], len(kept))"),
+        ("{}; ns = {}", "ns[step] = step % 5\n    kept[step] = x", "print(kept[max(ns, key=ns.get)])"),
+        ("{}\nbest = None", "kept[step] = x\n    if step % 9 == 2:\n        best = step", "print(kept[best])"),
+    ],
+)
+def test_only_the_best_entry_keeps_its_large_part(start, store, after, capsys):
+    case = program(after=after, store=store, start=start)
+    (change,) = keep_chosen.changes(case)
+    assert printed(change.files[SCRIPT], capsys) == printed(case.sources[SCRIPT].content, capsys)
+    variables = {}
+    exec(change.files[SCRIPT], variables)
+    assert repr(variables["kept"]).count("array") <= 2
+
+
+@pytest.mark.parametrize(
+    ("start", "store", "after"),
+    [
+        ("[]", "kept.append({'n': step, 'x': x})", "print(max(kept, key=lambda e: e['n'])['x'], kept[2]['x'])"),
+        ("[]; ns = []", "kept.append(x)\n    ns.append(step)", "ns.reverse()\nprint(kept[np.argmax(ns)])"),
+        ("[]; ns = []", "kept.append(x)\n    ns.append(step)", "print(kept[np.argmax(ns)], kept[np.argmin(ns)])"),
+        ("{}\nbest = None", "kept[step] = x\n    best = step - 3", "print(kept[best])"),
+    ],
+)
+def test_the_large_parts_stay_if_another_entrys_may_be_read(start, store, after):
+    assert not list(keep_chosen.changes(program(after=after, store=store, start=start)))
+
+
+def test_an_array_that_is_joined_onto_itself_keeps_its_last_rows(capsys):
+    case = program("print(kept[-5:])", store="kept = np.vstack([kept, x])", start="np.zeros((0, 4))")
+    check(keep_last, case, "kept = np.vstack([kept, x])[-5:]", capsys)
+
+
+@pytest.mark.parametrize(
     ("store", "after", "added"),
     [
         ("x", "print([one.mean() for one in kept])", "kept.append(x.mean())\nprint([one for one in kept])"),
@@ -137,6 +186,8 @@ def test_the_others_stay_if_they_may_matter(after):
             "kept.append(np.abs(x).max())\nprint([one for one in kept])",
         ),
         ("(step, x + 1)", "print(f'{kept[3][1].sum()}')", "kept.append((step, (x + 1).sum()))\nprint(f'{kept[3][1]}')"),
+        ("x", "print(kept[2].min(), kept[3].max())", "kept.append((x.min(), x.max()))\nprint(kept[2][0], kept[3][1])"),
+        ("x", "print((kept[2] * WINDOW).sum())", "kept.append((x * WINDOW).sum())\nprint(kept[2])"),
         ("x", "print(np.concatenate(kept).argmax(1))", "kept.append(x.argmax(1))\nprint(np.concatenate(kept))"),
         ("x", "a = np.concatenate(kept)\nprint(a.max(axis=1), len(a))", "kept.append(x.max(axis=1))\nprint(a, len(a))"),
     ],
@@ -148,7 +199,7 @@ def test_an_entry_is_reduced_before_it_is_stored(store, after, added, capsys):
 @pytest.mark.parametrize(
     "after",
     [
-        "print([one.mean() for one in kept], kept[0].max())",
+        "print([one.mean() for one in kept], kept[0])",
         "print([(one - x).mean() for one in kept])",
         "print(np.concatenate(kept).mean(0))",
         "print(np.concatenate(kept).mean())",
@@ -192,7 +243,7 @@ LIST, DICT = "[pool.submit(abs, n) for n in range(9)]", "{pool.submit(abs, n): n
 
 def futures(start, loop):
     text = FUTURES.format(start=start, loop=loop)
-    return case_of(text, cause="retained-arrays", holder="jobs", seen={"entry_kind": "Future"})
+    return case_of(text, cause="retained-arrays", holder="jobs")
 
 
 @pytest.mark.parametrize(
@@ -204,7 +255,8 @@ def futures(start, loop):
         (
             LIST,
             "for job in jobs:\n        total += job.result() * len(jobs)",
-            "jobs_count = len(jobs)\nfor job in (jobs.pop(0) for _ in range(len(jobs))):\ntotal += job.result() * jobs_count",
+            "jobs_count = len(jobs)\nfor job in (jobs.pop(0) for _ in range(len(jobs))):\n"
+            "total += job.result() * jobs_count",
         ),
     ],
 )
@@ -216,6 +268,12 @@ def test_futures_that_are_read_again_stay():
     assert not list(
         remove_finished.changes(futures(LIST, "for job in jobs:\n        pass\n    print(jobs[0].result())"))
     )
+
+
+def test_a_task_leaves_its_set_when_it_ends():
+    text = "tasks = set()\ndef serve():\n    task = asyncio.create_task(work())\n    tasks.add(task)  # leaks\n"
+    case = case_of(text, cause="retained-arrays", holder="tasks")
+    assert added_by(remove_finished.changes, case) == ["task.add_done_callback(tasks.discard)"]
 
 
 def test_pending_work_is_popped_by_its_only_reader():
