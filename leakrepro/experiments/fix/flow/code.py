@@ -54,6 +54,7 @@ class Code(Program):
         self.loads: defaultdict[Name | None, list[ast.expr]] = defaultdict(list)
         self.bindings: defaultdict[Name | None, list[Binding]] = defaultdict(list)
         self._reaching: dict[ast.AST, list[Binding]] = {}
+        self._origins: dict[ast.expr, list[ast.expr]] = {}
         self._following: set[ast.expr] = set()  # the chain that `origins` is on
         for node in self.nodes:
             if isinstance(node, ast.ExceptHandler) and node.name:
@@ -288,6 +289,13 @@ class Code(Program):
         """The expressions that make this one's value, through variables, parameters and the user's functions."""
         if node in self._following:
             return []
+        if self._following:
+            return self._origins_within(node)
+        if node not in self._origins:
+            self._origins[node] = self._origins_within(node)
+        return self._origins[node]
+
+    def _origins_within(self, node: ast.expr) -> list[ast.expr]:
         self._following.add(node)
         try:
             before = self._comes_from(node)

@@ -188,7 +188,7 @@ class Rewrite:
         source = self._code.source_of(node)
         if self._f_string_around(node):
             return None
-        lines = re.split(r"\r\n|\r|\n", source.module.code)
+        lines = _lines(source)
         ends = [(node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)]
         start, end = ((line, len(lines[line - 1].encode()[:offset].decode())) for line, offset in ends)
         is_compound = isinstance(node, ast.stmt) and hasattr(node, "body")
@@ -196,6 +196,11 @@ class Rewrite:
             if isinstance(found, kind) and (first == start if is_compound else start <= first and last <= end):
                 return found
         return None
+
+
+@functools.lru_cache(maxsize=8)
+def _lines(source: Source) -> list[str]:
+    return re.split(r"\r\n|\r|\n", source.module.code)
 
 
 @functools.lru_cache(maxsize=8)

@@ -89,6 +89,7 @@ def stores_in(code: Code, statement: ast.AST) -> Iterator[Store]:
         case ast.Assign(value=value) | ast.AnnAssign(value=ast.expr() as value):
             targets = targets_of(statement)
             targets = [part for target in targets for part in getattr(target, "elts", [target])]
+            targets = [part.value if isinstance(part, ast.Starred) else part for part in targets]
             is_paired = isinstance(value, ast.Tuple) and len(value.elts) == len(targets) > 1
             for number, one in enumerate(targets):
                 part = value.elts[number] if isinstance(value, ast.Tuple) and is_paired else value
