@@ -70,13 +70,11 @@ class Source:
     def edited(self, edits: Edits, imports: Sequence[str] = ()) -> dict[Path, bytes]:
         """Return the file with these edits, as `Change.files` takes it. `imports` are lines such as "import gc"."""
         module = self.module.visit(_Editor(edits))
-        present = {self.code(node) for node in self.find((cst.Import, cst.ImportFrom)) if self._is_at_top(node)}
+        lines = (line for line in self.module.body if isinstance(line, cst.SimpleStatementLine))
+        present = {self.code(node) for line in lines for node in line.body}
         added = [self.statement(line) for line in imports if line not in present]
         at = _after_imports(module)
         return {self.path: module.with_changes(body=[*module.body[:at], *added, *module.body[at:]]).bytes}
-
-    def _is_at_top(self, small: cst.CSTNode) -> bool:
-        return self.parent(self.parent(small) or small) is self.module
 
 
 class _Editor(cst.CSTTransformer):

@@ -45,6 +45,9 @@ class Code(Program):
         self.unparsed = "\n".join(source.module.code for source in sources if str(source.path) not in trees)
         self.nodes = [node for tree in trees.values() for node in sorted(ast.walk(tree), key=position_of)]
         self.calls = [node for node in self.nodes if isinstance(node, ast.Call)]
+        self._calls_by_name: defaultdict[str, list[ast.Call]] = defaultdict(list)
+        for call in self.calls:
+            self._calls_by_name[called_name(call)].append(call)
         self.imports = {  # the full name of what each imported name means
             bound_by(alias): _full_name(node, alias)
             for node in self.nodes
@@ -213,7 +216,7 @@ class Code(Program):
     def callers(self, function: Function) -> list[ast.Call]:
         owner = self.parents[function]
         name = owner.name if function.name == "__init__" and isinstance(owner, ast.ClassDef) else function.name
-        return [call for call in self.calls if last_name(call.func) == name and function in self.callees(call)]
+        return [call for call in self._calls_by_name[name] if function in self.callees(call)]
 
     def arguments(self, call: ast.Call, function: Function) -> dict[ast.arg, ast.expr]:
         """What the call gives to each parameter. One that gets its value through * or ** is left out."""

@@ -21,10 +21,12 @@ from leakrepro.experiments.fix.flow.stores import (
     stores_in,
     stores_to,
 )
+from leakrepro.experiments.fix.flow.values import fields_of
 from leakrepro.source.syntax import FUNCTIONS, Function, called_name, last_name, strings_in
 
 _SAME_ENTRIES = {"list", "tuple", "reversed", "tqdm", "deque", "iter"}
 _REFLECTING = {"vars", "asdict", "astuple", "dump", "dumps", "save", "print", "repr", "str"}
+_LITERALS = (ast.List, ast.ListComp, ast.Dict, ast.DictComp)
 _DEEPEST = 8  # A loop that walks a chain would make paths without end.
 
 
@@ -59,7 +61,8 @@ class Container:
         self.steps: Steps = ()  # It may be a part of another, as `history["loss"]` is.
         self.starts: list[ast.expr] = []  # the expressions that make the outermost one
         self._find_starts(store.target, (), set())
-        self.is_dict = store.way is Way.SETS
+        is_list = any(isinstance(start, ast.List | ast.ListComp | ast.BinOp) for start in self.starts)
+        self.is_dict = store.way is Way.SETS and not is_list
         reader = _Reader(code)
         for start in self.starts:
             reader.follow(start, _At())
@@ -78,7 +81,7 @@ class Container:
         self.is_private = (
             store in self.stores
             and len(self.stores) == sum(use.how is How.ADDS for use in self.uses)
-            and all(is_empty(start) for start in self.starts)
+            and all(is_empty(start) or (isinstance(start, _LITERALS) and not self.steps) for start in self.starts)
             and not any(use.how is How.WHOLE for use in outer)
             and all(use.is_direct for use in self.uses if use.how is How.ADDS)
         )
@@ -96,6 +99,14 @@ class Container:
 
     def _is_on_way(self, use: Use) -> bool:
         return may_match(use.steps, self.steps)
+
+    @property
+    def starts_empty(self) -> bool:
+        """Whether all its entries come from its stores."""
+        parts = list(self.starts)
+        for _ in self.steps:
+            parts = [value for part in parts for _, value in fields_of(self.code, part)]
+        return all(is_empty(part) and not (fields_of(self.code, part) or isinstance(part, ast.BinOp)) for part in parts)
 
     @property
     def label(self) -> str:

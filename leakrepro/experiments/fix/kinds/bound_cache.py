@@ -97,7 +97,7 @@ def _as_property(code: Code, method: Function, maker: ast.expr, likelihood: Like
 def _is_memo(container: Container) -> bool:
     """Whether one place looks for a key, computes its value if it is missing, and then only reads that value."""
     code, store = container.code, container.store
-    if len(container.stores) != 1 or not store.key:
+    if len(container.stores) != 1 or not (store.key and container.is_dict and container.starts_empty):
         return False
     place = code.loop_of(store.statement) or code.scope_of(store.statement)
     hows, is_guarded = set(), False

@@ -18,7 +18,12 @@ def changes(case: Case) -> Iterator[Change]:
     code = code_of(case)
     for container in containers_of(case):
         store = container.store
-        if container.stores != [store] or container.steps or effects_of(code, store.target):
+        if (
+            container.stores != [store]
+            or container.steps
+            or not container.starts_empty
+            or effects_of(code, store.target)
+        ):
             continue
         rewrite = Rewrite(code)
         name = rewrite.text(store.target)
@@ -79,7 +84,7 @@ def _by_index(container: Container, name: str) -> list[str]:
     code = container.code
     keys = [_key(code, use) for use in container.readers if use.how not in (How.COUNTS, How.TESTS, How.SEARCHES)]
     chosen = {_choice(container, key) if key else None for key in keys}
-    if len(chosen) != 1 or not (choice := chosen.pop()) or container.store.way is Way.EXTENDS:
+    if len(chosen) != 1 or not (choice := chosen.pop()) or not (container.is_dict or container.store.is_append):
         return []
     old, best = code.unused_name("old"), choice if choice.isidentifier() else code.unused_name("best_so_far")
     places = f"list({name})" if container.is_dict else f"range(len({name}))"
@@ -107,7 +112,12 @@ def _choice(container: Container, key: ast.expr) -> str | None:
         is_parallel = is_same(other.store.key, store.key) if other.store.key and store.key else other.store.is_append
         changing = {"sort", "reverse", "pop", "clear", "remove"}
         is_changed = any(last_name(code.parents[use.node]) in changing for use in (*other.uses, *container.uses))
-        is_fixed = other.is_private and len(other.starts) == len(container.starts) == 1 and not is_changed
+        is_fixed = (
+            other.is_private
+            and other.starts_empty
+            and len(other.starts) == len(container.starts) == 1
+            and not is_changed
+        )
         is_here = code.module_of(origins[0]) is code.module_of(store.statement)
         return ast.unparse(origins[0]) if is_parallel and is_fixed and is_here else None
     if not (isinstance(key, ast.Name) and isinstance(loop, ast.For) and len(code.loops_around(loop)) == 1):

@@ -22,7 +22,7 @@ _VALUE = "__value__"  # where a reduction has the array
 def changes(case: Case) -> Iterator[Change]:
     code = code_of(case)
     for container in containers_of(case):
-        if any(store.way is Way.EXTENDS for store in container.stores):
+        if not container.starts_empty or any(store.way is Way.EXTENDS for store in container.stores):
             continue
         fields = [dict(fields_of(code, _entry(code, store.value))) for store in container.stores]
         choices: list[tuple[Steps, list[ast.expr]]] = [((), [store.value for store in container.stores])]

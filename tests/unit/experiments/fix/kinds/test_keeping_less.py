@@ -79,6 +79,12 @@ def test_older_entries_stay_if_they_may_be_read(inside, after):
     assert not list(keep_last.changes(program(inside, after)))
 
 
+def test_a_list_may_begin_with_a_first_state(capsys):
+    case = program(after="print(kept[-1].sum())", store="kept.append(kept[-1] + x)", start="[np.ones((3, 4))]")
+    check(keep_last, case, "del kept[:-1]", capsys)
+    assert not list(reduce_first.changes(program(after="print(kept[0].sum())", start="[np.ones((3, 4))]")))
+
+
 def test_a_window_that_an_object_was_given():
     case = case_of(
         """
