@@ -8,6 +8,7 @@ import typer
 from leakrepro.cli import exits, options, series
 from leakrepro.cli.groups import option_groups
 from leakrepro.cli.knobs import WorkloadCommand, given_command, was_typed
+from leakrepro.cli.outcome import print_result
 from leakrepro.cli.sandbox import require_consent
 from leakrepro.cli.workloads import chosen_workload
 from leakrepro.errors import BadInputError, CannotMeasureError
@@ -37,6 +38,7 @@ def fix(
     ] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace the patch that --out names.")] = False,
     json: options.Json = False,
+    brief: options.Brief = False,
 ) -> None:
     """Try fixes for a leak, and write a patch that is proven.
 
@@ -50,11 +52,13 @@ def fix(
     from leakrepro.experiments.fix import run
     from leakrepro.record.storage import choose_destination, fresh_name, save_document
     from leakrepro.runner.sandbox import why_unavailable
+    from leakrepro.views.content.fix import fix_result
     from leakrepro.views.terminal.fix import show_fix
 
     if trying is not None and was_typed(context, "out"):
         raise BadInputError("--try proves a patch that you have, so none is written. Leave out --out.")
     budget, program = parse_duration(time_budget, "--time-budget"), _program(context, name, variant, how)
+    form = options.json_form(json, brief)
     path = choose_destination(None, fresh_name("fix"))
     risk = "The program is run several times, with changes, and could change any file or service that it uses"
     require_consent(why_unavailable(), risk, "--unprotected", unprotected)
@@ -63,7 +67,7 @@ def fix(
     result.command = series.typed_command(context)
     try:
         if json:
-            options.print_json(result)
+            print_result(fix_result(result), form, path)
         else:
             show_fix(make_console(), result)
     finally:

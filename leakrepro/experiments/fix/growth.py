@@ -15,8 +15,8 @@ FEWEST_READINGS = 5
 LOW = 25  # This percentile stands for a stretch. It is under a step's scratch space, and over a fall at the very end.
 
 
-def late_growth(record: Record, layer: str) -> float | None:
-    """The bytes that the layer gained from the middle of the run to its end. None if it was read too seldom."""
+def levels(record: Record, layer: str) -> tuple[float, float] | None:
+    """The layer's bytes in the middle of the run, and at its end. None if it was read too seldom."""
     places, sizes = bytes_by_step(record, layer)
     if record.step_source == "time":
         places, sizes = curve_of(record, layer).sizes(layer, by_time=True)
@@ -28,7 +28,20 @@ def late_growth(record: Record, layer: str) -> float | None:
         grid = np.linspace(first + start * (last - first), first + end * (last - first), 50)
         return float(np.percentile(np.interp(grid, places, sizes), LOW))
 
-    return level(*END) - level(*MIDDLE)
+    return level(*MIDDLE), level(*END)
+
+
+def late_growth(record: Record, layer: str) -> float | None:
+    found = levels(record, layer)
+    return found[1] - found[0] if found else None
+
+
+def keeps_growing(record: Record) -> bool:
+    """Whether there is growth to stop. Data that the program collects for later is no leak, but can kill it too."""
+    verdict = record.verdict
+    if verdict.label != "plateau" or not (verdict.layer and verdict.growth_bytes):
+        return verdict.label == "leak"
+    return (late_growth(record, verdict.layer) or 0) >= SPAN * verdict.growth_bytes / 2
 
 
 def share_left(before: Record, after: Record, layer: str) -> float | None:

@@ -8,8 +8,9 @@ from msgspec import Struct
 
 from leakrepro.analysis import comparison
 from leakrepro.experiments.fix.baseline import Baseline, parsed
+from leakrepro.experiments.fix.blind_spots import blind_spot, unrun_reads
 from leakrepro.experiments.fix.change import Change
-from leakrepro.experiments.fix.growth import share_left
+from leakrepro.experiments.fix.growth import keeps_growing, levels, share_left
 from leakrepro.experiments.fix.results.expectation import Expectation
 from leakrepro.experiments.fix.trials import places
 from leakrepro.experiments.fix.trials.runner import Run, Trials
@@ -46,12 +47,12 @@ class Judge:
         self._originals = [run.record for run in baseline.runs]
         self._layer = first.verdict.layer or layers.TREE
         one, other = (run.results for run in baseline.runs)
-        self._expectation = Expectation(one, other, parsed(trials.originals).values(), trials.program.arguments)
+        self._expectation = Expectation(one, other, list(parsed(trials.originals).values()), trials.program.arguments)
 
     @property
     def obstacle(self) -> str:
         """Why no change could be proven, whatever it did."""
-        if any(record.verdict.label == "leak" for record in self._originals) or self._grows_again():
+        if any(map(keeps_growing, self._originals)) or self._grows_again():
             return ""
         return (
             "The original did not leak when it was run again, so a run without the leak would show nothing. Give it "
@@ -80,7 +81,7 @@ class Judge:
             raise Rejected("failed", after.ending)
         share = self._share_left(after)
         memory = "The leak is gone" if share <= GONE else "It leaks less" if share <= LESS else "It still leaks"
-        verdict = self._expectation.judge(run.results)
+        verdict = self._expectation.judge(run.results, change.keeps_values)
         if difference := verdict.difference or self._other_steps(after):
             raise Rejected("changes-results", f"{memory}, but the results differ: {difference}")
         if share > LESS:
@@ -88,8 +89,12 @@ class Judge:
             raise Rejected("still-leaks", f"Memory still grows{pace}.")
         notes = self._what_is_left(change, after, share, run_it)
         self._require_no_higher_peak(after)
-        if shortfall := verdict.shortfall or self._unseen_reads(change):
+        if not change.requirements:  # A newer release may be larger from the start.
+            self._require_lower_level(after)
+        if shortfall := verdict.shortfall or blind_spot(change, self._baseline, self._trials):
             raise Rejected("too-little-to-compare", f"{memory}, but too little can be compared: {shortfall}")
+        if after.verdict.label == "inconclusive":
+            notes.append(f"Its run is too short or uneven for a verdict, but has {share:.0%} of the original's growth.")
         if not verdict.is_exact:
             notes.append("Some numbers differ in their last digits, by rounding.")
         ratio, noise = self._time(after)
@@ -146,14 +151,12 @@ class Judge:
             return []
         explained = run_it(True).record
         diagnosis, first = explained.diagnosis, self._first.diagnosis
-        pace = after.verdict.pace if after.verdict.label == "leak" else f"{share:.0%} of the growth"
-        if explained.verdict.label != "leak":
-            names = places.holder_names(explained)
-        else:
-            names = places.holder_names(explained) if diagnosis.holder else set()
+        pace = after.verdict.pace if keeps_growing(after) else f"{share:.0%} of the growth"
+        names = places.holder_names(explained)
         trees = parsed({**self._trials.originals, **change.files})
         if share <= RESULTS and diagnosis.cause != "retained-graph" and places.reads_of(names, trees, whole=True):
-            return [f"It still keeps {pace}, in `{min(names)}`. The program goes on to read that."]
+            holder = diagnosis.holder or min(names)
+            return [f"It still keeps {pace}, in `{holder}`. The program goes on to read that."]
         is_same = (diagnosis.cause, diagnosis.holder) == (first.cause, first.holder)
         where = f", in `{diagnosis.holder}`" if diagnosis.holder else ""
         is_new = not is_same and self._is_from(change, explained)
@@ -161,7 +164,7 @@ class Judge:
             return [f"A far smaller growth is left, which this change has no part in: {pace}{where}."]
         if is_new and diagnosis.holder != first.holder:
             raise Rejected("other-leak", f"Another leak takes its place: {pace}{where}.")
-        can_go_on = explained.verdict.label == "leak"
+        can_go_on = keeps_growing(explained)
         raise Rejected("leaks-less", f"It still leaks {pace}{where}.", explained if can_go_on else None)
 
     def _is_from(self, change: Change, explained: Record) -> bool:
@@ -179,23 +182,18 @@ class Judge:
                 reason = f"The leak is gone, but the peak rises from {format_size(max(peaks))} to {format_size(peak)}."
                 raise Rejected("higher-peak", reason)
 
-    def _unrun_reads(self) -> list[str]:
-        reads = (self._trials.place_name((Path(file), line)) for file, line in self._baseline.plan.reads)
-        return [place for place in reads if place not in self._baseline.runs[0].results.ran]
-
-    def _unseen_reads(self, change: Change) -> str:
-        """A shortened run may never get to the line that needs what a change throws away."""
-        if change.keeps_values or self._baseline.plan.steps is None:
-            return ""
-        advice = "Give it so little work that the original runs to its own end."
-        if self._originals[0].ending:
-            return f"the original was stopped inside its loop, so the code after that never ran. {advice}"
-        if unrun := self._unrun_reads():
-            return f"{unrun[0]} reads what the leak keeps, and never ran in these steps. {advice}"
-        return ""
+    def _require_lower_level(self, after: Record) -> None:
+        """A curve is level too if all the memory is taken at the start."""
+        original = self._originals[0]
+        old, new, growth = levels(original, self._layer), levels(after, self._layer), original.verdict.growth_bytes
+        if old and new and growth and old[1] - new[1] < (1 - LESS) * growth:
+            raise Rejected("still-leaks", "Memory no longer grows, but as much is taken at the start.")
 
     def _limits(self, change: Change) -> list[str]:
-        plan, unrun = self._baseline.plan, self._unrun_reads() if self._baseline.plan.marks else []
+        plan, unrun = (
+            self._baseline.plan,
+            unrun_reads(self._baseline, self._trials) if self._baseline.plan.marks else [],
+        )
         notes = []
         if plan.steps:
             how = "stopped" if self._originals[0].ending else "had their loops ended"

@@ -19,6 +19,7 @@ from leakrepro.experiments.altered.scratch import Scratch
 from leakrepro.experiments.altered.until import Until
 from leakrepro.experiments.fix.baseline import Baseline, Unrepeatable, plan_for, run_original
 from leakrepro.experiments.fix.change import Change
+from leakrepro.experiments.fix.growth import keeps_growing
 from leakrepro.experiments.fix.patch import apply_patch, make_patch
 from leakrepro.experiments.fix.proof import Judge, Outcome, judge_smaller_job
 from leakrepro.experiments.fix.search import Found, OutOfTime, fingerprint, search
@@ -116,9 +117,8 @@ def _deliver(found: Found, request: Request, trials: Trials) -> tuple[Proof, str
     if any(path.read_bytes() != content for path, content in trials.originals.items() if path in change.files):
         raise BadInputError("Your code was edited while fix ran, so the patch may not fit it. Run fix again.")
     diff, folder = make_patch(change.files, request.program.cwd) if change.files else (b"", request.program.cwd)
-    proof = replace(
-        proof, diff=diff.decode(errors="replace"), folder=str(folder), then=[change.then][: bool(change.then)]
-    )
+    then = [change.then] if change.then else []
+    proof = replace(proof, diff=diff.decode(errors="replace"), folder=str(folder), then=then)
     if request.trying:
         if request.trying.is_file() and request.trying.read_bytes() == diff:
             return proof, str(request.trying)
@@ -167,7 +167,7 @@ class _Work:
     def run(self, given: Change | None) -> tuple[Stop, Found | None, str]:
         """The last of the three says why nothing is proven."""
         first = self.progress.first
-        if first.verdict.label not in ("leak", "oversized"):
+        if not keeps_growing(first) and first.verdict.label != "oversized":
             seen = f" in its first {format_duration(first.seconds)}" if first.outcome == "timeout" else ""
             return (
                 "finished",
@@ -204,7 +204,7 @@ class _Work:
     def _attempt(self, change: Change) -> Outcome:
         key = fingerprint(change)
         if key not in self.progress.outcomes:
-            judge = self._prepared_judge() if self.progress.first.verdict.label == "leak" else None
+            judge = self._prepared_judge() if keeps_growing(self.progress.first) else None
             self._check_time()
             log.info("Trying: %s.", change.description)
             began = time.monotonic()

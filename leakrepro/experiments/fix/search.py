@@ -39,7 +39,7 @@ def search(first: Record, trials: Trials, attempt: Callable[[Change], Outcome]) 
         outcome = attempt(change)
         if found := _smallest(change, outcome, attempt):
             return found
-        if outcome.result == "too-little-to-compare" and change.keeps_values and first.verdict.label == "leak":
+        if outcome.result == "too-little-to-compare" and change.keeps_values and first.verdict.label != "oversized":
             return None  # No other change would give more to compare.
         if outcome.explained and stacked < MOST_STACKED:
             waiting += [(further, stacked + 1) for further in _proposed(outcome.explained, change, trials)]

@@ -34,6 +34,6 @@ def start_if_asked(hook_steps: Callable[[str], int] = lambda source: 0) -> None:
     seed_everything(job["seeds_tensorflow"])
     # Workers would take their notes in no fixed order.
     notes = Notes(job["notes"] if is_first else os.devnull)
-    loops = Shortening(job["steps"], job["step_source"], hook_steps)
+    loops = Shortening(job["steps"], job["step_source"], hook_steps, notes)
     witness = types.SimpleNamespace(value=notes.value, ran=notes.ran, items=loops.items, holds=loops.holds)
     setattr(builtins, NAME, witness)

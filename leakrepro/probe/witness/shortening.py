@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from typing import Any, Callable, Iterable, Iterator
+
+from .notes import Notes
 
 LATER_SHARE = 0.1  # A loop that begins after the last step, such as a final evaluation, may take this share more.
 
 
 class Shortening:
-    def __init__(self, steps: int | None, source: str, hook_steps: Callable[[str], int]) -> None:
+    def __init__(self, steps: int | None, source: str, hook_steps: Callable[[str], int], notes: Notes) -> None:
+        self._notes = notes
         self._steps, self._source, self._hook_steps = steps or 0, source, hook_steps
         self._passes = 0  # of the loop whose passes are the steps, if no hook counts those
         self._limits: dict[str, int] = {}  # of the `while` loops that are running
 
-    def items(self, counts: bool, iterable: Iterable[Any], _: object) -> Iterator[Any]:
+    def items(self, key: str, counts: bool, iterable: Iterable[Any], _: object) -> Iterator[Any]:
         """Stand in for a `for` loop's iterable. `counts` says that each of its passes is a step."""
+        with contextlib.suppress(Exception):  # A change must not make the loop shorter, which no trial would see.
+            self._notes.value(key, None, len(iterable), None)  # type: ignore[arg-type]
         limit = self._new_limit()
         return itertools.takewhile(lambda _: self._begin_pass(counts, limit), iterable)
 

@@ -11,6 +11,7 @@ from leakrepro.views.content.comparison import figures_together
 from leakrepro.views.content.curves import panels
 from leakrepro.views.content.result import Result
 
+_SOLVED = {"leak": "The leak is gone", "oversized": "The job now fits"}
 ALTERS_RESULTS = (
     "This change is meant to alter what the program computes, so its results were not compared. "
     "Check that they still suit you."
@@ -42,7 +43,7 @@ def conclusion_of(fix: Fix) -> tuple[str, str]:
     """Return the conclusion: a few words that lead it, and the rest."""
     if (proof := proof_of(fix)) is None:
         return "Nothing is proven:", fix.reason or f"{plural(len(fix.tried), 'change')} did not pass the proof."
-    solved = "The leak is gone" if fix.before.verdict.label == "leak" else "The job now fits"
+    solved = _SOLVED.get(fix.before.verdict.label, "The growth is gone")
     change = proof.change.removesuffix(".")
     if proof.alters_results:
         return "Fits, with other results:", f"{change}. {solved}."

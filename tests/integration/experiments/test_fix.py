@@ -98,9 +98,10 @@ def judge_text(tmp_path_factory):
             "`spare`",
         ),
         (FIXED.replace("[], []", "[], np.ones(20_000_000)"), "higher-peak", "the peak rises"),
+        (FIXED.replace("[], []", "[], np.ones((200, 512, 60))"), "still-leaks", "as much is taken at the start"),
         (FIXED.replace('"first": float', '"frist": float'), "failed", "KeyError"),
     ],
-    ids=["emptied", "huge bound", "rate", "file outside", "file inside", "moved", "peak", "crash"],
+    ids=["emptied", "huge bound", "rate", "file outside", "file inside", "moved", "peak", "taken at once", "crash"],
 )
 def test_a_patch_that_is_no_fix_is_rejected_for_the_right_reason(judge_text, text, result, words):
     outcome = judge_text(text)
@@ -135,6 +136,20 @@ def test_a_patch_is_not_proven_if_the_line_that_it_could_break_is_never_reached(
     found = cli.json("fix", *LIMIT, "--steps", 200, "--try", "mine.patch", *command(cli), status=1)
     assert found["tried"][0]["result"] == "too-little-to-compare"
     assert "train.py:13 reads what the leak keeps" in found["reason"]
+
+
+def test_a_patch_that_also_shortens_a_long_job_is_rejected(cli):
+    write_patch(cli, ENDLESS, FIXED.replace("range(200)", "range(512)"))
+    found = cli.json("fix", *LIMIT, "--steps", 200, "--try", "mine.patch", *command(cli), status=1)
+    assert "the length of the loop over `step`" in found["reason"]
+
+
+def test_data_that_is_collected_for_later_can_be_fixed_too(cli):
+    original = TRAIN.replace("entry['first']", "entry['error'].mean()").replace('history[0]["first"]', "step")
+    original = original.replace('{"first": float(error[0, 0]), "error": error}', "error").replace("['error']", "")
+    write_patch(cli, original, original.replace("append(error)", "append(error.mean())"))
+    found = cli.json("fix", *LIMIT, "--try", "mine.patch", *command(cli))
+    assert (found["before"]["verdict"]["label"], found["proven"]) == ("plateau", True)
 
 
 def test_a_program_without_results_gets_no_patch(cli):

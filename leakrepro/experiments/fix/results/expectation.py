@@ -9,12 +9,13 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from leakrepro.experiments.fix.results.lines import HOLE, settled, split
 from leakrepro.experiments.fix.results.measures import Meters
-from leakrepro.experiments.fix.results.texts import Kind, Results
+from leakrepro.experiments.fix.results.names import parts_of_names, with_steady_names
+from leakrepro.experiments.fix.results.texts import Kind, Results, is_hashed
 from leakrepro.source.syntax import called_name, strings_in
 from leakrepro.units import plural
 
@@ -22,7 +23,8 @@ ROUNDING = 1e-5  # A sum of 32-bit floats and the same sum in 64 bits differ by 
 JITTER = 1e-3  # A result that two runs give within this share differs only by the order in which threads added it up.
 JITTER_ROOM = 10  # Two runs show only a part of such a spread.
 _LOGGING = {"print", "write", "log", "debug", "info", "warning", "error", "critical", "exception", "success"}
-_HASH = re.compile(r"\b(?=\w*\d)(?=\w*[a-f])h?[0-9a-f]{8,}\b")
+_HASH = re.compile(r"\b(?=\w*\d)(?=\w*[a-f])[0-9a-f]{8,}\b")
+_NOTED = ("loss", "value", "length")  # The witness wrote these, under the names of variables.
 _LONGEST_QUOTE = 90
 
 
@@ -31,16 +33,17 @@ class Key(NamedTuple):
     name: str
     wording: str
     is_foreign: bool = False  # A library logged it, so it may come or go with the fix.
-    is_hashed: bool = False
 
     @property
     def may_be_absent(self) -> bool:
-        return self.is_foreign or self.kind in ("temporary", "loss", "value")
+        return self.is_foreign or self.kind in _NOTED
 
     @property
     def source(self) -> str:
-        if self.kind in ("loss", "value"):
+        if self.kind in _NOTED:
             file, *_, name = self.name.split(":")
+            if self.kind == "length":
+                return f"the length of the loop over `{name}` in {file}"
             return f"{name if ' ' in name else f'`{name}`'} in {file}"
         return self.name or f"its {self.kind}"
 
@@ -55,6 +58,7 @@ class Series(NamedTuple):
     tolerances: list[float | None]  # for each column; None if it is not compared
     results: int  # how many steady columns were computed, as opposed to counted or copied from the code
     unknown: int  # how many columns vary by themselves, without being a time or a reading of memory
+    is_unordered: bool  # Workers deliver its lines in any order.
 
 
 class Verdict(NamedTuple):
@@ -66,9 +70,10 @@ class Verdict(NamedTuple):
 
 
 class Expectation:
-    def __init__(self, first: Results, second: Results, trees: Iterable[ast.Module], arguments: Sequence[str]) -> None:
+    def __init__(self, first: Results, second: Results, trees: Sequence[ast.Module], arguments: Sequence[str]) -> None:
         nodes = [node for tree in trees for node in ast.walk(tree)]
-        self._meters = Meters(nodes)
+        self._meters = Meters(trees)
+        self._steady_names = parts_of_names(first) & parts_of_names(second)
         calls = (node for node in nodes if isinstance(node, ast.Call) and called_name(node) in _LOGGING)
         pieces = (piece for call in calls for text in strings_in(call) for piece in re.split(r"%\S*|\{.*?\}|\n", text))
         self._own_words = {piece.strip() for piece in pieces if re.search(r"[^\W\d]{3}", piece)}
@@ -81,23 +86,24 @@ class Expectation:
 
     def _table(self, results: Results) -> dict[Key, list[Row]]:
         table: dict[Key, list[Row]] = {}
-        for text in results.texts:
-            lines = text.lines if text.is_hashed or text.kind in ("loss", "value") else list(settled(text.lines))
+        for text in with_steady_names(results, self._steady_names).texts:
+            lines = text.lines if text.kind in _NOTED else list(settled(text.lines))
             if text.kind == "log":  # A handler that was added twice repeats each line.
                 lines = [line for line, _ in itertools.groupby(lines)]
-            if text.kind == "file":
+            if text.kind in ("file", "temporary"):
                 table.setdefault(Key(text.kind, text.name, ""), []).append(Row("", []))  # It must exist.
             for line in lines:
-                wording, numbers = (line, []) if text.is_hashed else split(line)
+                wording, numbers = (line, []) if is_hashed(line) else split(line)
                 is_foreign = text.kind == "log" and not any(words in line for words in self._own_words)
-                key = Key(text.kind, text.name, wording, is_foreign, text.is_hashed)
-                table.setdefault(key, []).append(Row(line, numbers))
+                table.setdefault(Key(text.kind, text.name, wording, is_foreign), []).append(Row(line, numbers))
         return table
 
     def _learn(self, key: Key, rows: list[Row], others: list[Row]) -> Series:
+        is_unordered = rows != others and sorted(rows) == sorted(others)
+        rows, others = (sorted(rows), sorted(others)) if is_unordered else (rows, others)
         pieces = key.wording.split(HOLE)
         tolerances: list[float | None] = []
-        results, unknown = {key.wording} if key.is_hashed or _HASH.search(key.wording) else set(), set()
+        results, unknown = {key.wording} if is_hashed(key.wording) or _HASH.search(key.wording) else set(), set()
         for place, (before, after) in enumerate(itertools.pairwise(pieces)):
             column, again = ([row.numbers[place] for row in run] for run in (rows, others))
             spread = max(map(_distance, column, again))
@@ -109,8 +115,8 @@ class Expectation:
                 unknown.add(label)
             else:
                 tolerances.append(max(ROUNDING, JITTER_ROOM * spread))
-                results |= {label} if self._is_computed(column) else set()
-        return Series(rows, tolerances, len(results), len(unknown))
+                results |= {label} if key.kind != "length" and self._is_computed(column) else set()
+        return Series(rows, tolerances, len(results), len(unknown), is_unordered)
 
     def _is_computed(self, column: list[str]) -> bool:
         """Whether the numbers say more than how the program was set up, and how far it got."""
@@ -119,8 +125,11 @@ class Expectation:
         is_count = all(value.is_integer() for value in values) and len(values) > 1 and 0 < len(gaps) <= 2
         return not is_count and not self._given.issuperset(values)
 
-    def judge(self, results: Results) -> Verdict:
+    def judge(self, results: Results, keeps_values: bool) -> Verdict:
+        """With `keeps_values` the change throws nothing away, so a file that cannot be compared is less of a risk."""
         table = self._table(results)
+        for key in table.keys() & {key for key, series in self._series.items() if series.is_unordered}:
+            table[key].sort()
         shared = {key: series for key, series in self._series.items() if len(table.get(key, ())) == len(series.rows)}
         if any(series.results for key, series in shared.items() if key.kind != "value" and not key.is_foreign):
             # Other values may change rightly, so those count only where nothing else can.
@@ -135,14 +144,20 @@ class Expectation:
         )
         compared = {key: series for key, series in shared.items() if not key.is_foreign}
         return Verdict(
-            next(differences, ""), self._shortfall(compared), _described(compared), self._varying(compared), is_exact
+            next(differences, ""),
+            self._shortfall(compared, keeps_values),
+            _described(compared, {source for _, source in self._unknown(compared)}),
+            self._varying(compared),
+            is_exact,
         )
 
     def _other_numbers(self, shared: dict[Key, Series], table: dict[Key, list[Row]]) -> Iterator[str]:
         for key, series in shared.items():
             for row, other in zip(series.rows, table[key], strict=True):
                 if not all(map(_agree, series.tolerances, row.numbers, other.numbers)):
-                    yield f"{_quoted(other.line)} in {key.source} was {_quoted(row.line)}."
+                    new, old = _quoted(other.line), _quoted(row.line)
+                    is_noted = key.kind in _NOTED
+                    yield f"{key.source} is {new}, and was {old}." if is_noted else f"{new} in {key.source} was {old}."
 
     def _other_lines(self, table: dict[Key, list[Row]], has_values: bool) -> Iterator[str]:
         sources = {key[:2] for key in table}
@@ -154,9 +169,9 @@ class Expectation:
                 continue
             if not is_there and key.name:
                 yield f"{key.name} is no longer written."
-            elif key.is_hashed:
+            elif is_hashed(key.wording):
                 yield f"{key.name} has other contents."
-            elif key.kind in ("loss", "value"):
+            elif key.kind in _NOTED:
                 yield f"{key.source} has {plural(count, 'value')}, and had {len(series.rows):,}."
             elif count:
                 like = _quoted(series.rows[0].line)
@@ -165,31 +180,38 @@ class Expectation:
                 yield f"{_quoted(series.rows[0].line)} is no longer in {key.source}."
         changing = {key[:2] for key in self._changing}
         for key, rows in table.items():
-            if key not in self._series and key[:2] not in changing and not key.may_be_absent:
-                yield f"{_quoted(rows[0].line)} is new in {key.source}." if key.wording else f"{key.name} is new."
+            if (
+                key not in self._series
+                and key[:2] not in changing
+                and not (key.may_be_absent or key.kind == "temporary")
+            ):
+                is_text = key.wording and not is_hashed(key.wording)
+                yield f"{_quoted(rows[0].line)} is new in {key.source}." if is_text else f"{key.name} has new contents."
 
     def _unknown(self, compared: dict[Key, Series]) -> Counter[tuple[Kind, str]]:
         """For each source, how much of it varies by itself and may be a result."""
         found: Counter[tuple[Kind, str]] = Counter()
         for key, series in compared.items():
             found[key.kind, key.source] += series.unknown
-        changing = (key for key in self._changing if not key.is_foreign and key.kind not in ("temporary", "value"))
-        found.update({(key.kind, key.source) for key in changing if "tfevents" not in key.name})
+        found.update(self._reworded())
         return +found
 
-    def _shortfall(self, compared: dict[Key, Series]) -> str:
+    def _reworded(self) -> set[tuple[Kind, str]]:
+        """The sources whose wording or binary data varies by itself. TensorBoard puts the time in each event."""
+        changing = (key for key in self._changing if not key.is_foreign and key.kind not in ("value", "length"))
+        return {(key.kind, key.source) for key in changing if "tfevents" not in key.name}
+
+    def _shortfall(self, compared: dict[Key, Series], keeps_values: bool) -> str:
         unknown, results = self._unknown(compared), sum(series.results for series in compared.values())
-        # Where the code reads a clock, a number that has no name may be a time. A library may put a date in a file.
-        doubtful = [
-            source
-            for kind, source in unknown
-            if kind == "loss" or (kind in ("output", "log") and not self._meters.is_any) or unknown.total() > results
-        ]
-        if doubtful:
-            return (
-                f"{doubtful[0]} differs between two runs of the original, so a change there could not be seen. Give "
-                "its random numbers a fixed seed."
-            )
+        for kind, source in sorted(unknown):
+            # Where the code reads a clock, a number that has no name may be a time.
+            may_be_time = self._meters.is_any and kind != "loss" and (kind, source) not in self._reworded()
+            is_excused = may_be_time or (keeps_values and kind in ("file", "temporary"))
+            if not is_excused or unknown.total() > results:
+                return (
+                    f"{source} differs between two runs of the original, so a change there could not be seen. Seed "
+                    "its random numbers, or leave out what changes with each run."
+                )
         if not results:
             return "it has no loss, and prints and writes no result that it computed. Have it print or save one."
         return ""
@@ -221,11 +243,12 @@ def _quoted(line: str) -> str:
     return f'"{line[:_LONGEST_QUOTE]}..."' if len(line) > _LONGEST_QUOTE else f'"{line}"'
 
 
-def _described(compared: dict[Key, Series]) -> list[str]:
+def _described(compared: dict[Key, Series], varying: set[str]) -> list[str]:
     rows: Counter[str] = Counter()
     for key, series in compared.items():
         rows[key.kind] += len(series.rows)
     files = sorted({key.name for key, series in compared.items() if key.kind in ("file", "temporary") and key.wording})
+    files = [f"a part of {name}" if name in varying else name for name in files]
     named = ", ".join(files) if len(files) <= 3 else plural(len(files), "file")
     parts = [
         rows["output"] + rows["log"] and f"{plural(rows['output'] + rows['log'], 'line')} of output",

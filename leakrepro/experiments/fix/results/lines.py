@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from leakrepro.experiments.fix.results.texts import is_hashed
+
 HOLE = "\0"  # stands for a number in a line's wording
 _NUMBER = re.compile(r"(?<![\w.])[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?(?=[a-zA-Zµ]{0,3}\b)|\b(nan|NaN)\b|-?\binf\b")
 _ACCIDENTS = [
@@ -35,6 +37,9 @@ def without_accidents(text: str, is_temporary: bool = False) -> str:
 def settled(lines: Iterable[str]) -> Iterator[str]:
     """The lines as they stand at the end. A progress bar is redrawn by the clock, so only its last state counts."""
     for line in lines:
+        if is_hashed(line):
+            yield line
+            continue
         line = without_accidents(re.split("[\r\b]", line.rstrip("\r\b "))[-1])
         if _BAR.search(line) or re.search(r"\ds/(step|epoch)\b", line):
             count = _COUNT.search(line)

@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 from leakrepro.probe.witness import NAME
 from leakrepro.source.files import try_parse
-from leakrepro.source.syntax import FUNCTIONS, arguments_in, called_name, last_name, statements_in_scope
+from leakrepro.source.syntax import FUNCTIONS, arguments_in, called_name, last_name, root_name, statements_in_scope
 
-LOSS, VALUE = "loss", "value"  # how the keys of notes begin
 _LOSS_NAME = re.compile(r"(?i)loss|(^|_)(cost|nll|mse|elbo|objective)($|_)")
 # These read a function's code, and would fail at a mark or compile it too.
 _COMPILERS = re.compile(r"(?i)jit|compile|script|trace|vectorize|^function$")
 _COMPILED_METHODS = ("forward", "call", "__call__", "train_step", "test_step", "predict_step")
+_MEASURING = ("probe", "gc")  # What these are given, or return, is about memory, and is no result.
 _END = f"),{NAME})"
 _ANY_MARK = re.compile(rf"{NAME}\.ran\('[^']*'\); |{NAME}\.\w+\(('[^']*',)?(\w+,)?\(|{re.escape(_END)}")
 _COMPUTED = (ast.Call, ast.BinOp, ast.Name, ast.Attribute, ast.Subscript, ast.IfExp, ast.UnaryOp, ast.Await)
@@ -78,7 +78,8 @@ class _Marker:
         if statement.lineno in marks.loops:
             counts = statement.lineno == marks.step_loop
             if isinstance(statement, ast.For):
-                yield from self._wrap(statement.iter, f"items({counts},")
+                key = f"length:{scope}:{re.sub(r'[^a-zA-Z_]+', ' ', ast.unparse(statement.target)).strip()}"
+                yield from self._wrap(statement.iter, f"items({key!r},{counts},")
             elif isinstance(statement, ast.While):
                 yield from self._wrap(statement.test, f"holds({place!r},{counts},")
         if statement.lineno in marks.reads:
@@ -89,7 +90,7 @@ class _Marker:
         for name, position, value in _named_values(statement):
             is_loss = _LOSS_NAME.search(name) and "(" not in name
             if (position is not None or isinstance(value, _COMPUTED)) and ((is_loss and marks.losses) or marks.values):
-                key = f"{LOSS if is_loss else VALUE}:{scope}:{name}"
+                key = f"{'loss' if is_loss else 'value'}:{scope}:{name}"
                 yield from self._wrap(value, f"value({key!r},{position},")
 
     def _wrap(self, node: ast.expr, call: str) -> Iterator[_Insertion]:
@@ -135,6 +136,8 @@ def _named_values(statement: ast.stmt) -> Iterator[tuple[str, int | None, ast.ex
         elif name := last_name(target):
             yield name, None, statement.value
     elif isinstance(statement, ast.Expr) and isinstance(call := statement.value, ast.Call):
+        if root_name(call) in _MEASURING:
+            return
         if called_name(call) == "backward" and isinstance(call.func, ast.Attribute) and not call.args:
             yield "the loss before backward", None, call.func.value
         yield f"{called_name(call)}()", None, call

@@ -8,7 +8,17 @@ from pathlib import Path
 
 from leakrepro.record.model import Record
 from leakrepro.source.containers import ADDING, Effect, methods_that
-from leakrepro.source.syntax import FUNCTIONS, all_statements, called_name, last_name, line_range, own_nodes
+from leakrepro.source.syntax import (
+    DEFINITIONS,
+    FUNCTIONS,
+    all_statements,
+    arguments_in,
+    called_name,
+    last_name,
+    line_range,
+    own_nodes,
+    targets_of,
+)
 
 Place = tuple[Path, int]
 Trees = Mapping[Path, ast.Module]
@@ -57,21 +67,62 @@ def _calls_of(names: set[str], trees: Trees) -> set[Place]:
 def holder_names(record: Record) -> set[str]:
     """The variables and attributes by which the user's code could reach what each leak keeps."""
     paths = {diagnosis.holder for diagnosis in (record.diagnosis, *record.diagnosis.also) if diagnosis.holder}
-    paths |= {account.holder for account in record.accounts if account.holder and account.kind == "loaded"}
+    paths |= {
+        account.holder for account in record.accounts if account.holder and account.kind in ("loaded", "collected")
+    }
     snapshots = record.inspection.snapshots if record.inspection else []
     known = {holder.path: holder.names for snapshot in snapshots for holder in snapshot.holders}
     return {name for path in paths for name in known.get(path) or re.findall(r"[^\W\d]\w*", path)[-1:]}
 
 
 def reads_of(names: Iterable[str], trees: Trees, whole: bool = False) -> set[Place]:
-    """The statements that use one of the names, other than to add to it. With `whole`, not just a size or an entry."""
+    """The statements that use one of the names, other than to add to it. With `whole`, not just a size or an entry.
+
+    Aliases are followed only without `whole`, so each answer errs on the side of proving less.
+    """
     wanted = set(names)
+    while not whole and (
+        aliases := {name for tree in trees.values() for name in _aliases(wanted, tree, trees)} - wanted
+    ):
+        wanted |= aliases
     return {
         (path, statement.lineno)
         for path, tree in trees.items()
         for statement in all_statements(tree)
         if any(last_name(node) in wanted for node in _read_in(statement, whole))
     }
+
+
+def _aliases(names: set[str], tree: ast.Module, trees: Trees) -> Iterator[str]:
+    """Other names for the same objects, or for something that holds them. A function that returns one counts too."""
+
+    def holds(node: ast.AST | None) -> bool:
+        if isinstance(node, ast.Call):
+            builds = called_name(node)[:1].isupper() or called_name(node) in ("dict", "partial")
+            return called_name(node) in names or (builds and any(map(holds, arguments_in(node))))
+        parts = node.values if isinstance(node, ast.Dict) else getattr(node, "elts", [])
+        return node is not None and (last_name(node) in names or any(map(holds, parts)))
+
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assign | ast.AnnAssign) and holds(node.value):
+            targets = (target.value if isinstance(target, ast.Subscript) else target for target in targets_of(node))
+            yield from filter(None, map(last_name, targets))
+        elif isinstance(node, FUNCTIONS):
+            if any(isinstance(inner, ast.Return) and holds(inner.value) for inner in ast.walk(node)):
+                yield node.name
+        elif isinstance(node, ast.Call) and any(map(holds, arguments_in(node))):
+            yield from (keyword.arg for keyword in node.keywords if keyword.arg and holds(keyword.value))
+            for parameters in _parameters_of(called_name(node), trees):
+                yield from (name for name, value in zip(parameters, node.args, strict=False) if holds(value))
+
+
+def _parameters_of(name: str, trees: Trees) -> Iterator[list[str]]:
+    for definition in (node for tree in trees.values() for node in all_statements(tree)):
+        if isinstance(definition, DEFINITIONS) and definition.name == name:
+            methods = (node for node in definition.body if getattr(node, "name", "") == "__init__")
+            function = next(methods, definition)
+            if isinstance(function, FUNCTIONS):
+                yield [part.arg for part in function.args.args if part.arg not in ("self", "cls")]
 
 
 def _read_in(statement: ast.stmt, whole: bool) -> Iterator[ast.AST]:

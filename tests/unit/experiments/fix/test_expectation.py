@@ -1,13 +1,19 @@
 """What counts as the same results, and when there is too little to compare."""
 
 import ast
+import contextlib
+import gzip
+import pickle
 import random
+import sqlite3
 import time
+import zipfile
 
 import pytest
 
+from leakrepro.experiments.fix.results.contents import lines_of
 from leakrepro.experiments.fix.results.expectation import Expectation
-from leakrepro.experiments.fix.results.texts import Results, Text
+from leakrepro.experiments.fix.results.texts import Results, Text, hashed
 
 CLOCK = "import time\nbegan = time.time()"
 LOSS = "step 10 loss 0.4312"
@@ -17,13 +23,13 @@ def results(run):
     """A run is its output, or a dict of texts by `kind` or `kind name`."""
     texts = {"output": run} if isinstance(run, str) else run
     parts = [(*key.partition(" ")[::2], text.split("\n")) for key, text in texts.items()]
-    return Results(
-        texts=[Text(kind=kind, name=name, lines=lines, is_hashed=name.endswith(".pt")) for kind, name, lines in parts]
+    return Results(texts=[Text(kind=kind, name=name, lines=lines) for kind, name, lines in parts])
+
+
+def judge(first, second, changed, code="", arguments=(), keeps_values=False):
+    return Expectation(results(first), results(second), [ast.parse(code)], arguments).judge(
+        results(changed), keeps_values
     )
-
-
-def judge(first, second, changed, code="", arguments=()):
-    return Expectation(results(first), results(second), [ast.parse(code)], arguments).judge(results(changed))
 
 
 def outcome(*arguments, **options):
@@ -83,11 +89,74 @@ def test_times_and_other_accidents_are_passed_over_but_the_result_beside_them_is
     assert outcome(run(1), run(2), run(3, "step 10 loss 0.5")) == "differs"
 
 
-def test_a_rough_time_or_a_reading_of_memory_may_change_even_if_both_originals_agree():
-    twice = [f"{LOSS} in 5s, peak 512 MB"] * 2
-    assert outcome(*twice, f"{LOSS} in 4s, peak 90 MB", CLOCK + "\nresource.getrusage(0)") == "same"
-    assert outcome(*twice, f"{LOSS} in 4s, peak 512 MB") == "differs"  # It reads no clock, so that is a result.
-    assert outcome(*twice, f"{LOSS} in 5s, peak 90 MB", CLOCK) == "differs"
+@pytest.mark.parametrize(
+    "printing",
+    [
+        'print(f"{line} in {took:.0f}s, peak {rss()} MB, speed {speed} m/s")',
+        'print(line, "in", round(took), "s, peak", rss(), "MB, speed", speed, "m/s")',
+        'print(f"{line} in {time.time() - began:.0f}s, peak {rss()} MB", f"speed {speed} m/s")',
+    ],
+)
+def test_a_reading_may_change_even_if_both_originals_agree_but_a_result_with_such_a_name_may_not(printing):
+    code = f"{CLOCK}\ntook, speed = time.time() - began, 47\ndef rss():\n    return getrusage(0).ru_maxrss\n{printing}"
+    twice = [f"{LOSS} in 5s, peak 512 MB, speed 47.0 m/s"] * 2
+    assert outcome(*twice, f"{LOSS} in 4s, peak 90 MB, speed 47.0 m/s", code) == "same"
+    assert outcome(*twice, f"{LOSS} in 5s, peak 512 MB, speed 39.9 m/s", code) == "differs"
+    assert outcome(*twice, f"{LOSS} in 4s, peak 512 MB, speed 47.0 m/s", "time.sleep(1)") == "differs"
+
+
+def test_lines_that_workers_deliver_in_any_order_are_compared_as_a_set():
+    lines = [f"shard {number} mean 0.{number}7" for number in range(4)]
+    runs = ["\n".join(order) for order in (lines, lines[::-1], lines[1:] + lines[:1])]
+    assert outcome(*runs) == "same"
+    assert outcome(*runs[:2], runs[2].replace("0.27", "0.28")) == "differs"
+
+
+@pytest.mark.parametrize("folders", [("1799080001", "1799080009", "1799080017"), ("a1b2c3d4", "0f9e8d7c", "55aa66bb")])
+def test_a_folder_that_is_named_anew_in_each_run_is_matched(folders):
+    runs = [{"output": f"saved to runs/{name}/a.txt", f"file runs/{name}/a.txt": "0.731"} for name in folders]
+    assert outcome(*runs) == "same"
+    assert outcome(*runs[:2], runs[2] | {f"file runs/{folders[2]}/a.txt": "0.5"}) == "differs"
+
+
+def test_a_file_that_cannot_be_compared_leaves_too_little_if_the_change_may_throw_values_away():
+    runs = [{"output": LOSS, "file model.h5": hashed(digest)} for digest in "abc"]
+    assert outcome(*runs, CLOCK) == "too little"
+    assert judge(*runs, keeps_values=True).not_compared == ["what varies by itself in model.h5"]
+    assert outcome(*runs, keeps_values=True) == "same"
+
+
+def write_gzip(path, values, now):
+    with gzip.GzipFile(path, "wb", mtime=now) as file:
+        file.write(repr(values).encode())
+
+
+def write_pickle(path, values, now):
+    path.write_bytes(pickle.dumps({"saved": now + 0.5, "values": values}))
+
+
+def write_checkpoint(path, values, now):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("archive/data.pkl", pickle.dumps({"saved": now + 0.5, "values": values}, 2))
+        archive.writestr("archive/data/0", bytes(8))
+
+
+def write_database(path, values, now):
+    with contextlib.closing(sqlite3.connect(path)) as database, database:
+        database.execute("create table scores (at, score)")
+        date = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(now))
+        database.executemany("insert into scores values (?, ?)", [(date, value) for value in values])
+
+
+@pytest.mark.parametrize("write", [write_gzip, write_pickle, write_checkpoint, write_database])
+def test_a_date_in_a_binary_file_does_not_hide_the_results_beside_it(tmp_path, write):
+    def run(second, values=(0.25, 0.731)):
+        write(tmp_path / str(second), values, int(time.time()) + second)
+        return {"file saved": "\n".join(lines_of(tmp_path / str(second)))}
+
+    first, second = run(1), run(2)
+    assert outcome(first, second, run(3)) == "same"
+    assert outcome(first, second, run(4, (0.731,))) == outcome(first, second, run(5, (0.25, 0.7))) == "differs"
 
 
 @pytest.mark.parametrize(
@@ -123,11 +192,11 @@ def test_a_library_may_stop_warning_but_the_program_may_not_stop_logging():
 
 
 def test_files_are_results():
-    original = {"file model.pt": "data/0 h1234abcd9", "file empty.txt": ""}
+    original = {"file model.pt": hashed("1234"), "file empty.txt": ""}
     assert judge(original, original, original).compared == ["model.pt"]
-    assert judge(original, original, original | {"file model.pt": "data/0 h99"}).difference.endswith("other contents.")
-    assert judge(original, original, {"file model.pt": "data/0 h1234abcd9"}).difference.startswith("empty.txt is no")
-    assert judge(original, original, original | {"file more.txt": "1"}).difference == "more.txt is new."
+    assert judge(original, original, original | {"file model.pt": hashed("99")}).difference.endswith("other contents.")
+    assert judge(original, original, {"file model.pt": hashed("1234")}).difference.startswith("empty.txt is no")
+    assert judge(original, original, original | {"file more.txt": "1"}).difference == "more.txt has new contents."
 
 
 def test_losses_show_what_the_output_rounds_away():

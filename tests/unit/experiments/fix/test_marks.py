@@ -20,8 +20,9 @@ PROGRAMS = sorted([*ROOT.glob("benchmarks/reports/*.py"), *ROOT.glob("scenarios/
 
 @pytest.fixture
 def run(tmp_path):
-    def run(code, marks, steps=None, hook_steps=None):
-        notes, loops = Notes(str(tmp_path / "notes")), Shortening(steps, "hook" if hook_steps else "loop", hook_steps)
+    def run(code, marks, steps=None):
+        notes = Notes(str(tmp_path / "notes"))
+        loops = Shortening(steps, "loop", None, notes)
         names = {"_leakrepro": types.SimpleNamespace(value=notes.value, ran=notes.ran, items=loops.items)}
         names["_leakrepro"].holds = loops.holds
         exec(marked(textwrap.dedent(code).lstrip().encode(), "a.py", marks), names)
@@ -94,9 +95,10 @@ def test_loops_end_early_and_the_code_after_them_runs(run):
         trained = len(seen)
         train(8)
     """
-    names, _ = run(code, Marks(loops=[4, 5, 8], step_loop=4), steps=20)
+    names, notes = run(code, Marks(loops=[4, 5, 8], step_loop=4), steps=20)
     assert (names["trained"], names["epoch"]) == (20, 3)
     assert len(names["seen"]) == 22  # A later loop gets a few steps, so that it does not divide by zero.
+    assert notes == ["length:a.py:train:step\t8.0", "length:a.py:train:part\t3.0"]
     assert names["parts"] >= 3 * 21
 
 
@@ -117,6 +119,21 @@ def test_reads_leave_out_additions_and_whole_reads_leave_out_glances():
     trees = {Path("a.py"): ast.parse(code)}
     assert sorted(line for _, line in places.reads_of(["kept"], trees)) == [4, 5, 6, 7, 8]
     assert sorted(line for _, line in places.reads_of(["kept"], trees, whole=True)) == [7, 8]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "state = {'history': kept}\nsave(state)",
+        "def later(rows):\n    save(rows)\nlater(kept)",
+        "class Saver:\n    def __init__(self, rows): self.all = rows\n"
+        "    def go(self):\n        save(self.all)\nSaver(kept)",
+        "def get():\n    return kept, 1\nrows, _ = get()\nsave(rows)",
+    ],
+)
+def test_a_read_through_another_name_is_a_read(code):
+    [line] = [number for number, text in enumerate(code.splitlines(), 1) if "save(" in text]
+    assert (Path("a.py"), line) in places.reads_of(["kept"], {Path("a.py"): ast.parse(code)})
 
 
 def test_a_line_is_found_again_after_it_has_moved_or_been_indented():
