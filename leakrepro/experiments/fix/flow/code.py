@@ -19,7 +19,6 @@ from leakrepro.source.syntax import (
     called_name,
     inner_statements,
     last_name,
-    root_name,
 )
 
 # A variable or an attribute that is assigned, a parameter, or the name in an `except`.
@@ -46,6 +45,9 @@ class Code(Program):
         self.unparsed = "\n".join(source.module.code for source in sources if str(source.path) not in trees)
         self.nodes = [node for tree in trees.values() for node in sorted(ast.walk(tree), key=position_of)]
         self.calls = [node for node in self.nodes if isinstance(node, ast.Call)]
+        self._calls_by_name: defaultdict[str, list[ast.Call]] = defaultdict(list)
+        for call in self.calls:
+            self._calls_by_name[called_name(call)].append(call)
         self.imports = {  # the full name of what each imported name means
             bound_by(alias): _full_name(node, alias)
             for node in self.nodes
@@ -55,6 +57,7 @@ class Code(Program):
         self.loads: defaultdict[Name | None, list[ast.expr]] = defaultdict(list)
         self.bindings: defaultdict[Name | None, list[Binding]] = defaultdict(list)
         self._reaching: dict[ast.AST, list[Binding]] = {}
+        self._origins: dict[ast.expr, list[ast.expr]] = {}
         self._following: set[ast.expr] = set()  # the chain that `origins` is on
         for node in self.nodes:
             if isinstance(node, ast.ExceptHandler) and node.name:
@@ -213,7 +216,7 @@ class Code(Program):
     def callers(self, function: Function) -> list[ast.Call]:
         owner = self.parents[function]
         name = owner.name if function.name == "__init__" and isinstance(owner, ast.ClassDef) else function.name
-        return [call for call in self.calls if last_name(call.func) == name and function in self.callees(call)]
+        return [call for call in self._calls_by_name[name] if function in self.callees(call)]
 
     def arguments(self, call: ast.Call, function: Function) -> dict[ast.arg, ast.expr]:
         """What the call gives to each parameter. One that gets its value through * or ** is left out."""
@@ -289,6 +292,13 @@ class Code(Program):
         """The expressions that make this one's value, through variables, parameters and the user's functions."""
         if node in self._following:
             return []
+        if self._following:
+            return self._origins_within(node)
+        if node not in self._origins:
+            self._origins[node] = self._origins_within(node)
+        return self._origins[node]
+
+    def _origins_within(self, node: ast.expr) -> list[ast.expr]:
         self._following.add(node)
         try:
             before = self._comes_from(node)
@@ -340,11 +350,19 @@ class Code(Program):
             if isinstance(node, ast.Call):
                 yield from (value for function in self.callees(node) for value in self.returns(function))
 
-    def is_constant(self, node: ast.AST, variables: frozenset[str] = frozenset()) -> bool:
-        """Whether it means the same wherever and whenever it is written in its file, but for those variables."""
-        own = variables | {part.arg for part in ast.walk(node) if isinstance(part, ast.arg)}
-        names = (part for part in ast.walk(node) if isinstance(part, ast.Name) and part.id not in own)
-        return not any(self.reaching(name) and root_name(name) not in self.imports for name in names)
+    def is_constant(self, node: ast.AST) -> bool:
+        """Whether it means the same wherever and whenever it is written in its file."""
+        own = {part.arg for part in ast.walk(node) if isinstance(part, ast.arg)}
+        for name in (part for part in ast.walk(node) if isinstance(part, ast.Name) and part.id not in own):
+            bindings = self.bindings[self.name_of(name)]
+            statements = [self.statement_of(binding) for binding in bindings]
+            # A setting at the top of the file is assigned before any function runs.
+            is_setting = (
+                len(bindings) == 1 and name.id.isupper() and self.parents[statements[0]] is self.module_of(name)
+            )
+            if bindings and not (is_setting and isinstance(getattr(statements[0], "value", None), ast.Constant)):
+                return False
+        return True
 
     def unused_name(self, wanted: str) -> str:
         taken = {last_name(node) for node in self.nodes} | set(self.imports) | set(self.definitions)

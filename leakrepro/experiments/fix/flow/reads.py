@@ -19,11 +19,14 @@ from leakrepro.experiments.fix.flow.stores import (
     root_of,
     step_of,
     stores_in,
+    stores_to,
 )
+from leakrepro.experiments.fix.flow.values import fields_of
 from leakrepro.source.syntax import FUNCTIONS, Function, called_name, last_name, strings_in
 
 _SAME_ENTRIES = {"list", "tuple", "reversed", "tqdm", "deque", "iter"}
 _REFLECTING = {"vars", "asdict", "astuple", "dump", "dumps", "save", "print", "repr", "str"}
+_LITERALS = (ast.List, ast.ListComp, ast.Dict, ast.DictComp)
 _DEEPEST = 8  # A loop that walks a chain would make paths without end.
 
 
@@ -42,7 +45,12 @@ class Use(NamedTuple):
     node: ast.expr  # It gives the container, or the part of it at `steps`.
     steps: Steps
     how: How
-    is_direct: bool = True  # The node is that very object, and not a slice, a copy or something that has it.
+    is_slice: bool = False  # The node gives only some of its entries.
+    is_wrapped: bool = False  # The node gives something else that has it, such as a dict.
+
+    @property
+    def is_direct(self) -> bool:
+        return not (self.is_slice or self.is_wrapped)
 
 
 class Container:
@@ -53,7 +61,8 @@ class Container:
         self.steps: Steps = ()  # It may be a part of another, as `history["loss"]` is.
         self.starts: list[ast.expr] = []  # the expressions that make the outermost one
         self._find_starts(store.target, (), set())
-        self.is_dict = store.way is Way.SETS
+        is_list = any(isinstance(start, ast.List | ast.ListComp | ast.BinOp) for start in self.starts)
+        self.is_dict = store.way is Way.SETS and not is_list
         reader = _Reader(code)
         for start in self.starts:
             reader.follow(start, _At())
@@ -66,13 +75,13 @@ class Container:
             for found in stores_in(code, code.statement_of(use.node))
             if found.target is use.node and not found.is_in_lambda
         ]
-        self.readers = [use for use in self.uses if use.how not in (How.ADDS, How.CLEARS)]
+        self.readers = [use for use in self.uses if use.how not in (How.ADDS, How.CLEARS) and not use.is_slice]
         outer = (use for use in self.all_uses if len(use.steps) < len(self.steps) and self._is_on_way(use))
         # Code out of sight may have it if it came from there, or if what has it goes there.
         self.is_private = (
             store in self.stores
             and len(self.stores) == sum(use.how is How.ADDS for use in self.uses)
-            and all(is_empty(start) for start in self.starts)
+            and all(is_empty(start) or (isinstance(start, _LITERALS) and not self.steps) for start in self.starts)
             and not any(use.how is How.WHOLE for use in outer)
             and all(use.is_direct for use in self.uses if use.how is How.ADDS)
         )
@@ -90,6 +99,14 @@ class Container:
 
     def _is_on_way(self, use: Use) -> bool:
         return may_match(use.steps, self.steps)
+
+    @property
+    def starts_empty(self) -> bool:
+        """Whether all its entries come from its stores."""
+        parts = list(self.starts)
+        for _ in self.steps:
+            parts = [value for part in parts for _, value in fields_of(self.code, part)]
+        return all(is_empty(part) and not (fields_of(self.code, part) or isinstance(part, ast.BinOp)) for part in parts)
 
     @property
     def label(self) -> str:
@@ -143,12 +160,13 @@ def is_reflected(code: Code, binding: Binding) -> bool:
         called = called_name(call)
         if called in ("getattr", "attrgetter") and word in strings_in(call):
             return True
-        is_any = called == "getattr" and not isinstance(call.args[1], ast.Constant)
+        is_any = called == "getattr" and not all(isinstance(name, ast.Constant) for name in call.args[1:2])
         is_dump = called in _REFLECTING and (shows_fields or called not in ("print", "repr", "str"))
         given = (part for argument in call.args[:1] for part in getattr(argument, "values", [argument]))
         if (is_any or is_dump) and any(is_instance(part) for part in given if isinstance(part, ast.expr)):
             return True
-    return any(last_name(node) == "__dict__" and is_instance(getattr(node, "value", node)) for node in code.nodes)  # type: ignore[arg-type]
+    attributes = (node for node in code.nodes if isinstance(node, ast.Attribute) and node.attr == "__dict__")
+    return any(is_instance(attribute.value) for attribute in attributes)
 
 
 class _At(NamedTuple):
@@ -156,7 +174,7 @@ class _At(NamedTuple):
 
     steps: Steps = ()
     inside: Steps = ()
-    is_direct: bool = True
+    is_slice: bool = False
 
     def down(self, step: str) -> "_At | None":
         if not self.inside:
@@ -168,7 +186,7 @@ class _At(NamedTuple):
 
     @property
     def copied(self) -> "_At":
-        return self if self.inside else self._replace(is_direct=False)
+        return self if self.inside else self._replace(is_slice=True)
 
 
 class _Reader:
@@ -179,7 +197,7 @@ class _Reader:
 
     def _note(self, node: ast.expr, at: _At, how: How) -> None:
         if how is How.WHOLE or not at.inside:
-            self.uses.append(Use(node, at.steps, how, at.is_direct and not at.inside))
+            self.uses.append(Use(node, at.steps, how, at.is_slice, bool(at.inside)))
 
     def follow(self, node: ast.expr, at: _At | None) -> None:
         if at is None or (node, at) in self._seen:
@@ -194,7 +212,7 @@ class _Reader:
             case ast.Expr() | ast.Compare(ops=[ast.Is() | ast.IsNot()]):
                 pass
             case ast.Assign(targets=targets):
-                return all([self._bind(target, node, at) for target in targets])  # noqa: C419
+                return self._bind_all(targets, node, at)
             case ast.AnnAssign(target=target):
                 return self._bind(target, node, at)
             case ast.NamedExpr(target=target):
@@ -252,7 +270,7 @@ class _Reader:
                 return False
             if isinstance(self._code.parents[target], ast.Assign):
                 self._note(node, at, How.ITERATES)
-            return all([self._bind(part, node, at.down(str(n))) for n, part in enumerate(target.elts)])  # noqa: C419
+            return all(self._bind(part, node, at.down(str(number))) for number, part in enumerate(target.elts))
         if isinstance(target, ast.Subscript):
             return False
         for load in self._code.readers(target):
@@ -264,10 +282,10 @@ class _Reader:
         if function is None:
             return False
         code = self._code
-        callers = code.callers(function)
+        callers: Sequence[ast.expr] = code.callers(function)
         named = [node for node in code.nodes if last_name(node) == function.name and not code.is_called(node)]
         if "property" in map(called_name, function.decorator_list):
-            callers, named = [node for node in named if isinstance(node, ast.Attribute)], []  # type: ignore[misc]
+            callers, named = [node for node in named if isinstance(node, ast.Attribute)], []
         for call in callers:
             self.follow(call, at)
         owner = code.parents[function]
@@ -296,7 +314,7 @@ class _Reader:
             self._note(node, at, How.PICKS)
             if isinstance(parent.ctx, ast.Load) or isinstance(call, ast.AugAssign):
                 self.follow(parent, at.down(parent.attr))
-            return not parent.attr.startswith("_") or parent.attr.strip("_") != parent.attr[2:-2]
+            return not parent.attr.startswith("__")
         match parent.attr:
             case "append" | "appendleft" | "extend" | "add" | "insert" | "update" | "put" | "put_nowait":
                 self._note(node, at, How.ADDS)
@@ -327,6 +345,12 @@ class _Reader:
         if called in ("len", "bool"):
             self._note(node, at, How.COUNTS if called == "len" else How.TESTS)
             return True
+        if self._code.dotted(call.func) == "pandas.DataFrame" and (columns := self._columns_read(call)) is not None:
+            self._note(node, at, How.ITERATES)
+            for part in (entry and entry.down(column) for column in columns):
+                if part:
+                    self.uses.append(Use(node, part.steps, How.WHOLE, is_wrapped=True))
+            return True
         if called in _SAME_ENTRIES or (called in ("sorted", "nlargest", "nsmallest") and call.keywords):
             result = entry and entry.within(ANY)
         elif called in ("enumerate", "zip"):
@@ -338,6 +362,31 @@ class _Reader:
         self._note(node, at, How.ITERATES)
         self.follow(call, result)
         return called in (*_SAME_ENTRIES, "enumerate", "zip") or self._follow_key(call, node, at)
+
+    def _columns_read(self, table: ast.Call) -> list[str] | None:
+        """The columns that are read of a table made from dicts, if each use of it names some or only counts it."""
+        code = self._code
+        rows = table.args[0] if len(table.args) == 1 and not table.keywords else None
+        stores = stores_to(code, code.name_of(rows)) if rows else []
+        entries = [origin for store in stores if store.adds for origin in code.origins(store.value)]
+        if not entries or not all(isinstance(entry, ast.Dict) for entry in entries):
+            return None
+        parent = code.parents[table]
+        loads: list[ast.expr] = [table]
+        if isinstance(parent, ast.Assign) and len(parent.targets) == 1 and isinstance(parent.targets[0], ast.Name):
+            loads = code.readers(parent.targets[0])
+        columns: list[str] = []
+        for load in loads:
+            match code.parents[load]:
+                case ast.Subscript(slice=key) if all(
+                    isinstance(one, ast.Constant) for one in getattr(key, "elts", [key])
+                ):
+                    columns += strings_in(key)
+                case ast.Call(func=ast.Name(id="len")):
+                    pass
+                case _:
+                    return None
+        return columns
 
     def _follow_key(self, call: ast.Call, node: ast.expr, at: _At) -> bool:
         """Follow each entry into the function that it is sorted by."""
@@ -360,5 +409,5 @@ class _Reader:
         is_plain = all(isinstance(one, FUNCTIONS) and not one.args.kwarg for one in functions)
         return bool(given) and all(given) and is_plain and self._bind_all((one[0] for one in given), node, at)
 
-    def _bind_all(self, parameters: Iterable[ast.arg], node: ast.expr, at: _At) -> bool:
-        return all([self._bind(parameter, node, at) for parameter in parameters])  # noqa: C419
+    def _bind_all(self, targets: Iterable[Binding], node: ast.expr, at: _At) -> bool:
+        return all(self._bind(target, node, at) for target in targets)

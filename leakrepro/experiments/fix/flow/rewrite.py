@@ -49,10 +49,7 @@ class Rewrite:
 
     def apply(self, node: ast.expr, form: str) -> None:
         """Replace the expression by a form such as "{}.detach()" or "float({})"."""
-        self.replace(node, self.fill(form, node))
-
-    def fill(self, form: str, node: ast.expr) -> str:
-        return form.replace("({})", f"({self.text(node)})").replace("{}.", f"{self.operand(node)}.")
+        self.replace(node, re.sub(r"\{}(\.?)", lambda at: f"{self.operand(node)}." if at[1] else self.text(node), form))
 
     def replace(self, node: ast.expr, text: str) -> None:
         if string := self._f_string_around(node):
@@ -191,7 +188,7 @@ class Rewrite:
         source = self._code.source_of(node)
         if self._f_string_around(node):
             return None
-        lines = re.split(r"\r\n|\r|\n", source.module.code)
+        lines = _lines(source)
         ends = [(node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)]
         start, end = ((line, len(lines[line - 1].encode()[:offset].decode())) for line, offset in ends)
         is_compound = isinstance(node, ast.stmt) and hasattr(node, "body")
@@ -199,6 +196,11 @@ class Rewrite:
             if isinstance(found, kind) and (first == start if is_compound else start <= first and last <= end):
                 return found
         return None
+
+
+@functools.lru_cache(maxsize=8)
+def _lines(source: Source) -> list[str]:
+    return re.split(r"\r\n|\r|\n", source.module.code)
 
 
 @functools.lru_cache(maxsize=8)
