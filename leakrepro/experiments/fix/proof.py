@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from leakrepro.analysis import comparison
+from leakrepro.analysis.thresholds import CLEAR_GROWTH
 from leakrepro.experiments.fix.baseline import Baseline, parsed
 from leakrepro.experiments.fix.blind_spots import blind_spot, unrun_reads
 from leakrepro.experiments.fix.change import Change
@@ -112,9 +113,10 @@ class Judge:
 
     def _share_left(self, after: Record) -> float:
         if old := self._first.verdict.other_leak:
-            new = after.verdict.other_leak
-            if new or self._first.verdict.only_other_leak:
-                return new.rate / old.rate if new else float(after.verdict.label == "leak")
+            if new := after.verdict.other_leak:
+                return new.rate / old.rate
+            if self._first.verdict.only_other_leak or not keeps_growing(after):
+                return float(keeps_growing(after))
         shares = [share_left(original, after, self._layer) for original in self._originals]
         if measured := [share for share in shares if share is not None]:
             return statistics.fmean(measured)
@@ -176,8 +178,8 @@ class Judge:
         return b"".join(change.files[path].splitlines()[line - 1 : line]).strip() not in old_lines
 
     def _require_no_higher_peak(self, after: Record) -> None:
-        for name in ("peak_bytes", "gpu_peak_bytes"):
-            peaks, peak = [getattr(record, name) or 0 for record in self._originals], getattr(after, name) or 0
+        for peak_of in (_host_peak, lambda record: record.gpu_peak_bytes or 0):
+            peaks, peak = [peak_of(record) for record in self._originals], peak_of(after)
             if all(peaks) and peak > max(peaks) + max(PEAK_NOISE[0] * max(peaks), PEAK_NOISE[1]):
                 reason = f"The leak is gone, but the peak rises from {format_size(max(peaks))} to {format_size(peak)}."
                 raise Rejected("higher-peak", reason)
@@ -186,7 +188,7 @@ class Judge:
         """A curve is level too if all the memory is taken at the start."""
         original = self._originals[0]
         old, new, growth = levels(original, self._layer), levels(after, self._layer), original.verdict.growth_bytes
-        if old and new and growth and old[1] - new[1] < (1 - LESS) * growth:
+        if old and new and growth and growth >= CLEAR_GROWTH and old[1] - new[1] < (1 - LESS) * growth:
             raise Rejected("still-leaks", "Memory no longer grows, but as much is taken at the start.")
 
     def _limits(self, change: Change) -> list[str]:
@@ -212,6 +214,12 @@ class Judge:
         if not (one and other):
             return None, TIME_NOISE
         return round(2 * changed / (one + other), 3), round(max(TIME_NOISE, abs(one - other) / min(one, other)), 3)
+
+
+def _host_peak(record: Record) -> float:
+    """The peak of several processes has their shares of libraries' files, which other programs on the machine move."""
+    held = record.timeline.readings(layers.TREE, highs=True)[1]
+    return max(held) if held and len(record.processes) > 1 else record.peak_bytes or 0
 
 
 def judge_smaller_job(change: Change, after: Record) -> Outcome:

@@ -31,7 +31,7 @@ def start_if_asked(hook_steps: Callable[[str], int] = lambda source: 0) -> None:
     if is_first:  # Otherwise the program's output is mixed with its libraries' warnings, in one log.
         with open(job["output"], "ab") as output:
             os.dup2(output.fileno(), 1)
-    seed_everything(job["seeds_tensorflow"])
+    seed_everything()
     # Workers would take their notes in no fixed order.
     notes = Notes(job["notes"] if is_first else os.devnull)
     loops = Shortening(job["steps"], job["step_source"], hook_steps, notes)

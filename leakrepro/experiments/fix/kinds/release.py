@@ -29,7 +29,7 @@ _SELDOM_A_LIBRARYS = (causes.RECOMPILATION, causes.RETRACING, causes.GROWING_GRA
 
 def changes(case: Case) -> Iterator[Change]:
     holder, cause = case.holder, causes.CAUSES.get(case.diagnosis.cause or "")
-    if case.record.verdict.label != "leak" or cause in _NOT_A_LIBRARYS or (holder and not holder.is_foreign):
+    if case.record.verdict.label == "oversized" or cause in _NOT_A_LIBRARYS or (holder and not holder.is_foreign):
         return
     libraries = Libraries(case)
     script = case.sources.get(case.script)
@@ -47,8 +47,6 @@ def changes(case: Case) -> Iterator[Change]:
         except (LeakreproError, InvalidVersion):  # The index does not have this package.
             continue
         if newer:
-            # Another build than the one installed, such as PyTorch's for CUDA, can take minutes to download.
-            likelihood = Likelihood.LAST_RESORT if installed.local != newer[-1].local else likelihood
             *earlier, newest = _upgrades(case, libraries, pins, package, newer)
             yield newest._replace(likelihood=likelihood, smaller=earlier)
 
@@ -68,7 +66,7 @@ def _ranked(case: Case, libraries: Libraries) -> Iterator[tuple[str, Likelihood]
 
 
 def _newer(releases: list[Release], installed: Version, python: str) -> list[Version]:
-    """The final releases after the installed one, each in the same build if the index has that."""
+    """The final releases after the installed one, in the same build. PyTorch's for CUDA cannot stand for `+cpu`."""
     current = Version(installed.public)
     if all(Version(release.version.public) != current for release in releases):
         return []  # What is installed came from elsewhere, so the index may have someone else's package of that name.
@@ -76,7 +74,7 @@ def _newer(releases: list[Release], installed: Version, python: str) -> list[Ver
     for release in releases:
         version = release.version
         is_usable = not (version.is_prerelease or release.yanked) and release.has_wheel(python)
-        if is_usable and version.local in (None, installed.local) and Version(version.public) > current:
+        if is_usable and version.local == installed.local and Version(version.public) > current:
             builds[Version(version.public)] = version
     return list(builds.values())
 

@@ -13,7 +13,15 @@ from typing import NamedTuple
 
 from leakrepro.probe.witness import NAME
 from leakrepro.source.files import try_parse
-from leakrepro.source.syntax import FUNCTIONS, arguments_in, called_name, last_name, root_name, statements_in_scope
+from leakrepro.source.syntax import (
+    FUNCTIONS,
+    LOOPS,
+    arguments_in,
+    called_name,
+    last_name,
+    root_name,
+    statements_in_scope,
+)
 
 _LOSS_NAME = re.compile(r"(?i)loss|(^|_)(cost|nll|mse|elbo|objective)($|_)")
 # These read a function's code, and would fail at a mark or compile it too.
@@ -22,13 +30,12 @@ _COMPILED_METHODS = ("forward", "call", "__call__", "train_step", "test_step", "
 _MEASURING = ("probe", "gc")  # What these are given, or return, is about memory, and is no result.
 _END = f"),{NAME})"
 _ANY_MARK = re.compile(rf"{NAME}\.ran\('[^']*'\); |{NAME}\.\w+\(('[^']*',)?(\w+,)?\(|{re.escape(_END)}")
-_COMPUTED = (ast.Call, ast.BinOp, ast.Name, ast.Attribute, ast.Subscript, ast.IfExp, ast.UnaryOp, ast.Await)
+_COMPUTED = (ast.Call, ast.BinOp, ast.Name, ast.Attribute, ast.Subscript, ast.IfExp, ast.UnaryOp, ast.ListComp)
 
 
 class Marks(NamedTuple):
     """What to mark in one file. Loops and statements are given by their first lines."""
 
-    losses: bool = True
     values: bool = False  # every value, for a scenario, which by design prints nothing
     loops: Collection[int] = ()  # to be ended early
     step_loop: int | None = None  # the one of them whose passes are counted
@@ -70,10 +77,13 @@ class _Marker:
 
     def insertions(self, tree: ast.Module) -> Iterator[_Insertion]:
         for scope, statements in _plain_scopes(tree):
+            # What is computed before a function's loop would be the same whatever a change did to the loop.
+            loop = next((statement.lineno for statement in statements if isinstance(statement, LOOPS)), 0)
             for statement in statements:
-                yield from self._of_statement(statement, f"{self._name}:{scope}")
+                values = self._marks.values and statement.lineno >= loop
+                yield from self._of_statement(statement, f"{self._name}:{scope}", values)
 
-    def _of_statement(self, statement: ast.stmt, scope: str) -> Iterator[_Insertion]:
+    def _of_statement(self, statement: ast.stmt, scope: str, values: bool) -> Iterator[_Insertion]:
         marks, place = self._marks, f"{self._name}:{statement.lineno}"
         if statement.lineno in marks.loops:
             counts = statement.lineno == marks.step_loop
@@ -89,7 +99,7 @@ class _Marker:
                 yield _Insertion(statement.lineno, statement.col_offset, 0, f"{NAME}.ran({place!r}); ")
         for name, position, value in _named_values(statement):
             is_loss = _LOSS_NAME.search(name) and "(" not in name
-            if (position is not None or isinstance(value, _COMPUTED)) and ((is_loss and marks.losses) or marks.values):
+            if (position is not None or isinstance(value, _COMPUTED)) and (is_loss or values):
                 key = f"{'loss' if is_loss else 'value'}:{scope}:{name}"
                 yield from self._wrap(value, f"value({key!r},{position},")
 
@@ -108,7 +118,7 @@ def header_of(statement: ast.stmt) -> ast.expr | None:
     return statement.test if isinstance(statement, ast.If | ast.While) else None
 
 
-def _plain_scopes(tree: ast.Module) -> Iterator[tuple[str, Iterator[ast.stmt]]]:
+def _plain_scopes(tree: ast.Module) -> Iterator[tuple[str, list[ast.stmt]]]:
     """The module and each function that no framework compiles, with its statements."""
     calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call) and _COMPILERS.search(called_name(node)))
     compiled = {last_name(argument) for call in calls for argument in arguments_in(call)}
@@ -120,7 +130,7 @@ def _plain_scopes(tree: ast.Module) -> Iterator[tuple[str, Iterator[ast.stmt]]]:
             decorators = (last_name(node) for decorator in scope.decorator_list for node in ast.walk(decorator))
             if name in compiled or name in _COMPILED_METHODS or any(map(_COMPILERS.search, decorators)):
                 continue
-        yield name, statements_in_scope(scope)
+        yield name, list(statements_in_scope(scope))
         waiting += [node for node in statements_in_scope(scope) if isinstance(node, (*FUNCTIONS, ast.ClassDef))]
 
 

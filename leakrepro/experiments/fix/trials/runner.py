@@ -36,7 +36,6 @@ ASKING_SECONDS = 120
 STOP_SHARE = 1.25
 # These make output and files the same from run to run. The user's own values win.
 _STEADY = {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", "PYTHONWARNINGS": "ignore", "SOURCE_DATE_EPOCH": "315532800"}
-_TENSORFLOW_RANDOM = re.compile(rb"\b(tf|tensorflow)\.(random\.|image\.random_|nn\.dropout)|\.shuffle\(")
 
 
 class Interrupted(Exception):
@@ -124,7 +123,6 @@ class Trials:
             "notes": str(gatherer.notes),
             "steps": plan.steps,
             "step_source": plan.step_source,
-            "seeds_tensorflow": any(map(_TENSORFLOW_RANDOM.search, self.originals.values())),
         }
         path = self._copy.scratch.root / "witness.json"
         path.unlink(missing_ok=True)  # An earlier run could have left a link here.
