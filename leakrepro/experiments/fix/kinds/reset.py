@@ -66,7 +66,17 @@ def _subjects(case: Case) -> list[tuple[Source, cst.Call, str]]:
         if subject and not qualified(source, subject) and not any(source.find(cst.Call, subject)):
             found[source.code(subject)] = (source, call, source.code(subject))
     named = [one for code, one in found.items() if code.partition("[")[0].rpartition(".")[2] in on_path]
-    return named or [one for one in found.values() if receiver(one[1])]
+    return named or _fed_elsewhere(case) or [one for one in found.values() if receiver(one[1])]
+
+
+def _fed_elsewhere(case: Case) -> list[tuple[Source, cst.Call, str]]:
+    """The blamed line may only fill what the holder was given earlier, so find the call that gives it something."""
+    name = case.holder.names[-1] if case.holder and case.holder.names else None
+    for source, call in all_calls(case):
+        owner = receiver(call)
+        if owner and last_name(owner) == name and call.args and passes(case, Spot(source, call)):
+            return [(source, call, source.code(owner))]
+    return []
 
 
 def _attributes(case: Case) -> set[str]:

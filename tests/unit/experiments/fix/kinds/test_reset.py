@@ -110,6 +110,18 @@ def test_an_accelerator_is_freed_after_the_training_that_it_prepared():
     assert "model(x))\n    accelerator.free_memory()\n    return 1\n" in texts_by(reset.changes, case)[0]
 
 
+def test_the_holder_is_emptied_and_not_the_object_that_the_blamed_line_fills():
+    script = """
+        for rate in rates:
+            optimizer = accelerator.prepare(make(rate))
+            for x in batches:
+                accelerator.backward(x)
+                optimizer.step()  # leaks
+    """
+    case = case_of(script, **kept_by("accelerator._optimizers", "accelerate.accelerator.Accelerator._optimizers"))
+    assert [one.splitlines()[-1] for one in texts_by(reset.changes, case)] == ["    accelerator.free_memory()"]
+
+
 def test_a_zone_lasts_while_its_documents_are_in_use():
     script = """
         for texts in pages:
