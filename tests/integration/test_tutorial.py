@@ -2,11 +2,13 @@
 
 import re
 import runpy
+import subprocess
 import sys
 
 import pytest
 
 from tests.support import ROOT
+from tests.support.sandbox import needs_sandbox
 
 MANUAL = runpy.run_path(str(ROOT / "scripts" / "run_manual.py"))
 
@@ -35,6 +37,7 @@ def test_a_page_gives_its_commands_with_their_status_and_mark(tmp_path):
 
 
 @pytest.mark.framework
+@needs_sandbox
 def test_the_tutorial_names_the_leak_and_fixes_it(cli):
     tutorial = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
     script = (ROOT / "examples" / "tutorial" / "train.py").read_text(encoding="utf-8")
@@ -49,7 +52,13 @@ def test_the_tutorial_names_the_leak_and_fixes_it(cli):
     assert f"\nHolder     {found['holder']}\n" in tutorial
     assert f"\nLine       train.py:{found['line']}: {found['code']}\n" in tutorial
 
-    [(old, new)] = re.findall(r"```diff\n-(.+\n)\+(.+\n)```", tutorial)
-    assert script.count(old) == 1
-    verdict = watch(script.replace(old, new))["verdict"]
+    fix = cli.json("fix", "--memory-limit", "1GiB", "--", sys.executable, "train.py")
+    assert (fix["proven"], fix["before"]["outcome"]) == (True, "out-of-memory")
+    changed = re.findall(r"^[-+] .+\n", (cli.folder / "fix.patch").read_text(), re.MULTILINE)
+    for page in (tutorial, (ROOT / "README.md").read_text(encoding="utf-8")):
+        assert f"PROVEN: {fix['proof']['change']}" in page
+        assert len(changed) == 2
+        assert "".join(changed) in page
+    subprocess.run(["git", "apply", "fix.patch"], cwd=cli.folder, check=True)
+    verdict = watch((cli.folder / "train.py").read_text())["verdict"]
     assert verdict["label"] == "stable", verdict["reason"]

@@ -7,11 +7,11 @@ import libcst as cst
 
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.change import Change, Likelihood
-from leakrepro.experiments.fix.draft import Draft
 from leakrepro.experiments.fix.editing import Source
-from leakrepro.experiments.fix.libraries import described, has_imported, known_keepers, related_calls
-from leakrepro.experiments.fix.passes import Spot, all_calls
-from leakrepro.experiments.fix.spelling import argument, binds, dotted, last_name, qualified, reads, receiver
+from leakrepro.experiments.fix.libraries.knowledge import described, has_imported, known_keepers, related_calls
+from leakrepro.experiments.fix.sites.draft import Draft
+from leakrepro.experiments.fix.sites.passes import Spot, all_calls
+from leakrepro.experiments.fix.sites.spelling import argument, binds, dotted, last_name, qualified, reads, receiver
 from leakrepro.messages.advice import Keeper, keepers
 
 _KEEPING = re.compile(r"(?!.*(dim|_dir|_path)).*(cach|history|keep|retain|store|persist|memoi[sz]e|buffer|record).*")

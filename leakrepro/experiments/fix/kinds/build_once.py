@@ -7,17 +7,17 @@ import libcst as cst
 
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.change import Change, Likelihood
-from leakrepro.experiments.fix.compiling import (
+from leakrepro.experiments.fix.editing import Source
+from leakrepro.experiments.fix.libraries.knowledge import related_calls
+from leakrepro.experiments.fix.sites.compiling import (
     COMPILED_AGAIN,
     Compiled,
     compiled_functions,
     definition_of,
     framework_of,
 )
-from leakrepro.experiments.fix.draft import Draft
-from leakrepro.experiments.fix.editing import Source
-from leakrepro.experiments.fix.libraries import related_calls
-from leakrepro.experiments.fix.moving import (
+from leakrepro.experiments.fix.sites.draft import Draft
+from leakrepro.experiments.fix.sites.moving import (
     Way,
     altered_in_place,
     assigned_name,
@@ -26,8 +26,8 @@ from leakrepro.experiments.fix.moving import (
     reads_what_is_reassigned,
     ways_out,
 )
-from leakrepro.experiments.fix.passes import INLINE, Spot, callers, is_inside
-from leakrepro.experiments.fix.spelling import dotted, imports, last_name, qualified, reads, receiver, snake_case
+from leakrepro.experiments.fix.sites.passes import INLINE, Spot, callers, is_inside
+from leakrepro.experiments.fix.sites.spelling import dotted, imports, last_name, qualified, reads, receiver, snake_case
 
 _BUILDS = re.compile(r"[A-Z]\w*|(make|build|create|load|get|init|setup)(_\w+)?|from_pretrained|blank|pipeline|compile")
 _CONSTANT_ARRAY = re.compile(r"(numpy|jax\.numpy|torch)\.(eye|identity|arange|linspace|tri|hanning|hamming)")

@@ -6,12 +6,12 @@ import libcst as cst
 
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.change import Change, Likelihood
-from leakrepro.experiments.fix.compiling import COMPILED_AGAIN
-from leakrepro.experiments.fix.draft import Draft
 from leakrepro.experiments.fix.editing import Source
-from leakrepro.experiments.fix.libraries import assignments, uses
-from leakrepro.experiments.fix.passes import Spot, all_calls, passes, suspect_calls
-from leakrepro.experiments.fix.spelling import argument, dotted, last_name, qualified, reads, receiver
+from leakrepro.experiments.fix.libraries.knowledge import assignments, uses
+from leakrepro.experiments.fix.sites.compiling import COMPILED_AGAIN
+from leakrepro.experiments.fix.sites.draft import Draft
+from leakrepro.experiments.fix.sites.passes import Spot, all_calls, passes, suspect_calls
+from leakrepro.experiments.fix.sites.spelling import argument, dotted, last_name, qualified, reads, receiver
 
 
 def changes(case: Case) -> Iterator[Change]:

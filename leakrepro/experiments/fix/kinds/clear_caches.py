@@ -7,11 +7,11 @@ import libcst as cst
 
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.change import Change, Likelihood
-from leakrepro.experiments.fix.compiling import COMPILED_AGAIN, compiled_functions, is_blamed
-from leakrepro.experiments.fix.draft import Draft
-from leakrepro.experiments.fix.libraries import has_imported, uses
-from leakrepro.experiments.fix.passes import Pass, Spot, all_calls, now_and_then, passes, period, repeating
-from leakrepro.experiments.fix.spelling import imported_as, last_name, qualified
+from leakrepro.experiments.fix.libraries.knowledge import has_imported, uses
+from leakrepro.experiments.fix.sites.compiling import COMPILED_AGAIN, compiled_functions, is_blamed
+from leakrepro.experiments.fix.sites.draft import Draft
+from leakrepro.experiments.fix.sites.passes import Pass, Spot, all_calls, now_and_then, passes, period, repeating
+from leakrepro.experiments.fix.sites.spelling import imported_as, last_name, qualified
 from leakrepro.record.inspection import CACHE
 
 _UNEXPLAINED = ("native-memory", "python-objects", "retained-arrays", "garbage-cycles")

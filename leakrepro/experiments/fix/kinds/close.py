@@ -7,12 +7,12 @@ import libcst as cst
 
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.change import Change, Likelihood
-from leakrepro.experiments.fix.draft import Draft
 from leakrepro.experiments.fix.editing import Source
-from leakrepro.experiments.fix.libraries import assignments, described, known_keepers, related_calls
-from leakrepro.experiments.fix.lifetime import name_result, release
-from leakrepro.experiments.fix.passes import Spot, all_calls, finish, now_and_then, passes, repeating, suspects
-from leakrepro.experiments.fix.spelling import (
+from leakrepro.experiments.fix.libraries.knowledge import assignments, described, known_keepers, related_calls
+from leakrepro.experiments.fix.sites.draft import Draft
+from leakrepro.experiments.fix.sites.lifetime import name_result, release
+from leakrepro.experiments.fix.sites.passes import Spot, all_calls, finish, now_and_then, passes, repeating, suspects
+from leakrepro.experiments.fix.sites.spelling import (
     argument,
     dotted,
     imported_as,

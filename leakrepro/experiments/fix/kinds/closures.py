@@ -8,10 +8,10 @@ import libcst as cst
 
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.change import Change, Likelihood
-from leakrepro.experiments.fix.compiling import COMPILED_AGAIN, Compiled, compiled_functions
-from leakrepro.experiments.fix.draft import Draft, with_argument
 from leakrepro.experiments.fix.editing import Source
-from leakrepro.experiments.fix.moving import (
+from leakrepro.experiments.fix.sites.compiling import COMPILED_AGAIN, Compiled, compiled_functions
+from leakrepro.experiments.fix.sites.draft import Draft, with_argument
+from leakrepro.experiments.fix.sites.moving import (
     Way,
     assigned_name,
     bare,
@@ -24,8 +24,8 @@ from leakrepro.experiments.fix.moving import (
     ways_out,
     with_parameters,
 )
-from leakrepro.experiments.fix.passes import Spot, is_inside
-from leakrepro.experiments.fix.spelling import binds, dotted, imported_as, last_name, qualified, reads, receiver
+from leakrepro.experiments.fix.sites.passes import Spot, is_inside
+from leakrepro.experiments.fix.sites.spelling import binds, dotted, imported_as, last_name, qualified, reads, receiver
 
 # These hand keyword arguments on to the function that they wrap.
 _TRANSPARENT = re.compile(r"jax\.(grad|value_and_grad)")

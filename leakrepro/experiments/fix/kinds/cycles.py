@@ -6,8 +6,8 @@ import libcst as cst
 
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.change import Change, Likelihood
-from leakrepro.experiments.fix.draft import Draft
-from leakrepro.experiments.fix.passes import (
+from leakrepro.experiments.fix.sites.draft import Draft
+from leakrepro.experiments.fix.sites.passes import (
     Pass,
     Spot,
     now_and_then,
@@ -16,7 +16,7 @@ from leakrepro.experiments.fix.passes import (
     repeating,
     suspects,
 )
-from leakrepro.experiments.fix.spelling import dotted, last_name, parameters
+from leakrepro.experiments.fix.sites.spelling import dotted, last_name, parameters
 
 
 def changes(case: Case) -> Iterator[Change]:

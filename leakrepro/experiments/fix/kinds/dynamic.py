@@ -9,7 +9,8 @@ from packaging.version import Version
 
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.change import Change, Likelihood
-from leakrepro.experiments.fix.compiling import (
+from leakrepro.experiments.fix.editing import Source
+from leakrepro.experiments.fix.sites.compiling import (
     COMPILED_AGAIN,
     Compiled,
     calls_of,
@@ -18,11 +19,10 @@ from leakrepro.experiments.fix.compiling import (
     is_blamed,
     seen_arguments,
 )
-from leakrepro.experiments.fix.draft import Draft, with_argument, without_argument
-from leakrepro.experiments.fix.editing import Source
-from leakrepro.experiments.fix.moving import ways_out
-from leakrepro.experiments.fix.passes import Spot
-from leakrepro.experiments.fix.spelling import argument, dotted, last_name, parameters, reads
+from leakrepro.experiments.fix.sites.draft import Draft, with_argument, without_argument
+from leakrepro.experiments.fix.sites.moving import ways_out
+from leakrepro.experiments.fix.sites.passes import Spot
+from leakrepro.experiments.fix.sites.spelling import argument, dotted, last_name, parameters, reads
 
 Function = cst.FunctionDef | cst.Lambda
 _NUMBERS = re.compile(r"[-+\d.e, \[\]()]*\d[-+\d.e, \[\]()]*")

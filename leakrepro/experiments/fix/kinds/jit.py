@@ -7,12 +7,12 @@ import libcst as cst
 
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.change import Change, Likelihood
-from leakrepro.experiments.fix.compiling import COMPILED_AGAIN, compiled_functions, definition_of
-from leakrepro.experiments.fix.draft import Draft
 from leakrepro.experiments.fix.editing import Source
-from leakrepro.experiments.fix.moving import ways_out
-from leakrepro.experiments.fix.passes import Spot, callers, class_of, passes, suspect_calls
-from leakrepro.experiments.fix.spelling import argument, dotted, last_name, parameters, qualified, reads, receiver
+from leakrepro.experiments.fix.sites.compiling import COMPILED_AGAIN, compiled_functions, definition_of
+from leakrepro.experiments.fix.sites.draft import Draft
+from leakrepro.experiments.fix.sites.moving import ways_out
+from leakrepro.experiments.fix.sites.passes import Spot, callers, class_of, passes, suspect_calls
+from leakrepro.experiments.fix.sites.spelling import argument, dotted, last_name, parameters, qualified, reads, receiver
 
 _CONTROL_FLOW = re.compile(r"jax\.(lax\.(scan|fori_loop|while_loop|cond|switch|map|associative_scan)|.*\.odeint)")
 

@@ -6,12 +6,12 @@ import libcst as cst
 
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.change import Change, Likelihood
-from leakrepro.experiments.fix.draft import Draft
 from leakrepro.experiments.fix.editing import Source
-from leakrepro.experiments.fix.libraries import uses
-from leakrepro.experiments.fix.moving import assigned_name
-from leakrepro.experiments.fix.passes import Spot, all_calls
-from leakrepro.experiments.fix.spelling import argument, dotted, last_name, qualified, reads, receiver
+from leakrepro.experiments.fix.libraries.knowledge import uses
+from leakrepro.experiments.fix.sites.draft import Draft
+from leakrepro.experiments.fix.sites.moving import assigned_name
+from leakrepro.experiments.fix.sites.passes import Spot, all_calls
+from leakrepro.experiments.fix.sites.spelling import argument, dotted, last_name, qualified, reads, receiver
 
 _OPTION = "preprocess_logits_for_metrics"
 _REDUCERS = {

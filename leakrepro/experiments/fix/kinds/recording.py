@@ -6,10 +6,10 @@ import libcst as cst
 
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.change import Change, Likelihood
-from leakrepro.experiments.fix.draft import Draft
 from leakrepro.experiments.fix.editing import Source
-from leakrepro.experiments.fix.lifetime import name_result
-from leakrepro.experiments.fix.passes import (
+from leakrepro.experiments.fix.sites.draft import Draft
+from leakrepro.experiments.fix.sites.lifetime import name_result
+from leakrepro.experiments.fix.sites.passes import (
     Spot,
     all_calls,
     is_inside,
@@ -18,7 +18,7 @@ from leakrepro.experiments.fix.passes import (
     repeating,
     suspect_calls,
 )
-from leakrepro.experiments.fix.spelling import argument, dotted, imported_as, last_name, qualified, receiver, root
+from leakrepro.experiments.fix.sites.spelling import argument, dotted, imported_as, last_name, qualified, receiver, root
 
 
 def changes(case: Case) -> Iterator[Change]:

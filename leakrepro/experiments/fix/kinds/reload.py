@@ -6,11 +6,11 @@ import libcst as cst
 
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.change import Change, Likelihood
-from leakrepro.experiments.fix.draft import Draft
 from leakrepro.experiments.fix.editing import Source
-from leakrepro.experiments.fix.libraries import assignments, known_keepers
-from leakrepro.experiments.fix.passes import Pass, Spot, is_inside, now_and_then, passes, period, suspect_calls
-from leakrepro.experiments.fix.spelling import binds, dotted, last_name, qualified, reads, receiver
+from leakrepro.experiments.fix.libraries.knowledge import assignments, known_keepers
+from leakrepro.experiments.fix.sites.draft import Draft
+from leakrepro.experiments.fix.sites.passes import Pass, Spot, is_inside, now_and_then, passes, period, suspect_calls
+from leakrepro.experiments.fix.sites.spelling import binds, dotted, last_name, qualified, reads, receiver
 
 # An object that is only asked these computes from its input alone, so a new one gives the same answers.
 _STATELESS = ("encode", "encode_batch", "decode", "decode_batch", "tokenize", "pipe", "run", "predict", "transform")

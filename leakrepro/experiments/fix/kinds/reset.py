@@ -7,11 +7,11 @@ import libcst as cst
 
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.change import Change, Likelihood
-from leakrepro.experiments.fix.draft import Draft
 from leakrepro.experiments.fix.editing import Source
-from leakrepro.experiments.fix.libraries import classes_behind, classes_on_path, described, known_keepers
-from leakrepro.experiments.fix.lifetime import name_result, release
-from leakrepro.experiments.fix.passes import (
+from leakrepro.experiments.fix.libraries.knowledge import classes_behind, classes_on_path, described, known_keepers
+from leakrepro.experiments.fix.sites.draft import Draft
+from leakrepro.experiments.fix.sites.lifetime import name_result, release
+from leakrepro.experiments.fix.sites.passes import (
     Pass,
     Spot,
     all_calls,
@@ -23,7 +23,7 @@ from leakrepro.experiments.fix.passes import (
     siblings,
     suspect_calls,
 )
-from leakrepro.experiments.fix.spelling import binds, dotted, last_name, qualified, receiver, root
+from leakrepro.experiments.fix.sites.spelling import binds, dotted, last_name, qualified, receiver, root
 
 _CAUSES = ("retained-arrays", "python-objects", "retained-graph", "native-memory", "outside-malloc")
 # In the order in which they are preferred.

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.change import Change, Likelihood
-from leakrepro.experiments.fix.options import Option, Origin, Value, changed, options_of
+from leakrepro.experiments.fix.sites.options import Option, Origin, Value, changed, options_of
 from leakrepro.record.peak import Remedy, Training
 
 Settings = list[tuple[Option, Value]]

@@ -7,12 +7,12 @@ import libcst as cst
 
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.change import Change, Likelihood
-from leakrepro.experiments.fix.draft import Draft
 from leakrepro.experiments.fix.editing import Source
-from leakrepro.experiments.fix.libraries import Method, classes_behind
-from leakrepro.experiments.fix.lifetime import name_result, release
-from leakrepro.experiments.fix.passes import INLINE, Spot, all_calls, is_inside, passes, suspect_calls, suspects
-from leakrepro.experiments.fix.spelling import argument, binds, dotted, last_name, qualified, reads, receiver
+from leakrepro.experiments.fix.libraries.knowledge import Method, classes_behind
+from leakrepro.experiments.fix.sites.draft import Draft
+from leakrepro.experiments.fix.sites.lifetime import name_result, release
+from leakrepro.experiments.fix.sites.passes import INLINE, Spot, all_calls, is_inside, passes, suspect_calls, suspects
+from leakrepro.experiments.fix.sites.spelling import argument, binds, dotted, last_name, qualified, reads, receiver
 
 HOOK = re.compile(r"register_(\w+_)?hook")
 _OPPOSITES = {

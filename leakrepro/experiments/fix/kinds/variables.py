@@ -8,11 +8,11 @@ import libcst as cst
 from leakrepro.analysis import allocator
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.change import Change, Likelihood
-from leakrepro.experiments.fix.draft import Draft
 from leakrepro.experiments.fix.editing import Source
-from leakrepro.experiments.fix.libraries import has_imported, known_keepers
-from leakrepro.experiments.fix.passes import now_and_then, period, repeating
-from leakrepro.experiments.fix.spelling import binds, imports
+from leakrepro.experiments.fix.libraries.knowledge import has_imported, known_keepers
+from leakrepro.experiments.fix.sites.draft import Draft
+from leakrepro.experiments.fix.sites.passes import now_and_then, period, repeating
+from leakrepro.experiments.fix.sites.spelling import binds, imports
 from leakrepro.messages.advice import keepers
 
 _M_MMAP_THRESHOLD = -3  # from malloc.h

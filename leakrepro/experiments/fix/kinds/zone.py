@@ -7,11 +7,11 @@ import libcst as cst
 
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.change import Change, Likelihood
-from leakrepro.experiments.fix.draft import Draft
 from leakrepro.experiments.fix.editing import Source
-from leakrepro.experiments.fix.libraries import known_keepers
-from leakrepro.experiments.fix.passes import Spot, all_calls, passes, siblings, suspect_calls
-from leakrepro.experiments.fix.spelling import binds, dotted, last_name, reads, receiver
+from leakrepro.experiments.fix.libraries.knowledge import known_keepers
+from leakrepro.experiments.fix.sites.draft import Draft
+from leakrepro.experiments.fix.sites.passes import Spot, all_calls, passes, siblings, suspect_calls
+from leakrepro.experiments.fix.sites.spelling import binds, dotted, last_name, reads, receiver
 
 
 def changes(case: Case) -> Iterator[Change]:

@@ -115,7 +115,9 @@ class Expectation:
                 unknown.add(label)
             else:
                 tolerances.append(max(ROUNDING, JITTER_ROOM * spread))
-                results |= {label} if key.kind != "length" and self._is_computed(column) else set()
+                # Every value in a scenario's loop is noted, so together they are all that it computes.
+                if key.kind == "value" or (key.kind != "length" and self._is_computed(column)):
+                    results.add(label)
         return Series(rows, tolerances, len(results), len(unknown), is_unordered)
 
     def _is_computed(self, column: list[str]) -> bool:

@@ -8,8 +8,8 @@ import libcst as cst
 
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.editing import Source
-from leakrepro.experiments.fix.passes import all_calls
-from leakrepro.experiments.fix.spelling import last_name, qualified
+from leakrepro.experiments.fix.sites.passes import all_calls
+from leakrepro.experiments.fix.sites.spelling import last_name, qualified
 
 COMPILED_AGAIN = ("recompilation", "retracing", "framework-cache", "growing-graph")
 _COMPILERS = {

@@ -9,8 +9,8 @@ import msgspec
 
 from leakrepro.experiments.fix.case import Case
 from leakrepro.experiments.fix.editing import Source
-from leakrepro.experiments.fix.passes import Spot, own_calls, suspect_calls
-from leakrepro.experiments.fix.spelling import dotted, imports, last_name, qualified, receiver
+from leakrepro.experiments.fix.sites.passes import Spot, own_calls, suspect_calls
+from leakrepro.experiments.fix.sites.spelling import dotted, imports, last_name, qualified, receiver
 from leakrepro.messages.advice import Keeper, keepers
 
 _FRAMEWORKS = ("jax", "numpy", "tensorflow", "torch")

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import libcst as cst
 
 from leakrepro.experiments.fix.case import Case
-from leakrepro.experiments.fix.draft import Draft
 from leakrepro.experiments.fix.editing import Source
-from leakrepro.experiments.fix.spelling import binds, dotted, last_name, reads, receiver
+from leakrepro.experiments.fix.sites.draft import Draft
+from leakrepro.experiments.fix.sites.spelling import binds, dotted, last_name, reads, receiver
 
 Scope = cst.For | cst.While | cst.FunctionDef
 SCOPES = (cst.For, cst.While, cst.FunctionDef)

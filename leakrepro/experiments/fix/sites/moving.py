@@ -6,10 +6,19 @@ from typing import Any, NamedTuple
 import libcst as cst
 
 from leakrepro.experiments.fix.case import Case
-from leakrepro.experiments.fix.draft import Draft
 from leakrepro.experiments.fix.editing import LOOPS, Source
-from leakrepro.experiments.fix.passes import Spot, callers, class_of, is_inside, passes, siblings
-from leakrepro.experiments.fix.spelling import argument, binds, dotted, parameters, qualified, reads, receiver, root
+from leakrepro.experiments.fix.sites.draft import Draft
+from leakrepro.experiments.fix.sites.passes import Spot, callers, class_of, is_inside, passes, siblings
+from leakrepro.experiments.fix.sites.spelling import (
+    argument,
+    binds,
+    dotted,
+    parameters,
+    qualified,
+    reads,
+    receiver,
+    root,
+)
 
 
 class Way(NamedTuple):

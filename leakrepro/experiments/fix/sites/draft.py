@@ -10,7 +10,7 @@ import libcst as cst
 
 from leakrepro.experiments.fix.change import Change, Likelihood
 from leakrepro.experiments.fix.editing import Source
-from leakrepro.experiments.fix.spelling import argument, imported_as, unused_name
+from leakrepro.experiments.fix.sites.spelling import argument, imported_as, unused_name
 
 Line = str | cst.BaseStatement
 _TIGHT = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))

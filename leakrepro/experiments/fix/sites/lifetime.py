@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import libcst as cst
 
 from leakrepro.experiments.fix.case import Case
-from leakrepro.experiments.fix.draft import Draft
 from leakrepro.experiments.fix.editing import Source
-from leakrepro.experiments.fix.passes import (
+from leakrepro.experiments.fix.sites.draft import Draft
+from leakrepro.experiments.fix.sites.passes import (
     INLINE,
     Spot,
     all_calls,
@@ -19,7 +19,16 @@ from leakrepro.experiments.fix.passes import (
     passes,
     siblings,
 )
-from leakrepro.experiments.fix.spelling import binds, dotted, last_name, parameters, reads, receiver, root, snake_case
+from leakrepro.experiments.fix.sites.spelling import (
+    binds,
+    dotted,
+    last_name,
+    parameters,
+    reads,
+    receiver,
+    root,
+    snake_case,
+)
 
 # A method with such a name ends its object's life.
 ENDING = re.compile(r"_*(close|clean_?up|shut_?down|stop|release|dispose|tear_?down|finish|finali[sz]e|destroy|exit)_*")

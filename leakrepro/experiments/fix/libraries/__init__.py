@@ -1,0 +1,1 @@
+"""What a library's objects offer to let go of what they keep."""
