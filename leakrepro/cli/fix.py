@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from msgspec.structs import replace
 
 from leakrepro.cli import exits, options, series
 from leakrepro.cli.groups import option_groups
@@ -52,6 +53,7 @@ def fix(
     from leakrepro.experiments.fix import run
     from leakrepro.record.storage import choose_destination, fresh_name, save_document
     from leakrepro.runner.sandbox import why_unavailable
+    from leakrepro.runner.variables import DEVICE_VARIABLES
     from leakrepro.views.content.fix import fix_result
     from leakrepro.views.terminal.fix import show_fix
 
@@ -59,6 +61,8 @@ def fix(
         raise BadInputError("--try proves a patch that you have, so none is written. Leave out --out.")
     budget, program = parse_duration(time_budget, "--time-budget"), _program(context, name, variant, how)
     form = options.json_form(json, brief)
+    if was_typed(context, "device") and not program.is_scenario:
+        how = replace(how, env=DEVICE_VARIABLES[how.device] | how.env)
     path = choose_destination(None, fresh_name("fix"))
     risk = "The program is run several times, with changes, and could change any file or service that it uses"
     require_consent(why_unavailable(), risk, "--unprotected", unprotected)

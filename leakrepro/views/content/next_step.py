@@ -29,7 +29,7 @@ def next_step(record: Record, path: Path | None) -> NextStep:
             [*record.command.argv, "--leakrepro"],
         )
     if verdict.label in ("leak", "oversized"):
-        if command := fixing_command(record, "--json"):
+        if command := fixing_command(record, *_BRIEF):
             return NextStep("It finds the cause, tries changes on a copy, and writes a proven patch.", command)
         if record.inspection is None:
             return NextStep("It finds what keeps the memory, and the line.", _again(record, explain=True))

@@ -167,6 +167,17 @@ def test_a_program_without_results_gets_no_patch(cli):
     assert not (cli.folder / "fix.patch").exists()
 
 
+def test_a_secret_that_the_program_prints_is_not_quoted_in_the_result(cli):
+    secret, original = (
+        "q8Zr2kVw7Lp4Xn9Tb3",
+        TRAIN.replace('"mean ', "\"{os.environ['API_TOKEN']} ").replace("sys, ", "os, sys, "),
+    )
+    write_patch(cli, original, original.replace("    time.sleep", "    del history[:-1]\n    time.sleep"))
+    found = cli.json("fix", *LIMIT, "--try", "mine.patch", *command(cli), status=1, env={"API_TOKEN": secret})
+    assert "in its output was" in found["reason"]
+    assert secret not in json.dumps(found)
+
+
 def test_it_resumes_where_its_budget_ran_out(cli):
     write_patch(cli, TRAIN, FIXED)
     arguments = ["--try", "mine.patch", *LIMIT, *command(cli)]

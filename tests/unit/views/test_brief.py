@@ -46,7 +46,7 @@ def settings_of(**changes):
         ),
         ({"command": replace(COMMAND, attached=True), "pid": 42}, "attach --json --brief 42"),
         ({"command": replace(COMMAND, attached=True), "pid": 42, "inspection": Inspection()}, None),
-        ({"command": None, "scenario": SCENARIO}, "fix --json /a.py --size=3"),
+        ({"command": None, "scenario": SCENARIO}, "fix --json --brief /a.py --size=3"),
         (
             {"command": None, "scenario": SCENARIO, "settings": settings_of(device="gpu")},
             "run --json --brief /a.py --size=3 --device=gpu --explain",
@@ -57,7 +57,8 @@ def settings_of(**changes):
                 "settings": settings_of(steps=9, explain=True, memory_limit_bytes=GIB, timeout_seconds=9, mine=["a"]),
                 "environment": {"CUDA_VISIBLE_DEVICES": ""},
             },
-            "fix --json --steps=9 --memory-limit=1024MiB --mine=a --env=CUDA_VISIBLE_DEVICES= -- python 'my train.py'",
+            "fix --json --brief --steps=9 --memory-limit=1024MiB --mine=a --env=CUDA_VISIBLE_DEVICES= "
+            "-- python 'my train.py'",
         ),
         ({"command": SCRIPT, "settings": settings_of(env={"TOKEN": "<redacted>"})}, None),
         ({"settings": settings_of(env={"TOKEN": "<redacted>"})}, None),

@@ -30,7 +30,11 @@ def changes(case: Case) -> Iterator[Change]:
             continue
         if not any(_is_one_pass(code, origin) for origin in origins):
             repeat = rewrite.imported("itertools.repeat", call, replacing=call.func)
-            rewrite.replace(call, f"(item for items in {repeat}({rewrite.text(items)}) for item in items)")
+            passes = f"{repeat}({rewrite.text(items)})"
+            if code.has_package("torch"):
+                # A DataLoader draws a random number as it starts, and cycle() starts it at once.
+                passes = f"{rewrite.imported('itertools.chain', call)}([iter({rewrite.text(items)})], {passes})"
+            rewrite.replace(call, f"(item for items in {passes} for item in items)")
         elif origins == [items] and not _uses_one_pass(code, items):
             count = rewrite.imported("itertools.count", call, replacing=call.func)
             rewrite.replace(call, f"(item for _ in {count}() for item in {rewrite.text(items)})")

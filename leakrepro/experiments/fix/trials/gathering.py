@@ -10,6 +10,7 @@ from leakrepro.experiments.fix.results.contents import lines_of
 from leakrepro.experiments.fix.results.lines import without_accidents
 from leakrepro.experiments.fix.results.texts import Kind, Results, Text
 from leakrepro.runner.sandbox import Written
+from leakrepro.runner.variables import without_secret_values
 from leakrepro.units import MIB
 
 LONGEST_TEXT = 4 * MIB  # Of a longer output, only the start and the end are compared.
@@ -18,8 +19,8 @@ LONGEST_TEXT = 4 * MIB  # Of a longer output, only the start and the end are com
 class Gatherer:
     """For one trial. Make it before the run, since it clears the files that the witness writes."""
 
-    def __init__(self, scratch: Scratch, cwd: Path) -> None:
-        self._scratch, self._cwd = scratch, cwd
+    def __init__(self, scratch: Scratch, cwd: Path, secrets: set[str]) -> None:
+        self._scratch, self._cwd, self._secrets = scratch, cwd, secrets
         self.output, self.notes = scratch.root / "output.log", scratch.root / "notes.tsv"
         for path in (self.output, self.notes):
             path.unlink(missing_ok=True)
@@ -58,11 +59,15 @@ class Gatherer:
             if path.stat().st_size > LONGEST_TEXT:  # Whole lines only, since a time's length moves the cuts.
                 file.seek(max(LONGEST_TEXT, path.stat().st_size - LONGEST_TEXT))
                 lines = lines[:-1] + file.read().split(b"\n")[1:]
-        return [self._scratch.restore(line.decode(errors="replace")) for line in lines if line]
+        return [self._plain(line.decode(errors="replace")) for line in lines if line]
+
+    def _plain(self, line: str) -> str:
+        """A line that differs is quoted in the saved result, which must not have the value of a secret variable."""
+        return without_secret_values(self._scratch.restore(line), self._secrets)
 
     def _add_file(self, kind: Kind, name: str, path: Path) -> None:
         if "__pycache__" in path.parts:
             return
         name = without_accidents(name.encode(errors="replace").decode(), is_temporary=kind == "temporary")
         with contextlib.suppress(OSError):
-            self._files.append(Text(kind=kind, name=name, lines=list(map(self._scratch.restore, lines_of(path)))))
+            self._files.append(Text(kind=kind, name=name, lines=list(map(self._plain, lines_of(path)))))

@@ -28,6 +28,7 @@ from leakrepro.runner.envs.build import Recipe, ensure_environment
 from leakrepro.runner.envs.pythons import choose_python
 from leakrepro.runner.processes.supervisor import interruption
 from leakrepro.runner.sandbox import open_sandbox
+from leakrepro.runner.variables import secret_values
 from leakrepro.workload.environments import note_environment
 
 NO_CHANGE = Change("", {})
@@ -98,7 +99,8 @@ class Trials:
     ) -> Run:
         self._check_signals()
         copy, files = self._copy, {**self.originals, **change.files}
-        given, gatherer = copy.settings, Gatherer(copy.scratch, self.program.cwd)
+        given = copy.settings
+        gatherer = Gatherer(copy.scratch, self.program.cwd, secret_values(given.env))
         variables = {**_STEADY, **given.env, witness.VARIABLE: self._write_job(plan, gatherer)}
         copy.settings = replace(given, explain=explain, steps=self._last_step(plan), env=variables)
         copy.python, copy.scratch.rules = python, copy.scratch.rules._replace(on_written=gatherer.add_outside)

@@ -115,6 +115,16 @@ def test_a_cycle_starts_its_source_again(items, before):
     assert change.keeps_values
 
 
+def test_a_loader_is_started_as_early_as_cycle_started_it():
+    loader = "class Loader:\n    def __iter__(self):\n        order.append('start')\n        return iter([1, 2])\n"
+    text = f"from itertools import cycle\nif 0:\n    import torch\norder = []\n{loader}"
+    text += "items = cycle(Loader())  # leaks\norder.append('next line')\norder += [next(items) for _ in range(3)]\n"
+    (change,) = restart_cycle.changes(case_of(text, cause="retained-arrays", holder="items <cycle>"))
+    variables = {}
+    exec(change.files[SCRIPT], variables)
+    assert variables["order"] == ["start", "next line", "start", 1, 2, 1]
+
+
 def test_an_iterator_that_cannot_be_started_again_is_left_alone():
     assert not list(restart_cycle.changes(cycling("items", f"{READ}\nitems = read()")))
 
