@@ -38,7 +38,10 @@ def parsed(files: Mapping[Path, bytes]) -> dict[Path, ast.Module]:
 def plan_for(first: Record, trials: Trials) -> Plan:
     trees = parsed(trials.originals)
     plan = Plan(reads=_saved(places.reads_of(places.holder_names(first), trees)))
+    step_loop = places.step_loop(first, trees)
+    plan.step_loop = (str(step_loop[0]), step_loop[1]) if step_loop else None
     if first.outcome == "completed" and not first.ending:
+        plan.loops = _saved({step_loop} if step_loop else set())
         return plan
     if first.step_source == "time" or not first.steps:
         raise Unrepeatable(
@@ -48,10 +51,8 @@ def plan_for(first: Record, trials: Trials) -> Plan:
     was_killed = first.outcome in ("out-of-memory", "crashed")
     plan.steps = max(1, int(SHARE_OF_A_KILLED_RUN * first.steps)) if was_killed else first.settings.steps or first.steps
     plan.step_source = first.step_source
-    step_loop = places.step_loop(first, trees)
     if not trials.program.is_scenario and (step_loop or first.step_source != "loop"):
         plan.loops = _saved(places.loops_around_steps(first, trees))
-        plan.step_loop = (str(step_loop[0]), step_loop[1]) if step_loop else None
     return plan
 
 

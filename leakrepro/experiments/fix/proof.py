@@ -25,7 +25,6 @@ GONE = 0.05  # A level curve shows this much by chance.
 LESS = 0.75  # A change that leaves less has fixed one of several leaks.
 RESULTS = 0.25  # What is left may be this large, if it is data that the program goes on to read.
 TRICKLE = 0.02  # Or this large, if it was there before and is not the leak that was diagnosed.
-FEWER_STEPS = 0.9  # A loop's passes are counted on a timer, so a count within this share may be the same.
 PEAK_NOISE = 0.05, 2 * MIB  # a share of the peak, and its least size
 TIME_NOISE = 0.2  # of one run against another
 
@@ -130,22 +129,12 @@ class Judge:
         raise Rejected("inconclusive", f"{after.verdict.reason} Give it more steps.")
 
     def _other_steps(self, after: Record) -> str:
+        """A loop's passes are counted on a timer, which can miss some. So the witness compares its length instead."""
         one, other = self._originals
-        if not (one.steps == other.steps and one.step_source == after.step_source and after.steps):
-            return ""
-        if one.step_source == "loop":
-            lines = (self._loop_text(record) for record in (one, after))
-            is_same = len(set(lines)) > 1 or FEWER_STEPS <= after.steps / max(1, one.steps) <= 1 / FEWER_STEPS
-        else:
-            is_same = after.steps == one.steps
-        return "" if is_same else f"it takes {plural(after.steps, 'step')}, and the original {one.steps:,}."
-
-    @staticmethod
-    def _loop_text(record: Record) -> str:
-        """The start of the counted loop, such as `for step`. It tells whether two runs counted the same one."""
-        file, _, line = (record.step_site or "").rpartition(":")
-        lines = record.workload.source.splitlines() if (record.workload.script or "").endswith(file) else []
-        return "".join(lines[int(line or 0) - 1 :][:1]).strip().partition(" in ")[0] or file
+        is_exact = one.step_source == after.step_source not in ("loop", "time") and one.steps == other.steps
+        if is_exact and after.steps != one.steps:
+            return f"it takes {plural(after.steps, 'step')}, and the original {one.steps:,}."
+        return ""
 
     def _what_is_left(self, change: Change, after: Record, share: float, run_it: Callable[[bool], Run]) -> list[str]:
         """Return notes on any growth that may stay, or reject the change for it."""

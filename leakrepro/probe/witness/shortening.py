@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from typing import Any, Callable, Iterable, Iterator
+from typing import Any, Callable, Iterable
 
 from .notes import Notes
 
@@ -18,16 +18,18 @@ class Shortening:
         self._passes = 0  # of the loop whose passes are the steps, if no hook counts those
         self._limits: dict[str, int] = {}  # of the `while` loops that are running
 
-    def items(self, key: str, counts: bool, iterable: Iterable[Any], _: object) -> Iterator[Any]:
+    def items(self, key: str, counts: bool, iterable: Iterable[Any], _: object) -> Iterable[Any]:
         """Stand in for a `for` loop's iterable. `counts` says that each of its passes is a step."""
-        with contextlib.suppress(Exception):  # A change must not make the loop shorter, which no trial would see.
+        with contextlib.suppress(Exception):  # A change must not make the loop shorter.
             self._notes.value(key, None, len(iterable), None)  # type: ignore[arg-type]
+        if not self._steps:
+            return iterable
         limit = self._new_limit()
         return itertools.takewhile(lambda _: self._begin_pass(counts, limit), iterable)
 
     def holds(self, key: str, counts: bool, condition: object, _: object) -> bool:
         """Stand in for a `while` loop's condition."""
-        if condition and self._begin_pass(counts, self._limits.setdefault(key, self._new_limit())):
+        if condition and (not self._steps or self._begin_pass(counts, self._limits.setdefault(key, self._new_limit()))):
             return True
         self._limits.pop(key, None)
         return False

@@ -20,6 +20,7 @@ from leakrepro.experiments.fix.kinds import (
     cycles,
     detach,
     drop_field,
+    drop_listeners,
     drop_traceback,
     drop_unread,
     dynamic,
@@ -70,7 +71,7 @@ KINDS: list[Kind] = [
     bound_queue.changes,
     restart_cycle.changes,
     unshare_default.changes,
-    #
+    drop_listeners.changes,
     # What a library keeps for it:
     unregister.changes,
     close.changes,

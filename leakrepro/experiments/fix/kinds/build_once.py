@@ -21,6 +21,7 @@ from leakrepro.experiments.fix.sites.moving import (
     Way,
     altered_in_place,
     assigned_name,
+    free_variables,
     move_out,
     only_definition,
     reads_what_is_reassigned,
@@ -30,6 +31,7 @@ from leakrepro.experiments.fix.sites.passes import INLINE, Spot, callers, is_ins
 from leakrepro.experiments.fix.sites.spelling import dotted, imports, last_name, qualified, reads, receiver, snake_case
 
 _BUILDS = re.compile(r"[A-Z]\w*|(make|build|create|load|get|init|setup)(_\w+)?|from_pretrained|blank|pipeline|compile")
+_LOADS = re.compile(r"load|from_pretrained")
 _CONSTANT_ARRAY = re.compile(r"(numpy|jax\.numpy|torch)\.(eye|identity|arange|linspace|tri|hanning|hamming)")
 # These change an object so that the next pass would not start afresh, or they end it.
 _ALTERS = re.compile(
@@ -115,7 +117,25 @@ def _built_once(case: Case, source: Source, call: cst.Call) -> Iterator[Change]:
     is_only_read = isinstance(_outside_choice(source, call), cst.Subscript) and not assigned_name(source, call)
     is_likely = is_array or is_operation or case.diagnosis.cause in ("threads", "open-descriptors", "garbage-cycles")
     likelihood = Likelihood.LIKELY if is_likely else Likelihood.POSSIBLE
-    yield from _moved(case, Spot(source, call), wanted, likelihood, bool(is_array) and is_only_read)
+    ways = ways_out(case, Spot(source, call))
+    if ways and ways[0].is_function and _LOADS.match(last_name(first.func)):
+        yield from _on_first_use(ways[0], call, wanted)
+    else:
+        yield from _moved(case, Spot(source, call), wanted, likelihood, bool(is_array) and is_only_read)
+
+
+def _on_first_use(way: Way, call: cst.Call, wanted: str) -> Iterator[Change]:
+    """At the top of the module, a file would be loaded before the program had written it."""
+    source, draft = way.source, Draft()
+    if free_variables(source, call) & way.changing:
+        return
+    name = draft.new_name(source, f"load_{wanted}_once")
+    cache = draft.spell(source, "functools", "lru_cache")
+    top = next(statement for statement in source.module.body if is_inside(source, call, statement))
+    draft.before(source, top, f"@{cache}(maxsize=1)\ndef {name}():\n    return {source.code(call)}\n")
+    draft.replace(source, call, f"{name}()")
+    what = source.code(call).partition("(")[0]
+    yield draft.change(f"Call {what}() once, and not each time at {source.place(call)}", Likelihood.LIKELY)
 
 
 def _leads(outer: cst.Call, inner: cst.Call) -> bool:

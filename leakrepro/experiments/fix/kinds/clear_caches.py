@@ -14,7 +14,7 @@ from leakrepro.experiments.fix.sites.passes import Pass, Spot, all_calls, now_an
 from leakrepro.experiments.fix.sites.spelling import imported_as, last_name, qualified
 from leakrepro.record.inspection import CACHE
 
-_UNEXPLAINED = ("native-memory", "python-objects", "retained-arrays", "garbage-cycles")
+_UNEXPLAINED = (None, "native-memory", "python-objects", "retained-arrays", "garbage-cycles")
 
 
 def changes(case: Case) -> Iterator[Change]:

@@ -54,14 +54,21 @@ def changes(case: Case) -> Iterator[Change]:
         rewrite = Rewrite(code)
         for part, known in forms.items():
             form = known[min(choice, len(known) - 1)] if known else ""
-            # A form that names the value twice must not compute it twice.
-            if form.count("{}") == 1 or (form and not _has_effects(part.node)):
-                for package in ("pyarrow", "polars"):
-                    if f"{package}." in form:
-                        form = form.replace(f"{package}.", f"{rewrite.imported(package, part.node)}.")
-                rewrite.apply(part.node, form)
+            # A form that names the value twice must not compute it twice, so it goes where the view is cut.
+            is_twice = form.count("{}") > 1
+            nodes = code.origins(part.node) if is_twice and _has_effects(part.node) else [part.node]
+            if form and not (is_twice and any(map(_has_effects, nodes))):
+                for node in nodes:
+                    rewrite.apply(node, _spelled(rewrite, form, node))
         description = f"Keep a copy of {listed(code, [part.node for part in views])}, and not a view"
         yield from rewrite.changes(description, Likelihood.LIKELY if is_pinned else Likelihood.POSSIBLE, True)
+
+
+def _spelled(rewrite: Rewrite, form: str, node: ast.expr) -> str:
+    for package in ("pyarrow", "polars"):
+        if f"{package}." in form:
+            form = form.replace(f"{package}.", f"{rewrite.imported(package, node)}.")
+    return form
 
 
 def _has_effects(node: ast.expr) -> bool:

@@ -1,6 +1,7 @@
 """Stop a compiled function from being compiled again for each value or shape of an argument."""
 
 import ast
+import json
 import re
 from collections.abc import Iterator
 
@@ -21,8 +22,8 @@ from leakrepro.experiments.fix.sites.compiling import (
 )
 from leakrepro.experiments.fix.sites.draft import Draft, with_argument, without_argument
 from leakrepro.experiments.fix.sites.moving import ways_out
-from leakrepro.experiments.fix.sites.passes import Spot
-from leakrepro.experiments.fix.sites.spelling import argument, dotted, last_name, parameters, reads
+from leakrepro.experiments.fix.sites.passes import Spot, all_calls
+from leakrepro.experiments.fix.sites.spelling import argument, dotted, last_name, parameters, qualified, reads
 
 Function = cst.FunctionDef | cst.Lambda
 _NUMBERS = re.compile(r"[-+\d.e, \[\]()]*\d[-+\d.e, \[\]()]*")
@@ -114,8 +115,34 @@ def _not_static(case: Case, compiled: Compiled, function: Function) -> Iterator[
             plain = new.args[0].value if new.args else new.func
         draft = Draft()
         draft.update(source, wrapper, lambda _: plain)
+        if any(_attributes_of(source, function, name) for name in freed):
+            _register_dataclasses(case, draft)
         description = f"Make {', '.join(f'`{name}`' for name in freed)} not static at {source.place(wrapper)}"
         yield draft.change(description, Likelihood.LIKELY, True)
+
+
+def _attributes_of(source: Source, function: Function, name: str) -> set[str]:
+    return {node.attr.value for node in source.find(cst.Attribute, function) if dotted(node.value) == name}
+
+
+def _register_dataclasses(case: Case, draft: Draft) -> None:
+    """JAX cannot trace a plain dataclass. Once it is a pytree, the fields that `replace` changes can be traced."""
+    calls = (call for source, call in all_calls(case) if qualified(source, call.func) == "dataclasses.replace")
+    replaced = {dotted(given.keyword) for call in calls for given in call.args if given.keyword}
+    for source in case.sources.values():
+        for made in source.find(cst.ClassDef):
+            decorators = (getattr(one.decorator, "func", one.decorator) for one in made.decorators)
+            if [qualified(source, name) for name in decorators] != ["dataclasses.dataclass"]:
+                continue
+            lines = (line for line in made.body.body if isinstance(line, cst.SimpleStatementLine))
+            fields = [dotted(one.target) for line in lines for one in line.body if isinstance(one, cst.AnnAssign)]
+            if data := [name for name in fields if name in replaced]:
+                register = draft.spell(source, "jax", "tree_util.register_dataclass")
+                lists = (json.dumps(names) for names in (data, [name for name in fields if name not in data]))
+                line = source.statement(
+                    "{}({}, data_fields={}, meta_fields={})".format(register, made.name.value, *lists)
+                )
+                draft.after(source, made, line.with_changes(leading_lines=[cst.EmptyLine(indent=False)] * 2))
 
 
 def _parameter(source: Source, item: cst.BaseExpression, names: list[str]) -> str | None:

@@ -48,7 +48,7 @@ class Plan(msgspec.Struct, kw_only=True):
 
     steps: int | None = None  # None if the program runs to its own end
     step_source: str = ""
-    loops: list[tuple[str, int]] = []  # that end after those steps
+    loops: list[tuple[str, int]] = []  # Their lengths are noted, and they end after those steps.
     step_loop: tuple[str, int] | None = None
     reads: list[tuple[str, int]] = []  # the statements that read what the leak keeps
     marks: bool = True  # False if the program fails with them

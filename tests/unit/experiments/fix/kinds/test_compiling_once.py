@@ -186,6 +186,45 @@ def test_only_the_static_argument_that_changes_is_freed(decorator, expected):
     assert changed(dynamic, script.replace("w * rate", "w if rate else 0")) == []
 
 
+def test_a_static_dataclass_becomes_a_pytree_whose_changing_fields_are_traced():
+    script = """
+        import dataclasses, jax
+        @dataclasses.dataclass(frozen=True)
+        class Options:
+            rate: float
+            depth: int
+        @jax.jit(static_argnames="options")
+        def step(w, options):
+            return w * options.rate
+        for count in range(9):
+            options = dataclasses.replace(options, rate=1 / count)
+            w = step(w, options)  # leaks
+    """
+    assert added_by(dynamic.changes, case_of(script, cause="recompilation")) == [
+        'jax.tree_util.register_dataclass(Options, data_fields=["rate"], meta_fields=["depth"])\n@jax.jit'
+    ]
+
+
+def test_a_file_is_loaded_once_but_not_before_the_program_has_written_it():
+    script = """
+        import keras
+        def score(x):
+            model = keras.models.load_model("a.keras")  # allocates
+            return model.predict(x)
+        train()
+        for x in batches:
+            score(x)
+    """
+    assert added_by(build_once.changes, case_of(script))[0].splitlines() == [
+        "import functools",
+        "@functools.lru_cache(maxsize=1)",
+        "def load_model_once():",
+        'return keras.models.load_model("a.keras")',
+        "model = load_model_once()",
+    ]
+    assert not added_by(build_once.changes, case_of(script.replace('"a.keras"', "x.path")))
+
+
 STEP = """
     import tensorflow as tf
     @tf.function

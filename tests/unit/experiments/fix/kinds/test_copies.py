@@ -29,6 +29,13 @@ def test_a_view_is_copied_in_its_librarys_way(imports, value, kind, copied):
     assert added_by(copy_view.changes, case)[0] == f"kept.append({copied})"
 
 
+def test_a_view_that_a_function_returns_is_copied_there_if_the_call_would_have_to_be_made_twice():
+    case = keeping(
+        "pyarrow as pa", "top(x)", "python-objects", "def top(x):\n    return x[:5]", seen={"entry_kind": "Table"}
+    )
+    assert added_by(copy_view.changes, case) == ['return x[:5].take(pa.array(range(len(x[:5])), "int64"))']
+
+
 def test_a_view_with_no_holder_is_found_from_the_line_that_allocates():
     text = "import numpy\nkept = []\nfor name in names:\n    x = load(name)  # allocates\n    kept.append(x[0])\n"
     assert added_by(copy_view.changes, case_of(text, cause="native-memory")) == ["kept.append(x[0].copy())"]
