@@ -1,6 +1,6 @@
 """Turn what was measured into a record with its verdict and diagnosis."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime, timezone
 
 from msgspec.structs import asdict, replace
@@ -36,6 +36,7 @@ from leakrepro.record.survey import ProcessView, Survey
 from leakrepro.runner.results.phases import Part
 from leakrepro.source.program import Program
 
+Chooser = Callable[[Sequence[PartVerdict]], int | None]
 Verdicts = tuple[Verdict, Verdict | None, Verdict | None]
 
 
@@ -94,8 +95,11 @@ def _record(
     )
 
 
-def gravest_record(parts: list[Part]) -> Record:
-    """Account for all the growth, and return the record of the phase, script, rank or worker whose verdict decides."""
+def gravest_record(parts: list[Part], choose: Chooser | None = None) -> Record:
+    """Account for all the growth, and return the record of the phase, script, rank or worker whose verdict decides.
+
+    `choose` may pick another, unless that one leaks or is too big.
+    """
     verdicts = [_unless_pytests(part, judge_memories(as_judged(part.measurement, part.role))) for part in parts]
     judged = [_as_judged_part(part, found[0]) for part, found in zip(parts, verdicts, strict=True)]
     survey = parts[0].survey or Survey([])
@@ -115,6 +119,8 @@ def gravest_record(parts: list[Part]) -> Record:
             part, verdict = _part_of(leak, survey, parts[0])
             parts, judged = [*parts, part], [*judged, _as_judged_part(part, verdict)]
             verdicts.append((verdict, None, None))
+    if choose and judged[index].verdict.label not in ("leak", "oversized") and (chosen := choose(judged)) is not None:
+        index = chosen
     judged[index].decides = True
     part = parts[index]
     record = _record(part.measurement, part.command, _unless_in_doubt(part, verdicts[index], entries), entries)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from leakrepro.experiments.altered.scratch import Scratch
 from leakrepro.experiments.altered.until import Until, Watcher
-from leakrepro.experiments.judging import gravest_record
+from leakrepro.experiments.judging import Chooser, gravest_record
 from leakrepro.record.model import Record, Settings
 from leakrepro.report.project.layout import Layout
 from leakrepro.runner.command import Launch, measure_command
@@ -24,6 +24,7 @@ class AlteredProgram:
     def __init__(self, python: str, cwd: Path, settings: Settings, scratch: Scratch, signals: list[int]) -> None:
         self.python, self.cwd, self.settings, self.scratch, self.signals = python, cwd, settings, scratch, signals
         self.log = scratch.root / "trial.log"
+        self.choose: Chooser | None = None  # which loop a record is of, if none leaks
         self._import_folders: list[Path] = []
 
     def include(self, record: Record) -> None:
@@ -76,12 +77,12 @@ class AlteredProgram:
     ) -> Record:
         given = {name: variables.get(name, value) for name, value in self.settings.env.items()}
         settings = replace(self.settings, timeout_seconds=seconds, env=given)
-        watcher = Watcher(until, lambda parts: self.restored(gravest_record(parts)))
+        watcher = Watcher(until, lambda parts: self.restored(gravest_record(parts, self.choose)))
         launch = Launch([self.python, *arguments], cwd, "log", False, None, variables, sandbox=self.scratch.rules)
         launch = launch._replace(has_seen_enough=watcher.has_seen_enough)
         parts = measure_command(launch, settings, self.log, self.signals, None, watcher.offer)
         watcher.finish()
-        record = gravest_record(parts)
+        record = gravest_record(parts, self.choose)
         assert record.command
         record.command.argv = ["python", *arguments]
         if watcher.has_seen_enough():

@@ -8,7 +8,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from leakrepro.experiments.fix.trials import places
+from leakrepro.experiments.fix.trials import phases, places
+from leakrepro.experiments.fix.trials.marks import markable_lines
 from leakrepro.experiments.fix.trials.runner import NO_CHANGE, Plan, Run, Trials
 from leakrepro.record.model import Record
 from leakrepro.source.files import try_parse
@@ -37,7 +38,10 @@ def parsed(files: Mapping[Path, bytes]) -> dict[Path, ast.Module]:
 
 def plan_for(first: Record, trials: Trials) -> Plan:
     trees = parsed(trials.originals)
-    plan = Plan(reads=_saved(places.reads_of(places.holder_names(first), trees)))
+    # A line that a framework compiles cannot say that it ran.
+    reads = places.reads_of(places.holder_names(first), trees)
+    reads &= {(path, line) for path, tree in trees.items() for line in markable_lines(tree)}
+    plan = Plan(reads=_saved(reads), phase=phases.deciding_place(first))
     step_loop = places.step_loop(first, trees)
     plan.step_loop = (str(step_loop[0]), step_loop[1]) if step_loop else None
     if first.outcome == "completed" and not first.ending:

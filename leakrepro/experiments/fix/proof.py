@@ -1,5 +1,6 @@
 """Judge one change: has the leak gone, is the peak no higher, and does the program compute the same?"""
 
+import math
 import statistics
 from collections.abc import Callable
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from leakrepro.analysis import comparison
-from leakrepro.analysis.thresholds import CLEAR_GROWTH
+from leakrepro.analysis.thresholds import CLEAR_GROWTH, FAINT_RATES, IN_USE
 from leakrepro.experiments.fix.baseline import Baseline, parsed
 from leakrepro.experiments.fix.blind_spots import blind_spot, unrun_reads
 from leakrepro.experiments.fix.change import Change
@@ -24,7 +25,7 @@ from leakrepro.units import MIB, format_size, plural
 GONE = 0.05  # A level curve shows this much by chance.
 LESS = 0.75  # A change that leaves less has fixed one of several leaks.
 RESULTS = 0.25  # What is left may be this large, if it is data that the program goes on to read.
-TRICKLE = 0.02  # Or this large, if it was there before and is not the leak that was diagnosed.
+TRICKLE = 0.02  # Or this large, if it was there before, and is as slow as a framework's small caches.
 PEAK_NOISE = 0.05, 2 * MIB  # a share of the peak, and its least size
 TIME_NOISE = 0.2  # of one run against another
 
@@ -79,17 +80,17 @@ class Judge:
             raise Rejected("still-leaks" if after.verdict.label == "leak" else "higher-peak", after.ending)
         if after.outcome != "completed":
             raise Rejected("failed", after.ending)
-        share = self._share_left(after)
+        share = self._share_left(run)
         memory = "The leak is gone" if share <= GONE else "It leaks less" if share <= LESS else "It still leaks"
         verdict = self._expectation.judge(run.results, change.keeps_values)
-        if difference := verdict.difference or self._other_steps(after):
+        if difference := verdict.difference or (run.is_of_phase and self._other_steps(after)):
             raise Rejected("changes-results", f"{memory}, but the results differ: {difference}")
         if share > LESS:
             pace = f", by {after.verdict.pace}" if after.verdict.label == "leak" else ""
             raise Rejected("still-leaks", f"Memory still grows{pace}.")
         notes = self._what_is_left(change, after, share, run_it)
         self._require_no_higher_peak(after)
-        if not change.requirements:  # A newer release may be larger from the start.
+        if run.is_of_phase and not change.requirements:  # A newer release may be larger from the start.
             self._require_lower_level(after)
         if shortfall := verdict.shortfall or blind_spot(change, self._baseline, self._trials):
             raise Rejected("too-little-to-compare", f"{memory}, but too little can be compared: {shortfall}")
@@ -110,13 +111,14 @@ class Judge:
             after=after,
         )
 
-    def _share_left(self, after: Record) -> float:
+    def _share_left(self, run: Run) -> float:
+        after = run.record
         if old := self._first.verdict.other_leak:
             if new := after.verdict.other_leak:
                 return new.rate / old.rate
             if self._first.verdict.only_other_leak or not keeps_growing(after):
                 return float(keeps_growing(after))
-        shares = [share_left(original, after, self._layer) for original in self._originals]
+        shares = [share_left(original, after, self._layer) for original in self._originals if run.is_of_phase]
         if measured := [share for share in shares if share is not None]:
             return statistics.fmean(measured)
         # The fix made it too quick to be read often. Its peak still says what it kept.
@@ -124,9 +126,9 @@ class Judge:
         growth = min(record.verdict.growth_bytes or 0 for record in self._originals)
         if after.peak_bytes and growth and saved >= (1 - GONE) * growth:
             return 0
-        if after.verdict.label in ("stable", "leak"):
+        if after.verdict.label in ("stable", "leak") and run.is_of_phase:
             return float(after.verdict.label == "leak")
-        raise Rejected("inconclusive", f"{after.verdict.reason} Give it more steps.")
+        raise Rejected("inconclusive", "Its loop ended too soon to be measured, and its peak fell too little to tell.")
 
     def _other_steps(self, after: Record) -> str:
         """A loop's passes are counted on a timer, which can miss some. So the witness compares its length instead."""
@@ -151,7 +153,8 @@ class Judge:
         is_same = (diagnosis.cause, diagnosis.holder) == (first.cause, first.holder)
         where = f", in `{diagnosis.holder}`" if diagnosis.holder else ""
         is_new = not is_same and self._is_from(change, explained)
-        if share <= TRICKLE and not (is_same or is_new or after.verdict.other_leak):
+        is_faint = share <= TRICKLE and (after.verdict.bytes_per_step or math.inf) <= FAINT_RATES * IN_USE.rate
+        if is_faint and not (is_same or is_new or after.verdict.other_leak):
             return [f"A far smaller growth is left, which this change has no part in: {pace}{where}."]
         if is_new and diagnosis.holder != first.holder:
             raise Rejected("other-leak", f"Another leak takes its place: {pace}{where}.")

@@ -152,6 +152,25 @@ def test_data_that_is_collected_for_later_can_be_fixed_too(cli):
     assert (found["before"]["verdict"]["label"], found["proven"]) == ("plateau", True)
 
 
+def test_a_change_is_judged_in_the_loop_that_grew_and_not_in_a_longer_one(cli):
+    original = """import time
+import numpy as np
+rng, kept = np.random.default_rng(0), []
+for step in range(150):
+    kept.append(rng.random(50_000))
+    time.sleep(0.005)
+total = 0
+for epoch in range(400):
+    total += rng.random()
+    time.sleep(0.005)
+print(total)
+"""
+    # The data is now read later, which excuses its growth in a verdict. But it still piles up.
+    write_patch(cli, original, original.replace("    total +=", "    kept[epoch % 150].mean()\n    total +="))
+    found = cli.json("fix", *LIMIT, "--try", "mine.patch", *command(cli), status=1)
+    assert [tried["result"] for tried in found["tried"]] == ["still-leaks"]
+
+
 def test_a_program_without_results_gets_no_patch(cli):
     code = """
         import time

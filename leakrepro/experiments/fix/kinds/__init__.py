@@ -24,6 +24,7 @@ from leakrepro.experiments.fix.kinds import (
     drop_traceback,
     drop_unread,
     dynamic,
+    exit_stack,
     jit,
     keep_best,
     keep_chosen,
@@ -74,6 +75,7 @@ KINDS: list[Kind] = [
     drop_listeners.changes,
     # What a library keeps for it:
     unregister.changes,
+    exit_stack.changes,
     close.changes,
     reset.changes,
     zone.changes,

@@ -66,6 +66,11 @@ def marked(content: bytes, name: str, marks: Marks) -> bytes:
     return b"\n".join(lines).decode().encode(encoding, "backslashreplace")
 
 
+def markable_lines(tree: ast.Module) -> set[int]:
+    statements = (statement for _, statements in _plain_scopes(tree) for statement in statements)
+    return {statement.lineno for statement in statements if header_of(statement) or not hasattr(statement, "body")}
+
+
 def unmarked(text: str) -> str:
     return _ANY_MARK.sub("", text)
 

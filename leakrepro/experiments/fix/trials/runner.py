@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from leakrepro.experiments.altered.program import AlteredProgram
 from leakrepro.experiments.altered.until import Until
 from leakrepro.experiments.fix.change import Change
 from leakrepro.experiments.fix.results.texts import Results
+from leakrepro.experiments.fix.trials import phases
 from leakrepro.experiments.fix.trials.gathering import Gatherer
 from leakrepro.experiments.fix.trials.marks import Marks, marked, unmarked
 from leakrepro.experiments.fix.trials.places import Place, moved_lines
@@ -51,12 +53,14 @@ class Plan(msgspec.Struct, kw_only=True):
     loops: list[tuple[str, int]] = []  # Their lengths are noted, and they end after those steps.
     step_loop: tuple[str, int] | None = None
     reads: list[tuple[str, int]] = []  # the statements that read what the leak keeps
+    phase: str = ""  # where the loop that grows is, as FILE:LINE, if there are several
     marks: bool = True  # False if the program fails with them
 
 
 class Run(NamedTuple):
     record: Record
     results: Results
+    is_of_phase: bool = True  # False if the loop that grew was too quick to be seen, and the record is of another
 
 
 class Trials:
@@ -69,7 +73,7 @@ class Trials:
     def diagnose(self, seconds: float, until: Until) -> Record:
         """Run the program as it is, with --explain."""
         given = self._copy.settings
-        self._copy.settings = replace(given, explain=True)
+        self._copy.settings, self._copy.choose = replace(given, explain=True), phases.most_collected
         try:
             record = self.program.run(self._copy, Start({}, None, seconds, until))
         finally:
@@ -103,6 +107,8 @@ class Trials:
         gatherer = Gatherer(copy.scratch, self.program.cwd, secret_values(given.env))
         variables = {**_STEADY, **given.env, witness.VARIABLE: self._write_job(plan, gatherer)}
         copy.settings = replace(given, explain=explain, steps=self._last_step(plan), env=variables)
+        places = self._places_of(plan.phase, files)
+        copy.choose = partial(phases.at_one_of, places)
         copy.python, copy.scratch.rules = python, copy.scratch.rules._replace(on_written=gatherer.add_outside)
         try:
             record = self.program.run(copy, Start(self._marked(files, plan), change.arguments, seconds))
@@ -110,7 +116,15 @@ class Trials:
             copy.settings, copy.python = given, self._python
         self._check_signals()
         results = gatherer.results(copy.log)
-        return Run(note_environment(self._as_unmarked(record, given.env), built), results)
+        is_of_phase = not places or phases.deciding_place(record) in places or record.verdict.label == "leak"
+        return Run(note_environment(self._as_unmarked(record, given.env), built), results, is_of_phase)
+
+    def _places_of(self, place: str, files: Mapping[Path, bytes]) -> set[str]:
+        """Where a FILE:LINE of the original is in the changed files."""
+        name, _, line = place.rpartition(":")
+        paths = [path for path in self.originals if line.isdecimal() and str(path).endswith(f"/{name}")]
+        moved = (number for path in paths for number in moved_lines(self.originals[path], files[path], [int(line)]))
+        return {f"{name}:{number}" for number in moved}
 
     def _last_step(self, plan: Plan) -> int | None:
         if self.program.is_scenario:
