@@ -26,3 +26,4 @@ class Change(NamedTuple):
     then: str = ""  # what the user must do besides applying the patch, as a command
     # Smaller steps of the same change, the smallest first. Once it is proven, the first of these that works is sought.
     smaller: Sequence["Change"] = ()
+    alone: "Change | None" = None  # if it is on top of other changes, and could be made without them

@@ -56,8 +56,10 @@ def _smallest(change: Change, outcome: Outcome, attempt: Callable[[Change], Outc
     A step that still leaks is too small. One that breaks the program, or alters its results, has gone too far.
     """
     found = (change, outcome) if outcome.result == "proven" else None
-    left = list(change.smaller) if outcome.result in ("proven", *_TOO_FAR) else []
     try:
+        if found and change.alone and (simpler := attempt(change.alone)).result == "proven":
+            change, found = change.alone, (change.alone, simpler)  # The earlier changes only treated a symptom.
+        left = list(change.smaller) if outcome.result in ("proven", *_TOO_FAR) else []
         while left:
             middle = (len(left) - 1) // 2
             outcome = attempt(left[middle])
@@ -67,7 +69,9 @@ def _smallest(change: Change, outcome: Outcome, attempt: Callable[[Change], Outc
     except (OutOfTime, Interrupted):
         if not (found and found[1].proof):
             raise
-        found[1].proof.notes.append("An earlier release may fix it too. The search for the first was cut short.")
+        found[1].proof.notes.append(
+            "A smaller change, or an earlier release, may do. The search for one was cut short."
+        )
     return found
 
 
@@ -110,4 +114,5 @@ def _on_top(base: Change, change: Change) -> Change:
         arguments=base.arguments if change.arguments is None else change.arguments,
         then=" && ".join(filter(None, [base.then, change.then])),
         smaller=[_on_top(base, step) for step in change.smaller],
+        alone=change if base.files.keys().isdisjoint(change.files) else None,
     )

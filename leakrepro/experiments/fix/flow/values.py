@@ -248,7 +248,7 @@ def _only_assigns(function: Function) -> bool:
 def is_fixed_at(code: Code, size: ast.expr, statement: ast.stmt) -> bool:
     """Whether the expression never changes, and can be written at that statement."""
     for node in ast.walk(size):
-        if isinstance(node, ast.Call | ast.Subscript):
+        if isinstance(node, ast.Call) or (isinstance(node, ast.Subscript) and not _is_setting(code, node)):
             return False
         bindings = code.reaching(node)
         if len(bindings) > 1 or any(not isinstance(one, ast.arg) and code.loop_of(one) for one in bindings):
@@ -266,6 +266,18 @@ def is_fixed_at(code: Code, size: ast.expr, statement: ast.stmt) -> bool:
             if bindings and scopes[0] is code.function_of(statement) and not code.loop_of(statement):
                 return False
     return True
+
+
+def _is_setting(code: Code, node: ast.Subscript) -> bool:
+    """Whether it is like `config["window"]`, and no line changes that dict."""
+    name = last_name(node.value)
+    if not (name and isinstance(node.slice, ast.Constant) and isinstance(node.slice.value, str)):
+        return False
+    owners = (code.parents[one] for one in code.nodes if last_name(one) == name)
+    return not any(
+        (isinstance(owner, ast.Subscript) and is_stored(owner)) or last_name(owner) in ("update", "pop", "clear")
+        for owner in owners
+    )
 
 
 def _is_in_method(code: Code, node: ast.AST) -> bool:

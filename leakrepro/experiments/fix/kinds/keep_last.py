@@ -142,7 +142,8 @@ def _largest(code: Code, stores: list[Store], sizes: list[Size | None]) -> str |
 
 def _spelled(code: Code, stores: list[Store], size: ast.expr) -> str | None:
     if all(is_fixed_at(code, size, store.statement) for store in stores):
-        return ast.unparse(size) if dotted_root(size) else f"({ast.unparse(size)})"
+        is_whole = dotted_root(size) or isinstance(size, ast.Subscript)
+        return Rewrite(code).text(size) if is_whole else f"({ast.unparse(size)})"
     origins = code.origins(size)
     numbers = [
         one.value for one in origins if isinstance(one, ast.Constant) and isinstance(one.value, int) and one.value

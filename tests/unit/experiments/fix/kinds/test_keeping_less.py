@@ -289,3 +289,9 @@ def test_pending_work_is_popped_by_its_only_reader():
     case = case_of(text, cause="retained-arrays", holder="pending")
     assert added_by(remove_finished.changes, case) == ["return use(pending.pop(key))"]
     assert not any(change.keeps_values for change in remove_finished.changes(case))
+
+
+def test_the_number_of_entries_that_are_read_may_be_a_setting_that_no_line_changes():
+    text = 'config = load()\nkept = []\nfor x in data:\n    kept.append(x)  # leaks\nprint(kept[-config["last"]:])\n'
+    assert added_by(keep_last.changes, case_of(text, holder="kept")) == ['del kept[: -config["last"]]']
+    assert not added_by(keep_last.changes, case_of(text.replace("print", 'config["last"] = 9\nprint'), holder="kept"))
