@@ -8,11 +8,14 @@ from pathlib import Path
 from msgspec import Struct
 
 from leakrepro.analysis import comparison
+from leakrepro.analysis.diagnosis import causes
 from leakrepro.analysis.thresholds import CLEAR_GROWTH, FAINT_RATES, IN_USE
 from leakrepro.experiments.fix.baseline import Baseline, parsed
 from leakrepro.experiments.fix.blind_spots import blind_spot, unrun_reads
 from leakrepro.experiments.fix.change import Change
 from leakrepro.experiments.fix.growth import keeps_growing, levels, share_left
+from leakrepro.experiments.fix.kinds import DROPPING_UNREAD
+from leakrepro.experiments.fix.proposing import proposed
 from leakrepro.experiments.fix.results.expectation import Expectation
 from leakrepro.experiments.fix.trials import places
 from leakrepro.experiments.fix.trials.runner import Run, Trials
@@ -145,10 +148,7 @@ class Judge:
         explained = run_it(True).record
         diagnosis, first = explained.diagnosis, self._first.diagnosis
         pace = after.verdict.pace if keeps_growing(after) else f"{share:.0%} of the growth"
-        names = places.holder_names(explained)
-        trees = parsed({**self._trials.originals, **change.files})
-        if share <= RESULTS and diagnosis.cause != "retained-graph" and places.reads_of(names, trees, whole=True):
-            holder = diagnosis.holder or min(names)
+        if share <= RESULTS and (holder := self._holder_of_results(change, explained)):
             return [f"It still keeps {pace}, in `{holder}`. The program goes on to read that."]
         is_same = (diagnosis.cause, diagnosis.holder) == (first.cause, first.holder)
         where = f", in `{diagnosis.holder}`" if diagnosis.holder else ""
@@ -160,6 +160,20 @@ class Judge:
             raise Rejected("other-leak", f"Another leak takes its place: {pace}{where}.")
         can_go_on = keeps_growing(explained)
         raise Rejected("leaks-less", f"It still leaks {pace}{where}.", explained if can_go_on else None)
+
+    def _holder_of_results(self, change: Change, explained: Record) -> str | None:
+        """What keeps the growth that is left, if that is data which the program needs, and so no leak."""
+        names, diagnosis = places.holder_names(explained), explained.diagnosis
+        if any(proposed(DROPPING_UNREAD, explained, change, self._trials)):
+            return None
+        if explained.verdict.label != "leak":
+            trees = parsed({**self._trials.originals, **change.files})
+            return (diagnosis.holder or min(names)) if places.reads_of(names, trees, whole=True) else None
+        # A verdict excuses collected data only in some places. Elsewhere, a line must have been seen to read it all.
+        reads = places.reads_of(names, parsed(self._trials.originals), whole=True)
+        is_read = any(self._trials.place_name(read) in self._baseline.runs[0].results.ran for read in reads)
+        is_data = diagnosis.cause in (causes.RETAINED_ARRAYS.name, causes.PYTHON_OBJECTS.name) and not diagnosis.library
+        return diagnosis.holder if is_read and is_data and diagnosis.holder == self._first.diagnosis.holder else None
 
     def _is_from(self, change: Change, explained: Record) -> bool:
         """Whether the growth is at a line that the change wrote."""
@@ -184,10 +198,8 @@ class Judge:
             raise Rejected("still-leaks", "Memory no longer grows, but as much is taken at the start.")
 
     def _limits(self, change: Change) -> list[str]:
-        plan, unrun = (
-            self._baseline.plan,
-            unrun_reads(self._baseline, self._trials) if self._baseline.plan.marks else [],
-        )
+        plan = self._baseline.plan
+        unrun = unrun_reads(self._baseline, self._trials) if plan.marks else []
         notes = []
         if plan.steps:
             how = "stopped" if self._originals[0].ending else "had their loops ended"

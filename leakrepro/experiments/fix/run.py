@@ -168,12 +168,7 @@ class _Work:
         """The last of the three says why nothing is proven."""
         first = self.progress.first
         if not keeps_growing(first) and first.verdict.label != "oversized":
-            seen = f" in its first {format_duration(first.seconds)}" if first.outcome == "timeout" else ""
-            return (
-                "finished",
-                None,
-                f"There is nothing to fix: the verdict{seen} is {first.verdict.label}. " + (first.verdict.reason),
-            )
+            return "finished", None, _why_nothing_to_fix(first)
         if first.diagnosis.cause:
             held = f", held by {first.diagnosis.holder}" if first.diagnosis.holder else ""
             log.info("Found: %s%s.", first.diagnosis.cause.replace("-", " "), held)
@@ -252,6 +247,13 @@ class _Work:
 
     def _save(self) -> None:
         write_atomically(self._state, msgspec.json.encode(self.progress), private=True)
+
+
+def _why_nothing_to_fix(first: Record) -> str:
+    verdict = first.verdict
+    seen = f" in its first {format_duration(first.seconds)}" if first.outcome == "timeout" else ""
+    lead = "No leak could be seen" if verdict.label == "inconclusive" else "There is nothing to fix"
+    return f"{lead}: the verdict{seen} is {verdict.label}. {verdict.reason}"
 
 
 def _trial_seconds(original: float) -> float:

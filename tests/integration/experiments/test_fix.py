@@ -99,9 +99,21 @@ def judge_text(tmp_path_factory):
         ),
         (FIXED.replace("[], []", "[], np.ones(20_000_000)"), "higher-peak", "the peak rises"),
         (FIXED.replace("[], []", "[], np.ones((200, 512, 60))"), "still-leaks", "as much is taken at the start"),
+        (TRAIN.replace('"error": error', '"error": error[:64].copy()'), "leaks-less", "in `history`"),
         (FIXED.replace('"first": float', '"frist": float'), "failed", "KeyError"),
     ],
-    ids=["emptied", "huge bound", "rate", "file outside", "file inside", "moved", "peak", "taken at once", "crash"],
+    ids=[
+        "emptied",
+        "huge bound",
+        "rate",
+        "file outside",
+        "file inside",
+        "moved",
+        "peak",
+        "taken at once",
+        "only slower",
+        "crash",
+    ],
 )
 def test_a_patch_that_is_no_fix_is_rejected_for_the_right_reason(judge_text, text, result, words):
     outcome = judge_text(text)

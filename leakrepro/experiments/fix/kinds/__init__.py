@@ -95,3 +95,5 @@ KINDS: list[Kind] = [
     release.changes,
     smaller_job.changes,
 ]
+# Where one of these has a change to offer, the holder keeps something that no line reads.
+DROPPING_UNREAD: list[Kind] = [drop_unread.changes, drop_field.changes, keep_last.changes]

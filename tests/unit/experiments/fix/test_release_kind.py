@@ -204,7 +204,7 @@ def test_the_pin_of_a_repository_is_found_from_its_subfolder(tmp_path):
 @pytest.mark.parametrize(("fixed", "broken"), [(0, 1), (3, 4), (2, 9), (7, 8), (5, 20), (6, 6)])
 def test_the_first_fixed_release_is_found_even_if_later_ones_break_the_program(monkeypatch, fixed, broken):
     *earlier, newest = (Change(str(number), {}, requirements=[f"a=={number}"]) for number in range(12))
-    monkeypatch.setattr(search, "_proposed", lambda *_: [newest._replace(smaller=earlier)])
+    monkeypatch.setattr(search, "proposed", lambda *_: [newest._replace(smaller=earlier)])
     tried = []
 
     def attempt(change):
