@@ -50,7 +50,8 @@ def _smallest(change: Change, outcome: Outcome, attempt: Callable[[Change], Outc
     found = (change, outcome) if outcome.result == "proven" else None
     try:
         if found and change.alone and (simpler := attempt(change.alone)).result == "proven":
-            change, found = change.alone, (change.alone, simpler)  # The earlier changes only treated a symptom.
+            change = change.alone  # The earlier changes only treated a symptom.
+            found = change, simpler
         left = list(change.smaller) if outcome.result in ("proven", *_TOO_FAR) else []
         while left:
             middle = (len(left) - 1) // 2
