@@ -12,7 +12,6 @@ from leakrepro.record.model import Record
 MIDDLE, END = (0.4, 0.6), (0.8, 1.0)  # as shares of the run
 SPAN = END[0] - MIDDLE[0]
 FEWEST_READINGS = 5
-LOW = 25  # This percentile stands for a stretch. It is under a step's scratch space, and over a fall at the very end.
 
 
 def levels(record: Record, layer: str) -> tuple[float, float] | None:
@@ -22,11 +21,15 @@ def levels(record: Record, layer: str) -> tuple[float, float] | None:
         places, sizes = curve_of(record, layer).sizes(layer, by_time=True)
     if len(set(places)) < FEWEST_READINGS:
         return None
-    first, last = places[0], places[-1]
+    # A program may let go of everything in its last step.
+    rows = [(place, size) for place, size in zip(places, sizes, strict=True) if place < places[-1]]
+    first, last = rows[0][0], rows[-1][0]
 
     def level(start: float, end: float) -> float:
-        grid = np.linspace(first + start * (last - first), first + end * (last - first), 50)
-        return float(np.percentile(np.interp(grid, places, sizes), LOW))
+        """The lowest reading stands for a stretch, since a step's scratch space only ever adds to the level."""
+        ends = [first + share * (last - first) for share in (start, end)]
+        inside = [size for place, size in rows if ends[0] <= place <= ends[1]]
+        return min([*inside, float(np.interp(ends[0], places, sizes))])
 
     return level(*MIDDLE), level(*END)
 

@@ -37,7 +37,7 @@ from leakrepro.workload.options import Options
 
 log = logging.getLogger(__name__)
 
-WHOLE_RUN_SECONDS = 40  # A program that ends within this is run whole. A longer one is ended once its leak has shown.
+WHOLE_RUN_SECONDS = 60  # A program that ends within this is run whole. A longer one is ended once its leak has shown.
 LONGEST_FIRST_RUN = 600  # seconds, unless the time budget is longer or --timeout is given
 # A changed program may take this many times as long as the original, or this many seconds.
 SLOWEST_TRIAL = 5, 60

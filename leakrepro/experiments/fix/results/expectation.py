@@ -208,7 +208,7 @@ class Expectation:
         for kind, source in sorted(unknown):
             # Where the code reads a clock, a number that has no name may be a time.
             may_be_time = self._meters.is_any and kind != "loss" and (kind, source) not in self._reworded()
-            is_excused = may_be_time or (keeps_values and kind in ("file", "temporary"))
+            is_excused = may_be_time or (keeps_values and kind in ("file", "temporary", "value"))
             if not is_excused or unknown.total() > results:
                 return (
                     f"{source} differs between two runs of the original, so a change there could not be seen. Seed "
