@@ -1,6 +1,7 @@
 """Empty a library's object that outlives the passes, with a method that it really has."""
 
 import re
+import sys
 from collections.abc import Iterator
 
 import libcst as cst
@@ -35,6 +36,7 @@ _NEUTRAL = re.compile(r"to|cpu|cuda|train|eval|set_\w+|" + "|".join(rf"{verb}\w*
 
 def changes(case: Case) -> Iterator[Change]:
     holder = case.holder
+    yield from _emptied_by_its_owner(case)
     if case.diagnosis.cause not in _CAUSES or (holder and not holder.is_foreign and not known_keepers(case)):
         return
     found: list[Change] = []
@@ -216,3 +218,18 @@ def _emptied_directly(case: Case) -> Iterator[Change]:
     if is_variable and is_plain and not is_read and holder.kind in ("list", "dict", "deque", "set", "OrderedDict"):
         line = f"{holder.path}.clear()"
         yield draft.change(f"Call {line} {now_and_then(draft, at, [line], 1)}", Likelihood.LAST_RESORT)
+
+
+def _emptied_by_its_owner(case: Case) -> Iterator[Change]:
+    """The loop may feed an object of the standard library's without naming it, as logging feeds a handler."""
+    at, module = repeating(case), (case.diagnosis.holder_class or "").partition(".")[0]
+    if at is None or module not in sys.stdlib_module_names or case.diagnosis.line:
+        return
+    owner, _, attribute = (case.diagnosis.holder or "").rpartition(".")
+    is_global = any(owner in binds(at.source, line) for line in at.source.module.body)
+    found = described(case).get(case.diagnosis.holder_class or "") if is_global else None
+    methods = found.methods if found else {}
+    emptying = [name for name, method in methods.items() if attribute in method.empties and not method.required]
+    for name in sorted((name for name in emptying if _verb(name) < len(_VERBS)), key=_verb)[:1]:
+        draft, line = Draft(), f"{owner}.{name}()"
+        yield draft.change(f"Call {line} {now_and_then(draft, at, [line], 1)}", Likelihood.POSSIBLE)

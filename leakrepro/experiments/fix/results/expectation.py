@@ -16,7 +16,7 @@ from leakrepro.experiments.fix.results.lines import HOLE, settled, split
 from leakrepro.experiments.fix.results.measures import Meters
 from leakrepro.experiments.fix.results.names import parts_of_names, with_steady_names
 from leakrepro.experiments.fix.results.texts import Kind, Results, is_hashed
-from leakrepro.source.syntax import called_name, strings_in
+from leakrepro.source.syntax import called_name
 from leakrepro.units import plural
 
 ROUNDING = 1e-5  # A sum of 32-bit floats and the same sum in 64 bits differ by less than this share.
@@ -74,9 +74,7 @@ class Expectation:
         nodes = [node for tree in trees for node in ast.walk(tree)]
         self._meters = Meters(trees)
         self._steady_names = parts_of_names(first) & parts_of_names(second)
-        calls = (node for node in nodes if isinstance(node, ast.Call) and called_name(node) in _LOGGING)
-        pieces = (piece for call in calls for text in strings_in(call) for piece in re.split(r"%\S*|\{.*?\}|\n", text))
-        self._own_words = {piece.strip() for piece in pieces if re.search(r"[^\W\d]{3}", piece)}
+        self._own_formats = [pattern for node in nodes if (pattern := _logged_by(node))]
         texts = [str(node.value) for node in nodes if isinstance(node, ast.Constant)] + list(arguments)
         self._given = {float(number) for text in texts for number in split(text)[1]} | {0.0, 1.0}
         one, other = self._table(first), self._table(second)
@@ -94,7 +92,7 @@ class Expectation:
                 table.setdefault(Key(text.kind, text.name, ""), []).append(Row("", []))  # It must exist.
             for line in lines:
                 wording, numbers = (line, []) if is_hashed(line) else split(line)
-                is_foreign = text.kind == "log" and not any(words in line for words in self._own_words)
+                is_foreign = text.kind == "log" and not any(pattern.search(line) for pattern in self._own_formats)
                 table.setdefault(Key(text.kind, text.name, wording, is_foreign), []).append(Row(line, numbers))
         return table
 
@@ -222,6 +220,21 @@ class Expectation:
         skipped = (key for key, series in compared.items() if None in series.tolerances and not series.unknown)
         readings = ["times and readings of memory"] if any(skipped) else []
         return readings + [f"what varies by itself in {source}" for _, source in sorted(self._unknown(compared))]
+
+
+def _logged_by(node: ast.AST) -> re.Pattern[str] | None:
+    """A pattern for what a call may write to standard error: all the words of its message, in their order."""
+    if not (isinstance(node, ast.Call) and called_name(node) in _LOGGING and node.args):
+        return None
+    if called_name(node) == "print" and not any(keyword.arg == "file" for keyword in node.keywords):
+        return None
+    message: ast.AST = node.args[called_name(node) == "log" and len(node.args) > 1]  # logging.log takes a level first.
+    while not isinstance(message, ast.JoinedStr) and (inner := next(ast.iter_child_nodes(message), None)):
+        message = inner  # the string at the left of % or of .format()
+    parts = message.values if isinstance(message, ast.JoinedStr) else [message]
+    text = " ".join(str(part.value) for part in parts if isinstance(part, ast.Constant))
+    words = re.findall(r"[^\W\d]{2,}", re.sub(r"%(\(\w+\))?[-+#\d.]*[a-z]|\{.*?\}", " ", text))
+    return re.compile(".*".join(rf"(?<![^\W\d]){word}(?![^\W\d])" for word in words[:8])) if words else None
 
 
 def _distance(one: str, other: str) -> float:

@@ -191,6 +191,22 @@ def test_a_library_may_stop_warning_but_the_program_may_not_stop_logging():
     assert outcome(original, original, {"log": ""}, code) == "differs"
 
 
+@pytest.mark.parametrize(
+    "logging",
+    [
+        'log.info("step %d loss %.4f", step, loss)',
+        'log.info("step %d loss %.4f" % (step, loss))',
+        'log.log(INFO, "step {} loss {:.4f}".format(step, loss))',
+        'print(f"step {step} loss {loss:.4f}", file=sys.stderr)',
+    ],
+)
+def test_a_warning_that_shares_a_word_with_the_programs_messages_is_not_its_own(logging):
+    code = f'{logging}\nprint("calls", count)'
+    original = {"log": f"WARNING: the last 5 calls to train_step, at step 5, were traced\n{LOSS}"}
+    assert outcome(original, original, {"log": LOSS}, code) == "same"
+    assert outcome(original, original, {"log": ""}, code) == "differs"
+
+
 def test_files_are_results():
     original = {"file model.pt": hashed("1234"), "file empty.txt": ""}
     assert judge(original, original, original).compared == ["model.pt"]

@@ -1,8 +1,10 @@
+import json
 import sys
 
 import pytest
 
 from leakrepro.experiments.fix.kinds import arguments, reset, zone
+from leakrepro.experiments.fix.libraries import method_reader
 from tests.support.fixing import added_by, case_of
 from tests.support.libraries import kept_by, text, texts_by
 
@@ -139,3 +141,11 @@ def test_a_zone_lasts_while_its_documents_are_in_use():
                 print("done")
         """)
     ]
+
+
+def test_a_handler_that_the_loop_never_names_is_flushed():
+    script = "held = MemoryHandler(1000)\nfor x in data:\n    log.info('%s', load(x))  # allocates\n"
+    owner = "logging.handlers.MemoryHandler"
+    answer = json.dumps(method_reader.describe([owner]))
+    case = case_of(script, holder="held.buffer", holder_class=owner, ask=lambda code: answer)
+    assert [one.splitlines()[-1] for one in texts_by(reset.changes, case)] == ["    held.flush()"]
