@@ -24,7 +24,7 @@ from leakrepro.experiments.fix.sites.passes import (
     siblings,
     suspect_calls,
 )
-from leakrepro.experiments.fix.sites.spelling import binds, dotted, last_name, qualified, receiver, root
+from leakrepro.experiments.fix.sites.spelling import binds, dotted, last_name, qualified, reads, receiver, root
 
 _CAUSES = ("retained-arrays", "python-objects", "retained-graph", "native-memory", "outside-malloc")
 # In the order in which they are preferred.
@@ -223,9 +223,9 @@ def _emptied_directly(case: Case) -> Iterator[Change]:
 def _emptied_by_its_owner(case: Case) -> Iterator[Change]:
     """The loop may feed an object of the standard library's without naming it, as logging feeds a handler."""
     at, module = repeating(case), (case.diagnosis.holder_class or "").partition(".")[0]
-    if at is None or module not in sys.stdlib_module_names or case.diagnosis.line:
-        return
     owner, _, attribute = (case.diagnosis.holder or "").rpartition(".")
+    if at is None or module not in sys.stdlib_module_names or owner in reads(at.source, at.scope):
+        return
     is_global = any(owner in binds(at.source, line) for line in at.source.module.body)
     found = described(case).get(case.diagnosis.holder_class or "") if is_global else None
     methods = found.methods if found else {}
