@@ -167,8 +167,7 @@ class Judge:
         if any(proposed(DROPPING_UNREAD, explained, change, self._trials)):
             return None
         if explained.verdict.label != "leak":
-            trees = parsed({**self._trials.originals, **change.files})
-            return (diagnosis.holder or min(names)) if places.reads_of(names, trees, whole=True) else None
+            return next((account.holder for account in explained.accounts if account.kind == "collected"), None)
         # A verdict excuses collected data only in some places. Elsewhere, a line must have been seen to read it all.
         reads = places.reads_of(names, parsed(self._trials.originals), whole=True)
         is_read = any(self._trials.place_name(read) in self._baseline.runs[0].results.ran for read in reads)
