@@ -44,6 +44,7 @@ def brief_of(result: Result, path: Path | None) -> Any:
         answer["ranks"] = [_rank(by_number[number]) for number in cluster.differs]
     elif isinstance(fix := result.document, Fix):
         answer |= _keys(fix, ("proven", "patch", "stop")) | {"conclusion": result.conclusion}
+        answer |= {"diagnosis": _diagnosis(fix.before.diagnosis)}
         answer |= {"proof": fix.proof and _keys(fix.proof, ("change", "alters_results"))}
         answer |= {"tried": [_keys(each, ("change", "result", "reason")) for each in fix.tried]}
         answer["next_command"] = " && ".join(applying_commands(fix)) or None

@@ -76,6 +76,6 @@ def test_the_next_command_is_fix_which_finds_the_line(cli):
     assert json.loads(cli.in_process("show", answer["record"], "--json", "--brief").stdout) == answer
     command, *arguments = shlex.split(answer["next_command"])[1:]
     with cli.start(command, "--time-budget=0.1s", *arguments) as process:
-        found = json.loads(process.communicate()[0])["before"]["diagnosis"]
+        found = json.loads(process.communicate()[0])["diagnosis"]
     assert (command, found["holder"], found["code"][-6:]) == ("fix", "kept", "# here")
     assert "Add --json" in cli.refusal("show", "--brief")
