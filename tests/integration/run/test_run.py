@@ -24,8 +24,9 @@ def test_new_scenario_leaks_and_its_fix_does_not(cli):
 
 def test_says_where_the_record_is_and_show_draws_the_same(cli):
     cli.write("keeper.py", KEEPER)
-    *drawn, hint, last = cli("run", "keeper.py").stdout.splitlines()
+    *drawn, hint, fixing, last = cli("run", "keeper.py").stdout.splitlines()
     assert "--explain" in hint
+    assert fixing.startswith("To find a fix and prove it: leakrepro fix ")
     assert "LEAK:" in "\n".join(drawn)
     assert cli("show", last.removeprefix("Record saved to ")).stdout.splitlines() == drawn
 
