@@ -10,7 +10,7 @@ from leakrepro.cli import exits, options, series
 from leakrepro.cli.groups import option_groups
 from leakrepro.cli.knobs import WorkloadCommand, given_command, was_typed
 from leakrepro.cli.outcome import print_result
-from leakrepro.cli.sandbox import require_consent
+from leakrepro.cli.sandbox import Network, Unprotected, require_consent
 from leakrepro.cli.workloads import chosen_workload
 from leakrepro.errors import BadInputError, CannotMeasureError
 from leakrepro.units import parse_duration
@@ -33,10 +33,8 @@ def fix(
     time_budget: Annotated[str, typer.Option(metavar="TIME", help="Start no new run after this long.")] = "10m",
     variant: options.Variant = None,
     how: Options,
-    network: Annotated[bool, typer.Option("--network", help="Let trials use the network and local sockets.")] = False,
-    unprotected: Annotated[
-        bool, typer.Option("--unprotected", help="Do not ask, on a machine that allows no sandbox.")
-    ] = False,
+    network: Network = False,
+    unprotected: Unprotected = False,
     force: Annotated[bool, typer.Option("--force", help="Replace the patch that --out names.")] = False,
     json: options.Json = False,
     brief: options.Brief = False,

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from leakrepro.cli import exits, options
-from leakrepro.cli.sandbox import require_consent
+from leakrepro.cli.sandbox import Network, Unprotected, require_consent
 from leakrepro.errors import CannotMeasureError
 from leakrepro.units import parse_duration
 from leakrepro.views.terminal.console import make_console
@@ -28,10 +28,8 @@ def minimize(
     isolated: options.Isolated = False,
     env: options.Env = None,
     mine: options.Mine = None,
-    network: Annotated[bool, typer.Option("--network", help="Let trials use the network and local sockets.")] = False,
-    unprotected: Annotated[
-        bool, typer.Option("--unprotected", help="Do not ask, on a machine that allows no sandbox.")
-    ] = False,
+    network: Network = False,
+    unprotected: Unprotected = False,
     force: Annotated[bool, typer.Option("--force", help="Replace the file that --out names.")] = False,
     json: options.Json = False,
 ) -> None:

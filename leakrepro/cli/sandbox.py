@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from leakrepro.workload.base import Workload
 
 InPlace = Annotated[bool, typer.Option("--in-place", help="Use no sandbox: the program's writes reach your files.")]
+Network = Annotated[bool, typer.Option("--network", help="Let trials use the network and local sockets.")]
+Unprotected = Annotated[bool, typer.Option("--unprotected", help="Do not ask, on a machine that allows no sandbox.")]
 
 
 def with_sandbox(how: Options, workload: "Workload", at_commits: bool = False) -> Options:

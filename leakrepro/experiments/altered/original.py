@@ -9,6 +9,7 @@ from leakrepro.units import format_duration
 
 log = logging.getLogger(__name__)
 
+LONGEST_FIRST_RUN = 600  # seconds, unless the time budget is longer or --timeout is given
 _NEEDS_NETWORK = re.compile(r"(?i)connect|socket|unreachable|name resolution|offline")
 
 

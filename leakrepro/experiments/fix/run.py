@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from leakrepro import __version__
 from leakrepro.errors import BadInputError, LeakreproError
-from leakrepro.experiments.altered.original import LeakShown, failure_of
+from leakrepro.experiments.altered.original import LONGEST_FIRST_RUN, LeakShown, failure_of
 from leakrepro.experiments.altered.program import AlteredProgram
 from leakrepro.experiments.altered.resuming import digest_of, progress_path
 from leakrepro.experiments.altered.scratch import Scratch
@@ -38,7 +38,6 @@ from leakrepro.workload.options import Options
 log = logging.getLogger(__name__)
 
 WHOLE_RUN_SECONDS = 60  # A program that ends within this is run whole. A longer one is ended once its leak has shown.
-LONGEST_FIRST_RUN = 600  # seconds, unless the time budget is longer or --timeout is given
 # A changed program may take this many times as long as the original, or this many seconds.
 SLOWEST_TRIAL = 5, 60
 STEPS_THAT_FIT = 30  # A smaller job is run for this many steps, unless --steps is given.

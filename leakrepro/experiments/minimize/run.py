@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from leakrepro import __version__
 from leakrepro.errors import BadInputError, LeakreproError
+from leakrepro.experiments.altered.original import LONGEST_FIRST_RUN
 from leakrepro.experiments.altered.program import AlteredProgram
 from leakrepro.experiments.altered.resuming import digest_of, progress_path
 from leakrepro.experiments.altered.scratch import Scratch
@@ -46,7 +47,6 @@ from leakrepro.workload.options import Options
 
 log = logging.getLogger(__name__)
 
-LONGEST_FIRST_RUN = 600  # seconds, unless the time budget is longer or --timeout is given
 _UNDONE = "A smaller script grew differently in a longer run, so this is an earlier one."
 _LONG_RUN_NOTES: dict[bool | None, list[str]] = {  # by whether the growth levels off
     False: [],
